@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV := $(BIN)/uv
+
+.PHONY: demo test lint constraints
+
+demo: .venv/core
+	rm -rf tidebook-demo
+	$(BIN)/tidebook demo tidebook-demo
+
+test: .venv/dev
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Pin every dependency again, after a change to pyproject.toml.
+constraints: $(UV)
+	$(UV) pip compile --quiet --universal --python-version 3.11 --all-extras --group dev --no-header --no-annotate \
+		pyproject.toml -o constraints.txt
+
+$(UV):
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt
+
+.venv/core: pyproject.toml constraints.txt | $(UV)
+	$(INSTALL) -e .
+	touch $@
+
+.venv/dev: pyproject.toml constraints.txt | $(UV)
+	$(INSTALL) -e ".[all]" --group dev
+	touch $@

@@ -1,0 +1,1 @@
+"""Tidebook runs date-driven data jobs and keeps the books on them."""

@@ -1,0 +1,54 @@
+"""The errors that Tidebook reports. Each says what happened, where, and what to do next."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class TidebookError(Exception):
+    """An error whose message is meant for the user, so it is shown without a traceback."""
+
+
+class UsageError(TidebookError):
+    """The call or the config is wrong, and nothing ran."""
+
+
+class Refusal(UsageError):
+    """The project no longer fits what is loaded, so running the job could double or lose rows."""
+
+
+class Failure(TidebookError):
+    """An attempt failed, and would fail the same way if it were repeated now."""
+
+
+class Transient(Failure):
+    """An attempt failed for a reason that may pass, so it is worth retrying."""
+
+
+class Conflict(Transient):
+    """The destination changed after the attempt began. The unit starts again without counting a failure."""
+
+
+class Stopped(TidebookError):
+    """The run was told to stop, or lost its claim, before the attempt ended."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to an error about an unknown word: the nearest choice, or else all of them."""
+    from difflib import get_close_matches
+
+    known = {choice.lower(): choice for choice in sorted(choices)}
+    if close := get_close_matches(word.lower(), known, n=1):
+        return f" Did you mean `{known[close[0]]}`?"
+    return f" Choose from: {', '.join(known.values())}." if known else ""
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Wrap the import of an optional dependency, so that its absence names the install command."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise Failure(
+            f"{purpose} needs the package {error.name}. Install Tidebook with its `{extra}` extra: "
+            f'in a clone, `pip install ".[{extra}]"`.'
+        ) from error
