@@ -1,0 +1,102 @@
+"""A YAML file as nodes. Nodes keep each scalar's spelling and line, which loading to Python values would lose."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
+
+from tidebook.config.problems import ConfigError, Location, Problem
+
+MAX_BYTES = 10 * 2**20
+MAX_DEPTH = 64
+MAX_NODES = 1_000_000
+
+_NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+_SENSITIVE = re.compile(r"://[^/\s]*:\S*@|password|passphrase|secret|token|bearer|auth|value|[-_]key", re.IGNORECASE)
+
+
+class Document:
+    def __init__(self, path: Path, name: str) -> None:
+        self.name = name
+        self._lines: list[str] = []
+        try:
+            with path.open("rb") as file:
+                content = file.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise self._error(1, f"The file cannot be read: {error.strerror}.") from error
+        if len(content) > MAX_BYTES:
+            raise self._error(1, f"The file is over the limit of {MAX_BYTES >> 20} MB. Split it with `include`.")
+        try:
+            text = content.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            line = content.count(b"\n", 0, error.start) + 1
+            raise self._error(line, "The file is not in the UTF-8 encoding. Save it as UTF-8.") from error
+        self._lines = re.split(r"\r\n?|\n", text)
+        self.root = self._compose(text)
+
+    def locate(self, node: Node) -> Location:
+        return self._location(node.start_mark.line + 1)
+
+    def _location(self, line: int) -> Location:
+        text = self._lines[line - 1].strip() if line <= len(self._lines) else ""
+        # Errors end up in cron mail and CI logs, so a line that may hold a credential is not quoted.
+        return Location(self.name, line, "" if _SENSITIVE.search(text) else text[:160])
+
+    def _error(self, line: int, message: str) -> ConfigError:
+        return ConfigError([Problem(self._location(line), message)])
+
+    def _compose(self, text: str) -> Node | None:
+        try:
+            self._check_size(text)
+            root: Node | None = yaml.compose(text, yaml.CBaseLoader)
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            problem = " ".join(filter(None, (error.context, error.problem)))
+            raise self._error(line, f"This is not valid YAML: {problem}.{self._syntax_hint(line)}") from error
+        except yaml.reader.ReaderError as error:
+            line = text.encode().count(b"\n", 0, error.position) + 1
+            raise self._error(line, "The file holds a control character. Save it as plain UTF-8 text.") from error
+        return root
+
+    def _syntax_hint(self, line: int) -> str:
+        text = self._lines[min(line, len(self._lines)) - 1]
+        if re.match(r" *\t", text):
+            return " Indent with spaces, not tabs."
+        if "${" in text or text.count(": ") > 1:
+            return " Put quotes round a value that holds `${…}` or `: `."
+        return " Check the indentation, quotes and brackets here and just above."
+
+    def _check_size(self, text: str) -> None:
+        """Refuse nesting that would overflow the composer's stack, and aliases that multiply without bound."""
+        count = 0
+        sizes: dict[str | None, int] = {}
+        opened: list[tuple[str | None, int]] = []
+        for event in yaml.parse(text, yaml.CBaseLoader):
+            count += 1
+            if isinstance(event, yaml.CollectionStartEvent):
+                opened.append((event.anchor, count))
+                sizes[event.anchor] = MAX_NODES  # until it closes, an alias to it would hold itself
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, before = opened.pop()
+                sizes[anchor] = count - before
+            elif isinstance(event, yaml.AliasEvent):
+                count += sizes.get(event.anchor, 0)
+            if len(opened) > MAX_DEPTH or count > MAX_NODES:
+                limit = f"{MAX_DEPTH} levels of nesting or {MAX_NODES:,} values, aliases expanded"
+                raise self._error(event.start_mark.line + 1, f"The file is over the limit of {limit}.")
+
+
+def is_null(node: Node) -> bool:
+    return isinstance(node, ScalarNode) and not node.style and node.value in _NULLS
+
+
+def merged(node: MappingNode) -> Iterator[tuple[Node, Node]]:
+    """The entries that `<<: *anchor` brings into a mapping, the strongest first."""
+    for key, value in node.value:
+        if key.value == "<<":
+            for source in value.value if isinstance(value, SequenceNode) else [value]:
+                if isinstance(source, MappingNode):
+                    yield from (entry for entry in source.value if entry[0].value != "<<")
+                    yield from merged(source)

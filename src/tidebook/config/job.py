@@ -1,0 +1,95 @@
+"""A job: when it runs, for which keys, and its one action."""
+
+from collections.abc import Iterator, Mapping
+from math import prod
+from typing import Annotated
+
+from tidebook.config.keys import MAX_KEYS, Parameter, Sequence
+from tidebook.config.loads import DestinationConfig, SourceConfig
+from tidebook.config.model import EMPTY, Complaint, Model, fields
+from tidebook.config.python import Function
+from tidebook.config.scalars import Count, Positive, Span, TimeLimit, Variable
+from tidebook.config.shaping import Shaping
+from tidebook.config.windows import Windowing
+from tidebook.templates import Shell
+from tidebook.times import SECOND, Duration
+
+ACTIONS = ("shell", "python", "from")
+
+
+class Retry(Model):
+    SHORT = "attempts"
+
+    attempts: Annotated[Positive | None, "Attempts for a unit in one run. Default: 1, and 3 for loads."] = None
+    wait: Annotated[Span, "The wait before the second attempt. It doubles after each."] = Duration(micros=SECOND)
+
+
+class Job(Shaping):
+    description: Annotated[str, "What the job is for."] = ""
+
+    window: Annotated[Windowing | None, "How time is cut into units."] = None
+    cooldown: Annotated[Span, "A unit that succeeded is left alone this long."] = Duration()
+    for_each: Annotated[
+        Mapping[Variable, Sequence | tuple[str, ...]], "One unit for each value. Several names multiply."
+    ] = EMPTY
+    params: Annotated[Mapping[str, Parameter], "Parameters and their defaults."] = EMPTY
+
+    retry: Annotated[Retry, "How often a failed unit is tried in one run."] = Retry()
+    timeout: Annotated[TimeLimit | None, "The longest that one attempt may take."] = None
+    threads: Annotated[Positive | None, "Units done at once. Default: 1, and 4 for loads."] = None
+    pause: Annotated[Span, "The wait between one unit and the next."] = Duration()
+    max_units: Annotated[Positive | None, "The most units that one run does, oldest first."] = None
+    min_units: Annotated[Count, "The run fails if the job has fewer units than this to do."] = 0
+    min_rows: Annotated[Count, "A unit with fewer rows fails and publishes nothing."] = 0
+    alert_after: Annotated[Positive, "Alert when a unit has failed this many attempts in a row."] = 1
+
+    shell: Annotated[tuple[Shell, ...], "A bash command, or a list of them to run in order."] = ()
+    python: Annotated[Function | None, "`module:function`: a function to call."] = None
+    from_: Annotated[SourceConfig | None, "Where a load reads."] = None
+    to: Annotated[DestinationConfig | None, "Where a load writes."] = None
+
+    @property
+    def name(self) -> str:
+        return str(self.__dict__["_name"])
+
+    def named(self, name: str) -> "Job":
+        return self.replace(_name=name)
+
+    @property
+    def action(self) -> str:
+        key = next(key for key in ACTIONS if self.given(key))
+        return "load" if key == "from" else key
+
+    def for_each_values(self) -> dict[str, tuple[str, ...]]:
+        return {
+            name: values.values() if isinstance(values, Sequence) else tuple(dict.fromkeys(values))
+            for name, values in self.for_each.items()
+        }
+
+    def variables(self) -> Iterator[str]:
+        yield from self.for_each
+        if self.given("window"):
+            yield "window"
+
+    def complaints(self) -> Iterator[Complaint]:
+        yield from super().complaints()
+        yield from self._action_complaints()
+        for name in self.for_each.keys() & self.params.keys():
+            yield "for_each", f"`{name}` is both in `for_each` and in `params`. Keep one."
+        sizes = [len(values) for values in self.for_each_values().values()]
+        if 0 in sizes:
+            yield "for_each", "A `for_each` list is empty, so the job would never run. Give it a value."
+        if prod(sizes) > MAX_KEYS:
+            yield "for_each", f"`for_each` multiplies to {prod(sizes):,} keys. The limit is {MAX_KEYS:,}."
+
+    def _action_complaints(self) -> Iterator[Complaint]:
+        actions = [key for key in ACTIONS if getattr(self, fields(Job)[key].attribute)]
+        if len(actions) > 1:
+            yield actions[1], f"A job has one action, and this has `{actions[0]}` too. Split it into two jobs."
+        elif self.from_ and not self.to:
+            yield "from", "A load needs `to` as well, such as `to: {table: orders}`."
+        elif not self.from_:
+            for key in filter(self.given, ("to", "min_rows", *fields(Shaping))):
+                yield key, f"`{key}` belongs to a load, and this job has no `from`."
+            if not actions and not self.to:
+                yield "", f"The job has no action. Give it one of: {', '.join(ACTIONS)}."

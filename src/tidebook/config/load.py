@@ -1,0 +1,95 @@
+"""Reading a project: its main file, the files that it includes, and the checks across them."""
+
+from collections.abc import Collection
+from glob import glob
+from pathlib import Path
+from typing import Any
+
+from tidebook.config.decode import Decoder
+from tidebook.config.document import Document, is_null
+from tidebook.config.model import Located, fields
+from tidebook.config.problems import ConfigError, Problem
+from tidebook.config.project import Project, ProjectFile
+from tidebook.config.references import reference_problems, unknown_names
+from tidebook.errors import UsageError
+
+FILE_NAMES = ("tidebook.yml", "tidebook.yaml")
+
+
+def find_project_file(folder: Path) -> Path | None:
+    found = [folder / name for name in FILE_NAMES if (folder / name).exists()]
+    if len(found) > 1:
+        raise UsageError(f"{folder} has both {' and '.join(FILE_NAMES)}. Keep one.")
+    return found[0] if found else None
+
+
+def load_project(folder: Path, params: Collection[str] = ()) -> Project:
+    """Raises ConfigError with every mistake at once. `params` are the names that the caller gives values for.
+
+    Unknown names in templates are no reason by themselves to refuse the project, since another call may pass them.
+    """
+    root = folder.resolve()
+    if (path := find_project_file(root)) is None:
+        raise UsageError(f"There is no tidebook.yml in {root}. Name its folder with -C, or start one: tidebook init")
+    problems: list[Problem] = []
+    files = [_read(path, root, problems)]
+    for included in _included(files[0], root, path, problems):
+        files.append(_read(included, root, problems))
+        if files[-1].include:
+            problems.append(Problem(files[-1].at("include"), f"Only {path.name} can have `include`. Move it there."))
+    project = Project(**_combine(files, problems), root=root, state_dir=root / ".tidebook")
+    problems += reference_problems(project)
+    if problems:
+        raise ConfigError([*problems, *unknown_names(project, project.jobs.values(), params)])
+    return project
+
+
+def _read(path: Path, root: Path, problems: list[Problem]) -> ProjectFile:
+    name = str(path.relative_to(root) if path.is_relative_to(root) else path)
+    try:
+        document = Document(path, name)
+    except ConfigError as error:
+        problems += error.problems
+        return ProjectFile()
+    if document.root is None or is_null(document.root):
+        return ProjectFile()
+    decoder = Decoder(document)
+    file: ProjectFile | None = decoder.decode(document.root, ProjectFile, name)
+    problems += decoder.problems
+    return file or ProjectFile()
+
+
+def _included(main: ProjectFile, root: Path, main_path: Path, problems: list[Problem]) -> list[Path]:
+    paths: list[Path] = []
+    for pattern in filter(None, main.include):
+        matches = sorted(glob(pattern, root_dir=root, recursive=True))  # noqa: PTH207 (Path.glob refuses `..` and `/`)
+        if not matches:
+            problems.append(Problem(main.at("include"), f"No file matches `{pattern}`. Paths start at {root}."))
+        paths += [(root / match).resolve() for match in matches]
+    return [path for path in dict.fromkeys(paths) if path != main_path.resolve()]
+
+
+def _combine(files: list[ProjectFile], problems: list[Problem]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    places = {"": files[0].at()}
+    for file in files:
+        for key, value in file.items():
+            attribute = fields(ProjectFile)[key].attribute
+            if isinstance(value, Located):
+                _add_entries(values.setdefault(attribute, Located()), value, problems)
+            elif attribute in values and key != "include":
+                problems.append(Problem(file.at(key), f"`{key}` is already set at {places[key]}. Keep one."))
+            values.setdefault(attribute, value)
+            places.setdefault(key, file.at(key))
+    for name, job in values.get("jobs", {}).items():
+        values["jobs"][name] = job.named(name)
+    return {**values, "_places": places}
+
+
+def _add_entries(combined: Located, entries: Located, problems: list[Problem]) -> None:
+    for name, entry in entries.items():
+        if name in combined:
+            message = f"`{name}` is already defined at {combined.places[name]}. Remove or rename one of the two."
+            problems.append(Problem(entries.places[name], message))
+        else:
+            combined[name], combined.places[name] = entry, entries.places[name]

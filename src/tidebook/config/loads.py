@@ -1,0 +1,11 @@
+"""What `from` and `to` accept."""
+
+from typing import TypeAlias
+
+from tidebook.config.files import FileSource
+from tidebook.config.http import HttpSource
+from tidebook.config.python import PythonSource
+from tidebook.config.tables import TableDestination
+
+SourceConfig: TypeAlias = HttpSource | FileSource | PythonSource
+DestinationConfig: TypeAlias = TableDestination

@@ -1,0 +1,114 @@
+"""The base of every config section. A section's annotations drive both the decoder and the JSON Schema."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeAlias, dataclass_transform, get_args, get_origin
+
+from tidebook.config.problems import NOWHERE, Location
+from tidebook.templates import Template
+
+EMPTY: Mapping[Any, Any] = {}
+
+Complaint: TypeAlias = tuple[str, str]
+"""The key that is wrong, and why."""
+
+
+class Parsed(NamedTuple):
+    """Annotates a scalar that `parse` reads from its text, raising ValueError with a message for the user."""
+
+    parse: Callable[[str], Any]
+    json_types: tuple[str, ...] = ("string",)
+
+
+class Field(NamedTuple):
+    attribute: str
+    type: Any
+    description: str
+    required: bool
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class Model:
+    """Each annotation is a key: `name: Annotated[Type, "description"] = default`. `from_` is the key `from`.
+
+    These are not dataclasses, because generating some forty of those would cost every command 40 ms.
+    """
+
+    SHORT: ClassVar[str | None] = None
+    """The key that a bare value stands for, as in `crm: postgresql://…`."""
+    TAGS: ClassVar[tuple[str, ...]] = ()
+    """Among the sections that one place accepts, any of these keys selects this one."""
+
+    def __init__(self, **values: Any) -> None:
+        self.__dict__.update(values)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"{type(self).__name__} is immutable")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in self.items())})"
+
+    def replace(self, **values: Any) -> Self:
+        return type(self)(**{**self.__dict__, **values})
+
+    def at(self, key: str = "") -> Location:
+        """Where a key stands, or else the section itself."""
+        places: Mapping[str, Location] = self.__dict__.get("_places", EMPTY)
+        return places.get(key) or places.get("", NOWHERE)
+
+    def given(self, key: str) -> bool:
+        return fields(type(self))[key].attribute in self.__dict__
+
+    def items(self) -> Iterator[tuple[str, Any]]:
+        """The keys that were given, with their values."""
+        for key, field in fields(type(self)).items():
+            if field.attribute in self.__dict__:
+                yield key, self.__dict__[field.attribute]
+
+    def complaints(self) -> Iterator[Complaint]:
+        """What is wrong across keys. Asked only when each key by itself is right."""
+        yield from ()
+
+    def variables(self) -> Iterator[str]:
+        """The names that this section adds to its job's templates."""
+        yield from ()
+
+
+@cache
+def fields(model: type[Model]) -> dict[str, Field]:
+    found = {}
+    for base in reversed(model.__mro__):
+        for attribute, annotation in getattr(base, "__annotations__", EMPTY).items():
+            if get_origin(annotation) is Annotated:
+                kind, *marks, description = get_args(annotation)
+                kind = Annotated[kind, *marks] if marks else kind
+                found[attribute.removesuffix("_")] = Field(attribute, kind, description, not hasattr(model, attribute))
+    return found
+
+
+def walk(value: object, at: Location = NOWHERE) -> Iterator[tuple[Location, Model | Template]]:
+    """Every section and template in a value, with the key that it stands under."""
+    if isinstance(value, Template):
+        yield at, value
+    elif isinstance(value, Model):
+        yield value.at(), value
+        for key, child in value.items():
+            yield from walk(child, value.at(key))
+    elif isinstance(value, Located):
+        for key, child in value.items():
+            yield from walk(child, value.places.get(key, at))
+    elif isinstance(value, dict | list | tuple):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from walk(child, at)
+
+
+def templates(value: object) -> Iterator[Template]:
+    return (part for _, part in walk(value) if isinstance(part, Template))
+
+
+class Located(dict[str, Any]):
+    """A mapping of user-chosen names that remembers where each stands."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.places: dict[str, Location] = {}

@@ -1,0 +1,68 @@
+"""The top level of a project."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+from zoneinfo import ZoneInfo
+
+from tidebook.config.files import StoreSettings
+from tidebook.config.http import HttpSettings
+from tidebook.config.job import Job
+from tidebook.config.model import EMPTY, Model
+from tidebook.config.scalars import Name, TimeLimit, Variable, Zone
+from tidebook.errors import UsageError, suggest
+from tidebook.templates import Text, Url
+from tidebook.times import SECOND, Duration
+
+DEFAULT_ENVIRONMENT = "default"
+
+
+class Connection(HttpSettings, StoreSettings):
+    SHORT = "url"
+
+    url: Annotated[Url, "The address of a database, a store or an API."]
+
+
+WAREHOUSE = Connection(url=Url("duckdb:///warehouse.duckdb"))
+
+
+class Environment(Model):
+    params: Annotated[Mapping[str, Text | None], "Parameters and context values."] = EMPTY
+    connections: Annotated[Mapping[Name, Connection], "Connections that replace or add to the project's."] = EMPTY
+
+
+class ProjectFile(Model):
+    timezone: Annotated[Zone, "The zone of dates and windows. Default: UTC."] = ZoneInfo("UTC")
+    ledger: Annotated[Url | None, "The ledger's URL. Default: sqlite:///.tidebook/ledger.db."] = None
+    lease: Annotated[TimeLimit, "How long a silent runner keeps its units. Default: PT1M."] = Duration(0, 0, 60 * SECOND)
+    include: Annotated[tuple[str, ...], "Globs of more project files."] = ()
+    context: Annotated[Mapping[Variable, Text | None], "Context columns and their defaults."] = EMPTY
+    connections: Annotated[Mapping[Name, Connection], "Named databases, stores and APIs."] = EMPTY
+    environments: Annotated[Mapping[Name, Environment], "Settings chosen with -e. Each has its own state."] = EMPTY
+    jobs: Annotated[Mapping[Name, Job], "The jobs, by name."] = EMPTY
+
+
+class Project(ProjectFile):
+    """All of a project's files as one, and where they lie."""
+
+    root: Path
+    state_dir: Path
+
+    def job(self, name: str) -> Job:
+        if name not in self.jobs:
+            raise UsageError(f"There is no job `{name}`.{suggest(name, self.jobs)}")
+        return self.jobs[name]
+
+    def environment(self, name: str) -> Environment:
+        known = {DEFAULT_ENVIRONMENT: Environment(), **self.environments}
+        if name not in known:
+            raise UsageError(f"There is no environment `{name}`.{suggest(name, known)}")
+        return known[name]
+
+    def connections_in(self, environment: str) -> dict[str, Connection]:
+        return {"warehouse": WAREHOUSE, **self.connections, **self.environment(environment).connections}
+
+    def zone_of(self, job: Job) -> ZoneInfo:
+        if job.window is None:
+            return self.timezone
+        return job.window.ranges[-1].timezone or job.window.timezone or self.timezone

@@ -1,0 +1,21 @@
+"""References to the user's Python functions."""
+
+import re
+from typing import Annotated, TypeAlias
+
+from tidebook.config.model import Model, Parsed
+
+
+def _parse_function(text: str) -> str:
+    if not re.fullmatch(r"\w+(\.\w+)*:\w+", text) or ".py:" in text:
+        raise ValueError(f"`{text}` does not name a function. Write `module:function`, such as `jobs.orders:fetch`.")
+    return text
+
+
+Function: TypeAlias = Annotated[str, Parsed(_parse_function)]
+
+
+class PythonSource(Model):
+    TAGS = ("python",)
+
+    python: Annotated[Function, "`module:function`: a function that yields records or Arrow batches."]

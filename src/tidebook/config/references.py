@@ -1,0 +1,82 @@
+"""Checks of the names that one part of a project uses for another.
+
+These also run on a project that has other mistakes, so any value may be None.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from tidebook.config.job import Job
+from tidebook.config.model import Model, walk
+from tidebook.config.problems import Problem
+from tidebook.config.project import Project
+from tidebook.errors import suggest
+from tidebook.templates import Template
+
+SYSTEM_PARAMETERS = (
+    "job_config_name",
+    "environment",
+    "job_instance_id",
+    "batch_id",
+    "stage_id",
+    "business_date",
+    "job_group",
+    "stage",
+    "idempotency_key",
+)
+RESERVED = (*SYSTEM_PARAMETERS, "window", "env")
+
+
+def reference_problems(project: Project) -> Iterator[Problem]:
+    connections = {"warehouse", *project.connections}
+    connections.update(name for environment in project.environments.values() for name in environment.connections)
+    for _, part in walk(project):
+        name = getattr(part, "connection", None)
+        if isinstance(part, Model) and isinstance(name, str) and name not in connections:
+            yield Problem(part.at("connection"), f"There is no connection `{name}`.{suggest(name, connections)}")
+    for name in project.context.keys() & RESERVED:
+        yield Problem(project.at("context"), f"`{name}` is a system parameter. Choose another name.")
+    for job in project.jobs.values():
+        for name in job.for_each.keys() & RESERVED:
+            yield Problem(job.at("for_each"), f"`{name}` is a system parameter. Choose another name.")
+
+
+def parts_of(project: Project, job: Job, environment: str | None = None) -> list[Model]:
+    """The job and the connections that it uses, in one environment or in all."""
+    used = {getattr(part, "connection", None) for _, part in walk(job)}
+    if environment:
+        layers = [project.connections_in(environment)]
+    else:
+        layers = [dict(layer.connections) for layer in (project, *project.environments.values())]
+    return [job, *(connection for layer in layers for name, connection in layer.items() if name in used)]
+
+
+def declared_parameters(project: Project, job: Job) -> set[str]:
+    names = {*project.context, *job.params}
+    return names.union(*(environment.params for environment in project.environments.values()))
+
+
+def unknown_names(project: Project, jobs: Iterable[Job], given: Collection[str]) -> Iterator[Problem]:
+    """The names in these jobs' templates that nothing supplies."""
+    for job in jobs:
+        parts = list(walk(parts_of(project, job)))
+        known = {"env", *SYSTEM_PARAMETERS, *given, *declared_parameters(project, job)}
+        known.update(name for _, part in parts if isinstance(part, Model) for name in part.variables())
+        for at, part in parts:
+            for path in part.names if isinstance(part, Template) else ():
+                if message := _unknown(path, known):
+                    yield Problem(at, message)
+
+
+def _unknown(path: tuple[str, ...], known: set[str]) -> str | None:
+    name = path[0]
+    if name == "window":
+        if name not in known:
+            return "`window` is unknown, because the job has none. Add one such as `window: {start: 2026-01-01}`."
+        if path[1:2] not in (("start",), ("end",)):
+            return f"`{'.'.join(path[:2])}` is unknown. Did you mean `window.start` or `window.end`?"
+    if name in known or any(".".join(path[:n]) in known for n in range(2, len(path) + 1)):
+        return None
+    if name.isupper() and name.lower() not in known:
+        return f"`${{{name}}}` is unknown. Did you mean `${{env.{name}}}` or `${name}`?"
+    hint = suggest(name, known)
+    return f"`${{{name}}}` is unknown.{hint if 'mean' in hint else ' Declare it under `params`, or pass it with -p.'}"

@@ -1,0 +1,1 @@
+"""Sources yield Arrow batches, and destinations commit units."""

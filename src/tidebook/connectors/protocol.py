@@ -1,0 +1,131 @@
+"""What every source and destination does, and the receipts that make a load exactly-once."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from tidebook.errors import Conflict, Failure
+from tidebook.planning.units import Unit
+from tidebook.task import Outcome, Task
+from tidebook.times import Instant, now
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from tidebook.connectors.rows import Staged
+
+
+class Tally(NamedTuple):
+    """How many rows there are, and a checksum of them that does not depend on their order."""
+
+    rows: int
+    checksum: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Receipt:
+    """Proof that a unit is in a destination, written in one step with its rows. It can restore the ledger."""
+
+    unit: Unit
+    environment: str
+    token: str
+    """The attempt that wrote it."""
+    pulled: Tally
+    """What that attempt read."""
+    held: Tally
+    """What the destination should now hold for the unit. Later units take rows over, and `append` adds to them."""
+    watermark: str | None
+    as_of: Instant
+    began_at: Instant
+    changed_at: Instant
+    """When `pulled` last differed from the pull before."""
+    basis: str
+    version: str | None
+
+
+class Seen(NamedTuple):
+    """A destination as an attempt found it."""
+
+    receipts: tuple[Receipt, ...]
+    """Those of the same environment, job and key whose windows overlap the unit's. The commit supersedes them."""
+    schema: pa.Schema | None = None
+    """The destination's columns, without Tidebook's own. One that holds only nulls has the null type."""
+
+    @property
+    def watermark(self) -> str | None:
+        return self.receipts[-1].watermark if self.receipts else None
+
+    def fence(self, task: Task, current: Iterable[Receipt]) -> None:
+        """Call this inside the commit, with the receipts that overlap the unit now."""
+        task.confirm()
+        if {receipt.token for receipt in current} != {receipt.token for receipt in self.receipts}:
+            raise Conflict("Another attempt committed this unit first.")
+        for receipt in self.receipts:
+            if not task.unit.window.contains(receipt.unit.window):
+                raise Failure(f"The unit overlaps part of {receipt.unit.id}, which is already loaded. Run it again.")
+
+    def guard_empty(self, rows: int) -> None:
+        """Call this before replacing the unit's rows, unless `allow_empty` is set."""
+        if not rows and (held := sum(receipt.held.rows for receipt in self.receipts)):
+            raise Failure(
+                f"The source gave no rows, but {held:,} were loaded before, so they were kept. "
+                "If they are really gone, set `allow_empty: true` under `to`."
+            )
+
+    def next_receipt(self, task: Task, pulled: Tally, held: Tally, watermark: str | None) -> Receipt:
+        same = [receipt for receipt in self.receipts if receipt.unit == task.unit and receipt.pulled == pulled]
+        return Receipt(
+            unit=task.unit,
+            environment=task.environment,
+            token=task.token,
+            pulled=pulled,
+            held=held,
+            watermark=watermark,
+            as_of=task.as_of,
+            began_at=task.began_at,
+            changed_at=same[0].changed_at if same else now(),
+            basis=task.basis,
+            version=task.version,
+        )
+
+
+class Source(Protocol):
+    def read(self, task: Task, seen: Seen) -> Iterator[pa.RecordBatch]:
+        """All the unit's rows, or an error: a source never ends early in silence."""
+
+    @property
+    def watermark(self) -> str | None:
+        """After `read`: where the next read of this unit goes on, for a source that reads by watermark."""
+
+
+class Destination(Protocol):
+    """Opened with a Site whose scope holds one key's values, because they may be part of its name."""
+
+    @property
+    def target(self) -> str:
+        """Names the table or folder for messages. Two destinations with one target are the same."""
+
+    def begin(self, task: Task) -> Seen: ...
+
+    def commit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> Outcome:
+        """Write the rows and their receipt at once, or nothing."""
+
+    def keep_rejects(self, task: Task, rows: Staged) -> None:
+        """Store only the rejected rows, of a unit that has too many to be committed."""
+
+    def receipts(self) -> list[Receipt] | None:
+        """Those of every job and environment. None if this kind of destination keeps none. Creates nothing."""
+
+    def measure(self) -> Mapping[str, Tally]:
+        """What is really there, by unit id. Creates nothing."""
+
+    def rename(self, environment: str, old: str, new: str) -> None:
+        """Hand one job's rows and receipts to another."""
+
+    def begin_rebuild(self, job: str) -> None:
+        """Discard what an earlier, unfinished rebuild left."""
+
+    def finish_rebuild(self, job: str, keep: Collection[str]) -> None:
+        """Swap the rebuilt rows in, in place of those of every job but the ones in `keep`."""

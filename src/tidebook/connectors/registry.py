@@ -1,0 +1,34 @@
+"""From a `from` or `to` section to its connector. Each is imported only when used, to keep start-up short."""
+
+from importlib import import_module
+from typing import Any
+
+from tidebook.config.job import Job
+from tidebook.config.model import Model
+from tidebook.connectors.protocol import Destination, Source
+from tidebook.task import Site
+
+_CONNECTORS = {
+    "HttpSource": "http.source:HttpReader",
+    "HttpDestination": "http.egress:HttpWriter",
+    "FileSource": "files.source:FileReader",
+    "FileDestination": "files.destination:open_writer",
+    "TableSource": "databases.source:TableReader",
+    "TableDestination": "databases.destination:TableWriter",
+    "PythonSource": "python.source:PythonReader",
+}
+
+
+def open_source(site: Site, job: Job) -> Source:
+    source: Source = _connector(job.from_)(site, job.from_)
+    return source
+
+
+def open_destination(site: Site, job: Job) -> Destination:
+    destination: Destination = _connector(job.to)(site, job.to)
+    return destination
+
+
+def _connector(section: Model | None) -> Any:
+    module, name = _CONNECTORS[type(section).__name__].split(":")
+    return getattr(import_module(f"tidebook.connectors.{module}"), name)

@@ -1,0 +1,1 @@
+"""Windows, keys and plans. Pure: no clock and no I/O."""

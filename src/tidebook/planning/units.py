@@ -1,0 +1,71 @@
+"""A unit: one job, for one window, for one key."""
+
+from collections.abc import Mapping
+from datetime import tzinfo
+from typing import NamedTuple, TypeAlias
+from urllib.parse import quote, unquote
+
+from tidebook.times import Instant, iso, to_datetime
+
+
+class Window(NamedTuple):
+    """A half-open stretch of time: `start` is in it and `end` is not."""
+
+    start: Instant
+    end: Instant
+
+    def overlaps(self, other: "Window") -> bool:
+        return self.start < other.end and other.start < self.end
+
+    def contains(self, other: "Window") -> bool:
+        return self.start <= other.start and other.end <= self.end
+
+    def describe(self, zone: tzinfo) -> str:
+        """`2026-01-01` for a day, `2026-01-01 to 2026-01-31` for whole days, else the two times."""
+        if self == ALWAYS:
+            return ""
+        first, last = self.bounds(zone)
+        return first if first == last else f"{first} to {last}"
+
+    def bounds(self, zone: tzinfo) -> tuple[str, str]:
+        """The `--start` and `--end` that name this window: dates where it is whole days, else times."""
+        if all(to_datetime(edge - 1, zone).date() != to_datetime(edge, zone).date() for edge in self):
+            return str(to_datetime(self.start, zone).date()), str(to_datetime(self.end - 1, zone).date())
+        return iso(self.start, zone), iso(self.end, zone)
+
+
+ALWAYS = Window(-(2**61), 2**61)
+"""The window of a job that has none. It overlaps every other, so such jobs need no rules of their own."""
+
+Key: TypeAlias = tuple[tuple[str, str], ...]
+"""Names with their values, in order of name."""
+
+
+def make_key(values: Mapping[str, str]) -> Key:
+    return tuple(sorted(values.items()))
+
+
+def key_text(key: Key) -> str:
+    """`region=eu,shard=3`. `parse_key` reads it back."""
+    return ",".join(f"{quote(name, safe='')}={quote(value, safe='/: ')}" for name, value in key)
+
+
+def parse_key(text: str) -> Key:
+    pairs = (part.partition("=") for part in text.split(",") if part)
+    return tuple((unquote(name), unquote(value)) for name, _, value in pairs)
+
+
+class Unit(NamedTuple):
+    job: str
+    key: Key
+    window: Window
+
+    @property
+    def id(self) -> str:
+        """The value of `_unit` in this unit's rows: `orders/2026-01-01T00:00:00Z/region=eu`."""
+        start = "" if self.window == ALWAYS else iso(self.window.start)
+        return "/".join(filter(None, (self.job, start, key_text(self.key))))
+
+    def describe(self, zone: tzinfo) -> str:
+        """The window and key, as people read them."""
+        return " ".join(filter(None, (self.window.describe(zone), *(f"{name}={value}" for name, value in self.key))))

@@ -1,0 +1,34 @@
+import os
+import time
+
+import pytest
+from hypothesis import settings
+
+from support.project import Workspace
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("quick")
+
+os.environ["TZ"] = "UTC"
+time.tzset()
+
+
+@pytest.fixture(autouse=True)
+def private_master_key(tmp_path_factory, monkeypatch):
+    monkeypatch.delenv("TIDEBOOK_KEY", raising=False)
+    monkeypatch.setenv("TIDEBOOK_KEY_FILE", str(tmp_path_factory.mktemp("key") / "master.key"))
+
+
+@pytest.fixture
+def project(tmp_path):
+    workspace = Workspace(tmp_path / "project")
+    yield workspace
+    workspace.end_processes()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("TIDEBOOK_TEST_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"Skips are not allowed here: {report.longrepr[2]}"
+    return report

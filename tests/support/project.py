@@ -1,0 +1,97 @@
+"""A project folder, driven through the command line."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from textwrap import dedent
+from typing import NamedTuple
+
+from click.testing import CliRunner
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+
+class Workspace:
+    def __init__(self, root):
+        self.root = root
+        self.processes = []
+        root.mkdir(parents=True, exist_ok=True)
+
+    def configure(self, yaml):
+        return self.write("tidebook.yml", yaml)
+
+    def write(self, name, content):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else dedent(content).lstrip("\n").encode())
+        # A file that changed a moment ago is taken to be still growing.
+        self.age(path)
+        return path
+
+    def age(self, path):
+        earlier = time.time_ns() - 3600 * 10**9
+        os.utime(path, ns=(earlier, earlier))
+
+    def edit(self, old, new, name="tidebook.yml"):
+        text = (self.root / name).read_text()
+        assert old in text
+        self.write(name, text.replace(old, new))
+
+    def lines(self, name):
+        path = self.root / name
+        return path.read_text().splitlines() if path.exists() else []
+
+    def __call__(self, *args, status=0, stdin=None):
+        """Run a command in this process, which spares each test the start-up of Python, Arrow and DuckDB."""
+        from tidebook.cli import command_line
+
+        arguments = ["-C", str(self.root), *map(str, args)]
+        result = CliRunner().invoke(command_line, arguments, input=stdin, catch_exceptions=False)
+        assert status is None or result.exit_code == status, result.output
+        assert "Traceback" not in result.output or "python" in (self.root / "tidebook.yml").read_text()
+        return Result(result.exit_code, result.stdout, result.stderr)
+
+    def json(self, *args, status=0):
+        return json.loads(self(*args, "--json", status=status).out)
+
+    def rows(self, sql, *args):
+        """The result of `tidebook query`, as tuples."""
+        return [tuple(row.values()) for row in self.json("query", sql, *args)]
+
+    def start(self, *args, kill_at=None, **options):
+        """Start a real process. With `kill_at`, it gets SIGKILL at that commit boundary, counted from 1."""
+        program = [str(Path(__file__).with_name("killed.py")), str(kill_at)] if kill_at else ["-m", "tidebook"]
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, **options}
+        self.processes.append(subprocess.Popen([sys.executable, *program, *map(str, args)], cwd=self.root, **options))
+        return self.processes[-1]
+
+    def end_processes(self):
+        for process in self.processes:
+            if process.poll() is None:
+                process.kill()
+            process.wait()
+
+
+def finish(process, status=0):
+    output, _ = process.communicate(timeout=120)
+    assert status is None or process.returncode == status, output
+    return output
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return result
