@@ -1,0 +1,41 @@
+"""`${…}` templates, with one class for each place where a value can stand, and the secrets that pass through them."""
+
+from tidebook.templates.keys import Cipher, rotate_key
+from tidebook.templates.masking import StreamMask
+from tidebook.templates.paths import FilePath, Glob
+from tidebook.templates.scope import Lazy, Scope
+from tidebook.templates.secrets import Secrets, reencrypt
+from tidebook.templates.shell import Script, Shell
+from tidebook.templates.sql import Sql
+from tidebook.templates.template import Template
+from tidebook.templates.text import Credential, Header, JsonTree, Text, render_json
+from tidebook.templates.time_patterns import format_time
+from tidebook.templates.url import Url
+from tidebook.templates.values import Time, Value, to_text, to_value
+
+__all__ = [
+    "Cipher",
+    "Credential",
+    "FilePath",
+    "Glob",
+    "Header",
+    "JsonTree",
+    "Lazy",
+    "Scope",
+    "Script",
+    "Secrets",
+    "Shell",
+    "Sql",
+    "StreamMask",
+    "Template",
+    "Text",
+    "Time",
+    "Url",
+    "Value",
+    "format_time",
+    "reencrypt",
+    "render_json",
+    "rotate_key",
+    "to_text",
+    "to_value",
+]

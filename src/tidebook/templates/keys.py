@@ -1,0 +1,153 @@
+"""The master keys, and the format of what they encrypt.
+
+Stored values must open in every later release, so version 1 never changes:
+
+    ENC(v1.BODY)    BODY = unpadded URL-safe base64 of: key id (4 bytes), nonce (12), AES-256-GCM text and tag
+
+The AES key and the key id are HMAC-SHA256 of a fixed label under the master key's text.
+"""
+
+import fcntl
+import os
+import re
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tidebook.errors import Failure, UsageError
+
+CIPHERTEXT = re.compile(r"ENC\(v([0-9]+)\.([A-Za-z0-9_-]*)\)")
+_SHORTEST_KEY = 32
+
+
+class Cipher:
+    """Encrypts under the first key and decrypts under any. It registers nothing as a secret."""
+
+    def __init__(self, keys: Sequence[str]) -> None:
+        import hmac
+
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+        self._keys = {
+            hmac.digest(key, b"tidebook v1 id", "sha256")[:4]: AESGCM(hmac.digest(key, b"tidebook v1 key", "sha256"))
+            for key in map(str.encode, keys)
+        }
+
+    def encrypt(self, text: str) -> str:
+        key_id, key = next(iter(self._keys.items()))
+        nonce = os.urandom(12)
+        return f"ENC(v1.{_encode(key_id + nonce + key.encrypt(nonce, text.encode(), key_id))})"
+
+    def decrypt(self, ciphertext: str) -> str:
+        from cryptography.exceptions import InvalidTag
+
+        match = CIPHERTEXT.fullmatch(ciphertext)
+        if not match:
+            raise Failure("An ENC(…) value is not in Tidebook's format. Make it with `tidebook secret encrypt`.")
+        name = f"{ciphertext[:19]}…)"
+        if match[1] != "1":
+            raise Failure(f"{name} was made by a later release of Tidebook. Upgrade to read it.")
+        try:
+            body = urlsafe_b64decode(match[2] + "==")
+            return self._keys[body[:4]].decrypt(body[4:16], body[16:], body[:4]).decode()
+        except KeyError:
+            raise Failure(
+                f"{name} was encrypted under a master key that is not in {_key_source()}. "
+                "Add that key, or encrypt the value again with `tidebook secret encrypt`."
+            ) from None
+        except (InvalidTag, ValueError):
+            raise Failure(f"{name} has been changed or cut short. Copy it again, or encrypt the value again.") from None
+
+
+def environment_keys() -> list[str]:
+    return [key.strip() for key in os.environ.get("TIDEBOOK_KEY", "").split(",") if key.strip()]
+
+
+def master_keys(*, create: bool) -> list[str]:
+    """Newest first."""
+    keys = environment_keys() or _read(_key_file())
+    if not keys and create:
+        with _locked_key_file() as path:
+            keys = _read(path) or _write(path, [_new_key()])
+    if not keys:
+        raise Failure(
+            f"There is no master key in {_key_file()}. Copy the key file from the machine that encrypted the value, "
+            "or set TIDEBOOK_KEY or TIDEBOOK_KEY_FILE."
+        )
+    if min(map(len, keys)) < _SHORTEST_KEY:
+        raise Failure(
+            f"A master key in {_key_source()} has fewer than {_SHORTEST_KEY} characters. "
+            "Make one with `openssl rand -base64 32`."
+        )
+    return keys
+
+
+def rotate_key() -> Path:
+    """Add a new newest key to the key file. The old ones stay, so that old values still open."""
+    if environment_keys():
+        raise UsageError(
+            "The master keys come from TIDEBOOK_KEY, which Tidebook cannot change. "
+            "Make a key with `openssl rand -base64 32`, and put it first in that variable: NEW,OLD."
+        )
+    with _locked_key_file() as path:
+        _write(path, [_new_key(), *_read(path)])
+    return path
+
+
+def _key_file() -> Path:
+    if named := os.environ.get("TIDEBOOK_KEY_FILE"):
+        return Path(named).expanduser()
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "tidebook" / "master.key"
+
+
+def _key_source() -> str:
+    return "TIDEBOOK_KEY" if environment_keys() else str(_key_file())
+
+
+def _new_key() -> str:
+    return _encode(os.urandom(32))
+
+
+def _encode(data: bytes) -> str:
+    return urlsafe_b64encode(data).decode().rstrip("=")
+
+
+def _read(path: Path) -> list[str]:
+    try:
+        return path.read_text(encoding="utf-8").split()
+    except FileNotFoundError:
+        return []
+    except (OSError, UnicodeError) as error:
+        raise Failure(f"Cannot read the master key file {path}: {error}. Mend it, or set TIDEBOOK_KEY.") from None
+
+
+@contextmanager
+def _locked_key_file() -> Iterator[Path]:
+    """Two writers that both won would each encrypt under a key that the other had overwritten."""
+    path = _key_file().resolve()
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            yield path
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+    except OSError as error:
+        raise Failure(
+            f"Cannot write the master key file {path}: {error.strerror}. Set TIDEBOOK_KEY_FILE to a writable place."
+        ) from None
+
+
+def _write(path: Path, keys: list[str]) -> list[str]:
+    from tempfile import mkstemp
+
+    descriptor, draft = mkstemp(dir=path.parent, prefix=f".{path.name}.")  # Mode 0600 from the first byte.
+    with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+        file.write("".join(f"{key}\n" for key in keys))
+        file.flush()
+        os.fsync(descriptor)
+    Path(draft).replace(path)
+    return keys

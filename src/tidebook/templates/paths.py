@@ -1,0 +1,72 @@
+"""Paths of files, local or in a store. A value may name subfolders, but cannot lead out of its folder."""
+
+import glob
+import re
+from collections.abc import Container, Sequence
+
+from tidebook.errors import Failure
+from tidebook.templates.scope import Scope
+from tidebook.templates.syntax import Slot
+from tidebook.templates.template import Template, nul_free_text
+from tidebook.templates.tree import Node, path, paths
+
+_CLIMB = re.compile(r"(?<![^/\\])\.\.(?![^/\\])")
+_ROOT = re.compile(r"[/\\]|~[^/]*/|[A-Za-z][\w+.-]*://")
+
+
+class FilePath(Template):
+    def render(self, scope: Scope) -> str:
+        return self._render(self.parts, scope)
+
+    def folder(self, scope: Scope, varying: Container[str]) -> str:
+        """The leading folders that do not depend on the names in `varying`, with no final slash. May be empty."""
+        fixed = []
+        for part in self.parts:
+            if isinstance(part, Slot) and any(name[0] in varying for name, _ in paths(part.node)):
+                break
+            fixed.append(part)
+        head, slash, _ = self._render(fixed, scope).rpartition("/")
+        return head or slash
+
+    def _escape(self, text: str) -> str:
+        return text
+
+    def _render(self, parts: Sequence[str | Slot], scope: Scope) -> str:
+        rendered, confined = "", []
+        for position, part in enumerate(parts):
+            if isinstance(part, str):
+                rendered += part
+            elif part.modifier == "raw":
+                rendered += nul_free_text(part, scope)
+            else:
+                start = len(rendered)
+                rendered += self._escape(nul_free_text(part, scope))
+                if position > 0 or not rendered or not _is_base(part.node):
+                    confined.append((part, start, len(rendered)))
+        # The whole path is checked, because `.` beside `.`, or nothing before `/`, is harmless only on its own.
+        for slot, start, end in confined:
+            if any(start <= climb.end() and climb.start() <= end for climb in _CLIMB.finditer(rendered)):
+                raise Failure(
+                    f"Cannot render `{slot.source}`: the value would lead out of the folder with `..`. "
+                    "If it is trusted, add `.raw`."
+                )
+            if (root := _ROOT.match(rendered)) and start < root.end():
+                raise Failure(
+                    f"Cannot render `{slot.source}`: the value would make the path absolute. "
+                    "Take the base from `${env.NAME}`, or add `.raw` if the value is trusted."
+                )
+        return rendered
+
+
+class Glob(FilePath):
+    """A pattern in which `*`, `?` and `[` are special only where the template has them."""
+
+    def _escape(self, text: str) -> str:
+        return glob.escape(text)
+
+
+def _is_base(node: Node) -> bool:
+    if node.kind == "elvis":
+        return _is_base(node.operands[0]) and (node.operands[1].kind == "constant" or _is_base(node.operands[1]))
+    name = path(node) or ()
+    return len(name) == 2 and name[0] == "env"

@@ -1,0 +1,47 @@
+"""The names that a template can use."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import UTC, tzinfo
+
+from tidebook.errors import suggest
+from tidebook.templates.secrets import Secrets
+from tidebook.templates.values import Time, Value
+
+
+class Undefined(ValueError):
+    """A name, field or item that is not there. It is the only error that `?:` recovers from."""
+
+
+@dataclass(frozen=True, slots=True)
+class Lazy:
+    """A value that is worked out each time it is used, against the scope in use."""
+
+    fn: Callable[["Scope"], Value]
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    values: Mapping[str, "Value | Lazy"] = field(repr=False)
+    secrets: Secrets
+    _resolving: tuple[str, ...] = ()
+
+    def child(self, mapping: Mapping[str, "Value | Lazy"]) -> "Scope":
+        return replace(self, values={**self.values, **mapping})
+
+    @property
+    def zone(self) -> tzinfo:
+        """Text with no offset is read as a time in the job's zone, which `business_date` carries."""
+        business_date = self.values.get("business_date")
+        return business_date.zone if isinstance(business_date, Time) else UTC
+
+    def lookup(self, name: str) -> Value:
+        if name not in self.values:
+            raise Undefined(f"`{name}` is not defined.{suggest(name, self.values)}")
+        value = self.values[name]
+        if not isinstance(value, Lazy):
+            return value
+        chain = (*self._resolving, name)
+        if name in self._resolving:
+            raise ValueError(f"`{name}` is defined by itself ({' → '.join(chain)}). Give one of these a plain value.")
+        return value.fn(replace(self, _resolving=chain))

@@ -1,0 +1,128 @@
+"""Commands that read an argument or their input as code, where quoting alone does not keep a value a value."""
+
+import re
+from itertools import pairwise
+
+from tidebook.templates.shell_places import Accepts, Command, Word
+
+ASSIGNMENT = re.compile(r"\w+(\[.*\])?\+?=", re.DOTALL)
+DECLARATIONS = {"declare", "typeset", "local", "readonly", "export"}
+
+_SHELL = re.compile(r"(ba|da|a|k|z|c|tc|fi)?sh|su|runuser")
+_WRAPPERS = {"builtin", "command", "exec", "env", "sudo", "nohup", "nice", "timeout", "time", "xargs", "sshpass"}
+_COMPARISONS = {"-eq", "-ne", "-lt", "-le", "-gt", "-ge"}
+_REPARSING = {"eval", "trap", "alias"}
+_REMOTE = {"ssh", "watch"}
+# Each interpreter, and the options that are followed by a program.
+_INTERPRETERS = {
+    r"python[\d.]*": r"-[A-Za-z]*c",
+    r"perl|ruby|node|Rscript": r"-[A-Za-z]*[eE]|--eval",
+    r"php": r"-r",
+    r"psql|duckdb": r"-[A-Za-z]*c|--command",
+    r"mysql|mariadb|hive|beeline|spark-sql": r"-[A-Za-z]*e|--execute",
+}
+_DATABASE_CLIENTS = {"psql", "duckdb", "mysql", "mariadb", "sqlite3", "sqlplus"}
+
+
+def restrict(command: Command) -> None:
+    words = command.words
+    while words and ASSIGNMENT.match(words[0].text):
+        words = words[1:]
+    names = [word.unquoted.rpartition("/")[2] for word in words]
+    for position, name in enumerate(names):
+        arguments = words[position + 1 :]
+        runs = position == 0 or names[0] in _WRAPPERS
+        # A shell is looked for among all the words, since `docker run`, `find -exec` and many more can start one.
+        if _SHELL.fullmatch(name):
+            _shell(name, arguments, command if runs else Command())
+        if runs:
+            _builtin(name, arguments)
+            _interpreter(name, arguments, command)
+
+
+def _shell(name: str, arguments: list[Word], command: Command) -> None:
+    options, operands = _split_options(arguments)
+    if name in ("su", "runuser"):
+        scripts = _after(r"-[a-z]*c|--command", arguments)
+    else:
+        scripts = operands[:1] if any(re.fullmatch(r"-[a-zA-Z]*c[a-zA-Z]*", option) for option in options) else []
+    for script in scripts:
+        script.restrict(Accepts.NOTHING, f"the script of `{name} -c`")
+    if not scripts and (not operands or "-s" in options):
+        for word in command.inputs:
+            word.restrict(Accepts.NOTHING, f"a script that `{name}` reads")
+        _restrict_pipe(command, f"text that is piped into `{name}`")
+    if operands and operands[0].text.startswith("<("):
+        operands[0].restrict(Accepts.PLAIN, f"a script that `{name}` reads")
+
+
+def _builtin(name: str, arguments: list[Word]) -> None:
+    if name in _REPARSING:
+        _restrict(arguments, Accepts.NOTHING, f"an argument of `{name}`")
+    elif name == "let":
+        _restrict(arguments, Accepts.INTEGER, "arithmetic")
+    elif name in DECLARATIONS:
+        _declaration(name, arguments)
+    elif name in ("read", "unset"):
+        _restrict(arguments, Accepts.NO_SUBSCRIPT, "a variable's name")
+    elif name in ("[[", "[", "test", "printf"):
+        _restrict(_after("-v", arguments), Accepts.NO_SUBSCRIPT, "a variable's name")
+    elif name in ("source", ".") and arguments and arguments[0].text.startswith("<("):
+        arguments[0].restrict(Accepts.PLAIN, f"a script that `{name}` reads")
+    if name == "[[":
+        for left, right in pairwise(arguments):
+            if left.text in _COMPARISONS or right.text in _COMPARISONS:
+                _restrict([left, right], Accepts.INTEGER, "a comparison of numbers")
+
+
+def _declaration(name: str, arguments: list[Word]) -> None:
+    options, operands = _split_options(arguments)
+    flags = set("".join(options))
+    for word in operands:
+        if "i" in flags:
+            word.restrict(Accepts.INTEGER, "an integer variable")
+        elif flags & set("aAn") or not ASSIGNMENT.match(word.unquoted):
+            word.restrict(Accepts.PLAIN, f"a name or array of `{name}`")
+
+
+def _interpreter(name: str, arguments: list[Word], command: Command) -> None:
+    reason = f"a program for `{name}`"
+    if name in _REMOTE:
+        _restrict(arguments, Accepts.PLAIN, f"a command that `{name}` hands to a shell")
+        if not _split_options(arguments)[1][1:] or any(_SHELL.fullmatch(word.unquoted) for word in arguments):
+            _restrict(command.inputs, Accepts.PLAIN, reason)
+    elif name in ("awk", "gawk", "mawk"):
+        if not any(word.text == "-f" for word in arguments):
+            _restrict(_split_options(arguments, valued="vF")[1][:1], Accepts.PLAIN, reason)
+    elif option := next((option for names, option in _INTERPRETERS.items() if re.fullmatch(names, name)), None):
+        programs = _after(option, arguments)
+        has_file = name not in _DATABASE_CLIENTS and any(w.text != "-" for w in _split_options(arguments)[1][:1])
+        _restrict(programs or ([] if has_file else command.inputs), Accepts.PLAIN, reason)
+    elif name in _DATABASE_CLIENTS:
+        _restrict(_split_options(arguments)[1][1:] or command.inputs, Accepts.PLAIN, reason)
+
+
+def _split_options(arguments: list[Word], valued: str = "oO") -> tuple[list[str], list[Word]]:
+    """The leading options and what follows them. An option that ends in a letter of `valued` takes the next word."""
+    options, at = [], 0
+    while at < len(arguments) and re.match(r"[-+].", option := arguments[at].unquoted):
+        options.append(option)
+        at += 2 if re.fullmatch(rf"[-+][a-zA-Z]*[{valued}]", option) else 1
+    return options, arguments[at:]
+
+
+def _after(option: str, arguments: list[Word]) -> list[Word]:
+    """The values of an option, as the next word or after `=`."""
+    following = [value for flag, value in pairwise(arguments) if re.fullmatch(option, flag.unquoted)]
+    return following + [word for word in arguments if re.match(f"({option})=", word.unquoted)]
+
+
+def _restrict_pipe(command: Command, reason: str) -> None:
+    while source := command.piped_from:
+        _restrict(source.words + source.inputs, Accepts.PLAIN, reason)
+        command = source
+
+
+def _restrict(words: list[Word], accepts: Accepts, reason: str) -> None:
+    for word in words:
+        word.restrict(accepts, reason)

@@ -1,0 +1,164 @@
+"""Reading as much of bash's grammar as it takes to know where each slot of a script stands."""
+
+import re
+from typing import NamedTuple
+
+from tidebook.templates import shell_commands
+from tidebook.templates.shell_places import Accepts, Command, Place, Quoting, Word
+from tidebook.templates.shell_words import WordReader
+from tidebook.templates.template import HOLE
+
+_KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{", "time", "coproc"}
+
+
+class _Document(NamedTuple):
+    """A here-document whose body begins after the next line break."""
+
+    delimiter: Word
+    position: int
+    strips_tabs: bool
+    command: Command
+
+
+def read_script(outline: str) -> tuple[str, list[Place]]:
+    """The outline, with quoted here-documents rewritten so that they expand variables, and the place of each hole."""
+    lexer = _Lexer(outline, [], 0, [])
+    while not lexer.ended:
+        lexer.commands()
+    for command in lexer.finished:
+        shell_commands.restrict(command)
+    for start, end, text in sorted(lexer.edits, reverse=True):
+        outline = outline[:start] + text + outline[end:]
+    return outline, lexer.places
+
+
+class _Lexer(WordReader):
+    def __init__(self, text: str, places: list[Place], depth: int, finished: list[Command]) -> None:
+        super().__init__(text, places, depth)
+        self.finished = finished
+        self.edits: list[tuple[int, int, str]] = []
+        self._documents: list[_Document] = []
+        self._editable = True
+
+    def nested(self, text: str) -> "_Lexer":
+        lexer = _Lexer(text, self.places, self.depth, self.finished)
+        lexer._editable = False
+        return lexer
+
+    def commands(self) -> None:
+        command = self._begin()
+        while self._skip_blanks():
+            if self.take(r"\)"):
+                return
+            if self.take(r";;&?|;&"):
+                self._case_patterns()
+                command = self._begin()
+            elif self.take(r"\|(?!\|)&?"):
+                self._skip_blanks(lines=True)
+                command = self._begin(piped_from=command)
+            elif self._line_break() or self.take(r"&&|\|\||;|&(?!>)"):
+                command = self._begin()
+            elif self.take(r"\(\("):
+                self.arithmetic("(", ")", unclosed=2)
+                command = self._begin()
+            elif self.take(r"\("):
+                self.commands()
+                command = self._begin()
+            elif not self._redirection(command):
+                command = self._add_word(command)
+
+    def _begin(self, piped_from: Command | None = None) -> Command:
+        self.finished.append(Command(piped_from=piped_from))
+        return self.finished[-1]
+
+    def _skip_blanks(self, *, lines: bool = False) -> bool:
+        """Pass spaces and comments, and say whether anything follows."""
+        while True:
+            self.take(r"(?:[ \t]|\\\n)+")
+            self.mark(self.take(r"#[^\n]*"), Quoting.COMMENT)
+            if not (lines and self._line_break()):
+                return not self.ended
+
+    def _add_word(self, command: Command) -> Command:
+        texts = [word.text for word in command.words]
+        assigning = all(map(shell_commands.ASSIGNMENT.match, texts)) or texts[0] in shell_commands.DECLARATIONS
+        word = self.word(may_assign=assigning)
+        if not texts and word.text in _KEYWORDS:
+            return command
+        command.words.append(word)
+        if not texts and word.text == "[[":
+            self._condition(command)
+        elif len(texts) == 2 and (texts[0], word.text) == ("case", "in"):
+            self._case_patterns()
+            return self._begin()
+        elif len(texts) == 1 and texts[0] == "function":
+            return self._begin()
+        return command
+
+    def _condition(self, command: Command) -> None:
+        """Inside `[[ … ]]`, brackets and operators do not end the command."""
+        while command.words[-1].text != "]]" and self._skip_blanks(lines=True):
+            if not self.take(r"[;&|()<>]"):
+                command.words.append(self.word())
+
+    def _case_patterns(self) -> None:
+        """Their `)` must not be taken for the end of a `$(…)` around the `case`."""
+        unclosed = 1
+        self._skip_blanks(lines=True)
+        if self.take(r"esac\b"):
+            return
+        self.take(r"\(")
+        while unclosed and self._skip_blanks(lines=True):
+            if sign := self.take(r"[;&|()<>]"):
+                unclosed += {"(": 1, ")": -1}.get(sign, 0)
+            else:
+                self.word()
+
+    def _redirection(self, command: Command) -> bool:
+        operator = self.take(r"[0-9]*(?:<<<|<<-?|&>>?|>>|[<>]&|>\||<>|[<>](?!\())").lstrip("0123456789")
+        if not operator:
+            return False
+        self._skip_blanks()
+        position, target = self.at, self.word()
+        if operator == "<<<":
+            command.inputs.append(target)
+        elif operator.startswith("<<"):
+            target.restrict(Accepts.NOTHING, "the delimiter of a here-document")
+            self._documents.append(_Document(target, position, operator == "<<-", command))
+        elif operator == ">&":
+            target.restrict(Accepts.PLAIN, "the target of `>&`, which bash expands twice")
+        return True
+
+    def _line_break(self) -> bool:
+        if not self.take(r"\n"):
+            return False
+        documents, self._documents = self._documents, []
+        for document in documents:
+            self._document(document)
+        return True
+
+    def _document(self, document: _Document) -> None:
+        delimiter = document.delimiter.unquoted
+        tabs = r"\t*" if document.strips_tabs else ""
+        closing = re.compile(
+            rf"^{tabs}{re.escape(delimiter)}(?=$|\))" if self.depth else rf"^{tabs}{re.escape(delimiter)}$", re.M
+        )
+        found = closing.search(self.text, self.at)
+        start, (end, after) = self.at, found.span() if found else (len(self.text), len(self.text))
+        body = self.text[start:end]
+        with self.collecting() as word:
+            if delimiter == document.delimiter.text:
+                reader = self.nested(body)
+                while not reader.ended:
+                    reader.expanding(Quoting.DOCUMENT)
+            else:
+                self.mark(body, Quoting.DOCUMENT)
+            self.at = after
+        document.command.inputs.append(word)
+        if delimiter != document.delimiter.text and HOLE in body:
+            if not self._editable:
+                word.restrict(Accepts.NOTHING, "a quoted here-document inside backticks or another here-document")
+            # Nothing expands under a quoted delimiter, so it is unquoted and the body is escaped instead.
+            plain = delimiter if re.fullmatch(r"\w+", delimiter) else "TIDEBOOK_END_OF_DOCUMENT"
+            self.edits.append((document.position, document.position + len(document.delimiter.text), plain))
+            self.edits.append((start, after, re.sub(r"[\\$`]", r"\\\g<0>", body) + (plain if found else "")))

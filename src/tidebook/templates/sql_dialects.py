@@ -1,0 +1,96 @@
+"""How each SQL dialect quotes and comments. Any that is not listed is taken to follow the standard."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+
+@dataclass(frozen=True)
+class Dialect:
+    string_quotes: tuple[str, ...] = ("'",)
+    name_quotes: tuple[str, ...] = ('"',)
+    line_comment: str = r"--[^\r\n]*"
+    nested_comments: bool = True
+    backslashes: bool = False
+    doubles_quotes: bool = True
+    postgres_strings: bool = False
+    """Whether it has E'…' and $tag$…$tag$."""
+    name_backslashes: bool = False
+    expands_variables: bool = False
+    """Spark replaces `${…}` in a query before it parses it, even inside a string."""
+    no_rows: str | None = None
+    """A subquery that stands for an empty list of any type."""
+
+    @cached_property
+    def tokens(self) -> re.Pattern[str]:
+        """Matches whatever changes the meaning of the text inside it, a word, or a slot among word characters."""
+        strings = "|".join(_quoted(quote, self.backslashes, self.doubles_quotes) for quote in self.string_quotes)
+        names = "|".join(_quoted(quote, self.name_backslashes, True) for quote in self.name_quotes)
+        escaped = _quoted("'", True, True)
+        # PostgreSQL carries an E string on into a string that opens the next line.
+        postgres = (
+            rf"(?P<escaped>[Ee]{escaped}(?:[ \t]*[\r\n]\s*{escaped})*)"
+            r"|(?P<dollar>(?P<tag>\$(?:[^\W\d]\w*)?\$).*?(?P=tag))|"
+        )
+        return re.compile(
+            rf"(?P<comment>{self.line_comment})|(?P<block>/\*)|{postgres if self.postgres_strings else ''}"
+            rf"(?P<odd>(?:[Uu]&|[Rr][Bb]?|[Bb][Rr])(?:{strings}|{names}))|(?P<string>{strings})|(?P<name>{names})"
+            r"|(?P<word>[\w.\0][\w.$\0]*)",
+            re.DOTALL,
+        )
+
+    def escape(self, text: str, quote: str, *, backslashes: bool = False) -> str:
+        if backslashes or self.backslashes:
+            text = text.replace("\\", "\\\\")
+        if self.expands_variables:
+            text = text.replace("$", "\\u0024")
+        if self.doubles_quotes:
+            return text.replace(quote, quote * 2)
+        return text.replace(quote, "\\" + quote).replace("\n", "\\n").replace("\r", "\\r")
+
+    def escape_name(self, text: str, quote: str) -> str:
+        if (self.name_backslashes and re.search(r'[\\`"]', text)) or (self.expands_variables and "${" in text):
+            raise ValueError("the value holds a character that this database does not allow in a name.")
+        if quote == "[" and "]" in text:
+            raise ValueError("a name in square brackets cannot hold `]`. Use `.identifier` in place of the brackets.")
+        return text if quote == "[" else text.replace(quote, quote * 2)
+
+
+def _quoted(opening: str, backslashes: bool, doubles: bool) -> str:
+    closing = re.escape("]" if opening == "[" else opening)
+    escapes = (r"\\.|" if backslashes else "") + (f"{closing}{closing}|" if doubles else "")
+    return rf"{re.escape(opening)}(?:{escapes}(?!{closing}).)*+(?:{closing}|\Z)"
+
+
+ANSI = Dialect()
+_NO_ROWS = "select null where 1 = 0"
+_SPARK = Dialect(("'", '"'), ("`",), backslashes=True, doubles_quotes=False, expands_variables=True)
+DIALECTS = {
+    "duckdb": Dialect(postgres_strings=True, no_rows=_NO_ROWS),
+    "postgres": Dialect(postgres_strings=True),
+    "sqlite": Dialect(name_quotes=('"', "`", "["), line_comment=r"--[^\n]*", nested_comments=False, no_rows=_NO_ROWS),
+    "mysql": Dialect(
+        ("'", '"'),
+        ("`",),
+        line_comment=r"(?:#|--(?=\s))[^\n]*",
+        nested_comments=False,
+        backslashes=True,
+        no_rows="select null from dual where 1 = 0",
+    ),
+    "bigquery": Dialect(
+        ("'''", '"""', "'", '"'),
+        ("`",),
+        line_comment=r"(?:#|--)[^\r\n]*",
+        nested_comments=False,
+        backslashes=True,
+        doubles_quotes=False,
+        name_backslashes=True,
+    ),
+    "spark": replace(_SPARK, no_rows=_NO_ROWS),
+    "databricks": _SPARK,
+    "hive": _SPARK,
+    # Read as standard SQL, these would let a backslash in a value swallow the closing quote.
+    "snowflake": Dialect(line_comment=r"(?://|--)[^\r\n]*", nested_comments=False, backslashes=True),
+    "redshift": Dialect(backslashes=True),
+    "clickhouse": Dialect(name_quotes=('"', "`"), backslashes=True, name_backslashes=True),
+}

@@ -1,0 +1,92 @@
+"""Splitting a template into text and slots, and finding the mistakes that need no values to be seen."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from tidebook.templates.keys import CIPHERTEXT
+from tidebook.templates.methods import check_call
+from tidebook.templates.tree import Node
+
+_DEEPEST = 50
+_LONGEST = 5000
+# `$$${x}` is `$$` and a slot, so that a value can open a dollar-quoted SQL string.
+_OPENING = re.compile(rf"(?<!\$)\$\$\{{|\$\{{|{CIPHERTEXT.pattern}")
+_BODY = re.compile(r"""((?:[^}'"]|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")*+)\}""", re.DOTALL)
+_STEP = re.compile(r"\.([A-Za-z_]\w*)(?:\('([^'\\]*)'\))?")
+_SIMPLE = re.compile(rf"(?!(?:true|false|null)\b)([A-Za-z_]\w*)((?:{_STEP.pattern})*)")
+
+
+class Slot(NamedTuple):
+    """A `${…}` or an ENC(…). `modifier` is a final `raw` or `identifier`, which is no part of `node`."""
+
+    source: str
+    node: Node
+    modifier: str | None = None
+
+
+def split(source: str) -> tuple[str | Slot, ...]:
+    if re.fullmatch(r"ENC\([\w+/=.:…-]+\)", source):
+        # Also in another tool's format: failing to decrypt it is better than sending it as the password.
+        return (Slot("ENC(…)", Node("encrypted", source)),)
+    parts: list[str | Slot] = []
+    text, at = "", 0
+    while opening := _OPENING.search(source, at):
+        text += source[at : opening.start()]
+        at = opening.end()
+        if opening[0] == "$${":
+            text += "${"
+            continue
+        if opening[0] != "${":
+            slot = Slot("ENC(…)", Node("encrypted", opening[0]))
+        elif body := _BODY.match(source, at):
+            slot, at = _slot(body[1]), body.end()
+        else:
+            excerpt = source[opening.start() :].splitlines()[0][:40]
+            raise ValueError(f"`{excerpt}` lacks its closing `}}` or a quote. Write `$${{` for a literal `${{`.")
+        parts += [text, slot]
+        text = ""
+    return tuple(part for part in (*parts, text + source[at:]) if part)
+
+
+@lru_cache(maxsize=1024)
+def _slot(body: str) -> Slot:
+    source = f"${{{body}}}"
+    if len(body) > _LONGEST:
+        raise ValueError(f"`{source[:40]}…` is longer than the limit of {_LONGEST} characters.")
+    try:
+        node = _parse(body.strip())
+        _check(node, depth=0)
+    except ValueError as error:
+        raise ValueError(f"In `{source}`: {error}") from None
+    match node:
+        case Node("member", "raw" | "identifier" as modifier, (target,)):
+            return Slot(source, target, modifier)
+    return Slot(source, node)
+
+
+def _parse(expression: str) -> Node:
+    # Most projects use only the likes of `window.start.format('yyyyMMdd')`, and need not wait for the parser.
+    if simple := _SIMPLE.fullmatch(expression):
+        node = Node("name", simple[1])
+        for step in _STEP.finditer(simple[2]):
+            arguments = () if step[2] is None else (Node("constant", step[2]),)
+            node = Node("call" if arguments else "member", step[1], (node, *arguments))
+        return node
+    from tidebook.templates.grammar import parse
+
+    return parse(expression)
+
+
+def _check(node: Node, depth: int) -> None:
+    if depth > _DEEPEST:
+        raise ValueError(f"the expression is more than {_DEEPEST} levels deep. Move a part of it into a parameter.")
+    if node.kind == "call":
+        check_call(str(node.value), [item.value if item.kind == "constant" else None for item in node.operands[1:]])
+    for operand in node.operands:
+        if operand.kind == "member" and operand.value in ("raw", "identifier") and node.kind != "member":
+            raise ValueError(
+                f"`.{operand.value}` applies to the whole expression, as in `${{(a + b).{operand.value}}}`. "
+                f"For a field of that name, write `['{operand.value}']`."
+            )
+        _check(operand, depth + 1)

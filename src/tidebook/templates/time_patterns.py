@@ -1,0 +1,108 @@
+"""Java's date patterns, such as `yyyyMMdd`. Names of months and days are English whatever the locale."""
+
+import re
+from collections.abc import Callable
+from datetime import datetime, tzinfo
+from functools import lru_cache, partial
+
+from tidebook.times import Instant, to_datetime
+
+_MONTHS = "January February March April May June July August September October November December"
+_DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
+_TOKEN = re.compile(r"'(?:[^']|'')*'|([A-Za-z])\1*|[^A-Za-z']+")
+
+_Field = Callable[[datetime], str]
+
+
+def _padded(number: Callable[[datetime], int], width: int, moment: datetime) -> str:
+    return str(number(moment)).zfill(width)
+
+
+def _numbers(letter: str, widths: tuple[int, ...], number: Callable[[datetime], int]) -> dict[str, _Field]:
+    return {letter * width: partial(_padded, number, width) for width in widths}
+
+
+def _offset(moment: datetime, separator: str) -> str:
+    return f"{moment:%z}"[:3] + separator + f"{moment:%z}"[3:5]
+
+
+def _fraction(digits: int, moment: datetime) -> str:
+    return f"{moment.microsecond:06}000"[:digits]
+
+
+_FIELDS: dict[str, _Field] = {
+    **_numbers("y", (1, 4), lambda t: t.year),
+    **_numbers("y", (2,), lambda t: t.year % 100),
+    **_numbers("u", (4,), lambda t: t.year),
+    **_numbers("Y", (4,), lambda t: t.isocalendar().year),
+    **_numbers("Q", (1, 2), lambda t: (t.month + 2) // 3),
+    **_numbers("M", (1, 2), lambda t: t.month),
+    **_numbers("w", (1, 2), lambda t: t.isocalendar().week),
+    **_numbers("d", (1, 2), lambda t: t.day),
+    **_numbers("D", (1, 2, 3), lambda t: t.timetuple().tm_yday),
+    **_numbers("H", (1, 2), lambda t: t.hour),
+    **_numbers("h", (1, 2), lambda t: t.hour % 12 or 12),
+    **_numbers("m", (1, 2), lambda t: t.minute),
+    **_numbers("s", (1, 2), lambda t: t.second),
+    **{"S" * digits: partial(_fraction, digits) for digits in range(1, 10)},
+    **dict.fromkeys(("E", "EE", "EEE"), lambda t: _DAYS.split()[t.weekday()][:3]),
+    "EEEE": lambda t: _DAYS.split()[t.weekday()],
+    "MMM": lambda t: _MONTHS.split()[t.month - 1][:3],
+    "MMMM": lambda t: _MONTHS.split()[t.month - 1],
+    "a": lambda t: "AM" if t.hour < 12 else "PM",
+    "z": lambda t: t.tzname() or "",
+    "VV": lambda t: str(t.tzinfo),
+    "Z": lambda t: _offset(t, ""),
+    "xx": lambda t: _offset(t, ""),
+    "xxx": lambda t: _offset(t, ":"),
+    "X": lambda t: _offset(t, "").removesuffix("00") if t.utcoffset() else "Z",
+    "XX": lambda t: _offset(t, "") if t.utcoffset() else "Z",
+    "XXX": lambda t: _offset(t, ":") if t.utcoffset() else "Z",
+}
+
+# A letter, the letters that it is a slip beside, the letters that show it was meant, and the hint.
+_TRAPS = (
+    ("Y", "Y", "w", "`YYYY` is the year of the week, which is wrong around New Year. Write `yyyy`."),
+    ("D", "M", "", "`DD` is the day of the year. Write `dd` for the day of the month."),
+    ("m", "yud", "Hh", "`mm` is the minute. Write `MM` for the month."),
+    ("h", "h", "a", "`hh` counts from 1 to 12 twice a day. Write `HH`, or add `a` for AM and PM."),
+)
+
+
+def format_time(instant: Instant, zone: tzinfo, pattern: str) -> str:
+    """Raises ValueError for a bad pattern."""
+    moment = to_datetime(instant, zone)
+    return "".join(piece if isinstance(piece, str) else piece(moment) for piece in parse_pattern(pattern))
+
+
+@lru_cache(maxsize=256)
+def parse_pattern(pattern: str) -> tuple[str | _Field, ...]:
+    tokens = [match[0] for match in _TOKEN.finditer(pattern)]
+    if problem := _problem(pattern, tokens):
+        raise ValueError(f"`{pattern}` is not a usable time pattern: {problem}")
+    return tuple(_FIELDS.get(token) or _unquote(token) for token in tokens)
+
+
+def _unquote(token: str) -> str:
+    return (token[1:-1].replace("''", "'") or "'") if token.startswith("'") else token
+
+
+def _problem(pattern: str, tokens: list[str]) -> str | None:
+    if re.search(r"%[YymdHF]", pattern):
+        return "it is in the style of strftime. Write Java's letters, as in `yyyy-MM-dd HH:mm:ss`."
+    if "".join(tokens) != pattern:
+        return "a quote is not closed. Write `''` for an apostrophe."
+    fields = [token for token in tokens if token[0].isascii() and token[0].isalpha()]
+    if unknown := [field for field in fields if field not in _FIELDS]:
+        return f"`{unknown[0]}` is not a field. Put plain letters in quotes, as in \"yyyy-MM-dd'T'HH:mm:ss\"."
+    order = "".join(field[0] for field in fields)
+    hints = [
+        hint
+        for letter, beside, unless, hint in _TRAPS
+        if letter in order and set(beside) & set(order) and not set(unless) & set(order)
+    ]
+    if re.search("[yu]md|dm[yu]|md[yu]", order) and "H" in order.upper():
+        hints.append("`mm` is the minute. Write `MM` for the month.")
+    if re.search("[Hh]M", order) and "m" not in order and order.count("M") > 1:
+        hints.append("`MM` is the month. Write `mm` for the minute.")
+    return " ".join(hints) or None
