@@ -1,11 +1,101 @@
 """The keys that say how to read a file or a reply as rows."""
 
-from typing import Annotated, Literal
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Literal, TypeAlias
 
-from tidebook.config.model import Model
+from tidebook.config.model import EMPTY, Complaint, Model, Parsed
+from tidebook.config.scalars import Count, Positive
+
+Format: TypeAlias = Literal["csv", "tsv", "json", "jsonl", "parquet", "orc", "avro", "excel", "xml", "fixed", "raw"]
+
+_EXTENSIONS: dict[str, Format] = {
+    "csv": "csv",
+    "psv": "csv",
+    "txt": "csv",
+    "tsv": "tsv",
+    "tab": "tsv",
+    "json": "json",
+    "jsonl": "jsonl",
+    "ndjson": "jsonl",
+    "parquet": "parquet",
+    "pq": "parquet",
+    "orc": "orc",
+    "avro": "avro",
+    "xlsx": "excel",
+    "xlsm": "excel",
+    "xlsb": "excel",
+    "xls": "excel",
+    "ods": "excel",
+    "xml": "xml",
+}
+_WRAPPINGS = re.compile(r"(\.(gz|gzip|zst|zstd|bz2|zip|gpg|pgp|asc))+$")
+_APPLIES_TO: dict[str, tuple[Format, ...]] = {
+    "records": ("json", "jsonl", "xml"),
+    "separator": ("csv", "tsv"),
+    "quote": ("csv", "tsv"),
+    "names": ("csv", "tsv", "excel"),
+    "skip": ("csv", "tsv", "excel", "fixed"),
+    "skip_last": ("csv", "tsv", "excel", "fixed"),
+    "sheet": ("excel",),
+    "widths": ("fixed",),
+}
+
+
+def format_of(name: str) -> Format | None:
+    """By the extension of a path or URL, in any case, under those of compression and encryption."""
+    path = re.split("[?#]", name)[0] if re.match("https?://", name) else name
+    _, dot, extension = _WRAPPINGS.sub("", path.lower()).rpartition(".")
+    return _EXTENSIONS.get(extension) if dot else None
+
+
+def _parse_encoding(text: str) -> str:
+    try:
+        "".encode(text)
+    except (LookupError, UnicodeError):
+        raise ValueError(f"`{text}` is not an encoding. Common ones are utf-8, utf-16, cp1252 and latin-1.") from None
+    return text
+
+
+def _parse_separator(text: str) -> str:
+    mark = "\t" if text in ("tab", "\\t") else text
+    if len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in "\0\r\n":
+        raise ValueError(f'`{text}` cannot separate values. Use one ASCII mark, such as ";", or `tab`.')
+    return mark
+
+
+Encoding: TypeAlias = Annotated[str, Parsed(_parse_encoding)]
+Separator: TypeAlias = Annotated[str, Parsed(_parse_separator)]
 
 
 class Reading(Model):
-    format: Annotated[Literal["csv", "json", "jsonl", "parquet"] | None, "Default: by the file's name."] = None
-    encoding: Annotated[str, "The text encoding."] = "utf-8"
-    records: Annotated[str | None, "The path to the list of records, such as results.0.items."] = None
+    format: Annotated[Format | None, "`raw` copies the bytes unparsed. Default: by the file's name."] = None
+    encoding: Annotated[Encoding, "The text encoding."] = "utf-8"
+    records: Annotated[str | None, "The path to the records in JSON or XML, such as results.0.items."] = None
+    member: Annotated[str, "A glob of the files to read in a zip archive."] = "*"
+    sheet: Annotated[str | None, "The Excel sheet. Needed if more than one has cells."] = None
+    separator: Annotated[Separator | None, "What parts CSV values. Default: a comma, semicolon, tab or bar."] = None
+    quote: Annotated[Literal['"', "'", "none"], "What CSV values may be quoted with."] = '"'
+    widths: Annotated[Mapping[str, Positive], "The columns of a fixed-width file, and the characters in each."] = EMPTY
+    names: Annotated[tuple[str, ...], "The column names, for a file that has no header."] = ()
+    skip: Annotated[Count | None, "Lines to pass over at the top. Default: a title, if it clearly is one."] = None
+    skip_last: Annotated[Count | None, "Rows to leave out at the end. Default: totals that clearly add up."] = None
+    decimal: Annotated[Literal[".", ","] | None, "The decimal mark of numbers in text."] = None
+    thousands: Annotated[Literal[",", ".", " ", "'"] | None, "The thousands mark of numbers in text."] = None
+    date_format: Annotated[str | None, "How dates are spelled, such as dd/MM/yyyy."] = None
+    nulls: Annotated[tuple[str, ...], "More spellings of null, in columns of any type."] = ()
+
+    def complaints(self) -> Iterator[Complaint]:
+        yield from super().complaints()
+        chosen = self.format or ("fixed" if self.widths else None)
+        for key, formats in _APPLIES_TO.items():
+            if chosen and self.given(key) and chosen not in formats:
+                yield key, f"`{key}` is for {', '.join(formats)}, and the format is {chosen}. Remove it."
+        if self.format == "fixed" and not self.widths:
+            yield "format", "A fixed-width file needs `widths`, such as `widths: {id: 6, name: 20}`."
+        if self.decimal and self.decimal == self.thousands:
+            yield "thousands", "`decimal` and `thousands` are the same mark. Change one."
+        if self.separator == self.quote:
+            yield "separator", "`separator` and `quote` are the same mark. Change one."
+        if len({name.lower() for name in self.names}) < len(self.names):
+            yield "names", "`names` has a name twice. Give each column its own."

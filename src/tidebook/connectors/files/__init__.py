@@ -1,0 +1,1 @@
+"""Files as a source and as a destination, in local folders, object stores and over SFTP."""
