@@ -11,7 +11,7 @@ from tidebook.templates.template import Template, nul_free_text
 from tidebook.templates.tree import Node, path, paths
 
 _CLIMB = re.compile(r"(?<![^/\\])\.\.(?![^/\\])")
-_ROOT = re.compile(r"[/\\]|~[^/]*/|[A-Za-z][\w+.-]*://")
+_ROOT = re.compile(r"[/\\]|~[^/]*/|~$|[A-Za-z][\w+.-]*://")
 
 
 class FilePath(Template):

@@ -43,6 +43,11 @@ class _Plan(NamedTuple):
 class Shell(Template):
     def __init__(self, source: str) -> None:
         super().__init__(source)
+        for slot in self.slots:
+            if re.fullmatch(r"\$\{[0-9]+\}", slot.source):
+                raise ValueError(
+                    f"`{slot.source}` would be just a number. For the shell's argument, write `${slot.source}`."
+                )
         self._plan = self._read(None)
 
     def render(self, scope: Scope) -> Script:

@@ -13,15 +13,12 @@ _WRAPPERS = {"builtin", "command", "exec", "env", "sudo", "nohup", "nice", "time
 _COMPARISONS = {"-eq", "-ne", "-lt", "-le", "-gt", "-ge"}
 _REPARSING = {"eval", "trap", "alias"}
 _REMOTE = {"ssh", "watch"}
-# Each interpreter, and the options that are followed by a program.
-_INTERPRETERS = {
-    r"python[\d.]*": r"-[A-Za-z]*c",
-    r"perl|ruby|node|Rscript": r"-[A-Za-z]*[eE]|--eval",
-    r"php": r"-r",
-    r"psql|duckdb": r"-[A-Za-z]*c|--command",
+# Each program, and its options that are followed by code.
+_INTERPRETERS = {r"python[\d.]*": r"-[A-Za-z]*c", r"perl|ruby|node|Rscript": r"-[A-Za-z]*[eE]|--eval", r"php": r"-r"}
+_SQL_CLIENTS = {
+    r"psql|duckdb|sqlite3": r"-[A-Za-z]*c|--command",
     r"mysql|mariadb|hive|beeline|spark-sql": r"-[A-Za-z]*e|--execute",
 }
-_DATABASE_CLIENTS = {"psql", "duckdb", "mysql", "mariadb", "sqlite3", "sqlplus"}
 
 
 def restrict(command: Command) -> None:
@@ -37,7 +34,7 @@ def restrict(command: Command) -> None:
             _shell(name, arguments, command if runs else Command())
         if runs:
             _builtin(name, arguments)
-            _interpreter(name, arguments, command)
+            _restrict(_programs(name, arguments, command.inputs), Accepts.PLAIN, f"code that `{name}` runs")
 
 
 def _shell(name: str, arguments: list[Word], command: Command) -> None:
@@ -85,21 +82,24 @@ def _declaration(name: str, arguments: list[Word]) -> None:
             word.restrict(Accepts.PLAIN, f"a name or array of `{name}`")
 
 
-def _interpreter(name: str, arguments: list[Word], command: Command) -> None:
-    reason = f"a program for `{name}`"
+def _programs(name: str, arguments: list[Word], inputs: list[Word]) -> list[Word]:
+    """The words that another language, or a shell elsewhere, will parse."""
+    options, operands = _split_options(arguments, valued="vF" if name.endswith("awk") else "oO")
     if name in _REMOTE:
-        _restrict(arguments, Accepts.PLAIN, f"a command that `{name}` hands to a shell")
-        if not _split_options(arguments)[1][1:] or any(_SHELL.fullmatch(word.unquoted) for word in arguments):
-            _restrict(command.inputs, Accepts.PLAIN, reason)
-    elif name in ("awk", "gawk", "mawk"):
-        if not any(word.text == "-f" for word in arguments):
-            _restrict(_split_options(arguments, valued="vF")[1][:1], Accepts.PLAIN, reason)
-    elif option := next((option for names, option in _INTERPRETERS.items() if re.fullmatch(names, name)), None):
-        programs = _after(option, arguments)
-        has_file = name not in _DATABASE_CLIENTS and any(w.text != "-" for w in _split_options(arguments)[1][:1])
-        _restrict(programs or ([] if has_file else command.inputs), Accepts.PLAIN, reason)
-    elif name in _DATABASE_CLIENTS:
-        _restrict(_split_options(arguments)[1][1:] or command.inputs, Accepts.PLAIN, reason)
+        reads_script = len(operands) < 2 or any(_SHELL.fullmatch(word.unquoted) for word in arguments)
+        return arguments + inputs if reads_script else arguments
+    if name in ("awk", "gawk", "mawk"):
+        return [] if "-f" in options else operands[:1]
+    for names, code_option in _INTERPRETERS.items():
+        if re.fullmatch(names, name):
+            if any(re.fullmatch(code_option, option) for option in options):
+                return operands[:1]
+            return inputs if not operands or operands[0].text == "-" else []
+    for names, code_option in _SQL_CLIENTS.items():
+        if re.fullmatch(names, name):
+            after_file = operands[1:] if name in ("duckdb", "sqlite3") else []
+            return _after(code_option, arguments) or after_file or inputs
+    return []
 
 
 def _split_options(arguments: list[Word], valued: str = "oO") -> tuple[list[str], list[Word]]:

@@ -140,9 +140,8 @@ class _Lexer(WordReader):
     def _document(self, document: _Document) -> None:
         delimiter = document.delimiter.unquoted
         tabs = r"\t*" if document.strips_tabs else ""
-        closing = re.compile(
-            rf"^{tabs}{re.escape(delimiter)}(?=$|\))" if self.depth else rf"^{tabs}{re.escape(delimiter)}$", re.M
-        )
+        ending = r"(?=$|\))" if self.depth else "$"  # Bash also takes `EOF)` as the end of both.
+        closing = re.compile(f"^{tabs}{re.escape(delimiter)}{ending}", re.MULTILINE)
         found = closing.search(self.text, self.at)
         start, (end, after) = self.at, found.span() if found else (len(self.text), len(self.text))
         body = self.text[start:end]

@@ -1,19 +1,16 @@
 """SQL in which each value is a literal, whether it stands inside or outside quotes."""
 
-import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tidebook.templates.scope import Scope
 from tidebook.templates.sql_dialects import ANSI, DIALECTS, Dialect
+from tidebook.templates.sql_literals import bare_literal, quoted_name
 from tidebook.templates.syntax import Slot
 from tidebook.templates.template import HOLE, Template, nul_free_text, rendering, slot_value
-from tidebook.templates.values import Value, describe, is_number, to_text
+from tidebook.templates.values import describe
 
-_CANONICAL_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
-_WANTS_NUMBER = re.compile(r"(\b(limit|offset|top|fetch (first|next)|limit \S+ ?,)|[-+*/%]) ?$", re.IGNORECASE)
-_ORDERS = re.compile(r"(<=?|(?<![-<=>])>=?|\bbetween|\bbetween \S+ and) ?$", re.IGNORECASE)
 _OPENS_BODY = re.compile(r"\b(do|do language \w+|as) ?$", re.IGNORECASE)
 
 
@@ -86,8 +83,8 @@ class _Writer:
             with rendering(slot, self.scope):
                 if backslashes and (len(filled) - len(filled.rstrip("\\"))) % 2:
                     raise ValueError("the backslash before it would escape the value's first character. Double it.")
-                quoted_name = slot.modifier == "identifier" and text[0] not in self.dialect.name_quotes
-                filled += escape(self._name(value) if quoted_name else value) + following
+                needs_quotes = slot.modifier == "identifier" and text[0] not in self.dialect.name_quotes
+                filled += escape(quoted_name(value, self.dialect) if needs_quotes else value) + following
         return filled
 
     def _dollar_quoted(self, text: str, tag: str, before: str) -> str:
@@ -105,54 +102,16 @@ class _Writer:
         with rendering(slot, self.scope):
             if slot.modifier == "identifier":
                 value = slot_value(slot, self.scope)
-                return ", ".join(map(self._name, value if isinstance(value, list) else [value]))
+                return ", ".join(
+                    quoted_name(name, self.dialect) for name in (value if isinstance(value, list) else [value])
+                )
             if not alone:
                 return _name_part(nul_free_text(slot, self.scope))
             if before.rstrip().endswith("'") or before.endswith("&") or after.startswith("'"):
                 raise ValueError(
                     "the value would run into the string or sign beside it. Put an operator and a space between them."
                 )
-            return self._bare(slot_value(slot, self.scope), before, after)
-
-    def _bare(self, value: Value, before: str, after: str) -> str:
-        if isinstance(value, list):
-            items = ", ".join(map(self._literal, value)) or self.dialect.no_rows
-            if not items or (not value and not re.search(r"\bin ?\(? ?$", before, re.IGNORECASE)):
-                raise ValueError(
-                    "the list is empty, which SQL cannot say here. Give a default, as in `${ids ?: [null]}`."
-                )
-            return f"({items})" if re.search(r"\bin ?$", before, re.IGNORECASE) else items
-        literal = (
-            value if isinstance(value, str) and _is_meant_as_number(value, before, after) else self._literal(value)
-        )
-        # `1-${n}` must not become a comment, and a cast or a power binds tighter than the sign.
-        if literal.startswith("-") and (before[-1:] not in " (,[" or after.lstrip().startswith(("::", "^", "**"))):
-            return f"({literal})"
-        return literal
-
-    def _literal(self, value: Value) -> str:
-        if value is None or isinstance(value, bool):
-            return to_text(value).upper()
-        if is_number(value) and (isinstance(value, int) or math.isfinite(float(str(value)))):
-            return to_text(value)
-        return "'" + self.dialect.escape(_without_nul(to_text(value)), "'") + "'"
-
-    def _name(self, value: Value) -> str:
-        if value is None or value == "":
-            raise ValueError("a name cannot be empty or null.")
-        quote = self.dialect.name_quotes[0]
-        return quote + self.dialect.escape_name(_without_nul(to_text(value)), quote) + quote
-
-
-def _is_meant_as_number(text: str, before: str, after: str) -> bool:
-    """Text is quoted, and the database converts it, except where that would fail or round."""
-    number = _CANONICAL_NUMBER.fullmatch(text)
-    if not number:
-        return False
-    if _WANTS_NUMBER.search(before) or re.match(r"\s*(\+|-(?![->])|\*|/(?!\*)|%)", after):
-        return True
-    # DuckDB rounds '1.5' to 2 before it compares it with an integer column.
-    return bool(number[2] and (_ORDERS.search(before) or re.match(r"\s*(<(?!>)|>)", after)))
+            return bare_literal(slot_value(slot, self.scope), self.dialect, before, after)
 
 
 def _name_part(text: str) -> str:
@@ -166,9 +125,3 @@ def _name_part(text: str) -> str:
 
 def _refuse_neighbours(text: str) -> str:
     raise ValueError("two values stand side by side. Put them in quotes to make one string, as in '${a}${b}'.")
-
-
-def _without_nul(text: str) -> str:
-    if HOLE in text:
-        raise ValueError("the value holds a NUL character, which cannot stand here.")
-    return text

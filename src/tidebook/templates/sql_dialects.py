@@ -16,6 +16,8 @@ class Dialect:
     postgres_strings: bool = False
     """Whether it has E'…' and $tag$…$tag$."""
     name_backslashes: bool = False
+    typed_times: bool = False
+    """Whether it has DATE '…', TIMESTAMP '…' and TIMESTAMPTZ '…'."""
     expands_variables: bool = False
     """Spark replaces `${…}` in a query before it parses it, even inside a string."""
     no_rows: str | None = None
@@ -66,8 +68,8 @@ ANSI = Dialect()
 _NO_ROWS = "select null where 1 = 0"
 _SPARK = Dialect(("'", '"'), ("`",), backslashes=True, doubles_quotes=False, expands_variables=True)
 DIALECTS = {
-    "duckdb": Dialect(postgres_strings=True, no_rows=_NO_ROWS),
-    "postgres": Dialect(postgres_strings=True),
+    "duckdb": Dialect(postgres_strings=True, typed_times=True, no_rows=_NO_ROWS),
+    "postgres": Dialect(postgres_strings=True, typed_times=True),
     "sqlite": Dialect(name_quotes=('"', "`", "["), line_comment=r"--[^\n]*", nested_comments=False, no_rows=_NO_ROWS),
     "mysql": Dialect(
         ("'", '"'),

@@ -59,10 +59,13 @@ def _slot(body: str) -> Slot:
         _check(node, depth=0)
     except ValueError as error:
         raise ValueError(f"In `{source}`: {error}") from None
-    match node:
-        case Node("member", "raw" | "identifier" as modifier, (target,)):
-            return Slot(source, target, modifier)
+    if _is_modifier(node):
+        return Slot(source, node.operands[0], str(node.value))
     return Slot(source, node)
+
+
+def _is_modifier(node: Node) -> bool:
+    return node.kind == "member" and node.value in ("raw", "identifier")
 
 
 def _parse(expression: str) -> Node:
@@ -84,7 +87,7 @@ def _check(node: Node, depth: int) -> None:
     if node.kind == "call":
         check_call(str(node.value), [item.value if item.kind == "constant" else None for item in node.operands[1:]])
     for operand in node.operands:
-        if operand.kind == "member" and operand.value in ("raw", "identifier") and node.kind != "member":
+        if _is_modifier(operand) and node.kind != "member":
             raise ValueError(
                 f"`.{operand.value}` applies to the whole expression, as in `${{(a + b).{operand.value}}}`. "
                 f"For a field of that name, write `['{operand.value}']`."

@@ -1,0 +1,75 @@
+"""How a value is written in SQL outside quotes.
+
+Text and times become plain strings, which the database converts to the type of whatever they meet. So `'5'` suits
+an integer column and `'007'` a text one. A type is chosen here only where that conversion would fail or round.
+"""
+
+import re
+from decimal import Decimal
+
+from tidebook.templates.sql_dialects import Dialect
+from tidebook.templates.values import Time, Value, is_number, to_text
+
+_CANONICAL_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
+_COUNT_BEFORE = re.compile(r"\b(limit|offset|top|fetch (first|next)|limit \S+ ?,) ?$", re.IGNORECASE)
+_ARITHMETIC_BEFORE = re.compile(r"[-+*/%] ?$")
+_ARITHMETIC_AFTER = re.compile(r"\s*([+*%]|-(?![->])|/(?!\*))")
+_ORDER_BEFORE = re.compile(r"(<=?|(?<![-<=>])>=?|\bbetween|\bbetween \S+ and) ?$", re.IGNORECASE)
+_ORDER_AFTER = re.compile(r"\s*(<(?!>)|>)")
+_TYPE_BEFORE = re.compile(r"\b(date|timestamp|timestamptz|datetime|time zone) ?$", re.IGNORECASE)
+_IN_BEFORE = re.compile(r"\bin ?(\()? ?$", re.IGNORECASE)
+_TIME_TYPES = {"date": "DATE", "business": "TIMESTAMP", "iso": "TIMESTAMPTZ"}
+
+
+def bare_literal(value: Value, dialect: Dialect, before: str, after: str) -> str:
+    """`before` and `after` are the code on either side."""
+    if isinstance(value, list):
+        return _list(value, dialect, before)
+    in_arithmetic = _ARITHMETIC_BEFORE.search(before) or _ARITHMETIC_AFTER.match(after)
+    literal = _literal(value, dialect)
+    if isinstance(value, Time) and in_arithmetic and dialect.typed_times and not _TYPE_BEFORE.search(before):
+        return f"{_TIME_TYPES[value.style]} {literal}"
+    if isinstance(value, str) and (number := _CANONICAL_NUMBER.fullmatch(value)):
+        # DuckDB rounds '1.5' to 2 before it compares it with an integer column.
+        would_round = number[2] and (_ORDER_BEFORE.search(before) or _ORDER_AFTER.match(after))
+        if in_arithmetic or would_round or _COUNT_BEFORE.search(before):
+            literal = value
+    # `1-${n}` must not become a comment, and a cast or a power binds tighter than the sign.
+    if literal.startswith("-") and (before[-1:] not in " (,[" or after.lstrip().startswith(("::", "^", "**"))):
+        return f"({literal})"
+    return literal
+
+
+def quoted_name(value: Value, dialect: Dialect) -> str:
+    if value is None or value == "":
+        raise ValueError("a name cannot be empty or null.")
+    quote = dialect.name_quotes[0]
+    return quote + dialect.escape_name(_text(value), quote) + quote
+
+
+def _list(values: list[Value], dialect: Dialect, before: str) -> str:
+    after_in = _IN_BEFORE.search(before)
+    if values:
+        items = ", ".join(_literal(value, dialect) for value in values)
+    elif after_in and dialect.no_rows:
+        items = dialect.no_rows  # With NULL in its place, `not in` would match no row.
+    else:
+        raise ValueError(
+            "the list is empty, which SQL cannot say here. After `in`, but not `not in`, write `${ids ?: [null]}`."
+        )
+    return f"({items})" if (after_in and not after_in[1]) or before.endswith("-") else items
+
+
+def _literal(value: Value, dialect: Dialect) -> str:
+    if value is None or isinstance(value, bool):
+        return to_text(value).upper()
+    if is_number(value) and Decimal(str(value)).is_finite():
+        return to_text(value)
+    return "'" + dialect.escape(_text(value), "'") + "'"
+
+
+def _text(value: Value) -> str:
+    text = to_text(value)
+    if "\0" in text:
+        raise ValueError("the value holds a NUL character, which cannot stand here.")
+    return text
