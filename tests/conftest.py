@@ -4,6 +4,7 @@ import time
 import pytest
 from hypothesis import settings
 
+from support.api import Api
 from support.project import Workspace
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -24,6 +25,12 @@ def project(tmp_path):
     workspace = Workspace(tmp_path / "project")
     yield workspace
     workspace.end_processes()
+
+
+@pytest.fixture
+def api():
+    with Api() as server:
+        yield server
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,0 +1,72 @@
+"""How one page of an API leads to the next."""
+
+from collections.abc import Iterator
+from typing import Annotated, NamedTuple, TypeAlias
+
+from tidebook.config.auth import parse_header_name
+from tidebook.config.model import Complaint, Model, Parsed
+from tidebook.config.scalars import Count, Positive
+
+
+class Spot(NamedTuple):
+    """A named place in a request or a reply, such as `header:X-Next`. `part` is empty where none was written."""
+
+    part: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.part}:{self.name}" if self.part else self.name
+
+
+def _spot_in(*parts: str) -> Parsed:
+    def parse(text: str) -> Spot:
+        part, colon, name = text.partition(":")
+        spot = Spot(part, name.strip()) if colon and part in parts else Spot("", text)
+        if not spot.name:
+            raise ValueError("The name is empty. Write one.")
+        if spot.part == "header":
+            parse_header_name(spot.name)
+        return spot
+
+    return Parsed(parse)
+
+
+ReplySpot: TypeAlias = Annotated[Spot, _spot_in("header")]
+RequestSpot: TypeAlias = Annotated[Spot, _spot_in("query", "header", "json", "form")]
+
+_STYLES = ("next_url", "cursor", "offset", "page")
+_BELONGS_TO = {"param": ("cursor",), "first": ("offset", "page")}
+
+
+class Pagination(Model):
+    """With none of `next_url`, `cursor`, `offset` and `page`, the Link header is followed."""
+
+    next_url: Annotated[ReplySpot | None, "The path in a reply, or `header:NAME`, of the next page's URL."] = None
+    cursor: Annotated[ReplySpot | None, "The path in a reply, or `header:NAME`, of the next page's cursor."] = None
+    param: Annotated[RequestSpot | None, "The parameter that carries the cursor back."] = None
+    offset: Annotated[RequestSpot | None, "The parameter that says how many rows to pass over."] = None
+    page: Annotated[RequestSpot | None, "The parameter that carries the page's number."] = None
+    first: Annotated[Count | None, "The first offset or page number. Default: offset 0, page 1."] = None
+    limit: Annotated[RequestSpot | None, "The parameter that carries `size`."] = None
+    size: Annotated[Positive | None, "The rows to ask for in a page."] = None
+    total: Annotated[ReplySpot | None, "Where a reply says how many rows all pages hold."] = None
+    more: Annotated[ReplySpot | None, "Where a reply says whether another page follows."] = None
+
+    @property
+    def parameters(self) -> dict[str, Spot]:
+        return {key: spot for key in ("param", "offset", "page", "limit") if (spot := getattr(self, key))}
+
+    def complaints(self) -> Iterator[Complaint]:
+        styles = list(filter(self.given, _STYLES))
+        if len(styles) > 1:
+            yield styles[1], f"`{styles[0]}` and `{styles[1]}` are two ways to paginate. Keep one."
+        if self.cursor and not self.param:
+            yield "cursor", "A cursor needs `param`: the parameter that carries it back, such as `param: after`."
+        if self.limit and not self.size:
+            yield "limit", "`limit` names a parameter, and needs `size` for its value, such as `size: 100`."
+        for key, owners in _BELONGS_TO.items():
+            if self.given(key) and not any(map(self.given, owners)):
+                yield key, f"`{key}` goes with `{'` or `'.join(owners)}`. Add that, or remove it."
+        for key, spot in self.parameters.items():
+            if spot.name.isdigit():
+                yield key, f"`{key}` takes a parameter's name, not its value. Use `size` or `first` for a number."

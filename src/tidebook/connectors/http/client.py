@@ -1,0 +1,228 @@
+"""Sending a request until it has an answer: pace, redirects, statuses and retries."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from http import HTTPStatus
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from urllib3 import HTTPHeaderDict
+
+from tidebook.config.http import Endpoint, HttpSettings
+from tidebook.connectors.http.addresses import follow, origin_of
+from tidebook.connectors.http.messages import Refused, Reply, Request, redact
+from tidebook.connectors.http.pacing import LONGEST_WAIT, Pace, asked_wait, back_off
+from tidebook.connectors.http.wire import Broken, Limits, Trust, Wire
+from tidebook.errors import Failure, Transient
+from tidebook.task import StopSignal, Task
+
+T = TypeVar("T")
+
+_MOST_REDIRECTS = 10
+_REDIRECTS = (301, 302, 303, 307, 308)
+_NOT_TAKEN_UP = (408, 425, 429)
+_LASTING = (501, 505)
+
+
+class Signer(Protocol):
+    def sign(self, request: Request) -> tuple[Request, bool]:
+        """The request as its origin may have it, and whether that origin is one of the credentials' own."""
+
+    def notice(self, reply: Reply) -> None: ...
+
+    def renew(self, signed: Request) -> bool:
+        """After a 401: whether there is a new token to try."""
+
+    def advise(self, reply: Reply) -> str:
+        """What to do about a 401 or 403."""
+
+
+class Client:
+    def __init__(self, task: Task, endpoint: Endpoint) -> None:
+        self._task = task
+        layers = [task.connection(endpoint.connection), endpoint] if endpoint.connection else [endpoint]
+
+        def chosen(key: str, read: Callable[[HttpSettings], T]) -> T:
+            return read(next((layer for layer in reversed(layers) if layer.given(key)), endpoint))
+
+        self._attempts = chosen("attempts", lambda layer: layer.attempts)
+        silence = chosen("timeout", lambda layer: layer.timeout.seconds)
+        self._limits = Limits(silence, chosen("max_size", lambda layer: layer.max_size), task.scratch)
+        tls = chosen("tls", lambda layer: layer.tls)
+        ca, cert, key = (
+            task.project.root / Path(path.render(task.scope)).expanduser() if path else None
+            for path in (tls.ca, tls.cert, tls.key)
+        )
+        self._trust = Trust(ca, cert, key, tls.password.render(task.scope) if tls.password else "")
+        # A job's own `rate` cannot lift its connection's, which other jobs share.
+        self._rates = [(("job", task.job.name, type(endpoint)), endpoint.rate)] if endpoint.rate else []
+        self._connection = endpoint.connection
+        self._interval = (layers[0].rate or 0) if endpoint.connection else 0
+
+    def send(self, request: Request, signer: Signer, stop: StopSignal) -> Reply:
+        """A reply with a status of success or one classed as empty. Raises Transient only if repeating is safe."""
+        failures, renewed = 0, False
+        while True:
+            try:
+                signed, reply, direct = self._follow(request, signer, stop)
+            except Broken as error:
+                problem, wait = str(error), None
+                safe = request.repeatable or not error.sent
+            else:
+                if reply.status == HTTPStatus.UNAUTHORIZED and direct and not renewed and signer.renew(signed):
+                    renewed = True
+                    continue
+                if _is_answer(request, reply):
+                    return reply
+                wait = self._wait_after(request, reply, signer)
+                problem = reply.explain(f"The server answered {_status(reply)}.")
+                safe = request.repeatable or (direct and _had_no_effect(request, reply))
+            failures += 1
+            self._prepare_retry(problem, failures, wait, safe, stop)
+
+    def _wait_after(self, request: Request, reply: Reply, signer: Signer) -> float | None:
+        wait = asked_wait(reply.headers)
+        if not _may_pass(request, reply, wait):
+            advice = signer.advise(reply) if reply.status in (401, 403) else _advice(reply)
+            raise Refused(reply.explain(f"The server answered {_status(reply)}.{advice}"), reply)
+        if wait and wait > LONGEST_WAIT:
+            raise reply.failure(
+                f"The server answered {_status(reply)} and asks for a wait of {wait:.0f} s (Retry-After), "
+                f"which is past the cap of {LONGEST_WAIT} s. Run again later, or lower `rate`."
+            )
+        if wait:
+            self._pace(reply.url).hold(wait)
+        return wait
+
+    def _prepare_retry(self, problem: str, failures: int, wait: float | None, safe: bool, stop: StopSignal) -> None:
+        if not safe:
+            raise Failure(_in_doubt(problem))
+        if failures >= self._attempts:
+            raise Transient(problem)
+        seconds = wait or back_off(failures)
+        say = self._task.log.notice if seconds >= 10 else self._task.log.info
+        say(f"Trying again in {seconds:.1f} s: {problem}")
+        stop.sleep(seconds)
+
+    def _follow(self, request: Request, signer: Signer, stop: StopSignal) -> tuple[Request, Reply, bool]:
+        """The last hop as it was sent, its reply, and whether the server has yet to act on the request."""
+        direct = True
+        for _ in range(_MOST_REDIRECTS + 1):
+            try:
+                signed, reply = self._hop(request, signer, stop)
+            except Broken as error:
+                error.sent |= not direct
+                raise
+            if reply.status not in _REDIRECTS or "location" not in reply.headers or _is_classed(request, reply):
+                return signed, reply, direct or request.repeatable
+            direct &= reply.status in (307, 308)
+            request = _redirected(request, reply)
+        raise reply.failure(f"The server redirects more than {_MOST_REDIRECTS} times. Check the URL and `auth`.")
+
+    def _hop(self, request: Request, signer: Signer, stop: StopSignal) -> tuple[Request, Reply]:
+        task = self._task
+        for name, interval in self._rates:
+            task.resources.get(("http pace", name), Pace).wait(interval, stop)
+        self._pace(request.url).wait(self._interval, stop)
+        signed, own = signer.sign(request)  # After the waits, in which a token may expire.
+        trust = self._trust if own else Trust(self._trust.ca)
+        wire = task.resources.get(("http wire", self._connection, trust), lambda: Wire(trust))
+        try:
+            response, body, size = wire.exchange(
+                signed.method, signed.url, _headers(signed), signed.body, self._limits, stop
+            )
+        except (Broken, Failure) as error:
+            problem = f"{signed.method} {redact(signed.url, task.scope.secrets)}: {error}"
+            if isinstance(error, Broken):
+                raise Broken(problem, sent=error.sent) from None
+            if stop.reason and not request.repeatable:
+                raise Failure(_in_doubt(problem)) from None
+            raise type(error)(problem) from None
+        reply = Reply(
+            method=signed.method,
+            url=signed.url,
+            status=response.status,
+            headers=response.headers,
+            body=body,
+            size=size,
+            secrets=task.scope.secrets,
+        )
+        signer.notice(reply)
+        task.log.info(f"{reply.method} {reply.place}: {reply.status}, {size:,} bytes")
+        return signed, reply
+
+    def _pace(self, url: str) -> Pace:
+        return self._task.resources.get(("http pace", self._connection or origin_of(url)), Pace)
+
+
+def _headers(request: Request) -> HTTPHeaderDict:
+    headers = HTTPHeaderDict({"User-Agent": "tidebook", "Accept": "application/json, */*;q=0.8"})
+    headers["Accept-Encoding"] = "gzip"
+    if request.json is not None or request.form:
+        headers["Content-Type"] = "application/x-www-form-urlencoded" if request.form else "application/json"
+    for name, value in request.headers.items():
+        if any(mark in value for mark in "\r\n\0"):
+            raise Failure(f"The header `{name}` would hold a line break. If its value ends in one, add `.trim()`.")
+        headers[name] = value.encode().decode("latin-1")
+    return headers
+
+
+def _redirected(request: Request, reply: Reply) -> Request:
+    url = follow(reply.url, reply.headers["location"])
+    if request.method in ("GET", "HEAD") or reply.status in (307, 308):
+        return moved(request, url, reply)
+    if reply.status == HTTPStatus.MOVED_PERMANENTLY:
+        raise reply.failure(f"The address has moved to {redact(url, reply.secrets)}. Put that in `url`.")
+    return moved(replace(request, method="GET", json=None, form=()), url, reply)
+
+
+def moved(request: Request, url: str, reply: Reply) -> Request:
+    """The same request at an address that a reply gave. Another origin gets none of its headers, and no body."""
+    if origin_of(request.url).admits(origin_of(url)):
+        return replace(request, url=url)
+    if request.body:
+        raise reply.failure(
+            f"The server points to {origin_of(url)}, and a body, which may hold credentials, is not sent on "
+            "to another origin. If that is the API's address now, put it in `url`."
+        )
+    return replace(request, url=url, headers={})
+
+
+def _is_classed(request: Request, reply: Reply) -> bool:
+    return reply.status in (*request.statuses.empty, *request.statuses.failed, *request.statuses.retry)
+
+
+def _is_answer(request: Request, reply: Reply) -> bool:
+    return reply.status in request.statuses.empty or (200 <= reply.status < 300 and not _is_classed(request, reply))
+
+
+def _may_pass(request: Request, reply: Reply, wait: float | None) -> bool:
+    if reply.status in request.statuses.failed:
+        return False
+    throttled = reply.status == HTTPStatus.FORBIDDEN and wait is not None
+    return throttled or _had_no_effect(request, reply) or (reply.status >= 500 and reply.status not in _LASTING)
+
+
+def _had_no_effect(request: Request, reply: Reply) -> bool:
+    # A bare 503 may come from a gateway that had already passed the request on.
+    turned_away = reply.status in (403, 503) and "retry-after" in reply.headers
+    return turned_away or reply.status in (*_NOT_TAKEN_UP, *request.statuses.retry)
+
+
+def _status(reply: Reply) -> str:
+    return next(
+        (f"{status.value} {status.phrase}" for status in HTTPStatus if status == reply.status), str(reply.status)
+    )
+
+
+def _advice(reply: Reply) -> str:
+    if reply.status in (404, 410):
+        return f" Check the URL. If it means that there is no data, set `statuses: {{empty: {reply.status}}}`."
+    return ""
+
+
+def _in_doubt(problem: str) -> str:
+    return (
+        f"{problem}\nThe server may have acted on the request, so it was not repeated. Check that, and run again. "
+        "If repeating it is harmless, set `repeatable: true`."
+    )

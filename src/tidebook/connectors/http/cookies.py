@@ -1,0 +1,49 @@
+"""The cookies of one unit's session."""
+
+import threading
+from email.message import Message
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+from tidebook.connectors.http.addresses import Origin, origin_of
+from tidebook.connectors.http.messages import Reply
+
+if TYPE_CHECKING:
+    from http.cookiejar import CookieJar
+
+_SHORTEST_SECRET = 8  # Masking the likes of `lang=en` would garble the log.
+
+
+class Cookies:
+    """Each origin has its own jar, because cookies by themselves cross ports, schemes and subdomains."""
+
+    def __init__(self) -> None:
+        self._jars: dict[Origin, CookieJar] = {}
+        self._lock = threading.Lock()
+
+    def keep(self, reply: Reply) -> None:
+        if not (lines := reply.headers.getlist("set-cookie")):
+            return
+        from http.cookiejar import CookieJar
+        from urllib.request import Request
+
+        headers = Message()
+        for line in lines:
+            headers["Set-Cookie"] = line
+        response: Any = SimpleNamespace(info=lambda: headers)
+        with self._lock:
+            jar = self._jars.setdefault(origin_of(reply.url), CookieJar())
+            jar.extract_cookies(response, Request(reply.url))
+            for cookie in jar:
+                if cookie.value and len(cookie.value) >= _SHORTEST_SECRET:
+                    reply.secrets.add(cookie.value.strip('"'))
+
+    def header(self, origin: Origin, url: str) -> str | None:
+        if (jar := self._jars.get(origin)) is None:
+            return None
+        from urllib.request import Request
+
+        request = Request(url)
+        with self._lock:
+            jar.add_cookie_header(request)
+        return request.get_header("Cookie")

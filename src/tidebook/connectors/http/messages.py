@@ -1,0 +1,172 @@
+"""A request and its reply, and how each is shown in a message."""
+
+import io
+import mmap
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, BinaryIO
+from urllib.parse import urlencode
+
+import msgspec
+from urllib3 import HTTPHeaderDict
+
+from tidebook.config.http import Statuses
+from tidebook.config.pagination import Spot
+from tidebook.connectors.formats.json_path import MissingPath, find
+from tidebook.connectors.http.addresses import Pairs, query_of, with_query
+from tidebook.errors import Failure, Transient
+from tidebook.templates import Secrets
+
+SECRET_NAME = re.compile(
+    r"authorization|cookie|secret|passw|signature|credential|session|jwt|^(key|sig|auth|sid)$|(api|access|private).?key"
+    r"|(?<!page)(?<!page.)(?<!next)(?<!next.)(?<!continuation)(?<!continuation.)token(?!.?type)",
+    re.IGNORECASE,
+)
+"""The names of headers, parameters and fields that hold credentials which nobody declared as such."""
+
+LARGEST_JSON = 256 * 1000**2
+EXACT_JSON = msgspec.json.Decoder(float_hook=Decimal)
+JSON_ENCODER = msgspec.json.Encoder(decimal_format="number")
+
+_LINK = re.compile(r'<([^>]*)>((?:[^<"]|"[^"]*")*)')
+_RELATION = re.compile(r';\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]*))', re.IGNORECASE)
+_FIELD = re.compile(r'("([^"]{1,60})"\s*:\s*")(?:[^"\\]|\\.)*')
+_PARAMETER = re.compile(r'((?:^|[?&]|\\u0026)([\w.-]{1,60})=)[^&#"\s]*')
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """It holds no `auth`: the session adds that for each hop, as far as the hop's origin may have it."""
+
+    method: str
+    url: str
+    headers: Mapping[str, str] = field(default_factory=dict)
+    json: Any = None
+    form: Pairs = ()
+    repeatable: bool = True
+    statuses: Statuses = field(default_factory=Statuses)
+
+    @property
+    def body(self) -> bytes | None:
+        if self.json is not None:
+            return JSON_ENCODER.encode(self.json)
+        return urlencode(self.form).encode() if self.form else None
+
+    def setting(self, spot: Spot, value: object) -> "Request":
+        """A copy that carries a value in the query, a header or the body."""
+        part = spot.part or self._part_for(spot.name)
+        if part == "json":
+            return replace(self, json=_put(self.json, spot.name.split("."), value))
+        text = value if isinstance(value, str) else JSON_ENCODER.encode(value).decode()
+        if part == "header":
+            return replace(self, headers={**self.headers, spot.name: text})
+        if part == "form":
+            return replace(self, form=(*(pair for pair in self.form if pair[0] != spot.name), (spot.name, text)))
+        return replace(self, url=with_query(self.url, [(spot.name, text)]))
+
+    def _part_for(self, name: str) -> str:
+        if name in dict(query_of(self.url)):
+            return "query"
+        return "json" if isinstance(self.json, dict) else "form" if self.form else "query"
+
+
+def _put(tree: Any, path: list[str], value: object) -> Any:
+    if not path:
+        return value
+    branch = tree if isinstance(tree, dict) else {}
+    return {**branch, path[0]: _put(branch.get(path[0]), path[1:], value)}
+
+
+def redact(text: str, secrets: Secrets) -> str:
+    """Mask the known secrets, and also the JSON fields and URL parameters that are named like one."""
+
+    def hide(match: re.Match[str]) -> str:
+        return f"{match[1]}***" if SECRET_NAME.search(match[2]) else match[0]
+
+    return _PARAMETER.sub(hide, _FIELD.sub(hide, secrets.mask(text)))
+
+
+class Refused(Failure):
+    """The server answered with a status that another try would not change."""
+
+    def __init__(self, message: str, reply: "Reply") -> None:
+        super().__init__(message)
+        self.reply = reply
+
+
+@dataclass(kw_only=True)
+class Reply:
+    method: str
+    url: str
+    status: int
+    headers: HTTPHeaderDict
+    body: bytes | BinaryIO
+    """All of it, decompressed. A large one is in a file."""
+    size: int
+    secrets: Secrets
+
+    @cached_property
+    def place(self) -> str:
+        return redact(self.url, self.secrets)
+
+    def open(self) -> BinaryIO:
+        if isinstance(self.body, bytes):
+            return io.BytesIO(self.body)
+        self.body.seek(0)
+        return open(self.body.fileno(), "rb", closefd=False)
+
+    def start(self, size: int) -> bytes:
+        return self.body[:size] if isinstance(self.body, bytes) else self.open().read(size)
+
+    def explain(self, problem: str) -> str:
+        # Masked before it is cut, because a piece of a secret would not be recognised.
+        text = " ".join(redact(self.start(20_000).decode(errors="replace"), self.secrets).split())
+        shown = "".join(character if character.isprintable() else "?" for character in text[:300])
+        body = f"The reply starts: {shown}{'…' * (len(text) > 300)}" if text else "The reply is empty."
+        return f"{self.method} {self.place}: {problem} {body}"
+
+    def failure(self, problem: str) -> Failure:
+        return Failure(self.explain(problem))
+
+    @cached_property
+    def document(self) -> bytes | memoryview:
+        if self.size > LARGEST_JSON:
+            raise self.failure(
+                f"The reply is {self.size:,} bytes, and the limit for one JSON document is {LARGEST_JSON:,}. "
+                "Ask for smaller pages, shorter windows or JSON Lines."
+            )
+        if isinstance(self.body, bytes):
+            return self.body.removeprefix(b"\xef\xbb\xbf")
+        mapped = memoryview(mmap.mmap(self.body.fileno(), 0, access=mmap.ACCESS_READ))
+        return mapped[3:] if mapped[:3] == b"\xef\xbb\xbf" else mapped
+
+    @contextmanager
+    def parsing(self) -> Iterator[None]:
+        try:
+            yield
+        except RecursionError:
+            raise self.failure("The JSON is nested too deeply to be read. Check what the URL serves.") from None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            # With no declared length, a broken connection looks like the end of the reply.
+            framed = "content-length" in self.headers or "transfer-encoding" in self.headers
+            problem = f"The reply is not JSON ({error}). Check the URL and `auth`, or name its `format`."
+            raise (Transient if "truncated" in str(error) and not framed else Failure)(self.explain(problem)) from None
+
+    def at(self, spot: Spot) -> Any:
+        """The value of a header or at a JSON path. Raises MissingPath."""
+        if spot.part == "header":
+            if spot.name not in self.headers:
+                raise MissingPath(f"The reply has no header `{spot.name}`.")
+            return self.headers[spot.name]
+        with self.parsing():
+            return EXACT_JSON.decode(find(self.document, spot.name))
+
+    def link(self, relation: str) -> str | None:
+        for target, parameters in _LINK.findall(self.headers.get("link", "")):
+            if (found := _RELATION.search(parameters)) and relation in (found[1] or found[2] or "").lower().split():
+                return str(target)
+        return None

@@ -1,0 +1,204 @@
+"""From one page to the next, and the proof that the last one was the last."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from tidebook.config.http import HttpSource
+from tidebook.config.pagination import Spot
+from tidebook.connectors.formats.json_path import MissingPath
+from tidebook.connectors.http import signs
+from tidebook.connectors.http.addresses import follow
+from tidebook.connectors.http.client import moved
+from tidebook.connectors.http.messages import Request
+from tidebook.connectors.http.pages import Page
+from tidebook.errors import Transient
+
+MOST_IDLE_PAGES = 1000
+"""Pages in a row that bring no new rows. Filtered searches do serve a few, but not without end."""
+
+
+class Pager:
+    def __init__(self, config: HttpSource, request: Request) -> None:
+        self._config, self._style = config, config.pagination
+        style = self._style
+        self._counter = style.offset or style.page
+        self._start = style.first if style.first is not None else 1 if style.page else 0
+        self._base = request.setting(style.limit, style.size) if style.limit else request
+        self.first = self._numbered(0, 0) if self._counter else self._base
+        self.pages = self.rows = 0
+        self._total: int | None = None
+        self._page_size = self._idle = 0
+        self._contents: set[int] = set()
+        self._asked = {_identity(self.first)}
+
+    def after(self, page: Page) -> Request | None:
+        """The request that follows a page which has been read, or None if all rows are there."""
+        self.pages += 1
+        self.rows += page.count
+        self._page_size = max(self._page_size, page.count) if self._style.page else page.count
+        if self._config.paginate == "none":
+            return None
+        following = None if page.is_void else self._following(page)
+        if following is None:
+            self._check_end(page)
+        elif (identity := _identity(following)) in self._asked:
+            raise page.reply.failure(
+                f"Page {self.pages} leads to one that was already fetched, so the pages form a loop. "
+                "Check `paginate`, and that the server knows its parameter. If the reply marks the last page, add `more`."
+            )
+        else:
+            self._asked.add(identity)
+        return following
+
+    def expected(self) -> Iterator[Request]:
+        """The coming requests, if the server goes on filling pages as it has. Only a total makes them known."""
+        if self._counter and self._total and self._page_size:
+            for ahead, rows in enumerate(range(self.rows, self._total, self._page_size)):
+                yield self._numbered(self.pages + ahead, rows)
+
+    def _numbered(self, pages: int, rows: int) -> Request:
+        assert self._counter
+        return self._base.setting(self._counter, self._start + (pages if self._style.page else rows))
+
+    def _following(self, page: Page) -> Request | None:
+        self._read_total(page)
+        more = self._read_more(page)
+        if self._counter:
+            self._check_progress(page)
+            return self._next_number(page, more)
+        following = None if more is False else self._pointed_to(page)
+        if following:
+            self._check_progress(page)
+        elif more:
+            raise page.reply.failure(f"`{self._style.more}` says that more follows, but not where. Check `paginate`.")
+        return following
+
+    def _next_number(self, page: Page, more: bool | None) -> Request | None:
+        if self.pages == 1 and self._style.page and self._style.first is None and _has_earlier_page(page):
+            raise page.reply.failure("Page 1 has a page before it. If pages count from 0, add `first: 0`, else 1.")
+        if more is None and self._total is None:
+            more = page.count > 0
+        elif more is None and self._total is not None:
+            # An empty page can lie among full ones, but only as far as the total reaches.
+            within = self._style.page and self.pages * (self._page_size or self._style.size or 1) < self._total
+            more = self.rows < self._total and bool(page.count or within)
+        if more and self._style.offset and not page.count:
+            raise Transient(page.reply.explain(f"The page is empty, yet `{self._style.more}` says that more follows."))
+        return self._numbered(self.pages, self.rows) if more else None
+
+    def _pointed_to(self, page: Page) -> Request | None:
+        style, reply = self._style, page.reply
+        spot = style.cursor or style.next_url
+        pointer = _value(page, spot) if spot else reply.link("next")
+        if pointer is None or pointer is False or pointer == "":
+            return None
+        if style.param and (not isinstance(pointer, list | dict) or page.request.json is not None):
+            return self._base.setting(style.param, pointer)
+        if not isinstance(pointer, str):
+            kind = "a cursor" if style.cursor else "a URL"
+            raise reply.failure(f"`{spot}` is not {kind}. Give the whole path to it, and check `paginate`.")
+        return moved(page.request, follow(reply.url, pointer), reply)
+
+    def _read_total(self, page: Page) -> None:
+        if not (spot := self._style.total) or ((value := _value(page, spot)) is None and self.pages > 1):
+            return
+        # `0-99/250` is how a Content-Range header gives it.
+        if not (match := re.fullmatch(r"(?:.*/)?([0-9]{1,18})", str(value))):
+            raise page.reply.failure(f"There is no count at `{spot}`. Check `total`.")
+        if self._total is None:
+            self._total = int(match[1])
+        elif int(match[1]) not in (self._total, 0, self._total - self.rows + page.count):
+            changed = f"The total changed from {self._total:,} to {int(match[1]):,} while the pages were read"
+            raise Transient(page.reply.explain(f"{changed}, so rows may have moved between them. Run again."))
+
+    def _read_more(self, page: Page) -> bool | None:
+        if not (spot := self._style.more):
+            return None
+        value = _value(page, spot)
+        if value is None and self.pages == 1 and (found := signs.suggested_setting(page.signs, page.count)):
+            raise page.reply.failure(
+                f"There is nothing at `{spot}`, but `{found[0].path}` tells of more. Check `more`."
+            )
+        if value is None:
+            return None
+        return value.lower() not in ("false", "no", "0", "") if isinstance(value, str) else bool(value)
+
+    def _check_progress(self, page: Page) -> None:
+        if not page.is_list and self._config.paginate:
+            raise page.reply.failure(f"The page is not a list of records.{records_advice(page)}")
+        fingerprint = page.fingerprint if page.count else None
+        repeated = fingerprint in self._contents
+        if repeated and self._counter:
+            raise page.reply.failure(
+                f"Page {self.pages} holds the same rows as an earlier one, so the server ignores `{self._counter}`. "
+                "Check that parameter's name. If the server repeats its last page, add `total` or `more`."
+            )
+        self._idle = self._idle + 1 if repeated or fingerprint is None else 0
+        if self._idle >= MOST_IDLE_PAGES:
+            raise page.reply.failure(f"{MOST_IDLE_PAGES:,} pages in a row brought no new rows. Check `paginate`.")
+        if fingerprint is not None:
+            self._contents.add(fingerprint)
+
+    def _check_end(self, page: Page) -> None:
+        reply, style = page.reply, self._style
+        if self._total is not None and self.rows != self._total:
+            raise reply.failure(
+                f"The total at `{style.total}` is {self._total:,}, but the pages held {self.rows:,} rows. "
+                "Check `paginate`. If the server caps a search, use shorter windows."
+            )
+        if page.is_void and reply.status >= 300 and self.pages > 1 and not self._counter:
+            raise reply.failure(f"Page {self.pages - 1} led here, so the status {reply.status} cannot mean the end.")
+        if page.is_void or self._total is not None or (style.more and _value(page, style.more) is not None):
+            return
+        if not page.is_list and self.pages == 1 and self._config.paginate:
+            raise reply.failure(f"The page is not a list of records.{records_advice(page)}")
+        self._check_signs(page)
+
+    def _check_signs(self, page: Page) -> None:
+        reply, style = page.reply, self._style
+        if self._config.paginate is None and self.pages == 1:
+            if found := signs.suggested_setting(page.signs, page.count if page.is_list else None):
+                raise reply.failure(
+                    f"The reply is only the first page, going by `{found[0].path}`. Set `paginate: {found[1]}`, "
+                    f"or `paginate: none` if one page is all you want.{'' if page.is_list else records_advice(page)}"
+                )
+            return
+        # A cursor that was never there may be misspelt. One that has worked is trusted when it ends.
+        unproven = self.pages == 1 and not self._counter
+        sign = signs.more_flag(page.signs) or (signs.next_pointer(page.signs) if unproven else None)
+        if sign or (unproven and reply.link("next") and (style.cursor or style.next_url)):
+            where = f"`{sign.path}`" if sign else "the Link header"
+            raise reply.failure(f"The pages end here, but {where} tells of more. Check `paginate`, or add `more`.")
+        if sign := signs.greater_total(page.signs, self.rows):
+            self._doubt(page, sign)
+
+    def _doubt(self, page: Page, sign: signs.Sign) -> None:
+        if sign.name != "total" or sign.path.startswith("header:") or self.pages == 1:
+            raise page.reply.failure(
+                f"The pages end after {self.rows:,} rows, but `{sign.path}` is {int(sign.value):,}. "
+                "Check `paginate`. If that is no count of the rows, name where the reply marks its end with `more`."
+            )
+
+
+def records_advice(page: Page) -> str:
+    lists = signs.record_lists(page.signs)
+    return f" Set `records: {lists[0]}`." if lists else " Check `records`."
+
+
+def _has_earlier_page(page: Page) -> bool:
+    return bool(signs.earlier_page(page.signs) or page.reply.link("prev"))
+
+
+def _value(page: Page, spot: Spot) -> Any:
+    if spot.part != "header" and not page.is_json:
+        raise page.reply.failure(f"`{spot}` can be read only from plain JSON. Use `header:NAME` or the Link header.")
+    try:
+        value = page.reply.at(spot)
+    except MissingPath:
+        return None
+    return None if spot.part == "header" and value == "null" else value
+
+
+def _identity(request: Request) -> int:
+    return hash((request.url, request.body, *request.headers.values()))

@@ -1,0 +1,134 @@
+"""One unit's requests to an API: built from the config, signed, and sharing cookies and variables."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from copy import copy
+from functools import cache
+
+from tidebook.config.http import Call, Conversation, Fields, names_in
+from tidebook.connectors.http.addresses import Pairs, follow, is_absolute, query_of, under, with_query
+from tidebook.connectors.http.client import Client
+from tidebook.connectors.http.cookies import Cookies
+from tidebook.connectors.http.credentials import Credentials, make_pass, render_headers
+from tidebook.connectors.http.messages import SECRET_NAME, Reply, Request
+from tidebook.errors import Failure, Stopped
+from tidebook.task import StopSignal, Task
+from tidebook.templates import Scope, Url, Value, render_json
+
+ROW_NAMES = frozenset({"row", "rows"})
+
+
+class Session:
+    def __init__(self, task: Task, config: Conversation) -> None:
+        self.task, self.config, self.scope = task, config, task.scope
+        self.stop = StopSignal()
+        """Set with the task's, and also when the session ends, to call off pages that were fetched ahead."""
+        self._client = Client(task, config)
+        self._connection = task.connection(config.connection) if config.connection else None
+        self._base = self._connection.url.render(self.scope) if self._connection else None
+        self._cookies = Cookies()
+        self._private: set[tuple[str, str]] = set()
+        self._awaited = set(config.step_names)
+        self._reply_urls: dict[str, str] = {}
+        self._credentials = self._make_credentials()
+
+    def learn(self, name: str, value: Value, url: str) -> None:
+        """Take a step's reply as a variable."""
+        self.scope = self.scope.child({name: value})
+        self._awaited.discard(name)
+        self._reply_urls[name] = url
+        self._credentials = self._make_credentials()
+
+    def request(self, call: Call, variables: Mapping[str, Value] | None = None) -> Request:
+        scope = self.scope.child(variables) if variables else self.scope
+        url = self._address(call, scope)
+        headers = call.headers
+        if call is self.config:  # Its other headers are in its pass.
+            by_row = variables and self._credentials.is_own(url)
+            headers = {name: value for name, value in headers.items() if by_row and names_in(value) & ROW_NAMES}
+        query = _render_fields(call.query, scope)
+        if not self._opening_step(call):
+            self._private.update(pair for pair in (*query, *query_of(url)) if _is_private(*pair, scope))
+        return Request(
+            method=call.verb,
+            url=with_query(url, query),
+            headers=render_headers(headers, scope),
+            json=render_json(call.json, scope),
+            form=_render_fields(call.form, scope),
+            repeatable=call.may_repeat,
+            statuses=call.statuses,
+        )
+
+    def send(self, request: Request) -> Reply:
+        return self._client.send(request, self._credentials, self.stop)
+
+    def signed(self, request: Request) -> Request:
+        return self._credentials.sign(request)[0]
+
+    def key_for(self, *parts: object) -> str:
+        """An idempotency key, in the shape of a UUID since some APIs take no other."""
+        digits = hashlib.sha256(repr((self.task.idempotency_key, *parts)).encode()).hexdigest()
+        return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:32]}"
+
+    def _address(self, call: Call, scope: Scope) -> str:
+        url = call.url.render(scope).partition("#")[0]
+        if is_absolute(url):
+            return url
+        if step := self._opening_step(call):
+            return follow(self._reply_urls[step], url)
+        if not self._base:
+            raise Failure(f"`{url}` is not a whole URL. Start it with https://, or name a `connection` as its base.")
+        return under(self._base, url)
+
+    def _opening_step(self, call: Call) -> str | None:
+        """The step whose reply decides where this request goes, if one does."""
+        return next(iter(names_in(_root(call.url)).intersection(self.config.step_names)), None)
+
+    def _home(self) -> str | None:
+        """The first address that the user wrote. One that a reply supplies has no claim to the credentials."""
+        for call in (self.config, *self.config.before):
+            if names_in(root := _root(call.url)).isdisjoint({*self.config.step_names, *ROW_NAMES}):
+                return url if is_absolute(url := root.render(self.task.scope)) else self._base
+        return self._base
+
+    def _make_credentials(self) -> Credentials:
+        layers = [(self._connection, self._base)] if self._connection else []
+        unknown = self._awaited | (ROW_NAMES & set(self.config.variables()))
+        passes = [
+            make_pass(self.task, self._client, settings, home, self.scope, unknown)
+            for settings, home in (*layers, (self.config, self._home()))
+        ]
+        return Credentials(passes, self._cookies, self._private)
+
+
+@contextmanager
+def open_session(task: Task, config: Conversation) -> Iterator[Session]:
+    session = Session(task, config)
+    try:
+        with task.stop.calling(lambda: session.stop.set(task.stop.reason or Stopped())):
+            yield session
+    finally:
+        session.stop.set(Stopped("The unit needs no more replies."))
+
+
+@cache
+def _root(url: Url) -> Url:
+    """The part of a URL's template that decides its origin: all before the path."""
+    root, written = copy(url), ""
+    for position, part in enumerate(url.parts):
+        if isinstance(part, str):
+            if path := re.search(r"(?<![:/])/|\?", written + part):
+                root.parts = (*url.parts[:position], part[: path.start() - len(written)])
+                break
+            written += part
+    return root
+
+
+def _render_fields(fields: Fields, scope: Scope) -> Pairs:
+    return tuple((name, value.render(scope)) for name, values in fields.items() for value in values or ())
+
+
+def _is_private(name: str, value: str, scope: Scope) -> bool:
+    return bool(SECRET_NAME.search(name)) or scope.secrets.mask(value) != value

@@ -1,0 +1,70 @@
+"""`from: {url}`."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+import pyarrow as pa
+
+from tidebook.config.http import HttpSource, names_in
+from tidebook.connectors.http.messages import Refused
+from tidebook.connectors.http.pages import Page, format_for
+from tidebook.connectors.http.paging import Pager
+from tidebook.connectors.http.prefetch import Prefetcher
+from tidebook.connectors.http.session import Session, open_session
+from tidebook.connectors.http.steps import Steps
+from tidebook.connectors.protocol import Seen
+from tidebook.connectors.rows import with_variables
+from tidebook.task import Site, Task
+from tidebook.templates import Value
+
+
+class HttpReader:
+    watermark = None
+
+    def __init__(self, site: Site, config: HttpSource) -> None:
+        self._config = config
+
+    def read(self, task: Task, seen: Seen) -> Iterator[pa.RecordBatch]:
+        begun = False
+        with open_session(task, self._config) as session:
+            steps = Steps(session, "from")
+            try:
+                with steps.watching():
+                    steps.run()
+                    for batch in self._batches(session):
+                        begun = True
+                        yield batch
+                return
+            except Refused:
+                if begun or not steps.are_lost:
+                    raise
+        task.log.info("What an earlier attempt asked the server for is gone, so it is asked for again.")
+        yield from self.read(task, seen)
+
+    def _batches(self, session: Session) -> Iterator[pa.RecordBatch]:
+        task, config = session.task, self._config
+        pager = Pager(config, session.request(config))
+        wanted = names_in(getattr(task.job, "derive", None))
+        first: Page | None = None
+        with closing(Prefetcher(session)) as prefetcher:
+            request = pager.first
+            while True:
+                reply = prefetcher.fetch(request, pager.expected())
+                page = Page(task, config, request, reply, first.format if first else format_for(config, reply))
+                first = first or page
+                variables = _variables(session, page, pager, wanted)
+                for batch in page.batches():
+                    yield with_variables(batch, variables) if variables else batch
+                if page.is_list != first.is_list and not page.is_void:
+                    raise reply.failure("The page is not a list of records, as the first was, so it is not data.")
+                if not (following := pager.after(page)):
+                    return
+                request = following
+
+
+def _variables(session: Session, page: Page, pager: Pager, wanted: set[str]) -> dict[str, Value]:
+    """What `derive` uses beside the unit's own variables."""
+    variables = {name: session.scope.lookup(name) for name in wanted.intersection(session.config.step_names)}
+    if "page" in wanted and "page" not in session.task.scope.values:
+        variables["page"] = {"number": pager.pages + 1, "offset": pager.rows, "url": page.reply.place}
+    return variables

@@ -1,0 +1,193 @@
+"""The `before` steps: sign in, ask for an export, wait for it."""
+
+import hashlib
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import msgspec
+
+from tidebook.config.http import Conversation, Step, Until, names_in
+from tidebook.connectors.formats.json_path import MissingPath
+from tidebook.connectors.http.messages import EXACT_JSON, SECRET_NAME, Refused, Reply, Request
+from tidebook.connectors.http.session import Session
+from tidebook.templates import Secrets, Value, to_text
+from tidebook.times import Instant, shift
+
+_LARGEST_REPLY = 10 * 1000**2
+_GONE = (401, 403, 404, 410)
+
+
+class _Answer(msgspec.Struct):
+    url: str
+    status: int
+    headers: dict[str, str]
+    text: str
+
+
+class _Memory(msgspec.Struct):
+    """What the server has already been asked to do for this unit."""
+
+    round: int = 0
+    """Part of the idempotency keys, so that a server does not answer a new request with an export that failed."""
+    as_of: Instant = 0
+    answers: dict[str, _Answer] = {}
+
+
+class _Headers(dict[str, Value]):
+    """Found by a name in any case, and with `_` for `-`."""
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(_header_key(str(name)))
+
+    def __getitem__(self, name: str) -> Value:
+        return super().__getitem__(_header_key(name))
+
+
+def _header_key(name: str) -> str:
+    return name.lower().replace("_", "-")
+
+
+class Steps:
+    def __init__(self, session: Session, note: str) -> None:
+        self._session, self._task, self._note = session, session.task, note
+        stored = self._task.progress.get(note) if session.config.before else None
+        cipher = self._task.scope.secrets.cipher if stored else None
+        self._memory = msgspec.json.decode(cipher.decrypt(stored), type=_Memory) if cipher and stored else _Memory()
+        self.resumed = False
+        if self._memory.answers and self._predates_late_rows():
+            self.forget()
+
+    def run(self) -> None:
+        session = self._session
+        for position, step in enumerate(session.config.before):
+            request = session.request(step)
+            # By what is asked, so that an edit to the step asks anew.
+            asked = hashlib.sha256(repr((position, request.method, request.url, request.body)).encode()).hexdigest()
+            if answer := self._memory.answers.get(asked):
+                self.resumed = True
+                self._task.log.info(f"Step {step.name or position + 1} was done by an earlier attempt.")
+            else:
+                answer = self._do(position, step, request, asked)
+            value = _variable(answer, session.scope.secrets)
+            if step.name:
+                session.learn(step.name, value, answer.url)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Forget an export that the server no longer gives out, so that the next attempt asks for a new one."""
+        try:
+            yield
+        except Refused as error:
+            if error.reply.status in _GONE:
+                self.forget()
+            raise
+
+    def forget(self) -> None:
+        if self._memory.answers:
+            self._memory = _Memory(round=self._memory.round + 1)
+            self.commit()
+
+    @property
+    def are_lost(self) -> bool:
+        """What an earlier attempt had asked for turned out to be gone."""
+        return self.resumed and not self._memory.answers
+
+    def commit(self) -> None:
+        self._task.progress.set(
+            self._note, self._task.scope.secrets.encrypt(msgspec.json.encode(self._memory).decode())
+        )
+
+    def _do(self, position: int, step: Step, request: Request, asked: str) -> _Answer:
+        session = self._session
+        if step.until:
+            return _answer(self._poll(request, step.until))
+        awaited = any(later.until for later in session.config.before[position + 1 : position + 2])
+        lasting = not _signs_in(step, session.config) and (awaited or request.method not in ("GET", "HEAD"))
+        if lasting:
+            self._task.scope.secrets.encrypt("")  # A missing master key must show before the server is asked.
+            if request.method in ("POST", "PATCH"):
+                key = session.key_for(self._note, self._memory.round, asked)
+                request = replace(request, headers={"Idempotency-Key": key, **request.headers})
+        reply = session.send(request)
+        answer = _answer(reply)
+        only_cookies = "set-cookie" in reply.headers and step.name not in names_in(session.config)
+        if lasting and not only_cookies:
+            self._memory.as_of = self._memory.as_of or self._task.as_of
+            self._memory.answers[asked] = answer
+            self.commit()
+        return answer
+
+    def _poll(self, request: Request, until: Until) -> Reply:
+        deadline, shown = time.monotonic() + until.timeout.seconds, None
+        while True:
+            reply = self._session.send(request)
+            value = _watched(reply, request, until)
+            if value in until.matches:
+                return reply
+            if value in until.fails:
+                self.forget()
+                raise reply.failure(f"`{until.path}` is `{value}`, which is in `fails`. The next run starts afresh.")
+            if (left := deadline - time.monotonic()) <= 0:
+                raise reply.failure(
+                    f"The wait timed out: after {until.timeout}, `{until.path}` is `{value}` and not "
+                    f"`{'` or `'.join(until.matches)}`. Run again to go on waiting, or raise `until.timeout`."
+                )
+            if value != shown:
+                self._task.log.info(f"Waiting for `{until.path}`, which is `{(shown := value)}`.")
+            self._session.stop.sleep(min(until.every.seconds, left))
+
+    def _predates_late_rows(self) -> bool:
+        """Whether this attempt will settle the window, while the export is from when rows could still come."""
+        task = self._task
+        if not task.job.window:
+            return False
+        settles = shift(task.unit.window.end, task.job.window.longest_grace, task.project.zone_of(task.job))
+        return self._memory.as_of < settles <= task.as_of
+
+
+def _signs_in(step: Step, config: Conversation) -> bool:
+    """A sign-in is made afresh by each attempt, since its token may have expired."""
+    return step.name in names_in(config.auth, config.headers, [other.headers for other in config.before])
+
+
+def _watched(reply: Reply, request: Request, until: Until) -> str:
+    if (not reply.size and until.path.part != "header") or reply.status in request.statuses.empty:
+        return "absent"
+    try:
+        return to_text(reply.at(until.path))
+    except MissingPath as error:
+        if reply.status == 202:
+            return "absent"
+        raise reply.failure(f"{error} Check `until.path`.") from None
+
+
+def _answer(reply: Reply) -> _Answer:
+    if reply.size > _LARGEST_REPLY:
+        raise reply.failure(f"A step's reply is past the limit of {_LARGEST_REPLY:,} bytes. Fetch data with `url`.")
+    headers = {_header_key(name): value for name, value in reply.headers.itermerged()}
+    return _Answer(reply.url, reply.status, headers, reply.open().read().decode("utf-8-sig", errors="replace"))
+
+
+def _variable(answer: _Answer, secrets: Secrets) -> Value:
+    """The reply's own fields, and beside them `body`, `headers` and `status_code`."""
+    try:
+        body = EXACT_JSON.decode(answer.text)
+    except (msgspec.DecodeError, RecursionError):
+        body = answer.text
+    _register([body, answer.headers], secrets)
+    own = body if isinstance(body, dict) else {}
+    return {"body": body, "headers": _Headers(answer.headers), "status_code": answer.status, **own}
+
+
+def _register(values: list[object], secrets: Secrets) -> None:
+    while values:
+        value = values.pop()
+        if isinstance(value, list):
+            values += value
+        elif isinstance(value, dict):
+            values += value.values()
+            for name, item in value.items():
+                if isinstance(item, str) and len(item) >= 8 and SECRET_NAME.search(name):
+                    secrets.add(item)
