@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from math import prod
 from typing import Annotated
 
+from tidebook.config.inputs import EachRow, RowQuery
 from tidebook.config.keys import MAX_KEYS, Parameter, Sequence
 from tidebook.config.loads import DestinationConfig, SourceConfig
 from tidebook.config.model import EMPTY, Complaint, Model, fields
@@ -32,6 +33,8 @@ class Job(Shaping):
     for_each: Annotated[
         Mapping[Variable, Sequence | tuple[str, ...]], "One unit for each value. Several names multiply."
     ] = EMPTY
+    each_row: Annotated[EachRow | None, "One key for each row. Its columns become variables."] = None
+    lookup: Annotated[Mapping[Variable, RowQuery], "Single rows, each as a variable, read for every unit."] = EMPTY
     params: Annotated[Mapping[str, Parameter], "Parameters and their defaults."] = EMPTY
 
     retry: Annotated[Retry, "How often a failed unit is tried in one run."] = Retry()
@@ -68,6 +71,7 @@ class Job(Shaping):
 
     def variables(self) -> Iterator[str]:
         yield from self.for_each
+        yield from self.lookup
         if self.given("window"):
             yield "window"
 

@@ -3,9 +3,9 @@
 from typing import TypeAlias
 
 from tidebook.config.files import FileSource
-from tidebook.config.http import HttpSource
+from tidebook.config.http import HttpDestination, HttpSource
 from tidebook.config.python import PythonSource
 from tidebook.config.tables import TableDestination
 
 SourceConfig: TypeAlias = HttpSource | FileSource | PythonSource
-DestinationConfig: TypeAlias = TableDestination
+DestinationConfig: TypeAlias = TableDestination | HttpDestination

@@ -63,6 +63,8 @@ def unknown_names(project: Project, jobs: Iterable[Job], given: Collection[str])
         known.update(name for _, part in parts if isinstance(part, Model) for name in part.variables())
         for at, part in parts:
             for path in part.names if isinstance(part, Template) else ():
+                if job.given("each_row") and path[0] != "window":
+                    continue  # It may be a column, and those are known only when the rows are read.
                 if message := _unknown(path, known):
                     yield Problem(at, message)
 

@@ -1,0 +1,39 @@
+"""Rows that steer a job: `each_row` and `lookup`."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from tidebook.config.formats import Reading
+from tidebook.config.model import Complaint, fields
+from tidebook.templates import Glob, Sql, Text
+
+_PLACES = ("table", "sql", "files")
+
+
+class RowQuery(Reading):
+    SHORT = "table"
+
+    table: Annotated[Text | None, "A table, as `name` or `schema.name`."] = None
+    sql: Annotated[Sql | None, "A query."] = None
+    files: Annotated[Glob | None, "A glob of files."] = None
+    connection: Annotated[str | None, "The database or store. Default: `warehouse`, or the project's folder."] = None
+    where: Annotated[Sql | None, "An SQL condition that the rows must meet."] = None
+
+    def complaints(self) -> Iterator[Complaint]:
+        yield from super().complaints()
+        places = list(filter(self.given, _PLACES))
+        if not places:
+            yield "", f"Say where the rows are, with one of: {', '.join(_PLACES)}."
+        elif len(places) > 1:
+            yield places[1], f"The rows are in one place, and this has `{places[0]}` too. Keep one."
+        elif self.sql and self.where:
+            yield "where", "`where` goes with `table` or `files`. Put the condition in the query."
+        elif not self.files:
+            for key in filter(self.given, fields(Reading)):
+                yield key, f"`{key}` says how to read `files`. Remove it."
+
+
+class EachRow(RowQuery):
+    key: Annotated[
+        tuple[str, ...], "The columns that identify a row's units. Default: those that decide what the job does."
+    ] = ()
