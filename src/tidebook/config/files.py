@@ -1,15 +1,52 @@
 """File sources, destinations and store settings."""
 
+import re
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Literal, TypeAlias, get_args
 
-from tidebook.config.formats import Reading
-from tidebook.config.model import Model
-from tidebook.templates import Glob
+from tidebook.config.formats import Reading, format_of
+from tidebook.config.model import Complaint, Model
+from tidebook.config.scalars import Span
+from tidebook.templates import Credential, FilePath, Glob, Text, Url
+from tidebook.times import SECOND, Duration
+
+WrittenFormat: TypeAlias = Literal["csv", "tsv", "json", "jsonl", "parquet", "orc", "delta", "raw"]
 
 
 class StoreSettings(Model):
     """What a connection to an object store or an SFTP server may say beside its URL."""
+
+    endpoint: Annotated[Url | None, "Object stores: the service's address, if it is not the vendor's own."] = None
+    region: Annotated[Text | None, "S3: the bucket's region."] = None
+    access_key: Annotated[Credential | None, "S3: the access key id. Azure: the account key."] = None
+    secret_key: Annotated[Credential | None, "S3: the secret access key."] = None
+    session_token: Annotated[Credential | None, "S3: the session token. Azure: a shared access signature."] = None
+    account: Annotated[Text | None, "Azure: the storage account."] = None
+    anonymous: Annotated[bool, "Object stores: send no credentials, for a public bucket."] = False
+    private_key: Annotated[Text | None, "SFTP: a private key. GCS: a service account's. Its path or text."] = None
+    passphrase: Annotated[Credential | None, "SFTP: the passphrase of `private_key`."] = None
+    host_key: Annotated[Text | None, "SFTP: the server's public key, or its SHA256 fingerprint."] = None
+    known_hosts: Annotated[FilePath | None, "SFTP: a file of trusted host keys. Default: ~/.ssh/known_hosts."] = None
+
+
+class Gpg(Model):
+    key: Annotated[Text | None, "A key's path or armoured text: private to decrypt, public to encrypt."] = None
+    passphrase: Annotated[Credential | None, "The shared passphrase, or that of the private `key`."] = None
+
+    def complaints(self) -> Iterator[Complaint]:
+        if not self.key and not self.passphrase:
+            yield "", "GPG needs a `key` or a `passphrase`."
+
+
+def _path_complaints(path: FilePath, connection: str | None) -> Iterator[Complaint]:
+    if not path.source.strip():
+        yield "files", "`files` is empty. Give it a path, such as data/orders.csv."
+    elif re.match(r"https?://", path.source):
+        yield "files", "`files` is for folders and stores. For a web address, use `url`."
+    elif re.match(r"\w+://[^/]*:[^/]*@", path.source):
+        yield "files", "`files` cannot hold a password. Put the address under `connections`, and name it here."
+    elif connection and re.match(r"\w+://", path.source):
+        yield "files", "With a `connection`, `files` is a path under its address. Remove one of the two addresses."
 
 
 class FileSource(Reading):
@@ -17,6 +54,54 @@ class FileSource(Reading):
 
     files: Annotated[Glob, "A glob. With no window, each file is a unit."]
     connection: Annotated[str | None, "The store that holds the files. Default: the project's folder."] = None
+    decrypt: Annotated[Gpg | None, "How to open files that are encrypted with GPG."] = None
+    control: Annotated[FilePath | None, "A file beside each that says it is complete, as in ${file.stem}.ctl."] = None
+    settle: Annotated[Span, "How long a file must have been left alone. Default: PT2S."] = Duration(micros=2 * SECOND)
+
+    def complaints(self) -> Iterator[Complaint]:
+        yield from super().complaints()
+        yield from _path_complaints(self.files, self.connection)
+        if any(name[0] == "file" for name in self.files.names):
+            yield "files", "`file` is what this glob finds, so the glob cannot use it."
 
     def variables(self) -> Iterator[str]:
         yield "file"
+
+
+class FileDestination(Model):
+    TAGS = ("files",)
+
+    files: Annotated[FilePath, "A path that gives each unit its own name. For Delta Lake, the table's folder."]
+    connection: Annotated[str | None, "The store that holds the files. Default: the project's folder."] = None
+    format: Annotated[WrittenFormat | None, "Default: by the name, else `hive.storage_format`."] = None
+    encrypt: Annotated[Gpg | None, "Encrypt each file with GPG."] = None
+    allow_empty: Annotated[bool, "Let a re-run that finds no rows remove the unit's earlier rows."] = False
+    shared: Annotated[bool, "Accept files of this pattern that other environments or projects wrote."] = False
+
+    keeps_receipts = True
+
+    @property
+    def layout(self) -> str:
+        return "replace"
+
+    def complaints(self) -> Iterator[Complaint]:
+        yield from _path_complaints(self.files, self.connection)
+        literal = "".join(part for part in self.files.parts if isinstance(part, str))
+        if "*" in literal or (self.files.source.endswith("/") and self.format != "delta"):
+            yield "files", "Under `to`, `files` names one file for each unit, as in out/${window.start.date}.csv."
+        if self.format == "delta" and self.encrypt:
+            yield "encrypt", "A Delta table cannot be encrypted with GPG. Use the store's own encryption."
+        if self.encrypt and self.encrypt.key and self.encrypt.passphrase:
+            yield "encrypt", "Encrypt with a public `key` or with a `passphrase`, not both."
+
+    def load_complaints(self, source: Model, *, windowed: bool) -> Iterator[str]:
+        """What is wrong with this destination for that source."""
+        format, raw = self.format or format_of(self.files.source), getattr(source, "format", None) == "raw"
+        if getattr(source, "watermark", None):
+            yield "A file holds all of a unit's rows, and `watermark` reads only new ones. Use a `window` instead."
+        if self.format and raw != (self.format == "raw"):
+            yield "To copy files unparsed, set `format: raw` under `from`, and no other `format` under `to`."
+        if not raw and format and format not in get_args(WrittenFormat):
+            yield f"Tidebook does not write {format}. Choose from: {', '.join(get_args(WrittenFormat))}."
+        if windowed and self.files.is_constant and (raw or format not in (None, "delta")):
+            yield "Every window would write the same file. Put ${window.start.date} in its name."

@@ -2,10 +2,10 @@
 
 from typing import TypeAlias
 
-from tidebook.config.files import FileSource
+from tidebook.config.files import FileDestination, FileSource
 from tidebook.config.http import HttpDestination, HttpSource
 from tidebook.config.python import PythonSource
 from tidebook.config.tables import TableDestination
 
 SourceConfig: TypeAlias = HttpSource | FileSource | PythonSource
-DestinationConfig: TypeAlias = TableDestination | HttpDestination
+DestinationConfig: TypeAlias = TableDestination | HttpDestination | FileDestination

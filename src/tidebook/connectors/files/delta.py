@@ -1,0 +1,160 @@
+"""A Delta table as a destination. Its columns' true types are kept in the books, since Delta has fewer."""
+
+import posixpath
+from collections.abc import Collection, Iterator, Mapping
+from itertools import chain
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec.structs import replace
+
+from tidebook.config.files import FileDestination
+from tidebook.connectors.files.books import FOLDER, Page, Proof, digest
+from tidebook.connectors.files.delta_table import Table
+from tidebook.connectors.files.folder import Folder, check, conformed, mapped, receipts_of, widened
+from tidebook.connectors.files.store import Store
+from tidebook.connectors.formats.portable import portable_batch, portable_schema
+from tidebook.connectors.protocol import Seen, Tally
+from tidebook.connectors.rows import Staged, same_checksum, tally, tally_by_unit
+from tidebook.task import Outcome, Site, Task
+
+_UNIT = pa.field("_unit", pa.string())
+
+
+class DeltaWriter(Folder):
+    def __init__(self, site: Site, config: FileDestination, store: Store, folder: str) -> None:
+        super().__init__(site, config, store, folder, "delta")
+        self._table = Table(store, folder)
+
+    @property
+    def target(self) -> str:
+        return self._table.place
+
+    def pages(self) -> list[Page]:
+        return self._current(super().pages())
+
+    def begin(self, task: Task) -> Seen:
+        writer = self._draft(task.job.name) if task.rebuild else self
+        earlier = writer._current(writer.books.overlapping(task.environment, task.unit))
+        return Seen(tuple(receipts_of(earlier)), writer.schema())
+
+    def commit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> Outcome:
+        writer = self._draft(task.job.name) if task.rebuild else self
+        with writer.lock(FOLDER):
+            writer._replace_unit(task, seen, rows, watermark)
+        self.keep_rejects(task, rows)
+        return Outcome(rows.count, rows.rejected, rows.tally.checksum, watermark)
+
+    def measure(self) -> Mapping[str, Tally]:
+        if not (table := self._table.load()):
+            return {}
+        batches = self._table.batches(table)
+        return tally_by_unit(pa.RecordBatchReader.from_batches(self._table.schema(table), batches))
+
+    def rename(self, environment: str, old: str, new: str) -> None:
+        def renamed(batch: pa.RecordBatch) -> pa.RecordBatch:
+            units = batch["_unit"]
+            units = pc.if_else(_of_jobs(units, [old]), pc.utf8_replace_slice(units, 0, len(old), new), units)
+            return batch.set_column(batch.schema.get_field_index("_unit"), _UNIT, units)
+
+        with self.lock(FOLDER):
+            if table := self._table.load():
+                self._table.commit(self._table.schema(table), map(renamed, self._table.batches(table)), None)
+            self.rename_pages(environment, old, new)
+
+    def begin_rebuild(self, job: str) -> None:
+        self._erase(self._draft(job).folder)
+
+    def finish_rebuild(self, job: str, keep: Collection[str]) -> None:
+        draft = self._draft(job)
+        with self.lock(FOLDER):
+            pages, new = self.pages(), draft.pages()
+            old = [page for page in pages if page.job not in keep]
+            schema = widened(self.schema() if len(old) < len(pages) else None, draft.schema() or pa.schema([]))
+            for page in (*old, *new):
+                self.books.commit(replace(page, proof=None, pending=True))
+            self._forget_checksums(self.schema(), schema)
+            batches = self._table.batches(self._table.load() if len(old) < len(pages) else None)
+            kept = (batch.filter(_of_jobs(batch["_unit"], keep)) for batch in batches)
+            draft._forget_checksums(draft.schema(), schema)
+            self._rewrite(schema, chain(kept, draft._table.batches(draft._table.load())))
+            self.set_schema(schema)
+            names, identity = {page.name for page in new}, self._identity()
+            self.discard(page for page in old if page.name not in names)
+            for page in draft.pages():
+                self.books.commit(replace(page, file_version=identity))
+        self._erase(draft.folder)
+
+    def _replace_unit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> None:
+        earlier = self.books.overlapping(task.environment, task.unit)
+        check(task, seen, self._current(earlier), rows, self.config)
+        schema = self._widen(rows.schema)
+        stored = _stored(schema)
+
+        def unit_rows() -> pa.RecordBatchReader:
+            def with_unit(batch: pa.RecordBatch) -> pa.RecordBatch:
+                units = pa.repeat(task.unit.id, batch.num_rows)
+                return portable_batch(conformed(batch, schema).append_column(_UNIT, units), stored)
+
+            return mapped(task, rows, stored, with_unit)
+
+        def confirmed() -> Iterator[pa.RecordBatch]:
+            yield from unit_rows()
+            task.confirm()
+
+        as_staged = all(stored.field(name).type == kind for name, kind in zip(schema.names, schema.types, strict=True))
+        held = rows.tally if as_staged and schema == rows.schema else tally(unit_rows())
+        page = self.begin_page(task, earlier, ())
+        self._table.commit(stored, confirmed(), {task.unit.id, *(other.unit.id for other in earlier)})
+        proof = Proof.of(seen.next_receipt(task, rows.tally, held, watermark))
+        self.end_page(task, replace(page, proof=proof, file_version=self._identity()), earlier, ())
+
+    def _widen(self, incoming: pa.Schema) -> pa.Schema:
+        """Delta can add a column as it writes, but another type takes a rewrite of the table."""
+        table, known = self._table.load(), self.schema()
+        schema = widened(known, incoming)
+        if schema != known:
+            self._forget_checksums(known, schema)
+            self.set_schema(schema)
+        if table:
+            wanted = {field.name.lower(): field.type for field in _stored(schema)}
+            if any(wanted.get(field.name.lower(), field.type) != field.type for field in self._table.schema(table)):
+                self._rewrite(schema, self._table.batches(table))
+        return schema
+
+    def _rewrite(self, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
+        stored = _stored(schema)
+        self._table.commit(stored, (conformed(batch, stored) for batch in batches), None)
+
+    def _forget_checksums(self, known: pa.Schema | None, schema: pa.Schema) -> None:
+        """If the new types hash differently, only counts can be verified until a unit is loaded again."""
+        types = {field.name.lower(): field.type for field in schema}
+        if not all(same_checksum(field.type, types.get(field.name.lower(), field.type)) for field in known or ()):
+            for page in self.pages():
+                if page.proof:
+                    self.books.commit(replace(page, proof=replace(page.proof, held=(page.proof.held[0], None))))
+
+    def _identity(self) -> str | None:
+        table = self._table.load()
+        return table.metadata().id if table else None
+
+    def _current(self, pages: list[Page]) -> list[Page]:
+        """A table that was deleted and made again does not have the rows of the receipts from before."""
+        identity = self._identity() if pages else None
+        return [page for page in pages if page.pending or page.file_version == identity]
+
+    def _draft(self, job: str) -> "DeltaWriter":
+        folder = posixpath.join(self.folder, FOLDER, f"rebuild-{digest(job)}")
+        return DeltaWriter(self.site, self.config, self.store, folder)
+
+    def _erase(self, folder: str) -> None:
+        for entry in self.store.entries(folder) or ():
+            (self._erase if entry.is_folder else self.store.delete)(entry.path)
+
+
+def _stored(schema: pa.Schema) -> pa.Schema:
+    return portable_schema(schema, "us").append(_UNIT)
+
+
+def _of_jobs(units: pa.Array, jobs: Collection[str]) -> pa.Array:
+    return pc.is_in(pc.list_element(pc.split_pattern(units, "/", max_splits=1), 0), pa.array(list(jobs), pa.string()))

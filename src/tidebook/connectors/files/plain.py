@@ -1,0 +1,160 @@
+"""One file for each unit, under a name of its own."""
+
+import hashlib
+import posixpath
+import uuid
+from collections.abc import Collection, Mapping
+from typing import BinaryIO
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from tidebook.config.files import FileDestination
+from tidebook.config.formats import format_of
+from tidebook.connectors.files.books import FOLDER, Page, Proof, digest, page_name
+from tidebook.connectors.files.folder import Folder, check, conformed, mapped, receipts_of, widened
+from tidebook.connectors.files.locate import locate
+from tidebook.connectors.files.store import Missing, Store
+from tidebook.connectors.protocol import Seen, Tally
+from tidebook.connectors.rows import Staged
+from tidebook.errors import Failure
+from tidebook.task import Outcome, Site, Task
+
+
+class FileWriter(Folder):
+    def __init__(self, site: Site, config: FileDestination, store: Store, folder: str, format: str | None) -> None:
+        super().__init__(site, config, store, folder, config.files.source)
+        self._format = format
+
+    @property
+    def target(self) -> str:
+        return self.store.describe(self.folder)
+
+    def begin(self, task: Task) -> Seen:
+        typed = self._format_for(task, self._name(task)) in ("parquet", "orc")
+        earlier = [] if task.rebuild else self.books.overlapping(task.environment, task.unit)
+        return Seen(tuple(receipts_of(earlier)), self.schema() if typed else None)
+
+    def commit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> Outcome:
+        name = self._name(task)
+        format = self._format_for(task, name)
+        schema = self._schema_for(rows, format)
+        draft = self.written(task, mapped(task, rows, schema, lambda batch: conformed(batch, schema)), format, name)
+        temporary = f"{FOLDER}/{page_name(task.environment, task.unit)}.{digest(task.token)}.tmp"
+        # No reader could open a file with no columns, so a unit that has none gets only a receipt.
+        file = name if schema.names else None
+        rebuild = (self.books.note(digest("rebuild", task.job.name)) or b"").decode() if task.rebuild else None
+        with self.lock(name), draft.open("rb") as content:
+            held = Tally(rows.count, _checksum(content) if file else None)
+            content.seek(0)
+            earlier = self.books.overlapping(task.environment, task.unit)
+            check(task, seen, [] if task.rebuild else earlier, rows, self.config)
+            earlier += self._claim(task, name, earlier, rebuild)
+            page = self.begin_page(task, earlier, (name, temporary))
+            if file:
+                self.store.commit(content, self.path(name), self.path(temporary), task.confirm)
+            self.keep_rejects(task, rows)
+            receipt = seen.next_receipt(task, rows.tally, held, watermark)
+            entry = self.store.stat(self.path(name))
+            page = replace(
+                page, proof=Proof.of(receipt), file=file, file_version=entry and entry.version, rebuild=rebuild
+            )
+            self.end_page(task, page, earlier, [name] if file else [])
+        return Outcome(rows.count, rows.rejected, rows.tally.checksum, watermark)
+
+    def measure(self) -> Mapping[str, Tally]:
+        """Files are compared byte for byte, which needs no key for those that are encrypted."""
+        pages = [page for page in self.pages() if page.proof]
+        tallies = self.books.each(self._measure, pages)
+        return {page.unit.id: tally for page, tally in zip(pages, tallies, strict=True) if tally}
+
+    def rename(self, environment: str, old: str, new: str) -> None:
+        self.rename_pages(environment, old, new)
+
+    def begin_rebuild(self, job: str) -> None:
+        self.books.set_note(digest("rebuild", job), uuid.uuid4().hex.encode())
+        self.set_schema(None)
+
+    def finish_rebuild(self, job: str, keep: Collection[str]) -> None:
+        rebuild = (self.books.note(digest("rebuild", job)) or b"").decode()
+        pages, ours = self.books.pages(), {page.name for page in self.pages()}
+        left = [
+            page
+            for page in pages
+            if page.name in ours
+            and page.rebuild != rebuild
+            and page.job not in keep
+            and page.environment == self.site.environment
+        ]
+        gone = {page.name for page in left}
+        self.discard(left, keep=(name for page in pages if page.name not in gone for name in page.files))
+        self.books.set_note(digest("rebuild", job), None)
+
+    def _name(self, task: Task) -> str:
+        """The unit's file, from the destination's folder."""
+        _, path = locate(task, self.config.connection, self.config.files.render(task.scope))
+        name = path.removeprefix(posixpath.join(self.folder, ""))
+        if not name or path == self.folder or FOLDER in name.split("/"):
+            raise Failure(f"`files` gives `{path}`, which cannot be the name of a file. Check its template.")
+        return name
+
+    def _format_for(self, task: Task, name: str) -> str:
+        if getattr(task.job.from_, "format", None) == "raw":
+            return "raw"
+        format = self.config.format or format_of(name) or self._format
+        if format not in ("csv", "tsv", "json", "jsonl", "parquet", "orc"):
+            raise Failure(
+                f"The name {name} does not tell a format that can be written. "
+                "Set `format` under `to`: csv, tsv, json, jsonl, parquet, orc or delta."
+            )
+        return format
+
+    def _schema_for(self, rows: Staged, format: str) -> pa.Schema:
+        """Typed files are read together, so each gets the columns and types of those before it."""
+        schema = pa.schema(field for field in rows.schema if field.name != "_file")
+        if format not in ("parquet", "orc"):
+            return schema
+        if (known := self.schema()) is not None and widened(known, schema) == known:
+            return known
+        with self.lock(FOLDER):
+            self.set_schema(schema := widened(self.schema(), schema))
+        return schema
+
+    def _claim(self, task: Task, name: str, earlier: list[Page], rebuild: str | None) -> list[Page]:
+        """Refuse a name that is another's. Returns the pages of units that a rebuild takes it from."""
+        entry = self.store.stat(self.path(name))
+        if not entry or any((page.file, page.file_version) == (name, entry.version) for page in earlier):
+            return []
+        place, own = self.store.describe(self.path(name)), {page.name for page in earlier}
+        others = [page for page in self.books.pages() if name in page.files and page.name not in own]
+        if not others and not any(name in page.files for page in earlier):
+            raise Failure(
+                f"{place} exists, and this unit did not write it. Move it away, or change `files` under `to`."
+            )
+        for page in others:
+            abandoned = page.job not in task.project.jobs and not self.config.shared
+            outdated = rebuild and page.rebuild != rebuild and (page.job == task.job.name or abandoned)
+            if not outdated or page.environment != task.environment:
+                raise Failure(
+                    f"{place} is the file of {page.unit.id} in environment `{page.environment}`, and this unit would "
+                    "overwrite it. Give each unit its own name, as with ${window.start.format('yyyyMMddHH')}, "
+                    "${file.stem} or a key's value."
+                )
+        return others
+
+    def _measure(self, page: Page) -> Tally | None:
+        rows = page.proof.held[0] if page.proof else 0
+        if not page.file:
+            return Tally(rows, None)
+        try:
+            with self.store.open(self.path(page.file)) as content:
+                return Tally(rows, _checksum(content))
+        except Missing:
+            return None
+
+
+def _checksum(content: BinaryIO) -> str:
+    checksum = hashlib.sha256()
+    while chunk := content.read(2**20):
+        checksum.update(chunk)
+    return f"sha256:{checksum.hexdigest()}"

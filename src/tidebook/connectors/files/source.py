@@ -1,0 +1,91 @@
+"""Reading files. With no window each file is a unit, and with one a unit is all the files that its glob finds."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from tidebook.config.files import FileSource
+from tidebook.connectors.files import arrival
+from tidebook.connectors.files.locate import locate
+from tidebook.connectors.files.matching import match
+from tidebook.connectors.files.store import Entry, Missing, Store
+from tidebook.connectors.protocol import Seen
+from tidebook.errors import Failure, Transient
+from tidebook.planning.units import ALWAYS
+from tidebook.task import Item, Site, Task
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+def list_items(site: Site, config: FileSource) -> list[Item]:
+    store, pattern = locate(site, config.connection, config.files.render(site.scope))
+    files = arrival.without_controls(site, config, match(store, pattern))
+    reasons = arrival.unready(site, config, store, files)
+    return [
+        Item((("file", file.path),), arrival.variables(file.path), file.version, reasons.get(file.path))
+        for file in files
+    ]
+
+
+class FileReader:
+    watermark = None
+
+    def __init__(self, site: Site, config: FileSource) -> None:
+        self._config = config
+
+    def read(self, task: Task, seen: Seen) -> Iterator["pa.RecordBatch"]:
+        config = self._config
+        store, pattern = locate(task, config.connection, config.files.render(task.scope))
+        counts: Counter[str | None] = Counter()
+        for file in self._files(task, store, pattern):
+            control = arrival.control_path(task, config, file.path)
+            counts[control] += 0
+            for batch in self._read_unchanged(task, store, file):
+                counts[control] += batch.num_rows
+                yield batch
+        for control, rows in counts.items():
+            if control and config.format != "raw":
+                arrival.check_count(store, control, rows)
+
+    def _files(self, task: Task, store: Store, pattern: str) -> list[Entry]:
+        if task.unit.window == ALWAYS and (path := dict(task.unit.key).get("file")):
+            if not (file := store.stat(path)):
+                raise Missing(store.describe(path))
+            if (task.version or "").endswith(file.version):
+                return [file]
+            files = [file]
+        elif not (files := arrival.without_controls(task, self._config, match(store, pattern))):
+            raise Missing(f"A file like {store.describe(pattern)}")
+        for path, reason in arrival.unready(task, self._config, store, files).items():
+            raise Transient(f"{store.describe(path)} cannot be read yet: {reason}. The next run will try again.")
+        return files
+
+    def _read_unchanged(self, task: Task, store: Store, file: Entry) -> Iterator["pa.RecordBatch"]:
+        """A file that changes under the reader may also look damaged, and then the change is the thing to report."""
+        changed = Transient(f"{store.describe(file.path)} changed while it was read, so none of it was loaded.")
+        try:
+            yield from self._read_file(task, store, file)
+        except Failure:
+            if store.stat(file.path) == file:
+                raise
+            raise changed from None
+        if store.stat(file.path) != file:
+            raise changed
+
+    def _read_file(self, task: Task, store: Store, file: Entry) -> Iterator["pa.RecordBatch"]:
+        # A run that finds nothing new only lists files, and should not pay for importing Arrow.
+        from tidebook.connectors.files import gpg
+        from tidebook.connectors.formats import read_rows
+        from tidebook.connectors.rows import with_file, with_variables
+
+        config, name = self._config, store.describe(file.path)
+        if not config.decrypt and config.format != "raw" and name.lower().endswith((".gpg", ".pgp", ".asc")):
+            raise Failure(f"{name} is encrypted. Add `decrypt` under `from`, with its `passphrase` or private `key`.")
+        with ExitStack() as opened:
+            stream = opened.enter_context(store.open(file.path))
+            if config.decrypt:
+                stream = opened.enter_context(gpg.decrypt(task, config.decrypt, stream, name, file.size).open("rb"))
+            for batch in read_rows(task, stream, name, config, task.scratch):
+                yield with_file(with_variables(batch, arrival.variables(file.path)), file.path)

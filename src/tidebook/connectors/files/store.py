@@ -1,0 +1,71 @@
+"""What Tidebook needs from a place that holds files."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
+from typing import BinaryIO, NamedTuple
+
+from tidebook.errors import Failure
+
+
+class Entry(NamedTuple):
+    path: str
+    is_folder: bool
+    size: int = 0
+    modified: float | None = None
+    """Seconds since the epoch. None where a file cannot be seen until it is whole."""
+    version: str = ""
+    """Changes whenever the store can tell that the file was written."""
+
+
+class Store(ABC):
+    """Paths have forward slashes and start at the store's root, which is the empty path.
+
+    Errors are Failure or Transient. Threads share one store.
+    """
+
+    requests_at_once = 1
+
+    @abstractmethod
+    def describe(self, path: str) -> str:
+        """The path as messages show it, without credentials."""
+
+    @abstractmethod
+    def entries(self, folder: str, wanted: Callable[[str], object] = bool) -> list[Entry] | None:
+        """What is directly in the folder and has a `wanted` name. None if there is no such folder."""
+
+    @abstractmethod
+    def stat(self, path: str) -> Entry | None: ...
+
+    @abstractmethod
+    def open(self, path: str) -> AbstractContextManager[BinaryIO]:
+        """Raises Missing if there is no such file."""
+
+    @abstractmethod
+    def commit(self, content: BinaryIO, path: str, temporary: str, confirm: Callable[[], None]) -> None:
+        """Make the file appear whole or not at all, unless `confirm` raises at the last moment.
+
+        A store that has to write it elsewhere first uses `temporary`, which is left behind only by a kill.
+        """
+
+    @abstractmethod
+    def delete(self, path: str) -> None:
+        """It is no error if the file is not there."""
+
+    def still_open(self, paths: Collection[str]) -> set[str]:
+        """Those of the files that a program is known to have open for writing."""
+        return set()
+
+    def read(self, path: str) -> bytes | None:
+        try:
+            with self.open(path) as stream:
+                return stream.read()
+        except Missing:
+            return None
+
+
+class Missing(Failure):
+    def __init__(self, place: str) -> None:
+        super().__init__(
+            f"{place} is not there. It will be loaded when it comes; if it should be there, check `files`."
+        )

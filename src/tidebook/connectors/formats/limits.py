@@ -1,0 +1,37 @@
+"""The limits on input. Each is far above real use, and docs/formats.md states it."""
+
+from tidebook.errors import Failure
+
+MB = 2**20
+
+LONGEST_RECORD = 32 * MB
+MOST_COLUMNS = 10_000
+DEEPEST_NESTING = 100
+LARGEST_DOCUMENT = 256 * MB
+"""For what cannot be streamed: a JSON document that is not an array, and an unpacked workbook."""
+MOST_CELLS = 20_000_000
+GREATEST_RATIO = 500
+FREE_EXPANSION = 100 * MB
+"""Compressed data may grow to this size whatever its ratio."""
+
+
+def check_record(size: int, place: str, hint: str) -> None:
+    if size > LONGEST_RECORD:
+        raise Failure(f"{place} is longer than the limit of {LONGEST_RECORD // MB} MB. {hint}")
+
+
+def check_columns(count: int, name: str) -> None:
+    if count > MOST_COLUMNS:
+        raise Failure(f"{name} has more than the limit of {MOST_COLUMNS:,} columns. Check its `format`, or split it.")
+
+
+def check_expansion(packed: int, unpacked: int, name: str) -> None:
+    if unpacked > max(FREE_EXPANSION, packed * GREATEST_RATIO):
+        raise Failure(
+            f"{name} unpacks to more than the limit of {GREATEST_RATIO} times its size. "
+            "If it is sound, unpack it first and load the result."
+        )
+
+
+def too_deep(name: str) -> Failure:
+    return Failure(f"{name} is nested deeper than the limit of {DEEPEST_NESTING} levels. Flatten it at its source.")

@@ -1,0 +1,65 @@
+"""From a stream to the reader of its format."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, get_args
+
+import pyarrow as pa
+
+from tidebook.config.formats import Format, Reading, format_of
+from tidebook.connectors.formats.binary import read_avro, read_orc, read_parquet
+from tidebook.connectors.formats.compression import unpack
+from tidebook.connectors.formats.csv import read_csv
+from tidebook.connectors.formats.excel import read_excel
+from tidebook.connectors.formats.fixed import read_fixed
+from tidebook.connectors.formats.input import Input, stream_of
+from tidebook.connectors.formats.json import read_json, read_json_lines
+from tidebook.connectors.formats.limits import MB, too_deep
+from tidebook.connectors.formats.xml import read_xml
+from tidebook.errors import Failure
+from tidebook.task import Site
+
+_RAW = pa.schema({"offset": pa.int64(), "content": pa.large_binary()})
+_READERS: dict[Format, Callable[[Input], Iterator[pa.RecordBatch]]] = {
+    "csv": partial(read_csv, likely_separator=","),
+    "tsv": partial(read_csv, likely_separator="\t"),
+    "json": read_json,
+    "jsonl": read_json_lines,
+    "parquet": read_parquet,
+    "orc": read_orc,
+    "avro": read_avro,
+    "excel": read_excel,
+    "xml": read_xml,
+    "fixed": read_fixed,
+}
+
+
+def read_rows(
+    site: Site, stream: BinaryIO, name: str, reading: Reading, scratch: Callable[[], Path]
+) -> Iterator[pa.RecordBatch]:
+    """`name`, a path or URL, tells the format unless `reading` does, and is the place that errors name."""
+    source = Input(site, stream, name, reading, scratch)
+    if reading.format == "raw":
+        yield from _read_raw(source)
+        return
+    for part in unpack(source):
+        if not (format := reading.format or ("fixed" if reading.widths else format_of(part.name))):
+            raise Failure(
+                f"The name {part.name} does not tell its format. Set `format` to one of: {', '.join(get_args(Format))}."
+            )
+        try:
+            for batch in _READERS[format](part):
+                site.stop.check()
+                yield batch
+        except RecursionError:
+            raise too_deep(part.name) from None
+
+
+def _read_raw(source: Input) -> Iterator[pa.RecordBatch]:
+    """An empty file gives one empty chunk, so that it is copied too."""
+    stream, offset = stream_of(source.stream.read), 0
+    while (chunk := stream.read(MB)) or not offset:
+        source.site.stop.check()
+        yield pa.record_batch([[offset], [chunk]], _RAW)
+        offset += len(chunk) or 1

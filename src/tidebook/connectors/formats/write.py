@@ -1,0 +1,149 @@
+"""Rows to bytes. The same rows always give the same bytes."""
+
+import bz2
+import gzip
+import re
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import PurePosixPath
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tidebook.connectors.formats.limits import MB
+from tidebook.connectors.formats.portable import portable_batch, portable_schema
+from tidebook.connectors.formats.spelling import as_objects, as_text, join
+from tidebook.errors import Failure
+
+_ROW_GROUP = 64 * MB
+
+
+def write_rows(reader: pa.RecordBatchReader, sink: IO[bytes], format: str, name: str) -> None:
+    """A `name` that ends in .gz, .zst, .bz2 or .zip compresses all but `raw`. The sink is left open."""
+    try:
+        with _compressed(sink, "" if format == "raw" else name) as stream:
+            _WRITERS[format](reader, stream)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+        raise Failure(f"{name} cannot be written as {format}: {error}. Cast the column under `derive`.") from None
+
+
+@contextmanager
+def _compressed(sink: IO[bytes], name: str) -> Iterator[Any]:
+    path = PurePosixPath(re.sub(r"(?i)\.(gpg|pgp|asc)$", "", name))
+    match path.suffix.lower():
+        case ".gz" | ".gzip":
+            with gzip.GzipFile("", "wb", 6, sink, mtime=0) as stream:
+                yield stream
+        case ".zst" | ".zstd":
+            with pa.CompressedOutputStream(_Unclosed(sink), "zstd") as stream:
+                yield stream
+        case ".bz2":
+            with bz2.BZ2File(sink, "wb") as packed:
+                yield packed
+        case ".zip":
+            member = zipfile.ZipInfo(path.stem)
+            member.compress_type = zipfile.ZIP_DEFLATED
+            with zipfile.ZipFile(sink, "w") as archive, archive.open(member, "w", force_zip64=True) as content:
+                yield content
+        case _:
+            yield sink
+
+
+class _Unclosed:
+    """Arrow closes the file that it has written to."""
+
+    closed = False
+
+    def __init__(self, sink: IO[bytes]) -> None:
+        self.write, self.flush, self.close = sink.write, sink.flush, sink.flush
+
+
+def _write_lines(lines: pa.Array, sink: IO[bytes]) -> None:
+    if len(lines):
+        sink.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
+
+
+def _write_csv(reader: pa.RecordBatchReader, sink: IO[bytes], separator: str) -> None:
+    """Empty text is quoted and null is not, so that the two can be told apart."""
+
+    def cells(column: pa.Array) -> pa.Array:
+        text = as_text(column)
+        if not pa.types.is_primitive(column.type) and not pa.types.is_decimal(column.type):
+            needy = pc.match_substring_regex(text, '^$|^ | $|[,;|\t"\r\n]')
+            if needy.true_count:
+                text = pc.if_else(needy, join('"', pc.replace_substring(text, '"', '""'), '"'), text)
+        return text.fill_null("")
+
+    def write(columns: list[pa.Array]) -> None:
+        parts = [part for column in columns for part in (separator, cells(column))]
+        _write_lines(join(*parts[1:], "\n"), sink)
+
+    if reader.schema.names:
+        write([pa.array([name]) for name in reader.schema.names])
+        for batch in reader:
+            write(batch.columns)
+
+
+def _write_json_lines(reader: pa.RecordBatchReader, sink: IO[bytes]) -> None:
+    for batch in reader:
+        _write_lines(join(as_objects(batch.schema.names, batch.columns, batch.num_rows), "\n"), sink)
+
+
+def _write_json(reader: pa.RecordBatchReader, sink: IO[bytes]) -> None:
+    opening = b"[\n"
+    for batch in reader:
+        objects = as_objects(batch.schema.names, batch.columns, batch.num_rows)
+        if batch.num_rows:
+            sink.write(opening)
+            _write_lines(join(objects[:-1], ",\n"), sink)
+            sink.write(objects[-1].as_buffer())
+            opening = b",\n"
+    sink.write(b"[]\n" if opening == b"[\n" else b"\n]\n")
+
+
+def _write_parquet(reader: pa.RecordBatchReader, sink: IO[bytes]) -> None:
+    import pyarrow.parquet as pq
+
+    with pq.ParquetWriter(_Unclosed(sink), reader.schema, compression="zstd", write_page_checksum=True) as writer:
+        group: list[pa.RecordBatch] = []
+        size = 0
+        for batch in reader:
+            group.append(batch)
+            if (size := size + batch.nbytes) >= _ROW_GROUP:
+                writer.write_table(pa.Table.from_batches(group))
+                group, size = [], 0
+        if group:
+            writer.write_table(pa.Table.from_batches(group))
+
+
+def _write_orc(reader: pa.RecordBatchReader, sink: IO[bytes]) -> None:
+    from pyarrow import orc
+
+    schema = portable_schema(reader.schema)
+    with orc.ORCWriter(_Unclosed(sink), compression="zstd") as writer:
+        writer.write(schema.empty_table())
+        for batch in reader:
+            writer.write(pa.Table.from_batches([portable_batch(batch, schema)]))
+
+
+def _write_raw(reader: pa.RecordBatchReader, sink: IO[bytes]) -> None:
+    written = 0
+    for batch in reader:
+        for offset, content in zip(batch["offset"].to_pylist(), batch["content"], strict=True):
+            if offset != written:
+                raise Failure("Several files cannot be copied to one name. Remove `window`, or narrow the glob to one.")
+            written += sink.write(content.as_buffer())
+
+
+_WRITERS: dict[str, Callable[[pa.RecordBatchReader, IO[bytes]], None]] = {
+    "csv": partial(_write_csv, separator=","),
+    "tsv": partial(_write_csv, separator="\t"),
+    "json": _write_json,
+    "jsonl": _write_json_lines,
+    "parquet": _write_parquet,
+    "orc": _write_orc,
+    "raw": _write_raw,
+}

@@ -1,0 +1,184 @@
+"""XML, streamed twice: once to learn which elements repeat or nest, so that a column has one shape in all rows."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, BinaryIO, TypeAlias
+
+import msgspec
+import pyarrow as pa
+
+from tidebook.connectors.formats.input import Input
+from tidebook.connectors.formats.limits import DEEPEST_NESTING, check_columns, check_record, too_deep
+from tidebook.connectors.rows import Origin, text_batch
+from tidebook.errors import Failure, needs_extra, suggest
+
+Route: TypeAlias = tuple[str, ...]
+"""The names of the elements from the root down to one."""
+
+_SCHEMA_ATTRIBUTE = "{http://www.w3.org/2001/XMLSchema-instance}"
+
+
+class _Outline:
+    def __init__(self) -> None:
+        self.counts: Counter[Route] = Counter()
+        self.repeated: set[Route] = set()
+        self.parents: set[Route] = set()
+        self.attributed: set[Route] = set()
+
+    def children(self, route: Route) -> list[Route]:
+        return [other for other in self.counts if other[:-1] == route]
+
+    def has_fields(self, route: Route) -> bool:
+        return route in self.parents or route in self.attributed
+
+
+def read_xml(source: Input) -> Iterator[pa.RecordBatch]:
+    stream = source.seekable()
+    outline = _outline(source, stream)
+    if not (route := _record_route(source, outline)):
+        return
+    stream.seek(0)
+    records = _records(source, stream, outline, route)
+    while block := list(islice(records, 10_000)):
+        names = dict.fromkeys(name for _, fields in block for name in fields)
+        nested = [name for name in names if (*route, name) in outline.repeated or (*route, name) in outline.parents]
+        plain = [name for name in names if name not in nested]
+        arrays = [pa.array([fields.get(name) for _, fields in block], pa.string()) for name in plain]
+        origin = Origin(source.name, 1, "line", pa.array([line for line, _ in block], pa.int64()))
+        for name in nested:
+            values = [None if fields.get(name) is None else msgspec.json.encode(fields[name]) for _, fields in block]
+            arrays.append(pa.array(values, pa.string()))
+        batch = text_batch([*plain, *nested], arrays, origin, source.style)
+        for position, name in enumerate(nested, len(plain)):
+            batch = batch.set_column(position, pa.field(name, pa.json_()), arrays[position].cast(pa.json_()))
+        yield batch
+
+
+def _events(source: Input, stream: BinaryIO) -> Iterator[tuple[bool, Route, Any]]:
+    """Each element as it opens (True) and as it closes. Outside entities are never fetched."""
+    with needs_extra("xml", "Reading XML"):
+        from lxml import etree
+
+    encoding = source.reading.encoding if source.reading.given("encoding") else None
+    options = {"resolve_entities": "internal", "remove_comments": True, "remove_pis": True, "encoding": encoding}
+    route: Route = ()
+    try:
+        for event, element in etree.iterparse(stream, ("start", "end"), **options):
+            if event == "start":
+                route = (*route, element.tag.rpartition("}")[2])
+            yield event == "start", route, element
+            if event == "end":
+                route = route[:-1]
+    except (etree.XMLSyntaxError, LookupError) as error:
+        raise Failure(
+            f"{source.name} is not valid XML: {str(error).rpartition(' (')[0] or error}. "
+            "If it is cut short, get it again; else check `encoding` and `format`."
+        ) from None
+
+
+def _forget(element: Any) -> None:
+    element.clear()
+    while element.getprevious() is not None:
+        del element.getparent()[0]
+
+
+def _outline(source: Input, stream: BinaryIO) -> _Outline:
+    outline = _Outline()
+    siblings: list[set[str]] = [set()]
+    for opens, route, element in _events(source, stream):
+        if not opens:
+            siblings.pop()
+            _forget(element)
+            continue
+        if route not in outline.counts:
+            if len(route) > DEEPEST_NESTING:
+                raise too_deep(source.name)
+            check_columns(len(outline.counts), source.name)
+            outline.parents.add(route[:-1])
+        outline.counts[route] += 1
+        if route[-1] in siblings[-1]:
+            outline.repeated.add(route)
+            source.site.stop.check()
+        if element.attrib and _attributes(element):
+            outline.attributed.add(route)
+        siblings[-1].add(route[-1])
+        siblings.append(set())
+    return outline
+
+
+def _record_route(source: Input, outline: _Outline) -> Route | None:
+    """None if the list of records is there and empty."""
+    root = next(iter(outline.counts))
+    if root[0].lower() == "html":
+        raise Failure(f"{source.name} is a web page, perhaps an error or a login form, and not data. Get it again.")
+    lists = [".".join(route[1:] or route) for route in outline.counts if outline.has_fields(route)][:20]
+    if (wanted := source.reading.records) is None:
+        route = root
+        while len(children := outline.children(route)) == 1 and (route == root or _is_wrapper(outline, route)):
+            route = children[0]
+        if route != root or not children:
+            return route if route in outline.repeated or (route != root and outline.has_fields(route)) else None
+        raise Failure(f"{source.name} has elements of several kinds. Set `records` to one of: {', '.join(lists)}.")
+    steps = tuple(filter(None, re.split("[./]", wanted))) or root
+    if found := [route for route in outline.counts if route[-len(steps) :] == steps]:
+        if len(found) > 1:
+            choices = ", ".join(".".join(route) for route in found)
+            raise Failure(f"{source.name} has `{wanted}` in several places. Set `records` to one of: {choices}.")
+        return found[0]
+    holders = [route for route in outline.counts if steps[:-1] and route[1 - len(steps) :] == steps[:-1]] or [root]
+    if not outline.parents.intersection(holders):
+        return None
+    raise Failure(f"{source.name} has no element `{wanted}`.{suggest(wanted, lists)}")
+
+
+def _is_wrapper(outline: _Outline, route: Route) -> bool:
+    return (
+        outline.counts[route] == 1 and route not in outline.attributed and outline.has_fields(*outline.children(route))
+    )
+
+
+def _records(source: Input, stream: BinaryIO, outline: _Outline, wanted: Route) -> Iterator[tuple[int, dict[str, Any]]]:
+    start = 0
+    for opens, route, element in _events(source, stream):
+        if route[: len(wanted)] != wanted:
+            if not opens:
+                _forget(element)
+        elif len(route) > len(wanted):
+            check_record(stream.tell() - start, f"A record of {source.name}", "Check `records`.")
+        elif opens:
+            start = stream.tell()
+        else:
+            yield element.sourceline, _fields(source, element, route, outline, flat=True)
+            _forget(element)
+
+
+def _attributes(element: Any) -> list[tuple[str, str]]:
+    return [(name.rpartition("}")[2], text) for name, text in element.items() if not name.startswith(_SCHEMA_ATTRIBUTE)]
+
+
+def _fields(source: Input, element: Any, route: Route, outline: _Outline, *, flat: bool = False) -> dict[str, Any]:
+    """With `flat`, the attribute of a plain child is a field beside it: `<price currency>` gives price_currency."""
+    pairs: list[tuple[str, Any]] = [*_attributes(element)]
+    lists: dict[str, list[Any]] = {}
+    for child in element:
+        below = (*route, name := child.tag.rpartition("}")[2])
+        value: Any = (child.text or "").strip() or None
+        if flat and below not in outline.parents and below not in outline.repeated:
+            pairs += [(name, value), *((f"{name}_{key}", text) for key, text in _attributes(child))]
+            continue
+        if outline.has_fields(below):
+            value = _fields(source, child, below, outline)
+        if below not in outline.repeated:
+            pairs.append((name, value))
+        elif name in lists:
+            lists[name].append(value)
+        else:
+            pairs.append((name, lists.setdefault(name, [value])))
+    if text := " ".join(filter(None, ((part or "").strip() for part in (element.text, *(c.tail for c in element))))):
+        pairs.append(("text", text))
+    if len(fields := dict(pairs)) < len(pairs):
+        twice = Counter(name for name, _ in pairs).most_common(1)[0][0]
+        raise Failure(f"{source.name}, line {element.sourceline}: two fields are named `{twice}`. Rename one.")
+    return fields
