@@ -1,7 +1,106 @@
 """The keys beside `from` and `to` that shape a load's rows."""
 
-from tidebook.config.model import Model
+import re
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from typing import Annotated, NamedTuple, Self, TypeAlias
+
+from tidebook.config.model import EMPTY, Complaint, Model, Parsed
+from tidebook.errors import suggest
+from tidebook.templates import Sql
+
+OWN_COLUMNS = frozenset({"_unit", "_file", "_valid_from", "_valid_to"})
+MAX_PRECISION = 38
+
+_TYPES = (
+    "text boolean smallint integer bigint decimal double date time "
+    "timestamp timestamptz timestamp_ns timestamptz_ns json uuid bytes"
+)
+_SYNONYMS = {
+    "string": "text",
+    "varchar": "text",
+    "bool": "boolean",
+    "int": "integer",
+    "numeric": "decimal",
+    "float": "double",
+    "double precision": "double",
+    "datetime": "timestamp",
+    "timestamp with time zone": "timestamptz",
+    "blob": "bytes",
+}
+
+
+class DeclaredType(NamedTuple):
+    name: str
+    precision: int = 0
+    scale: int = 0
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        word, bracket, size = (part.strip() for part in text.lower().partition("("))
+        name = _SYNONYMS.get(word, word)
+        if name not in _TYPES.split():
+            raise ValueError(f"`{text}` is not a column type.{suggest(word, _TYPES.split())}")
+        if name != "decimal":
+            if bracket:
+                raise ValueError(f"`{text}`: only a decimal has a size. Write `{name}`.")
+            return cls(name)
+        digits = re.fullmatch(r"([0-9]{1,3}) *(?:, *([0-9]{1,3}) *)?\)", size)
+        if not digits:
+            raise ValueError(f'`{text}` needs its digits and decimal places. Write it in quotes, as "decimal(18,2)".')
+        precision, scale = int(digits[1]), int(digits[2] or 0)
+        if not 1 <= precision <= MAX_PRECISION or scale > precision:
+            raise ValueError(f"`{text}` is not possible: a decimal has 1 to {MAX_PRECISION} digits, places included.")
+        return cls(name, precision, scale)
+
+
+class Allowance(NamedTuple):
+    """How many rows may go wrong."""
+
+    amount: Decimal = Decimal(0)
+    percent: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if re.fullmatch(r"[0-9]{1,18}", text):
+            return cls(Decimal(text))
+        share = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]{1,9})?) ?%", text)
+        if not share or Decimal(share[1]) > 100:
+            raise ValueError(f"`{text}` is neither a number of rows, such as 10, nor a percentage, such as 0.5%.")
+        return cls(Decimal(share[1]), percent=True)
+
+    def allows(self, bad: int, total: int) -> bool:
+        """`total` includes the bad rows."""
+        return bad * 100 <= self.amount * total if self.percent else bad <= self.amount
+
+    def __str__(self) -> str:
+        return f"{self.amount}{'%' if self.percent else ''}"
+
+
+ColumnType: TypeAlias = Annotated[DeclaredType, Parsed(DeclaredType.parse)]
+Tolerance: TypeAlias = Annotated[Allowance, Parsed(Allowance.parse, ("integer", "string"))]
 
 
 class Shaping(Model):
-    pass
+    columns: Annotated[Mapping[str, ColumnType], "Declared types. A row that does not fit is rejected."] = EMPTY
+    flatten: Annotated[
+        bool | tuple[str, ...], "Make a column of each field of nested objects: `true`, or a list of columns."
+    ] = False
+    derive: Annotated[Mapping[str, Sql], "Columns to add or replace, each a DuckDB expression over one row."] = EMPTY
+    rules: Annotated[Mapping[str, Sql], "Named DuckDB conditions. A row that makes one false is rejected."] = EMPTY
+    encrypt: Annotated[tuple[str, ...], "Columns to store as ENC(…) under the master key."] = ()
+    tolerate: Annotated[Tolerance, "The rejected rows that a unit may have: a number or a percentage."] = Allowance()
+
+    def complaints(self) -> Iterator[Complaint]:
+        yield from super().complaints()
+        for key in ("columns", "derive", "encrypt"):
+            spellings: dict[str, str] = {}
+            for name in getattr(self, key):
+                if not name or name.lower() in OWN_COLUMNS:
+                    yield key, f"`{name}` cannot be in `{key}`: it is empty, or one of Tidebook's own columns."
+                elif spellings.setdefault(name.lower(), name) != name:
+                    yield key, f"`{spellings[name.lower()]}` and `{name}` are one column, as case is ignored. Keep one."
+        for key in ("derive", "rules"):
+            for name, expression in getattr(self, key).items():
+                if not expression.source.strip():
+                    yield key, f"`{name}` is empty. Give it a SQL expression."

@@ -13,6 +13,7 @@ import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from tidebook.errors import Failure, UsageError
@@ -33,10 +34,13 @@ class Cipher:
             hmac.digest(key, b"tidebook v1 id", "sha256")[:4]: AESGCM(hmac.digest(key, b"tidebook v1 key", "sha256"))
             for key in map(str.encode, keys)
         }
+        self._nonce = partial(hmac.digest, hmac.digest(keys[0].encode(), b"tidebook v1 nonce", "sha256"))
 
-    def encrypt(self, text: str) -> str:
+    def encrypt(self, text: str, *, context: str | None = None) -> str:
+        """With a `context`, the same text in the same context always gives the same result."""
         key_id, key = next(iter(self._keys.items()))
-        nonce = os.urandom(12)
+        nonce = os.urandom(12) if context is None else self._nonce(f"{len(context)}:{context}{text}".encode(), "sha256")
+        nonce = nonce[:12]
         return f"ENC(v1.{_encode(key_id + nonce + key.encrypt(nonce, text.encode(), key_id))})"
 
     def decrypt(self, ciphertext: str) -> str:

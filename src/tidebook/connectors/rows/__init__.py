@@ -1,0 +1,52 @@
+"""Rows on their way from a source to a destination: typed over the whole unit, shaped, checked and counted."""
+
+from tidebook.config.shaping import OWN_COLUMNS
+from tidebook.connectors.rows.batches import (
+    MAX_COLUMNS,
+    Origin,
+    TextStyle,
+    reject_batch,
+    text_batch,
+    typed_batch,
+    with_file,
+    with_variables,
+)
+from tidebook.connectors.rows.columns import convert
+from tidebook.connectors.rows.duck import connect_duckdb
+from tidebook.connectors.rows.json_records import json_batch, json_lines_batch
+from tidebook.connectors.rows.python_records import python_batch
+from tidebook.connectors.rows.shapes import MARKERS
+from tidebook.connectors.rows.staging import Staged, stage
+from tidebook.connectors.rows.tallies import add, differs, subtract, tally, tally_by_unit, tally_of, tally_sql
+from tidebook.connectors.rows.types import needs_value_check, same_checksum, type_name, widen
+
+__all__ = [
+    "MARKERS",
+    "MAX_COLUMNS",
+    "OWN_COLUMNS",
+    "Origin",
+    "Staged",
+    "TextStyle",
+    "add",
+    "connect_duckdb",
+    "convert",
+    "differs",
+    "json_batch",
+    "json_lines_batch",
+    "needs_value_check",
+    "python_batch",
+    "reject_batch",
+    "same_checksum",
+    "stage",
+    "subtract",
+    "tally",
+    "tally_by_unit",
+    "tally_of",
+    "tally_sql",
+    "text_batch",
+    "type_name",
+    "typed_batch",
+    "widen",
+    "with_file",
+    "with_variables",
+]

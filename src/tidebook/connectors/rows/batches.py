@@ -1,0 +1,121 @@
+"""The batches that sources yield: Arrow columns, with notes on how to read them and where they came from."""
+
+import os
+import pickle
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+import pyarrow as pa
+
+from tidebook.errors import Failure
+from tidebook.templates import Value
+
+MAX_COLUMNS = 2000
+
+Form: TypeAlias = Literal["typed", "text", "json"]
+"""A column has its type, or holds cells of text that have none yet, or holds JSON values as they were written."""
+
+# A Parquet file brings metadata of its own. It cannot guess these keys, so none of it is ever unpickled.
+_NOTES, _FORM = (b"tidebook." + os.urandom(12).hex().encode() for _ in range(2))
+
+
+class Origin(NamedTuple):
+    place: str
+    first: int = 1
+    unit: Literal["line", "record", "row"] = "row"
+    numbers: pa.Array | None = None
+    """Each row's number, where they do not simply count up from `first`."""
+
+    def number(self, row: int) -> int:
+        return self.first + row if self.numbers is None else int(self.numbers[row].as_py())
+
+
+class TextStyle(NamedTuple):
+    decimal: str | None = None
+    thousands: str | None = None
+    date_format: str | None = None
+    nulls: tuple[str, ...] = ()
+
+
+PLAIN = TextStyle()
+
+
+class Notes(NamedTuple):
+    origin: Origin | None = None
+    style: TextStyle = PLAIN
+    variables: Mapping[str, Value] = {}
+    file: str | None = None
+    broken: Mapping[int, tuple[str, str]] = {}
+    """The rows that could not be parsed, by index, with their raw text and the reason. Their cells are null."""
+
+
+def text_batch(
+    names: Sequence[str], arrays: Sequence[pa.Array], origin: Origin, style: TextStyle = PLAIN
+) -> pa.RecordBatch:
+    """Arrays that are not strings keep their types."""
+    columns: list[tuple[str, Form, pa.Array]] = [
+        (name, "text" if array.type in (pa.string(), pa.large_string()) else "typed", array)
+        for name, array in zip(names, arrays, strict=True)
+    ]
+    notes = Notes(origin, style._replace(nulls=tuple(style.nulls or ())))
+    return make_batch(columns, len(arrays[0]) if arrays else 0, notes)
+
+
+def typed_batch(batch: pa.RecordBatch, origin: Origin) -> pa.RecordBatch:
+    return _annotate(batch, notes_of(batch)._replace(origin=origin))
+
+
+def reject_batch(rows: Sequence[tuple[str | bytes, int, str]], origin: Origin) -> pa.RecordBatch:
+    """Each row is its raw text, its number and why it could not be parsed."""
+    numbers = pa.array([number for _, number, _ in rows], pa.int64())
+    broken = {index: (readable(raw), reason) for index, (raw, _, reason) in enumerate(rows)}
+    return make_batch([], len(rows), Notes(origin._replace(numbers=numbers), broken=broken))
+
+
+def with_variables(batch: pa.RecordBatch, variables: Mapping[str, Value]) -> pa.RecordBatch:
+    notes = notes_of(batch)
+    return _annotate(batch, notes._replace(variables={**notes.variables, **variables}))
+
+
+def with_file(batch: pa.RecordBatch, path: str) -> pa.RecordBatch:
+    """The staged rows will have `path` in their `_file` column."""
+    return _annotate(batch, notes_of(batch)._replace(file=path))
+
+
+def make_batch(columns: Sequence[tuple[str, Form, pa.Array]], rows: int, notes: Notes) -> pa.RecordBatch:
+    check_width(len(columns))
+    schema = pa.schema(pa.field(name, array.type, metadata={_FORM: form}) for name, form, array in columns)
+    return _annotate(batch_of([array for _, _, array in columns], schema, rows), notes)
+
+
+def batch_of(arrays: Sequence[pa.Array], schema: pa.Schema, rows: int) -> pa.RecordBatch:
+    """Keeps the number of rows even where there is no column."""
+    return (
+        pa.record_batch(list(arrays), schema=schema) if arrays else pa.record_batch([pa.nulls(rows)], [""]).select([])
+    )
+
+
+def check_width(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise Failure(
+            f"The rows have more than the limit of {MAX_COLUMNS:,} columns. "
+            "If the keys of an object are really data, keep that object whole in a JSON column."
+        )
+
+
+def notes_of(batch: pa.RecordBatch) -> Notes:
+    pickled = (batch.schema.metadata or {}).get(_NOTES)
+    return pickle.loads(pickled) if pickled else Notes()
+
+
+def form_of(field: pa.Field) -> Form:
+    form: Form = (field.metadata or {}).get(_FORM, b"typed").decode()
+    return form
+
+
+def readable(raw: str | bytes) -> str:
+    return raw if isinstance(raw, str) else bytes(raw).decode(errors="backslashreplace")
+
+
+def _annotate(batch: pa.RecordBatch, notes: Notes) -> pa.RecordBatch:
+    return batch.replace_schema_metadata({_NOTES: pickle.dumps(notes)})

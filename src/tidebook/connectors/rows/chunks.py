@@ -1,0 +1,141 @@
+"""A source's batches, gathered into chunks that are big enough to be worth a pass of Arrow's kernels."""
+
+import pickle
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import pyarrow as pa
+
+from tidebook.connectors.rows.batches import Form, Notes, Origin, TextStyle, batch_of, form_of, notes_of
+from tidebook.connectors.rows.columns import is_too_wide, standardize
+
+_ROWS = 65_536
+_BYTES = 4 * 2**20
+_MOST_BYTES = 32 * 2**20
+
+
+class Cells(NamedTuple):
+    name: str
+    form: Form
+    values: pa.Array
+
+
+class Span(NamedTuple):
+    """The rows of a chunk that came in one batch."""
+
+    start: int
+    stop: int
+    skipped: int
+    """The rows of that batch which went into earlier chunks."""
+    origin: Origin
+    notes: Notes
+
+
+@dataclass
+class Chunk:
+    columns: list[Cells]
+    spans: list[Span]
+
+    @property
+    def rows(self) -> int:
+        return self.spans[-1].stop
+
+    @property
+    def style(self) -> TextStyle:
+        return self.spans[0].notes.style
+
+    def locate(self, row: int) -> tuple[Origin, int]:
+        """Where a row came from, and its number there."""
+        span = self.spans[bisect_right(self.spans, row, key=lambda span: span.start) - 1]
+        return span.origin, span.origin.number(row - span.start + span.skipped)
+
+    def broken(self) -> dict[int, tuple[str, str]]:
+        return {
+            row: problem
+            for span in self.spans
+            for index, problem in span.notes.broken.items()
+            if span.start <= (row := span.start + index - span.skipped) < span.stop
+        }
+
+    def pack(self) -> pa.RecordBatch:
+        schema = pa.schema([(cells.name, cells.values.type) for cells in self.columns])
+        batch = batch_of([cells.values for cells in self.columns], schema, self.rows)
+        return batch.replace_schema_metadata({"": pickle.dumps(([cells.form for cells in self.columns], self.spans))})
+
+    @classmethod
+    def unpack(cls, batch: pa.RecordBatch) -> Self:
+        forms, spans = pickle.loads(batch.schema.metadata[b""])
+        return cls(list(map(Cells, batch.schema.names, forms, batch.columns)), spans)
+
+
+def gather(batches: Iterable[pa.RecordBatch]) -> Iterator[Chunk]:
+    waiting: list[Chunk] = []
+    kinds: dict[str, tuple[str, Form, pa.DataType]] = {}
+    rows = size = 0
+    for piece, piece_size in _pieces(batches):
+        own = {cells.name.lower(): (cells.name, cells.form, cells.values.type) for cells in piece.columns}
+        alike = len(own) == len(piece.columns) and all(kinds.get(name, kind) == kind for name, kind in own.items())
+        if waiting and not (alike and piece.style == waiting[0].style):
+            yield _join(waiting)
+            waiting, kinds, rows, size = [], {}, 0, 0
+        waiting.append(piece)
+        kinds |= own
+        rows, size = rows + piece.rows, size + piece_size
+        # A column that some pieces lack still takes room in each of their rows.
+        if (
+            rows >= _ROWS
+            or max(size, 4 * rows * len(kinds)) >= _BYTES
+            or len(waiting) >= 1000
+            or len(own) < len(piece.columns)
+        ):
+            yield _join(waiting)
+            waiting, kinds, rows, size = [], {}, 0, 0
+    if waiting:
+        yield _join(waiting)
+
+
+def _pieces(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Chunk, int]]:
+    before = 0
+    for batch in batches:
+        notes, size = notes_of(batch), batch.get_total_buffer_size()
+        size = size if size <= _BYTES else batch.nbytes  # A slice shares the buffers of the whole.
+        origin = notes.origin or Origin("", before + 1)
+        before += batch.num_rows
+        step = max(1, batch.num_rows if size <= _MOST_BYTES else batch.num_rows * _BYTES // size)
+        forms = [form_of(field) for field in batch.schema]
+        for start in range(0, batch.num_rows or 1, step):
+            rows = min(step, batch.num_rows - start)
+            arrays = batch.columns
+            if rows < batch.num_rows:
+                arrays = [pa.concat_arrays([array.slice(start, rows)]) for array in arrays]
+            columns = list(map(_cells, batch.schema.names, forms, arrays))
+            yield (
+                Chunk(columns, [Span(0, rows, start, origin, notes._replace(origin=None))]),
+                size * rows // (batch.num_rows or 1),
+            )
+
+
+def _cells(name: str, form: Form, values: pa.Array) -> Cells:
+    if is_too_wide(values.type):
+        return Cells(name, "json", values.cast(pa.string()))
+    return Cells(name, form, standardize(values))
+
+
+def _join(pieces: list[Chunk]) -> Chunk:
+    if len(pieces) == 1:
+        return pieces[0]
+    spans, at = [], 0
+    for piece in pieces:
+        spans.append(piece.spans[0]._replace(start=at, stop=at + piece.rows))
+        at += piece.rows
+    named = [{cells.name: cells.values for cells in piece.columns} for piece in pieces]
+    columns = []
+    for name, form, example in {cells.name: cells for piece in pieces for cells in piece.columns}.values():
+        parts = [
+            arrays[name] if name in arrays else pa.nulls(piece.rows, example.type)
+            for piece, arrays in zip(pieces, named, strict=True)
+        ]
+        columns.append(Cells(name, form, pa.concat_arrays(parts)))
+    return Chunk(columns, spans)

@@ -1,0 +1,95 @@
+"""How a column of text spells its dates. The order of day and month is proved by the values, or asked for."""
+
+from collections.abc import Collection, Mapping
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tidebook.connectors.rows.arrays import any_of
+from tidebook.connectors.rows.dates import (
+    CLEAR,
+    DAY_FIRST,
+    ISO,
+    MONTH_FIRST,
+    DateProfile,
+    match_date,
+    read_dates,
+    spellings_for,
+)
+from tidebook.connectors.rows.plans import Plan, Target
+from tidebook.connectors.rows.types import common_type
+
+_OR_TEXT = "or declare the column as text in `columns`."
+
+
+class DateColumn:
+    def __init__(self, date_format: str | None) -> None:
+        self._format = date_format
+        self._given = DateProfile(spellings_for(date_format)) if date_format else None
+        self._day_first, self._month_first = DateProfile(DAY_FIRST), DateProfile(MONTH_FIRST)
+        self._orders_differ = False
+
+    def matches(self, shape: str) -> bool:
+        return bool(self._given and match_date(shape, self._given.spellings))
+
+    def observe(self, values: pa.Array, shapes: Collection[str]) -> None:
+        if self._given:
+            self._given.observe(values, shapes)
+            shapes = [shape for shape in shapes if not self.matches(shape)]
+        valid = self._day_first.valid
+        one_way = self._day_first.observe(values, shapes)
+        if all(match_date(shape, CLEAR) for shape in shapes if shape in self._day_first.shapes):
+            self._month_first.valid += self._day_first.valid - valid
+            self._month_first.nanoseconds |= self._day_first.nanoseconds
+            self._month_first.shapes |= self._day_first.shapes
+        else:
+            other_way = self._month_first.observe(values, shapes)
+            self._orders_differ |= any_of(pc.not_equal(one_way, other_way))
+
+    def credible_shapes(self, counts: Mapping[str, int]) -> set[str]:
+        """Those that are dates, though some values may be wrong ones. Codes can have the shape of dates too."""
+        found: set[str] = set()
+        for profile in filter(None, (self._given, self._day_first, self._month_first)):
+            total = sum(counts[shape] for shape in profile.shapes)
+            if all(shape.isdigit() for shape in profile.shapes):
+                credible = 2 * profile.valid > sum(counts.values())
+            else:
+                credible = 3 * profile.valid >= total or all(match_date(shape, ISO) for shape in profile.shapes)
+            if profile.valid and credible:
+                found.update(profile.shapes)
+        return found
+
+    def plan(self, target: Target, advice: str) -> Plan:
+        profile = self._given or max(self._day_first, self._month_first, key=lambda profile: profile.valid)
+        doubtful, doubt = self._doubts(profile)
+        if self._format and not target.declared and target.type is None:
+            advice = (
+                f"is not a date like {self._format}. Mend `date_format`, list it in `nulls` under `from`, {_OR_TEXT}"
+            )
+        if not target.declared and len(profile.zones) > 1 and not doubt:
+            doubtful = {shape for shape, fields in profile.shapes.items() if not fields.get("zone")}
+            doubt = (
+                "names no time zone, and others do. Declare the column in `columns`: as timestamptz to read it in the "
+                "job's zone, or as text."
+            )
+        kind = target.type
+        if not target.declared and profile.shapes:
+            wider = profile.type if kind is None else common_type(kind, profile.type)
+            kind = kind if wider is None else wider
+        zone = target.zone if target.declared else None
+        read = partial(read_dates, profile=profile, shapes=profile.shapes.keys() - doubtful, kind=kind, zone=zone)
+        return Plan(kind, read, advice=doubt or advice, doubt=bool(doubt))
+
+    def _doubts(self, profile: DateProfile) -> tuple[set[str], str]:
+        """The shapes that could mean two things, and what would settle it."""
+        if self._given:
+            return set(), ""
+        if short := {shape for shape, fields in profile.shapes.items() if len(fields["year"] or "") == 2}:
+            return short, f"has a year of two digits. Set `date_format` under `from`, such as dd/MM/yy, {_OR_TEXT}"
+        if self._orders_differ and self._day_first.valid == self._month_first.valid:
+            return {shape for shape in profile.shapes if not match_date(shape, CLEAR)}, (
+                "could be day first or month first. Set `date_format` under `from`, "
+                f"such as dd/MM/yyyy or MM/dd/yyyy, {_OR_TEXT}"
+            )
+        return set(), ""

@@ -1,0 +1,46 @@
+"""DuckDB, set up so that it downloads nothing and its results do not depend on the machine."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+_SETTINGS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+
+
+def connect_duckdb(
+    path: str | Path = ":memory:", *, read_only: bool = False, memory_limit: str = "320MB", **settings: Any
+) -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(path, read_only, {**_SETTINGS, "memory_limit": memory_limit, **settings})
+    connection.execute("SET GLOBAL TimeZone = 'UTC'")  # Global, or a cursor would not have it.
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+@cache
+def _calculator() -> duckdb.DuckDBPyConnection:
+    return connect_duckdb(enable_external_access=False, python_enable_replacements=False, temp_directory="")
+
+
+def calculator() -> duckdb.DuckDBPyConnection:
+    """A cursor for one thread, on a database that holds nothing and reaches no file. Opening one anew takes 25 ms."""
+    return _calculator().cursor()
+
+
+class Stream:
+    """Given a table itself, DuckDB would import Arrow's dataset module and start its threads to scan it."""
+
+    def __init__(self, table: pa.Table | pa.RecordBatch) -> None:
+        self._table = table
+
+    def __arrow_c_schema__(self) -> object:
+        return self._table.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._table.__arrow_c_stream__(requested_schema)
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

@@ -1,0 +1,104 @@
+"""The type of a column of raw JSON values, judged by all of them."""
+
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tidebook.config.shaping import MAX_PRECISION
+from tidebook.connectors.rows.arrays import present
+from tidebook.connectors.rows.dates import ISO, DateProfile, read_dates
+from tidebook.connectors.rows.json_values import unquote
+from tidebook.connectors.rows.numbers import Extent, Spelling, cast_numbers, read_numbers, spell
+from tidebook.connectors.rows.plans import Plan, Target, nothing
+from tidebook.connectors.rows.scalars import as_json, read_booleans, reader_for
+from tidebook.connectors.rows.shapes import count_shapes
+from tidebook.connectors.rows.types import JSON, common_type, is_moment, is_number, type_name
+
+_KINDS = {b'"': "string", b"{": "nested", b"[": "nested", b"t": "boolean", b"f": "boolean"}
+_HALF_A_CHARACTER = "is not valid Unicode. Declare the column in `columns`: as json to keep such values, or as text to reject their rows."
+TEXT_PLAN = Plan(pa.string(), unquote, advice=_HALF_A_CHARACTER)
+
+
+class JsonProfile:
+    has_decimal_commas = False
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._kinds: set[str] = set()
+        self._numbers: dict[str, Spelling] = {}
+        self._odd_numbers = False
+        self._extent = Extent()
+        self._dates = DateProfile(ISO)
+        self._strings = 0
+        self._all_dates = target.type != pa.string()
+
+    def observe(self, values: pa.Array) -> None:
+        if not present(values) or (self._kinds and self._target.type in (JSON, pa.string())):
+            return
+        firsts = pc.binary_slice(values.view(pa.binary()), 0, 1)
+        kinds = {_KINDS.get(first, "number") for first in pc.unique(firsts).drop_null().to_pylist()}
+        self._kinds |= kinds
+        if self._target.type is None and (len(self._kinds) > 1 or "nested" in kinds):
+            return
+        if "number" in kinds:
+            self._observe_numbers(
+                values if len(kinds) == 1 else values.filter(pc.match_substring_regex(values, "^[-0-9]"))
+            )
+        if "string" in kinds and (self._all_dates or is_moment(self._target.type or pa.null())):
+            self._observe_strings(values)
+
+    def _observe_numbers(self, values: pa.Array) -> None:
+        spellings = {shape: spell(shape, ".") for shape in count_shapes(values)}
+        found = {shape: spelling for shape, spelling in spellings.items() if spelling}
+        self._odd_numbers |= len(found) < len(spellings)
+        self._numbers |= found
+        self._extent.observe(values, found.values())
+
+    def _observe_strings(self, values: pa.Array) -> None:
+        first = values.drop_null()[0].as_py()
+        if self._target.type is None and not (first[1:5].isdigit() and first[5:6] == "-"):
+            self._all_dates = False
+            return
+        texts = unquote(values)
+        self._strings += present(values)
+        self._dates.observe(
+            texts, [shape for shape in count_shapes(texts) if len(shape) < 40 and shape == shape.strip()]
+        )
+        self._all_dates = self._dates.valid == self._strings and len(self._dates.zones) == 1
+
+    def plan(self, known: pa.DataType | None, commas_elsewhere: bool) -> Plan:
+        target = self._target._replace(type=known)
+        if not self._kinds:
+            kind = known if target.declared else pa.null()
+            return Plan(kind, nothing(kind))
+        kind = self._infer() if known is None else known
+        if kind == JSON:
+            return Plan(JSON, as_json)
+        if kind == pa.string():
+            return TEXT_PLAN
+        advice = (
+            f"does not fit {type_name(kind)}. Declare the column as text in `columns`."
+            if known is None
+            else target.drift
+        )
+        if is_number(kind):
+            kind = self._extent.type_for([*self._numbers.values(), Spelling(0, 0)], known)
+            if self._kinds == {"number"} and not self._odd_numbers:
+                return Plan(kind, partial(cast_numbers, kind=kind, measured=True), advice=advice)
+            return Plan(kind, partial(read_numbers, spellings=self._numbers, decimal=".", kind=kind), advice=advice)
+        if is_moment(kind):
+            kind = (common_type(kind, self._dates.type) if self._dates.shapes else None) or kind
+            read = partial(read_dates, profile=self._dates, shapes=self._dates.shapes, kind=kind)
+            return Plan(kind, lambda values: read(unquote(values)), advice=advice)
+        if kind == pa.bool_():
+            return Plan(kind, read_booleans, advice=advice)
+        return Plan(kind, lambda values: reader_for(kind, lenient=False)(unquote(values)), advice=advice)
+
+    def _infer(self) -> pa.DataType:
+        if self._kinds == {"string"}:
+            return self._dates.type if self._all_dates else pa.string()
+        if self._kinds == {"boolean"}:
+            return pa.bool_()
+        huge = any(s.whole > MAX_PRECISION and not s.scale and not s.exponent for s in self._numbers.values())
+        return pa.int64() if self._kinds == {"number"} and not huge and not self._odd_numbers else JSON

@@ -1,0 +1,126 @@
+"""JSON records as columns of raw values. No number is parsed here, so none can be rounded."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import chain
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import Raw
+
+from tidebook.connectors.rows.arrays import text, without
+from tidebook.connectors.rows.batches import Notes, Origin, check_width, make_batch, readable
+from tidebook.connectors.rows.json_values import check_nesting, too_deep
+from tidebook.errors import Failure
+
+Bytes = bytes | bytearray | memoryview | Raw
+
+_NULL = Raw(b"null")
+_SEPARATOR = b"\x1f"  # JSON holds no control character but white space.
+
+
+class _Head(msgspec.Struct, array_like=True):
+    first: dict[str, Raw] = {}
+
+
+_HEAD = msgspec.json.Decoder(_Head)
+_VALUE = msgspec.json.Decoder(Raw)
+_VALUES = msgspec.json.Decoder(list[Raw])
+_OBJECT = msgspec.json.Decoder(dict[str, Raw])
+_OBJECTS = msgspec.json.Decoder(list[dict[str, Raw]])
+
+
+def json_batch(array: Bytes, origin: Origin) -> pa.RecordBatch:
+    return _batch(array, Notes(origin), origin.place)
+
+
+def json_lines_batch(chunk: Bytes, origin: Origin) -> pa.RecordBatch:
+    """`chunk` is whole lines. Blank ones are passed over, and one that is not JSON becomes a reject."""
+    lines = bytes(chunk).removesuffix(b"\n").split(b"\n")
+    try:
+        if len(_VALUE.decode_lines(chunk)) == len(lines):
+            return _batch(b"[%b]" % b",".join(lines), Notes(origin), origin.place)
+    except (msgspec.DecodeError, RecursionError, Failure):
+        pass  # Line by line finds which are at fault.
+    records: list[bytes] = []
+    numbers, broken = [], {}
+    for index, line in enumerate(lines):
+        if line.strip():
+            if problem := _problem(line, origin.place):
+                broken[len(records)] = readable(line.rstrip(b"\r")), problem
+            records.append(b"{}" if problem else line)
+            numbers.append(origin.number(index))
+    notes = Notes(origin._replace(numbers=pa.array(numbers, pa.int64())), broken=broken)
+    return _batch(b"[%b]" % b",".join(records), notes, origin.place)
+
+
+def split_records(array: Bytes) -> tuple[dict[str, pa.Array], int]:
+    """The columns of a JSON array of records, and the number of records."""
+    try:
+        names = tuple(_HEAD.decode(array).first)
+        check_width(len(names))
+        decode, getters = _layout(names)
+        records = decode(array)
+    except ValueError:  # The records differ in their fields, or are not all objects.
+        return _split_uneven(array)
+    columns = {name: _column(_SEPARATOR.join(map(get, records))) for name, get in zip(names, getters, strict=True)}
+    return columns, len(records)
+
+
+def _batch(array: Bytes, notes: Notes, place: str) -> pa.RecordBatch:
+    try:
+        columns, rows = split_records(array)
+    except RecursionError:
+        raise too_deep(place) from None
+    except (UnicodeDecodeError, pa.ArrowInvalid):
+        raise Failure(f"{place} has bytes that are not UTF-8. Set `encoding` under `from`.") from None
+    except msgspec.DecodeError as error:
+        raise Failure(f"{place} is not a JSON array of records: {error}. Check `records` and `format`.") from None
+    for values in columns.values():
+        check_nesting(values, place)
+    return make_batch([(name, "json", values) for name, values in columns.items()], rows, notes)
+
+
+@lru_cache(maxsize=64)
+def _layout(names: tuple[str, ...]) -> tuple[Callable[[Bytes], list[Any]], Sequence[Callable[[Any], Raw]]]:
+    """Decoding into a struct takes half the time of decoding into dicts."""
+    attributes = {f"f{index}": name for index, name in enumerate(names)}
+    fields = [(attribute, Raw, _NULL) for attribute in attributes]
+    record: Any = msgspec.defstruct("Record", fields, rename=attributes, forbid_unknown_fields=True, gc=False)
+    return msgspec.json.Decoder(list[record]).decode, [attrgetter(attribute) for attribute in attributes]
+
+
+def _split_uneven(array: Bytes) -> tuple[dict[str, pa.Array], int]:
+    try:
+        records = _OBJECTS.decode(array)
+    except msgspec.ValidationError:
+        records = [
+            _OBJECT.decode(raw) if memoryview(raw)[:1] == b"{" else {"value": raw} for raw in _VALUES.decode(array)
+        ]
+    names = dict.fromkeys(chain.from_iterable(records))
+    check_width(len(names))
+    columns = {name: _column(_SEPARATOR.join([record.get(name, _NULL) for record in records])) for name in names}
+    return columns, len(records)
+
+
+def _column(joined: bytes) -> pa.Array:
+    if b"\n" in joined or b"\r" in joined:  # Indentation would swell a nested value, and break a line that holds it.
+        joined = _SEPARATOR.join([msgspec.json.format(value, indent=-1) for value in joined.split(_SEPARATOR)])
+    values = pc.split_pattern(pa.array([joined], pa.binary()), _SEPARATOR).values.cast(pa.string())
+    return without(values, pc.equal(values, text("null"))) if b"null" in joined else values
+
+
+def _problem(line: bytes, place: str) -> str | None:
+    try:
+        line.decode()
+        (_OBJECT if line.lstrip().startswith(b"{") else _VALUE).decode(line)
+    except RecursionError:
+        raise too_deep(place) from None
+    except UnicodeDecodeError:
+        return "the line has bytes that are not UTF-8 (see `encoding`)"
+    except msgspec.DecodeError as error:
+        return f"the line is not JSON: {str(error).removeprefix('JSON is malformed: ')}"
+    return None

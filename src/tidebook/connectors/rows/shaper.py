@@ -1,0 +1,153 @@
+"""The second pass over a unit: each chunk is typed, derived, checked and encrypted."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial, reduce
+from itertools import repeat
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tidebook.connectors.rows.arrays import any_of, number, text
+from tidebook.connectors.rows.chunks import Cells, Chunk
+from tidebook.connectors.rows.columns import convert, read_declared
+from tidebook.connectors.rows.encryption import encrypt_columns
+from tidebook.connectors.rows.expressions import evaluate
+from tidebook.connectors.rows.plans import Plan, Target
+from tidebook.connectors.rows.rejects import Rejects, describe_place
+from tidebook.connectors.rows.scalars import as_text
+from tidebook.connectors.rows.survey import Survey
+from tidebook.connectors.rows.types import type_name, widen
+from tidebook.errors import Failure
+from tidebook.task import Task
+from tidebook.templates import Sql
+
+
+class _Rows:
+    """The rows of a chunk that have not been rejected yet."""
+
+    def __init__(self, chunk: Chunk) -> None:
+        self.chunk = chunk
+        self.columns: dict[str, pa.Array] = {}
+        self.indices = pa.arange(0, chunk.rows)
+        self.reasons = {row: reason for row, (_, reason) in chunk.broken().items()}
+
+    def reject(self, mask: pa.Array, reasons: Iterable[str]) -> None:
+        for row, reason in zip(self.indices.filter(mask).to_pylist(), reasons, strict=False):
+            self.reasons.setdefault(row, reason)
+
+    def drop_rejected(self) -> None:
+        if len(self.indices) + len(self.reasons) > self.chunk.rows:
+            kept = pc.invert(pc.is_in(self.indices, pa.array(self.reasons, pa.int64())))
+            self.indices = self.indices.filter(kept)
+            self.columns = {name: values.filter(kept) for name, values in self.columns.items()}
+
+
+class Shaper:
+    def __init__(self, task: Task, survey: Survey, rejects: Rejects) -> None:
+        self._task, self._survey, self._rejects = task, survey, rejects
+        self._done = 0
+
+    def shape(self, chunk: Chunk) -> tuple[dict[str, pa.Array], int]:
+        """The columns of the rows that are kept, and how many those are."""
+        rows = _Rows(chunk)
+        self._read(rows)
+        rows.drop_rejected()
+        for name, expression in self._task.job.derive.items():
+            self._derive(rows, name, expression)
+        self._check(rows)
+        self._rejects.add(chunk, rows.reasons)
+        count = len(rows.indices)
+        if self._survey.encrypted and count:
+            rows.columns |= encrypt_columns(
+                self._task, rows.columns, self._survey.encrypted, self._survey.key, self._done
+            )
+        self._done += count
+        return rows.columns, count
+
+    def _read(self, rows: _Rows) -> None:
+        chunk, columns = rows.chunk, self._survey.columns
+        given = [cells for cells in chunk.columns if cells.name in columns]
+
+        def read(cells: Cells) -> tuple[pa.Array, pa.Array | None, Plan]:
+            return columns[cells.name].read(cells.form, chunk.style, cells.values)
+
+        found = {}
+        for cells, (typed, misfits, plan) in zip(given, self._survey.each(read, given, chunk.rows), strict=True):
+            found[cells.name] = typed
+            if misfits is not None:
+                self._misfit(rows, columns[cells.name].target, cells.values, misfits, plan)
+        rows.columns = {
+            name: found[name] if name in found else pa.nulls(chunk.rows, column.type)
+            for name, column in columns.items()
+        }
+        if self._survey.from_files:
+            rows.columns["_file"] = pa.concat_arrays(
+                [pa.repeat(text(span.notes.file), span.stop - span.start) for span in chunk.spans]
+            )
+
+    def _misfit(self, rows: _Rows, target: Target, values: pa.Array, misfits: pa.Array, plan: Plan) -> None:
+        name = target.name
+        shown = (self._rejects.show(value) for value in as_text(values.filter(misfits)).to_pylist())
+        if target.declared and not plan.doubt:
+            rows.reject(misfits, (f"column `{name}`: {value} does not fit {type_name(plan.type)}" for value in shown))
+            return
+        place = describe_place(*rows.chunk.locate(rows.indices.filter(misfits)[0].as_py()))
+        advice = plan.advice.replace("run JOB", f"run {self._task.unit.job}")
+        raise Failure(f"{place}, column `{name}`: {next(shown)} {advice}")
+
+    def _derive(self, rows: _Rows, written: str, expression: Sql) -> None:
+        if not len(rows.indices):
+            return
+        name = self._survey.names.spelling(written)
+        values = self._evaluate(rows, f"The derived column `{written}`", expression)
+        target = self._survey.target(name)
+        if target.declared and name not in self._survey.columns:
+            typed, misfits, plan = read_declared(target, values)
+            if misfits is not None:
+                self._misfit(rows, target, values, misfits, plan)
+            values = typed
+        rows.columns[name] = values
+        rows.drop_rejected()
+
+    def _check(self, rows: _Rows) -> None:
+        if not len(rows.indices):
+            return
+        for name in self._survey.key:
+            if rows.columns[name].null_count:
+                rows.reject(rows.columns[name].is_null(), repeat(f"the key column `{name}` is null"))
+        for name, condition in self._task.job.rules.items():
+            holds = self._evaluate(rows, f"The rule `{name}`", condition)
+            if holds.type not in (pa.bool_(), pa.null()):
+                raise Failure(
+                    f"The rule `{name}` gives {type_name(holds.type)}. Write a condition, such as amount > 0."
+                )
+            if any_of(broken := pc.invert(holds.cast(pa.bool_()))):
+                rows.reject(broken, repeat(f"the rule `{name}` is false"))
+        rows.drop_rejected()
+
+    def _evaluate(self, rows: _Rows, what: str, expression: Sql) -> pa.Array:
+        count = len(rows.indices)
+        columns = {name: pa.nulls(count, kind) for name, kind in self._survey.known.items()}
+        columns |= {
+            name: values for name, values in rows.columns.items() if name not in columns or values.type != pa.null()
+        }
+        parts, at = [], 0
+        for sql, size in self._renderings(rows, expression):
+            part = {name: values.slice(at, size) for name, values in columns.items()}
+            parts.append(evaluate(self._task, what, sql, part, size))
+            at += size
+        kind = reduce(partial(widen, what), (part.type for part in parts))
+        return pa.concat_arrays([convert(what, part, kind) for part in parts])
+
+    def _renderings(self, rows: _Rows, expression: Sql) -> Iterator[tuple[str, int]]:
+        """The SQL for each stretch of rows. It differs where it uses the variables of a page or a file."""
+        scope, used = self._task.scope, {path[0] for path in expression.names | expression.optional_names}
+        if not any(used & span.notes.variables.keys() for span in rows.chunk.spans):
+            yield expression.render(scope, "duckdb"), len(rows.indices)
+            return
+        for span in rows.chunk.spans:
+            inside = pc.and_(
+                pc.greater_equal(rows.indices, number(span.start)), pc.less(rows.indices, number(span.stop))
+            )
+            if size := inside.true_count:
+                yield expression.render(scope.child(span.notes.variables), "duckdb"), size

@@ -1,0 +1,66 @@
+"""The shapes of texts: `-0.25` is `-0.99` and `2024-01-31` is `9999-99-99`.
+
+Every digit becomes a 9, but for a leading zero. A million cells have a handful of shapes, which say all that
+matters for their type, so the rules can be plain Python and still see every cell.
+"""
+
+from collections import Counter
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tidebook.connectors.rows.arrays import any_of
+
+MARKERS = frozenset({"", "na", "n/a", "#n/a", "null", "none", "nil", "nan", "\\n"})
+"""In lower case, the texts that mean null among numbers, dates or booleans."""
+
+SPACES = " \t\u00a0\u202f"
+CURRENCIES = "$€£¥₹₩₽"
+
+_NINES = bytes.maketrans(b"012345678", b"999999999")
+
+
+def is_marker(text: str) -> bool:
+    return text.strip(SPACES).lower() in MARKERS
+
+
+def shapes_of(values: pa.Array) -> pa.Array:
+    nines, zero_led = _nines(values), _zero_led(values)
+    return pc.if_else(zero_led, _mark_zero(nines), nines) if any_of(zero_led) else nines
+
+
+def count_shapes(values: pa.Array) -> Counter[str]:
+    nines = _nines(values)
+    counts = _count(nines)
+    if any("9" in shape for shape in counts):
+        bare = all(shape.startswith("9") or "9" not in shape for shape in counts)
+        zero_led = pc.starts_with(values, "0") if bare else _zero_led(values)
+        if any_of(zero_led):
+            for shape, count in _count(nines.filter(zero_led)).items():
+                counts[shape] -= count
+                counts[shape.replace("9", "0", 1)] = count
+    return +counts
+
+
+def _count(values: pa.Array) -> Counter[str]:
+    distinct, counts = pc.value_counts(values).flatten()
+    found = Counter(dict(zip(distinct.to_pylist(), counts.to_pylist(), strict=True)))
+    del found[None]
+    return found
+
+
+def _nines(values: pa.Array) -> pa.Array:
+    validity, offsets, data = values.buffers()
+    if not len(values) or data is None:
+        return values
+    end = memoryview(offsets).cast("B")[: 4 * (values.offset + len(values) + 1)].cast("i")[-1]
+    translated = pa.py_buffer(data.slice(0, end).to_pybytes().translate(_NINES))
+    return pa.Array.from_buffers(pa.string(), len(values), [validity, offsets, translated], offset=values.offset)
+
+
+def _zero_led(values: pa.Array) -> pa.Array:
+    return pc.starts_with(pc.utf8_ltrim(values, f"+-({SPACES}{CURRENCIES}"), "0")
+
+
+def _mark_zero(nines: pa.Array) -> pa.Array:
+    return pc.replace_substring(nines, "9", "0", max_replacements=1)

@@ -1,0 +1,90 @@
+"""Reads a unit's rows to their end and makes them ready, so that the destination is held only to write them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from tidebook.connectors.protocol import Tally
+from tidebook.connectors.rows import rejects as rejected_rows
+from tidebook.connectors.rows.batches import batch_of
+from tidebook.connectors.rows.chunks import Chunk, gather
+from tidebook.connectors.rows.columns import convert
+from tidebook.connectors.rows.rejects import Rejects
+from tidebook.connectors.rows.shaper import Shaper
+from tidebook.connectors.rows.spool import Spool
+from tidebook.connectors.rows.survey import Survey
+from tidebook.connectors.rows.tallies import tally
+from tidebook.connectors.rows.types import widen
+from tidebook.task import Task
+
+
+@dataclass(frozen=True, kw_only=True)
+class Staged:
+    schema: pa.Schema
+    count: int
+    tally: Tally
+    rejected: int
+    failure: str | None
+    """Set if more rows were rejected than `tolerate` allows."""
+    declared: frozenset[str]
+    """The columns whose types come from `columns`."""
+    _rows: Spool = field(repr=False)
+    _rejects: Spool = field(repr=False)
+
+    def reader(self) -> pa.RecordBatchReader:
+        """The rows in the source's order. Each call starts again."""
+        return pa.RecordBatchReader.from_batches(self.schema, _conformed(self._rows, self.schema))
+
+    def rejects(self) -> pa.RecordBatchReader:
+        return pa.RecordBatchReader.from_batches(rejected_rows.SCHEMA, iter(self._rejects))
+
+
+def stage(task: Task, batches: Iterable[pa.RecordBatch], known: pa.Schema | None) -> Staged:
+    """`known` is the destination's columns. They steer the types of values that come without one."""
+    survey, raw = Survey(task, known), Spool(task.scratch)
+    for chunk in gather(_checked(task, batches)):
+        raw.add(survey.observe(chunk).pack())
+    survey.settle()
+
+    rejects = Rejects(task.scratch, task.scope.secrets, seal=bool(task.job.encrypt))
+    shaper, rows, count = Shaper(task, survey, rejects), Spool(task.scratch), 0
+    found: dict[str, pa.DataType] = {}
+    for batch in _checked(task, raw):
+        columns, kept = shaper.shape(Chunk.unpack(batch))
+        if kept:
+            for name, values in columns.items():
+                found[name] = widen(name, found.get(name, pa.null()), values.type)
+            rows.add(batch_of(list(columns.values()), pa.schema({n: v.type for n, v in columns.items()}), kept))
+            count += kept
+    raw.discard()
+
+    schema = pa.schema(survey.outline() | found)
+    return Staged(
+        schema=schema,
+        count=count,
+        tally=tally(pa.RecordBatchReader.from_batches(schema, _checked(task, _conformed(rows, schema)))),
+        rejected=rejects.count,
+        failure=rejects.failure(task.job.tolerate, count),
+        declared=survey.declared(),
+        _rows=rows,
+        _rejects=rejects.spool,
+    )
+
+
+def _checked(task: Task, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        task.stop.check()
+        yield batch
+
+
+def _conformed(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        if batch.schema == schema:
+            yield batch
+        else:
+            arrays = [
+                convert(name, batch[name], kind) if name in batch.schema.names else pa.nulls(batch.num_rows, kind)
+                for name, kind in zip(schema.names, schema.types, strict=True)
+            ]
+            yield batch_of(arrays, schema, batch.num_rows)

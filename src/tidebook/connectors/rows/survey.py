@@ -1,0 +1,121 @@
+"""The first pass over a unit: which columns it has, and the type of each."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+import pyarrow as pa
+from pyarrow import types
+
+from tidebook.connectors.rows.batches import check_width
+from tidebook.connectors.rows.chunks import Cells, Chunk
+from tidebook.connectors.rows.columns import Column
+from tidebook.connectors.rows.names import Names
+from tidebook.connectors.rows.plans import Target
+from tidebook.connectors.rows.types import arrow_type, standard
+from tidebook.errors import Failure, suggest
+from tidebook.task import Task
+
+T = TypeVar("T")
+
+_WORTH_THREADS = 20_000
+
+
+class Survey:
+    def __init__(self, task: Task, known: pa.Schema | None) -> None:
+        job = task.job
+        self._task = task
+        self.known = {field.name: standard(field.type) for field in known or ()}
+        self.names = Names(job, self.known)
+        self.columns: dict[str, Column] = {}
+        self.from_files = False
+        self.key: list[str] = []
+        self.encrypted: list[str] = []
+        self._declared = {name.lower(): arrow_type(kind) for name, kind in job.columns.items()}
+        self._derived = {name.lower() for name in job.derive}
+        self._secret = {name.lower() for name in job.encrypt}
+        self._parsed = 0
+
+    def target(self, name: str) -> Target:
+        lower = name.lower()
+        if lower in self._declared:
+            return Target(name, self._declared[lower], True, self._task.project.zone_of(self._task.job).key)
+        if lower in self._secret:
+            return Target(name, pa.string())
+        # What the destination has for a column that `derive` replaces says nothing about the source's.
+        known = None if lower in self._derived else self.known.get(name)
+        return Target(name, None if known is None or types.is_null(known) else known)
+
+    def observe(self, chunk: Chunk) -> Chunk:
+        """Returns the chunk with its columns flattened and named."""
+        chunk = Chunk(self.names.columns(chunk), chunk.spans)
+        for cells in chunk.columns:
+            if cells.name not in self.columns:
+                self.columns[cells.name] = Column(self.target(cells.name))
+        check_width(len(self.columns))
+        self.from_files |= any(span.notes.file is not None for span in chunk.spans)
+        self._parsed += chunk.rows - len(chunk.broken())
+        self.each(
+            lambda cells: self.columns[cells.name].observe(cells.form, chunk.style, cells.values),
+            chunk.columns,
+            chunk.rows,
+        )
+        return chunk
+
+    def settle(self) -> None:
+        job = self._task.job
+        commas = any(
+            column.has_decimal_commas and column.target.type != pa.string() for column in self.columns.values()
+        )
+        for column in self.columns.values():
+            column.settle(commas)
+        for name, column in list(self.columns.items()):
+            if types.is_null(column.type) and name.lower() in self.names.flattened:
+                del self.columns[name]  # An object that was null in some rows, and flattened in the others.
+        given = {*self.columns, *map(self.names.spelling, job.derive), *(["_file"] if self.from_files else [])}
+        self.key = self._require("key", getattr(job.to, "key", None) or (), given)
+        expected = {*given, *self.known, *map(self.names.spelling, job.columns)}
+        self.encrypted = [name for name in self._require("encrypt", job.encrypt, expected) if name in given]
+        for name in map(self.names.spelling, job.columns):
+            if name not in given:
+                self._add_absent(name)
+
+    def outline(self) -> dict[str, pa.DataType]:
+        """The final columns in their order, with the types that they have if no row is kept."""
+        outline = {name: column.type for name, column in self.columns.items()}
+        for name in map(self.names.spelling, self._task.job.derive):
+            outline[name] = self._declared[name.lower()] if name in self.declared() else pa.null()
+        outline |= {name: pa.string() for name in outline if name.lower() in self._secret}
+        return outline | {"_file": pa.string()} if self.from_files else outline
+
+    def declared(self) -> frozenset[str]:
+        """The final columns that have their declared type. One that is replaced or encrypted had it only before."""
+        names = map(self.names.spelling, self._declared.keys() - self._secret)
+        return frozenset(name for name in names if name.lower() not in self._derived or name not in self.columns)
+
+    def _require(self, setting: str, written: Iterable[str], available: set[str]) -> list[str]:
+        names = [self.names.spelling(name) for name in written]
+        for name in names:
+            if name not in available and self._parsed:
+                raise Failure(
+                    f"`{setting}` names the column `{name}`, which the rows do not have.{suggest(name, available)}"
+                )
+        return names
+
+    def _add_absent(self, name: str) -> None:
+        undeclared = [other for other in self.columns if other.lower() not in self._declared]
+        if self._parsed and name not in self.known and "mean" in (hint := suggest(name, undeclared)):
+            self._task.log.notice(f"`columns` names `{name}`, which the rows do not have, so it is null.{hint}")
+        self.columns[name] = Column(self.target(name))
+
+    @staticmethod
+    def each(work: Callable[[Cells], T], columns: Sequence[Cells], rows: int) -> list[T]:
+        """Arrow's kernels release the GIL, so the columns of a big chunk are worked on side by side."""
+        return list((_threads().map if rows >= _WORTH_THREADS else map)(work, columns))
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(8, os.cpu_count() or 1), "columns")

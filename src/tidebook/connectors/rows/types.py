@@ -1,0 +1,190 @@
+"""Column types, and how they widen."""
+
+import pyarrow as pa
+from pyarrow import types
+
+from tidebook.config.shaping import MAX_PRECISION, DeclaredType
+from tidebook.errors import Failure
+
+JSON = pa.json_()
+
+_NAMED = {
+    "text": pa.string(),
+    "boolean": pa.bool_(),
+    "smallint": pa.int16(),
+    "integer": pa.int32(),
+    "bigint": pa.int64(),
+    "double": pa.float64(),
+    "date": pa.date32(),
+    "time": pa.time64("us"),
+    "timestamp": pa.timestamp("us"),
+    "timestamptz": pa.timestamp("us", "UTC"),
+    "timestamp_ns": pa.timestamp("ns"),
+    "timestamptz_ns": pa.timestamp("ns", "UTC"),
+    "json": JSON,
+    "uuid": pa.uuid(),
+    "bytes": pa.binary(),
+}
+_SHORT_PRECISION = 18  # Up to here a decimal is stored in 8 bytes.
+
+
+def arrow_type(declared: DeclaredType) -> pa.DataType:
+    return pa.decimal128(declared.precision, declared.scale) if declared.name == "decimal" else _NAMED[declared.name]
+
+
+def type_name(kind: pa.DataType) -> str:
+    """As `columns` spells it, where it has a name for it."""
+    if types.is_decimal(kind):
+        return f"decimal({kind.precision},{kind.scale})"
+    return next((name for name, named in _NAMED.items() if named == standard(kind)), str(kind))
+
+
+def standard(kind: pa.DataType) -> pa.DataType:
+    """One type for each set that differ only in how Arrow lays them out."""
+    if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
+        return standard(kind.value_type)
+    if isinstance(kind, pa.BaseExtensionType):
+        named = {"arrow.json": JSON, "arrow.uuid": pa.uuid(), "arrow.bool8": pa.bool_()}
+        return named.get(kind.extension_name) or standard(kind.storage_type)
+    if types.is_timestamp(kind):
+        return pa.timestamp("ns" if kind.unit == "ns" else "us", "UTC" if kind.tz else None)
+    if types.is_decimal(kind) and 0 <= kind.scale <= kind.precision <= MAX_PRECISION:
+        return pa.decimal128(kind.precision, kind.scale)
+    if types.is_fixed_size_binary(kind):
+        return pa.binary()
+    return _SAME.get(kind.id, kind)
+
+
+_SAME = {
+    pa.large_string().id: pa.string(),
+    pa.string_view().id: pa.string(),
+    pa.binary_view().id: pa.binary(),
+    pa.float16().id: pa.float32(),
+    pa.date64().id: pa.date32(),
+    pa.time32("s").id: pa.time64("us"),
+}
+
+
+def is_exact(kind: pa.DataType) -> bool:
+    return bool(types.is_integer(kind) or types.is_decimal(kind))
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return is_exact(kind) or bool(types.is_floating(kind))
+
+
+def is_moment(kind: pa.DataType) -> bool:
+    return bool(types.is_date(kind) or types.is_timestamp(kind))
+
+
+def is_bytes(kind: pa.DataType) -> bool:
+    return bool(types.is_binary(kind) or types.is_large_binary(kind))
+
+
+def integer_range(kind: pa.DataType) -> range:
+    bits = kind.bit_width
+    return range(-(2 ** (bits - 1)), 2 ** (bits - 1)) if types.is_signed_integer(kind) else range(2**bits)
+
+
+def digits(kind: pa.DataType) -> tuple[int, int]:
+    """The most digits that an exact number of this type has before the point, and after it."""
+    if types.is_decimal(kind):
+        return kind.precision - kind.scale, kind.scale
+    return len(str(integer_range(kind).stop)), 0
+
+
+def decimal_for(whole: int, scale: int) -> pa.DataType:
+    return pa.decimal128(_SHORT_PRECISION if whole + scale <= _SHORT_PRECISION else MAX_PRECISION, scale)
+
+
+def widen(column: str, existing: pa.DataType, incoming: pa.DataType) -> pa.DataType:
+    """The type that holds both. It is `existing` itself wherever that will do."""
+    wider = common_type(existing, incoming)
+    if wider is None:
+        raise Failure(
+            f"Column `{column}` is {type_name(existing)}, and the new values are {type_name(incoming)}. "
+            f"{way_out(column)}"
+        )
+    return wider
+
+
+def way_out(column: str) -> str:
+    return f"Declare its type, as in `columns: {{{column}: text}}`, then reload with `tidebook run JOB --full`."
+
+
+def common_type(existing: pa.DataType, incoming: pa.DataType) -> pa.DataType | None:
+    old, new = standard(existing), standard(incoming)
+    if types.is_null(old):
+        return incoming
+    wider = old if old == new or types.is_null(new) else _wider(old, new)
+    return existing if wider is not None and wider == old else wider
+
+
+def _wider(old: pa.DataType, new: pa.DataType) -> pa.DataType | None:
+    if is_number(old) and is_number(new):
+        return _wider_exact(old, new) if is_exact(old) and is_exact(new) else pa.float64()
+    if is_moment(old) and is_moment(new):
+        zone = getattr(old, "tz", None)
+        unit = "ns" if "ns" in (getattr(old, "unit", None), getattr(new, "unit", None)) else "us"
+        return pa.timestamp(unit, zone) if zone == getattr(new, "tz", None) else None
+    if (is_bytes(old) and is_bytes(new)) or (old == pa.string() and new in (JSON, pa.uuid())):
+        return old
+    if types.is_nested(old) and types.is_nested(new):
+        return _wider_nested(old, new)
+    if (types.is_time(old) and types.is_time(new)) or (types.is_duration(old) and types.is_duration(new)):
+        return max(old, new, key=lambda kind: ("s", "ms", "us", "ns").index(kind.unit))
+    return JSON if old == JSON and types.is_nested(new) else None
+
+
+def _wider_exact(old: pa.DataType, new: pa.DataType) -> pa.DataType:
+    if types.is_integer(old) and types.is_integer(new):
+        for kind in (old, new, pa.int64()):
+            if _covers(kind, old) and _covers(kind, new):
+                return kind
+    whole, scale = map(max, digits(old), digits(new))
+    if types.is_decimal(old) and (whole, scale) == digits(old):
+        return old
+    return decimal_for(whole, min(scale, MAX_PRECISION))
+
+
+def _wider_nested(old: pa.DataType, new: pa.DataType) -> pa.DataType | None:
+    if _is_list(old) and _is_list(new):
+        item = common_type(old.value_type, new.value_type)
+        return None if item is None else old if item == old.value_type else pa.list_(item)
+    if types.is_struct(old) and types.is_struct(new):
+        fields = {field.name: field.type for field in old}
+        for field in new:
+            fields[field.name] = common_type(fields.get(field.name, pa.null()), field.type)
+        return None if any(kind is None for kind in fields.values()) else pa.struct(fields)
+    return None
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+
+
+def _covers(wide: pa.DataType, narrow: pa.DataType) -> bool:
+    outer, inner = integer_range(wide), integer_range(narrow)
+    return outer.start <= inner.start and inner.stop <= outer.stop
+
+
+def needs_value_check(from_type: pa.DataType, to_type: pa.DataType) -> bool:
+    """Whether some values of `from_type` have no equal in `to_type`. `convert` finds out if any such is there."""
+    old, new = standard(from_type), standard(to_type)
+    if old == new or types.is_null(old):
+        return False
+    if is_exact(old) and types.is_floating(new):
+        return not types.is_integer(old) or old.bit_width >= new.bit_width
+    if types.is_integer(old) and types.is_integer(new):
+        return not _covers(new, old)
+    if is_exact(old) and types.is_decimal(new):
+        return any(have > room for have, room in zip(digits(old), digits(new), strict=True))
+    wider = common_type(new, old)
+    return wider is None or wider != new or types.is_nested(new) or getattr(new, "unit", None) == "ns"
+
+
+def same_checksum(from_type: pa.DataType, to_type: pa.DataType) -> bool:
+    """Whether rows keep their checksum when a column is converted."""
+    old, new = standard(from_type), standard(to_type)
+    families = (is_exact, types.is_floating, is_moment, is_bytes, (pa.string(), JSON, pa.uuid()).__contains__)
+    return bool(old == new or types.is_null(old) or any(family(old) and family(new) for family in families))
