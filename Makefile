@@ -5,8 +5,7 @@ UV := $(BIN)/uv
 .PHONY: demo test lint constraints
 
 demo: .venv/core
-	rm -rf tidebook-demo
-	$(BIN)/tidebook demo tidebook-demo
+	$(BIN)/tidebook demo
 
 test: .venv/dev
 	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)

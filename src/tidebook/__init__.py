@@ -1,1 +1,17 @@
 """Tidebook runs date-driven data jobs and keeps the books on them."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tidebook.api import Project
+
+__all__ = ["Project"]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `tidebook --help` and a Python action's process load none of it.
+    if name == "Project":
+        from tidebook.api import Project
+
+        return Project
+    raise AttributeError(name)

@@ -32,12 +32,12 @@ class Stopped(TidebookError):
     """The run was told to stop, or lost its claim, before the attempt ended."""
 
 
-def suggest(word: str, choices: Iterable[str]) -> str:
+def suggest(word: str, choices: Iterable[str], closeness: float = 0.6) -> str:
     """A sentence to append to an error about an unknown word: the nearest choice, or else all of them."""
     from difflib import get_close_matches
 
     known = {choice.lower(): choice for choice in sorted(choices)}
-    if close := get_close_matches(word.lower(), known, n=1):
+    if close := get_close_matches(word.lower(), known, n=1, cutoff=closeness):
         return f" Did you mean `{known[close[0]]}`?"
     return f" Choose from: {', '.join(known.values())}." if known else ""
 

@@ -66,7 +66,7 @@ class Decoder:
         if len(fitting) > 1 and isinstance(node, MappingNode):
             return self._choose_by_tag(node, fitting, key)
         # A single item stands for a list of one, and a bare value for a section's main key.
-        fitting += [choice for choice in choices if is_model(choice) and choice.SHORT and _shape(choice) != type(node)]
+        fitting += [choice for choice in choices if is_model(choice) and choice.SHORT and choice not in fitting]
         fitting += [choice for choice in choices if get_origin(choice) is tuple]
         if fitting:
             return fitting[0]
@@ -132,7 +132,9 @@ class Decoder:
                 value = MappingNode("", [], name.start_mark, name.end_mark)
             result[key] = self.decode(value, value_kind, key)
             if result[key] is None and is_model(value_kind):
-                result[key] = value_kind(**dict.fromkeys(f.attribute for f in fields(value_kind).values() if f.required))
+                result[key] = value_kind(
+                    **dict.fromkeys(f.attribute for f in fields(value_kind).values() if f.required)
+                )
         return result
 
     def _scalar(self, node: Node, kind: Any, key: str) -> Any:

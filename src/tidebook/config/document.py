@@ -85,7 +85,8 @@ class Document:
                 count += sizes.get(event.anchor, 0)
             if len(opened) > MAX_DEPTH or count > MAX_NODES:
                 limit = f"{MAX_DEPTH} levels of nesting or {MAX_NODES:,} values, aliases expanded"
-                raise self._error(event.start_mark.line + 1, f"The file is over the limit of {limit}.")
+                line = event.start_mark.line + 1 if event.start_mark else 1
+                raise self._error(line, f"The file is over the limit of {limit}.")
 
 
 def is_null(node: Node) -> bool:

@@ -4,15 +4,16 @@ from collections.abc import Iterator, Mapping
 from math import prod
 from typing import Annotated
 
+from tidebook.config.files import FileSource
 from tidebook.config.inputs import EachRow, RowQuery
 from tidebook.config.keys import MAX_KEYS, Parameter, Sequence
 from tidebook.config.loads import DestinationConfig, SourceConfig
 from tidebook.config.model import EMPTY, Complaint, Model, fields
-from tidebook.config.python import Function
+from tidebook.config.python import Function, PythonSource
 from tidebook.config.scalars import Count, Positive, Span, TimeLimit, Variable
 from tidebook.config.shaping import Shaping
 from tidebook.config.windows import Windowing
-from tidebook.templates import Shell
+from tidebook.templates import FilePath, Shell
 from tidebook.times import SECOND, Duration
 
 ACTIONS = ("shell", "python", "from")
@@ -47,9 +48,12 @@ class Job(Shaping):
     alert_after: Annotated[Positive, "Alert when a unit has failed this many attempts in a row."] = 1
 
     shell: Annotated[tuple[Shell, ...], "A bash command, or a list of them to run in order."] = ()
+    directory: Annotated[FilePath | None, "Where `shell` runs. Default: the project's folder."] = None
     python: Annotated[Function | None, "`module:function`: a function to call."] = None
     from_: Annotated[SourceConfig | None, "Where a load reads."] = None
     to: Annotated[DestinationConfig | None, "Where a load writes."] = None
+
+    sql = None  # declare as a key
 
     @property
     def name(self) -> str:
@@ -62,6 +66,32 @@ class Job(Shaping):
     def action(self) -> str:
         key = next(key for key in ACTIONS if self.given(key))
         return "load" if key == "from" else key
+
+    @property
+    def default_threads(self) -> int:
+        return 4 if self.keeps_receipts else 1
+
+    @property
+    def default_attempts(self) -> int:
+        return 3 if self.from_ else 1
+
+    @property
+    def calls_python(self) -> bool:
+        return bool(self.python) or isinstance(self.from_, PythonSource)
+
+    @property
+    def keeps_receipts(self) -> bool:
+        return self.to is not None and "url" not in self.to.TAGS
+
+    @property
+    def lists_files(self) -> FileSource | None:
+        """The source, if each of its files is a unit."""
+        return self.from_ if isinstance(self.from_, FileSource) and self.window is None else None
+
+    @property
+    def settles(self) -> bool:
+        """Whether a run relies on what earlier runs did, or else does all its work again."""
+        return bool(self.window or self.lists_files or getattr(self.from_, "watermark", None))
 
     def for_each_values(self) -> dict[str, tuple[str, ...]]:
         return {

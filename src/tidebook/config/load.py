@@ -33,11 +33,12 @@ def load_project(folder: Path, params: Collection[str] = ()) -> Project:
         raise UsageError(f"There is no tidebook.yml in {root}. Name its folder with -C, or start one: tidebook init")
     problems: list[Problem] = []
     files = [_read(path, root, problems)]
-    for included in _included(files[0], root, path, problems):
+    paths = (path, *_included(files[0], root, path, problems))
+    for included in paths[1:]:
         files.append(_read(included, root, problems))
         if files[-1].include:
             problems.append(Problem(files[-1].at("include"), f"Only {path.name} can have `include`. Move it there."))
-    project = Project(**_combine(files, problems), root=root, state_dir=root / ".tidebook")
+    project = Project(**_combine(files, problems), files=paths, state_dir=root / ".tidebook")
     problems += reference_problems(project)
     if problems:
         raise ConfigError([*problems, *unknown_names(project, project.jobs.values(), params)])

@@ -1,7 +1,6 @@
 """The base of every config section. A section's annotations drive both the decoder and the JSON Schema."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
 from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeAlias, dataclass_transform, get_args, get_origin
 
 from tidebook.config.problems import NOWHERE, Location
@@ -74,8 +73,13 @@ class Model:
         yield from ()
 
 
-@cache
+_FIELDS: dict[type[Model], dict[str, Field]] = {}
+
+
 def fields(model: type[Model]) -> dict[str, Field]:
+    """A section's keys, with those that it inherits."""
+    if model in _FIELDS:
+        return _FIELDS[model]
     found = {}
     for base in reversed(model.__mro__):
         for attribute, annotation in getattr(base, "__annotations__", EMPTY).items():
@@ -83,7 +87,7 @@ def fields(model: type[Model]) -> dict[str, Field]:
                 kind, *marks, description = get_args(annotation)
                 kind = Annotated[kind, *marks] if marks else kind
                 found[attribute.removesuffix("_")] = Field(attribute, kind, description, not hasattr(model, attribute))
-    return found
+    return _FIELDS.setdefault(model, found)
 
 
 def walk(value: object, at: Location = NOWHERE) -> Iterator[tuple[Location, Model | Template]]:

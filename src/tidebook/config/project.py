@@ -34,7 +34,9 @@ class Environment(Model):
 class ProjectFile(Model):
     timezone: Annotated[Zone, "The zone of dates and windows. Default: UTC."] = ZoneInfo("UTC")
     ledger: Annotated[Url | None, "The ledger's URL. Default: sqlite:///.tidebook/ledger.db."] = None
-    lease: Annotated[TimeLimit, "How long a silent runner keeps its units. Default: PT1M."] = Duration(0, 0, 60 * SECOND)
+    lease: Annotated[TimeLimit, "How long a silent runner keeps its units. Default: PT1M."] = Duration(
+        0, 0, 60 * SECOND
+    )
     include: Annotated[tuple[str, ...], "Globs of more project files."] = ()
     context: Annotated[Mapping[Variable, Text | None], "Context columns and their defaults."] = EMPTY
     connections: Annotated[Mapping[Name, Connection], "Named databases, stores and APIs."] = EMPTY
@@ -45,8 +47,18 @@ class ProjectFile(Model):
 class Project(ProjectFile):
     """All of a project's files as one, and where they lie."""
 
-    root: Path
+    files: tuple[Path, ...]
+    """The main file, and those that it includes."""
     state_dir: Path
+
+    @property
+    def root(self) -> Path:
+        return self.files[0].parent
+
+    @property
+    def names(self) -> list[str]:
+        """Everything that can be run."""
+        return [*self.jobs]
 
     def job(self, name: str) -> Job:
         if name not in self.jobs:

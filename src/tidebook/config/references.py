@@ -46,7 +46,7 @@ def parts_of(project: Project, job: Job, environment: str | None = None) -> list
     if environment:
         layers = [project.connections_in(environment)]
     else:
-        layers = [dict(layer.connections) for layer in (project, *project.environments.values())]
+        layers = [dict(project.connections), *(dict(layer.connections) for layer in project.environments.values())]
     return [job, *(connection for layer in layers for name, connection in layer.items() if name in used)]
 
 

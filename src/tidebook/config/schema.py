@@ -17,7 +17,12 @@ _TEXT = ["string", "number", "boolean"]
 def json_schema() -> dict[str, Any]:
     definitions: dict[str, Any] = {}
     root = _describe_model(ProjectFile, definitions)
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "Tidebook", **root, "$defs": definitions}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "Tidebook",
+        **root,
+        "$defs": definitions,
+    }
 
 
 def _describe(kind: Any, definitions: dict[str, Any]) -> dict[str, Any]:

@@ -42,12 +42,9 @@ Step: TypeAlias = Annotated[Duration, Parsed(_parse_step)]
 Edge: TypeAlias = Annotated[date | Duration, Parsed(_parse_edge)]
 
 
-class Range(Model):
-    """A stretch of time that is cut into windows of one length."""
-
+class _Stretch(Model):
     start: Annotated[Edge | None, "A date, a time, or a duration before now such as P30D."] = None
     end: Annotated[Edge | None, "Like `start`. A date includes its day. Default: now."] = None
-    every: Annotated[Step, "hour, day, week, month, year, an ISO 8601 duration, or none."] = STEPS["day"]
     timezone: Annotated[Zone | None, "Overrides the project's time zone."] = None
     open: Annotated[bool, "Also run the unfinished last window, and again until it closes."] = False
     grace: Annotated[Span, "Re-run a window until it has been loaded this long after its end."] = Duration()
@@ -59,10 +56,16 @@ class Range(Model):
             yield "end", "`end` is not after `start`, so there is no window. Swap them, or move one."
 
 
-class Windowing(Range):
+class Range(_Stretch):
+    """A stretch of time that is cut into windows of one length."""
+
+    every: Annotated[Step, "hour, day, week, month, year, an ISO 8601 duration, or none."] = STEPS["day"]
+
+
+class Windowing(_Stretch):
     SHORT = "every"
 
-    every: Annotated[  # type: ignore[assignment]
+    every: Annotated[
         Step | tuple[Range, ...],
         "hour, day, week, month, year, an ISO 8601 duration, none, or a list of ranges with their own `every`.",
     ] = STEPS["day"]
@@ -71,9 +74,9 @@ class Windowing(Range):
     def ranges(self) -> tuple[Range, ...]:
         """The ranges in time order, with the outer `start` and `end` filled in."""
         if isinstance(self.every, Duration):
-            return (self,)
+            return (Range(**vars(self)),)
         ranges = list(self.every)
-        ranges[0] = ranges[0].replace(start=ranges[0].start or self.start)
+        ranges[0] = ranges[0].replace(start=ranges[0].start if self.start is None else self.start)
         ranges[-1] = ranges[-1].replace(end=ranges[-1].end if self.end is None else self.end)
         return tuple(ranges)
 
@@ -93,5 +96,12 @@ class Windowing(Range):
         for before, after in pairwise(self.ranges):
             if before.end is None and after.start is None:
                 yield "every", "Two ranges do not say where they meet. Give the first an `end` or the second a `start`."
+            elif isinstance(before.end, date) and isinstance(after.start, date):
+                zone = self.timezone or UTC
+                if end_instant(before.end, before.timezone or zone) != to_instant(after.start, after.timezone or zone):
+                    yield (
+                        "every",
+                        f"A range ends with {before.end} but the next starts at {after.start}. Leave one out.",
+                    )
             if before.every == UNSPLIT:
                 yield "every", "Only the last range can have `every: none`."

@@ -1,6 +1,6 @@
 """A unit: one job, for one window, for one key."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import tzinfo
 from typing import NamedTuple, TypeAlias
 from urllib.parse import quote, unquote
@@ -20,6 +20,10 @@ class Window(NamedTuple):
     def contains(self, other: "Window") -> bool:
         return self.start <= other.start and other.end <= self.end
 
+    def clip(self, other: "Window") -> "Window | None":
+        start, end = max(self.start, other.start), min(self.end, other.end)
+        return Window(start, end) if start < end else None
+
     def describe(self, zone: tzinfo) -> str:
         """`2026-01-01` for a day, `2026-01-01 to 2026-01-31` for whole days, else the two times."""
         if self == ALWAYS:
@@ -36,6 +40,25 @@ class Window(NamedTuple):
 
 ALWAYS = Window(-(2**61), 2**61)
 """The window of a job that has none. It overlaps every other, so such jobs need no rules of their own."""
+
+
+def join(windows: Iterable[Window]) -> list[Window]:
+    """The same time as the fewest stretches, in order."""
+    joined: list[Window] = []
+    for window in sorted(windows):
+        if joined and window.start <= joined[-1].end:
+            joined[-1] = Window(joined[-1].start, max(joined[-1].end, window.end))
+        else:
+            joined.append(window)
+    return joined
+
+
+def gaps(whole: Window, covered: Iterable[Window]) -> list[Window]:
+    """The parts of `whole` that nothing covers."""
+    edges = [whole.start, *(edge for window in join(covered) for edge in window), whole.end]
+    between = (Window(start, end).clip(whole) for start, end in zip(edges[::2], edges[1::2], strict=True))
+    return [gap for gap in between if gap]
+
 
 Key: TypeAlias = tuple[tuple[str, str], ...]
 """Names with their values, in order of name."""

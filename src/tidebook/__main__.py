@@ -1,0 +1,3 @@
+from tidebook.cli import main
+
+main()

@@ -1,0 +1,10 @@
+"""An action does one unit. Each is a module with `run(task) -> Outcome`, imported only when a job needs it."""
+
+from importlib import import_module
+
+from tidebook.task import Outcome, Task
+
+
+def perform(task: Task) -> Outcome:
+    outcome: Outcome = import_module(f"{__name__}.{task.job.action}").run(task)
+    return outcome

@@ -1,0 +1,19 @@
+"""A load: rows from a source, committed to a destination as one unit."""
+
+from tidebook.connectors.registry import open_destination, open_source
+from tidebook.connectors.rows import stage
+from tidebook.errors import Failure
+from tidebook.task import Outcome, Task
+
+
+def run(task: Task) -> Outcome:
+    source, destination = open_source(task, task.job), open_destination(task, task.job)
+    seen = destination.begin(task)
+    staged = stage(task, source.read(task, seen), seen.schema)
+    if staged.failure:
+        destination.keep_rejects(task, staged)
+        raise Failure(staged.failure)
+    if staged.count < task.job.min_rows:
+        raise Failure(f"The source gave {staged.count:,} rows, and `min_rows` is {task.job.min_rows:,}.")
+    task.stop.check()
+    return destination.commit(task, seen, staged, source.watermark)

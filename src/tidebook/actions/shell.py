@@ -1,0 +1,22 @@
+"""The `shell` action."""
+
+from tidebook.errors import Transient
+from tidebook.processes import child_process, exit_text, follow
+from tidebook.task import Outcome, Task
+
+# The trap keeps bash from replacing itself with the last command, so that one process always bears the attempt's mark.
+_PRELUDE = "trap : EXIT; "
+
+
+def run(task: Task) -> Outcome:
+    folder = task.project.root / task.job.directory.render(task.scope) if task.job.directory else None
+    for script in [command.render(task.scope) for command in task.job.shell]:
+        task.log.info(f"Command: {script.shown}")
+        bash = ["bash", "-eo", "pipefail", "-c", _PRELUDE + script.text]
+        with child_process(task, bash, script.env, cwd=folder) as process:
+            for _ in follow(task, process):
+                pass
+            task.log.info(f"exitCode: {process.returncode} Command: {script.shown}")
+            if process.returncode:
+                raise Transient(f"The command ended with {exit_text(process.returncode)}.")
+    return Outcome()

@@ -1,0 +1,176 @@
+"""Everything that can be done with a project."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tidebook.api import history
+from tidebook.api.request import When, check_names, check_spelling, read_range, read_time
+from tidebook.api.runs import RunResult, execute
+from tidebook.config.load import load_project
+from tidebook.config.project import DEFAULT_ENVIRONMENT
+from tidebook.errors import UsageError
+from tidebook.planning.parameters import PARTIAL, RESUME
+from tidebook.planning.plan import Planned
+from tidebook.planning.units import Window
+from tidebook.runner.advice import command
+from tidebook.runner.binding import Binding
+from tidebook.runner.call import Call
+from tidebook.runner.logs import Line
+from tidebook.runner.results import Observer
+from tidebook.runner.session import Session
+from tidebook.runner.survey import Survey
+from tidebook.runner.work import Work
+from tidebook.templates import Text
+from tidebook.times import to_instant
+
+if TYPE_CHECKING:
+    from tidebook.api.query import Table
+    from tidebook.api.status import JobStatus
+    from tidebook.api.verify import Verification
+
+
+class Project:
+    """A project's folder, in one environment, with the parameters of an invocation.
+
+    A wrong call or config raises UsageError. A run that fails does not raise: its result says so.
+    """
+
+    def __init__(
+        self,
+        folder: str | Path = ".",
+        *,
+        environment: str | None = None,
+        params: Mapping[str, str] | None = None,
+        now: When | None = None,
+        observer: Observer | None = None,
+    ) -> None:
+        self._params = {name: str(value) for name, value in (params or {}).items()}
+        self.config = load_project(Path(folder), self._params)
+        self.environment = environment or self._params.get("environment") or DEFAULT_ENVIRONMENT
+        self.config.environment(self.environment)
+        self._now = None if now is None else to_instant(read_time(now, "--now"), self.config.timezone)
+        self.observer = observer or Observer()
+
+    def session(self) -> Session:
+        return Session(self.config, self.environment, self._now, self.observer)
+
+    def call(self, *, date: When | None = None, partial: bool = False, resume: bool = False, **more: Any) -> Call:
+        flags = {name: "Y" for name, on in ((PARTIAL, partial), (RESUME, resume)) if on}
+        dated = {} if date is None else {"business_date": str(read_time(date, "--date"))}
+        values = {**self._params, **flags, **dated}
+        return Call(invocation={name: Text.literal(value) for name, value in values.items()}, **more)
+
+    def work(self, session: Session, names: Sequence[str], call: Call) -> Work:
+        """What these names stand for, checked so far that a mistake is found before anything runs."""
+        work = Work(session, names, call)
+        bindings = work.bindings()
+        check_names(self.config, (binding.job for binding in bindings), self._params)
+        check_spelling(bindings, self._params)
+        for binding in bindings:
+            binding.check()
+        return work
+
+    def command(self, *words: str) -> str:
+        """A command line for this project and environment, to show to the user."""
+        with self.session() as session:
+            return command(session, *words)
+
+    def validate(self) -> None:
+        """Raises ConfigError, which lists every mistake."""
+        check_names(self.config, self.config.jobs.values(), self._params)
+
+    def plan(self, *names: str, date: When | None = None) -> list[Planned]:
+        with self.session() as session:
+            return self.work(session, names, self.call(date=date)).plan()
+
+    def run(
+        self,
+        *names: str,
+        date: When | None = None,
+        threads: int | None = None,
+        full: bool = False,
+        partial: bool = False,
+        resume: bool = False,
+    ) -> RunResult:
+        """Do what is new, failed, stale or in grace. With no names, for the whole project."""
+        call = self.call(date=date, partial=partial, resume=resume, threads=threads, full=full)
+        with self.session() as session:
+            return execute(session, "run", self.work(session, names, call))
+
+    def backfill(
+        self,
+        name: str,
+        start: When | None = None,
+        end: When | None = None,
+        *,
+        keys: Mapping[str, str] | None = None,
+        threads: int | None = None,
+    ) -> RunResult:
+        """Do a range again whatever the ledger says. A date includes its whole day, and a time as `end` is excluded."""
+        call = self.call(redo=True, keys=keys or {}, threads=threads)
+        with self.session() as session:
+            if start is not None and end is not None:
+                job = self.config.jobs.get(name)
+                zone = self.config.zone_of(job) if job else self.config.timezone
+                call = replace(call, within=read_range(start, end, zone))
+            work = self.work(session, [name], call)
+            self._announce_range(work.bindings(), call.within)
+            return execute(session, "backfill", work)
+
+    def _announce_range(self, bindings: list[Binding], asked: Window | None) -> None:
+        windowed = [binding for binding in bindings if binding.call.redo and binding.job.window]
+        if bool(windowed) != bool(asked):
+            raise UsageError(
+                "Give the range with --start and --end."
+                if windowed
+                else "There is no `window` here to take a range of. Leave out --start and --end."
+            )
+        for binding in windowed:
+            self.observer.notice(Survey(binding).describe_range())
+
+    def status(self, *names: str) -> list[JobStatus]:
+        from tidebook.api.status import job_status
+
+        with self.session() as session:
+            return [job_status(binding) for binding in Work(session, names, self.call()).bindings(needed=False)]
+
+    def history(self, name: str | None = None, *, status: str | None = None, limit: int = 20) -> list[history.PastRun]:
+        with self.session() as session:
+            return history.past_runs(session, name, status, limit)
+
+    def logs(self, run_id: int | None = None, attempt_id: int | None = None) -> Iterator[Line]:
+        with self.session() as session:
+            return history.log_lines(session, run_id, attempt_id)
+
+    def params(self, job: str, *, date: When | None = None) -> dict[str, dict[str, Any]]:
+        """Each parameter's value, the layer that it is from, and the layers that it hides."""
+        with self.session() as session:
+            return Binding(session, self.config.job(job), self.call(date=date)).explain_all()
+
+    def verify(self, *names: str, repair: bool = False) -> list[Verification]:
+        from tidebook.api.verify import verify
+
+        return verify(self, names, repair)
+
+    @contextmanager
+    def query(self, sql: str, *, connection: str = "warehouse", ledger: bool = False) -> Iterator[Table]:
+        """The result of a read-only query, as column names and a stream of rows."""
+        from tidebook.api.query import query_connection, query_ledger
+
+        with (
+            self.session() as session,
+            query_ledger(session, sql) if ledger else query_connection(session, self.call(), connection, sql) as table,
+        ):
+            yield table
+
+    def rename(self, old: str, new: str) -> None:
+        """Hand the history and rows of a job that is gone from the project to its new name."""
+        from tidebook.runner.rename import rename
+
+        with self.session() as session:
+            rename(Binding(session, self.config.job(new), self.call()), old)

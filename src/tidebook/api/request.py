@@ -1,0 +1,49 @@
+"""Turning what a caller typed into checked values."""
+
+from collections.abc import Iterable, Mapping
+from datetime import date, datetime, tzinfo
+from typing import TypeAlias
+
+from tidebook.config.job import Job
+from tidebook.config.problems import ConfigError
+from tidebook.config.project import Project
+from tidebook.config.references import SYSTEM_PARAMETERS, declared_parameters, unknown_names
+from tidebook.errors import UsageError, suggest
+from tidebook.planning.parameters import ALIASES, CONTROLS
+from tidebook.planning.units import Window
+from tidebook.runner.binding import Binding
+from tidebook.times import end_instant, parse_time, to_instant
+
+When: TypeAlias = str | date | datetime
+
+
+def read_time(value: When, what: str) -> date:
+    try:
+        return parse_time(value if isinstance(value, str) else value.isoformat())
+    except ValueError as error:
+        raise UsageError(f"{what}: {error}") from error
+
+
+def read_range(start: When, end: When, zone: tzinfo) -> Window:
+    stretch = Window(to_instant(read_time(start, "--start"), zone), end_instant(read_time(end, "--end"), zone))
+    if stretch.end <= stretch.start:
+        raise UsageError(f"--end {end} is not after --start {start}.")
+    return stretch
+
+
+def check_names(project: Project, jobs: Iterable[Job], params: Mapping[str, str]) -> None:
+    if problems := list(unknown_names(project, jobs, params)):
+        raise ConfigError(problems)
+
+
+def check_spelling(bindings: list[Binding], params: Iterable[str]) -> None:
+    """A parameter that no job knows is harmless, unless it is a slip for one that would then keep its default."""
+    known = {*SYSTEM_PARAMETERS, *CONTROLS, *ALIASES}
+    for binding in bindings:
+        known |= declared_parameters(binding.session.project, binding.job) | {*binding.job.for_each}
+        known |= binding.mentioned
+    for name in params:
+        if name in ("window", "env") or name.startswith(("window.", "env.")):
+            raise UsageError(f"`{name}` cannot be set with -p.")
+        if name not in known and "mean" in (hint := suggest(name, known - {*params}, closeness=0.8)):
+            raise UsageError(f"No job here has a parameter `{name}`.{hint}")

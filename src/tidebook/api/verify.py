@@ -1,0 +1,98 @@
+"""Proving a destination against the ledger, and reloading what differs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from datetime import tzinfo
+from typing import TYPE_CHECKING, NamedTuple
+
+from tidebook.api.runs import execute
+from tidebook.connectors.protocol import Receipt, Tally
+from tidebook.planning.units import Unit
+from tidebook.runner import receipts
+from tidebook.runner.binding import Binding
+from tidebook.runner.survey import Survey
+from tidebook.runner.work import Work
+
+if TYPE_CHECKING:
+    from tidebook.api.project import Project
+
+
+class Difference(NamedTuple):
+    unit_id: str
+    unit: Unit | None
+    """None for rows that no unit accounts for."""
+    problem: str
+
+
+class Verification(NamedTuple):
+    job: str
+    zone: tzinfo
+    units: int
+    rows: int
+    differences: list[Difference]
+    repaired: int = 0
+
+
+def verify(project: Project, names: Sequence[str], repair: bool) -> list[Verification]:
+    with project.session() as session:
+        bindings = Work(session, names, project.call()).bindings(needed=False)
+        found = [_compare(binding) for binding in bindings if binding.job.keeps_receipts]
+    return [_repair(project, one) if repair and one.differences else one for one in found]
+
+
+def _repair(project: Project, found: Verification) -> Verification:
+    job = project.config.job(found.job)
+    # Rows that were appended, or kept as history, are more than the source can give again.
+    reloadable = job.to is not None and not job.to.layout.startswith(("append", "history"))
+    units = tuple(difference.unit for difference in found.differences if difference.unit and reloadable)
+    with project.session() as session:
+        execute(session, "repair", project.work(session, [job.name], project.call(only=units, repair=True)))
+        after = _compare(Binding(session, job, project.call()))
+        done = set(session.ledger.units.tokens(session.environment, job.name)[1].values())
+    # A lost unit that could not be loaded is now in neither the ledger nor the destination, and still wrong.
+    left = after.differences + [lost for lost in found.differences if lost.unit and lost.unit not in done]
+    return after._replace(differences=left, repaired=max(0, len(found.differences) - len(left)))
+
+
+def _compare(binding: Binding) -> Verification:
+    session, name = binding.session, binding.job.name
+    _, recorded = session.ledger.units.tokens(session.environment, name)
+    own: dict[str, Receipt] = {}
+    measured: dict[str, Tally] = {}
+    busy: set[str] = set()
+    for target in receipts.targets(binding, {unit.key for unit in recorded.values()} or Survey(binding).items):
+        before = target.destination.receipts() or []
+        measured.update(target.destination.measure())
+        after = target.destination.receipts() or []
+        busy.update(receipt.unit.id for receipt in {*before} ^ {*after})
+        own.update((receipt.unit.id, receipt) for receipt in after if receipts.is_own(binding, receipt))
+    # What a runner is loading meanwhile cannot be judged now.
+    _, later = session.ledger.units.tokens(session.environment, name)
+    busy.update(unit.id for _, unit in recorded.items() ^ later.items())
+    for key, history in Survey(binding).histories_now().items():
+        busy.update(Unit(name, key, record.window).id for record in history.records if record.state == "running")
+    measured = {unit_id: tally for unit_id, tally in measured.items() if unit_id.partition("/")[0] == name}
+    differences = [found for found in _differences(recorded, own, measured) if found.unit_id not in busy]
+    rows = sum(tally.rows for tally in measured.values())
+    return Verification(name, binding.zone, len(recorded), rows, sorted(differences, key=lambda found: found.unit_id))
+
+
+def _differences(
+    recorded: dict[str, Unit], own: dict[str, Receipt], measured: dict[str, Tally]
+) -> Iterator[Difference]:
+    from tidebook.connectors.rows import differs
+
+    in_ledger = {unit.id: unit for unit in recorded.values()}
+    for unit_id in in_ledger.keys() - own.keys():
+        yield Difference(unit_id, in_ledger[unit_id], "done in the ledger, but not in the destination")
+    for unit_id in measured.keys() - own.keys() - in_ledger.keys():
+        yield Difference(unit_id, None, f"{measured[unit_id].rows:,} rows that no unit accounts for")
+    for unit_id, receipt in own.items():
+        there = measured.get(unit_id, Tally(0, None))
+        if there.rows != receipt.held.rows:
+            yield Difference(unit_id, receipt.unit, f"{there.rows:,} rows where there should be {receipt.held.rows:,}")
+        elif there.rows and differs(there, receipt.held):
+            yield Difference(unit_id, receipt.unit, f"its {there.rows:,} rows hold other values than were loaded")
+        elif receipt.token not in recorded:
+            yield Difference(unit_id, receipt.unit, "in the destination, but not in the ledger")

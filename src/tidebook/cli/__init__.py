@@ -1,0 +1,64 @@
+"""The command line: parse, call the API, print."""
+
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from tidebook.cli.options import place_options
+from tidebook.errors import TidebookError, UsageError, suggest
+
+_COMMANDS = {
+    "init": "init",
+    "demo": "demo",
+    "validate": "config",
+    "schema": "config",
+    "params": "config",
+    "plan": "running",
+    "run": "running",
+    "backfill": "running",
+    "status": "status",
+    "history": "history",
+    "logs": "history",
+    "verify": "verify",
+    "query": "query",
+    "rename": "upkeep",
+    "secret": "secret",
+}
+
+
+class CommandLine(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in _COMMANDS:
+            ctx.fail(f"There is no command `{cmd_name}`.{suggest(cmd_name, _COMMANDS)}")
+        command: click.Command = getattr(import_module(f"{__name__}.{_COMMANDS[cmd_name]}"), cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (TidebookError, OSError) as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(2 if isinstance(error, UsageError) else 1)
+
+
+@click.group(cls=CommandLine, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="tidebook", message="tidebook %(version)s")
+@place_options
+def command_line() -> None:
+    """Run date-driven data jobs and keep the books on them.
+
+    Exit status: 0 done, 1 something failed, 2 wrong call or config, 3 finished with a warning.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    command_line(prog_name="tidebook")

@@ -1,0 +1,90 @@
+"""`history` and `logs`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import tzinfo
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tidebook.cli.options import ID, open_project, place_options, wants_json
+from tidebook.cli.output import plain, print_json, print_table, time_json, time_text, to_json, took, unit_json
+
+if TYPE_CHECKING:
+    from tidebook.api.history import PastRun
+    from tidebook.ledger.reports import AttemptReport, RunReport
+
+_MESSAGE_WIDTH = 100
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("--status", metavar="STATUS", help="Only runs that ended this way, such as FAILED.")
+@click.option("--attempts", is_flag=True, help="List each attempt of those runs.")
+@click.option("-n", "--limit", type=ID, default=20, show_default=True, metavar="N", help="How many runs.")
+@place_options
+def history(name: str | None, status: str | None, attempts: bool, limit: int) -> None:
+    """List past runs, newest first."""
+    project = open_project()
+    config, past = project.config, project.history(name, status=status, limit=limit)
+    zones = {name: config.zone_of(job) for name, job in config.jobs.items()}
+    zone = config.timezone
+    if wants_json():
+        print_json([_run_json(one, zones, zone) for one in past])
+    elif not past:
+        click.echo("There is no such run yet.")
+    elif attempts:
+        tried = (a for one in past for a in reversed(one.attempts) if name not in config.jobs or a.unit.job == name)
+        header = ("Run", "Attempt", "Job", "Unit", "Try", "Status", "Started", "Took", "Rows", "Message")
+        print_table(header, (_attempt_row(attempt, zones.get(attempt.unit.job, zone)) for attempt in tried))
+    else:
+        header = ("Run", "Command", "Status", "Started", "Took", "Done", "Failed", "Aborted", "Rows", "Message")
+        print_table(header, (_run_row(*one, zone) for one in past))
+
+
+def _attempt_row(attempt: AttemptReport, zone: tzinfo) -> tuple[Any, ...]:
+    which = (attempt.run_id, attempt.id, attempt.unit.job, attempt.unit.describe(zone), attempt.number)
+    return *which, attempt.status, *_timing(attempt, zone), attempt.row_count, _brief(attempt.message)
+
+
+def _run_row(run: RunReport, attempts: list[AttemptReport], zone: tzinfo) -> tuple[Any, ...]:
+    what = _brief(f"{run.command} {run.names}", 40)
+    return run.id, what, run.status, *_timing(run, zone), *_counts(attempts), _brief(run.message)
+
+
+def _timing(report: RunReport | AttemptReport, zone: tzinfo) -> tuple[str, str]:
+    return time_text(report.started_at, zone), took(
+        (report.ended_at - report.started_at) / 1e6
+    ) if report.ended_at else ""
+
+
+def _counts(attempts: list[AttemptReport]) -> tuple[int, int, int, int | None]:
+    rows = [attempt.row_count for attempt in attempts if attempt.row_count is not None]
+    statuses = [attempt.status for attempt in attempts]
+    return sum(s.ok for s in statuses), statuses.count("FAILED"), statuses.count("ABORTED"), sum(rows) if rows else None
+
+
+def _brief(message: str | None, width: int = _MESSAGE_WIDTH) -> str:
+    line = (message or "").partition("\n")[0]
+    return line if len(line) <= width else f"{line[: width - 1]}…"
+
+
+def _run_json(past: PastRun, zones: Mapping[str, tzinfo], zone: tzinfo) -> dict[str, Any]:
+    def plainly(report: RunReport | AttemptReport) -> dict[str, Any]:
+        times = {name: time_json(getattr(report, name), zone) for name in ("started_at", "ended_at")}
+        return {**report._asdict(), **times}
+
+    attempts = [{**plainly(a), **unit_json(a.unit, zones.get(a.unit.job, zone))} for a in past.attempts]
+    return {**plainly(past.run), "names": past.run.names.split(), "attempts": attempts}
+
+
+@click.command()
+@click.argument("run", type=ID, required=False)
+@click.option("--attempt", type=ID, metavar="ID", help="Only this attempt's log.")
+@place_options
+def logs(run: int | None, attempt: int | None) -> None:
+    """Show one run's log. Default: the latest run's."""
+    as_json = wants_json()
+    for line in open_project().logs(run, attempt):
+        click.echo(to_json(line._asdict()) if as_json else plain(str(line)))

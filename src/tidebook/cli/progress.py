@@ -1,0 +1,116 @@
+"""Showing a run as it goes: a bar on a terminal, and plain lines anywhere else."""
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, tzinfo
+
+import click
+
+from tidebook.cli.output import coloured, counted, plain, took
+from tidebook.planning.units import Unit
+from tidebook.runner.results import Observer, Result, UnitResult
+
+
+class Notices(Observer):
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+
+    def notice(self, message: str) -> None:
+        self.say(plain(message))
+
+    def say(self, line: str) -> None:
+        # A closed terminal or pipe must not fail the units that are under way.
+        with self._lock, suppress(OSError):
+            click.echo(line, err=True)
+
+
+class Lines(Notices):
+    def __init__(self) -> None:
+        super().__init__()
+        self._zones: dict[str, tzinfo] = {}
+
+    def job_started(self, job: str, units: int, zone: tzinfo) -> None:
+        self._zones[job] = zone
+        if units:
+            self.say(f"{job}: {counted(units, 'unit')} to do")
+
+    def attempt_ended(self, result: UnitResult, final: bool) -> None:
+        which = " ".join(filter(None, (result.unit.job, result.unit.describe(self._zones.get(result.unit.job, UTC)))))
+        details = (
+            result.rows is not None and counted(result.rows, "row"),
+            result.rejected and f"{result.rejected:,} rejected",
+            took(result.seconds),
+            not final and "will be tried again",
+        )
+        message = f": {plain(result.message)}" if result.message else ""
+        self.say(f"{plain(which)} {coloured(result.status)} ({', '.join(str(d) for d in details if d)}){message}")
+
+
+class Bars(Lines):
+    def __init__(self) -> None:
+        from rich import progress
+        from rich.console import Console
+
+        super().__init__()
+        self.display = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TextColumn("{task.fields[rows]:,} rows"),
+            progress.TimeElapsedColumn(),
+            progress.TimeRemainingColumn(),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+        )
+        self._bars: dict[str, progress.TaskID] = {}
+        self._rows: dict[str, int] = {}
+
+    def say(self, line: str) -> None:
+        from rich.text import Text
+
+        with suppress(OSError):
+            self.display.console.print(Text.from_ansi(line), soft_wrap=True)
+
+    def job_started(self, job: str, units: int, zone: tzinfo) -> None:
+        with self._lock:
+            self._remove(job)
+            self._zones[job], self._rows[job] = zone, 0
+            self._bars[job] = self.display.add_task(job, total=units, rows=0, visible=bool(units))
+
+    def attempt_ended(self, result: UnitResult, final: bool) -> None:
+        if result.message:
+            super().attempt_ended(result, final)
+        if final:
+            self._advance(result.unit.job, result.rows or 0)
+
+    def unit_skipped(self, unit: Unit) -> None:
+        self._advance(unit.job, 0)
+
+    def step_ended(self, result: Result, seconds: float) -> None:
+        with self._lock:
+            self._remove(result.name)
+
+    def _advance(self, job: str, rows: int) -> None:
+        with self._lock:
+            if job in self._bars:
+                self._rows[job] += rows
+                self.display.update(self._bars[job], advance=1, rows=self._rows[job])
+
+    def _remove(self, job: str) -> None:
+        if job in self._bars:
+            self.display.remove_task(self._bars.pop(job))
+
+
+@contextmanager
+def showing_progress(quiet: bool = False) -> Iterator[Observer]:
+    if quiet:
+        yield Observer()
+    elif sys.stderr.isatty():
+        bars = Bars()
+        with bars.display:
+            yield bars
+    else:
+        yield Lines()

@@ -1,0 +1,131 @@
+"""`plan`, `run` and `backfill`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+from tidebook.cli.options import date_option, open_project, pairs, place_options, threads_option, wants_json
+from tidebook.cli.output import coloured, counted, plain, print_json, print_table, unit_json
+
+if TYPE_CHECKING:
+    from tidebook.api import Project
+    from tidebook.api.runs import RunResult
+    from tidebook.runner.results import Result
+
+_UNITS_LISTED = 40
+
+quiet_option = click.option("-q", "--quiet", is_flag=True, help="Print nothing unless something fails.")
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@date_option
+@click.option("--all", "everything", is_flag=True, help="List every unit of a long plan.")
+@place_options
+def plan(names: tuple[str, ...], date: str | None, everything: bool) -> None:
+    """Show the units that `run` would do, and why."""
+    project = open_project()
+    planned = project.plan(*names, date=date)
+    zones = {name: project.config.zone_of(job) for name, job in project.config.jobs.items()}
+    if wants_json():
+        return print_json([{**unit_json(unit, zones[unit.job]), "reason": reason} for unit, reason in planned])
+    rows = []
+    for (job, reason), group in groupby(planned, key=lambda one: (one.unit.job, one.reason)):
+        units = [unit for unit, _ in group]
+        if len(planned) > _UNITS_LISTED and len(units) > 3 and not everything:
+            described = [units[0].describe(zones[job]), f"… {len(units) - 2:,} more", units[-1].describe(zones[job])]
+        else:
+            described = [unit.describe(zones[job]) for unit in units]
+        rows += [(job, text, reason) for text in described]
+    if rows:
+        print_table(("Job", "Unit", "Reason"), rows)
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in Counter(one.reason for one in planned).items())
+    return click.echo(f"{counted(len(planned), 'unit')} to do: {reasons}" if planned else "Nothing to do.")
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@date_option
+@threads_option
+@click.option("--full", is_flag=True, help="Do everything again, and swap the result in at the end.")
+@click.option("--partial", is_flag=True, help="Let groups go on past a failure.")
+@click.option("--resume", is_flag=True, help="Do only what failed or never started for this date and these parameters.")
+@quiet_option
+@place_options
+def run(names: tuple[str, ...], quiet: bool, **options: Any) -> None:
+    """Do what is new, failed, stale or still in grace.
+
+    NAME is a job, a group or a batch. With none, the whole project runs.
+    """
+    from tidebook.cli.progress import showing_progress
+
+    with showing_progress(quiet) as observer:
+        project = open_project(observer)
+        result = project.run(*names, **options)
+    finish(project, result, quiet)
+
+
+@click.command()
+@click.argument("name")
+@click.option("--start", metavar="TIME", help="The first date or time.")
+@click.option("--end", metavar="TIME", help="The last date, which is included, or a time, which is not.")
+@click.option("--key", "keys", metavar="NAME=VALUE", multiple=True, callback=pairs, help="Only this key.")
+@threads_option
+@quiet_option
+@place_options
+def backfill(name: str, start: str | None, end: str | None, quiet: bool, **options: Any) -> None:
+    """Do a range again, whatever the ledger says."""
+    from tidebook.cli.progress import showing_progress
+
+    if (start is None) != (end is None):
+        raise click.UsageError("Give both --start and --end.")
+    with showing_progress(quiet) as observer:
+        project = open_project(observer)
+        result = project.backfill(name, start, end, **options)
+    finish(project, result, quiet)
+
+
+def finish(project: Project, result: RunResult, quiet: bool) -> NoReturn:
+    if wants_json():
+        jobs = [_job_json(project, job) for job in result.jobs]
+        print_json({"id": result.id, "status": result.status, "exit_status": result.exit_status, "jobs": jobs})
+    elif result.exit_status or not quiet:
+        for part in result.parts:
+            _print_result(part, "")
+        see = f". See: {project.command('logs', str(result.id))}" if result.exit_status else ""
+        click.echo(f"Run {result.id}: {coloured(result.status)}{see}")
+    raise click.exceptions.Exit(result.exit_status)
+
+
+def _print_result(result: Result, indent: str) -> None:
+    if result.kind != "job":
+        click.echo(f"{indent}{result.kind} {result.name}: {coloured(result.status)}")
+    elif result.units:
+        done = [unit for unit in result.units if unit.status.ok]
+        rows = [unit.rows for unit in done if unit.rows is not None]
+        counts = (
+            f"{counted(len(done), 'unit')} done",
+            rows and counted(sum(rows), "row"),
+            (rejected := sum(unit.rejected for unit in done)) and f"{rejected:,} rejected",
+            len(done) < len(result.units) and f"{len(result.units) - len(done):,} {result.status.lower()}",
+        )
+        click.echo(f"{indent}{result.name}: {', '.join(str(count) for count in counts if count)}")
+    elif not result.message:
+        click.echo(f"{indent}{result.name}: nothing to do")
+    if result.message and (result.kind == "job" or not result.parts):
+        click.echo(f"{indent}{result.name} {coloured(result.status)}: {plain(result.message)}", err=True)
+    for part in result.parts:
+        _print_result(part, f"{indent}  ")
+
+
+def _job_json(project: Project, job: Result) -> dict[str, Any]:
+    zone = project.config.zone_of(project.config.job(job.name))
+    units = [
+        {**unit_json(one.unit, zone), "status": one.status, "rows": one.rows, "message": one.message}
+        for one in job.units
+    ]
+    return {"name": job.name, "status": job.status, "message": job.message, "units": units}

@@ -1,0 +1,92 @@
+"""`status`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tidebook.cli.options import open_project, place_options, wants_json
+from tidebook.cli.output import counted, plain, print_json, time_json, time_text, window_json
+
+if TYPE_CHECKING:
+    from tidebook.api.status import JobStatus
+
+_GAPS_LISTED = 10
+_CELLS = {
+    "done": ("█", "green"),
+    "in grace": ("▒", "green"),
+    "stale": ("~", "yellow"),
+    "missing": ("·", "yellow"),
+    "running": (">", "cyan"),
+    "failed": ("X", "red"),
+}
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@click.option("--all", "everything", is_flag=True, help=f"List every gap, not the first {_GAPS_LISTED} of each job.")
+@click.option("--check", is_flag=True, help="End with status 1 if there is a gap.")
+@place_options
+def status(names: tuple[str, ...], everything: bool, check: bool) -> None:
+    """Show coverage, gaps, and the command that fills each."""
+    jobs = open_project().status(*names)
+    if wants_json():
+        print_json({"jobs": [_as_json(job) for job in jobs]})
+    else:
+        for job in jobs:
+            _print_job(job, None if everything else _GAPS_LISTED)
+        shown = {state for job in jobs for state in job.strip}
+        legend = "  ".join(f"{_cell(state)} {state}" for state in _CELLS if state in shown)
+        click.echo(legend if jobs else "The project has no jobs.")
+    if check and any(job.gaps or job.problem for job in jobs):
+        raise click.exceptions.Exit(1)
+
+
+def _cell(state: str) -> str:
+    symbol, colour = _CELLS[state]
+    return click.style(symbol, fg=colour)
+
+
+def _print_job(job: JobStatus, most: int | None) -> None:
+    facts = [f"{job.counts[state]:,} {state}" for state in _CELLS if job.counts.get(state)] or ["no units yet"]
+    if job.rows is not None:
+        facts.append(counted(job.rows, "row"))
+    if job.last_success:
+        facts.append(f"last success {time_text(job.last_success, job.zone)}")
+    click.echo(f"{click.style(job.name, bold=True)}: {', '.join(facts)}")
+    if job.strip:
+        first, last = job.extent.bounds(job.zone) if job.extent.describe(job.zone) else ("", "")
+        click.echo(f"  {' '.join(filter(None, (first, ''.join(map(_cell, job.strip)), last)))}")
+    if job.problem:
+        click.echo(f"  {click.style('cannot run', fg='red')}: {plain(job.problem)}")
+    for gap in job.gaps[:most]:
+        where = (gap.stretch.describe(job.zone), *(f"{name}={value}" for name, value in gap.key))
+        size = f"({gap.units:,} units)" if gap.units > 1 else ""
+        cause = f": {gap.message.splitlines()[0]} (run {gap.run_id})" if gap.message else ""
+        click.echo(plain(f"  {' '.join(filter(None, (gap.state, *where, size)))}{cause}\n    {gap.command}"))
+    if hidden := len(job.gaps) - len(job.gaps[:most]):
+        click.echo(f"  and {counted(hidden, 'more gap')}, which --all lists")
+    click.echo()
+
+
+def _as_json(job: JobStatus) -> dict[str, Any]:
+    gaps = [
+        {
+            **window_json(gap.stretch, job.zone),
+            "key": dict(gap.key),
+            **{name: getattr(gap, name) for name in ("state", "units", "command", "message", "run_id")},
+        }
+        for gap in job.gaps
+    ]
+    return {
+        "name": job.name,
+        "state": job.state,
+        **window_json(job.extent, job.zone),
+        "units": job.counts,
+        "rows": job.rows,
+        "last_success": time_json(job.last_success, job.zone),
+        "watermark": time_json(job.watermark, job.zone),
+        "problem": job.problem,
+        "gaps": gaps,
+    }

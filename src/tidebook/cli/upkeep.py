@@ -1,0 +1,15 @@
+"""Commands that tend the ledger."""
+
+import click
+
+from tidebook.cli.options import open_project, place_options
+
+
+@click.command()
+@click.argument("old")
+@click.argument("new")
+@place_options
+def rename(old: str, new: str) -> None:
+    """Hand a job's history and rows to its new name, after renaming it in the config."""
+    open_project().rename(old, new)
+    click.echo(f"`{new}` now carries on from `{old}`.")

@@ -1,0 +1,49 @@
+"""The ledger records every unit and every attempt. This package is the only code that knows its tables."""
+
+from pathlib import Path
+from typing import Self
+from urllib.parse import unquote
+
+from tidebook.errors import UsageError
+from tidebook.ledger.claims import Claims
+from tidebook.ledger.database import Database
+from tidebook.ledger.migrate import migrate
+from tidebook.ledger.notes import Locks, Notes
+from tidebook.ledger.reports import Reports
+from tidebook.ledger.runs import Runs
+from tidebook.ledger.sqlite import SQLite
+from tidebook.ledger.units import Units
+from tidebook.times import Instant
+
+
+class Ledger:
+    def __init__(self, db: Database) -> None:
+        self.db = db
+        self.runs, self.units, self.claims = Runs(db), Units(db), Claims(db)
+        self.locks, self.reports = Locks(db), Reports(db)
+
+    @classmethod
+    def open(cls, url: str, root: Path, *, create: bool) -> Self:
+        """Without `create`, a ledger that does not exist reads as empty and still does not exist."""
+        scheme, _, rest = url.partition(":///")
+        if scheme != "sqlite" or not rest:
+            raise UsageError("`ledger` must be a URL such as sqlite:///state/ledger.db.")
+        path = root / unquote(rest)
+        if create:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        db = SQLite(path if create or path.exists() else None)
+        try:
+            migrate(db)
+        except BaseException:
+            db.close()
+            raise
+        return cls(db)
+
+    def notes(self, owner: str) -> Notes:
+        return Notes(self.db, owner)
+
+    def now(self) -> Instant:
+        return self.db.transact(lambda: self.db.now, write=False)
+
+    def close(self) -> None:
+        self.db.close()

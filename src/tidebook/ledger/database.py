@@ -1,0 +1,118 @@
+"""The little that differs between the databases that can hold a ledger. All other ledger code is shared SQL.
+
+There is no ORM, because importing one takes longer than a whole run with nothing to do.
+"""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
+
+from tidebook.errors import TidebookError
+from tidebook.times import Instant
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class LedgerError(TidebookError):
+    """The ledger cannot be read or written."""
+
+
+class Database(ABC):
+    """One connection that a run's threads take turns on. Writing transactions exclude each other, across runners."""
+
+    ID: ClassVar[str]
+    """The column type of a generated primary key."""
+
+    def __init__(self) -> None:
+        self._turn = threading.RLock()
+        self._in_transaction = False
+        self.now: Instant = 0
+        """The database's clock at the start of the current transaction."""
+
+    def rows(self, sql: str, *values: Any) -> list[tuple[Any, ...]]:
+        """Run a statement whose values stand as `?`."""
+        with self._turn:
+            return self._execute(sql, values)[1]
+
+    def value(self, sql: str, *values: Any) -> Any:
+        rows = self.rows(sql, *values)
+        return rows[0][0] if rows else None
+
+    def insert(self, table: str, **columns: Any) -> int:
+        marks = ", ".join("?" * len(columns))
+        sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks}) RETURNING id"
+        return int(self.value(sql, *columns.values()))
+
+    def transact(self, work: Callable[[], T], *, write: bool) -> T:
+        with self._turn:
+            if self._in_transaction:
+                return work()
+            self.now = self._begin(write)
+            self._in_transaction = True
+            try:
+                result = work()
+                self.commit() if write else self._rollback()
+            except BaseException:
+                self._rollback()
+                raise
+            finally:
+                self._in_transaction = False
+            return result
+
+    def commit(self) -> None:
+        self._execute("COMMIT", ())
+
+    @abstractmethod
+    def _execute(self, sql: str, values: tuple[Any, ...]) -> tuple[list[str], list[tuple[Any, ...]]]:
+        """The names of the result's columns, and its rows."""
+
+    @abstractmethod
+    def _begin(self, write: bool) -> Instant: ...
+
+    @abstractmethod
+    def _rollback(self) -> None: ...
+
+    @abstractmethod
+    def has_table(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def read_only(self, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
+        """Run a user's query, refusing any change."""
+
+    @abstractmethod
+    def flush(self) -> None:
+        """Make what is committed survive a power cut, where a commit alone does not."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Book:
+    """One part of the ledger."""
+
+    def __init__(self, db: Database) -> None:
+        self.db = db
+
+
+B = TypeVar("B", bound=Book)
+
+
+def writes(method: Callable[Concatenate[B, P], T]) -> Callable[Concatenate[B, P], T]:
+    """The method is one transaction, or part of its caller's."""
+    return _transacted(method, write=True)
+
+
+def reads(method: Callable[Concatenate[B, P], T]) -> Callable[Concatenate[B, P], T]:
+    """The method sees one consistent state."""
+    return _transacted(method, write=False)
+
+
+def _transacted(method: Callable[Concatenate[B, P], T], write: bool) -> Callable[Concatenate[B, P], T]:
+    @wraps(method)
+    def call(book: B, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return book.db.transact(lambda: method(book, *args, **kwargs), write=write)
+
+    return call

@@ -1,0 +1,47 @@
+"""Small named texts, and locks."""
+
+from tidebook.ledger.database import Book, Database, reads, writes
+from tidebook.ledger.runs import Holder
+from tidebook.planning.units import Unit
+
+
+def unit_owner(environment: str, unit: Unit) -> str:
+    return f"unit/{environment}/{unit.id}/{unit.window.end}"
+
+
+class Notes(Book):
+    """The notes of one owner."""
+
+    def __init__(self, db: Database, owner: str) -> None:
+        super().__init__(db)
+        self._owner = owner
+
+    @reads
+    def get(self, name: str) -> str | None:
+        value: str | None = self.db.value("SELECT value FROM notes WHERE owner = ? AND name = ?", self._owner, name)
+        return value
+
+    @reads
+    def all(self) -> dict[str, str]:
+        return dict(self.db.rows("SELECT name, value FROM notes WHERE owner = ?", self._owner))
+
+    @writes
+    def set(self, name: str, value: str | None) -> None:
+        self.db.rows("DELETE FROM notes WHERE owner = ? AND name = ?", self._owner, name)
+        if value is not None:
+            self.db.rows("INSERT INTO notes VALUES (?, ?, ?)", self._owner, name, value)
+
+
+class Locks(Book):
+    @writes
+    def acquire(self, name: str, lock_id: int, *, machine: str, pid: int, lease: int) -> Holder:
+        """Returns whoever has the lock now."""
+        now = self.db.now
+        sql = "INSERT INTO locks VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (name) DO NOTHING"
+        self.db.rows(sql, name, lock_id, machine, pid, now, now + lease)
+        sql = "SELECT id, machine, pid, started_at, expires_at < ? FROM locks WHERE name = ?"
+        return Holder(*self.db.rows(sql, now, name)[0])
+
+    @writes
+    def release(self, name: str, lock_id: int) -> None:
+        self.db.rows("DELETE FROM locks WHERE name = ? AND id = ?", name, lock_id)

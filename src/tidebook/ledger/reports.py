@@ -1,0 +1,114 @@
+"""What has happened, for people to read."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from tidebook.ledger.database import Book, reads
+from tidebook.ledger.runs import Status
+from tidebook.ledger.units import OF_JOB
+from tidebook.planning.units import Unit, Window, parse_key
+from tidebook.times import Instant
+
+
+class RunReport(NamedTuple):
+    id: int
+    command: str
+    names: str
+    environment: str
+    status: Status
+    started_at: Instant
+    ended_at: Instant | None
+    message: str | None
+
+
+class AttemptReport(NamedTuple):
+    id: int
+    run_id: int
+    environment: str
+    number: int
+    module: str
+    reason: str
+    business_date: str
+    batch_id: int
+    stage_id: int
+    started_at: Instant
+    ended_at: Instant | None
+    message: str | None
+    row_count: int | None
+    rejected: int | None
+    status: Status
+    unit: Unit
+    params: Mapping[str, Any]
+
+
+class Totals(NamedTuple):
+    rows: int | None
+    last_success: Instant | None
+    succeeded: int
+
+
+class Reports(Book):
+    @reads
+    def runs(
+        self, /, *, run_id: int | None = None, name: str | None = None, limit: int = 20, **equal: Any
+    ) -> list[RunReport]:
+        """The latest runs that match, newest first."""
+        where, values = _matching({"id": run_id, **equal})
+        if name:
+            where += " AND EXISTS (SELECT 1 FROM steps WHERE steps.run_id = runs.id AND steps.name = ?)"
+            values.append(name)
+        sql = f"SELECT {', '.join(RunReport._fields)} FROM runs WHERE {where} ORDER BY id DESC LIMIT ?"
+        reports = (RunReport(*row) for row in self.db.rows(sql, *values, limit))
+        return [report._replace(status=Status(report.status)) for report in reports]
+
+    @reads
+    def attempts(
+        self,
+        *,
+        attempt_id: int | None = None,
+        run_id: int | None = None,
+        environment: str | None = None,
+        job: str | None = None,
+        status: str | None = None,
+        limit: int = 2**62,
+    ) -> list[AttemptReport]:
+        """The latest attempts that match, newest first."""
+        where, values = _matching(
+            {"a.id": attempt_id, "a.run_id": run_id, "s.environment": environment, "s.job": job, "a.status": status}
+        )
+        plain = (f"{'s' if name == 'environment' else 'a'}.{name}" for name in AttemptReport._fields[:-3])
+        rows = self.db.rows(
+            f"SELECT {', '.join(plain)}, a.status, s.job, s.unit_key, a.window_start, a.window_end, a.params "
+            f"FROM attempts a JOIN series s ON s.id = a.series_id WHERE {where} ORDER BY a.id DESC LIMIT ?",
+            *(*values, limit),
+        )
+        return [
+            AttemptReport._make(
+                (*rest, Status(status), Unit(job, parse_key(key), Window(start, end)), json.loads(params))
+            )
+            for *rest, status, job, key, start, end, params in rows
+        ]
+
+    @reads
+    def totals(self, environment: str, job: str) -> Totals:
+        sql = f"SELECT CAST(sum(u.row_count) AS BIGINT), max(u.done_at), count(u.done_at) FROM {OF_JOB}"
+        return Totals(*self.db.rows(sql, environment, job)[0])
+
+    @reads
+    def last_refusal(self, environment: str, job: str) -> str | None:
+        """Why the job's latest run failed before it got to any unit, if it did."""
+        for step_id, run_id, status, message in self.db.rows(
+            "SELECT id, run_id, status, message FROM steps WHERE kind = 'job' AND name = ? AND environment = ? "
+            "ORDER BY id DESC LIMIT 1",
+            *(job, environment),
+        ):
+            tried = self.db.rows("SELECT 1 FROM attempts WHERE run_id = ? AND step_id = ? LIMIT 1", run_id, step_id)
+            if status == Status.FAILED and not tried:
+                return str(message)
+        return None
+
+
+def _matching(equal: Mapping[str, Any]) -> tuple[str, list[Any]]:
+    given = {column: value for column, value in equal.items() if value is not None}
+    return " AND ".join(["1 = 1", *(f"{column} = ?" for column in given)]), list(given.values())

@@ -1,0 +1,194 @@
+"""The state of each unit, and the changes that a success makes to it."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from tidebook.ledger import spans
+from tidebook.ledger.database import Book, reads, writes
+from tidebook.planning.history import History, Record, Span
+from tidebook.planning.units import Key, Unit, Window, key_text, parse_key
+from tidebook.times import Instant
+
+THE_UNIT = "series_id = ? AND window_start = ? AND window_end = ?"
+OF_JOB = "series s JOIN units u ON u.series_id = s.id WHERE s.environment = ? AND s.job = ?"
+_SERIES_OF_JOB = "SELECT id FROM series WHERE environment = ? AND job = ?"
+_RECORD = "SELECT s.unit_key, u.window_start, u.window_end, u.state, u.as_of, u.failures, u.attempt_id, u.run_id FROM "
+
+
+class Success(NamedTuple):
+    """What a unit's row keeps of its last success."""
+
+    token: str
+    as_of: Instant
+    began_at: Instant
+    basis: str
+    version: str | None
+    row_count: int | None
+    checksum: str | None
+    watermark: str | None
+
+
+class Neighbour(NamedTuple):
+    """A recorded unit that overlaps another."""
+
+    window: Window
+    state: str
+    run_id: int | None
+    failures: int
+    alerted_at: Instant | None
+    began_at: Instant | None
+    done_at: Instant | None
+    changed_at: Instant | None
+    token: str | None
+    basis: str | None
+    checksum: str | None
+
+
+def last_alert(neighbours: Iterable[Neighbour]) -> Instant | None:
+    return max((neighbour.alerted_at for neighbour in neighbours if neighbour.alerted_at), default=None)
+
+
+class Units(Book):
+    @reads
+    def histories(self, environment: str, job: str, lateness: int, also: Window | None = None) -> dict[Key, History]:
+        """With the records of units done less than `lateness` after their end, and of all that overlap `also`."""
+        found: dict[str, tuple[list[Span], list[Record]]] = defaultdict(lambda: ([], []))
+        for key, start, end, basis, version in self.db.rows(
+            "SELECT s.unit_key, p.span_start, p.span_end, p.basis, p.version FROM series s JOIN spans p "
+            "ON p.series_id = s.id WHERE s.environment = ? AND s.job = ? ORDER BY s.unit_key, p.span_start",
+            *(environment, job),
+        ):
+            found[key][0].append(Span(Window(start, end), basis, version))
+        wanted = [("u.state <> 'done'", ()), ("u.as_of - u.window_end < ?", (lateness,))]
+        extra = [("u.window_end > ? AND u.window_start < ?", also)] if also else []
+        rows = {
+            row
+            for condition, values in (*wanted, *extra)
+            for row in self.db.rows(f"{_RECORD} {OF_JOB} AND {condition}", environment, job, *values)
+        }
+        for key, start, end, *rest in sorted(rows, key=lambda row: row[1:3]):
+            found[key][1].append(Record(Window(start, end), *rest))
+        return {parse_key(key): History(*lists) for key, lists in found.items()}
+
+    @reads
+    def cut_by(self, environment: str, job: str, edges: Iterable[tuple[Key, Instant]]) -> Unit | None:
+        """A unit that has succeeded and that one of these edges falls inside."""
+        for key, edge in edges:
+            for start, end in self.db.rows(
+                f"SELECT u.window_start, u.window_end FROM {OF_JOB} AND s.unit_key = ? AND u.window_start < ? "
+                "AND u.token IS NOT NULL ORDER BY u.window_start DESC LIMIT 1",
+                *(environment, job, key_text(key), edge),
+            ):
+                if end > edge:
+                    return Unit(job, key, Window(start, end))
+        return None
+
+    @reads
+    def tokens(self, environment: str, job: str) -> tuple[Instant, dict[str, Unit]]:
+        """The time now, and each unit that has succeeded by the token of that success."""
+        sql = f"SELECT u.token, s.unit_key, u.window_start, u.window_end FROM {OF_JOB} AND u.token IS NOT NULL"
+        rows = self.db.rows(sql, environment, job)
+        keys = {text: parse_key(text) for text in {row[1] for row in rows}}
+        return self.db.now, {token: Unit(job, keys[key], Window(start, end)) for token, key, start, end in rows}
+
+    @writes
+    def mend(
+        self,
+        environment: str,
+        context: Mapping[str, str | None],
+        *,
+        lost: Iterable[Unit],
+        found: Iterable[tuple[Unit, Success, Instant]],
+        looked_at: Instant,
+    ) -> int:
+        """Forget the units that a destination lost, and record those that it has, each with its time of change.
+
+        A unit that some runner has been at since `looked_at` is left to that runner. Returns how many were mended.
+        """
+
+        def left_alone(unit: Unit) -> int | None:
+            series_id = self.series_id(environment, unit, context)
+            near = self.neighbours(series_id, unit.window)
+            return None if any(n.state == "running" or (n.done_at or 0) > looked_at for n in near) else series_id
+
+        mended = set()
+        for unit in lost:
+            if series_id := left_alone(unit):
+                self.db.rows(f"DELETE FROM units WHERE {THE_UNIT}", series_id, *unit.window)
+                spans.uncover(self.db, series_id, unit.window)
+                mended.add(unit)
+        for unit, success, changed_at in found:
+            if series_id := left_alone(unit):
+                self.succeed(series_id, unit.window, success, changed_at=changed_at)
+                mended.add(unit)
+        return len(mended)
+
+    @writes
+    def forget(self, environment: str, job: str) -> None:
+        for table in ("units", "spans"):
+            self.db.rows(f"DELETE FROM {table} WHERE series_id IN ({_SERIES_OF_JOB})", environment, job)
+
+    @writes
+    def rename(self, environment: str, old: str, new: str) -> None:
+        """The new name must have no unit that succeeded. Its failed attempts join the old name's history."""
+        self.forget(environment, new)
+        for new_id, old_id in self.db.rows(
+            "SELECT n.id, o.id FROM series n JOIN series o USING (environment, unit_key) "
+            "WHERE n.environment = ? AND n.job = ? AND o.job = ?",
+            *(environment, new, old),
+        ):
+            self.db.rows("UPDATE attempts SET series_id = ? WHERE series_id = ?", old_id, new_id)
+            self.db.rows("DELETE FROM series WHERE id = ?", new_id)
+        self.db.rows("UPDATE series SET job = ? WHERE environment = ? AND job = ?", new, environment, old)
+
+    @reads
+    def jobs(self, environment: str) -> set[str]:
+        """The jobs that have a unit that succeeded."""
+        sql = "SELECT DISTINCT s.job FROM series s JOIN spans p ON p.series_id = s.id WHERE s.environment = ?"
+        return {job for (job,) in self.db.rows(sql, environment)}
+
+    # The rest is for use inside a transaction.
+
+    def series_id(self, environment: str, unit: Unit, context: Mapping[str, str | None]) -> int:
+        identity: dict[str, Any] = {"environment": environment, "job": unit.job, "unit_key": key_text(unit.key)}
+        columns = json.dumps({name: dict(unit.key).get(name, value) for name, value in context.items()})
+        for series_id, stored in self.db.rows(
+            "SELECT id, context FROM series WHERE environment = ? AND job = ? AND unit_key = ?", *identity.values()
+        ):
+            if stored != columns:
+                self.db.rows("UPDATE series SET context = ? WHERE id = ?", columns, series_id)
+            return int(series_id)
+        return self.db.insert("series", **identity, context=columns)
+
+    def neighbours(self, series_id: int, window: Window) -> list[Neighbour]:
+        # Units that have succeeded never overlap each other, so the search can start at the last one before this.
+        columns = f"SELECT window_start, window_end, {', '.join(Neighbour._fields[1:])} FROM units WHERE series_id = ?"
+        rows = self.db.rows(
+            f"{columns} AND window_start < ? AND window_end > ? AND window_start >= coalesce(("
+            "SELECT window_start FROM units WHERE series_id = ? AND window_start <= ? AND token IS NOT NULL "
+            "ORDER BY window_start DESC LIMIT 1), ?) "
+            f"UNION {columns} AND state <> 'done' AND window_start + 0 < ? AND window_end + 0 > ?",
+            *(series_id, window.end, window.start, series_id, window.start, window.start),
+            *(series_id, window.end, window.start),
+        )
+        return [Neighbour(Window(start, end), *rest) for start, end, *rest in rows]
+
+    def succeed(self, series_id: int, window: Window, success: Success, **columns: Any) -> None:
+        """Record a success in place of the units that it overlaps."""
+        superseded = self.neighbours(series_id, window)
+        same = [n for n in superseded if n.window == window and n.checksum and n.checksum == success.checksum]
+        for neighbour in superseded:
+            self.db.rows(f"DELETE FROM units WHERE {THE_UNIT}", series_id, *neighbour.window)
+            if neighbour.token and not window.contains(neighbour.window):
+                spans.uncover(self.db, series_id, neighbour.window)
+        changed_at = same[0].changed_at if same else self.db.now
+        inherited = {"changed_at": changed_at, "alerted_at": last_alert(superseded)}
+        columns = {"done_at": self.db.now, **inherited, **success._asdict(), **columns}
+        self.db.rows(
+            f"INSERT INTO units (series_id, window_start, window_end, state, {', '.join(columns)}) "
+            f"VALUES (?, ?, ?, 'done'{', ?' * len(columns)})",
+            *(series_id, *window, *columns.values()),
+        )
+        spans.cover(self.db, series_id, Span(window, success.basis, success.version))

@@ -1,0 +1,68 @@
+"""Which layer gives each parameter its value."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, TypeAlias
+
+from tidebook.config.job import Job
+from tidebook.config.project import Project
+from tidebook.errors import UsageError
+from tidebook.templates import Template, Text
+
+Layer: TypeAlias = Mapping[str, Text | None]
+
+INVOCATION = "invocation"
+SYSTEM = "system"
+
+ALIASES = {"guzzle.spark.name": "compute"}
+PARTIAL = "guzzle.job_group.partial"
+RESUME = "guzzle.stage.resume"
+LOAD_TYPE = "guzzle.ingestion.load_type"
+THREADS = "guzzle.batchpipeline.threads"
+CONTROLS = ("compute", PARTIAL, RESUME, LOAD_TYPE, THREADS, "hive.storage_format")
+"""Parameters that steer Tidebook itself. They never affect state."""
+
+
+class Offer(NamedTuple):
+    layer: str
+    value: Text
+
+
+def resolve(
+    project: Project, job: Job, environment: str, *, invocation: Layer, entry: Layer, system: Layer
+) -> dict[str, list[Offer]]:
+    """Each parameter's values, the one that wins first. Null and absent fall through, and an empty string does not."""
+    layers = {
+        INVOCATION: invocation,
+        "environment": project.environment(environment).params,
+        "group entry": entry,
+        "job default": {name: parameter.default for name, parameter in job.params.items()},
+        "project default": project.context,
+        SYSTEM: system,
+    }
+    offers: dict[str, list[Offer]] = {}
+    for layer, values in layers.items():
+        for name, value in values.items():
+            if value is not None:
+                offers.setdefault(ALIASES.get(name, name), []).append(Offer(layer, value))
+    for name in project.context.keys() & offers.keys():
+        # A context column says what the data is about, which a group entry knows better than an environment.
+        offers[name].sort(key=lambda offer: {INVOCATION: 0, "group entry": 1}.get(offer.layer, 2))
+    return offers
+
+
+def names_used(templates: Iterable[Template], values: Mapping[str, Text], via: tuple[str, ...] = ()) -> set[str]:
+    """The names that templates use, directly or through the parameters that they use."""
+    used: set[str] = set()
+    for path in {path for template in templates for path in (*template.names, *template.optional_names)}:
+        name = next((name for n in range(len(path), 1, -1) if (name := ".".join(path[:n])) in values), path[0])
+        if name in via:
+            raise UsageError(f"Parameter `{name}` is defined by itself: {' -> '.join((*via, name))}.")
+        used |= {name, *(names_used([values[name]], values, (*via, name)) if name in values else ())}
+    return used
+
+
+def is_on(name: str, text: str) -> bool:
+    on, off = (("f",), ("i",)) if name == LOAD_TYPE else (("y", "true", "yes"), ("n", "false", "no"))
+    if text.lower() not in (*on, *off, ""):
+        raise UsageError(f"Parameter `{name}` cannot be `{text}`. Give {on[0].upper()} or {off[0].upper()}.")
+    return text.lower() in on

@@ -1,0 +1,127 @@
+"""Running a child process for an attempt, and finding all that it started, even after its runner has died."""
+
+import codecs
+import os
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tidebook.errors import Failure
+from tidebook.task import Task
+
+_MARK = "TIDEBOOK_ATTEMPT"
+_TERM_SECONDS = 5
+_POLL_SECONDS = 0.1
+
+
+@contextmanager
+def child_process(
+    task: Task, command: Sequence[str], env: Mapping[str, str], pass_fds: Sequence[int] = (), cwd: Path | None = None
+) -> Iterator[subprocess.Popen[bytes]]:
+    """A child in a session of its own. If the block raises, the child ends, with all that it started."""
+    marks = {_MARK: task.token, "TIDEBOOK_UNIT": task.unit.id, "TIDEBOOK_IDEMPOTENCY_KEY": task.idempotency_key}
+    task.confirm()
+    try:
+        process = subprocess.Popen(
+            command,
+            cwd=cwd or task.project.root,
+            env={**os.environ, **env, **marks},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=pass_fds,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise Failure(f"The command could not be started: {error}.") from error
+    with process:
+        try:
+            yield process
+        except BaseException:
+            # A command that failed by itself and left nothing in its group needs no search of the process table.
+            if process.poll() is None or _group_lives(process.pid):
+                end_processes(task.token, process.pid)
+            raise
+
+
+def follow(task: Task, process: subprocess.Popen[bytes], data: int | None = None) -> Iterator[bytes]:
+    """Log a child's output until it is done, and yield what it writes to the descriptor `data`.
+
+    A child that succeeded is done when its background processes have let go of its output too.
+    """
+    assert process.stdout
+    output = process.stdout.fileno()
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    pipes = select.poll()
+    unfinished = {output} if data is None else {output, data}
+    for pipe in unfinished:
+        pipes.register(pipe, select.POLLIN)
+    polls_since_exit = 0
+    while unfinished:
+        task.stop.check()
+        ready = pipes.poll(_POLL_SECONDS * 1000)
+        for pipe, _ in ready:
+            if not (chunk := os.read(pipe, 1 << 20)):
+                pipes.unregister(pipe)
+                unfinished.remove(pipe)
+            elif pipe == output:
+                task.log.output(decoder.decode(chunk))
+            else:
+                yield chunk
+        if unfinished and process.poll() is not None:
+            polls_since_exit += 1
+            if process.returncode and (not ready or polls_since_exit > 64):
+                return
+            if not ready and polls_since_exit == 20:
+                task.log.notice("Waiting for what the command left running. To leave it be, redirect its output.")
+    while process.poll() is None:
+        task.stop.check()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_POLL_SECONDS)
+
+
+def exit_text(code: int) -> str:
+    return f"exit code {code}" if code >= 0 else f"signal {-code} ({signal.strsignal(-code)})"
+
+
+def end_processes(token: str, session: int | None = None) -> None:
+    """End the processes of an attempt, and return when they are gone.
+
+    They are known by a mark in their environment, which is there from their first instant, and by their sessions.
+    A process id in the ledger would be written too late, and could come to mean another process.
+    """
+    import psutil
+
+    sessions = {session}
+    patience = time.monotonic() + _TERM_SECONDS
+    warned = set()
+    while True:
+        living = {}
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                if process.status() != psutil.STATUS_ZOMBIE:
+                    living[process] = os.getsid(process.pid)
+                    if process.environ().get(_MARK) == token:
+                        sessions.add(living[process])
+        if not (found := [process for process, sid in living.items() if sid in sessions and sid != os.getsid(0)]):
+            return
+        for process in found:
+            with suppress(psutil.Error):
+                if time.monotonic() > patience:
+                    process.kill()
+                elif process not in warned:
+                    process.terminate()
+        warned.update(found)
+        time.sleep(0.02)
+
+
+def _group_lives(group: int) -> bool:
+    try:
+        os.killpg(group, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True

@@ -1,0 +1,1 @@
+"""Doing what a plan says: claims, attempts, retries, groups, batches and alerts."""

@@ -1,0 +1,182 @@
+"""Doing one unit: claim it, perform the action, record how it went, and try again if that may help."""
+
+import hashlib
+import os
+import random
+import threading
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from itertools import count
+
+from tidebook.actions import perform
+from tidebook.errors import Conflict, Failure, Stopped, TidebookError, Transient
+from tidebook.ledger.claims import Claim, Held, Ticket
+from tidebook.ledger.notes import unit_owner
+from tidebook.ledger.runs import Status
+from tidebook.ledger.units import Success
+from tidebook.planning.parameters import SYSTEM
+from tidebook.planning.plan import Planned
+from tidebook.planning.units import Key, Unit
+from tidebook.runner.binding import Binding
+from tidebook.runner.logs import LogFile, log_path
+from tidebook.runner.results import UnitResult
+from tidebook.runner.run import Run
+from tidebook.task import Item, Outcome, StopSignal, Task
+from tidebook.templates import Scope
+from tidebook.times import Instant
+
+_LONGEST_WAIT = 600
+_MOST_CONFLICTS = 5
+_LONGEST_MESSAGE = 4000
+_IN_COLUMNS = ("job_config_name", "environment", "batch_id", "stage_id")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Worker:
+    """Does the units of one job in one run."""
+
+    run: Run
+    binding: Binding
+    step_id: int
+    items: Mapping[Key, Item]
+    since: Instant
+    mend: Callable[[], None]
+    """Brings the ledger up to date with the destination."""
+
+    def do(self, planned: Planned) -> UnitResult | Held | None:
+        """None if another run has done the unit meanwhile."""
+        job, observer = self.binding.job, self.run.session.observer
+        attempts = job.retry.attempts or job.default_attempts
+        failures = 0
+        for tries in count(1):
+            attempt = self._attempt(planned)
+            if attempt is None or isinstance(attempt, Held):
+                return attempt
+            result, error = attempt
+            if isinstance(error, Conflict) and tries - failures <= _MOST_CONFLICTS:
+                self.mend()
+                continue
+            failures += 1
+            again = isinstance(error, Transient) and failures < attempts and not self.run.stopping
+            observer.attempt_ended(result, final=not again)
+            if not again:
+                break
+            wait = job.retry.wait.seconds
+            self.run.pause(max(wait, min(wait * 2 ** min(failures - 1, 30), _LONGEST_WAIT)) * random.uniform(1, 1.2))
+            if self.run.stopping:
+                break
+        return result
+
+    def _attempt(self, planned: Planned) -> tuple[UnitResult, TidebookError | None] | Held | None:
+        session, ledger, unit = self.run.session, self.run.ledger, planned.unit
+        item = self.items.get(unit.key) or Item(unit.key, {})
+        scope = self.binding.unit_scope(unit, item.variables)
+        ticket = self._ticket(planned)
+        claim = ledger.claims.claim(ticket, self._parameters(scope, unit))
+        if claim is None or isinstance(claim, Held):
+            return claim
+        began, error, outcome = time.monotonic(), None, Outcome()
+        session.log.info(f"Running {self._cursor(unit)} (attempt {claim.number}, job_instance_id {claim.attempt_id})")
+        path = log_path(session.project, self.run.id, claim.attempt_id)
+        with closing(LogFile(path, session.secrets, session.observer)) as log:
+            try:
+                outcome = self._perform(self._task(ticket, claim, scope, item, log), log)
+                message = outcome.warning and session.secrets.mask(outcome.warning)
+                done = (ticket.token, session.as_of, claim.began_at, ticket.basis, item.version)
+                success = Success(*done, outcome.rows, outcome.checksum, outcome.watermark)
+                ledger.claims.succeed(claim, ticket, success, outcome.rejected, message)
+                status = Status.WARNING if message else Status.SUCCESS
+                rows = "" if outcome.rows is None else f", {outcome.rows} rows"
+                log.info(f"{status}{rows}{f': {message}' if message else ''}")
+            except TidebookError as caught:
+                error, counts = caught, not isinstance(caught, Stopped | Conflict)
+                status = Status.FAILED if counts else Status.ABORTED
+                log.end_output()
+                message = session.secrets.mask(str(error))[:_LONGEST_MESSAGE]
+                log.error(f"{status} {message}")
+                if counts and log.last_output:
+                    message += f" Its last output: {log.last_output[:300]}"
+                ledger.claims.release(claim, status, message, counts=counts)
+        seconds = time.monotonic() - began
+        return UnitResult(unit, status, claim.attempt_id, seconds, outcome.rows, outcome.rejected, message), error
+
+    def _perform(self, task: Task, log: LogFile) -> Outcome:
+        run_stop = self.run.stop
+        try:
+            with task.cleanup, run_stop.calling(lambda: task.stop.set(run_stop.reason or Stopped())):
+                if limit := task.job.timeout:
+                    expired = Transient(f"The attempt timed out after {limit}. If it needs longer, raise `timeout`.")
+                    timer = threading.Timer(min(limit.seconds, threading.TIMEOUT_MAX), task.stop.set, [expired])
+                    task.cleanup.callback(timer.cancel)
+                    timer.start()
+                if task.job.lookup:
+                    from tidebook.connectors.inputs import lookups
+
+                    task = replace(task, scope=task.scope.child(lookups(task)))
+                return perform(task)
+        except Exception as error:
+            task.stop.check()  # a call that was broken off fails in a way of its own, which is not the cause
+            if isinstance(error, TidebookError):
+                raise
+            log.error(traceback.format_exc())
+            raise Failure(f"{type(error).__name__}: {error}") from error
+
+    def _ticket(self, planned: Planned) -> Ticket:
+        binding = self.binding
+        return Ticket(
+            run_id=self.run.id,
+            step_id=self.step_id,
+            environment=binding.session.environment,
+            unit=planned.unit,
+            reason=planned.reason,
+            since=self.since,
+            basis=binding.basis_text,
+            token=os.urandom(12).hex(),
+            module=binding.job.action,
+            business_date=str(binding.business_date(planned.unit)),
+            batch_id=binding.number("batch_id"),
+            stage_id=binding.number("stage_id"),
+            context=binding.context,
+        )
+
+    def _parameters(self, scope: Scope, unit: Unit) -> dict[str, object]:
+        return {
+            name: {"value": explained["value"], "from": explained["from"]}
+            for name, explained in self.binding.explain(scope, unit.key).items()
+            if explained["from"] != SYSTEM or (explained["value"] and name not in _IN_COLUMNS)
+        }
+
+    def _task(self, ticket: Ticket, claim: Claim, scope: Scope, item: Item, log: LogFile) -> Task:
+        session, ledger = self.run.session, self.run.ledger
+        owner = unit_owner(session.environment, ticket.unit)
+        key = hashlib.sha256(f"{owner}/{ticket.basis}/{claim.last_success}".encode()).hexdigest()[:32]
+        scope = scope.child({"job_instance_id": claim.attempt_id, "idempotency_key": key})
+        return Task(
+            **{**vars(session.site(scope)), "log": log, "stop": StopSignal()},
+            job=self.binding.job,
+            unit=ticket.unit,
+            token=ticket.token,
+            idempotency_key=key,
+            as_of=session.as_of,
+            began_at=claim.began_at,
+            basis=ticket.basis,
+            version=item.version,
+            repair=self.binding.call.repair,
+            rebuild=self.binding.full,
+            progress=ledger.notes(owner),
+            confirm=lambda: ledger.claims.confirm(claim),
+            cleanup=ExitStack(),
+        )
+
+    def _cursor(self, unit: Unit) -> str:
+        group = self.binding.text("job_group") or unit.job
+        return f"task.{group}.step.{unit.job}.cur.{cursor_value(self.binding, unit)}"
+
+
+def cursor_value(binding: Binding, unit: Unit) -> str:
+    start = unit.window.describe(binding.zone).partition(" ")[0]
+    values = (" ".join(value.splitlines()) for _, value in unit.key)
+    return ",".join(filter(None, (start, *values))) or str(binding.business_date(unit))[:10]

@@ -1,0 +1,97 @@
+"""Log files: one for a run and one for each attempt, in lines of `datetime - LEVEL - message`."""
+
+import re
+import threading
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from tidebook.config.project import Project
+from tidebook.runner.results import Observer
+from tidebook.templates import Secrets
+
+_LONGEST_LINE = 1 << 16
+_STARTS_ATTEMPT = re.compile(r"Running task\..* \(attempt \d+, job_instance_id (\d+)\)")
+
+
+class Line(NamedTuple):
+    time: str
+    level: str
+    message: str
+
+    def __str__(self) -> str:
+        return " - ".join(self)
+
+
+def log_path(project: Project, run_id: int, attempt_id: int | None = None) -> Path:
+    return project.state_dir / "logs" / str(run_id) / f"{attempt_id or 'run'}.log"
+
+
+class LogFile:
+    """With no path, only notices go anywhere."""
+
+    def __init__(self, path: Path | None, secrets: Secrets, observer: Observer) -> None:
+        self._file = path.open("ab", buffering=0) if path else None
+        self._secrets, self._observer = secrets, observer
+        self._stream = secrets.stream_mask()
+        self._lock = threading.RLock()
+        self._partial = ""
+        self.last_output = ""
+
+    def info(self, message: str) -> None:
+        self._write("INFO", self._secrets.mask(message))
+
+    def error(self, message: str) -> None:
+        self._write("ERROR", self._secrets.mask(message))
+
+    def notice(self, message: str) -> None:
+        self._write("WARNING", masked := self._secrets.mask(message))
+        self._observer.notice(masked)
+
+    def output(self, text: str) -> None:
+        with self._lock:
+            self._output(self._stream.feed(text))
+
+    def end_output(self) -> None:
+        with self._lock:
+            self._output(self._stream.flush())
+            self._output_lines(self._partial)
+            self._partial = ""
+
+    def close(self) -> None:
+        self.end_output()
+        if self._file:
+            self._file.close()
+
+    def _output(self, masked: str) -> None:
+        if masked:
+            self._observer.output(masked)
+        text = self._partial + masked
+        cut = len(text) if len(text) > _LONGEST_LINE else text.rfind("\n") + 1
+        self._output_lines(text[:cut])
+        self._partial = text[cut:]
+
+    def _output_lines(self, text: str) -> None:
+        self._write("OUTPUT", text)
+        if text.strip():
+            self.last_output = text.strip().splitlines()[-1].strip()
+
+    def _write(self, level: str, text: str) -> None:
+        if self._file and text:
+            head = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S.%f} - {level} - "
+            self._file.write("".join(f"{head}{line}\n" for line in text.splitlines()).encode(errors="replace"))
+
+
+def read_log(project: Project, run_id: int, attempt_id: int | None = None) -> Iterator[Line]:
+    """One attempt's log, or a run's with each attempt's in its place."""
+    path = log_path(project, run_id, attempt_id)
+    if not path.exists():
+        return
+    with path.open(encoding="utf-8", errors="replace", newline="\n") as file:
+        for text in file:
+            time, _, rest = text.rstrip("\n").partition(" - ")
+            level, _, message = rest.partition(" - ")
+            yield Line(time, level, message)
+            if attempt_id is None and (started := _STARTS_ATTEMPT.fullmatch(message)):
+                yield from read_log(project, run_id, int(started[1]))

@@ -1,0 +1,68 @@
+"""`--full`: doing all of a job again beside its destination, and swapping the result in."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from tidebook.errors import UsageError
+from tidebook.planning.units import Unit, Window
+from tidebook.runner import receipts
+from tidebook.runner.binding import Binding
+from tidebook.runner.results import UnitResult
+from tidebook.runner.run import Run
+from tidebook.runner.survey import Survey
+from tidebook.templates import Text
+
+
+def rebuild(
+    run: Run, binding: Binding, do: Callable[[Survey], tuple[list[UnitResult], int]]
+) -> tuple[list[UnitResult], int]:
+    session, job = run.session, binding.job
+    if binding.within or binding.call.keys or binding.call.invocation.keys() & job.for_each.keys():
+        raise UsageError(f"A full load rebuilds all of `{job.name}`. To redo a part of it, use `tidebook backfill`.")
+    done = list(run.ledger.units.tokens(session.environment, job.name)[1].values())
+    keep: set[str] = set()
+    for target in receipts.targets(binding, Survey(binding).items):
+        found = target.destination.receipts() or []
+        receipts.check_neighbours(binding, target, found)
+        done += [receipt.unit for receipt in found if receipts.is_own(binding, receipt)]
+        keep.update(receipt.unit.job for receipt in found if getattr(job.to, "shared", False))
+    surveys = list(_surveys(binding, done))
+    keys = [key for survey in surveys for key in survey.items]
+    targets = receipts.targets(binding, keys)
+    for target in targets:
+        target.destination.begin_rebuild(job.name)
+    run.ledger.units.forget(session.environment, job.name)
+    outcomes = [do(survey) for survey in surveys]
+    results, untried = [result for some, _ in outcomes for result in some], sum(left for _, left in outcomes)
+    if not untried and all(result.status.ok for result in results):
+        for target in targets:
+            run.ledger.runs.check(run.id)
+            target.destination.finish_rebuild(job.name, keep={*keep, *session.project.jobs} - {job.name})
+    elif not run.stopping:
+        receipts.mend(binding, keys)  # the destination is as it was, so the ledger must be too
+    return results, untried
+
+
+def _surveys(binding: Binding, done: list[Unit]) -> Iterator[Survey]:
+    """A rebuild replaces all the job's rows, so it must also redo what this call alone would not.
+
+    That is the other values of its key parameters and context, and the windows before a relative `start`.
+    """
+    context = binding.session.project.context
+    parameters = binding.fixed_key.keys() - context.keys()
+    variants = {
+        tuple((name, value) for name, value in unit.key if name in parameters or name in context)
+        for unit in done
+        if parameters <= dict(unit.key).keys()
+    }
+    seen = []
+    for values in ({}, *({**context, **{n: Text.literal(v) for n, v in variant}} for variant in sorted(variants))):
+        call = replace(binding.call, invocation={**binding.call.invocation, **values})
+        survey = Survey(Binding(binding.session, binding.job, call))
+        if survey.binding.fixed_key not in seen:
+            seen.append(survey.binding.fixed_key)
+            due, reach = survey.rules.timeline.due, survey.rules.timeline.reach
+            earliest = min((unit.window.start for unit in done if unit.window.start > reach.start), default=due.start)
+            if earliest < due.start:
+                survey.rules = replace(survey.rules, within=Window(earliest, due.end))
+            yield survey

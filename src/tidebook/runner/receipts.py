@@ -1,0 +1,93 @@
+"""Keeping the ledger true to the destinations. Where the two disagree, the receipts are right."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from tidebook.connectors.protocol import Destination, Receipt
+from tidebook.connectors.registry import open_destination
+from tidebook.errors import Refusal
+from tidebook.ledger.units import Success
+from tidebook.planning.units import Key, Unit
+from tidebook.runner.advice import command
+from tidebook.runner.binding import Binding
+from tidebook.runner.guards import start_over
+from tidebook.times import Instant
+
+
+@dataclass
+class Target:
+    """A table or folder, and the keys of a job that go to it."""
+
+    destination: Destination
+    keys: set[Key] = field(default_factory=set)
+
+
+def targets(binding: Binding, keys: Iterable[Key]) -> list[Target]:
+    """Most jobs have one. A destination's name may hold values of the key, though."""
+    job = binding.job
+    if not job.to or not job.keeps_receipts:
+        return []
+    varying = binding.used_by(job.to)
+    by_values: dict[Key, Target] = {}
+    by_name: dict[str, Target] = {}
+    for key in keys:
+        values = tuple(pair for pair in key if pair[0] in varying and pair[0] not in ("file", "business_date"))
+        if values not in by_values:
+            destination = open_destination(binding.session.site(binding.scope.child(dict(values))), job)
+            by_values[values] = by_name.setdefault(destination.target, Target(destination))
+        by_values[values].keys.add(key)
+    return list(by_name.values())
+
+
+def mend(binding: Binding, keys: Iterable[Key]) -> None:
+    """Record what was committed but never reached the ledger, and forget what a destination no longer has."""
+    session, job = binding.session, binding.job
+    if not job.keeps_receipts:
+        return
+    # The ledger is read first. A commit comes before its entry, so a unit that is missing below is really gone.
+    looked_at, recorded = session.ledger.units.tokens(session.environment, job.name)
+    found: dict[str, Receipt] = {}
+    for target in targets(binding, {*keys, *(unit.key for unit in recorded.values())}):
+        receipts = target.destination.receipts() or []
+        check_neighbours(binding, target, receipts)
+        found.update((receipt.token, receipt) for receipt in receipts if is_own(binding, receipt))
+    if found.keys() == recorded.keys():
+        return
+    lost = [recorded[token] for token in recorded.keys() - found.keys()]
+    unrecorded = [_as_success(found[token]) for token in found.keys() - recorded.keys()]
+    units = session.ledger.units
+    if count := units.mend(session.environment, binding.context, lost=lost, found=unrecorded, looked_at=looked_at):
+        session.log.notice(
+            f"{job.name}: the ledger disagreed with the destination's receipts on {count:,} of its units."
+        )
+
+
+def is_own(binding: Binding, receipt: Receipt) -> bool:
+    return receipt.environment == binding.session.environment and receipt.unit.job == binding.job.name
+
+
+def _as_success(receipt: Receipt) -> tuple[Unit, Success, Instant]:
+    done = (receipt.token, receipt.as_of, receipt.began_at, receipt.basis, receipt.version)
+    return receipt.unit, Success(*done, *receipt.pulled, receipt.watermark), receipt.changed_at
+
+
+def check_neighbours(binding: Binding, target: Target, receipts: list[Receipt]) -> None:
+    """Refuse to load the same rows a second time under another environment's or another job's name."""
+    session, job, where = binding.session, binding.job, target.destination.target
+    if getattr(job.to, "shared", False):
+        return
+    for other in {receipt.environment for receipt in receipts} - {session.environment}:
+        raise Refusal(
+            f"{where} holds the rows of environment `{other}`, and `{session.environment}` would double them. "
+            "Give each environment its own connection or name; or, if these are different rows, set `shared: true` "
+            "under `to`; or drop what is there."
+        )
+    jobs = {receipt.unit.job for receipt in receipts}
+    if job.name in jobs or binding.full:
+        return
+    for other in sorted(jobs - session.project.jobs.keys()):
+        raise Refusal(
+            f"{where} holds the rows of job `{other}`, which is not in the project. If it is now called `{job.name}`: "
+            f"{command(session, 'rename', other, job.name)}. To replace its rows: {start_over(binding)}. "
+            "To add to them, set `shared: true` under `to`."
+        )

@@ -1,0 +1,63 @@
+"""What a run tells its front, as it goes and at the end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import tzinfo
+from typing import NamedTuple
+
+from tidebook.ledger.runs import Status
+from tidebook.planning.units import Unit
+
+
+class UnitResult(NamedTuple):
+    unit: Unit
+    status: Status
+    attempt_id: int
+    seconds: float
+    rows: int | None = None
+    rejected: int = 0
+    message: str | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a job, group, stage, batch or whole run ended."""
+
+    kind: str
+    name: str
+    status: Status
+    message: str | None = None
+    units: Sequence[UnitResult] = ()
+    parts: Sequence["Result"] = ()
+    refused: bool = False
+    """It did not start, because the project or the call is wrong."""
+
+    def jobs(self) -> list["Result"]:
+        return [self] if self.kind == "job" else [job for part in self.parts for job in part.jobs()]
+
+
+def worst(statuses: Sequence[Status]) -> Status:
+    order = (Status.ABORTED, Status.FAILED, Status.WARNING)
+    return next((status for status in order if status in statuses), Status.SUCCESS)
+
+
+class Observer:
+    """A front overrides what it wants to show. Calls come from several threads, and all text is masked."""
+
+    def job_started(self, job: str, units: int, zone: tzinfo) -> None:
+        pass
+
+    def attempt_ended(self, result: UnitResult, final: bool) -> None:
+        """`final` is false if the unit is about to be tried again."""
+
+    def unit_skipped(self, unit: Unit) -> None:
+        """Another run did it meanwhile."""
+
+    def step_ended(self, result: Result, seconds: float) -> None:
+        pass
+
+    def notice(self, message: str) -> None:
+        pass
+
+    def output(self, text: str) -> None:
+        pass

@@ -1,0 +1,161 @@
+"""The life of a run: its row in the ledger, its log, its heartbeat, and its steps."""
+
+import os
+import shutil
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import timedelta
+
+from tidebook.errors import Failure, Stopped, TidebookError, UsageError
+from tidebook.ledger.runs import Status, Step
+from tidebook.runner.logs import LogFile, log_path
+from tidebook.runner.results import Result
+from tidebook.runner.session import Session
+from tidebook.runner.takeover import take_over, this_machine
+
+POLL_SECONDS = 0.2
+
+EXIT_STATUS = {Status.SUCCESS: 0, Status.FAILED: 1, Status.ABORTED: 1, Status.WARNING: 3}
+
+
+class Run:
+    def __init__(self, session: Session, command: str, names: Sequence[str]) -> None:
+        self.session, self.ledger, self.stop = session, session.writable_ledger(), session.stop
+        self.winding_down = False
+        """Asked to stop gently: what is under way finishes, and nothing new starts."""
+        self._names = " ".join(names)
+        self._lease = session.project.lease.about
+        self._ended = threading.Event()
+        self.id = self.ledger.runs.start(
+            command,
+            names,
+            session.environment,
+            as_of=session.as_of,
+            machine=this_machine(),
+            pid=os.getpid(),
+            lease=self._lease,
+        )
+
+    @property
+    def stopping(self) -> bool:
+        return self.winding_down or self.stop.reason is not None
+
+    def execute(self, work: Callable[[], Result]) -> Result:
+        session, began = self.session, time.monotonic()
+        result = Result("run", self._names, Status.ABORTED, "The run ended with an internal error.")
+        using = f"using configuration file - {session.project.files[0]}"
+        heart = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
+        heart.start()
+        try:
+            path = log_path(session.project, self.id)
+            shutil.rmtree(path.parent, ignore_errors=True)  # what a deleted ledger's run of this number left
+            path.parent.mkdir(parents=True)
+            session.log = LogFile(path, session.secrets, session.observer)
+            session.log.info(f"Run {self.id} of {self._names} started {using}")
+            self.take_over()
+            result = work()
+        finally:
+            self._ended.set()
+            heart.join()
+            self.ledger.runs.end(self.id, result.status, result.message)
+        session.log.info(
+            f"ospid: {os.getpid()}, total execution time is: {_since(began)}, run {self.id} finished "
+            f"{result.status} with exitCode: {exit_status(result)}; {using}"
+        )
+        return result
+
+    def take_over(self) -> None:
+        take_over(self.session.project, self.ledger, self.session.log, self.id)
+
+    def wait(self) -> None:
+        """Pause for a moment while another runner has something that this one needs."""
+        self.stop.sleep(POLL_SECONDS)
+        if self.winding_down:
+            raise Stopped("The run was asked to stop.")
+        self.take_over()
+
+    def pause(self, seconds: float) -> None:
+        """Sleep, but no longer than the run goes on."""
+        until = time.monotonic() + seconds
+        while not self.stopping and (left := until - time.monotonic()) > 0:
+            time.sleep(min(left, POLL_SECONDS))
+
+    def in_threads(self, tasks: Sequence[Callable[[], None]]) -> None:
+        """An error that escapes one task, such as a ledger that cannot be written, stops the whole run."""
+        errors: list[BaseException] = []
+
+        def guarded(task: Callable[[], None]) -> None:
+            try:
+                task()
+            except BaseException as error:
+                errors.append(error)
+                self.stop.set(Stopped(f"The run stopped: {error}"))
+
+        threads = [threading.Thread(target=guarded, args=[task]) for task in tasks]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        if errors:
+            raise errors[0]
+
+    def step(self, step: Step, work: Callable[[int], Result]) -> Result:
+        """Do a job, group or stage. `work` gets the step's id, and its errors become the step's result."""
+        session, began, step_id = self.session, time.monotonic(), None
+        try:
+            if self.stopping:
+                raise Stopped(str(self.stop.reason or "The run was asked to stop."))
+            step_id = self._enter(step)
+            result = work(step_id)
+        except (Stopped, Failure, UsageError) as error:
+            status = Status.ABORTED if isinstance(error, Stopped) else Status.FAILED
+            result = Result(step.kind, step.name, status, str(error), refused=isinstance(error, UsageError))
+        result = replace(result, message=result.message and session.secrets.mask(result.message))
+        if step_id is not None:
+            self.ledger.runs.end_step(step_id, result.status, result.message)
+        write = session.log.info if result.status.ok else session.log.error
+        ending = f"{step.kind}: {step.name}, {result.status}, execution time is: {_since(began)}"
+        write(f"{ending}\n{result.message}" if result.message else ending)
+        session.observer.step_ended(result, time.monotonic() - began)
+        return result
+
+    def _enter(self, step: Step) -> int:
+        told = False
+        while (step_id := self.ledger.runs.start_step(self.id, step)) is None:
+            if not told:
+                self.session.log.notice(f"Waiting for another run to finish with {step.kind} {step.name}.")
+                told = True
+            self.wait()
+        return step_id
+
+    def _beat(self) -> None:
+        interval = self.session.project.lease.seconds / 6
+        last = time.monotonic()
+        while not self._ended.wait(min(interval, 0.5)):
+            try:
+                if time.monotonic() - last >= interval:
+                    self.ledger.runs.heartbeat(self.id, self._lease)
+                    last = time.monotonic()
+                how = self.ledger.runs.check(self.id)
+            except Stopped as error:
+                self.stop.set(error)
+                return
+            except TidebookError as error:
+                # The lease may outlast the trouble. If it does not, the next check says so.
+                self.session.log.error(f"The heartbeat failed: {error}")
+                continue
+            self.winding_down = how is not None
+            if how == "by force":
+                self.stop.set(Stopped("The run was stopped by force."))
+
+
+def exit_status(result: Result) -> int:
+    jobs = result.jobs()
+    nothing_ran = any(job.refused for job in jobs) and not any(job.units for job in jobs)
+    return 2 if nothing_ran else EXIT_STATUS[result.status]
+
+
+def _since(began: float) -> timedelta:
+    return timedelta(seconds=time.monotonic() - began)

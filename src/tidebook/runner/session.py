@@ -1,0 +1,76 @@
+"""A project in one environment at one moment, with its ledger open."""
+
+from typing import Self
+
+from tidebook.config.model import templates
+from tidebook.config.project import Project
+from tidebook.errors import Failure, TidebookError, UsageError
+from tidebook.ledger import Ledger
+from tidebook.runner.logs import LogFile
+from tidebook.runner.results import Observer
+from tidebook.runner.vault import LedgerVault
+from tidebook.task import Resources, Site, StopSignal
+from tidebook.templates import Scope, Secrets
+from tidebook.times import Instant, now
+
+
+class Session:
+    """Only `writable_ledger` creates anything, so a command that just looks leaves no trace."""
+
+    def __init__(self, project: Project, environment: str, as_of: Instant | None, observer: Observer) -> None:
+        project.environment(environment)
+        self.project, self.environment, self.observer = project, environment, observer
+        self.as_of = now() if as_of is None else as_of
+        self.secrets = Secrets(project.root / ".env")
+        self.stop = StopSignal()
+        self.resources = Resources()
+        self.vault = LedgerVault(self.writable_ledger, self.stop)
+        self.log = LogFile(None, self.secrets, observer)
+        self._ledgers = Resources()
+        self._writable: Ledger | None = None
+        # Commands inherit the environment, so one job can print what only another job names.
+        for template in templates(project):
+            for root, *rest in (*template.names, *template.optional_names):
+                if root == "env" and rest:
+                    self.secrets.find_env(rest[0])
+
+    @property
+    def ledger(self) -> Ledger:
+        return self._writable or self._ledgers.get("as found", lambda: self._open_ledger(create=False))
+
+    def writable_ledger(self) -> Ledger:
+        self._writable = self._ledgers.get("writable", lambda: self._open_ledger(create=True))
+        return self._writable
+
+    def _open_ledger(self, *, create: bool) -> Ledger:
+        try:
+            url = self.project.ledger and self.project.ledger.render(self.scope())
+        except Failure as error:
+            raise UsageError(str(error)) from error
+        return Ledger.open(url or "sqlite:///.tidebook/ledger.db", self.project.root, create=create)
+
+    def scope(self) -> Scope:
+        return Scope({"environment": self.environment}, self.secrets)
+
+    def site(self, scope: Scope) -> Site:
+        return Site(
+            project=self.project,
+            environment=self.environment,
+            scope=scope,
+            log=self.log,
+            stop=self.stop,
+            resources=self.resources,
+            vault=self.vault,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, TidebookError):
+            error.args = (self.secrets.mask(str(error)),)
+        try:
+            self.resources.close()
+        finally:
+            self.log.close()
+            self._ledgers.close()

@@ -1,0 +1,120 @@
+"""Gathering what a job's plan needs: its keys, its timeline and its history."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from tidebook.errors import UsageError, suggest
+from tidebook.planning.basis import Basis
+from tidebook.planning.history import History, Record
+from tidebook.planning.plan import Planned, Reason, Rules, Series, plan
+from tidebook.planning.timeline import timeline
+from tidebook.planning.units import ALWAYS, Key, Window, make_key
+from tidebook.runner import guards
+from tidebook.runner.binding import Binding
+from tidebook.runner.takeover import dead_runs
+from tidebook.task import Item, Site
+from tidebook.times import DAY, HOUR, Duration, iso
+
+
+class Survey:
+    def __init__(self, binding: Binding) -> None:
+        self.binding, self.job, self.session = binding, binding.job, binding.session
+        job = self.job
+        self.rules = Rules(
+            timeline=timeline(job.window, self.session.project.timezone, self.session.as_of),
+            now=self.session.as_of,
+            zone=binding.zone,
+            grace=job.window.longest_grace if job.window else Duration(),
+            cooldown=job.cooldown,
+            every_run=not job.lists_files,
+            within=binding.within,
+            redo=binding.call.redo,
+        )
+
+    @cached_property
+    def items(self) -> dict[Key, Item]:
+        items = {item.key: item for fixed in self.binding.items() for item in self._found_under(fixed)}
+        for name, value in self.binding.call.keys.items():
+            if name not in (names := {name for key in items for name, _ in key}):
+                raise UsageError(f"Job `{self.job.name}` has no key `{name}`.{suggest(name, names)}")
+            if value not in (values := {dict(key).get(name, "") for key in items}):
+                raise UsageError(
+                    f"Job `{self.job.name}` has no unit with {name}={value}.{suggest(value, values)[:300]}"
+                )
+            items = {key: item for key, item in items.items() if (name, value) in key}
+        return items
+
+    def _found_under(self, outer: Item) -> Iterator[Item]:
+        found = [outer]
+        if self.job.each_row:
+            from tidebook.connectors.inputs import each_row_items
+
+            found = [_within(outer, row) for row in each_row_items(self._site(outer), self.job)]
+        for item in found:
+            if files := self.job.lists_files:
+                from tidebook.connectors.files.source import list_items
+
+                yield from (_within(item, file) for file in list_items(self._site(item), files))
+            else:
+                yield item
+
+    def _site(self, item: Item) -> Site:
+        return self.session.site(self.binding.scope.child({**dict(item.key), **item.variables}))
+
+    def describe_range(self) -> str:
+        """The whole windows that the call's range comes to. Raises UsageError if there are none."""
+        timeline, zone, asked = self.rules.timeline, self.binding.zone, self.rules.within or ALWAYS
+        if not (whole := timeline.widen(asked)):
+            known = Window(max(timeline.reach.start, timeline.due.start), timeline.reach.end)
+            has = f"Its windows so far are {known.describe(zone)}" if known.start < known.end else "It has none yet"
+            raise UsageError(f"Job `{self.job.name}` has no window in {asked.describe(zone)}. {has}.")
+        count = timeline.count(whole)
+        windows = f" ({count:,} window{'s' * (count != 1)})" if timeline.unsplit_from is None else ""
+        return f"{self.job.name}: from {iso(whole.start, zone)} until {iso(whole.end, zone)}{windows}"
+
+    def histories(self) -> dict[Key, History]:
+        """Of every key that the job has ever had. Each call reads the ledger again."""
+        rules = self.rules
+        # A calendar's months and days vary, so this errs on the long side, and the plan decides exactly.
+        lateness = rules.grace.about + (3 * DAY if rules.grace.months else 2 * HOUR if rules.grace.days else 0)
+        also = rules.within if rules.redo and rules.timeline.unsplit_from is not None else None
+        return self.session.ledger.units.histories(self.session.environment, self.job.name, lateness, also)
+
+    def histories_now(self) -> dict[Key, History]:
+        """For callers that only look, and so cannot take over: a dead runner's units count as failed."""
+        dead = dead_runs(self.session.ledger)
+
+        def seen(record: Record) -> Record:
+            return record._replace(state="failed") if record.state == "running" and record.run_id in dead else record
+
+        return {key: old._replace(records=[*map(seen, old.records)]) for key, old in self.histories().items()}
+
+    def series(self, histories: dict[Key, History]) -> list[Series]:
+        return [Series(key, histories.get(key, History()), item.version) for key, item in self.items.items()]
+
+    def plan(self, histories: dict[Key, History]) -> list[Planned]:
+        """Raises Refusal if doing it could double or lose rows, or pass off other data as this call's."""
+        binding, call = self.binding, self.binding.call
+        guards.check_layout(binding, histories, self.items)
+        if call.only is not None:
+            guards.check_parameters(binding, [(unit.key, unit.window) for unit in call.only], histories)
+            return [Planned(unit, Reason.ASKED) for unit in call.only]
+        if self.job.settles and not call.redo:
+            guards.check_parameters(binding, [(key, self.rules.within or ALWAYS) for key in self.items], histories)
+        series = [self._current(one) for one in self.series(histories) if not self.items[one.key].waits_for]
+        planned = plan(self.job.name, series, self.rules, None if call.redo or binding.full else self.job.max_units)
+        guards.check_edges(binding, planned, histories)
+        return planned
+
+    def _current(self, series: Series) -> Series:
+        """A unit that is done on every run does not rest in its cooldown if it was done with other values."""
+        basis, passed = self.binding.basis, self.binding.passed
+        if self.job.settles or not any(basis.differing(Basis.parse(s.basis), passed) for s in series.history.spans):
+            return series
+        return series._replace(history=History())
+
+
+def _within(outer: Item, inner: Item) -> Item:
+    version = "/".join(filter(None, (outer.version, inner.version))) or None
+    key = make_key(dict((*outer.key, *inner.key)))
+    return Item(key, {**outer.variables, **inner.variables}, version, inner.waits_for)

@@ -1,0 +1,41 @@
+"""What connectors keep between runs, such as a refresh token, and the locks that guard it."""
+
+import os
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from tidebook.ledger import Ledger
+from tidebook.runner.takeover import is_dead, this_machine
+from tidebook.task import StopSignal
+from tidebook.times import SECOND
+
+_LOCK_LEASE = 900 * SECOND
+
+
+class LedgerVault:
+    def __init__(self, open_ledger: Callable[[], Ledger], stop: StopSignal) -> None:
+        self._ledger, self._stop = open_ledger, stop
+
+    def get(self, name: str) -> str | None:
+        return self._ledger().notes("vault").get(name)
+
+    def set(self, name: str, value: str | None) -> None:
+        self._ledger().notes("vault").set(name, value)
+        self._ledger().db.flush()
+
+    @contextmanager
+    def lock(self, name: str) -> Iterator[None]:
+        locks, own_id = self._ledger().locks, random.SystemRandom().getrandbits(62)
+        while True:
+            holder = locks.acquire(name, own_id, machine=this_machine(), pid=os.getpid(), lease=_LOCK_LEASE)
+            if holder.id == own_id:
+                break
+            if is_dead(holder):
+                locks.release(name, holder.id)
+            else:
+                self._stop.sleep(0.05)
+        try:
+            yield
+        finally:
+            locks.release(name, own_id)
