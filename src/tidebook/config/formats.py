@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Literal, TypeAlias
 
+from tidebook.config.date_formats import DateFormat
 from tidebook.config.model import EMPTY, Complaint, Model, Parsed
 from tidebook.config.scalars import Count, Positive
 
@@ -82,7 +83,7 @@ class Reading(Model):
     skip_last: Annotated[Count | None, "Rows to leave out at the end. Default: totals that clearly add up."] = None
     decimal: Annotated[Literal[".", ","] | None, "The decimal mark of numbers in text."] = None
     thousands: Annotated[Literal[",", ".", " ", "'"] | None, "The thousands mark of numbers in text."] = None
-    date_format: Annotated[str | None, "How dates are spelled, such as dd/MM/yyyy."] = None
+    date_format: Annotated[DateFormat | None, "How dates are spelled, such as dd/MM/yyyy."] = None
     nulls: Annotated[tuple[str, ...], "More spellings of null, in columns of any type."] = ()
 
     def complaints(self) -> Iterator[Complaint]:
