@@ -78,8 +78,6 @@ class FileDestination(Model):
     allow_empty: Annotated[bool, "Let a re-run that finds no rows remove the unit's earlier rows."] = False
     shared: Annotated[bool, "Accept files of this pattern that other environments or projects wrote."] = False
 
-    keeps_receipts = True
-
     @property
     def layout(self) -> str:
         return "replace"

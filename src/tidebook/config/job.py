@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from math import prod
 from typing import Annotated
 
-from tidebook.config.files import FileSource
+from tidebook.config.files import FileDestination, FileSource
 from tidebook.config.inputs import EachRow, RowQuery
 from tidebook.config.keys import MAX_KEYS, Parameter, Sequence
 from tidebook.config.loads import DestinationConfig, SourceConfig
@@ -12,11 +12,12 @@ from tidebook.config.model import EMPTY, Complaint, Model, fields
 from tidebook.config.python import Function, PythonSource
 from tidebook.config.scalars import Count, Positive, Span, TimeLimit, Variable
 from tidebook.config.shaping import Shaping
+from tidebook.config.tables import table_complaints
 from tidebook.config.windows import Windowing
-from tidebook.templates import FilePath, Shell
+from tidebook.templates import FilePath, Shell, Sql
 from tidebook.times import SECOND, Duration
 
-ACTIONS = ("shell", "python", "from")
+ACTIONS = ("shell", "python", "sql", "from")
 
 
 class Retry(Model):
@@ -50,10 +51,10 @@ class Job(Shaping):
     shell: Annotated[tuple[Shell, ...], "A bash command, or a list of them to run in order."] = ()
     directory: Annotated[FilePath | None, "Where `shell` runs. Default: the project's folder."] = None
     python: Annotated[Function | None, "`module:function`: a function to call."] = None
+    sql: Annotated[tuple[Sql, ...], "Statements, or a list of them, to run in one transaction."] = ()
+    connection: Annotated[str, "The database in which `sql` runs."] = "warehouse"
     from_: Annotated[SourceConfig | None, "Where a load reads."] = None
     to: Annotated[DestinationConfig | None, "Where a load writes."] = None
-
-    sql = None  # declare as a key
 
     @property
     def name(self) -> str:
@@ -108,6 +109,9 @@ class Job(Shaping):
     def complaints(self) -> Iterator[Complaint]:
         yield from super().complaints()
         yield from self._action_complaints()
+        if self.from_ and isinstance(self.to, FileDestination):
+            yield from (("to", why) for why in self.to.load_complaints(self.from_, windowed=bool(self.window)))
+        yield from table_complaints(self)
         for name in self.for_each.keys() & self.params.keys():
             yield "for_each", f"`{name}` is both in `for_each` and in `params`. Keep one."
         sizes = [len(values) for values in self.for_each_values().values()]
