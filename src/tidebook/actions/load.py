@@ -1,5 +1,6 @@
 """A load: rows from a source, committed to a destination as one unit."""
 
+from tidebook.config.tables import TableSource
 from tidebook.connectors.registry import open_destination, open_source
 from tidebook.connectors.rows import stage
 from tidebook.errors import Failure
@@ -7,6 +8,11 @@ from tidebook.task import Outcome, Task
 
 
 def run(task: Task) -> Outcome:
+    if isinstance(task.job.from_, TableSource):
+        from tidebook.connectors.databases.in_place import load_in_place
+
+        if outcome := load_in_place(task):
+            return outcome
     source, destination = open_source(task, task.job), open_destination(task, task.job)
     seen = destination.begin(task)
     staged = stage(task, source.read(task, seen), seen.schema)

@@ -1,0 +1,46 @@
+"""The `sql` action: a job's statements, in one transaction."""
+
+from contextlib import nullcontext
+
+from tidebook.connectors.databases import open_database
+from tidebook.connectors.databases.statements import Statement, split
+from tidebook.errors import Failure, Transient
+from tidebook.task import Outcome, Task
+
+_OPENING, _CLOSING = ("begin", "start"), ("commit", "end")
+_NEVER_IN_A_TRANSACTION = ("vacuum", "checkpoint")
+
+
+def run(task: Task) -> Outcome:
+    with open_database(task, task.job.connection) as database:
+        rendered = [script.render(task.scope, database.dialect) for script in task.job.sql]
+        statements = _unwrapped([statement for script in rendered for statement in split(script, database.dialect)])
+        words = statements[0].words
+        bare = len(statements) == 1 and (words[0] in _NEVER_IN_A_TRANSACTION or "concurrently" in words[:5])
+        changed: list[int] = []
+        with nullcontext() if bare else database.transaction():
+            for number, statement in enumerate(statements, 1):
+                task.log.info(statement.sql)
+                try:
+                    rows = database.execute(statement.sql)
+                except Failure as error:
+                    kind = Transient if isinstance(error, Transient) else Failure
+                    raise kind(f"Statement {number} of {len(statements)} failed. {error}") from error
+                changed += [] if rows is None or statement.words[0] == "select" else [rows]
+            task.confirm()
+    return Outcome(rows=sum(changed) if changed else None)
+
+
+def _unwrapped(statements: list[Statement]) -> list[Statement]:
+    """A script may bring its own `begin` and `commit`, as long as they enclose all of it."""
+    if len(statements) > 1 and statements[0].words[0] in _OPENING and statements[-1].words[0] in _CLOSING:
+        statements = statements[1:-1]
+    for statement in statements:
+        if statement.words[0] in (*_OPENING, *_CLOSING) or statement.words == ("rollback",):
+            raise Failure(
+                f"A job's statements run in one transaction, so `{statement.words[0]}` cannot stand among them. "
+                "Remove it, or split the job in two."
+            )
+    if not statements:
+        raise Failure("`sql` has no statement, only comments or blanks.")
+    return statements

@@ -1,0 +1,65 @@
+"""Tidebook's own columns, and columns by name in any case."""
+
+import pyarrow as pa
+
+UNIT = "_unit"
+VALID_FROM = "_valid_from"
+VALID_TO = "_valid_to"
+BOOKKEEPING = (UNIT, VALID_FROM, VALID_TO)
+
+UNIT_COLUMN = pa.field(UNIT, pa.string())
+INSTANT = pa.timestamp("us", "UTC")
+
+NO_VALUE_YET = "Tidebook: no value yet"
+"""The comment on a column of nulls, in a database that has no type for one."""
+
+ANY_NUMBER = pa.decimal256(76, 75)
+"""Stands for PostgreSQL's `numeric` with no precision, which takes every exact number as it is."""
+
+
+def find(columns: pa.Schema | None, name: str) -> pa.Field | None:
+    return by_name(columns).get(name.lower())
+
+
+def by_name(columns: pa.Schema | None) -> dict[str, pa.Field]:
+    return {column.name.lower(): column for column in columns or ()}
+
+
+def content(columns: pa.Schema) -> pa.Schema:
+    """The columns that came from a source."""
+    return pa.schema(column for column in columns if column.name.lower() not in BOOKKEEPING)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+
+
+def is_bytes(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary, pa.types.is_binary_view)
+    return any(test(kind) for test in tests)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def is_exact(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_decimal(kind))
+
+
+def decimal(precision: int, scale: int) -> pa.DataType:
+    return (pa.decimal128 if precision <= 38 else pa.decimal256)(precision, scale)
+
+
+def customised(column: pa.Field, native: str = "") -> pa.Field:
+    """Mark a column that its owner gave a default, a primary key or a type that Tidebook does not create."""
+    return column.with_metadata({"native": native})
+
+
+def is_customised(columns: pa.Schema) -> bool:
+    """If so, the table may not hold exactly what it is given, and others may refer to its rows."""
+    return any(column.metadata for column in columns)
+
+
+def native_type(column: pa.Field) -> str:
+    return str((column.metadata or {}).get(b"native", b"").decode())

@@ -1,0 +1,118 @@
+"""The one transaction that puts a unit in a table: fence, schema, rows, rejects and receipt."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import pyarrow as pa
+
+from tidebook.config.tables import Mode, TableDestination
+from tidebook.connectors.databases import modes
+from tidebook.connectors.databases.columns import ANY_NUMBER, by_name, find
+from tidebook.connectors.databases.drift import Drift, drift, evolve, fit
+from tidebook.connectors.databases.history import VALIDITY, history
+from tidebook.connectors.databases.incoming import Incoming
+from tidebook.connectors.databases.merge import merge
+from tidebook.connectors.databases.rejects import prepare_rejects, write_rejects
+from tidebook.connectors.databases.table import Table
+from tidebook.connectors.databases.watermark import tail_of
+from tidebook.connectors.databases.write import Write, Written
+from tidebook.connectors.protocol import Receipt, Seen
+from tidebook.connectors.rows import Staged, same_checksum
+from tidebook.errors import Conflict, Failure, suggest
+from tidebook.planning.units import ALWAYS
+from tidebook.task import Outcome, Task
+
+_MODES: dict[Mode, Callable[[Write], Written]] = {
+    "replace": modes.replace,
+    "append": modes.append,
+    "overwrite": modes.overwrite,
+    "merge": merge,
+    "history": history,
+}
+
+
+def write_unit(
+    task: Task,
+    config: TableDestination,
+    table: Table,
+    seen: Seen,
+    rows: Incoming,
+    watermark: str | None,
+    staged: Staged | None = None,
+) -> Outcome:
+    """Call this in a transaction that locks the table."""
+    current, strays = _earlier_units(task, table)
+    seen.fence(task, current)
+    _check_names(config, rows)
+    _evolve(task, config, table, seen, rows)
+    rejects = table.rejects()
+    prepare_rejects(rejects, staged)
+
+    tail = tail_of(task, seen)
+    write = Write(task=task, config=config, table=table, rows=rows, seen=seen, strays=strays, tail=tail)
+    written = _MODES[config.write_mode](write)
+    write_rejects(rejects, write.unit, write.superseded, staged, adding=tail is not None)
+
+    is_news = written.changed or tail is None
+    pulled = rows.tally if is_news else current[-1].pulled
+    if current or strays:
+        table.receipts.remove(write.superseded)
+    table.receipts.write(seen.next_receipt(task, pulled, written.held or table.tally(write.unit), watermark))
+    return Outcome(rows.tally.rows if is_news else 0, staged.rejected if staged else 0, pulled.checksum, watermark)
+
+
+def _earlier_units(task: Task, table: Table) -> tuple[list[Receipt], list[str]]:
+    if not table.has_units:
+        table.receipts.remove()
+        table.database.drop(table.sightings().name)
+        return [], []
+    receipts, strays = table.receipts.overlapping(task.unit)
+    if not receipts and not strays and table.receipts.are_none():
+        table.receipts.note_strays()
+        receipts, strays = table.receipts.overlapping(task.unit)
+    for receipt in receipts:
+        if receipt.environment != task.environment and receipt.unit.id == task.unit.id:
+            raise Failure(
+                f"Environment `{receipt.environment}` loaded this unit into {table.name}. "
+                "Give each environment its own connection or table."
+            )
+    return [receipt for receipt in receipts if receipt.environment == task.environment], strays
+
+
+def _check_names(config: TableDestination, rows: Incoming) -> None:
+    for setting, names in (("key", config.key), ("newest", [config.newest] if config.newest else [])):
+        for name in names if rows.tally.rows else ():
+            if find(rows.schema, name) is None:
+                raise Failure(f"`{setting}` names `{name}`, which the rows lack.{suggest(name, rows.schema.names)}")
+    for column in VALIDITY if config.write_mode == "history" else ():
+        if find(rows.schema, column.name):
+            raise Failure(f"The rows have a column `{column.name}`, which `history` sets itself. Leave it out.")
+
+
+def _evolve(task: Task, config: TableDestination, table: Table, seen: Seen, rows: Incoming) -> None:
+    is_history = config.write_mode == "history"
+    evolve(table, _drift(table, seen, pa.schema([*rows.schema, *(VALIDITY if is_history else ())])))
+    if config.key and rows.tally.rows:
+        key = table.fields(config.key)
+        table.database.index(table.name, key)
+        if is_history and task.unit.window != ALWAYS:
+            fit(sightings := table.sightings(), pa.schema([*key, VALIDITY[0]]))
+            table.database.index(sightings.name, [*key, VALIDITY[0]])
+
+
+def _drift(table: Table, seen: Seen, incoming: pa.Schema) -> Drift:
+    """Text is typed with the table's columns in mind, so it is staged again if another unit has changed them."""
+    before, now = by_name(seen.schema), by_name(table.columns)
+    altered = [
+        (column.type, now[name].type)
+        for name, column in by_name(incoming).items()
+        if name in now and pa.null() not in (column.type, now[name].type) and now[name].type != ANY_NUMBER
+        if table.database.stored(column.type) != now[name].type
+        if seen.schema is not None and (name not in before or before[name].type != now[name].type)
+    ]
+    if not altered:
+        return drift(table, incoming)
+    if all(same_checksum(given, kind) for given, kind in altered):
+        with suppress(Failure):
+            return drift(table, incoming)
+    raise Conflict(f"The columns of {table.name} changed while the unit was read.")

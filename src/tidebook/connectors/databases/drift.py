@@ -1,0 +1,81 @@
+"""Making a table fit its new rows: columns are added and types widen. Anything else stops the load."""
+
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from tidebook.connectors.databases.columns import ANY_NUMBER, UNIT, UNIT_COLUMN, by_name, is_exact, native_type
+from tidebook.connectors.databases.database import Database
+from tidebook.connectors.databases.table import Table
+from tidebook.connectors.rows import convert, needs_value_check, same_checksum, widen
+from tidebook.errors import Failure
+
+
+class Drift(NamedTuple):
+    added: list[pa.Field]
+    widened: list[tuple[pa.Field, pa.DataType]]
+
+
+def drift(table: Table, incoming: pa.Schema) -> Drift:
+    database, existing = table.database, by_name(table.columns)
+    found = Drift([], [])
+    for column in (*incoming, UNIT_COLUMN):
+        if (old := existing.get(column.name.lower())) is None:
+            _check_length(database, "column", column.name)
+            found.added.append(pa.field(column.name, database.stored(column.type), metadata=_native(column)))
+        elif (kind := _holding_both(database, old, column.type)) != old.type:
+            found.widened.append((old, kind))
+    return found
+
+
+def evolve(table: Table, change: Drift) -> None:
+    """Call this before any change to rows, because MySQL commits at each of these statements."""
+    database = table.database
+    for old, kind in change.widened:
+        if kind != ANY_NUMBER and needs_value_check(old.type, kind):
+            for batch in database.read(f"select {database.quote(old.name)} from {table.sql}", table.columns):
+                convert(old.name, batch.column(0), kind)
+    for old, kind in change.widened:
+        if not pa.types.is_null(old.type) and kind != ANY_NUMBER and not same_checksum(old.type, kind):
+            table.receipts.forget_checksums()
+        database.retype(table.name, old, kind)
+    if not table.exists:
+        _check_length(database, "table", table.name.name)
+        database.create(table.name, pa.schema(change.added))
+    else:
+        for column in change.added:
+            database.add_column(table.name, column)
+    if any(column.name == UNIT for column in change.added):
+        database.index(table.name, [UNIT_COLUMN])
+    if any(change):
+        table.look()
+
+
+def fit(table: Table, incoming: pa.Schema) -> None:
+    evolve(table, drift(table, incoming))
+
+
+def _holding_both(database: Database, old: pa.Field, incoming: pa.DataType) -> pa.DataType:
+    if pa.types.is_null(incoming) or old.type == (incoming := database.stored(incoming)):
+        return old.type
+    if old.type == ANY_NUMBER:
+        if not is_exact(incoming) and not pa.types.is_floating(incoming):
+            widen(old.name, pa.decimal128(38, 9), incoming)
+        return old.type
+    if incoming == ANY_NUMBER and (is_exact(old.type) or pa.types.is_null(old.type)):
+        return incoming
+    wider = widen(old.name, old.type, incoming)
+    return old.type if wider == old.type else database.stored(wider)
+
+
+def _native(column: pa.Field) -> dict[str, str] | None:
+    """A load inside one database keeps the types that only it has."""
+    return {"native": native} if (native := native_type(column)) else None
+
+
+def _check_length(database: Database, what: str, name: str) -> None:
+    if database.longest_name and len(name.encode()) > database.longest_name:
+        raise Failure(
+            f"The {what} name `{name}` is longer than the {database.longest_name} bytes that {database.label} "
+            "allows. Give it a shorter one."
+        )

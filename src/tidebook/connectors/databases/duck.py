@@ -1,0 +1,174 @@
+"""DuckDB."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from tidebook.config.tables import TableName
+from tidebook.connectors.databases import duck_types
+from tidebook.connectors.databases.columns import UNIT, content, customised
+from tidebook.connectors.databases.database import Database
+from tidebook.connectors.databases.session import BATCH_ROWS
+from tidebook.connectors.protocol import Tally
+from tidebook.connectors.rows import tally_of, tally_sql
+from tidebook.errors import Failure, TidebookError, Transient
+from tidebook.task import StopSignal
+
+
+class DuckDB(Database):
+    dialect = "duckdb"
+    driver_errors = (duckdb.Error,)
+
+    def __init__(
+        self, cursor: duckdb.DuckDBPyConnection, catalog: str, writing: threading.Lock, label: str, stop: StopSignal
+    ) -> None:
+        self.cursor, self._catalog, self._writing, self.label, self.stop = cursor, catalog, writing, label, stop
+
+    def execute(self, sql: str) -> int | None:
+        with self.calling_driver():
+            result = self.cursor.execute(sql)
+            counted = result.description and result.description[0][0] == "Count" and result.fetchone()
+            return counted[0] if counted and isinstance(counted[0], int) else None
+
+    def fetch(self, sql: str) -> list[tuple[Any, ...]]:
+        with self.calling_driver():
+            return self.cursor.execute(sql).fetchall()
+
+    def read(self, sql: str, known: pa.Schema | None = None) -> pa.RecordBatchReader:
+        with self.calling_driver():
+            result = self.cursor.sql(sql)
+            if result is None:
+                raise Failure("The statement gives no rows. Write a query, such as `select …`.")
+            schema = _schema(result)
+            casts = [_exported(f"#{n + 1}", str(kind), schema.types[n]) for n, kind in enumerate(result.types)]
+            if any(cast[0] != "#" for cast in casts):
+                result = result.project(", ".join(f"{cast} as c{n}" for n, cast in enumerate(casts)))
+            source = result.to_arrow_reader(BATCH_ROWS)
+        return pa.RecordBatchReader.from_batches(schema, self._batches(source, schema))
+
+    def _batches(self, source: pa.RecordBatchReader, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        while True:
+            with self.calling_driver():
+                try:
+                    batch = source.read_next_batch()
+                except StopIteration:
+                    return
+                except (OSError, pa.ArrowException) as error:
+                    raise duckdb.Error(str(error)) from error
+            pairs = zip(batch.columns, schema.types, strict=True)
+            yield pa.record_batch([_imported(array, kind) for array, kind in pairs], schema=schema)
+
+    def result_names(self, query: str) -> list[str]:
+        with self.calling_driver():
+            return list(self.cursor.sql(query).columns)
+
+    def load(self, table: TableName, rows: pa.RecordBatchReader) -> None:
+        failures: list[Exception] = []
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            try:
+                yield from rows
+            except Exception as error:  # DuckDB would hand it back as text, with a traceback in it.
+                failures.append(error)
+
+        stream = pa.RecordBatchReader.from_batches(rows.schema, batches())
+        self.cursor.register("_tidebook_stream", stream)
+        try:
+            names = self.quote_all(rows.schema.names)
+            self.execute(f"insert into {self.table_sql(table)} ({names}) select * from _tidebook_stream")
+        finally:
+            if failures:
+                raise failures[0]
+        self.cursor.unregister("_tidebook_stream")
+
+    @contextmanager
+    def transaction(self, lock: TableName | None = None) -> Iterator[None]:
+        # One writer at a time: DuckDB lets two transactions both replace the same empty slice of a table.
+        while not self._writing.acquire(timeout=0.1):
+            self.stop.check()
+        try:
+            with super().transaction():
+                yield
+        finally:
+            self._writing.release()
+
+    def begin(self, lock: TableName | None) -> None:
+        self.execute("begin")
+
+    def rollback(self) -> None:
+        self.cursor.rollback()
+
+    def interrupt(self) -> None:
+        self.cursor.interrupt()
+
+    def explain(self, error: Exception) -> TidebookError:
+        if isinstance(error, duckdb.OutOfMemoryException):
+            advice = "To allow more, end the connection's URL with a setting such as `?memory_limit=4GB`."
+            return Failure(f"{self.label}: {str(error).splitlines()[0]}. {advice}")
+        passing = isinstance(error, duckdb.TransactionException) and "conflict" in str(error).lower()
+        return (Transient if passing else Failure)(f"{self.label}: {error}")
+
+    def table_sql(self, table: TableName | str) -> str:
+        table = self.locate(TableName.parse(table)) if isinstance(table, str) else table
+        # Without the catalog, a schema that is named like the file would be ambiguous.
+        return ("" if table.schema == "temp" else f"{self.quote(self._catalog)}.") + super().table_sql(table)
+
+    def locate(self, table: TableName) -> TableName:
+        return TableName(table.schema or "main", table.name)
+
+    def columns(self, table: TableName) -> pa.Schema | None:
+        found = self.fetch(
+            "select column_name, data_type, column_default from duckdb_columns() where database_name = "
+            f"{self.literal('temp' if table.schema == 'temp' else self._catalog)} "
+            f"and lower(schema_name) = lower({self.literal('main' if table.schema == 'temp' else table.schema)}) "
+            f"and lower(table_name) = lower({self.literal(table.name)}) order by column_index"
+        )
+        columns = [(pa.field(name, self._arrow_type(kind)), default) for name, kind, default in found]
+        return pa.schema(customised(column) if default else column for column, default in columns) if found else None
+
+    def _arrow_type(self, native: str) -> pa.DataType:
+        return duck_types.SIMPLE.get(native) or duck_types.arrow_type(self.cursor.sqltype(native))
+
+    def stored(self, kind: pa.DataType) -> pa.DataType:
+        return duck_types.stored(kind)
+
+    def type_sql(self, kind: pa.DataType) -> str:
+        return duck_types.type_sql(kind)
+
+    def create(self, table: TableName, columns: pa.Schema) -> None:
+        if table.schema != "main":
+            self.execute(f"create schema if not exists {self.quote(self._catalog)}.{self.quote(table.schema)}")
+        super().create(table, columns)
+
+    def retype(self, table: TableName, old: pa.Field, kind: pa.DataType) -> None:
+        self.execute(f"alter table {self.table_sql(table)} alter {self.quote(old.name)} type {self.type_sql(kind)}")
+
+    def index(self, table: TableName, columns: Iterable[pa.Field]) -> None:
+        """DuckDB skips row groups by their least and greatest values. An index would forbid widening a column."""
+
+    def tallies(self, query: str, columns: pa.Schema) -> dict[str, Tally]:
+        found = self.fetch(f"select {UNIT}, count(*), {tally_sql(content(columns))} from ({query}) group by 1")
+        return {unit: tally_of(rows, value) for unit, rows, value in found if unit is not None}
+
+
+def _schema(result: duckdb.DuckDBPyRelation) -> pa.Schema:
+    return pa.schema(zip(result.columns, map(duck_types.arrow_type, result.types), strict=True))
+
+
+def _exported(column: str, native: str, kind: pa.DataType) -> str:
+    """DuckDB's own export drops the zone of a time, and overflows on the largest integers."""
+    if kind == pa.uuid():
+        return f"unhex(replace({column}::varchar, '-', ''))"
+    return column if native == (wanted := duck_types.type_sql(kind)) else f"cast({column} as {wanted})"
+
+
+def _imported(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    if array.type == kind:
+        return array
+    if isinstance(kind, pa.BaseExtensionType):
+        return pa.ExtensionArray.from_storage(kind, array.cast(kind.storage_type))
+    return pa.nulls(len(array)) if pa.types.is_null(kind) else array.cast(kind)

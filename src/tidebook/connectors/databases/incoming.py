@@ -1,0 +1,58 @@
+"""A unit's rows, wherever they wait to be written."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import pyarrow as pa
+
+from tidebook.config.tables import TableName
+from tidebook.connectors.databases.columns import ANY_NUMBER, UNIT_COLUMN
+from tidebook.connectors.databases.database import Database
+from tidebook.connectors.databases.values import conformed
+from tidebook.connectors.protocol import Tally
+from tidebook.connectors.rows import Staged
+
+ROW = "_tidebook_row"
+
+
+class Incoming(Protocol):
+    schema: pa.Schema
+    tally: Tally
+
+    def insert(self, table: TableName, columns: pa.Schema, unit: str, *, numbered: bool = False) -> None:
+        """`columns` has the table's column for each of ours. With `numbered`, ROW keeps the order of the source."""
+
+
+class Streamed:
+    """Rows that are outside the database."""
+
+    def __init__(self, database: Database, staged: Staged) -> None:
+        self._database, self._staged = database, staged
+        self.schema, self.tally = staged.schema, staged.tally
+
+    def insert(self, table: TableName, columns: pa.Schema, unit: str, *, numbered: bool = False) -> None:
+        insert(self._database, table, self._staged.reader(), columns, unit, numbered=numbered)
+
+
+def insert(
+    database: Database,
+    table: TableName,
+    rows: pa.RecordBatchReader,
+    columns: pa.Schema,
+    unit: str,
+    *,
+    numbered: bool = False,
+) -> None:
+    pairs = zip(columns, rows.schema.types, strict=True)
+    columns = pa.schema((column.name, kind if column.type == ANY_NUMBER else column.type) for column, kind in pairs)
+    schema = pa.schema([*columns, UNIT_COLUMN, *([pa.field(ROW, pa.int64())] if numbered else [])])
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        done = 0
+        for batch in conformed(rows, columns):
+            database.stop.check()
+            own = [pa.repeat(unit, len(batch)), *([pa.arange(done, done + len(batch))] if numbered else [])]
+            yield pa.record_batch([*batch.columns, *own], schema=schema)
+            done += len(batch)
+
+    database.load(table, pa.RecordBatchReader.from_batches(schema, batches()))

@@ -1,0 +1,104 @@
+"""The modes that need no key: replace, append and overwrite."""
+
+from tidebook.connectors.databases.columns import UNIT
+from tidebook.connectors.databases.receipts import rank
+from tidebook.connectors.databases.table import NOTHING, moved
+from tidebook.connectors.databases.write import Write, Written
+from tidebook.connectors.protocol import Seen, Tally
+from tidebook.connectors.rows import differs
+from tidebook.errors import Failure
+from tidebook.planning.units import ALWAYS
+
+
+def replace(write: Write) -> Written:
+    table = write.table
+    if write.tail is None:
+        if not write.config.allow_empty:
+            write.seen.guard_empty(write.rows.tally.rows)
+            if write.strays and not write.rows.tally.rows:
+                _refuse_empty()
+        table.delete(table.of_units(write.superseded))
+        write.insert()
+        return Written(write.rows.tally if write.is_verbatim else None)
+
+    held, tail = write.inherit(), write.tail.condition(write.database, table.columns)
+    before = table.tally(write.unit, tail)
+    if before.rows and not write.rows.tally.rows and not write.config.allow_empty:
+        _refuse_empty()
+    if write.is_verbatim and moved(NOTHING, added=write.rows.tally) == before:
+        return Written(held, changed=False)
+    table.delete(f"{table.of_units([write.unit])} and {tail}")
+    write.insert()
+    after = write.rows.tally if write.is_verbatim else table.tally(write.unit, tail)
+    return Written(held and moved(held, before, after), changed=after != before)
+
+
+def append(write: Write) -> Written:
+    receipts = write.seen.receipts
+    if write.task.repair and receipts and all(not differs(receipt.held, receipt.pulled) for receipt in receipts):
+        return replace(write)
+    held = write.inherit()
+    if write.task.repair and receipts:
+        raise Failure(
+            f"The unit's rows in {write.table.name} were appended by several runs, and the source no longer tells "
+            "what each of them read. Restore the table, or start it afresh with `tidebook run --full`."
+        )
+    by_watermark = getattr(write.task.job.from_, "watermark", None)
+    if (by_watermark and receipts) or write.strays or (not receipts and held and held.rows):
+        return _append_missing(write, held)
+    write.insert()
+    return Written(moved(held, added=write.rows.tally) if held and write.is_verbatim else None)
+
+
+def _append_missing(write: Write, held: Tally | None) -> Written:
+    """For rows of which some were appended before: add only those that the unit does not hold yet."""
+    table, database, columns = write.table, write.database, write.columns
+    if not write.rows.tally.rows:
+        return Written(held, changed=False)
+    tail = write.tail.condition(database, table.columns) if write.tail else "1 = 1"
+    before = table.tally(write.unit, tail)
+    new = write.hold(columns.names)
+    names = database.quote_all(columns.names)
+    alike = ", ".join(database.exact(database.quote(column.name), column.type) for column in columns)
+    # Each row that is held cancels one incoming copy of itself, so true duplicates survive.
+    both = (
+        f"select {names}, 1 as _tidebook_held from {table.sql} where {table.of_units([write.unit])} and {tail} "
+        f"union all select {names}, 0 from {database.table_sql(new)}"
+    )
+    counted = (
+        f"select b.*, row_number() over (partition by {alike} order by _tidebook_held desc) as _tidebook_place, "
+        f"sum(_tidebook_held) over (partition by {alike}) as _tidebook_copies from ({both}) b"
+    )
+    database.execute(
+        f"insert into {table.sql} ({names}, {UNIT}) select {names}, {database.literal(write.unit)} "
+        f"from ({counted}) c where _tidebook_place > 2 * _tidebook_copies"
+    )
+    after = table.tally(write.unit, tail)
+    return Written(held and moved(held, before, after), changed=after != before)
+
+
+def overwrite(write: Write) -> Written:
+    table, unit = write.table, write.task.unit
+    holders = tuple(table.receipts.select("held_rows > 0"))
+    # A run's units end in any order. Those with no window have an order only if they are files.
+    ordered = unit.window != ALWAYS or write.task.version is not None
+    for holder in holders:
+        outranks = holder.unit.id not in write.superseded and rank(holder.unit.id) > rank(unit.id)
+        if ordered and outranks and holder.unit.job == unit.job:
+            write.task.log.info(f"{table.name} keeps the rows of {holder.unit.id}, which is later.")
+            return Written(NOTHING)
+    if not write.config.allow_empty and not write.rows.tally.rows:
+        Seen(holders).guard_empty(0)
+        if table.has_rows():
+            _refuse_empty()
+    table.delete("1 = 1")
+    table.receipts.empty_all()
+    write.insert()
+    return Written(write.rows.tally if write.is_verbatim else None)
+
+
+def _refuse_empty() -> None:
+    raise Failure(
+        "The source gave no rows where some were loaded before, so those were kept. "
+        "If they are really gone, set `allow_empty: true` under `to`."
+    )

@@ -1,0 +1,68 @@
+"""From the name of a connection to a session. Each adapter is imported only when used."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+
+from tidebook.connectors.databases.address import Address, address_of, writable_address_of
+from tidebook.connectors.databases.database import Database
+from tidebook.connectors.databases.pool import Access, Pool
+from tidebook.connectors.databases.session import Session
+from tidebook.connectors.databases.statements import only_query
+from tidebook.errors import Failure, needs_extra
+from tidebook.task import Site
+
+
+@contextmanager
+def open_database(site: Site, connection: str, access: Access = "write") -> Iterator[Database]:
+    """A session. Its temporary tables go when it ends. Only `write` creates a missing file."""
+    address = writable_address_of(site, connection)
+    if address.is_absent and access == "read":
+        hint = "Nothing is loaded yet: `tidebook run` creates it." if connection == "warehouse" else "Check its path."
+        raise Failure(f"{address.label}, the database of connection `{connection}`, does not exist. {hint}")
+    if address.path and address.is_absent:
+        try:
+            address.path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise Failure(f"Cannot create the folder of {address.label}: {error.strerror}.") from error
+    with site.resources.get(("database", address.url), lambda: _pool(address)).session(site, access) as database:
+        yield database
+
+
+@contextmanager
+def open_reader(site: Site, connection: str) -> Iterator[Session]:
+    """A read-only session, with any database that has an adapter or that SQLAlchemy reaches."""
+    if (address := address_of(site, connection)).is_writable:
+        with open_database(site, connection, "read") as database:
+            yield database
+        return
+    with needs_extra("sqlalchemy", f"Connection `{connection}`"):
+        from tidebook.connectors.databases.alchemy import Engine
+    with site.resources.get(("database", address.url), lambda: Engine(address)).session(site) as session:
+        yield session
+
+
+@contextmanager
+def read_query(site: Site, connection: str, sql: str) -> Iterator[pa.RecordBatchReader]:
+    with open_reader(site, connection) as session:
+        yield session.read(only_query(sql, session.dialect))
+
+
+def _pool(address: Address) -> Pool:
+    if address.kind == "postgresql":
+        with needs_extra("postgres", "PostgreSQL"):
+            from tidebook.connectors.databases.postgres_pool import PostgresPool
+        return PostgresPool(address)
+    if address.kind == "mysql":
+        with needs_extra("mysql", "MySQL"):
+            from tidebook.connectors.databases.mysql_pool import MySQLPool
+        return MySQLPool(address)
+    assert address.path
+    if address.kind == "sqlite":
+        from tidebook.connectors.databases.sqlite import SQLiteFile
+
+        return SQLiteFile(address.path, address.label)
+    from tidebook.connectors.databases.duck_file import DuckFile
+
+    return DuckFile(address.path, address.label, dict(address.settings))

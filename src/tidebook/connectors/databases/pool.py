@@ -1,0 +1,16 @@
+"""The sessions that a run's units share."""
+
+from contextlib import AbstractContextManager
+from typing import Literal, Protocol, TypeAlias
+
+from tidebook.connectors.databases.database import Database
+from tidebook.task import Site
+
+Access: TypeAlias = Literal["read", "write"]
+
+
+class Pool(Protocol):
+    def session(self, site: Site, access: Access) -> AbstractContextManager[Database]:
+        """With `read`, the database itself refuses every change."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,99 @@
+"""A table or a query as the source of a load."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, tzinfo
+
+import pyarrow as pa
+
+from tidebook.config.tables import TableName, TableSource
+from tidebook.connectors.databases.columns import find, is_text
+from tidebook.connectors.databases.filters import in_window
+from tidebook.connectors.databases.opening import open_reader
+from tidebook.connectors.databases.session import Session
+from tidebook.connectors.databases.statements import only_query
+from tidebook.connectors.databases.watermark import Progress, tail_of
+from tidebook.connectors.protocol import Seen
+from tidebook.connectors.rows import Origin, typed_batch
+from tidebook.errors import Failure, suggest
+from tidebook.planning.units import ALWAYS
+from tidebook.task import Site, Task
+
+
+class TableReader:
+    def __init__(self, site: Site, config: TableSource) -> None:
+        self._config = config
+        self.watermark: str | None = None
+
+    def read(self, task: Task, seen: Seen) -> Iterator[pa.RecordBatch]:
+        config, progress = self._config, Progress(task, seen, self._config)
+        place = config.table.render(task.scope) if config.table else f"the query of {task.job.name}"
+        with open_reader(task, config.connection) as session:
+            rows, count = session.extract(*unit_query(session, task, seen, config)), 0
+            for batch in rows:
+                if config.watermark:
+                    progress.see(batch.column(column_of(rows.schema, "watermark", config.watermark).name))
+                yield typed_batch(batch, Origin(place, count + 1, "row"))
+                count += len(batch)
+            if not count:  # The columns are known even so.
+                yield pa.RecordBatch.from_pylist([], rows.schema)
+        self.watermark = progress.watermark()
+
+
+def unit_query(session: Session, task: Task, seen: Seen, config: TableSource) -> tuple[str, pa.Schema | None]:
+    """The query for the unit's rows, and the table's columns if it reads a table."""
+    known = None
+    if config.table:
+        name = session.locate(TableName.parse(config.table.render(task.scope)))
+        if (known := session.columns(name)) is None:
+            raise Failure(f"{session.label} has no table `{name}`. If another job loads it, run that job first.")
+        source = session.table_sql(name)
+        query = f"select * from {source}"
+    else:
+        assert config.sql
+        query = only_query(config.sql.render(task.scope, session.dialect), session.dialect)
+        source = f"({query}\n) q"
+    conditions = list(_conditions(session, task, seen, config, source))
+    return f"select * from {source} where {' and '.join(conditions)}" if conditions else query, known
+
+
+def column_of(columns: pa.Schema, setting: str, name: str) -> pa.Field:
+    if (column := find(columns, name)) is None:
+        raise Failure(f"`{setting}` names `{name}`, which the source lacks.{suggest(name, columns.names)}")
+    return column
+
+
+def _conditions(session: Session, task: Task, seen: Seen, config: TableSource, source: str) -> Iterator[str]:
+    if not config.time_column and not config.watermark:
+        return
+    columns = session.read(f"select * from {source} where 1 = 0").read_all().schema
+    if config.time_column and task.unit.window != ALWAYS:
+        column, sample = _typed(session, source, column_of(columns, "time_column", config.time_column))
+        zone = _zone_of(column.type, sample, task.project.zone_of(task.job))
+        yield "1 = 0" if pa.types.is_null(column.type) else in_window(session, column, task.unit.window, zone)
+    if config.watermark:
+        column = column_of(columns, "watermark", config.watermark)
+        if tail := tail_of(task, seen):
+            yield tail.condition(session, pa.schema([_typed(session, source, column)[0]]))
+
+
+def _typed(session: Session, source: str, column: pa.Field) -> tuple[pa.Field, object]:
+    """Where the declared type says too little, a value has to tell."""
+    if not session.times_are_text and not is_text(column.type) and not pa.types.is_null(column.type):
+        return column, None
+    values = session.first_value(source, session.quote(column.name)).read_all().column(0)
+    return (
+        (column.with_type(values.type), values[0].as_py())
+        if values.null_count < len(values)
+        else (column.with_type(pa.null()), None)
+    )
+
+
+def _zone_of(kind: pa.DataType, sample: object, local: tzinfo) -> tzinfo:
+    if isinstance(sample, str):
+        try:
+            return UTC if datetime.fromisoformat(sample if sample[4:5] == "-" else "").tzinfo else local
+        except ValueError:
+            raise Failure(
+                "`time_column` holds text that is not an ISO 8601 time. Cast it to a time in a query under `sql`."
+            ) from None
+    return UTC if pa.types.is_timestamp(kind) and kind.tz else local

@@ -1,0 +1,82 @@
+"""Cutting a user's SQL into statements, without parsing it: each database knows syntax that no parser does."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tidebook.errors import Failure
+from tidebook.templates.sql_dialects import ANSI, DIALECTS
+
+_READING = {"select", "with", "from", "values", "table", "pivot", "unpivot", "show", "describe", "desc", "summarize"}
+_ROUTINES = {"trigger", "procedure", "function", "event"}
+_CLOSED_BY_NAME = {"if", "loop", "while", "repeat", "for"}
+
+
+class Statement(NamedTuple):
+    sql: str
+    words: tuple[str, ...]
+    """Those outside quotes and comments, in lower case."""
+
+
+def split(sql: str, dialect: str) -> list[Statement]:
+    statements: list[Statement] = []
+    start, words = 0, list[str]()
+    for word, end in _words(sql, dialect):
+        if word != ";":
+            words.append(word)
+        elif not _is_inside_routine(words):
+            statements.append(Statement(sql[start : end - 1].strip(), tuple(words)))
+            start, words = end, []
+    statements.append(Statement(sql[start:].strip(), tuple(words)))
+    return [statement for statement in statements if statement.words]
+
+
+def only_query(sql: str, dialect: str) -> str:
+    """The one reading statement in `sql`, with no semicolon. A read-only session is what stops changes to tables."""
+    statements = split(sql, dialect)
+    if len(statements) != 1:
+        raise Failure(f"Give one query here, not {len(statements)} statements. A job's `sql` action can run several.")
+    words = [word for word in statements[0].words if word not in ("explain", "analyze", "analyse", "query", "plan")]
+    writes_file = dialect == "mysql" and "into" in words
+    if not words or words[0] not in _READING or writes_file:
+        raise Failure(
+            f"The connection is read-only here, and `{statements[0].words[0]}{' … into' * writes_file}` is not a "
+            "query. To change data, use a job's `sql` action."
+        )
+    return statements[0].sql
+
+
+def _words(sql: str, dialect: str) -> Iterator[tuple[str, int]]:
+    """Each word and semicolon, with where it ends."""
+    rules, at = DIALECTS.get(dialect, ANSI), 0
+    while at < len(sql):
+        token = rules.tokens.search(sql, at)
+        for semicolon in re.finditer(";", sql[at : token.start() if token else None]):
+            yield ";", at + semicolon.end()
+        if not token:
+            return
+        at = token.end()
+        if token.lastgroup == "word":
+            yield token[0].lower(), at
+        elif token.lastgroup == "block":
+            at = _comment_end(sql, at, nested=rules.nested_comments)
+
+
+def _comment_end(sql: str, at: int, *, nested: bool) -> int:
+    depth = 1
+    for mark in re.compile(r"/\*|\*/" if nested else r"\*/").finditer(sql, at):
+        depth += 1 if mark[0] == "/*" else -1
+        if not depth:
+            return mark.end()
+    return len(sql)
+
+
+def _is_inside_routine(words: list[str]) -> bool:
+    """The body of a trigger or procedure has semicolons of its own, between `begin` and `end`."""
+    if words[:1] != ["create"] or not _ROUTINES.intersection(words[:6]):
+        return False
+    depth = 0
+    for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
+        depth += word in ("begin", "case") and before != "end"
+        depth -= word == "end" and after not in _CLOSED_BY_NAME
+    return depth > 0

@@ -1,0 +1,89 @@
+"""Values on their way into a column of another type. Nothing is left for the database to round."""
+
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from tidebook.connectors.databases.columns import is_bytes, is_list, is_text
+from tidebook.connectors.rows import convert
+
+_JSON = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
+
+
+def plain(kind: pa.DataType) -> pa.DataType:
+    """One type for all those that differ only in how Arrow lays them out."""
+    if pa.types.is_dictionary(kind):
+        return plain(kind.value_type)
+    if is_text(kind):
+        return pa.string()
+    if is_bytes(kind):
+        return pa.binary()
+    if is_list(kind):
+        return pa.list_(plain(kind.value_type))
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("ns" if kind.unit == "ns" else "us", kind.tz and "UTC")
+    if pa.types.is_time32(kind):
+        return pa.time64("us")
+    return {pa.date64(): pa.date32(), pa.float16(): pa.float32()}.get(kind, kind) if _is_simple(kind) else kind
+
+
+def _is_simple(kind: pa.DataType) -> bool:
+    return not isinstance(kind, pa.BaseExtensionType) and not pa.types.is_nested(kind)
+
+
+def is_span(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_duration(kind) or pa.types.is_interval(kind))
+
+
+def signed(kind: pa.DataType) -> pa.DataType:
+    """For databases with no unsigned integers."""
+    if not pa.types.is_unsigned_integer(kind):
+        return kind
+    return {8: pa.int16(), 16: pa.int32(), 32: pa.int64(), 64: pa.decimal128(20, 0)}[kind.bit_width]
+
+
+def in_microseconds(kind: pa.DataType) -> pa.DataType:
+    """For databases with no finer times. A value that has nanoseconds is then refused."""
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("us", kind.tz)
+    return pa.time64("us") if pa.types.is_time(kind) else kind
+
+
+def conformed(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    """The batches with the names and types of `schema`, column by column."""
+    for batch in batches:
+        pairs = zip(schema, batch.columns, strict=True)
+        yield pa.record_batch([conform(column.name, array, column.type) for column, array in pairs], schema=schema)
+
+
+def conform(name: str, array: pa.Array, kind: pa.DataType) -> pa.Array:
+    if array.type == kind:
+        return array
+    if array.null_count == len(array):
+        return pa.nulls(len(array), kind)
+    if kind == pa.json_() and pa.types.is_nested(array.type):
+        values = array.to_pylist(maps_as_pydicts="strict")
+        return pa.array([None if value is None else to_json(value) for value in values], kind)
+    if is_span(array.type):
+        spans = _spans(array)
+        return pa.array([span and _iso_span(*span) for span in spans] if is_text(kind) else spans, kind)
+    return convert(name, array, kind)
+
+
+def to_json(value: Any) -> str:
+    return _JSON.encode(value).decode()
+
+
+def _spans(array: pa.Array) -> list[Any]:
+    """As months, days and nanoseconds."""
+    if pa.types.is_interval(array.type):
+        return list(array.to_pylist())
+    factor = 1000 ** ("ns", "us", "ms", "s").index(array.type.unit)
+    return [None if count is None else (0, 0, count * factor) for count in array.cast(pa.int64()).to_pylist()]
+
+
+def _iso_span(months: int, days: int, nanoseconds: int) -> str:
+    return f"P{months}M{days}DT{Decimal(nanoseconds).scaleb(-9).normalize():f}S"

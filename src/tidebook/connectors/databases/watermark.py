@@ -1,0 +1,148 @@
+"""Reading on from a watermark.
+
+A row can commit after one with a greater value, can tie with the greatest, or can have none. So each read goes back
+to a cutoff behind the watermark and takes the rows with no value too. That is the tail, which the destination
+replaces or merges. Source and destination work it out from the same receipt, so they agree on it.
+"""
+
+import hashlib
+import json
+from datetime import UTC, datetime, timedelta
+from decimal import ROUND_FLOOR, Decimal
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tidebook.config.tables import TableSource
+from tidebook.connectors.databases.columns import INSTANT, find, is_exact, is_text
+from tidebook.connectors.databases.filters import compare_time
+from tidebook.connectors.databases.session import Session
+from tidebook.connectors.protocol import Seen
+from tidebook.errors import Failure
+from tidebook.task import Task
+from tidebook.times import to_datetime
+
+_FIRST_LOOK_BACK = 10_000
+"""For a number, until the job has run for longer than its grace."""
+_MARKS = 16
+_CLOCK_CHANGE = timedelta(hours=1)
+_DAY = timedelta(days=1)
+
+
+class Tail(NamedTuple):
+    column: str
+    cutoff: datetime | Decimal
+
+    def condition(self, database: Session, columns: pa.Schema) -> str:
+        column = find(columns, self.column)
+        if column is None:
+            raise Failure(f"The table has lost the watermark column `{self.column}`. Run the job with --full.")
+        name = database.quote(column.name)
+        if pa.types.is_null(column.type):
+            return f"{name} is null"
+        if isinstance(self.cutoff, datetime):
+            recent = compare_time(database, column, ">=", self.cutoff)
+        else:
+            recent = database.at_least(name, column.type, self.cutoff.to_integral_value(ROUND_FLOOR))
+        return f"({recent} or {name} is null)"
+
+
+def tail_of(task: Task, seen: Seen) -> Tail | None:
+    """None if everything is to be read."""
+    state = _state(task, seen)
+    if "from" not in state:
+        return None
+    cutoff = Decimal(state["from"]) if "marks" in state else datetime.fromisoformat(state["from"])
+    return Tail(state["column"], cutoff)
+
+
+class Progress:
+    """Watches the values that are read, and says where the next read goes on."""
+
+    def __init__(self, task: Task, seen: Seen, config: TableSource) -> None:
+        self._task, self._config = task, config
+        self._state = _state(task, seen)
+        self._greatest: Any = None
+        self._latest_past: datetime | None = None
+        """One row that is dated in the future must not hide all that come before it."""
+        self._slack = timedelta()
+
+    def see(self, values: pa.Array) -> None:
+        kind = values.type
+        if values.null_count == len(values):
+            return
+        if is_exact(kind) or pa.types.is_floating(kind):
+            numbers = values.filter(pc.is_finite(values)) if pa.types.is_floating(kind) else values
+            number = pc.max(numbers).as_py()
+            self._greatest = _greater(self._greatest, None if number is None else Decimal(str(number)))
+            return
+        if is_text(kind):
+            times = pa.array([self._parse(value) for value in values.drop_null().to_pylist()], INSTANT)
+        elif pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+            times = values.cast(INSTANT, safe=False)
+            self._slack = _DAY if pa.types.is_date(kind) else timedelta() if kind.tz else _CLOCK_CHANGE
+        else:
+            raise Failure(f"The watermark `{self._config.watermark}` is {kind}. Choose a time or a number.")
+        past = times.filter(pc.less_equal(times, pa.scalar(self._task.as_of, INSTANT)))
+        self._greatest = _greater(self._greatest, pc.max(times).as_py())
+        self._latest_past = _greater(self._latest_past, pc.max(past).as_py())
+
+    def watermark(self) -> str | None:
+        if self._greatest is None:
+            return json.dumps(self._state) if self._state else None
+        moved = self._by_time() if isinstance(self._greatest, datetime) else self._by_number()
+        return json.dumps({**moved, "column": self._config.watermark, "source": _identity(self._task)})
+
+    def _parse(self, text: str) -> datetime:
+        try:
+            moment = datetime.fromisoformat(text if text[4:5] == "-" else "")
+        except ValueError:
+            raise Failure(
+                f"The watermark `{self._config.watermark}` holds text that is not an ISO 8601 time. Choose a time "
+                "or a number, or cast it to one in a query under `sql`."
+            ) from None
+        if not moment.tzinfo:
+            self._slack = max(self._slack, _CLOCK_CHANGE if ":" in text else _DAY)
+        return moment
+
+    def _by_time(self) -> dict[str, Any]:
+        if isinstance(self._config.grace, Decimal):
+            raise Failure(f"The watermark `{self._config.watermark}` is a time, so `grace` must be one such as PT1H.")
+        base = self._latest_past or to_datetime(self._task.as_of) - _DAY
+        back = timedelta(microseconds=self._config.grace.about) + self._slack
+        cutoff = max(base, datetime.min.replace(tzinfo=UTC) + _DAY * 3 + back) - back
+        return {"value": self._greatest.isoformat(), "from": cutoff.replace(microsecond=0).isoformat()}
+
+    def _by_number(self) -> dict[str, Any]:
+        """A row that commits within its grace has a number above the watermark as it stood that long ago."""
+        grace, now = self._config.grace, self._task.as_of
+        if isinstance(grace, Decimal):
+            return {"value": str(self._greatest), "from": str(self._greatest - grace), "marks": []}
+        marks = self._state.get("marks") or [[0, str(self._greatest - _FIRST_LOOK_BACK)]]
+        if now - marks[-1][0] >= grace.about / _MARKS or not grace:
+            marks = [*marks, [now, str(self._greatest)]]
+        settled = max((place for place, (then, _) in enumerate(marks) if then <= now - grace.about), default=0)
+        cutoff = min(Decimal(marks[settled][1]), self._greatest)
+        return {"value": str(self._greatest), "from": str(cutoff), "marks": marks[settled:]}
+
+
+def _state(task: Task, seen: Seen) -> dict[str, Any]:
+    if not getattr(task.job.from_, "watermark", None) or task.repair or not seen.watermark:
+        return {}
+    if [receipt.unit for receipt in seen.receipts] != [task.unit]:
+        return {}
+    state: dict[str, Any] = json.loads(seen.watermark)
+    return state if state["source"] == _identity(task) else {}
+
+
+def _identity(task: Task) -> str:
+    """A watermark means nothing for another table, query or column."""
+    config = task.job.from_
+    assert isinstance(config, TableSource)
+    read = config.table.render(task.scope).lower() if config.table else config.sql and config.sql.source.split()
+    return hashlib.sha256(json.dumps([read, config.watermark, task.basis]).encode()).hexdigest()[:12]
+
+
+def _greater(one: Any, other: Any) -> Any:
+    return max((value for value in (one, other) if value is not None), default=None)
