@@ -77,8 +77,9 @@ class Page(msgspec.Struct, frozen=True, kw_only=True):
     def receipt(self) -> Receipt | None:
         if not self.proof:
             return None
-        tallies = {"pulled": Tally(*self.proof.pulled), "held": Tally(*self.proof.held)}
-        return Receipt(unit=self.unit, environment=self.environment, **msgspec.structs.asdict(self.proof) | tallies)
+        values = msgspec.structs.asdict(self.proof)
+        values.update(pulled=Tally(*self.proof.pulled), held=Tally(*self.proof.held))
+        return Receipt(unit=self.unit, environment=self.environment, **values)
 
     @property
     def name(self) -> str:

@@ -136,7 +136,7 @@ class DeltaWriter(Folder):
 
     def _identity(self) -> str | None:
         table = self._table.load()
-        return table.metadata().id if table else None
+        return str(table.metadata().id) if table else None
 
     def _current(self, pages: list[Page]) -> list[Page]:
         """A table that was deleted and made again does not have the rows of the receipts from before."""

@@ -12,7 +12,7 @@ from tidebook.connectors.files.local import LocalStore
 from tidebook.connectors.files.store import Store
 from tidebook.errors import Failure
 from tidebook.task import Site
-from tidebook.templates import Template
+from tidebook.templates import FilePath, Text, Url
 
 _ADDRESS = re.compile(r"(\w+://[^/]*)(.*)", re.DOTALL)
 
@@ -37,7 +37,7 @@ def _open(site: Site, url: str, settings: StoreSettings) -> Store:
     if scheme == "file":
         return LocalStore(site.project.root / Path(unquote(rest)).expanduser(), site.project.root)
     values = (getattr(settings, field.attribute) for field in fields(StoreSettings).values())
-    name = ("store", url, *(value.render(site.scope) if isinstance(value, Template) else value for value in values))
+    name = ("store", url, *(value.render(site.scope) if isinstance(value, Text | Url | FilePath) else value for value in values))
     if scheme in ("s3", "s3a", "gs", "az", "azure", "abfs", "abfss"):
         from tidebook.connectors.files.objects import ObjectStore
 

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 from urllib.parse import unquote, urlsplit
 
 from tidebook.config.files import StoreSettings
-from tidebook.connectors.files.sftp_login import TIMEOUT, Login, paramiko
+from tidebook.connectors.files.sftp_login import BROKEN, TIMEOUT, Login
 from tidebook.connectors.files.store import Entry, Missing, Store
 from tidebook.connectors.formats.input import stream_of
 from tidebook.errors import Failure, Transient
@@ -125,7 +125,7 @@ class SftpStore(Store):
             raise Missing(self.describe(path)) from None
         except PermissionError:
             raise Failure(f"Cannot {verb} {self.describe(path)}: permission is denied.") from None
-        except (OSError, EOFError, paramiko.SSHException, paramiko.SFTPError) as error:
+        except BROKEN as error:
             raise Transient(f"Cannot {verb} {self.describe(path)}: {str(error) or 'the server went silent'}") from None
 
 

@@ -18,6 +18,7 @@ with needs_extra("sftp", "SFTP"):
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # Or it would print tracebacks of its own.
 
 TIMEOUT = 60
+BROKEN = (OSError, EOFError, paramiko.SSHException, paramiko.SFTPError)
 
 
 class Login:
@@ -32,12 +33,12 @@ class Login:
         self.server = f"sftp://{parts.netloc.rpartition('@')[2]}"
         self._user = parts.username and unquote(parts.username)
         self._password = parts.password and unquote(parts.password)
-        self._host_key = settings.host_key and settings.host_key.render(site.scope)
+        self._host_key = settings.host_key.render(site.scope) if settings.host_key else None
         known = settings.known_hosts.render(site.scope) if settings.known_hosts else "~/.ssh/known_hosts"
         self._known_hosts = site.project.root / Path(known).expanduser()
         self._key = None
         if settings.private_key:
-            passphrase = settings.passphrase and settings.passphrase.render(site.scope)
+            passphrase = settings.passphrase.render(site.scope) if settings.passphrase else None
             self._key = _private_key(key_text(site, settings.private_key), passphrase)
 
     def connect(self) -> Any:
@@ -95,7 +96,7 @@ class Login:
             return self._changed(error.key)
         if isinstance(error, paramiko.AuthenticationException) or "No authentication methods" in str(error):
             return Failure(f"{self.server} refused the login. Check the user, and the password or `private_key`.")
-        if isinstance(error, paramiko.SSHException | OSError | EOFError):
+        if isinstance(error, BROKEN):
             return Transient(f"Cannot connect to {self.server}: {error}")
         return error
 

@@ -34,7 +34,7 @@ class Dialect:
         self._record = re.compile(f"((?:{cell}{s})*+{cell})(?:\r\n?|\n)")
         self._unfinished = re.compile(f"(?:{cell}{s})*+{space}{q}{inside}")
         self._cells = re.compile(f"{space}(?:({q})({inside}){q}{space}|([^{s}]*+)){s}")
-        # For RE2: whole records in which quotes stand only round values, and only quoted values begin or end in a space.
+        # For RE2: whole records, with quotes only round values and no space round a value outside them.
         edge = f"[^{s}{quote}\r\n{self.spaces}]"
         strict = f"(?:{quote}(?:[^{quote}]|{quote}{quote})*{quote}|{edge}(?:[^{s}{quote}\r\n]*{edge})?)?"
         self.strict_pattern = f"^(?:{strict}[{s}\r\n])*$"

@@ -14,7 +14,6 @@ from tidebook.connectors.formats.text import BLOCK, count_lines, line_blocks, te
 from tidebook.connectors.rows import Origin, json_batch, json_lines_batch
 from tidebook.errors import Failure
 
-_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _LINE_THEN_RECORD = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
@@ -64,9 +63,9 @@ def _document(source: Input, document: bytes | bytearray) -> Iterator[pa.RecordB
         raise Failure(f"{source.name}: {error}") from None
     except msgspec.DecodeError as error:
         raise _malformed(source, error, document) from None
-    if found[:1] == b"[":
+    if found[0] == ord("["):
         yield from _array(source, (bytes(found[start : start + BLOCK]) for start in range(0, len(found), BLOCK)))
-    elif found[:1] == b"{":
+    elif found[0] == ord("{"):
         if not path:
             _check_is_record(source, found)
         yield from _array(source, [b"[" + found + b"]"])
@@ -83,7 +82,7 @@ def _check_is_record(source: Input, value: memoryview, path: str = "") -> None:
                 f"{source.name} is one object, with a list at `{path}{name}`. Set `records: {path}{name}` to load "
                 'that list, or `records: "."` to load the object as one row.'
             )
-        if inner[:1] == b"{" and path.count(".") < 3:
+        if inner[0] == ord("{") and path.count(".") < 3:
             _check_is_record(source, inner, f"{path}{name}.")
 
 
@@ -93,20 +92,22 @@ def _array(source: Input, blocks: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
     for block in blocks:
         if text and (cut := _last_comma(source, text)):
             records, text = text[:cut] + b"]", b"[" + text[cut + 1 :]
-            count = _count(source, records, number)
-            yield json_batch(records, Origin(source.name, number, "record"))
-            number += count
+            yield (batch := _batch(source, records, number))
+            number += batch.num_rows
         check_record(len(text), f"{source.name}: record {number:,}", "Check `records`.")
         text += block
-    if _count(source, text, number):
-        yield json_batch(text, Origin(source.name, number, "record"))
+    yield _batch(source, text, number)
 
 
-def _count(source: Input, records: bytes, number: int) -> int:
+def _batch(source: Input, records: bytes, number: int) -> pa.RecordBatch:
     try:
-        return len(_ITEMS.decode(records))
-    except msgspec.DecodeError as error:
-        raise _malformed(source, error, records, number) from None
+        return json_batch(records, Origin(source.name, number, "record"))
+    except Failure:
+        try:
+            find(records, "")
+        except msgspec.DecodeError as error:  # A file deserves to be told where it is broken.
+            raise _malformed(source, error, records, number) from None
+        raise
 
 
 def _last_comma(source: Input, text: bytes) -> int | None:

@@ -1,11 +1,11 @@
 """The limits on input. Each is far above real use, and docs/formats.md states it."""
 
+from tidebook.connectors.rows import MAX_COLUMNS
 from tidebook.errors import Failure
 
 MB = 2**20
 
 LONGEST_RECORD = 32 * MB
-MOST_COLUMNS = 10_000
 DEEPEST_NESTING = 100
 LARGEST_DOCUMENT = 256 * MB
 """For what cannot be streamed: a JSON document that is not an array, and an unpacked workbook."""
@@ -21,8 +21,8 @@ def check_record(size: int, place: str, hint: str) -> None:
 
 
 def check_columns(count: int, name: str) -> None:
-    if count > MOST_COLUMNS:
-        raise Failure(f"{name} has more than the limit of {MOST_COLUMNS:,} columns. Check its `format`, or split it.")
+    if count > MAX_COLUMNS:
+        raise Failure(f"{name} has more than the limit of {MAX_COLUMNS:,} columns. Check its `format`, or split it.")
 
 
 def check_expansion(packed: int, unpacked: int, name: str) -> None:
