@@ -18,7 +18,7 @@ from tidebook.connectors.rows.python_records import python_batch
 from tidebook.connectors.rows.shapes import MARKERS
 from tidebook.connectors.rows.staging import Staged, stage
 from tidebook.connectors.rows.tallies import add, differs, subtract, tally, tally_by_unit, tally_of, tally_sql
-from tidebook.connectors.rows.types import needs_value_check, same_checksum, type_name, widen
+from tidebook.connectors.rows.types import needs_value_check, same_checksum, takes_markers, type_name, widen
 
 __all__ = [
     "MARKERS",
@@ -39,6 +39,7 @@ __all__ = [
     "same_checksum",
     "stage",
     "subtract",
+    "takes_markers",
     "tally",
     "tally_by_unit",
     "tally_of",

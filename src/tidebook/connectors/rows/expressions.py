@@ -18,12 +18,12 @@ _NOT_ONE_ROW = re.compile(r"WHERE clause cannot contain|UNNEST not supported", r
 def evaluate(task: Task, what: str, sql: str, columns: Mapping[str, pa.Array], rows: int) -> pa.Array:
     """One value for each row. `what` names the expression in an error."""
     # Rows come a chunk at a time, so a sum or a rank would be that of a chunk. WHERE refuses both.
-    query = f"SELECT ({sql}\n) FROM rows WHERE true OR ({sql}\n) IS NULL"
+    query = f"SELECT ({sql}\n) FROM _chunk WHERE true OR ({sql}\n) IS NULL"
     with calculator() as cursor, task.stop.calling(cursor.interrupt):
         try:
             if len(cursor.extract_statements(query)) > 1:
                 raise Failure(f"{what} has more than one statement. Give it one SQL expression.")
-            cursor.register("rows", Stream(pa.table(dict(columns) or {"_unit": pa.nulls(rows)})))
+            cursor.register("_chunk", Stream(pa.table(dict(columns) or {"_unit": pa.nulls(rows)})))
             relation = cursor.sql(query)
             kind, table = str(relation.types[0]), relation.to_arrow_table()
         except (duckdb.Error, OSError) as error:

@@ -16,8 +16,6 @@ from tidebook.connectors.rows.shapes import count_shapes
 from tidebook.connectors.rows.types import JSON, common_type, is_moment, is_number, type_name
 
 _KINDS = {b'"': "string", b"{": "nested", b"[": "nested", b"t": "boolean", b"f": "boolean"}
-_HALF_A_CHARACTER = "is not valid Unicode. Declare the column in `columns`: as json to keep such values, or as text to reject their rows."
-TEXT_PLAN = Plan(pa.string(), unquote, advice=_HALF_A_CHARACTER)
 
 
 class JsonProfile:
@@ -76,7 +74,7 @@ class JsonProfile:
         if kind == JSON:
             return Plan(JSON, as_json)
         if kind == pa.string():
-            return TEXT_PLAN
+            return Plan(kind, unquote)
         advice = (
             f"does not fit {type_name(kind)}. Declare the column as text in `columns`."
             if known is None

@@ -98,7 +98,7 @@ def _split_uneven(array: Bytes) -> tuple[dict[str, pa.Array], int]:
         records = _OBJECTS.decode(array)
     except msgspec.ValidationError:
         records = [
-            _OBJECT.decode(raw) if memoryview(raw)[:1] == b"{" else {"value": raw} for raw in _VALUES.decode(array)
+            _OBJECT.decode(raw) if memoryview(raw)[0] == ord("{") else {"value": raw} for raw in _VALUES.decode(array)
         ]
     names = dict.fromkeys(chain.from_iterable(records))
     check_width(len(names))

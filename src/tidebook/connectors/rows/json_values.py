@@ -12,7 +12,6 @@ from tidebook.errors import Failure
 
 MAX_NESTING = 100
 
-_STRING = msgspec.json.Decoder(str)
 _VALUE = msgspec.json.Decoder(msgspec.Raw)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _ONE_BRACKET = bytes.maketrans(b"{}", b"[]")
@@ -30,7 +29,7 @@ encode = msgspec.json.Encoder(decimal_format="number", enc_hook=_plain).encode
 
 
 def unquote(values: pa.Array) -> pa.Array:
-    """Strings become their text, and other values keep their spelling. One that is not valid Unicode becomes null."""
+    """Strings become their text, and other values keep their spelling."""
     strings = pc.starts_with(values, '"')
     if not any_of(strings):
         return values
@@ -80,17 +79,7 @@ def too_deep(place: str) -> Failure:
 
 
 def _unescape(strings: pa.Array) -> pa.Array:
-    try:
-        return pa.array(msgspec.json.decode(as_array(strings)), pa.string())
-    except msgspec.DecodeError:
-        return map_distinct(strings, _text_or_none, pa.string())
-
-
-def _text_or_none(string: str) -> str | None:
-    try:
-        return _STRING.decode(string)
-    except msgspec.DecodeError:
-        return None
+    return pa.array(msgspec.json.decode(as_array(strings)), pa.string())
 
 
 def _is_json(text: str) -> bool:

@@ -32,7 +32,7 @@ class NumberColumn:
         return any(spelling.scale and shape not in points for shape, spelling in commas.items())
 
     def observe(self, values: pa.Array, shapes: Collection[str]) -> None:
-        seen = []
+        seen: list[Spelling] = []
         for mark, readings in self._readings.items():
             found = {shape: spelling for shape in shapes if (spelling := spell(shape, mark, self._thousands))}
             readings.update(found)
@@ -71,7 +71,10 @@ class NumberColumn:
         else:
             kind = self._extent.type_for([*spellings.values(), Spelling(0, 0)], target.type)
             if any(shape not in spellings for found in usable.values() for shape in found):
-                advice = "has another decimal mark than the rest. Set `decimal` under `from`, and declare the column's type in `columns`."
+                advice = (
+                    "has another decimal mark than the rest. Set `decimal` under `from`, and declare the column "
+                    "in `columns`: as text to keep such values, or with its type to reject their rows."
+                )
             elif len(spellings) == len(counts):
                 advice = f"has more digits than {type_name(kind)} holds. Declare the column as text in `columns`."
         spellings = {shape: spelling for shape, spelling in spellings.items() if shape not in doubtful}
@@ -108,10 +111,10 @@ class NumberColumn:
                 f"is in another currency than some ({signs[0]}). Declare the column as text in `columns`, "
                 "and take it apart with `derive`."
             )
-        if not self._thousands and not signs and not any(spelling.scale for spelling in spellings.values()):
-            if spaced := {shape for shape, spelling in spellings.items() if spelling.group == " "}:
-                return spaced, (
-                    'could be a number or a code. Set `thousands: " "` under `from`, '
-                    "or declare the column as text in `columns`."
-                )
+        spaced = {shape for shape, spelling in spellings.items() if spelling.group == " "}
+        if spaced and not (self._thousands or signs or any(spelling.scale for spelling in spellings.values())):
+            return spaced, (
+                'could be a number or a code. Set `thousands: " "` under `from`, '
+                "or declare the column as text in `columns`."
+            )
         return set(), ""

@@ -37,7 +37,7 @@ class Rejects:
         raws = [broken[row][0] if row in broken else raw for row, raw in zip(rows, _raws(chunk, rows), strict=True)]
         mask = self._secrets.mask
         columns = [
-            [self._secrets.cipher.encrypt(raw) if self._seal else mask(raw) for raw in raws],
+            [self._secrets.cipher.encrypt(raw, context="reject") if self._seal else mask(raw) for raw in raws],
             [mask(origin.place) or None for origin, _ in places],
             [number for _, number in places],
             [mask(reasons[row]) for row in rows],

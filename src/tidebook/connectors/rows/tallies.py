@@ -86,7 +86,8 @@ def _tag() -> str:
 def _cell(field: pa.Field) -> str:
     column = quote(field.name)
     salt = int.from_bytes(blake2b(field.name.lower().encode(), digest_size=7).digest())
-    return f"CASE WHEN {column} IS NULL THEN 0::UBIGINT ELSE hash(xor(hash({_parts(column, field.type)}), {salt}::UBIGINT)) END"
+    hashed = f"hash(xor(hash({_parts(column, field.type)}), {salt}::UBIGINT))"
+    return f"CASE WHEN {column} IS NULL THEN 0::UBIGINT ELSE {hashed} END"
 
 
 def _parts(column: str, kind: pa.DataType) -> str:

@@ -17,7 +17,7 @@ from tidebook.connectors.rows.numbers import spell
 from tidebook.connectors.rows.plans import Plan, Target, nothing
 from tidebook.connectors.rows.scalars import read_booleans, reader_for
 from tidebook.connectors.rows.shapes import SPACES, count_shapes, is_marker
-from tidebook.connectors.rows.types import is_moment, is_number
+from tidebook.connectors.rows.types import is_moment, is_number, takes_markers
 
 _HEAD = 64
 """Real text shows itself within so many cells, and then the rest need no look."""
@@ -91,7 +91,7 @@ class TextProfile:
             if known is None
             else self._fit(target, values, commas_elsewhere)
         )
-        if plan.type == pa.string() or not (is_number(plan.type) or is_moment(plan.type) or plan.type in _MARKED):
+        if not takes_markers(plan.type):
             markers = []
         elif plan.type == pa.float64() and known is not None:
             markers = [marker for marker in markers if marker != "NaN" and marker != "nan"]
@@ -134,9 +134,6 @@ class TextProfile:
             return values
         mask = pc.equal(values, text(*nulls)) if len(nulls) == 1 else among(values, nulls)
         return without(values, mask)
-
-
-_MARKED = (pa.bool_(), pa.uuid(), pa.time64("us"))
 
 
 def _is_word(shape: str) -> bool:

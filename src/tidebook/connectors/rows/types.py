@@ -81,6 +81,11 @@ def is_bytes(kind: pa.DataType) -> bool:
     return bool(types.is_binary(kind) or types.is_large_binary(kind))
 
 
+def takes_markers(kind: pa.DataType) -> bool:
+    """Whether `NA` and the like mean null among values of this type."""
+    return is_number(kind) or bool(types.is_temporal(kind)) or kind in (pa.bool_(), pa.uuid())
+
+
 def integer_range(kind: pa.DataType) -> range:
     bits = kind.bit_width
     return range(-(2 ** (bits - 1)), 2 ** (bits - 1)) if types.is_signed_integer(kind) else range(2**bits)
