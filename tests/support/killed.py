@@ -13,6 +13,7 @@ import threading
 from tidebook.cli import main
 
 target = int(sys.argv.pop(1))
+package = os.environ.get("KILL_IN", "tidebook.")  # Only the boundaries in this part are counted.
 boundaries = itertools.count(1)
 
 
@@ -28,7 +29,7 @@ def on_return(frame, event, value):
 
 
 def on_call(frame, event, value):
-    if frame.f_code.co_name == "commit" and frame.f_globals["__name__"].startswith("tidebook."):
+    if frame.f_code.co_name == "commit" and frame.f_globals["__name__"].startswith(package):
         cross()
         return on_return
     return None
