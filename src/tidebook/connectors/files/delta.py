@@ -16,7 +16,7 @@ from tidebook.connectors.files.store import Store
 from tidebook.connectors.formats.portable import portable_batch, portable_schema
 from tidebook.connectors.protocol import Seen, Tally
 from tidebook.connectors.rows import Staged, same_checksum, tally, tally_by_unit
-from tidebook.task import Outcome, Site, Task
+from tidebook.task import Outcome, Site, Task, scratch_dir
 
 _UNIT = pa.field("_unit", pa.string())
 
@@ -59,7 +59,8 @@ class DeltaWriter(Folder):
 
         with self.lock(FOLDER):
             if table := self._table.load():
-                self._table.commit(self._table.schema(table), map(renamed, self._table.batches(table)), None)
+                batches = map(renamed, self._table.batches(table))
+                self._table.rewrite(self._table.schema(table), batches, scratch_dir(self.site.project))
             self.rename_pages(environment, old, new)
 
     def begin_rebuild(self, job: str) -> None:
@@ -124,7 +125,7 @@ class DeltaWriter(Folder):
 
     def _rewrite(self, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
         stored = _stored(schema)
-        self._table.commit(stored, (conformed(batch, stored) for batch in batches), None)
+        self._table.rewrite(stored, (conformed(batch, stored) for batch in batches), scratch_dir(self.site.project))
 
     def _forget_checksums(self, known: pa.Schema | None, schema: pa.Schema) -> None:
         """If the new types hash differently, only counts can be verified until a unit is loaded again."""

@@ -1,7 +1,9 @@
 """A Delta table whose rows carry `_unit`. Each change is one Delta commit."""
 
+import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -46,6 +48,16 @@ class Table:
         if table:
             with self._errors():
                 yield from table.to_pyarrow_dataset().to_batches(batch_readahead=1, fragment_readahead=1)
+
+    def rewrite(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], scratch: Path) -> None:
+        """Replace all rows and columns. The library cannot read a table while it writes one, so they go by disk."""
+        scratch.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=scratch) as spool:
+            with pa.ipc.new_stream(spool, schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
+                for batch in batches:
+                    writer.write_batch(batch)
+            spool.seek(0)
+            self.commit(schema, pa.ipc.open_stream(spool), None)
 
     def commit(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], units: Collection[str] | None) -> None:
         """Put the rows in place of those of `units`, or with None of all rows and columns."""

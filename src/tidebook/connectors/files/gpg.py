@@ -41,6 +41,7 @@ def encrypt(task: Task, settings: Gpg, plain: Path, name: str) -> Path:
             always_trust=True,
             armor=name.lower().endswith(".asc"),
             output=str(sealed),
+            extra_args=["--s2k-count=65011712"],  # The most there is. With no number, gpg would ask its agent.
         )
     if not result.ok or result.returncode:
         raise Failure(f"{name} cannot be encrypted: {_reason(result)}. Check the `key` under `encrypt`.")

@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Callable, Iterator
 
+from tidebook.connectors.files.local import LocalStore
 from tidebook.connectors.files.store import Entry, Missing, Store
 from tidebook.errors import Failure
 
@@ -25,7 +26,8 @@ def match(store: Store, pattern: str) -> list[Entry]:
         return [_one_file(store, folder)]
     if steps[-1] == "**":
         steps.append("*")
-    found = {entry.path: entry for entry in _walk(store, folder, steps[plain:], ())}
+    top = store.stat(folder) if "**" in steps and isinstance(store, LocalStore) else None
+    found = {entry.path: entry for entry in _walk(store, folder, steps[plain:], (top.version,) if top else ())}
     if not found and store.entries(folder, lambda _: False) is None:
         raise Missing(f"The folder {store.describe(folder)}")
     return sorted(found.values())

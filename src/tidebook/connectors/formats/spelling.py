@@ -26,7 +26,7 @@ def as_text(column: pa.Array) -> pa.Array:
     if pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind):
         return _each(column, lambda value: b64encode(value).decode())
     text = column.cast(_TEXT)
-    if pa.types.is_timestamp(kind):
+    if pa.types.is_timestamp(kind) or pa.types.is_time(kind):
         text = pc.replace_substring(text, " ", "T")
         return pc.replace_substring_regex(text, r"\.0+(Z|$)", r"\1")
     if pa.types.is_duration(kind):

@@ -1,0 +1,34 @@
+import json
+
+import pytest
+
+
+class Loader:
+    """Loads one file into the table `t`."""
+
+    def __init__(self, project):
+        self.project = project
+
+    def run(self, name, content, status=0, job=None, **reading):
+        self.project.write(name, content if isinstance(content, bytes) else content.encode())
+        definition = {"from": {"files": name, **reading}, "to": {"table": "t"}, **(job or {})}
+        self.project.configure(json.dumps({"jobs": {"load": definition}}))
+        return self.project("run", status=status)
+
+    def __call__(self, name, content, **settings):
+        self.run(name, content, **settings)
+        rows = self.project.json("query", "select * from t")
+        return [{name: value for name, value in row.items() if name not in ("_unit", "_file")} for row in rows]
+
+    def refusal(self, name, content, **settings):
+        return self.run(name, content, status=1, **settings).text
+
+    def rejects(self, name, content, **settings):
+        """The lines of the rows that were rejected, when any number may be."""
+        self.run(name, content, status=None, job={"tolerate": 1000}, **settings)
+        return self.project.rows("select line, raw from t_rejects order by line")
+
+
+@pytest.fixture
+def load(project):
+    return Loader(project)

@@ -1,0 +1,68 @@
+import json
+import random
+
+import pytest
+
+from tidebook.connectors.formats import json_path, text
+
+ROWS = [{"id": 1, "name": "Ann"}, {"id": 2, "name": ""}]
+LINES = '{"id": 1, "name": "Ann"}\n{"id": 2, "name": ""}\n'
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "settings"),
+    [
+        ("a.json", "\ufeff" + json.dumps(ROWS, indent=2), {}),
+        ("a.json", json.dumps({"results": [{"items": ROWS}]}), {"records": "results.0.items"}),
+        ("a.json", LINES, {}),
+        ("a.jsonl", "\n" + LINES.replace("\n", "\r\n\r\n").strip(), {}),
+        ("a.jsonl", "".join(json.dumps({"data": [row]}) + "\n" for row in ROWS), {"records": "data"}),
+        ("a.dat", LINES.encode("utf-16"), {"format": "jsonl", "encoding": "utf-16"}),
+    ],
+)
+def test_records_are_read_from_arrays_paths_and_lines(load, name, content, settings):
+    assert load(name, content, **settings) == ROWS
+
+
+def test_a_lone_object_is_one_row(load):
+    assert load("a.json", json.dumps(ROWS[0])) == ROWS[:1]
+
+
+@pytest.mark.parametrize(
+    ("content", "settings", "named"),
+    [
+        ('[{"id": 1}, {"id": 2}', {}, "cut short"),
+        ('[{"id": 1},\n{"id": 2},\n]', {}, "on line 3"),
+        ("", {}, "is empty"),
+        ('{"page": {"items": [{"id": 1}]}}', {}, "`records: page.items`"),
+        ('{"items": []}', {"records": "item"}, "Did you mean `items`?"),
+        ('{"items": null}', {"records": "items"}, "not a list"),
+        ('[{"a":' + "[" * 5000 + "]" * 5000 + "}]", {}, "nested deeper"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_document_is_refused_with_the_cause(load, content, settings, named):
+    assert named in load.refusal("a.json", content, **settings)
+
+
+def test_a_broken_line_is_rejected_with_its_number(load):
+    assert load.rejects("a.jsonl", '{"id": 1}\n\n{"id": \n{"id": 3}\n') == [(3, '{"id": ')]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_array_survives_wherever_the_blocks_are_cut(load, monkeypatch, seed):
+    chance = random.Random(seed)
+    monkeypatch.setattr(text, "BLOCK", chance.randrange(50, 300))
+    marks = ['"', "\\", "},{", "]", "[", ",", "é"]
+    rows = [
+        {"n": n, "text": "".join(chance.choices(marks, k=chance.randrange(9))), "inner": [{"a": n}, {"b": [1, 2]}]}
+        for n in range(80)
+    ]
+    load("a.json", json.dumps(rows, ensure_ascii=False))
+    assert load.project.rows("select n, text from t order by n") == [(row["n"], row["text"]) for row in rows]
+
+
+def test_a_path_may_go_through_names_with_dots():
+    assert bytes(json_path.find(b'{"a": [0, {"@odata.next": 1.10}]}', "a.-1.@odata.next")) == b"1.10"
+    with pytest.raises(json_path.MissingPath, match="`a` is null"):
+        json_path.find(b'{"a": null}', "a.b")

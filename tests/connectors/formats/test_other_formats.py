@@ -1,0 +1,187 @@
+import bz2
+import gzip
+import io
+import zipfile
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import fastavro
+import pyarrow as pa
+import pyarrow.orc
+import pyarrow.parquet
+import pytest
+
+CSV = b"id,name\n1,Ann\n2,Bo\n"
+ROWS = [{"id": 1, "name": "Ann"}, {"id": 2, "name": "Bo"}]
+TYPED = [{"code": "007", "amount": Decimal("12345678901234567.89"), "at": datetime(2026, 1, 1, 0, 0, 0, 123456, UTC)}]
+
+
+def zipped(members):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def typed_file(format):
+    buffer = io.BytesIO()
+    if format == "avro":
+        types = {
+            "code": "string",
+            "amount": {"type": "bytes", "logicalType": "decimal", "precision": 19, "scale": 2},
+            "at": {"type": "long", "logicalType": "timestamp-micros"},
+        }
+        fields = [{"name": name, "type": kind} for name, kind in types.items()]
+        fastavro.writer(buffer, {"type": "record", "name": "r", "fields": fields}, TYPED, codec="snappy")
+    else:
+        getattr(pyarrow, format).write_table(pa.Table.from_pylist(TYPED), buffer)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("format", ["parquet", "orc", "avro"])
+def test_typed_files_keep_their_values_and_are_refused_when_cut_short(load, format):
+    load(f"a.{format}", typed_file(format))
+    query = "select code, amount::text, epoch_us(\"at\"::timestamptz) % 1000000 from t"
+    assert load.project.rows(query) == [("007", "12345678901234567.89", 123456)]
+    assert "cut short" in load.refusal(f"a.{format}", typed_file(format)[:-20])
+
+
+PACKED = {
+    "a.csv.gz": gzip.compress(CSV[:14]) + gzip.compress(CSV[14:]),
+    "a.CSV.zst": pa.compress(CSV, "zstd", asbytes=True),
+    "a.csv.bz2": bz2.compress(CSV),
+    "a.zip": zipped({"x/1.csv": CSV[:14], "__MACOSX/x/._1.csv": b"\0", "x/2.csv": b"NAME,ID\nBo,2\n"}),
+}
+
+
+@pytest.mark.parametrize("name", PACKED)
+def test_compressed_files_are_read_and_are_refused_when_cut_short(load, name):
+    assert load(name, PACKED[name]) == ROWS
+    assert "cut short" in load.refusal(name, PACKED[name][:-6])
+
+
+def test_an_archive_of_mixed_files_needs_member(load):
+    archive = zipped({"a.csv": CSV, "README.txt": "Hello"})
+    assert "`member`" in load.refusal("a.zip", archive)
+    assert load("a.zip", archive, member="*.csv") == ROWS
+
+
+def test_an_archive_that_unpacks_past_the_limit_is_refused(load):
+    assert "500 times" in load.refusal("a.zip", zipped({"a.csv": b"a\n" * 60_000_000}))
+
+
+def test_a_name_that_tells_no_format_asks_for_one(load):
+    assert "Set `format`" in load.refusal("a.dat", CSV)
+
+
+def test_fixed_width_counts_characters_and_rejects_long_lines(load):
+    content = "id name \r\n  1Zoë  \r\n\r\n  2Bo\r\n  3Too long\r\n"
+    assert load.rejects("a.txt", content, widths={"id": 3, "name": 5}) == [(5, "  3Too long")]
+    assert load.project.rows("select id, name from t") == [(1, "Zoë"), (2, "Bo")]
+
+
+ORDERS = """<?xml version="1.0" encoding="ISO-8859-1"?>
+<export xmlns="urn:shop"><made>today</made><orders>
+  <order id="1"><name> Zoë </name><price currency="EUR">5</price><lines><sku>a</sku></lines></order>
+  <order id="2"><name/><lines><sku>b</sku><sku>c</sku></lines></order>
+</orders></export>""".encode("latin-1")
+
+
+def test_xml_gives_each_column_one_shape(load):
+    load("a.xml", ORDERS, records="orders.order")
+    assert load.project.rows("select id, name, price, price_currency, (lines->'sku')::text from t") == [
+        (1, "Zoë", 5, "EUR", '["a"]'),
+        (2, None, None, None, '["b","c"]'),
+    ]
+
+
+def test_xml_records_are_found_where_there_is_one_kind(load):
+    assert load("a.xml", '<r><all><row id="1" name="Ann"/><row id="2"><name>Bo</name></row></all></r>') == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "settings", "named"),
+    [
+        (ORDERS, {}, "orders.order"),
+        (ORDERS, {"records": "ordr"}, "has no element `ordr`"),
+        (ORDERS[:-20], {"records": "order"}, "not valid XML"),
+        (b'<!DOCTYPE r [<!ENTITY e SYSTEM "tidebook.yml">]><r><a><b>&e;</b></a></r>', {}, "not valid XML"),
+    ],
+    ids=["several kinds", "misspelt", "cut short", "outside entity"],
+)
+def test_bad_xml_is_refused_with_the_cause(load, content, settings, named):
+    assert named in load.refusal("a.xml", content, **settings)
+
+
+def workbook(**sheets):
+    """Each sheet maps a cell's address to a text, a number, or the rest of its XML as bytes."""
+    main = 'xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"'
+    office = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+
+    def cell(address, value):
+        if isinstance(value, str):
+            value = f' t="inlineStr"><is><t>{value}</t></is>'.encode()
+        rest = value.decode() if isinstance(value, bytes) else f"><v>{value}</v>"
+        return f'<row r="{address.lstrip("ABCDFX")}"><c r="{address}"{rest}</c></row>'
+
+    def links(kind, targets):
+        each = "".join(f'<Relationship Id="{name}" Type="{office}/{kind}" Target="{to}"/>' for name, to in targets)
+        return f'<Relationships xmlns="http://schemas.openxmlformats.org/package/2006/relationships">{each}</Relationships>'
+
+    listed = "".join(f'<sheet name="{name}" sheetId="{n}" r:id="{name}"/>' for n, name in enumerate(sheets, 1))
+    parts = {
+        "_rels/.rels": links("officeDocument", [("book", "xl/workbook.xml")]),
+        "xl/workbook.xml": f'<workbook {main} xmlns:r="{office}"><sheets>{listed}</sheets></workbook>',
+        "xl/_rels/workbook.xml.rels": links("worksheet", [(name, f"worksheets/{name}.xml") for name in sheets]),
+        "xl/styles.xml": f'<styleSheet {main}><cellXfs><xf numFmtId="0"/><xf numFmtId="22"/></cellXfs></styleSheet>',
+    }
+    for name, cells in sheets.items():
+        rows = "".join(cell(*pair) for pair in cells.items())
+        parts[f"xl/worksheets/{name}.xml"] = f"<worksheet {main}><sheetData>{rows}</sheetData></worksheet>"
+    return zipped(parts)
+
+
+def test_a_sheet_keeps_dates_whole_numbers_and_codes_under_a_title_and_above_totals(load):
+    cells = {"A2": "Report", "A4": "code", "B4": "at", "C4": "n", "D4": "rate"}
+    cells |= {"A5": "007", "B5": b' s="1"><v>45292.5</v>', "C5": 3, "D5": 1.234}
+    cells |= {"A6": "008", "B6": b' s="1"><v>45293</v>', "C6": 4, "D6": 2.345, "A7": "Total", "C7": 7}
+    load("a.xlsx", workbook(Empty={}, Data=cells))
+    assert load.project.rows('select code, "at"::text, n::text, rate::text from t') == [
+        ("007", "2024-01-01 12:00:00", "3", "1.234"),
+        ("008", "2024-01-02 00:00:00", "4", "2.345"),
+    ]
+
+
+def test_an_error_cell_is_rejected_with_its_row_and_not_read_as_empty(load):
+    cells = {"B3": "n", "B4": 1, "B5": b' t="e"><v>#DIV/0!</v>', "B6": 3}
+    load.refusal("a.xlsx", workbook(Data=cells), job={"columns": {"n": "bigint"}})
+    [(line, raw)] = load.project.rows("select line, raw from t_rejects")
+    assert line == 5 and "#DIV/0!" in raw
+
+
+def test_a_workbook_with_two_tables_needs_sheet(load):
+    book = workbook(One={"A1": "n", "A2": 1}, Two={"A1": "n", "A2": 2})
+    assert "Set `sheet` to one of: One, Two" in load.refusal("a.xlsx", book)
+    assert load("a.xlsx", book, sheet="Two") == [{"n": 2}]
+
+
+@pytest.mark.parametrize(
+    ("cells", "named"),
+    [({"A1": "n", "XFD1048576": 1}, "20,000,000 cells"), ({"A1": "n", "A2": b"><f>1+1</f><v/>"}, "cell A2")],
+)
+def test_a_sheet_that_cannot_be_read_rightly_is_refused(load, cells, named):
+    assert named in load.refusal("a.xlsx", workbook(Data=cells))
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"format": "fixed"}, "needs `widths`"),
+        ({"format": "json", "separator": ";"}, "`separator` is for csv"),
+        ({"encoding": "utf-9"}, "not an encoding"),
+        ({"separator": "::"}, "cannot separate"),
+    ],
+)
+def test_wrong_settings_are_found_before_anything_runs(load, settings, named):
+    assert named in load.run("a.csv", CSV, status=2, **settings).text
