@@ -1,40 +1,79 @@
-"""`python killed.py N ARGS…` runs Tidebook and sends it SIGKILL at the Nth commit boundary.
+"""Running Tidebook in a process that gets SIGKILL at its Nth commit boundary.
 
 A boundary is the moment just before, and just after, any function of Tidebook that is named `commit`. That is
 the name of every step that makes something durable: in the ledger, in databases and in stores.
+
+The processes are forked from one that has done the imports, since a test may need a hundred of them.
 """
 
 import itertools
+import multiprocessing
 import os
 import signal
 import sys
 import threading
 
-from tidebook.cli import main
-
-target = int(sys.argv.pop(1))
-package = os.environ.get("KILL_IN", "tidebook.")  # Only the boundaries in this part are counted.
-boundaries = itertools.count(1)
-
-
-def cross():
-    if next(boundaries) == target:
-        os.kill(os.getpid(), signal.SIGKILL)
-
-
-def on_return(frame, event, value):
-    if event == "return":
-        cross()
-    return on_return
+_forks = multiprocessing.get_context("forkserver")
+_forks.set_forkserver_preload(
+    [
+        "pandas",
+        "tidebook.api",
+        "tidebook.actions.load",
+        "tidebook.connectors.databases.destination",
+        "tidebook.connectors.files.source",
+        "tidebook.connectors.http.source",
+    ]
+)
 
 
-def on_call(frame, event, value):
-    if frame.f_code.co_name == "commit" and frame.f_globals["__name__"].startswith(package):
-        cross()
+class Doomed:
+    """Enough of Popen for `finish`."""
+
+    def __init__(self, boundary, args, folder, output):
+        self._output = output
+        self._process = _forks.Process(target=_run, args=(boundary, args, folder, output, dict(os.environ)))
+        self._process.start()
+        self.kill, self.wait = self._process.kill, self._process.join
+
+    @property
+    def returncode(self):
+        return self._process.exitcode
+
+    def poll(self):
+        return self.returncode
+
+    def communicate(self, timeout):
+        self.wait(timeout)
+        assert self.returncode is not None, "the process is still running"
+        return self._output.read_text(), None
+
+
+def _run(boundary, args, folder, output, environment):
+    from tidebook.cli import command_line
+
+    crossed = itertools.count(1)
+
+    def cross():
+        if next(crossed) == boundary:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def on_return(frame, event, value):
+        if event == "return":
+            cross()
         return on_return
-    return None
 
+    def on_call(frame, event, value):
+        if frame.f_code.co_name == "commit" and frame.f_globals["__name__"].startswith("tidebook."):
+            cross()
+            return on_return
+        return None
 
-threading.settrace(on_call)
-sys.settrace(on_call)
-main()
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    with output.open("w") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    threading.settrace(on_call)
+    sys.settrace(on_call)
+    command_line(args, "tidebook")

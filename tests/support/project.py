@@ -5,11 +5,12 @@ import os
 import subprocess
 import sys
 import time
-from pathlib import Path
 from textwrap import dedent
 from typing import NamedTuple
 
 from click.testing import CliRunner
+
+from support.killed import Doomed
 
 
 class Result(NamedTuple):
@@ -71,10 +72,14 @@ class Workspace:
 
     def start(self, *args, kill_at=None, **options):
         """Start a real process. With `kill_at`, it gets SIGKILL at that commit boundary, counted from 1."""
-        program = [str(Path(__file__).with_name("killed.py")), str(kill_at)] if kill_at else ["-m", "tidebook"]
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, **options}
-        self.processes.append(subprocess.Popen([sys.executable, *program, *map(str, args)], cwd=self.root, **options))
-        return self.processes[-1]
+        args = list(map(str, args))
+        if kill_at:
+            process = Doomed(kill_at, args, self.root, self.root.with_name(f"{self.root.name}.{kill_at}.out"))
+        else:
+            options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, **options}
+            process = subprocess.Popen([sys.executable, "-m", "tidebook", *args], cwd=self.root, **options)
+        self.processes.append(process)
+        return process
 
     def end_processes(self):
         for process in self.processes:

@@ -29,6 +29,7 @@ from tidebook.templates import Text
 from tidebook.times import to_instant
 
 if TYPE_CHECKING:
+    from tidebook.api.preview import Preview
     from tidebook.api.query import Table
     from tidebook.api.status import JobStatus
     from tidebook.api.verify import Verification
@@ -73,6 +74,9 @@ class Project:
         check_spelling(bindings, self._params)
         for binding in bindings:
             binding.check()
+            Survey(binding).check_call()
+            if binding.within and binding.job.name in names:
+                Survey(binding).describe_range()
         return work
 
     def command(self, *words: str) -> str:
@@ -87,6 +91,14 @@ class Project:
     def plan(self, *names: str, date: When | None = None) -> list[Planned]:
         with self.session() as session:
             return self.work(session, names, self.call(date=date)).plan()
+
+    def preview(self, job: str, *, date: When | None = None, rows: int = 5, send: bool = False) -> Preview:
+        """The first rows of a job's latest unit. `send` allows requests that may have effects."""
+        from tidebook.api.preview import preview
+
+        with self.session() as session:
+            self.config.job(job)
+            return preview(self.work(session, [job], self.call(date=date)).bindings(needed=False)[0], rows, send)
 
     def run(
         self,

@@ -29,13 +29,14 @@ def query_connection(session: Session, call: Call, connection: str, sql: str) ->
     try:
         with read_query(site, connection, sql) as reader:
             yield Table(
-                reader.schema.names, (row for batch in reader for row in zip(*map(_values, batch.columns), strict=True))
+                reader.schema.names,
+                (row for batch in reader for row in zip(*map(column_values, batch.columns), strict=True)),
             )
     except Failure as error:
         raise UsageError(str(error)) from error
 
 
-def _values(column: Any) -> list[Any]:
+def column_values(column: Any) -> list[Any]:
     import pyarrow as pa
 
     # Python's times end at microseconds, so finer ones are shown as text rather than cut.

@@ -130,7 +130,7 @@ def coverage_of(survey: Survey, series: list[Series]) -> tuple[Window, Coverage]
         taken: list[Window] = []
         coverage[one.key] = {}
         for state in _WORST_FIRST:
-            coverage[one.key][state] = [part for stretch in join(wanted[state]) for part in gaps(stretch, taken)]
+            coverage[one.key][state] = gaps(extent, [*gaps(extent, wanted[state]), *taken]) if wanted[state] else []
             taken += coverage[one.key][state]
     return extent, coverage
 
@@ -177,5 +177,5 @@ def _gaps(survey: Survey, coverage: Coverage, histories: dict[Key, History]) -> 
             by_run |= stretch.end == timeline.due.end and timeline.unsplit_from is not None
             command = run_command(binding, key) if by_run else redo_command(binding, stretch, key)
             units = timeline.count(stretch) * (len(keys) if together else 1)
-            message = cause and (cause.message or "Its run died.")
+            message = (cause.message or "Its run died.") if cause else None
             yield Gap(stretch, key, state, units, command, message, cause.run_id if cause else None)

@@ -16,6 +16,7 @@ _COMMANDS = {
     "schema": "config",
     "params": "config",
     "plan": "running",
+    "preview": "preview",
     "run": "running",
     "backfill": "running",
     "status": "status",

@@ -62,7 +62,8 @@ def _timing(report: RunReport | AttemptReport, zone: tzinfo) -> tuple[str, str]:
 def _counts(attempts: list[AttemptReport]) -> tuple[int, int, int, int | None]:
     rows = [attempt.row_count for attempt in attempts if attempt.row_count is not None]
     statuses = [attempt.status for attempt in attempts]
-    return sum(s.ok for s in statuses), statuses.count("FAILED"), statuses.count("ABORTED"), sum(rows) if rows else None
+    failed, aborted = (sum(status == wanted for status in statuses) for wanted in ("FAILED", "ABORTED"))
+    return sum(status.ok for status in statuses), failed, aborted, sum(rows) if rows else None
 
 
 def _brief(message: str | None, width: int = _MESSAGE_WIDTH) -> str:

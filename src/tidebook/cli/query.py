@@ -1,5 +1,6 @@
 """`query`."""
 
+import sys
 from itertools import islice
 
 import click
@@ -30,7 +31,7 @@ def query(sql: str, connection: str | None, ledger: bool) -> None:
             raise click.UsageError(
                 f"Two columns are called `{twice.pop()}`, which JSON cannot hold. Rename one with AS."
             )
-        out = click.get_text_stream("stdout")
+        out = sys.stdout
         out.write("[")
         for n, row in enumerate(rows):
             out.write(f"{',' * bool(n)}\n{to_json(dict(zip(columns, row, strict=True)))}")

@@ -10,10 +10,10 @@ from tidebook.cli.options import open_project, place_options, wants_json
 from tidebook.cli.output import counted, plain, print_json, time_json, time_text, window_json
 
 if TYPE_CHECKING:
-    from tidebook.api.status import JobStatus
+    from tidebook.api.status import JobStatus, State
 
 _GAPS_LISTED = 10
-_CELLS = {
+_CELLS: dict[State, tuple[str, str]] = {
     "done": ("█", "green"),
     "in grace": ("▒", "green"),
     "stale": ("~", "yellow"),
@@ -43,7 +43,7 @@ def status(names: tuple[str, ...], everything: bool, check: bool) -> None:
         raise click.exceptions.Exit(1)
 
 
-def _cell(state: str) -> str:
+def _cell(state: State) -> str:
     symbol, colour = _CELLS[state]
     return click.style(symbol, fg=colour)
 

@@ -139,6 +139,8 @@ class Decoder:
 
     def _scalar(self, node: Node, kind: Any, key: str) -> Any:
         text: str = node.value
+        if is_null(node):
+            return self._report(node, f"`{key}` has an empty value. Put quotes round it if it is text.")
         if get_origin(kind) is Literal:
             if text in get_args(kind):
                 return text

@@ -3,14 +3,14 @@
 These also run on a project that has other mistakes, so any value may be None.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from tidebook.config.job import Job
 from tidebook.config.model import Model, walk
 from tidebook.config.problems import Problem
 from tidebook.config.project import Project
-from tidebook.errors import suggest
-from tidebook.templates import Template
+from tidebook.errors import UsageError, suggest
+from tidebook.templates import Template, Text
 
 SYSTEM_PARAMETERS = (
     "job_config_name",
@@ -38,6 +38,22 @@ def reference_problems(project: Project) -> Iterator[Problem]:
     for job in project.jobs.values():
         for name in job.for_each.keys() & RESERVED:
             yield Problem(job.at("for_each"), f"`{name}` is a system parameter. Choose another name.")
+        defaults = {name: parameter.default for name, parameter in job.params.items() if parameter.default}
+        try:
+            names_used(defaults.values(), defaults)
+        except UsageError as error:
+            yield Problem(job.at("params"), str(error))
+
+
+def names_used(templates: Iterable[Template], values: Mapping[str, Text], via: tuple[str, ...] = ()) -> set[str]:
+    """The names that templates use, directly or through the parameters that they use."""
+    used: set[str] = set()
+    for path in {path for template in templates for path in (*template.names, *template.optional_names)}:
+        name = next((name for n in range(len(path), 1, -1) if (name := ".".join(path[:n])) in values), path[0])
+        if name in via:
+            raise UsageError(f"Parameter `{name}` is defined by itself: {' -> '.join((*via, name))}.")
+        used |= {name, *(names_used([values[name]], values, (*via, name)) if name in values else ())}
+    return used
 
 
 def parts_of(project: Project, job: Job, environment: str | None = None) -> list[Model]:

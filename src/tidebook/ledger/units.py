@@ -102,10 +102,12 @@ class Units(Book):
         lost: Iterable[Unit],
         found: Iterable[tuple[Unit, Success, Instant]],
         looked_at: Instant,
+        planned_from: Instant,
     ) -> int:
         """Forget the units that a destination lost, and record those that it has, each with its time of change.
 
-        A unit that some runner has been at since `looked_at` is left to that runner. Returns how many were mended.
+        A unit that some runner has been at since `looked_at` is left to that runner. A lost one that lies before
+        `planned_from` stays as failed, or nothing would load it again. Returns how many were mended.
         """
 
         def left_alone(unit: Unit) -> int | None:
@@ -118,6 +120,9 @@ class Units(Book):
             if series_id := left_alone(unit):
                 self.db.rows(f"DELETE FROM units WHERE {THE_UNIT}", series_id, *unit.window)
                 spans.uncover(self.db, series_id, unit.window)
+                if unit.window.start < planned_from and not self.neighbours(series_id, unit.window):
+                    sql = "INSERT INTO units (series_id, window_start, window_end, state) VALUES (?, ?, ?, 'failed')"
+                    self.db.rows(sql, series_id, *unit.window)
                 mended.add(unit)
         for unit, success, changed_at in found:
             if series_id := left_alone(unit):
@@ -163,16 +168,15 @@ class Units(Book):
         return self.db.insert("series", **identity, context=columns)
 
     def neighbours(self, series_id: int, window: Window) -> list[Neighbour]:
-        # Units that have succeeded never overlap each other, so the search can start at the last one before this.
-        columns = f"SELECT window_start, window_end, {', '.join(Neighbour._fields[1:])} FROM units WHERE series_id = ?"
-        rows = self.db.rows(
-            f"{columns} AND window_start < ? AND window_end > ? AND window_start >= coalesce(("
-            "SELECT window_start FROM units WHERE series_id = ? AND window_start <= ? AND token IS NOT NULL "
-            "ORDER BY window_start DESC LIMIT 1), ?) "
-            f"UNION {columns} AND state <> 'done' AND window_start + 0 < ? AND window_end + 0 > ?",
-            *(series_id, window.end, window.start, series_id, window.start, window.start),
-            *(series_id, window.end, window.start),
+        # Units that have succeeded never overlap each other, and nor do those that have not. So each search can
+        # start at the last unit before this one. Only a failed month can reach past the days done before it.
+        search = (
+            f"SELECT window_start, window_end, {', '.join(Neighbour._fields[1:])} FROM units "
+            "WHERE series_id = ? {kind} AND window_start < ? AND window_end > ? AND window_start >= coalesce("
+            "(SELECT max(window_start) FROM units WHERE series_id = ? {kind} AND window_start <= ?), ?)"
         )
+        values = (series_id, window.end, window.start, series_id, window.start, window.start)
+        rows = self.db.rows(f"{search.format(kind='')} UNION {search.format(kind='AND token IS NULL')}", *values * 2)
         return [Neighbour(Window(start, end), *rest) for start, end, *rest in rows]
 
     def succeed(self, series_id: int, window: Window, success: Success, **columns: Any) -> None:

@@ -1,12 +1,12 @@
 """Which layer gives each parameter its value."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 from tidebook.config.job import Job
 from tidebook.config.project import Project
 from tidebook.errors import UsageError
-from tidebook.templates import Template, Text
+from tidebook.templates import Text
 
 Layer: TypeAlias = Mapping[str, Text | None]
 
@@ -48,17 +48,6 @@ def resolve(
         # A context column says what the data is about, which a group entry knows better than an environment.
         offers[name].sort(key=lambda offer: {INVOCATION: 0, "group entry": 1}.get(offer.layer, 2))
     return offers
-
-
-def names_used(templates: Iterable[Template], values: Mapping[str, Text], via: tuple[str, ...] = ()) -> set[str]:
-    """The names that templates use, directly or through the parameters that they use."""
-    used: set[str] = set()
-    for path in {path for template in templates for path in (*template.names, *template.optional_names)}:
-        name = next((name for n in range(len(path), 1, -1) if (name := ".".join(path[:n])) in values), path[0])
-        if name in via:
-            raise UsageError(f"Parameter `{name}` is defined by itself: {' -> '.join((*via, name))}.")
-        used |= {name, *(names_used([values[name]], values, (*via, name)) if name in values else ())}
-    return used
 
 
 def is_on(name: str, text: str) -> bool:

@@ -66,16 +66,19 @@ class Rules:
 
 def plan(job: str, series: Iterable[Series], rules: Rules, max_units: int | None = None) -> list[Planned]:
     """The units to do, oldest first."""
-    wanted = [(one.key, want) for one in series for want in wants(one, rules)]
-    total = sum(min(rules.timeline.count(want.stretch), max_units or MAX_UNITS + 1) for _, want in wanted)
-    if total > MAX_UNITS:
+    wanted = []
+    for one in series:
+        found = wants(one, rules)
+        # A gap begins with the units that failed in it, which may have to wait their turn.
+        wanted += [(one.key, want, max_units + len(found) if max_units else MAX_UNITS + 1) for want in found]
+    if sum(min(rules.timeline.count(want.stretch), most) for _, want, most in wanted) > MAX_UNITS:
         raise UsageError(
             f"Job `{job}` has over {MAX_UNITS:,} units to do, which is the limit for one run. "
             "Check `window.start` and `window.every`, or set `max_units`."
         )
     chosen: dict[Unit, Want] = {}
-    for key, want in wanted:
-        for window in islice(rules.timeline.windows(want.stretch), max_units):
+    for key, want, most in wanted:
+        for window in islice(rules.timeline.windows(want.stretch), most):
             chosen.setdefault(Unit(job, key, window), want)
     units = sorted(chosen, key=lambda unit: unit.window)
     if max_units:
@@ -127,10 +130,11 @@ def _unsettled(series: Series, rules: Rules, focus: Window, unsplit_from: Instan
     if rules.within is None and covered and rules.timeline.unsplit_from is not None:
         focus = Window(min(focus.start, covered[-1].end), focus.end)
     for gap in gaps(focus, covered):
-        tried = next((record for record in unfinished if record.window.overlaps(gap)), None)
-        if tried and unsplit.contains(gap):
+        if not unsplit.contains(gap):
+            yield Want(gap, Reason.NEW)
+        elif tried := next((record for record in unfinished if record.window.overlaps(gap)), None):
             yield Want(gap, Reason(tried.state), tried.failures)
-        elif not (covered and unsplit.contains(gap) and _cooling(covered[-1].end, rules)):
+        elif not (covered and _cooling(covered[-1].end, rules)):
             yield Want(gap, Reason.NEW)
 
     redone = [record.window for record in stale if not _cooling(record.as_of, rules)]

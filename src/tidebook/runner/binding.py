@@ -10,12 +10,13 @@ from typing import Any
 
 from tidebook.config.job import Job
 from tidebook.config.model import Model, templates
-from tidebook.config.references import SYSTEM_PARAMETERS, declared_parameters, parts_of
+from tidebook.config.references import SYSTEM_PARAMETERS, declared_parameters, names_used, parts_of
 from tidebook.config.scalars import parse_integer
 from tidebook.errors import Failure, UsageError
 from tidebook.planning import parameters
 from tidebook.planning.basis import Basis
-from tidebook.planning.parameters import CONTROLS, INVOCATION, SYSTEM, names_used
+from tidebook.planning.parameters import CONTROLS, INVOCATION, SYSTEM
+from tidebook.planning.timeline import timeline
 from tidebook.planning.units import ALWAYS, Key, Unit, Window, make_key
 from tidebook.runner.call import Call
 from tidebook.runner.session import Session
@@ -32,6 +33,7 @@ class Binding:
         self.session, self.job, self.call = session, job, call
         project, environment = session.project, session.environment
         self.zone = project.zone_of(job)
+        self.timeline = timeline(job.window, project.timezone, session.as_of)
         system = {**_OUTSIDE_A_BATCH, "job_config_name": job.name, "environment": environment, **call.system}
         self.offers = parameters.resolve(
             project,

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from tidebook.errors import UsageError
 from tidebook.planning.units import Unit, Window
 from tidebook.runner import receipts
 from tidebook.runner.binding import Binding
@@ -17,8 +16,6 @@ def rebuild(
     run: Run, binding: Binding, do: Callable[[Survey], tuple[list[UnitResult], int]]
 ) -> tuple[list[UnitResult], int]:
     session, job = run.session, binding.job
-    if binding.within or binding.call.keys or binding.call.invocation.keys() & job.for_each.keys():
-        raise UsageError(f"A full load rebuilds all of `{job.name}`. To redo a part of it, use `tidebook backfill`.")
     done = list(run.ledger.units.tokens(session.environment, job.name)[1].values())
     keep: set[str] = set()
     for target in receipts.targets(binding, Survey(binding).items):

@@ -55,11 +55,15 @@ def mend(binding: Binding, keys: Iterable[Key]) -> None:
         return
     lost = [recorded[token] for token in recorded.keys() - found.keys()]
     unrecorded = [_as_success(found[token]) for token in found.keys() - recorded.keys()]
-    units = session.ledger.units
-    if count := units.mend(session.environment, binding.context, lost=lost, found=unrecorded, looked_at=looked_at):
-        session.log.notice(
-            f"{job.name}: the ledger disagreed with the destination's receipts on {count:,} of its units."
-        )
+    if count := session.ledger.units.mend(
+        session.environment,
+        binding.context,
+        lost=lost,
+        found=unrecorded,
+        looked_at=looked_at,
+        planned_from=binding.timeline.due.start,
+    ):
+        session.log.notice(f"{job.name}: mended {count:,} of the ledger's units from the destination's receipts.")
 
 
 def is_own(binding: Binding, receipt: Receipt) -> bool:

@@ -12,7 +12,7 @@ def rename(binding: Binding, old: str) -> None:
     session, new, environment = binding.session, binding.job.name, binding.session.environment
     if old in session.project.jobs:
         raise UsageError(f"`{old}` is still in the project. Rename it in the config first.")
-    ledger = session.writable_ledger()
+    ledger = session.ledger
     if {holder.id for holder in ledger.runs.runners()} - dead_runs(ledger).keys():
         raise UsageError("A run is under way. Rename the job when it has ended.")
     keys = {unit.key for unit in ledger.units.tokens(environment, old)[1].values()}
@@ -26,4 +26,4 @@ def rename(binding: Binding, old: str) -> None:
         raise UsageError(f"`{new}` has finished units of its own, so it cannot take over those of `{old}`.")
     for target in targets:
         target.destination.rename(environment, old, new)
-    ledger.units.rename(environment, old, new)
+    session.writable_ledger().units.rename(environment, old, new)

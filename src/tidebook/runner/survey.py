@@ -7,7 +7,6 @@ from tidebook.errors import UsageError, suggest
 from tidebook.planning.basis import Basis
 from tidebook.planning.history import History, Record
 from tidebook.planning.plan import Planned, Reason, Rules, Series, plan
-from tidebook.planning.timeline import timeline
 from tidebook.planning.units import ALWAYS, Key, Window, make_key
 from tidebook.runner import guards
 from tidebook.runner.binding import Binding
@@ -21,7 +20,7 @@ class Survey:
         self.binding, self.job, self.session = binding, binding.job, binding.session
         job = self.job
         self.rules = Rules(
-            timeline=timeline(job.window, self.session.project.timezone, self.session.as_of),
+            timeline=binding.timeline,
             now=self.session.as_of,
             zone=binding.zone,
             grace=job.window.longest_grace if job.window else Duration(),
@@ -60,6 +59,14 @@ class Survey:
 
     def _site(self, item: Item) -> Site:
         return self.session.site(self.binding.scope.child({**dict(item.key), **item.variables}))
+
+    def check_call(self) -> None:
+        """Raises UsageError if the call asks for units that the job does not have."""
+        binding, call = self.binding, self.binding.call
+        if binding.full and (binding.within or call.keys or call.invocation.keys() & self.job.for_each.keys()):
+            raise UsageError(f"A full load rebuilds all of `{self.job.name}`. To redo a part, use `tidebook backfill`.")
+        if call.keys:
+            _ = self.items
 
     def describe_range(self) -> str:
         """The whole windows that the call's range comes to. Raises UsageError if there are none."""

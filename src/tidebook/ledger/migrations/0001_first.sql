@@ -75,6 +75,7 @@ CREATE TABLE units (
     CHECK (window_start < window_end)
 );
 CREATE INDEX units_unfinished ON units (series_id) WHERE state <> 'done';
+CREATE INDEX units_never_done ON units (series_id, window_start) WHERE token IS NULL;
 CREATE INDEX units_alerted ON units (series_id) WHERE alerted_at IS NOT NULL;
 CREATE INDEX units_by_lateness ON units (series_id, (as_of - window_end));
 CREATE INDEX units_by_change ON units (series_id, changed_at);

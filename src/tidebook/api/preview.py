@@ -1,0 +1,92 @@
+"""A source's first rows, with nothing written."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from tidebook.api.query import column_values
+from tidebook.config.http import HttpSource
+from tidebook.connectors.detached import detached_task
+from tidebook.connectors.http.sample import ShownRequest, first_page
+from tidebook.connectors.inputs import lookups
+from tidebook.connectors.protocol import Seen
+from tidebook.connectors.registry import open_source
+from tidebook.connectors.rows import stage, type_name
+from tidebook.errors import Failure, UsageError
+from tidebook.planning.history import History
+from tidebook.planning.plan import Series, plan
+from tidebook.planning.units import Unit
+from tidebook.runner.binding import Binding
+from tidebook.runner.survey import Survey
+from tidebook.templates import Secrets
+
+_ROWS_TYPED = 1000
+
+
+class Preview(NamedTuple):
+    unit: Unit
+    request: ShownRequest | None
+    columns: dict[str, str]
+    """Their types as the first rows suggest them. A load decides from all of a unit's rows."""
+    rows: list[list[Any]]
+    rejects: list[str]
+    suggestions: dict[str, str]
+
+
+def preview(binding: Binding, rows: int, send: bool) -> Preview:
+    job, session = binding.job, binding.session
+    if not job.from_:
+        raise UsageError(f"Job `{job.name}` has no `from`, so it has no rows to show. `plan` lists its units.")
+    survey = Survey(binding)
+    unit = _latest_unit(survey)
+    item = survey.items[unit.key]
+    site = session.site(binding.unit_scope(unit, item.variables))
+    # Encrypting would make a master key, and so write. The columns are masked instead.
+    with detached_task(site, job.replace(encrypt=()), unit, item.version) as task:
+        given = {"job_instance_id": -1, "idempotency_key": task.idempotency_key}
+        task = replace(task, scope=task.scope.child({**given, **lookups(task)}))
+        request, suggestions = None, {}
+        batches: Iterable[pa.RecordBatch]
+        if isinstance(job.from_, HttpSource):
+            request, batches, suggestions = first_page(task, job.from_, send=send)
+        else:
+            batches = open_source(task, job).read(task, Seen(()))
+        staged = stage(task, _first(batches, max(rows, _ROWS_TYPED)), None)
+        table = staged.reader().read_all().slice(0, rows)
+        rejects = staged.rejects().read_all().slice(0, rows).to_pylist()
+    hidden = {name.lower() for name in job.encrypt}
+    columns = [
+        ["***"] * len(column)
+        if name.lower() in hidden
+        else [_masked(cell, session.secrets) for cell in column_values(column)]
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    ]
+    return Preview(
+        unit=unit,
+        request=request,
+        columns={field.name: type_name(field.type) for field in staged.schema},
+        rows=[list(row) for row in zip(*columns, strict=True)],
+        rejects=[f"{reject['file']}, {reject['line']}: {'***' if hidden else reject['reason']}" for reject in rejects],
+        suggestions=suggestions,
+    )
+
+
+def _latest_unit(survey: Survey) -> Unit:
+    """Of the first key, whatever the ledger says. The latest window is the likeliest to have data."""
+    first = [Series(key, History(), None) for key, item in survey.items.items() if not item.waits_for][:1]
+    if not (planned := plan(survey.job.name, first, survey.rules, None)):
+        raise Failure(f"Job `{survey.job.name}` has no unit yet: no window has ended, or it finds no file or row.")
+    return planned[-1].unit
+
+
+def _first(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        yield batch.slice(0, rows)
+        if (rows := rows - batch.num_rows) <= 0:
+            return
+
+
+def _masked(cell: Any, secrets: Secrets) -> Any:
+    return secrets.mask(cell) if isinstance(cell, str) else cell

@@ -1,0 +1,166 @@
+"""Promise 6: after an edit, the next run is right, or stops and names the way out."""
+
+import re
+import shlex
+import shutil
+
+import duckdb
+import pytest
+
+BEFORE, AFTER = ("--now", "2026-01-04"), ("--now", "2026-01-06")
+
+
+def ids(project, table="orders"):
+    return project.rows(f"select id from {table} order by id")
+
+
+def follow(project, message, word, *more):
+    """Run the command with this word that a message names."""
+    commands = [shlex.split(found) for found in re.findall(r"tidebook (.*?-C \S+?)\.?(?:\s|$)", message)]
+    project(*next(command for command in commands if word in command), *more)
+
+
+@pytest.fixture
+def loaded(project, shop):
+    project("run", *BEFORE)
+    shop.days_asked()
+    return shop
+
+
+@pytest.mark.parametrize("without_ledger", [False, True])
+def test_a_renamed_load_stops_until_it_takes_over_the_old_name(project, loaded, without_ledger):
+    project.edit("  orders:", "  sales:")
+    if without_ledger:
+        shutil.rmtree(project.root / ".tidebook")
+    follow(project, project("run", *AFTER, status=2).err, "rename")
+    project("run", *AFTER)
+    assert loaded.days_asked() == ["2026-01-04", "2026-01-05"]
+    project("backfill", "sales", "--start", "2026-01-01", "--end", "2026-01-02")
+    assert ids(project) == loaded.ids("2026-01-01", "2026-01-06")
+    project("verify")
+
+
+def test_a_renamed_command_does_not_repeat_its_history(project):
+    project.configure("jobs: {old: {window: {start: 2026-01-01}, shell: 'echo x >> done'}}")
+    project("run", *BEFORE)
+    project.edit("old", "new")
+    follow(project, project("run", *AFTER, status=2).err, "rename")
+    project("run", *AFTER)
+    assert len(project.lines("done")) == 5
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "since", "until"),
+    [
+        ("every: day", "every: PT6H", "2026-01-01", "2026-01-06"),
+        ("every: day", "every: P2D", "2026-01-01", "2026-01-05"),
+        ("every: day", "every: none", "2026-01-01", "2026-01-06"),
+        ("2026-01-01", "2025-12-30", "2025-12-30", "2026-01-06"),
+        ("2026-01-01", "2026-01-03", "2026-01-01", "2026-01-06"),
+    ],
+)
+def test_new_windows_that_fit_the_old_ones_just_go_on(project, loaded, old, new, since, until):
+    project.edit(old, new)
+    project("run", *AFTER)
+    assert ids(project) == loaded.ids(since, until)
+    project("verify")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "since", "until"),
+    [
+        ("every: day", "every: day, timezone: Asia/Tokyo", "2026-01-01T00:00+09:00", "2026-01-06T00:00+09:00"),
+        ("2026-01-01", "'2025-12-31T06:00'", "2025-12-31T06:00", "2026-01-05T06:00"),
+        ("{table: orders}", "{table: orders, key: id}", "2026-01-01", "2026-01-06"),
+        ("    to:", "    for_each: {shop: [a]}\n    to:", "2026-01-01", "2026-01-06"),
+    ],
+)
+def test_an_edit_that_would_double_rows_stops_until_a_rebuild(project, loaded, old, new, since, until):
+    project.edit(old, new)
+    message = project("run", *AFTER, status=2).err
+    assert ids(project) == loaded.ids("2026-01-01", "2026-01-04")
+    assert project.json("status", *AFTER)["jobs"][0]["problem"] in message
+    follow(project, message, "--full", *AFTER)
+    assert ids(project) == loaded.ids(since, until)
+    project("verify")
+
+
+def test_after_a_change_of_zone_the_job_can_go_on_from_where_it_was(project, loaded):
+    project.edit("every: day", "every: day, timezone: Asia/Tokyo")
+    start = re.search(r"`start: (\S+)`", project("run", *AFTER, status=2).err)[1]
+    project.edit("2026-01-01", f"'{start}'")
+    project("run", *AFTER)
+    assert ids(project) == loaded.ids("2026-01-01", "2026-01-06")
+
+
+def test_a_backfill_cannot_replace_part_of_an_older_longer_window(project, loaded):
+    project.edit("every: day", "every: hour")
+    assert "cut through" in project("backfill", "orders", "--start", "2026-01-02", "--end", "2026-01-02", status=2).err
+    assert ids(project) == loaded.ids("2026-01-01", "2026-01-04")
+
+
+def test_two_jobs_at_one_table_keep_their_own_rows(project, loaded):
+    december = loaded.job.replace("jobs:", "").replace("  orders:", "  december:")
+    project.configure(loaded.job + december.replace("2026-01-01", "2025-12-30, end: 2025-12-31"))
+    project("run", *BEFORE)
+    project("run", "december", "--full")
+    assert ids(project) == loaded.ids("2025-12-30", "2026-01-04")
+    project("verify")
+
+
+def test_two_environments_at_one_table_stop(project, loaded):
+    project.edit("jobs:", "environments: {dev: {}}\njobs:")
+    for full in ((), ("--full",)):
+        assert "its own connection" in project("run", "-e", "dev", *full, *BEFORE, status=2).err
+    project.edit("dev: {}", "dev: {connections: {warehouse: 'duckdb:///dev.duckdb'}}")
+    project("run", "-e", "dev", *AFTER)
+    assert project.rows("select count(*) from orders", "-e", "dev") == [(20,)]
+    assert len(ids(project)) == 12
+
+
+def test_a_new_destination_is_filled_and_the_old_one_is_caught_up_on_return(project, loaded):
+    project.edit("table: orders", "table: fresh")
+    project("run", *AFTER)
+    assert ids(project, "fresh") == loaded.ids("2026-01-01", "2026-01-06")
+    loaded.days_asked()
+    project.edit("table: fresh", "table: orders")
+    project("run", *AFTER)
+    assert loaded.days_asked() == ["2026-01-04", "2026-01-05"]
+    assert ids(project) == ids(project, "fresh")
+
+
+def test_a_deleted_ledger_is_restored_from_the_receipts(project, loaded):
+    shutil.rmtree(project.root / ".tidebook")
+    project("run", *AFTER)
+    assert loaded.days_asked() == ["2026-01-04", "2026-01-05"]
+    assert ids(project) == loaded.ids("2026-01-01", "2026-01-06")
+
+
+@pytest.mark.parametrize("gone", ["file", "orders", "_tidebook_receipts"])
+@pytest.mark.parametrize("start", ["2026-01-01", "P2D"])
+def test_what_the_warehouse_lost_is_loaded_again(project, loaded, gone, start):
+    project.edit("2026-01-01", start)
+    if gone == "file":
+        (project.root / "warehouse.duckdb").unlink()
+    else:
+        with duckdb.connect(project.root / "warehouse.duckdb") as db:
+            db.execute(f"drop table {gone}")
+    project("verify", status=1)
+    project("run", *AFTER)
+    assert ids(project) == loaded.ids("2026-01-01", "2026-01-06")
+
+
+def test_a_failed_rebuild_leaves_the_table_and_the_books_as_they_were(project, loaded):
+    loaded.broken_days = {"2026-01-02"}
+    project("run", "orders", "--full", *AFTER, status=1)
+    assert ids(project) == loaded.ids("2026-01-01", "2026-01-04")
+    project("verify")
+
+
+def test_a_rebuild_keeps_other_keys_and_windows_before_a_relative_start(project, shop):
+    project.edit("    to:", "    params: {shop: {default: a, scope: key}}\n    to:")
+    project.edit("2026-01-01", "P3D")
+    for value in "ab":
+        project("run", "-p", f"shop={value}", *BEFORE)
+    project("run", "orders", "--full", *AFTER)
+    assert ids(project) == sorted(shop.ids("2026-01-01", "2026-01-06") * 2)
