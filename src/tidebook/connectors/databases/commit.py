@@ -11,6 +11,7 @@ from tidebook.connectors.databases.columns import ANY_NUMBER, by_name, find
 from tidebook.connectors.databases.drift import Drift, drift, evolve, fit
 from tidebook.connectors.databases.history import VALIDITY, history
 from tidebook.connectors.databases.incoming import Incoming
+from tidebook.connectors.databases.markers import decide
 from tidebook.connectors.databases.merge import merge
 from tidebook.connectors.databases.rejects import prepare_rejects, write_rejects
 from tidebook.connectors.databases.table import Table
@@ -91,6 +92,7 @@ def _check_names(config: TableDestination, rows: Incoming) -> None:
 
 def _evolve(task: Task, config: TableDestination, table: Table, seen: Seen, rows: Incoming) -> None:
     is_history = config.write_mode == "history"
+    decide(table, rows.schema)
     evolve(table, _drift(table, seen, pa.schema([*rows.schema, *(VALIDITY if is_history else ())])))
     if config.key and rows.tally.rows:
         key = table.fields(config.key)

@@ -13,6 +13,7 @@ from tidebook.connectors.databases.columns import ANY_NUMBER, UNIT, content
 from tidebook.connectors.databases.commit import write_unit
 from tidebook.connectors.databases.database import Database
 from tidebook.connectors.databases.incoming import Streamed
+from tidebook.connectors.databases.markers import undecided
 from tidebook.connectors.databases.opening import open_database
 from tidebook.connectors.databases.receipts import Receipts
 from tidebook.connectors.databases.rejects import prepare_rejects, write_rejects
@@ -44,7 +45,8 @@ class TableWriter:
     def look(self, task: Task, database: Database) -> Seen:
         table = self.table(task, database)
         receipts = table.receipts.overlapping(task.unit)[0] if table.has_units and table.receipts.exist() else []
-        known = pa.schema((column.name, column.type) for column in content(table.columns) if column.type != ANY_NUMBER)
+        kinds = {column.name: column.type for column in content(table.columns) if column.type != ANY_NUMBER}
+        known = pa.schema(kinds | dict.fromkeys(undecided(table), pa.null()))
         return Seen(tuple(receipt for receipt in receipts if receipt.environment == task.environment), known)
 
     def commit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> Outcome:

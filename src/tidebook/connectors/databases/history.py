@@ -12,6 +12,7 @@ from tidebook.config.tables import TableName
 from tidebook.connectors.databases.columns import INSTANT, UNIT, VALID_FROM, VALID_TO, content
 from tidebook.connectors.databases.table import NOTHING, Table, moved
 from tidebook.connectors.databases.write import Write, Written, relabel
+from tidebook.connectors.rows import OWN_COLUMNS
 from tidebook.errors import Failure
 from tidebook.planning.units import ALWAYS
 from tidebook.times import to_datetime
@@ -64,7 +65,8 @@ def _covers(moment: str) -> str:
 
 def _alike(table: Table, values: pa.Schema, left: str, right: str) -> str:
     database = table.database
-    names = ((database.quote(column.name), column.type) for column in values)
+    # The same values in another file are no new version.
+    names = ((database.quote(column.name), column.type) for column in values if column.name not in OWN_COLUMNS)
     return " and ".join(database.same(left.format(name), right.format(name), kind) for name, kind in names)
 
 

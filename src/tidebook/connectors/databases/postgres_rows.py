@@ -127,11 +127,15 @@ def _check_finite(name: str, values: pa.Array) -> None:
             )
 
 
-def to_csv(batch: pa.RecordBatch) -> memoryview:
+def to_csv(batch: pa.RecordBatch) -> bytes:
     sink = io.BytesIO()
     columns = [_for_copy(values) for values in batch.columns]
     csv.write_csv(pa.record_batch(columns, batch.schema.names), sink, csv.WriteOptions(include_header=False))
-    return sink.getbuffer()
+    if b"\0" in (lines := sink.getvalue()):
+        texts = zip(batch.schema.names, (values.cast(pa.string()) for values in columns), strict=True)
+        name = next(name for name, values in texts if pc.any(pc.match_substring(values, "\0")).as_py())
+        raise Failure(f"Column `{name}` has a NUL character, which PostgreSQL cannot hold. Remove it with `derive`.")
+    return lines
 
 
 def _for_copy(values: pa.Array) -> pa.Array:

@@ -1,0 +1,114 @@
+"""Each mode, for the destinations that have it."""
+
+import itertools
+import random
+
+import pytest
+
+
+def deliver_days(load, *days):
+    for day, rows in enumerate(days, 1):
+        load.deliver(day, *(dict(zip(("id", "v", "at"), row, strict=False)) for row in rows))
+
+
+@pytest.mark.mode("merge")
+def test_merge_keeps_the_later_windows_row_in_whatever_order_they_commit(load):
+    load.configure(days=3, to={"key": "id"})
+    deliver_days(load, [(1, "a"), (2, "a"), (4, "a"), (4, "last")], [(1, "b"), (3, "b")], [(3, "c")])
+    for day in (3, 1, 2, 1):
+        load.redo(day)
+        load.verify()
+    assert load.rows("id", "v") == [(1, "b"), (2, "a"), (3, "c"), (4, "last")]
+
+
+@pytest.mark.mode("merge")
+def test_merge_prefers_the_greater_newest_column(load):
+    load.configure(days=2, to={"key": "id", "newest": "at"})
+    first = [(1, "wins", 10.5), (1, "older", 9), (2, "tie", 5), (3, "dated", 1), (4, "undated", None)]
+    deliver_days(load, first, [(1, "older", 9.5), (2, "later window", 5), (3, "undated", None), (4, "dated", 1)])
+    for day in (1, 2, 1):
+        load.redo(day)
+    assert load.rows("id", "v") == [(1, "wins"), (2, "later window"), (3, "dated"), (4, "dated")]
+    load.verify()
+
+
+@pytest.mark.mode("merge")
+def test_merge_tells_apart_keys_that_differ_only_in_case_or_spaces(load):
+    load.configure(days=2, to={"key": ["id", "v"]})
+    deliver_days(load, [(1, "a"), (1, "A")], [(1, "a "), (1, "a"), (1, "á")])
+    load.run()
+    assert load.rows("v") == [("A",), ("a",), ("a ",), ("á",)]
+
+
+@pytest.mark.mode("merge")
+def test_merges_at_once_lose_and_double_nothing(load):
+    load.configure(days=4, to={"key": "id"}, threads=4)
+    deliver_days(load, *([(id, f"day {day}") for id in range(day * 50, day * 50 + 100)] for day in range(4)))
+    load.run()
+    assert load.rows("id", "v") == [(id, f"day {min(id // 50, 3)}") for id in range(250)]
+    load.verify()
+
+
+@pytest.mark.mode("merge")
+def test_repair_under_merge_restores_a_damaged_row(load):
+    load.configure(days=2, to={"key": "id", "newest": "at"})
+    deliver_days(load, [(1, "a", 1), (2, "a", 1)], [(2, "b", 2)])
+    load.run()
+    load.destination.damage(load.project)
+    load.verify(status=1)
+    load.verify("--repair")
+    assert load.rows("id", "v") == [(1, "a"), (2, "b")]
+
+
+@pytest.mark.mode("append")
+def test_append_adds_the_rows_of_each_run_once(load):
+    load.configure(to={"mode": "append"})
+    deliver_days(load, [(1, "a")])
+    load.run()
+    load.run()
+    assert load.rows("id") == [(1,)]
+    load.redo(1)
+    assert load.rows("id") == [(1,), (1,)]
+    load.verify()
+
+
+@pytest.mark.mode("overwrite")
+def test_overwrite_holds_the_latest_window_alone(load):
+    load.configure(days=3, to={"mode": "overwrite"})
+    deliver_days(load, [(1, "a")], [(2, "b")], [])
+    for day in (1, 2, 1):
+        load.redo(day)
+    assert "allow_empty" in load.redo(3, status=1).text
+    assert load.rows("id") == [(2,)]
+    load.verify()
+
+
+@pytest.mark.mode("history")
+def test_history_is_the_same_in_whatever_order_windows_commit(load):
+    """Every sequence of two values or none over four days, each under a key of its own."""
+    stories = dict(enumerate(itertools.product(["a", None, "absent"], repeat=4)))
+    load.configure(days=4, to={"key": "id", "mode": "history"})
+    seeded = random.Random(5)
+    deliver_days(
+        load,
+        *(
+            [(id, seeded.choice(["a", None, "x"])) for id in stories if stories[id][day] != "absent"]
+            for day in range(4)
+        ),
+    )
+    load.run()
+    deliver_days(
+        load, *([(id, days[day]) for id, days in stories.items() if days[day] != "absent"] for day in range(4))
+    )
+    for day in (4, 1, 3, 2, 3):
+        load.redo(day)
+
+    expected = []
+    for id, days in stories.items():
+        seen = [(value, f"2026-01-0{day}") for day, value in enumerate(days, 1) if value != "absent"]
+        starts = [next(run) for _, run in itertools.groupby(seen, key=lambda pair: pair[0])]
+        ends = [start for _, start in starts[1:]] + [None]
+        expected += [(id, start, end, value) for (value, start), end in zip(starts, ends, strict=False)]
+    found = load.rows("id", "_valid_from", "_valid_to", "v")
+    assert [(id, start[:10], end and end[:10], value) for id, start, end, value in found] == expected
+    load.verify()
