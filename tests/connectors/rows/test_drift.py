@@ -101,7 +101,7 @@ def test_typed_columns_arrive_whatever_their_layout(load):
     assert load.table() == {
         "kind": ["VARCHAR", "007", "NA"],
         "long": ["VARCHAR", "", "x"],
-        "wide": ["DECIMAL(18,2)", "1.50"],
+        "wide": ["DECIMAL(18,1)", "1.5"],
         "at": ["TIMESTAMPTZ", "1970-01-01 00:00:01+00"],
         "point_x": ["BIGINT", "1"],
         "point_y": ["BIGINT[]", "[2]"],

@@ -19,6 +19,7 @@ def test_values_arrive_exactly(load):
         almost=['"2024-01-31"', '""'],
         wrong=['"2024-01-31"', '"2024-02-30"'],
         zones=['"2024-01-31T10:00:00Z"', '"2024-01-31T10:00:00"'],
+        never=['"2024-01-31T10:00:00.123456789Z"', '"0001-01-01T00:00:00Z"'],
         nested=['{"a":1.10}', "[9007199254740993]"],
         mixed=["1", '"1"'],
     )
@@ -38,6 +39,7 @@ def test_values_arrive_exactly(load):
         "almost": ["VARCHAR", "2024-01-31", ""],
         "wrong": ["VARCHAR", "2024-01-31", "2024-02-30"],
         "zones": ["VARCHAR", "2024-01-31T10:00:00Z", "2024-01-31T10:00:00"],
+        "never": ["VARCHAR", "2024-01-31T10:00:00.123456789Z", "0001-01-01T00:00:00Z"],
         "nested": ["JSON", '{"a":1.10}', "[9007199254740993]"],
         "mixed": ["JSON", "1", '"1"'],
     }
@@ -130,6 +132,23 @@ def test_brackets_in_strings_are_not_nesting(load):
 def test_too_many_columns_are_refused(load):
     load.deliver("".join(f'{{"k{n}":1}}\n' for n in range(2001)), "jsonl")
     assert "limit of 2,000 columns" in load.fail()
+
+
+def test_a_type_holds_across_the_batches_of_a_unit(load):
+    load.project.write(
+        "source.py",
+        """
+        import pyarrow as pa
+
+        def records():
+            yield pa.record_batch({"n": pa.array([1], pa.int8()), "x": [0.5]})
+            yield pa.record_batch({"N": [2**40], "late": ["a"]})
+            yield {"n": 3, "x": 2}
+        """,
+    )
+    load.project.configure("jobs: {load: {from: {python: 'source:records'}, to: {table: t}}}")
+    load.run()
+    assert load.query("select * exclude _unit from t") == [(1, 0.5, None), (2**40, None, "a"), (3, 2.0, None)]
 
 
 def test_python_values_keep_their_types(load):

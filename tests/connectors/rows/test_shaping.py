@@ -1,4 +1,6 @@
 import json
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import pytest
 
@@ -127,6 +129,43 @@ def test_a_bad_expression_is_named(load, setting, words):
     load.csv(n=["1"], name=["a"])
     message = load.fail()
     assert all(word in message for word in words), message
+
+
+def test_derive_sees_the_page_of_each_row(load):
+    class Pages(BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = json.dumps({"1": [{"n": 1}, {"n": -1}], "2": [{"n": 2}]}.get(self.path[-1], [])).encode()
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Pages) as server:
+        Thread(target=server.serve_forever, args=(0.01,)).start()
+        load.project.configure(f"""
+            jobs:
+              load:
+                from: {{url: "http://127.0.0.1:{server.server_port}/", paginate: {{page: page}}}}
+                to: {{table: t}}
+                derive: {{page: "${{page.number}}"}}
+            """)
+        try:
+            load.run()
+        finally:
+            server.shutdown()
+    assert load.query("select n, page from t") == [(1, 1), (-1, 1), (2, 2)]
+
+
+def test_a_loaded_table_can_be_loaded_again(load):
+    load.csv(n=["1"], name=["a"])
+    load.run()
+    load.project.configure("""
+        connections: {other: "duckdb:///other.duckdb"}
+        jobs: {copy: {from: {sql: select * from t}, to: {connection: other, table: t}, derive: {m: n + 1}}}
+        """)
+    load.project("run")
+    assert load.project.rows("select m, _file, _unit from t", "--connection", "other") == [(2, "in/1.csv", "copy")]
 
 
 def test_a_file_with_only_a_header_loads_nothing(load):

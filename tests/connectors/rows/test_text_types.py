@@ -43,6 +43,7 @@ def test_codes_and_names_stay_text(load):
         "address": ["192.168.100.200", "172.217.169.110"],
         "part": ["1234-56-78", "9876-54-32"],
         "country": ["DE", "NA", "null"],
+        "level": ["INF", "INF"],
         "answer": ["yes", "no"],
         "clock": ["12:30", "09:15"],
         "serial": ["1" * 45, "2" * 45],
@@ -50,6 +51,11 @@ def test_codes_and_names_stay_text(load):
     load.csv(**columns)
     load.run()
     assert load.table() == {name: ["VARCHAR", *values] for name, values in columns.items()}
+
+
+def test_mostly_numbers_do_not_become_text_quietly(load):
+    load.csv(invoice=[*map(str, range(100, 130)), "C131"], name=["x"] * 31)
+    assert "Column `invoice` is mostly numbers, but loads as text" in load.run()
 
 
 def test_markers_are_null_among_numbers_dates_and_booleans(load):

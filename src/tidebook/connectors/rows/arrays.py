@@ -42,10 +42,18 @@ def longest(values: pa.Array) -> int:
     return int(pc.max(pc.binary_length(values)).as_py() or 0)
 
 
-def holds_bytes(values: pa.Array, part: bytes) -> bool:
-    """A quick look at a string array's whole buffer. It can be true for a part that no one value holds."""
-    data = values.buffers()[2]
-    return data is not None and part in data.to_pybytes()
+def extent(values: pa.Array) -> tuple[int, int]:
+    """Where a string array's bytes lie in its buffer, which it may share with others."""
+    offsets = memoryview(values.buffers()[1]).cast("B")[4 * values.offset :][: 4 * len(values) + 4].cast("i")
+    return offsets[0], offsets[-1]
+
+
+def bytes_of(values: pa.Array) -> bytes:
+    """A string array's values run together, perhaps with leftovers where one is null."""
+    if not present(values):
+        return b""
+    start, end = extent(values)
+    return bytes(values.buffers()[2].slice(start, end - start).to_pybytes())
 
 
 def map_distinct(values: pa.Array, function: Callable[[Any], object], result: pa.DataType) -> pa.Array:

@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tidebook.connectors.rows.batches import Form, Notes, Origin, TextStyle, batch_of, form_of, notes_of
 from tidebook.connectors.rows.columns import is_too_wide, standardize
+from tidebook.errors import Failure
 
 _ROWS = 65_536
+_PIECES = 1000
 _BYTES = 4 * 2**20
 _MOST_BYTES = 32 * 2**20
 
@@ -70,56 +73,78 @@ class Chunk:
         return cls(list(map(Cells, batch.schema.names, forms, batch.columns)), spans)
 
 
-def gather(batches: Iterable[pa.RecordBatch]) -> Iterator[Chunk]:
-    waiting: list[Chunk] = []
-    kinds: dict[str, tuple[str, Form, pa.DataType]] = {}
-    rows = size = 0
-    for piece, piece_size in _pieces(batches):
-        own = {cells.name.lower(): (cells.name, cells.form, cells.values.type) for cells in piece.columns}
-        alike = len(own) == len(piece.columns) and all(kinds.get(name, kind) == kind for name, kind in own.items())
-        if waiting and not (alike and piece.style == waiting[0].style):
-            yield _join(waiting)
-            waiting, kinds, rows, size = [], {}, 0, 0
-        waiting.append(piece)
-        kinds |= own
-        rows, size = rows + piece.rows, size + piece_size
+class _Gathering:
+    def __init__(self) -> None:
+        self.pieces: list[Chunk] = []
+        self._kinds: dict[str, tuple[Form, pa.DataType]] = {}
+        self._rows = self._bytes = 0
+
+    def takes(self, piece: Chunk) -> bool:
+        if not self.pieces:
+            return True
         # A column that some pieces lack still takes room in each of their rows.
-        if (
-            rows >= _ROWS
-            or max(size, 4 * rows * len(kinds)) >= _BYTES
-            or len(waiting) >= 1000
-            or len(own) < len(piece.columns)
-        ):
-            yield _join(waiting)
-            waiting, kinds, rows, size = [], {}, 0, 0
-    if waiting:
-        yield _join(waiting)
+        full = self._rows >= _ROWS or max(self._bytes, 4 * self._rows * len(self._kinds)) >= _BYTES
+        if full or len(self.pieces) >= _PIECES or piece.style != self.pieces[0].style:
+            return False
+        return all(
+            self._kinds.get(name, (form, values.type)) == (form, values.type) for name, form, values in piece.columns
+        )
+
+    def add(self, piece: Chunk, size: int) -> None:
+        self.pieces.append(piece)
+        self._kinds |= {name: (form, values.type) for name, form, values in piece.columns}
+        self._rows, self._bytes = self._rows + piece.rows, self._bytes + size
+
+
+def gather(batches: Iterable[pa.RecordBatch]) -> Iterator[Chunk]:
+    gathering = _Gathering()
+    for piece, size in _pieces(batches):
+        if not gathering.takes(piece):
+            yield _join(gathering.pieces)
+            gathering = _Gathering()
+        gathering.add(piece, size)
+    if gathering.pieces:
+        yield _join(gathering.pieces)
 
 
 def _pieces(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Chunk, int]]:
     before = 0
+    spellings: dict[str, str] = {}
     for batch in batches:
         notes, size = notes_of(batch), batch.get_total_buffer_size()
         size = size if size <= _BYTES else batch.nbytes  # A slice shares the buffers of the whole.
         origin = notes.origin or Origin("", before + 1)
         before += batch.num_rows
         step = max(1, batch.num_rows if size <= _MOST_BYTES else batch.num_rows * _BYTES // size)
+        names = [spellings.setdefault(name.lower(), name) for name in batch.schema.names]
+        if len(set(names)) < len(names):
+            raise same_column(
+                *[given for given, name in zip(batch.schema.names, names, strict=True) if names.count(name) > 1]
+            )
         forms = [form_of(field) for field in batch.schema]
         for start in range(0, batch.num_rows or 1, step):
             rows = min(step, batch.num_rows - start)
             arrays = batch.columns
             if rows < batch.num_rows:
                 arrays = [pa.concat_arrays([array.slice(start, rows)]) for array in arrays]
-            columns = list(map(_cells, batch.schema.names, forms, arrays))
+            columns = list(map(_cells, names, forms, arrays))
             yield (
                 Chunk(columns, [Span(0, rows, start, origin, notes._replace(origin=None))]),
                 size * rows // (batch.num_rows or 1),
             )
 
 
+def same_column(first: str, *others: str) -> Failure:
+    return Failure(
+        f"The fields `{first}` and `{'`, `'.join(others)}` cannot be told apart as columns, whose names ignore case. "
+        "Rename one in the source. If they are nested, leave their object out of `flatten`."
+    )
+
+
 def _cells(name: str, form: Form, values: pa.Array) -> Cells:
     if is_too_wide(values.type):
-        return Cells(name, "json", values.cast(pa.string()))
+        trimmed = pc.replace_substring_regex(values.cast(pa.string()), r"(\.[0-9]*[1-9])0+$|\.0+$|^(0)E.*", r"\1\2")
+        return Cells(name, "json", trimmed)
     return Cells(name, form, standardize(values))
 
 

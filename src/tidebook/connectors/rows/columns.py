@@ -43,6 +43,10 @@ class Column:
     def has_decimal_commas(self) -> bool:
         return any(profile.has_decimal_commas for profile in self._profiles.values())
 
+    @property
+    def remarks(self) -> list[str]:
+        return [plan.remark for plan in self._plans.values() if plan.remark]
+
     def observe(self, form: Form, style: TextStyle, values: pa.Array) -> None:
         key = _key(form, style, values)
         if key not in self._profiles:
@@ -176,7 +180,7 @@ class _Respelled:
         plan = self._profile.plan(known, commas_elsewhere=False)
 
         def blank(values: pa.Array) -> pa.Array:
-            # A value with no spelling must count as one that does not fit, rather than as null.
+            # Bytes that have no spelling must count as not fitting, rather than as null.
             spelled = self._spell(values)
             return values.take(
                 only(pa.arange(0, len(values)), pc.equal(plan.blank(spelled).is_null(), spelled.is_null()))

@@ -73,6 +73,8 @@ class DateColumn:
                 "names no time zone, and others do. Declare the column in `columns`: as timestamptz to read it in the "
                 "job's zone, or as text."
             )
+        if not profile.fits:
+            advice = f"is outside the years 1678 to 2261, and others have nanoseconds. List it in `nulls`, {_OR_TEXT}"
         kind = target.type
         if not target.declared and profile.shapes:
             wider = profile.type if kind is None else common_type(kind, profile.type)

@@ -59,6 +59,8 @@ class DateProfile:
     spellings: Spellings
     valid: int = 0
     nanoseconds: bool = False
+    distant: bool = False
+    """Some date is outside the years 1678 to 2261, which are all that a count of nanoseconds reaches."""
     shapes: dict[str, Mapping[str, str | None]] = field(default_factory=dict)
 
     def observe(self, values: pa.Array, shapes: Iterable[str]) -> pa.Array | None:
@@ -70,11 +72,15 @@ class DateProfile:
         if self.is_plain:
             try:
                 self.valid += present(values.cast(self.type))
-                return None
             except pa.ArrowInvalid:
                 pass  # Some value is not a date, and Arrow does not say which.
+            else:
+                first, last = pc.min_max(values).as_py().values()
+                self.distant |= first < "1678" or last >= "2262"
+                return None
         seconds, nanos, _ = _parse(values, self.spellings, found)
         self.valid += present(seconds)
+        self.distant |= any_of(pc.greater_equal(pc.abs(seconds), number(_LAST_NANOSECOND)))
         self.nanoseconds |= any_of(pc.not_equal(pc.multiply(pc.divide(nanos, number(1000)), number(1000)), nanos))
         return seconds
 
@@ -82,6 +88,10 @@ class DateProfile:
     def is_plain(self) -> bool:
         """Arrow reads these shapes as they stand, and as the spellings mean them."""
         return all(_is_plain(shape, self.spellings) for shape in self.shapes)
+
+    @property
+    def fits(self) -> bool:
+        return not (self.nanoseconds and self.distant)
 
     @property
     def zones(self) -> set[bool]:

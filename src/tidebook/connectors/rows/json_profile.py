@@ -10,7 +10,7 @@ from tidebook.connectors.rows.arrays import present
 from tidebook.connectors.rows.dates import ISO, DateProfile, read_dates
 from tidebook.connectors.rows.json_values import unquote
 from tidebook.connectors.rows.numbers import Extent, Spelling, cast_numbers, read_numbers, spell
-from tidebook.connectors.rows.plans import Plan, Target, nothing
+from tidebook.connectors.rows.plans import Plan, Target
 from tidebook.connectors.rows.scalars import as_json, read_booleans, reader_for
 from tidebook.connectors.rows.shapes import count_shapes
 from tidebook.connectors.rows.types import JSON, common_type, is_moment, is_number, type_name
@@ -63,13 +63,12 @@ class JsonProfile:
         self._dates.observe(
             texts, [shape for shape in count_shapes(texts) if len(shape) < 40 and shape == shape.strip()]
         )
-        self._all_dates = self._dates.valid == self._strings and len(self._dates.zones) == 1
+        self._all_dates = self._dates.valid == self._strings and len(self._dates.zones) == 1 and self._dates.fits
 
     def plan(self, known: pa.DataType | None, commas_elsewhere: bool) -> Plan:
         target = self._target._replace(type=known)
         if not self._kinds:
-            kind = known if target.declared else pa.null()
-            return Plan(kind, nothing(kind))
+            return target.empty_plan
         kind = self._infer() if known is None else known
         if kind == JSON:
             return Plan(JSON, as_json)

@@ -57,30 +57,31 @@ def json_lines_batch(chunk: Bytes, origin: Origin) -> pa.RecordBatch:
     return _batch(b"[%b]" % b",".join(records), notes, origin.place)
 
 
-def split_records(array: Bytes) -> tuple[dict[str, pa.Array], int]:
+def split_records(array: Bytes, place: str) -> tuple[dict[str, pa.Array], int]:
     """The columns of a JSON array of records, and the number of records."""
     try:
-        names = tuple(_HEAD.decode(array).first)
-        check_width(len(names))
-        decode, getters = _layout(names)
-        records = decode(array)
+        joined, rows = _join_alike(array)
     except ValueError:  # The records differ in their fields, or are not all objects.
-        return _split_uneven(array)
-    columns = {name: _column(_SEPARATOR.join(map(get, records))) for name, get in zip(names, getters, strict=True)}
-    return columns, len(records)
+        joined, rows = _join_uneven(array)
+    if not joined:
+        return {}, rows
+    # A page is small, so each call to Arrow counts: all the columns are split in one.
+    whole = _SEPARATOR.join(map(_compact, joined.values()))
+    values = pc.split_pattern(pa.array([whole], pa.binary()), _SEPARATOR).values.cast(pa.string())
+    values = without(values, pc.equal(values, text("null")))
+    check_nesting(values, place)
+    return {name: values.slice(index * rows, rows) for index, name in enumerate(joined)}, rows
 
 
 def _batch(array: Bytes, notes: Notes, place: str) -> pa.RecordBatch:
     try:
-        columns, rows = split_records(array)
+        columns, rows = split_records(array, place)
     except RecursionError:
         raise too_deep(place) from None
     except (UnicodeDecodeError, pa.ArrowInvalid):
         raise Failure(f"{place} has bytes that are not UTF-8. Set `encoding` under `from`.") from None
     except msgspec.DecodeError as error:
         raise Failure(f"{place} is not a JSON array of records: {error}. Check `records` and `format`.") from None
-    for values in columns.values():
-        check_nesting(values, place)
     return make_batch([(name, "json", values) for name, values in columns.items()], rows, notes)
 
 
@@ -93,7 +94,15 @@ def _layout(names: tuple[str, ...]) -> tuple[Callable[[Bytes], list[Any]], Seque
     return msgspec.json.Decoder(list[record]).decode, [attrgetter(attribute) for attribute in attributes]
 
 
-def _split_uneven(array: Bytes) -> tuple[dict[str, pa.Array], int]:
+def _join_alike(array: Bytes) -> tuple[dict[str, bytes], int]:
+    names = tuple(_HEAD.decode(array).first)
+    check_width(len(names))
+    decode, getters = _layout(names)
+    records = decode(array)
+    return {name: _SEPARATOR.join(map(get, records)) for name, get in zip(names, getters, strict=True)}, len(records)
+
+
+def _join_uneven(array: Bytes) -> tuple[dict[str, bytes], int]:
     try:
         records = _OBJECTS.decode(array)
     except msgspec.ValidationError:
@@ -102,15 +111,14 @@ def _split_uneven(array: Bytes) -> tuple[dict[str, pa.Array], int]:
         ]
     names = dict.fromkeys(chain.from_iterable(records))
     check_width(len(names))
-    columns = {name: _column(_SEPARATOR.join([record.get(name, _NULL) for record in records])) for name in names}
-    return columns, len(records)
+    return {name: _SEPARATOR.join([record.get(name, _NULL) for record in records]) for name in names}, len(records)
 
 
-def _column(joined: bytes) -> pa.Array:
-    if b"\n" in joined or b"\r" in joined:  # Indentation would swell a nested value, and break a line that holds it.
-        joined = _SEPARATOR.join([msgspec.json.format(value, indent=-1) for value in joined.split(_SEPARATOR)])
-    values = pc.split_pattern(pa.array([joined], pa.binary()), _SEPARATOR).values.cast(pa.string())
-    return without(values, pc.equal(values, text("null"))) if b"null" in joined else values
+def _compact(joined: bytes) -> bytes:
+    """Indentation would swell a nested value, and break a line that holds it."""
+    if b"\n" not in joined and b"\r" not in joined:
+        return joined
+    return _SEPARATOR.join([msgspec.json.format(value, indent=-1) for value in joined.split(_SEPARATOR)])
 
 
 def _problem(line: bytes, place: str) -> str | None:

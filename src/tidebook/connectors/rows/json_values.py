@@ -7,7 +7,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidebook.connectors.rows.arrays import any_of, holds_bytes, longest, map_distinct, number, only, present
+from tidebook.connectors.rows.arrays import any_of, bytes_of, longest, map_distinct, number, only, present
 from tidebook.errors import Failure
 
 MAX_NESTING = 100
@@ -19,6 +19,8 @@ _ONE_BRACKET = bytes.maketrans(b"{}", b"[]")
 
 def _plain(value: Any) -> Any:
     """pandas and NumPy values stand for Python's own."""
+    if str(value) in ("NaT", "<NA>"):
+        return None
     for method in ("isoformat", "tolist"):
         if hasattr(value, method):
             return getattr(value, method)()
@@ -35,7 +37,7 @@ def unquote(values: pa.Array) -> pa.Array:
         return values
     inner = pc.binary_slice(values.view(pa.binary()), 1, -1).view(pa.string())
     texts = inner if strings.true_count == present(values) else pc.if_else(strings, inner, values)
-    if not holds_bytes(values, b"\\"):
+    if b"\\" not in bytes_of(values):
         return texts
     escaped = pc.and_(strings, pc.match_substring(values, "\\")).fill_null(False)
     return pc.replace_with_mask(texts, escaped, _unescape(values.filter(escaped)))

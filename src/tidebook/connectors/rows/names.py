@@ -8,7 +8,7 @@ from pyarrow import types
 from tidebook.config.shaping import OWN_COLUMNS, Shaping
 from tidebook.connectors.rows.arrays import any_of, present, text, without
 from tidebook.connectors.rows.batches import check_width
-from tidebook.connectors.rows.chunks import Cells, Chunk
+from tidebook.connectors.rows.chunks import Cells, Chunk, same_column
 from tidebook.connectors.rows.columns import standardize
 from tidebook.connectors.rows.json_records import split_records
 from tidebook.connectors.rows.json_values import as_array
@@ -37,10 +37,7 @@ class Names:
             for path, cells in self._fields(top.name, top) if wanted else [(top.name, top)]:
                 name = self.spelling(_usable(cells.name, from_file))
                 if name in found:
-                    raise Failure(
-                        f"The fields `{found[name][0]}` and `{path}` would both be the column `{name}`, "
-                        "as case is ignored. Rename one in the source, or keep their object whole as a JSON column."
-                    )
+                    raise same_column(found[name][0], path)
                 found[name] = path, cells._replace(name=name)
                 check_width(len(found))
         return [cells for _, cells in found.values()]
@@ -66,7 +63,7 @@ class Names:
         self.flattened.add(cells.name.lower())
         if present(rest := without(raw, objects)):
             yield path, Cells(cells.name, "json", rest)
-        for key, child in split_records(as_array(pc.if_else(objects, raw, text("{}"))))[0].items():
+        for key, child in split_records(as_array(pc.if_else(objects, raw, text("{}"))), f"Column `{path}`")[0].items():
             yield from self._fields(f"{path}.{key}", Cells(f"{cells.name}_{key}", "json", child))
 
 

@@ -14,6 +14,8 @@ from tidebook.connectors.rows.numbers import Extent, Spelling, cast_numbers, rea
 from tidebook.connectors.rows.plans import Plan, Target
 from tidebook.connectors.rows.types import type_name
 
+NOT_A_NUMBER = ("NaN", "nan")
+
 _IP_ADDRESS = r"^((25[0-5]|2[0-4][0-9]|[01]?[0-9][0-9]?)(\.|$)){4}$"
 
 
@@ -51,18 +53,16 @@ class NumberColumn:
             return {shape for shape, spelling in found.items() if spelling.whole <= MAX_PRECISION}
         return set(found)
 
-    def are_bare_integers(self, shapes: Iterable[str]) -> bool:
-        return all(shape.strip().isdigit() for shape in shapes)
-
-    def _usable(self, mark: str, shapes: Collection[str], declared: bool = False) -> dict[str, Spelling]:
+    def _usable(self, mark: str, shapes: Collection[str], target: Target | None = None) -> dict[str, Spelling]:
         found = {shape: spelling for shape, spelling in self._readings[mark].items() if shape in shapes}
-        if declared:
+        if target and target.declared:
             return found
-        company = any((s.scale or s.negative) and not s.code_like for s in found.values())
+        fractional = target is not None and target.type is not None and not types.is_integer(target.type)
+        company = fractional or any((s.scale or s.negative) and not s.code_like for s in found.values())
         return {shape: s for shape, s in found.items() if not s.padded and (company or not s.code_like)}
 
     def plan(self, target: Target, counts: Mapping[str, int], commas_elsewhere: bool, advice: str) -> Plan:
-        usable = {mark: self._usable(mark, counts, target.declared) for mark in self._readings}
+        usable = {mark: self._usable(mark, counts, target) for mark in self._readings}
         mark = max(usable, key=lambda mark: sum(counts[shape] for shape in usable[mark]))
         spellings = usable[mark]
         doubtful, doubt = self._doubts(target, usable, mark, commas_elsewhere)
@@ -79,12 +79,14 @@ class NumberColumn:
                 advice = f"has more digits than {type_name(kind)} holds. Declare the column as text in `columns`."
         spellings = {shape: spelling for shape, spelling in spellings.items() if shape not in doubtful}
         if types.is_floating(kind):
-            spellings |= dict.fromkeys(("NaN", "nan"), Spelling(0, 0))
+            spellings |= dict.fromkeys(NOT_A_NUMBER, Spelling(0, 0))
         if counts.keys() <= spellings.keys() and all(spelling.plain for spelling in spellings.values()):
             read = partial(cast_numbers, kind=kind, measured=not target.declared)
         else:
             read = partial(read_numbers, spellings=spellings, decimal=mark, kind=kind)
-        return Plan(kind, read, advice=doubt or advice, doubt=bool(doubt))
+        signs = "".join({spelling.sign for spelling in spellings.values()})
+        remark = f"is in {signs}, and loads as numbers without that sign." if signs and target.type is None else ""
+        return Plan(kind, read, advice=doubt or advice, doubt=bool(doubt), remark="" if doubt else remark)
 
     def _doubts(
         self, target: Target, usable: dict[str, dict[str, Spelling]], mark: str, commas_elsewhere: bool

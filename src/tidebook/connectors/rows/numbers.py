@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from tidebook.config.shaping import MAX_PRECISION
-from tidebook.connectors.rows.arrays import among, holds_bytes, longest, map_distinct, only, text
+from tidebook.connectors.rows.arrays import among, bytes_of, longest, map_distinct, only, text
 from tidebook.connectors.rows.shapes import CURRENCIES, SPACES, shapes_of
 from tidebook.connectors.rows.types import common_type, decimal_for, digits, integer_range, is_exact
 
@@ -39,7 +39,7 @@ class Spelling(NamedTuple):
     negative: bool = False
     padded: bool = False
     code_like: bool = False
-    """`+49` and `12e3` are numbers only in the company of others."""
+    """`+49`, `12e3` and `INF` are numbers only in the company of others."""
     exponent: bool = False
     infinite: bool = False
     plain: bool = True
@@ -50,7 +50,7 @@ class Spelling(NamedTuple):
 def spell(shape: str, decimal: str, thousands: str | None = None) -> Spelling | None:
     tidy = shape.translate(_LOOK_ALIKES).strip()
     if _INFINITY.fullmatch(tidy):
-        return Spelling(0, 0, negative=tidy[0] == "-", infinite=True, plain=tidy == shape)
+        return Spelling(0, 0, negative=tidy[0] == "-", code_like=True, infinite=True, plain=tidy == shape)
     match = _NUMBER.fullmatch(tidy)
     if not match or (match["before"] and match["after"]):
         return None
@@ -156,7 +156,7 @@ def cast_numbers(values: pa.Array, kind: pa.DataType, *, measured: bool = False)
 
 
 def _are_short(values: pa.Array, most: int) -> bool:
-    return longest(values) <= most and not holds_bytes(values, b"e") and not holds_bytes(values, b"E")
+    return longest(values) <= most and b"e" not in bytes_of(values).lower()
 
 
 def _exactly(kind: pa.DataType, spelled: str) -> Decimal | int | None:

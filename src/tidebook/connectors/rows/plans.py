@@ -26,6 +26,11 @@ class Target(NamedTuple):
     """For times that name none, in a column declared as zoned."""
 
     @property
+    def empty_plan(self) -> "Plan":
+        kind = self.type if self.declared else pa.null()
+        return Plan(kind, nothing(kind))
+
+    @property
     def drift(self) -> str:
         return f"does not fit the column's type, {type_name(self.type)}. {way_out(self.name)}"
 
@@ -40,6 +45,8 @@ class Plan(NamedTuple):
     """Completes the sentence "The value …" about one that does not fit."""
     doubt: bool = False
     """A value that does not fit is no fault of its row, so it is a failure even in a declared column."""
+    remark: str = ""
+    """Completes the sentence "The column …" with what the user may not expect."""
 
     def apply(self, values: pa.Array) -> tuple[pa.Array, pa.Array | None]:
         """The typed values, and which did not fit, if any."""

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidebook.connectors.rows.arrays import any_of, number, text
+from tidebook.connectors.rows.batches import batch_of
 from tidebook.connectors.rows.chunks import Cells, Chunk
 from tidebook.connectors.rows.columns import convert, read_declared
 from tidebook.connectors.rows.encryption import encrypt_columns
@@ -16,6 +17,7 @@ from tidebook.connectors.rows.plans import Plan, Target
 from tidebook.connectors.rows.rejects import Rejects, describe_place
 from tidebook.connectors.rows.scalars import as_text
 from tidebook.connectors.rows.survey import Survey
+from tidebook.connectors.rows.threads import side_by_side
 from tidebook.connectors.rows.types import type_name, widen
 from tidebook.errors import Failure
 from tidebook.task import Task
@@ -45,10 +47,12 @@ class _Rows:
 class Shaper:
     def __init__(self, task: Task, survey: Survey, rejects: Rejects) -> None:
         self._task, self._survey, self._rejects = task, survey, rejects
-        self._done = 0
+        self.count = 0
+        self.types: dict[str, pa.DataType] = {}
+        """Those that hold the rows so far. The type of a derived column can differ from page to page."""
 
-    def shape(self, chunk: Chunk) -> tuple[dict[str, pa.Array], int]:
-        """The columns of the rows that are kept, and how many those are."""
+    def shape(self, chunk: Chunk) -> pa.RecordBatch:
+        """The rows that are kept."""
         rows = _Rows(chunk)
         self._read(rows)
         rows.drop_rejected()
@@ -56,13 +60,15 @@ class Shaper:
             self._derive(rows, name, expression)
         self._check(rows)
         self._rejects.add(chunk, rows.reasons)
-        count = len(rows.indices)
-        if self._survey.encrypted and count:
-            rows.columns |= encrypt_columns(
-                self._task, rows.columns, self._survey.encrypted, self._survey.key, self._done
-            )
-        self._done += count
-        return rows.columns, count
+        count, survey = len(rows.indices), self._survey
+        if count:
+            if survey.encrypted:
+                rows.columns |= encrypt_columns(self._task, rows.columns, survey.encrypted, survey.key, self.count)
+            for name, values in rows.columns.items():
+                self.types[name] = widen(name, self.types.get(name, pa.null()), values.type)
+        self.count += count
+        schema = pa.schema({name: values.type for name, values in rows.columns.items()})
+        return batch_of(list(rows.columns.values()), schema, count)
 
     def _read(self, rows: _Rows) -> None:
         chunk, columns = rows.chunk, self._survey.columns
@@ -72,7 +78,7 @@ class Shaper:
             return columns[cells.name].read(cells.form, chunk.style, cells.values)
 
         found = {}
-        for cells, (typed, misfits, plan) in zip(given, self._survey.each(read, given, chunk.rows), strict=True):
+        for cells, (typed, misfits, plan) in zip(given, side_by_side(read, given, chunk.rows), strict=True):
             found[cells.name] = typed
             if misfits is not None:
                 self._misfit(rows, columns[cells.name].target, cells.values, misfits, plan)

@@ -5,11 +5,12 @@ matters for their type, so the rules can be plain Python and still see every cel
 """
 
 from collections import Counter
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidebook.connectors.rows.arrays import any_of
+from tidebook.connectors.rows.arrays import any_of, bytes_of, extent, present
 
 MARKERS = frozenset({"", "na", "n/a", "#n/a", "null", "none", "nil", "nan", "\\n"})
 """In lower case, the texts that mean null among numbers, dates or booleans."""
@@ -30,19 +31,30 @@ def shapes_of(values: pa.Array) -> pa.Array:
 
 
 def count_shapes(values: pa.Array) -> Counter[str]:
-    nines = _nines(values)
-    counts = _count(nines)
+    counts = _count_nines(values)
     if any("9" in shape for shape in counts):
         bare = all(shape.startswith("9") or "9" not in shape for shape in counts)
         zero_led = pc.starts_with(values, "0") if bare else _zero_led(values)
         if any_of(zero_led):
-            for shape, count in _count(nines.filter(zero_led)).items():
+            for shape, count in _count_nines(values.filter(zero_led)).items():
                 counts[shape] -= count
                 counts[shape.replace("9", "0", 1)] = count
     return +counts
 
 
-def _count(values: pa.Array) -> Counter[str]:
+def _count_nines(values: pa.Array) -> Counter[str]:
+    if not present(values):
+        return Counter()
+    # Hashing every cell is the slow part, and whole numbers and dates can do without.
+    if (values[0].as_py() or "").isdigit() and not pc.ascii_is_decimal(values).false_count:
+        return Counter({"9" * length: count for length, count in _count(pc.binary_length(values)).items()})
+    nines = _nines(values)
+    if nines[0] == nines[len(nines) // 2] and pc.equal(nines, nines[0]).true_count == present(nines):
+        return Counter({nines[0].as_py(): present(nines)})
+    return _count(nines)
+
+
+def _count(values: pa.Array) -> Counter[Any]:
     distinct, counts = pc.value_counts(values).flatten()
     found = Counter(dict(zip(distinct.to_pylist(), counts.to_pylist(), strict=True)))
     del found[None]
@@ -50,12 +62,12 @@ def _count(values: pa.Array) -> Counter[str]:
 
 
 def _nines(values: pa.Array) -> pa.Array:
-    validity, offsets, data = values.buffers()
-    if not len(values) or data is None:
+    if not present(values):
         return values
-    end = memoryview(offsets).cast("B")[: 4 * (values.offset + len(values) + 1)].cast("i")[-1]
-    translated = pa.py_buffer(data.slice(0, end).to_pybytes().translate(_NINES))
-    return pa.Array.from_buffers(pa.string(), len(values), [validity, offsets, translated], offset=values.offset)
+    if extent(values)[0]:
+        values = pa.concat_arrays([values])  # A copy that starts at the start of its buffer.
+    buffers = [*values.buffers()[:2], pa.py_buffer(bytes_of(values).translate(_NINES))]
+    return pa.Array.from_buffers(pa.string(), len(values), buffers, offset=values.offset)
 
 
 def _zero_led(values: pa.Array) -> pa.Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 import pyarrow as pa
 
@@ -15,7 +16,7 @@ from tidebook.connectors.rows.shaper import Shaper
 from tidebook.connectors.rows.spool import Spool
 from tidebook.connectors.rows.survey import Survey
 from tidebook.connectors.rows.tallies import tally
-from tidebook.connectors.rows.types import widen
+from tidebook.connectors.rows.threads import consume
 from tidebook.task import Task
 
 
@@ -43,23 +44,16 @@ class Staged:
 def stage(task: Task, batches: Iterable[pa.RecordBatch], known: pa.Schema | None) -> Staged:
     """`known` is the destination's columns. They steer the types of values that come without one."""
     survey, raw = Survey(task, known), Spool(task.scratch)
-    for chunk in gather(_checked(task, batches)):
-        raw.add(survey.observe(chunk).pack())
+    consume(gather(_checked(task, batches)), lambda chunk: raw.add(survey.observe(chunk).pack()), attrgetter("rows"))
     survey.settle()
 
     rejects = Rejects(task.scratch, task.scope.secrets, seal=bool(task.job.encrypt))
-    shaper, rows, count = Shaper(task, survey, rejects), Spool(task.scratch), 0
-    found: dict[str, pa.DataType] = {}
-    for batch in _checked(task, raw):
-        columns, kept = shaper.shape(Chunk.unpack(batch))
-        if kept:
-            for name, values in columns.items():
-                found[name] = widen(name, found.get(name, pa.null()), values.type)
-            rows.add(batch_of(list(columns.values()), pa.schema({n: v.type for n, v in columns.items()}), kept))
-            count += kept
+    shaper, rows = Shaper(task, survey, rejects), Spool(task.scratch)
+    shaped = (shaper.shape(Chunk.unpack(batch)) for batch in _checked(task, raw))
+    consume(filter(len, shaped), rows.add, len)
     raw.discard()
 
-    schema = pa.schema(survey.outline() | found)
+    schema, count = pa.schema(survey.outline() | shaper.types), shaper.count
     return Staged(
         schema=schema,
         count=count,

@@ -1,26 +1,19 @@
 """The first pass over a unit: which columns it has, and the type of each."""
 
-import os
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from typing import TypeVar
+from collections.abc import Iterable
 
 import pyarrow as pa
 from pyarrow import types
 
 from tidebook.connectors.rows.batches import check_width
-from tidebook.connectors.rows.chunks import Cells, Chunk
+from tidebook.connectors.rows.chunks import Chunk
 from tidebook.connectors.rows.columns import Column
 from tidebook.connectors.rows.names import Names
 from tidebook.connectors.rows.plans import Target
+from tidebook.connectors.rows.threads import side_by_side
 from tidebook.connectors.rows.types import arrow_type, standard
 from tidebook.errors import Failure, suggest
 from tidebook.task import Task
-
-T = TypeVar("T")
-
-_WORTH_THREADS = 20_000
 
 
 class Survey:
@@ -57,7 +50,7 @@ class Survey:
         check_width(len(self.columns))
         self.from_files |= any(span.notes.file is not None for span in chunk.spans)
         self._parsed += chunk.rows - len(chunk.broken())
-        self.each(
+        side_by_side(
             lambda cells: self.columns[cells.name].observe(cells.form, chunk.style, cells.values),
             chunk.columns,
             chunk.rows,
@@ -71,6 +64,8 @@ class Survey:
         )
         for column in self.columns.values():
             column.settle(commas)
+            for remark in column.remarks:
+                self._task.log.notice(f"Column `{column.target.name}` {remark}")
         for name, column in list(self.columns.items()):
             if types.is_null(column.type) and name.lower() in self.names.flattened:
                 del self.columns[name]  # An object that was null in some rows, and flattened in the others.
@@ -109,13 +104,3 @@ class Survey:
         if self._parsed and name not in self.known and "mean" in (hint := suggest(name, undeclared)):
             self._task.log.notice(f"`columns` names `{name}`, which the rows do not have, so it is null.{hint}")
         self.columns[name] = Column(self.target(name))
-
-    @staticmethod
-    def each(work: Callable[[Cells], T], columns: Sequence[Cells], rows: int) -> list[T]:
-        """Arrow's kernels release the GIL, so the columns of a big chunk are worked on side by side."""
-        return list((_threads().map if rows >= _WORTH_THREADS else map)(work, columns))
-
-
-@cache
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(8, os.cpu_count() or 1), "columns")

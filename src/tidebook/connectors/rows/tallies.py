@@ -5,10 +5,11 @@ and values of its cells that are not null, so it outlasts new columns, another c
 """
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from hashlib import blake2b
 from typing import Any
 
+import duckdb
 import pyarrow as pa
 from pyarrow import types
 
@@ -86,27 +87,27 @@ def _tag() -> str:
 def _cell(field: pa.Field) -> str:
     column = quote(field.name)
     salt = int.from_bytes(blake2b(field.name.lower().encode(), digest_size=7).digest())
-    hashed = f"hash(xor(hash({_parts(column, field.type)}), {salt}::UBIGINT))"
-    return f"CASE WHEN {column} IS NULL THEN 0::UBIGINT ELSE {hashed} END"
+    # DuckDB joins the last argument on with a plain xor, which would not tie the value to its name.
+    return f"CASE WHEN {column} IS NULL THEN 0 ELSE hash({_parts(column, field.type)}, {salt}, 0) END"
 
 
 def _parts(column: str, kind: pa.DataType) -> str:
     """What is hashed of a value. It is the same in every type that the value can widen to."""
     # The sign is a part of its own, because DuckDB gives -1 and 0 the same hash as HUGEINTs.
     if types.is_integer(kind):
-        return f"{column}::HUGEINT, {column} < 0, 0::HUGEINT"
+        return f"{column}::HUGEINT, {column} < 0, 0"
     if types.is_decimal(kind):
         return f"trunc({column})::HUGEINT, {column} < 0, ({column} - trunc({column}))::DECIMAL(38,38)"
     if types.is_floating(kind):
         return f"{column}::DOUBLE"
     if types.is_date(kind):
-        return f"TRY_CAST({column} AS TIMESTAMP), 0::BIGINT"
+        return f"TRY_CAST({column} AS TIMESTAMP), 0"
     if types.is_timestamp(kind):
-        nanoseconds = f"coalesce(epoch_ns({column}) % 1000, 0)" if kind.unit == "ns" else "0::BIGINT"
+        nanoseconds = f"coalesce(epoch_ns({column}) % 1000, 0)" if kind.unit == "ns" else "0"
         return f"{column}::{'TIMESTAMPTZ' if kind.tz else 'TIMESTAMP'}, {nanoseconds}"
     if types.is_binary(kind) or types.is_large_binary(kind) or types.is_fixed_size_binary(kind):
         return column
-    return f"{column}::VARCHAR"
+    return column if kind == pa.string() else f"{column}::VARCHAR"
 
 
 def _combined(cells: list[str]) -> str:
@@ -120,7 +121,13 @@ def _query(reader: pa.RecordBatchReader, sql: str) -> Iterator[tuple[Any, ...]]:
     with calculator() as cursor:
         for table in _tables(reader):
             padded = table if table.num_columns else pa.table({"_unit": pa.nulls(table.num_rows)})
-            yield from cursor.register("rows", Stream(padded)).execute(sql).fetchall()
+            yield from cursor.register("rows", Stream(padded)).execute(_parsed(sql)).fetchall()
+
+
+@lru_cache(maxsize=32)
+def _parsed(sql: str) -> duckdb.Statement:
+    with calculator() as cursor:
+        return cursor.extract_statements(sql)[0]
 
 
 def _tables(reader: pa.RecordBatchReader) -> Iterator[pa.Table]:
