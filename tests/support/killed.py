@@ -29,9 +29,9 @@ _forks.set_forkserver_preload(
 class Doomed:
     """Enough of Popen for `finish`."""
 
-    def __init__(self, boundary, args, folder, output):
+    def __init__(self, boundary, args, folder, output, env=None):
         self._output = output
-        self._process = _forks.Process(target=_run, args=(boundary, args, folder, output, dict(os.environ)))
+        self._process = _forks.Process(target=_run, args=(boundary, args, folder, output, dict(env or os.environ)))
         self._process.start()
         self.kill, self.wait = self._process.kill, self._process.join
 
@@ -51,6 +51,7 @@ class Doomed:
 def _run(boundary, args, folder, output, environment):
     from tidebook.cli import command_line
 
+    package = environment.get("KILL_IN", "tidebook.")  # Only the boundaries in this part are counted.
     crossed = itertools.count(1)
 
     def cross():
@@ -63,7 +64,7 @@ def _run(boundary, args, folder, output, environment):
         return on_return
 
     def on_call(frame, event, value):
-        if frame.f_code.co_name == "commit" and frame.f_globals["__name__"].startswith("tidebook."):
+        if frame.f_code.co_name == "commit" and frame.f_globals["__name__"].startswith(package):
             cross()
             return on_return
         return None

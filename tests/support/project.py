@@ -74,7 +74,9 @@ class Workspace:
         """Start a real process. With `kill_at`, it gets SIGKILL at that commit boundary, counted from 1."""
         args = list(map(str, args))
         if kill_at:
-            process = Doomed(kill_at, args, self.root, self.root.with_name(f"{self.root.name}.{kill_at}.out"))
+            process = Doomed(
+                kill_at, args, self.root, self.root.with_name(f"{self.root.name}.{kill_at}.out"), **options
+            )
         else:
             options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, **options}
             process = subprocess.Popen([sys.executable, "-m", "tidebook", *args], cwd=self.root, **options)
