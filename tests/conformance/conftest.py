@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from conformance import tables
+from conformance import files, tables
 
-KINDS = [*tables.KINDS]
+KINDS = [*tables.KINDS, *files.KINDS]
 
 
 class Load:

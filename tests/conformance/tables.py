@@ -11,7 +11,7 @@ class Table:
 
     name: str
     needs_server = False
-    modes = ("replace", "merge", "append", "overwrite", "history")
+    modes = ("replace", "merge", "append", "overwrite", "history", "swap")
     lacks = ()
     """Columns of test_types.py that cannot be stored."""
 

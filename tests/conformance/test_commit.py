@@ -4,6 +4,8 @@ import itertools
 import os
 import shutil
 
+import pytest
+
 from support.project import finish, wait_until
 
 FIRST, SECOND = [{"id": 1, "v": "a"}, {"id": 2, "v": "b"}], [{"id": 3, "v": "c"}]
@@ -87,6 +89,7 @@ def test_verify_finds_and_repairs_damage(load):
     assert load.rows("id", "v") == BOTH
 
 
+@pytest.mark.mode("swap")
 def test_a_full_run_shows_the_old_rows_until_all_of_it_has_succeeded(load):
     two_days(load)
     load.run()

@@ -121,14 +121,13 @@ class DuckDB(Database):
         return TableName(table.schema or "main", table.name)
 
     def columns(self, table: TableName) -> pa.Schema | None:
-        found = self.fetch(
-            "select column_name, data_type, column_default from duckdb_columns() where database_name = "
-            f"{self.literal('temp' if table.schema == 'temp' else self._catalog)} "
-            f"and lower(schema_name) = lower({self.literal('main' if table.schema == 'temp' else table.schema)}) "
-            f"and lower(table_name) = lower({self.literal(table.name)}) order by column_index"
-        )
-        columns = [(pa.field(name, self._arrow_type(kind)), default) for name, kind, default in found]
-        return pa.schema(customised(column) if default else column for column, default in columns) if found else None
+        with self.calling_driver():
+            try:  # Unlike `execute`, this leaves the transaction alive if there is no such table.
+                found = self.cursor.sql(f"describe {self.table_sql(table)}").fetchall()
+            except duckdb.CatalogException:
+                return None
+        columns = [(pa.field(name, self._arrow_type(kind)), key or default) for name, kind, _, key, default, _ in found]
+        return pa.schema(customised(column) if special else column for column, special in columns)
 
     def _arrow_type(self, native: str) -> pa.DataType:
         return duck_types.SIMPLE.get(native) or duck_types.arrow_type(self.cursor.sqltype(native))

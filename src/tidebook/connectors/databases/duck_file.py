@@ -124,5 +124,6 @@ class DuckFile:
         except BaseException:
             self._turn.give_up()
             raise
+        opened[0].execute("set global file_search_path = ?", [str(site.project.root)])
         self._catalog = opened[0].execute("select current_database()").fetchall()[0][0]
         return opened[0]

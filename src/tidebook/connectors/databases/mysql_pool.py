@@ -59,8 +59,9 @@ class MySQLPool:
         try:
             database = MySQL(connection, self._connect, self._address, site.stop)
             database.execute(_SETUP)
-            if access == "read":
-                database.execute("set session transaction read only")
+            # A stricter level locks the gaps between receipts, so loads of different tables would deadlock.
+            mode = "read only" if access == "read" else "isolation level read committed"
+            database.execute(f"set session transaction {mode}")
             yield database
         finally:
             with suppress(pymysql.MySQLError):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 
 import adbc_driver_manager as adbc
-import adbc_driver_postgresql
+import adbc_driver_postgresql  # type: ignore[import-untyped]
 import pyarrow as pa
 
 from tidebook.connectors.databases.address import Address

@@ -6,9 +6,10 @@ from datetime import UTC, datetime, tzinfo
 import pyarrow as pa
 
 from tidebook.config.tables import TableName, TableSource
+from tidebook.connectors.databases.address import address_of
 from tidebook.connectors.databases.columns import find, is_text
 from tidebook.connectors.databases.filters import in_window
-from tidebook.connectors.databases.opening import open_reader
+from tidebook.connectors.databases.opening import open_database, open_reader
 from tidebook.connectors.databases.session import Session
 from tidebook.connectors.databases.statements import only_query
 from tidebook.connectors.databases.watermark import Progress, tail_of
@@ -27,6 +28,7 @@ class TableReader:
     def read(self, task: Task, seen: Seen) -> Iterator[pa.RecordBatch]:
         config, progress = self._config, Progress(task, seen, self._config)
         place = config.table.render(task.scope) if config.table else f"the query of {task.job.name}"
+        _create_if_own(task, config.connection)
         with open_reader(task, config.connection) as session:
             rows, count = session.extract(*unit_query(session, task, seen, config)), 0
             for batch in rows:
@@ -37,6 +39,13 @@ class TableReader:
             if not count:  # The columns are known even so.
                 yield pa.RecordBatch.from_pylist([], rows.schema)
         self.watermark = progress.watermark()
+
+
+def _create_if_own(task: Task, connection: str) -> None:
+    """A query may need no table, so the project's first load can be one that reads the database it writes."""
+    if connection in ("warehouse", getattr(task.job.to, "connection", None)) and address_of(task, connection).is_absent:
+        with open_database(task, connection):
+            pass
 
 
 def unit_query(session: Session, task: Task, seen: Seen, config: TableSource) -> tuple[str, pa.Schema | None]:

@@ -1,0 +1,71 @@
+"""Files in each kind of store, and Delta Lake, as the conformance suite sees them."""
+
+import io
+import json
+import shutil
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from deltalake import DeltaTable
+
+from support.stores import new_store
+
+
+class Files:
+    name = "local"
+    needs_server = False
+    modes = ("replace",)
+    lacks = ()
+
+    def __init__(self, request, project):
+        self.store = new_store(self.name, request, project.root)
+        self.connections = {"there": json.loads(self.store.connection)}
+        self.to = {"connection": "there", "files": "things/${window.start.date}.parquet"}
+        self.source = {"connection": "there", "files": "things/*.parquet", "settle": "PT0S"}
+
+    def read(self, project):
+        names = [name for name in self.store.names() if "_tidebook" not in name]
+        return [row for name in names for row in pq.read_table(io.BytesIO(self.store.get(name))).to_pylist()]
+
+    def damage(self, project):
+        pq.write_table(pa.table({"id": [1, 2], "v": ["damaged", "b"]}), buffer := io.BytesIO())
+        self.store.put("things/2026-01-01.parquet", buffer.getvalue())
+
+    def wipe(self, project):
+        for name in self.store.names():
+            self.store.delete(name)
+
+
+class S3(Files):
+    name = "s3"
+    needs_server = True
+
+
+class Sftp(Files):
+    name = "sftp"
+    needs_server = True
+
+
+class Delta:
+    name = "delta"
+    needs_server = False
+    modes = ("replace", "swap")
+    lacks = ("nanoseconds",)
+
+    def __init__(self, request, project):
+        self.folder, self.connections = project.root / "things", {}
+        self.to = {"files": "things", "format": "delta"}
+        # The table has had one commit when it is read back, so its files are its rows.
+        self.source = {"files": "things/*.parquet", "settle": "PT0S"}
+
+    def read(self, project):
+        return DeltaTable(self.folder).to_pyarrow_table().to_pylist() if (self.folder / "_delta_log").exists() else []
+
+    def damage(self, project):
+        DeltaTable(self.folder).update({"v": "'damaged'"}, predicate="id = 1")
+
+    def wipe(self, project):
+        shutil.rmtree(self.folder)
+
+
+KINDS = [Files, S3, Sftp, Delta]
