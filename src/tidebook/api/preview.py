@@ -45,9 +45,10 @@ def preview(binding: Binding, rows: int, send: bool) -> Preview:
     site = session.site(binding.unit_scope(unit, item.variables))
     # Encrypting would make a master key, and so write. The columns are masked instead.
     with detached_task(site, job.replace(encrypt=()), unit, item.version) as task:
-        given = {"job_instance_id": -1, "idempotency_key": task.idempotency_key}
+        given = {"job_instance_id": "-1", "idempotency_key": task.idempotency_key}
         task = replace(task, scope=task.scope.child({**given, **lookups(task)}))
-        request, suggestions = None, {}
+        request = None
+        suggestions: dict[str, str] = {}
         batches: Iterable[pa.RecordBatch]
         if isinstance(job.from_, HttpSource):
             request, batches, suggestions = first_page(task, job.from_, send=send)

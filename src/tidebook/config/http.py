@@ -152,8 +152,14 @@ class Conversation(Endpoint):
     def step_names(self) -> list[str]:
         return [step.name for step in self.before if step.name]
 
+    @property
+    def request_names(self) -> set[str]:
+        """The variables that differ from one request to the next."""
+        return set()
+
     def variables(self) -> Iterator[str]:
         yield from self.step_names
+        yield from self.request_names
 
     def complaints(self) -> Iterator[Complaint]:
         yield from super().complaints()
@@ -227,9 +233,9 @@ class HttpDestination(Conversation):
     def layout(self) -> str:
         return "requests"
 
-    def variables(self) -> Iterator[str]:
-        yield from super().variables()
-        yield "rows" if self.batch else "row"
+    @property
+    def request_names(self) -> set[str]:
+        return {"rows" if self.batch else "row", "idempotency_key"}
 
     def complaints(self) -> Iterator[Complaint]:
         yield from super().complaints()

@@ -55,7 +55,7 @@ class Client:
         )
         self._trust = Trust(ca, cert, key, tls.password.render(task.scope) if tls.password else "")
         # A job's own `rate` cannot lift its connection's, which other jobs share.
-        self._rates = [(("job", task.job.name, type(endpoint)), endpoint.rate)] if endpoint.rate else []
+        self._rates = [(("job", task.job.name, type(endpoint).__name__), endpoint.rate)] if endpoint.rate else []
         self._connection = endpoint.connection
         self._interval = (layers[0].rate or 0) if endpoint.connection else 0
 
@@ -96,7 +96,7 @@ class Client:
 
     def _prepare_retry(self, problem: str, failures: int, wait: float | None, safe: bool, stop: StopSignal) -> None:
         if not safe:
-            raise Failure(_in_doubt(problem))
+            raise Failure(in_doubt(problem))
         if failures >= self._attempts:
             raise Transient(problem)
         seconds = wait or back_off(failures)
@@ -135,8 +135,6 @@ class Client:
             problem = f"{signed.method} {redact(signed.url, task.scope.secrets)}: {error}"
             if isinstance(error, Broken):
                 raise Broken(problem, sent=error.sent) from None
-            if stop.reason and not request.repeatable:
-                raise Failure(_in_doubt(problem)) from None
             raise type(error)(problem) from None
         reply = Reply(
             method=signed.method,
@@ -221,7 +219,7 @@ def _advice(reply: Reply) -> str:
     return ""
 
 
-def _in_doubt(problem: str) -> str:
+def in_doubt(problem: str) -> str:
     return (
         f"{problem}\nThe server may have acted on the request, so it was not repeated. Check that, and run again. "
         "If repeating it is harmless, set `repeatable: true`."

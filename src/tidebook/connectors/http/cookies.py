@@ -20,6 +20,7 @@ class Cookies:
     def __init__(self) -> None:
         self._jars: dict[Origin, CookieJar] = {}
         self._lock = threading.Lock()
+        self.received = 0
 
     def keep(self, reply: Reply) -> None:
         if not (lines := reply.headers.getlist("set-cookie")):
@@ -32,6 +33,7 @@ class Cookies:
             headers["Set-Cookie"] = line
         response: Any = SimpleNamespace(info=lambda: headers)
         with self._lock:
+            self.received += len(lines)
             jar = self._jars.setdefault(origin_of(reply.url), CookieJar())
             jar.extract_cookies(response, Request(reply.url))
             for cookie in jar:

@@ -17,6 +17,7 @@ from urllib3 import HTTPHeaderDict
 from tidebook.config.http import Statuses
 from tidebook.config.pagination import Spot
 from tidebook.connectors.formats.json_path import MissingPath, find
+from tidebook.connectors.formats.limits import DEEPEST_NESTING, LARGEST_DOCUMENT, MB
 from tidebook.connectors.http.addresses import Pairs, query_of, with_query
 from tidebook.errors import Failure, Transient
 from tidebook.templates import Secrets
@@ -28,7 +29,6 @@ SECRET_NAME = re.compile(
 )
 """The names of headers, parameters and fields that hold credentials which nobody declared as such."""
 
-LARGEST_JSON = 256 * 1000**2
 EXACT_JSON = msgspec.json.Decoder(float_hook=Decimal)
 JSON_ENCODER = msgspec.json.Encoder(decimal_format="number")
 
@@ -132,24 +132,33 @@ class Reply:
     def failure(self, problem: str) -> Failure:
         return Failure(self.explain(problem))
 
-    @cached_property
-    def document(self) -> bytes | memoryview:
-        if self.size > LARGEST_JSON:
+    @property
+    def in_memory(self) -> bool:
+        return isinstance(self.body, bytes)
+
+    def check_size(self) -> None:
+        if self.size > LARGEST_DOCUMENT:
             raise self.failure(
-                f"The reply is {self.size:,} bytes, and the limit for one JSON document is {LARGEST_JSON:,}. "
+                f"The reply is larger than the limit of {LARGEST_DOCUMENT // MB} MB for one JSON document. "
                 "Ask for smaller pages, shorter windows or JSON Lines."
             )
+
+    @cached_property
+    def document(self) -> bytes | memoryview:
+        self.check_size()
         if isinstance(self.body, bytes):
             return self.body.removeprefix(b"\xef\xbb\xbf")
         mapped = memoryview(mmap.mmap(self.body.fileno(), 0, access=mmap.ACCESS_READ))
-        return mapped[3:] if mapped[:3] == b"\xef\xbb\xbf" else mapped
+        return mapped[3:] if bytes(mapped[:3]) == b"\xef\xbb\xbf" else mapped
 
     @contextmanager
     def parsing(self) -> Iterator[None]:
         try:
             yield
         except RecursionError:
-            raise self.failure("The JSON is nested too deeply to be read. Check what the URL serves.") from None
+            raise self.failure(
+                f"The JSON is nested deeper than the limit of {DEEPEST_NESTING} levels. Check `url`."
+            ) from None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             # With no declared length, a broken connection looks like the end of the reply.
             framed = "content-length" in self.headers or "transfer-encoding" in self.headers

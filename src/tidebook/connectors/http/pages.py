@@ -1,18 +1,24 @@
 """A reply as rows."""
 
-import hashlib
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from email.message import Message
-from functools import cached_property
+from functools import cached_property, partial
+from typing import BinaryIO
 
 import msgspec
 import pyarrow as pa
 
-from tidebook.config.formats import Format, format_of
+from tidebook.config.formats import Format, Reading, format_of
 from tidebook.config.http import HttpSource
 from tidebook.connectors import rows
+from tidebook.connectors.formats import read_rows
+from tidebook.connectors.formats.compression import unpack
+from tidebook.connectors.formats.input import Input, stream_of
 from tidebook.connectors.formats.json_path import MissingPath, find
+from tidebook.connectors.formats.limits import MB
+from tidebook.connectors.formats.text import text_blocks
 from tidebook.connectors.http import signs
 from tidebook.connectors.http.messages import Reply, Request
 from tidebook.task import Task
@@ -28,7 +34,9 @@ _MEDIA_TYPES: dict[str, Format] = {
     "[/+]xml": "xml",
 }
 _WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|body|form)\b", re.IGNORECASE)
-_PACKED = (b"\x1f\x8b", b"PK\x03\x04", b"BZh", b"\x28\xb5\x2f\xfd")
+_PACKED = re.compile(rb"\x1f\x8b|PK\x03\x04|BZh|\x28\xb5\x2f\xfd")
+_LINES = re.compile(rb"\{[^\n]*\}\r?\n\{")
+_ONE_BATCH = 16 * MB
 
 
 def format_for(config: HttpSource, reply: Reply) -> Format | None:
@@ -40,9 +48,8 @@ def format_for(config: HttpSource, reply: Reply) -> Format | None:
     header = Message()
     header["Content-Disposition"] = reply.headers.get("content-disposition", "")
     named = format_of(header.get_filename("")) or format_of(reply.url)
-    if declared == "json" and named == "jsonl":
-        return named
-    return declared or named or (None if reply.start(4).startswith(b"PK") else "json")
+    found = declared or named or (None if reply.start(2) == b"PK" else "json")
+    return "jsonl" if found == "json" and (named == "jsonl" or _LINES.match(reply.start(MB))) else found
 
 
 class Page:
@@ -51,7 +58,13 @@ class Page:
         self.request, self.reply, self.format = request, reply, format
         self.is_void = reply.status == 204 or reply.status in request.statuses.empty
         """Its status says that it holds no rows, so its body means nothing."""
-        self.is_json = format == "json" and not self.is_void and not reply.start(4).startswith(_PACKED)
+        plain = not _PACKED.match(reply.start(4)) and config.encoding == "utf-8"
+        # A bare array may be of any size, since nothing round the records has to be read.
+        streams = not config.records and not config.paginate and not (plain and reply.start(1000).lstrip()[:1] == b"{")
+        self.is_json = format == "json" and not self.is_void and not (streams and not (plain and reply.in_memory))
+        """It is one document, in which paths can be followed."""
+        if self.is_json and not plain:
+            self._unpack()
         self.is_list = True
         self.count = 0
         """Its rows, once `batches` has ended."""
@@ -60,26 +73,49 @@ class Page:
         if self.is_void:
             return
         self._refuse_what_is_not_data()
-        for batch in self._json_batches() if self.is_json else self._file_batches():
+        for batch in self._json_batches() if self.is_json else self._file_batches(self.reply.open(), self._config):
             self.count += batch.num_rows
             yield batch
-        if self.is_json and self._config.records:
-            around = signs.body_signs(self.reply, self._config.records, depth=1)
+        if self.is_json and self._path:
+            around = signs.body_signs(self.reply, self._path, depth=1)
             if sign := signs.error_sign(around, rows=self.count):
                 raise self.reply.failure(f"The reply reports an error in `{sign.path}`, so it is not taken as data.")
 
     @cached_property
     def signs(self) -> list[signs.Sign]:
-        found = signs.body_signs(self.reply, self._config.records) if self.is_json else []
         # In a lone record, fields such as `next` and `done` are data.
-        is_record = not self.is_list and not self._config.records and not signs.record_lists(found)
-        return [*([] if is_record else found), *signs.header_signs(self.reply)]
+        around = signs.body_signs(self.reply, self._path) if self.is_json and self._path else []
+        return [*around, *signs.header_signs(self.reply)]
 
     @property
     def fingerprint(self) -> int:
         if self.is_json and self._records is not None:
             return hash(bytes(self._records))
-        return hash(hashlib.file_digest(self.reply.open(), "sha1").digest())  # type: ignore[arg-type]
+        return hash(tuple(map(hash, iter(partial(self.reply.open().read, MB), b""))))
+
+    def wrapped_lists(self) -> list[str]:
+        """The paths of the lists in an object that seems to be their wrapper. A record would have an id."""
+        prefix = self._path and f"{self._path}."
+        fields = (
+            [sign for sign in signs.body_signs(self.reply, None) if sign.path.startswith(prefix)]
+            if self.is_json
+            else []
+        )
+        has_id = any(sign.path.removeprefix(prefix).lower() in ("id", "_id", "uuid") for sign in fields)
+        says_more = (flag := signs.more_flag(fields)) and flag.value == b"true"
+        return [] if has_id and not says_more else signs.record_lists(fields)
+
+    @property
+    def _path(self) -> str:
+        return (self._config.records or "").strip(".")
+
+    def _unpack(self) -> None:
+        task, text = self._task, bytearray()
+        for part in unpack(Input(task, self.reply.open(), self.reply.place, self._config, task.scratch)):
+            for block, _ in text_blocks(part):
+                text += block
+                replace(self.reply, size=len(text)).check_size()
+        self.reply = replace(self.reply, body=bytes(text), size=len(text))
 
     def _refuse_what_is_not_data(self) -> None:
         reply = self.reply
@@ -87,11 +123,11 @@ class Page:
             raise reply.failure("The data is not ready (202). Wait with `before`, or set `statuses: {retry: 202}`.")
         if reply.status == 206 and reply.headers.get("content-range", "").startswith("bytes"):
             raise reply.failure("The reply is only a part of the file (206). Remove any Range header.")
-        if _WEB_PAGE.match(reply.start(1000)) and self.format != "raw":
-            raise reply.failure(
-                "The reply is an HTML page, such as a login form, and not data. Check `url` and `auth`."
-            )
-        if self.format != "raw" and not self._config.records and signs.is_only_an_error(reply):
+        if self.format == "raw":
+            return
+        if _WEB_PAGE.match(reply.start(1000)):
+            raise reply.failure("The reply is an HTML page, such as a login form, and no data. Check `url` and `auth`.")
+        if not (self.is_json and self._config.records) and signs.is_only_an_error(reply):
             raise reply.failure("The reply reports an error, so it is not taken as data.")
         says_json = "json" in reply.headers.get("content-type", "") and reply.start(2) == b'{"'
         if says_json and self.format in ("csv", "tsv", "fixed"):
@@ -99,13 +135,12 @@ class Page:
 
     @cached_property
     def _records(self) -> msgspec.Raw | None:
-        path = self._config.records or ""
         try:
             with self.reply.parsing():
-                found = find(self.reply.document, path)
+                found = find(self.reply.document, self._path)
             if found != msgspec.Raw(b"null"):
                 return found
-            problem = f"`{path}` is null." if path else "The reply is null."
+            problem = f"`{self._path}` is null." if self._path else "The reply is null."
         except MissingPath as error:
             problem = str(error)
         if self._config.missing_records == "empty":
@@ -118,19 +153,33 @@ class Page:
         if self._records is None:
             return
         records = memoryview(self._records)
-        self.is_list = records[:1] == b"["
-        if not self.is_list and records[:1] != b"{":
-            raise self.reply.failure("The records are neither a list nor one record. Check `records`.")
-        if not isinstance(self.reply.body, bytes) or self._config.encoding != "utf-8":
-            yield from self._file_batches()
-            return
-        origin = rows.Origin(self.reply.place, 1, "record")
-        batch = rows.json_batch(records if self.is_list else b"[%b]" % records, origin)
-        if batch.num_rows:
+        self.is_list = records[0] == ord("[")
+        if not self.is_list:
+            self._check_is_a_record(records)
+            records = memoryview(b"[" + records + b"]")
+        if len(records) > _ONE_BATCH:
+            pieces = (bytes(records[start : start + MB]) for start in range(0, len(records), MB))
+            yield from self._file_batches(stream_of(lambda _: next(pieces, b"")), Reading())
+        elif (batch := rows.json_batch(records, rows.Origin(self.reply.place, 1, "record"))).num_rows:
             yield batch
 
-    def _file_batches(self) -> Iterator[pa.RecordBatch]:
-        from tidebook.connectors.formats import read_rows
+    def _check_is_a_record(self, value: memoryview) -> None:
+        """And not the wrapper of a list, which would load as one row and hide its further pages."""
+        if value[0] != ord("{"):
+            raise self.reply.failure("The records are neither a list nor one record. Check `records`.")
+        paginates = self._config.paginate not in (None, "none")
+        if self._config.records == "." and not paginates:
+            return
+        if (paginates or not self._path) and (lists := self.wrapped_lists()):
+            found = (
+                None if self._config.paginate else signs.suggested_setting(signs.body_signs(self.reply, lists[0]), None)
+            )
+            raise self.reply.failure(
+                f"The reply is not a list of records. Set `records: {lists[0]}`"
+                + (f" and `paginate: {found[1]}`." if found else ', or `records: "."` to load it as one row.')
+            )
+        if paginates:
+            raise self.reply.failure("The page is not a list of records. Check `records`.")
 
-        reading = self._config.replace(format=self.format)
-        return read_rows(self._task, self.reply.open(), self.reply.place, reading, self._task.scratch)
+    def _file_batches(self, stream: BinaryIO, reading: Reading) -> Iterator[pa.RecordBatch]:
+        return read_rows(self._task, stream, self.reply.place, reading.replace(format=self.format), self._task.scratch)

@@ -45,7 +45,7 @@ class Pager:
         elif (identity := _identity(following)) in self._asked:
             raise page.reply.failure(
                 f"Page {self.pages} leads to one that was already fetched, so the pages form a loop. "
-                "Check `paginate`, and that the server knows its parameter. If the reply marks the last page, add `more`."
+                "Check the parameter's name in `paginate`. If the reply marks the last page, add `more`."
             )
         else:
             self._asked.add(identity)
@@ -125,8 +125,6 @@ class Pager:
         return value.lower() not in ("false", "no", "0", "") if isinstance(value, str) else bool(value)
 
     def _check_progress(self, page: Page) -> None:
-        if not page.is_list and self._config.paginate:
-            raise page.reply.failure(f"The page is not a list of records.{records_advice(page)}")
         fingerprint = page.fingerprint if page.count else None
         repeated = fingerprint in self._contents
         if repeated and self._counter:
@@ -151,8 +149,6 @@ class Pager:
             raise reply.failure(f"Page {self.pages - 1} led here, so the status {reply.status} cannot mean the end.")
         if page.is_void or self._total is not None or (style.more and _value(page, style.more) is not None):
             return
-        if not page.is_list and self.pages == 1 and self._config.paginate:
-            raise reply.failure(f"The page is not a list of records.{records_advice(page)}")
         self._check_signs(page)
 
     def _check_signs(self, page: Page) -> None:
@@ -161,7 +157,7 @@ class Pager:
             if found := signs.suggested_setting(page.signs, page.count if page.is_list else None):
                 raise reply.failure(
                     f"The reply is only the first page, going by `{found[0].path}`. Set `paginate: {found[1]}`, "
-                    f"or `paginate: none` if one page is all you want.{'' if page.is_list else records_advice(page)}"
+                    "or `paginate: none` if one page is all you want."
                 )
             return
         # A cursor that was never there may be misspelt. One that has worked is trusted when it ends.
@@ -170,20 +166,11 @@ class Pager:
         if sign or (unproven and reply.link("next") and (style.cursor or style.next_url)):
             where = f"`{sign.path}`" if sign else "the Link header"
             raise reply.failure(f"The pages end here, but {where} tells of more. Check `paginate`, or add `more`.")
-        if sign := signs.greater_total(page.signs, self.rows):
-            self._doubt(page, sign)
-
-    def _doubt(self, page: Page, sign: signs.Sign) -> None:
-        if sign.name != "total" or sign.path.startswith("header:") or self.pages == 1:
-            raise page.reply.failure(
+        if unproven and (sign := signs.greater_total(page.signs, self.rows)):
+            raise reply.failure(
                 f"The pages end after {self.rows:,} rows, but `{sign.path}` is {int(sign.value):,}. "
-                "Check `paginate`. If that is no count of the rows, name where the reply marks its end with `more`."
+                "Check `paginate`. If one page is all there is, set `paginate: none`."
             )
-
-
-def records_advice(page: Page) -> str:
-    lists = signs.record_lists(page.signs)
-    return f" Set `records: {lists[0]}`." if lists else " Check `records`."
 
 
 def _has_earlier_page(page: Page) -> bool:

@@ -9,15 +9,13 @@ from functools import cache
 
 from tidebook.config.http import Call, Conversation, Fields, names_in
 from tidebook.connectors.http.addresses import Pairs, follow, is_absolute, query_of, under, with_query
-from tidebook.connectors.http.client import Client
+from tidebook.connectors.http.client import Client, in_doubt
 from tidebook.connectors.http.cookies import Cookies
 from tidebook.connectors.http.credentials import Credentials, make_pass, render_headers
-from tidebook.connectors.http.messages import SECRET_NAME, Reply, Request
+from tidebook.connectors.http.messages import SECRET_NAME, Reply, Request, redact
 from tidebook.errors import Failure, Stopped
 from tidebook.task import StopSignal, Task
 from tidebook.templates import Scope, Url, Value, render_json
-
-ROW_NAMES = frozenset({"row", "rows"})
 
 
 class Session:
@@ -28,9 +26,11 @@ class Session:
         self._client = Client(task, config)
         self._connection = task.connection(config.connection) if config.connection else None
         self._base = self._connection.url.render(self.scope) if self._connection else None
-        self._cookies = Cookies()
+        self._spent: set[str] = task.resources.get("http spent", set)
+        self.cookies = Cookies()
         self._private: set[tuple[str, str]] = set()
         self._awaited = set(config.step_names)
+        self._per_request = config.request_names
         self._reply_urls: dict[str, str] = {}
         self._credentials = self._make_credentials()
 
@@ -46,8 +46,8 @@ class Session:
         url = self._address(call, scope)
         headers = call.headers
         if call is self.config:  # Its other headers are in its pass.
-            by_row = variables and self._credentials.is_own(url)
-            headers = {name: value for name, value in headers.items() if by_row and names_in(value) & ROW_NAMES}
+            own = self._per_request if self._per_request and self._credentials.is_own(url) else set()
+            headers = {name: value for name, value in headers.items() if names_in(value) & own}
         query = _render_fields(call.query, scope)
         if not self._opening_step(call):
             self._private.update(pair for pair in (*query, *query_of(url)) if _is_private(*pair, scope))
@@ -62,7 +62,22 @@ class Session:
         )
 
     def send(self, request: Request) -> Reply:
-        return self._client.send(request, self._credentials, self.stop)
+        if request.repeatable:
+            return self._client.send(request, self._credentials, self.stop)
+        # The runner retries a unit whose time ran out, and cannot know that such a request was under way.
+        if (mark := self._mark(request)) in self._spent:
+            shown = f"{request.method} {redact(request.url, self.scope.secrets)}"
+            raise Failure(in_doubt(f"{shown} was sent by an attempt that did not finish."))
+        try:
+            return self._client.send(request, self._credentials, self.stop)
+        finally:
+            if self.stop.reason:
+                self._spent.add(mark)
+
+    def spend(self, request: Request) -> None:
+        """Keep this run from sending it again, if that is not safe."""
+        if not request.repeatable:
+            self._spent.add(self._mark(request))
 
     def signed(self, request: Request) -> Request:
         return self._credentials.sign(request)[0]
@@ -71,6 +86,9 @@ class Session:
         """An idempotency key, in the shape of a UUID since some APIs take no other."""
         digits = hashlib.sha256(repr((self.task.idempotency_key, *parts)).encode()).hexdigest()
         return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:32]}"
+
+    def _mark(self, request: Request) -> str:
+        return self.key_for(request.method, request.url, request.body)
 
     def _address(self, call: Call, scope: Scope) -> str:
         url = call.url.render(scope).partition("#")[0]
@@ -89,18 +107,18 @@ class Session:
     def _home(self) -> str | None:
         """The first address that the user wrote. One that a reply supplies has no claim to the credentials."""
         for call in (self.config, *self.config.before):
-            if names_in(root := _root(call.url)).isdisjoint({*self.config.step_names, *ROW_NAMES}):
+            if names_in(root := _root(call.url)).isdisjoint({*self.config.step_names, *self._per_request}):
                 return url if is_absolute(url := root.render(self.task.scope)) else self._base
         return self._base
 
     def _make_credentials(self) -> Credentials:
         layers = [(self._connection, self._base)] if self._connection else []
-        unknown = self._awaited | (ROW_NAMES & set(self.config.variables()))
+        unknown = self._awaited | self._per_request
         passes = [
             make_pass(self.task, self._client, settings, home, self.scope, unknown)
             for settings, home in (*layers, (self.config, self._home()))
         ]
-        return Credentials(passes, self._cookies, self._private)
+        return Credentials(passes, self.cookies, self._private)
 
 
 @contextmanager

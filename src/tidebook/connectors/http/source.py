@@ -31,6 +31,7 @@ class HttpReader:
             try:
                 with steps.watching():
                     steps.run()
+                    steps.forget_if_useless()
                     for batch in self._batches(session):
                         begun = True
                         yield batch
@@ -44,15 +45,15 @@ class HttpReader:
     def _batches(self, session: Session) -> Iterator[pa.RecordBatch]:
         task, config = session.task, self._config
         pager = Pager(config, session.request(config))
-        wanted = names_in(getattr(task.job, "derive", None))
         first: Page | None = None
         with closing(Prefetcher(session)) as prefetcher:
             request = pager.first
             while True:
                 reply = prefetcher.fetch(request, pager.expected())
+                session.spend(request)
                 page = Page(task, config, request, reply, first.format if first else format_for(config, reply))
                 first = first or page
-                variables = _variables(session, page, pager, wanted)
+                variables = page_variables(session, page, pager)
                 for batch in page.batches():
                     yield with_variables(batch, variables) if variables else batch
                 if page.is_list != first.is_list and not page.is_void:
@@ -62,8 +63,9 @@ class HttpReader:
                 request = following
 
 
-def _variables(session: Session, page: Page, pager: Pager, wanted: set[str]) -> dict[str, Value]:
+def page_variables(session: Session, page: Page, pager: Pager) -> dict[str, Value]:
     """What `derive` uses beside the unit's own variables."""
+    wanted = names_in(session.task.job.derive, session.task.job.rules)
     variables = {name: session.scope.lookup(name) for name in wanted.intersection(session.config.step_names)}
     if "page" in wanted and "page" not in session.task.scope.values:
         variables["page"] = {"number": pager.pages + 1, "offset": pager.rows, "url": page.reply.place}

@@ -12,6 +12,7 @@ from tidebook.config.http import Conversation, Step, Until, names_in
 from tidebook.connectors.formats.json_path import MissingPath
 from tidebook.connectors.http.messages import EXACT_JSON, SECRET_NAME, Refused, Reply, Request
 from tidebook.connectors.http.session import Session
+from tidebook.errors import Failure, Transient
 from tidebook.templates import Secrets, Value, to_text
 from tidebook.times import Instant, shift
 
@@ -74,6 +75,15 @@ class Steps:
             if step.name:
                 session.learn(step.name, value, answer.url)
 
+    def forget_if_useless(self) -> None:
+        """An export whose rows fail to load would fail every later run too, even after its source is mended."""
+
+        def on_exit(kind: object, error: BaseException | None, traceback: object) -> None:
+            if isinstance(error, Failure) and not isinstance(error, Transient) and not self._task.stop.reason:
+                self.forget()
+
+        self._task.cleanup.push(on_exit)
+
     @contextmanager
     def watching(self) -> Iterator[None]:
         """Forget an export that the server no longer gives out, so that the next attempt asks for a new one."""
@@ -110,9 +120,10 @@ class Steps:
             if request.method in ("POST", "PATCH"):
                 key = session.key_for(self._note, self._memory.round, asked)
                 request = replace(request, headers={"Idempotency-Key": key, **request.headers})
-        reply = session.send(request)
-        answer = _answer(reply)
-        only_cookies = "set-cookie" in reply.headers and step.name not in names_in(session.config)
+        cookies = session.cookies.received
+        answer = _answer(session.send(request))
+        # Cookies are not stored, so a step that serves only to get them is a sign-in too.
+        only_cookies = session.cookies.received > cookies and step.name not in names_in(session.config)
         if lasting and not only_cookies:
             self._memory.as_of = self._memory.as_of or self._task.as_of
             self._memory.answers[asked] = answer

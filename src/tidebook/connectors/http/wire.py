@@ -20,6 +20,7 @@ import urllib3
 from urllib3 import exceptions
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
+from tidebook.connectors.formats.limits import FREE_EXPANSION, GREATEST_RATIO
 from tidebook.connectors.http.addresses import Origin, origin_of
 from tidebook.errors import Failure
 from tidebook.task import StopSignal
@@ -28,8 +29,6 @@ _CONNECT_SECONDS = 10
 _SLOWEST = 1000  # Bytes a second. A reply that only trickles would never meet the timeout for silence.
 _IN_MEMORY = 16 * 1024**2
 _PIECE = 1024**2
-_GREATEST_RATIO = 500
-_RATIO_APPLIES_FROM = 64 * 1024**2
 
 _thread = threading.local()
 
@@ -183,9 +182,9 @@ def _pieces(response: urllib3.BaseHTTPResponse, limits: Limits) -> Iterator[byte
         size += len(piece)
         if size > limits.size:
             raise _too_large(limits)
-        if size > _RATIO_APPLIES_FROM and size > _GREATEST_RATIO * (response.tell() or size):
+        if size > FREE_EXPANSION and size > GREATEST_RATIO * (response.tell() or size):
             raise Failure(
-                f"The reply decompresses to more than the limit of {_GREATEST_RATIO} times its size. "
+                f"The reply decompresses to more than the limit of {GREATEST_RATIO} times its size. "
                 "If it is sound, ask for it uncompressed with `headers: {Accept-Encoding: identity}`."
             )
         if time.monotonic() - began > limits.silence + size / _SLOWEST:

@@ -1,0 +1,143 @@
+"""`to: {url}`. Delivery is at least once: only a request whose answer was lost is ever sent again, with its key."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+import msgspec
+import pyarrow as pa
+
+from tidebook.config.http import HttpDestination, names_in
+from tidebook.connectors.http import signs
+from tidebook.connectors.http.messages import EXACT_JSON, JSON_ENCODER, Refused, Reply, Request, redact
+from tidebook.connectors.http.outbox import Entry, Outbox, Parcel
+from tidebook.connectors.http.responses import store_responses
+from tidebook.connectors.http.session import Session, open_session
+from tidebook.connectors.http.steps import Steps
+from tidebook.connectors.protocol import Seen
+from tidebook.connectors.rows import OWN_COLUMNS, Staged
+from tidebook.connectors.rows.scalars import as_text
+from tidebook.errors import Failure
+from tidebook.task import Outcome, Site, Task
+from tidebook.templates import Value
+from tidebook.times import now
+
+_ABOUT_THE_ROWS = (400, 404, 409, 410, 412, 413, 422)
+_LONGEST_REPLY = 1000**2
+
+
+class HttpWriter:
+    """It keeps no receipts, so there is nothing to measure, rename or rebuild."""
+
+    def __init__(self, site: Site, config: HttpDestination) -> None:
+        self._config = config
+
+    def receipts(self) -> None:
+        return None
+
+    def begin(self, task: Task) -> Seen:
+        return Seen(())
+
+    def keep_rejects(self, task: Task, rows: Staged) -> None:
+        store_responses(task, self._config, rows, None)
+
+    def commit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> Outcome:
+        outbox = Outbox(task, _as_json(rows.reader()))
+        if outbox.delivered:
+            task.log.info(f"{outbox.delivered:,} of {rows.count:,} rows were delivered by an earlier attempt.")
+        try:
+            refused = self._deliver(task, outbox, rows) if outbox.delivered < rows.count else 0
+        except Failure:
+            task.stop.check()
+            store_responses(task, self._config, rows, outbox)
+            raise
+        store_responses(task, self._config, rows, outbox)
+        return Outcome(rows.count - refused, rows.rejected + refused, rows.tally.checksum)
+
+    def _deliver(self, task: Task, outbox: Outbox, rows: Staged) -> int:
+        """Returns how many rows the server refused."""
+        config, tolerate, refused = self._config, task.job.tolerate, 0
+        if config.responses:
+            task.scope.secrets.encrypt("")  # A missing master key must show before anything is sent.
+        with open_session(task, config) as session:
+            steps = Steps(session, "to")
+            with steps.watching():
+                steps.run()
+            for parcel in outbox.parcels(config.batch or 1):
+                if refusal := self._send(session, outbox, parcel):
+                    refused += len(parcel.rows)
+                    task.log.info(refusal)
+                    if not tolerate.allows(bad := refused + rows.rejected, total := rows.count + rows.rejected):
+                        raise Failure(
+                            f"{bad:,} of {total:,} rows were refused or rejected and `tolerate` is {tolerate}, so the "
+                            f"rest were not sent. The next run sends only what was not accepted.\n{refusal}"
+                        )
+        return refused
+
+    def _send(self, session: Session, outbox: Outbox, parcel: Parcel) -> str | None:
+        """Returns why the server refused the rows, if it did."""
+        config, task = self._config, session.task
+        # With the templates, so that a server does not answer a mended request with the error of the faulty one.
+        key = session.key_for(parcel.number, parcel.digests, config.url, config.query, config.json, config.form)
+        request, entry = self._request(session, parcel, key), Entry(parcel.digests, key, now())
+        task.confirm()
+        outbox.commit(parcel.number, entry)
+        try:
+            reply = session.send(request)
+            refusal = _hidden_refusal(request, reply)
+        except Refused as error:
+            reply, refusal = error.reply, str(error)
+            if reply.status not in (*_ABOUT_THE_ROWS, *config.statuses.failed):
+                raise
+        secrets = task.scope.secrets
+        text = redact(reply.start(_LONGEST_REPLY).decode(errors="replace"), secrets)
+        entry.status, entry.accepted = reply.status, refusal is None
+        entry.reply = secrets.encrypt(text) if config.responses else None
+        outbox.commit(parcel.number, entry)
+        if refusal:
+            outbox.refusals[parcel.number] = refusal
+        return refusal
+
+    def _request(self, session: Session, parcel: Parcel, key: str) -> Request:
+        config = self._config
+        payload = b"[%b]" % b",".join(parcel.rows) if config.batch else parcel.rows[0]
+        variables: dict[str, Value] = {"idempotency_key": key}
+        if (name := "rows" if config.batch else "row") in names_in(config):
+            variables[name] = EXACT_JSON.decode(payload)
+        request = session.request(config, variables)
+        if not config.has_template and (config.batch or request.method not in ("GET", "HEAD", "DELETE")):
+            request = replace(request, json=msgspec.Raw(payload))
+        if config.idempotency_header != "none":
+            request = replace(request, headers={config.idempotency_header: key, **request.headers})
+        # Following a 302 would turn the request into a GET, whose success says nothing of the rows.
+        if 302 not in config.statuses.empty and request.method != "GET":
+            request = replace(request, statuses=config.statuses.replace(failed=(*config.statuses.failed, 302)))
+        return request
+
+
+def _hidden_refusal(request: Request, reply: Reply) -> str | None:
+    if reply.status in request.statuses.empty:
+        return None
+    if reply.method != request.method and re.match("text/html", reply.headers.get("content-type", "")):
+        raise reply.failure("The request was redirected to an HTML page, such as a login form. Check `auth`.")
+    return reply.explain("The reply reports an error.") if signs.is_only_an_error(reply) else None
+
+
+def _as_json(reader: pa.RecordBatchReader) -> Iterator[bytes]:
+    names = [name for name in reader.schema.names if name not in OWN_COLUMNS]
+    for batch in reader:
+        for start in range(0, batch.num_rows, 1000):
+            columns = [_cells(batch[name].slice(start, 1000)) for name in names]
+            for cells in zip(*columns, strict=True):
+                yield JSON_ENCODER.encode(dict(zip(names, cells, strict=True)))
+
+
+def _cells(column: pa.Array) -> list[object]:
+    if isinstance(column.type, pa.JsonType):
+        return [text and msgspec.Raw(text) for text in column.to_pylist()]
+    if getattr(column.type, "unit", "") == "ns":  # Python's times end at microseconds.
+        return [text and text.replace(" ", "T", 1) for text in as_text(column).to_pylist()]
+    if pa.types.is_floating(column.type):  # JSON has no NaN or infinity, and null would be another value.
+        return [cell if cell is None or cell - cell == 0 else str(cell) for cell in column.to_pylist()]
+    cells: list[object] = column.to_pylist()
+    return cells

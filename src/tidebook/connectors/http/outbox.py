@@ -1,0 +1,94 @@
+"""Which of a unit's rows have been delivered.
+
+Rows are known by their content, because a source that is read again after a crash may give them in another order,
+or give some new ones.
+"""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterable, Iterator
+from itertools import count
+from typing import NamedTuple
+
+import msgspec
+
+from tidebook.task import Task
+
+
+class Entry(msgspec.Struct, omit_defaults=True):
+    """The note of one request. It is written before the request leaves, and again with its answer."""
+
+    digests: list[bytes]
+    key: str = ""
+    sent_at: int = 0
+    status: int | None = None
+    accepted: bool = False
+    reply: str | None = None
+    """Encrypted, and kept only for a `responses` table."""
+
+
+class Parcel(NamedTuple):
+    number: int
+    digests: list[bytes]
+    rows: list[bytes]
+
+
+class Outbox:
+    def __init__(self, task: Task, rows: Iterable[bytes]) -> None:
+        self._notes = task.progress
+        self._db = sqlite3.connect(task.scratch() / "outbox.db")
+        task.cleanup.callback(self._db.close)
+        self._db.executescript(
+            "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
+            "CREATE TABLE outbox (digest BLOB, json BLOB, request INTEGER);"
+            "CREATE INDEX by_digest ON outbox (digest, request); CREATE INDEX by_request ON outbox (request)"
+        )
+        digested = ((hashlib.blake2b(row, digest_size=12).digest(), row) for row in rows)
+        self._db.executemany("INSERT INTO outbox (digest, json) VALUES (?, ?)", digested)
+        self.delivered = 0
+        """The rows that earlier attempts got accepted."""
+        self.refusals: dict[int, str] = {}
+        """Why each request that the server refused in this attempt was refused."""
+        self.had_refusals = False
+        self._unsettled: list[int] = []
+        self._requests = 0
+        for number, entry in self.entries():
+            self._requests = number + 1
+            self.had_refusals |= bool(entry.status) and not entry.accepted
+            self._restore(number, entry)
+
+    def entries(self) -> Iterator[tuple[int, Entry]]:
+        for number in count():
+            if (note := self._notes.get(f"request {number}")) is None:
+                return
+            yield number, msgspec.json.decode(note, type=Entry)
+
+    def parcels(self, size: int) -> Iterator[Parcel]:
+        """First the requests that were refused or never answered, just as they were. Then the rest."""
+        yield from map(self.parcel, self._unsettled)
+        take = "SELECT rowid FROM outbox WHERE request IS NULL ORDER BY rowid LIMIT ?"
+        for number in count(self._requests):
+            if not self._db.execute(f"UPDATE outbox SET request = ? WHERE rowid IN ({take})", (number, size)).rowcount:
+                return
+            yield self.parcel(number)
+
+    def parcel(self, number: int) -> Parcel:
+        found = self._db.execute("SELECT digest, json FROM outbox WHERE request = ? ORDER BY rowid", (number,))
+        rows = found.fetchall()
+        return Parcel(number, [digest for digest, _ in rows], [row for _, row in rows])
+
+    def commit(self, number: int, entry: Entry) -> None:
+        self._notes.set(f"request {number}", msgspec.json.encode(entry).decode())
+
+    def _restore(self, number: int, entry: Entry) -> None:
+        first = "SELECT min(rowid) FROM outbox WHERE digest = ? AND request IS NULL"
+        claims = [(number, digest) for digest in entry.digests]
+        found = self._db.executemany(f"UPDATE outbox SET request = ? WHERE rowid = ({first})", claims).rowcount
+        if entry.accepted:
+            self.delivered += found
+        elif found and found == len(entry.digests):
+            self._unsettled.append(number)
+        elif entry.digests:
+            # Some of its rows have changed, so it cannot be the same request. The others go in new ones.
+            self._db.execute("UPDATE outbox SET request = NULL WHERE request = ?", (number,))
+            self.commit(number, Entry([]))

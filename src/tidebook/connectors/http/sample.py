@@ -1,0 +1,66 @@
+"""The first page of a source, for a preview."""
+
+from itertools import islice
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from tidebook.config.http import HttpSource
+from tidebook.connectors.http import signs
+from tidebook.connectors.http.messages import SECRET_NAME, Request, redact
+from tidebook.connectors.http.pages import Page, format_for
+from tidebook.connectors.http.paging import Pager
+from tidebook.connectors.http.session import open_session
+from tidebook.connectors.http.source import page_variables
+from tidebook.connectors.http.steps import Steps
+from tidebook.connectors.rows import with_variables
+from tidebook.errors import UsageError
+from tidebook.task import Task
+from tidebook.templates import Secrets
+
+
+class ShownRequest(NamedTuple):
+    method: str
+    url: str
+    headers: dict[str, str]
+    body: str | None
+
+
+class Sample(NamedTuple):
+    request: ShownRequest
+    batches: list[pa.RecordBatch]
+    suggestions: dict[str, str]
+    """Keys that `from` lacks, with their values as YAML."""
+
+
+def first_page(task: Task, config: HttpSource, *, send: bool) -> Sample:
+    """`send` allows requests that may have effects."""
+    for call in () if send else (*config.before, config):
+        if call.verb not in ("GET", "HEAD"):
+            raise UsageError(
+                f"The job sends {call.verb} {redact(call.url.source, task.scope.secrets)}, which may have effects, "
+                "so nothing was sent. Add --send to allow it."
+            )
+    with open_session(task, config) as session:
+        Steps(session, "from").run()
+        pager = Pager(config, session.request(config))
+        reply = session.send(pager.first)
+        shown = _shown(session.signed(pager.first), task.scope.secrets)
+    page, suggestions = Page(task, config, pager.first, reply, format_for(config, reply)), {}
+    if not config.records and (lists := page.wrapped_lists()):
+        suggestions["records"] = lists[0]
+        page = Page(task, config.replace(records=lists[0]), pager.first, reply, page.format)
+    variables = page_variables(session, page, pager)
+    batches = [with_variables(batch, variables) for batch in islice(page.batches(), 1)]
+    unpaged = config.paginate is None and not reply.link("next")
+    if unpaged and (found := signs.suggested_setting(page.signs, page.count if page.is_list else None)):
+        suggestions["paginate"] = found[1]
+    return Sample(shown, batches, suggestions)
+
+
+def _shown(request: Request, secrets: Secrets) -> ShownRequest:
+    headers = {
+        name: "***" if SECRET_NAME.search(name) else secrets.mask(value) for name, value in request.headers.items()
+    }
+    body = request.body and redact(request.body.decode(), secrets)
+    return ShownRequest(request.method, redact(request.url, secrets), headers, body or None)

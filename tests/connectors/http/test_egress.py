@@ -1,0 +1,177 @@
+import itertools
+import json
+
+import pytest
+
+from support.api import Reply
+from support.project import finish
+
+FIVE = "select range as id from range(1, 6)"
+
+
+@pytest.fixture
+def send(project, api):
+    def configure(to="", job="", sql=FIVE, url="/items"):
+        project.configure(f"""
+            jobs:
+              seed: {{sql: "create or replace table outgoing as {sql}"}}
+              send:
+                from: {{table: outgoing}}
+                to: {{url: '{api.url}{url}', {to}}}
+                retry: {{attempts: 2, wait: PT0S}}
+                {job}
+        """)
+        project("run", "seed")
+
+    api.on("/items*", {"ok": True})
+    return configure
+
+
+def bodies(api):
+    return [request.json for request in api.requests]
+
+
+def keys(api):
+    return [request.headers["Idempotency-Key"] for request in api.requests]
+
+
+def refusing(*ids):
+    return lambda request: Reply({"error": "bad id"}, 422) if request.json["id"] in ids else Reply({"ok": 1}, 201)
+
+
+def test_a_row_goes_as_json_with_its_values_unchanged(api, project, send):
+    send(
+        sql="select 9007199254740993 id, 12345678901234567.89 price, '007' code, null::text note, 'nan'::double f,"
+        " timestamptz '2026-01-01 00:00:00.5Z' as at, date '2026-01-02' as day, '[1.10]'::json nested, 'x' _unit"
+    )
+    project("run", "send")
+    assert api.requests[0].body == (
+        b'{"id":9007199254740993,"price":12345678901234567.89,"code":"007","note":null,"f":"nan",'
+        b'"at":"2026-01-01T00:00:00.500000Z","day":"2026-01-02","nested":[1.10]}'
+    )
+    assert api.requests[0].headers["Content-Type"] == "application/json"
+
+
+def test_templates_see_the_row_and_each_requests_own_key(api, project, send):
+    to = "method: PUT, json: {n: '${row.id}', text: 'no. ${row.id}'}, headers: {X-Request: '${idempotency_key}'}"
+    send(to + ", auth: {bearer: s3cr3t}", url="/items/${row.id}")
+    project("run", "send")
+    assert (api.requests[1].method, api.requests[1].path) == ("PUT", "/items/2")
+    assert bodies(api)[1] == {"n": 2, "text": "no. 2"}
+    assert api.requests[1].headers["Authorization"] == "Bearer s3cr3t"
+    assert [request.headers["X-Request"] for request in api.requests] == keys(api)
+
+
+def test_batches_go_under_a_body_template(api, project, send):
+    send("batch: 2, json: {records: '${rows}'}")
+    project("run", "send")
+    assert [[row["id"] for row in body["records"]] for body in bodies(api)] == [[1, 2], [3, 4], [5]]
+
+
+def test_equal_rows_and_later_runs_have_keys_of_their_own(api, project, send):
+    send(sql="select 1 as id from range(2)")
+    project("run", "send")
+    project("run", "send")
+    assert len(set(keys(api))) == 4
+
+
+def test_a_request_whose_answer_was_lost_is_repeated_with_its_key(api, project, send):
+    send("attempts: 1")
+    api.on("/items", {}, Reply(fault="reset"), {})
+    project("run", "send")
+    assert [body["id"] for body in bodies(api)] == [1, 2, 2, 3, 4, 5]
+    assert keys(api)[1] == keys(api)[2]
+
+
+def test_with_no_key_a_post_is_not_repeated(api, project, send):
+    send("idempotency_header: none")
+    api.on("/items", Reply(fault="reset"), {})
+    assert "may have acted" in project("run", "send", status=1).text
+    assert keys(api) == [None]
+
+
+def test_killed_at_any_commit_each_row_arrives_under_one_key(api, project, send):
+    send("batch: 2, responses: replies", sql="select range as id from range(1, 4)")
+    for kill_at in itertools.count(2, 5):
+        api.requests.clear()
+        process = project.start("run", "send", kill_at=kill_at)
+        finish(process, None)
+        if process.returncode == 0:
+            break
+        if (
+            project.rows("select status from attempts order by id desc limit 1", "--ledger") != [("SUCCESS",)]
+            or not api.requests
+        ):
+            project("run", "send")
+        arrived = dict(zip(keys(api), bodies(api), strict=True))
+        assert sorted(row["id"] for body in arrived.values() for row in body) == [1, 2, 3]
+        assert len(api.requests) <= 3
+        assert arrived.keys() <= {key for (key,) in project.rows("select idempotency_key from replies")}
+    assert kill_at > 8
+
+
+def test_progress_holds_when_the_rows_come_in_another_order_with_new_ones(api, project, send):
+    send("batch: 2, attempts: 1")
+    api.on("/items", {}, Reply(status=500))
+    project("run", "send", status=1)
+    unanswered = keys(api)[-1]
+    api.requests.clear()
+    api.on("/items", {})
+    send("batch: 2, attempts: 1", sql="select range as id from range(6) order by id = 5 desc, id")
+    project("run", "send")
+    assert [[row["id"] for row in body] for body in bodies(api)] == [[3, 4], [5, 0]]
+    assert keys(api)[0] == unanswered
+
+
+def test_past_tolerate_it_stops_and_the_next_run_sends_only_the_rest(api, project, send):
+    send("responses: replies", "tolerate: 1")
+    api.on("/items", refusing(2, 3))
+    assert "2 of 5 rows were refused" in project("run", "send", status=1).text
+    assert project.rows("select status from replies order by sent_at") == [(201,), (422,), (422,)]
+    api.on("/items", refusing())
+    project("run", "send")
+    assert [body["id"] for body in bodies(api)] == [1, 2, 3, 2, 3, 4, 5]
+    assert project.rows("select count(*), bool_and(accepted) from replies") == [(5, True)]
+    assert project.rows("select * from replies_rejects") == []
+
+
+def test_tolerated_rows_are_kept_with_their_reasons(api, project, send):
+    send(job="tolerate: 40%\n                rules: {small: id < 5}")
+    api.on("/items", refusing(2))
+    project("run", "send")
+    (refused, why), (rejected, rule) = project.rows("select raw, reason from send_rejects order by raw")
+    assert (json.loads(refused), json.loads(rejected)) == ({"id": 2}, {"id": 5})
+    assert "bad id" in why
+    assert "small" in rule
+
+
+def test_replies_are_stored_with_their_rows_and_without_secrets(api, project, send):
+    send("responses: replies, auth: {bearer: s3cr3t}", sql="select 1 as id union all select 2")
+    api.on("/items", lambda request: {"remote": 70, "echo": request.headers["Authorization"]}, "plain text")
+    project("run", "send")
+    assert project.rows("select request->>'id', response::text from replies order by 1") == [
+        ("1", '{"remote":70,"echo":"Bearer ***"}'),
+        ("2", '"plain text"'),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("reply", "tolerate"),
+    [
+        (Reply(status=401), "100%"),
+        (Reply(status=302, headers={"Location": "/login"}), "100%"),
+        (Reply(status=303, headers={"Location": "/login"}), "100%"),
+        (Reply({"ok": False, "error": "quota"}), "0"),
+    ],
+)
+def test_what_only_looks_like_delivery_fails(api, project, send, reply, tolerate):
+    send(job=f"tolerate: {tolerate}")
+    api.on("/items", reply)
+    api.on("/login", Reply("<html></html>", headers={"Content-Type": "text/html"}))
+    project("run", "send", status=1)
+    assert len(api.to("/items")) == 1
+
+
+def test_a_batch_template_must_use_the_rows(api, project):
+    project.configure(f"jobs: {{a: {{from: {{table: t}}, to: {{url: '{api.url}', batch: 9, json: {{a: b}}}}}}}}")
+    assert "no row would be sent" in project("validate", status=2).text

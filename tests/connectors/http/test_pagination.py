@@ -1,0 +1,231 @@
+import random
+import threading
+
+import pytest
+
+from support.api import Reply
+
+CURSOR = "records: data\npaginate: {cursor: next, param: after}"
+OFFSET = "records: data\npaginate: {offset: offset, limit: limit, size: 3}"
+COUNTED = "records: data\npaginate: {offset: offset, limit: limit, size: 3, total: total}"
+
+
+def page(*ids, **more):
+    return {"data": [{"id": id} for id in ids], **more}
+
+
+def sent(api, name):
+    return [request.query.get(name) for request in api.requests]
+
+
+def test_an_offset_advances_by_the_rows_received(api, load):
+    api.on("/items", page(1, 2, 3), page(4, 5), page(6, 7, 8), page())
+    assert load(OFFSET) == [1, 2, 3, 4, 5, 6, 7, 8]
+    assert sent(api, "offset") == ["0", "3", "5", "8"]
+    assert set(sent(api, "limit")) == {"3"}
+
+
+def test_page_numbers_go_on_past_a_short_page(api, load):
+    api.on("/items", page(1, 2), page(3), page(4), page())
+    assert load("records: data\npaginate: {page: p, limit: per_page, size: 2}") == [1, 2, 3, 4]
+    assert sent(api, "p") == ["1", "2", "3", "4"]
+
+
+@pytest.mark.parametrize(("setting", "says"), [("more: more", {"more": True}), ("total: total", {"total": 3})])
+def test_an_empty_page_is_not_the_end_while_the_server_says_there_is_more(api, load, setting, says):
+    api.on("/items", page(1, **says), page(**says), page(2, 3, more=False, total=3))
+    assert load(f"records: data\npaginate: {{page: p, {setting}}}") == [1, 2, 3]
+    assert len(api.requests) == 3
+
+
+def test_an_empty_page_with_a_cursor_is_followed(api, load):
+    api.on("/items", page(1, next="a"), page(next="b"), page(2, next=None))
+    assert load(CURSOR) == [1, 2]
+    assert sent(api, "after") == [None, "a", "b"]
+
+
+def test_a_cursor_that_comes_round_again_fails_at_once(api, load):
+    api.on("/items", page(1, next="a"), page(2, next="b"), page(3, next="a"))
+    assert "loop" in load.fails(CURSOR)
+    assert len(api.requests) == 3
+
+
+def test_ever_new_cursors_with_no_rows_fail_at_a_limit(api, load):
+    api.on("/items", lambda request: page(next=len(api.requests)))
+    assert "1,000 pages in a row" in load.fails(CURSOR)
+
+
+@pytest.mark.parametrize("cursor", ["a+b/c= d&e", 9007199254740993, 0])
+def test_a_cursor_goes_back_unchanged(api, load, cursor):
+    api.on("/items", page(1, next=cursor), page(2))
+    assert load(CURSOR) == [1, 2]
+    assert sent(api, "after")[1] == str(cursor)
+
+
+def test_a_cursor_travels_in_headers(api, load):
+    api.on("/items", Reply([{"id": 1}], headers={"X-Next": "a"}), Reply([{"id": 2}], headers={"X-Next": "null"}))
+    assert load('paginate: {cursor: "header:X-Next", param: "header:X-Cursor"}') == [1, 2]
+    assert [request.headers["X-Cursor"] for request in api.requests] == [None, "a"]
+
+
+def test_graphql_takes_its_cursor_in_the_body(api, load):
+    def reply(id, more):
+        return {"data": {"items": {"nodes": [{"id": id}], "info": {"endCursor": f"c{id}", "hasNextPage": more}}}}
+
+    api.on("POST /items", reply(1, True), Reply(status=502), reply(2, False))
+    assert load("""
+        json: {query: "query($after: String) { items }", variables: {first: 1}}
+        records: data.items.nodes
+        paginate: {cursor: data.items.info.endCursor, param: variables.after, more: data.items.info.hasNextPage}
+    """) == [1, 2]
+    assert api.requests[-1].json["variables"] == {"first": 1, "after": "c1"}
+
+
+def test_graphql_errors_beside_rows_fail(api, load):
+    api.on("/items", page(1, errors=[{"message": "timed out"}]))
+    assert "timed out" in load.fails("records: data")
+
+
+def test_a_relative_next_link_is_resolved_and_its_query_sent_once(api, load):
+    api.on("/v1/items", page(1, next="more?since=5&page=2"))
+    api.on("/v1/more", page(2, next=None))
+    assert load("query: {since: 5}\nrecords: data\npaginate: {next_url: next}", url="API/v1/items") == [1, 2]
+    assert api.requests[1].target == "/v1/more?since=5&page=2"
+
+
+def test_the_link_header_is_followed_unless_told_not_to(api, load):
+    links = f'<{api.url}/items?page=9>; title="a, <b>"; rel="last", </items?ids=1,2>; rel="alternate next"'
+    api.on("/items", lambda request: [{"id": 2}] if request.query else Reply([{"id": 1}], headers={"Link": links}))
+    assert load() == [1, 2]
+    assert api.requests[1].target == "/items?ids=1,2"
+    assert load("paginate: none") == [1]
+
+
+@pytest.mark.parametrize(
+    "pages",
+    [[page(1, 2, 3, total=5), page(4), page()], [page(1, 2, 3, total=5), page(4, 5, 6)], [page(total=5)]],
+    ids=["fewer", "more", "none"],
+)
+def test_a_total_that_disagrees_fails(api, load, pages):
+    api.on("/items", *pages)
+    assert "The total at `total` is 5" in load.fails(COUNTED)
+
+
+def test_a_total_on_the_first_page_only_gives_all_rows(api, load):
+    api.on("/items", page(1, 2, 3, total=5), page(4, 5))
+    assert load(COUNTED) == [1, 2, 3, 4, 5]
+
+
+def test_a_total_that_changes_between_pages_starts_the_unit_again(api, load):
+    api.on("/items", page(1, 2, 3, total=5), page(3, 4, total=6), page(0, 1, 2, total=6), page(3, 4, 5, total=6))
+    assert load(COUNTED, "retry: {attempts: 2, wait: PT0S}") == [0, 1, 2, 3, 4, 5]
+
+
+def test_a_total_can_come_from_a_header(api, load):
+    api.on("/items", Reply([{"id": 1}], headers={"Content-Range": "0-0/2"}))
+    assert "is 2, but the pages held 1" in load.fails('paginate: {total: "header:Content-Range"}')
+
+
+@pytest.mark.parametrize("setting", [OFFSET, COUNTED, "records: data\npaginate: {page: page}"])
+def test_a_server_that_ignores_the_parameter_fails(api, load, setting):
+    api.on("/items", lambda request: page(1, 2, 3, total=6, served=len(api.requests)))
+    assert "ignores" in load.fails(setting)
+    assert len(api.requests) == 2
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        {"error": "quota"},
+        {"error": "quota", "data": []},
+        {"message": "quota", "data": None},
+        Reply("<!DOCTYPE html><html>quota: sign in</html>", headers={"Content-Type": "text/html"}),
+        Reply("quota", headers={"Content-Type": "text/plain"}),
+    ],
+)
+@pytest.mark.parametrize("wrapped", [True, False])
+def test_an_error_with_status_200_is_never_the_end_of_the_data(api, load, second, wrapped):
+    api.on("/items", page(1, next="a") if wrapped else Reply([{"id": 1}], headers={"Link": "<?p=2>; rel=next"}), second)
+    assert "quota" in load.fails(CURSOR if wrapped else "")
+
+
+@pytest.mark.parametrize(
+    ("reply", "suggestion"),
+    [
+        (page(1, has_more=True), "{page: PARAMETER, more: has_more}"),
+        (page(1, links={"next": "/items?page=2"}), "{next_url: links.next}"),
+        (page(1, meta={"next_cursor": "a"}), "{cursor: meta.next_cursor, param: PARAMETER}"),
+        (page(1, **{"@odata.nextLink": "/items?s=1"}), '{next_url: "@odata.nextLink"}'),
+        (page(1, total=2), "{offset: PARAMETER, total: total}"),
+        (Reply(page(1), headers={"X-Next-Cursor": "a"}), '{cursor: "header:X-Next-Cursor", param: PARAMETER}'),
+    ],
+)
+def test_a_first_page_with_no_paginate_fails_and_suggests_the_setting(api, load, reply, suggestion):
+    api.on("/items", reply)
+    assert f"paginate: {suggestion}" in load.fails("records: data")
+
+
+@pytest.mark.parametrize(
+    "around",
+    [{"has_more": False, "next_cursor": "a"}, {"next": None, "total": 1}, {"links": {"next": ""}, "error": None}],
+)
+def test_a_whole_reply_needs_no_paginate(api, load, around):
+    api.on("/items", page(1, **around))
+    assert load("records: data") == [1]
+
+
+def test_a_misspelt_cursor_does_not_pass_for_the_last_page(api, load):
+    api.on("/items", page(1, meta={"next": "a"}))
+    assert "`meta.next` tells of more" in load.fails(CURSOR)
+
+
+def test_more_without_a_cursor_fails(api, load):
+    api.on("/items", page(1, next="a", more=True), page(2, more=True))
+    assert "but not where" in load.fails("records: data\npaginate: {cursor: next, param: after, more: more}")
+
+
+def test_pages_that_count_from_zero_are_noticed(api, load):
+    api.on(
+        "/items",
+        lambda request: page(*[n for n in (0, 1) if str(n) == request.query["p"]], first=request.query["p"] == "0"),
+    )
+    assert "first: 0" in load.fails("records: data\npaginate: {page: p}")
+    assert load("records: data\npaginate: {page: p, first: 0}") == [0, 1]
+
+
+def test_an_empty_status_ends_numbered_pages_but_not_promised_ones(api, load):
+    api.on("/items", page(1, next="a"), Reply(status=404))
+    assert "cannot mean the end" in load.fails(CURSOR + "\nstatuses: {empty: 404}")
+    api.on("/items", page(1), Reply(status=404))
+    assert load("records: data\npaginate: {page: p}\nstatuses: {empty: 404}") == [1]
+
+
+def test_threads_fetch_counted_pages_at_once(api, load):
+    together = threading.Barrier(4, timeout=20)
+
+    def serve(request):
+        if start := int(request.query["offset"]):
+            together.wait()
+        return page(*range(start, start + 3), total=15)
+
+    api.on("/items", serve)
+    assert load(COUNTED, "threads: 4") == list(range(15))
+    assert len(api.requests) == 5
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_pages_fetched_ahead_stay_right_and_in_order_when_the_server_caps_them(api, load, project, seed):
+    def serve(request):
+        start = int(request.query["offset"])
+        size = random.Random(seed * 100 + start).choice([1, 2, 2, 2, 3])
+        return page(*range(start, min(start + size, 40)), total=40)
+
+    api.on("/items", serve)
+    load(COUNTED, "threads: 4")
+    assert project.rows("select id from items") == [(id,) for id in range(40)]
+
+
+def test_derive_sees_the_page_and_the_unit(api, load, project):
+    api.on("/items", page(1, next="a"), page(2))
+    load(CURSOR, "for_each: {region: [eu]}\nderive: {page: '${page.number}', region: '${region}'}")
+    assert project.rows("select id, page, region from items order by id") == [(1, 1, "eu"), (2, 2, "eu")]
