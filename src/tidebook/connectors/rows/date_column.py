@@ -61,12 +61,13 @@ class DateColumn:
         return found
 
     def plan(self, target: Target, advice: str) -> Plan:
-        profile = self._given or max(self._day_first, self._month_first, key=lambda profile: profile.valid)
+        profile = max(self._day_first, self._month_first, key=lambda profile: profile.valid)
         doubtful, doubt = self._doubts(profile)
-        if self._format and not target.declared and target.type is None:
-            advice = (
-                f"is not a date like {self._format}. Mend `date_format`, list it in `nulls` under `from`, {_OR_TEXT}"
-            )
+        # One file may have a second spelling in another column, which needs no setting if its values prove it.
+        if self._given and (self._given.shapes or doubt):
+            profile, doubtful, doubt = self._given, set(), ""
+            if target.type is None:
+                advice = f"is not a date like {self._format}. Mend `date_format`, list it in `nulls`, {_OR_TEXT}"
         if not target.declared and len(profile.zones) > 1 and not doubt:
             doubtful = {shape for shape, fields in profile.shapes.items() if not fields.get("zone")}
             doubt = (
@@ -76,17 +77,16 @@ class DateColumn:
         if not profile.fits:
             advice = f"is outside the years 1678 to 2261, and others have nanoseconds. List it in `nulls`, {_OR_TEXT}"
         kind = target.type
-        if not target.declared and profile.shapes:
-            wider = profile.type if kind is None else common_type(kind, profile.type)
-            kind = kind if wider is None else wider
+        if kind is None:
+            kind = profile.type
+        elif not target.declared and profile.shapes:
+            kind = common_type(kind, profile.type) or kind
         zone = target.zone if target.declared else None
         read = partial(read_dates, profile=profile, shapes=profile.shapes.keys() - doubtful, kind=kind, zone=zone)
         return Plan(kind, read, advice=doubt or advice, doubt=bool(doubt))
 
     def _doubts(self, profile: DateProfile) -> tuple[set[str], str]:
         """The shapes that could mean two things, and what would settle it."""
-        if self._given:
-            return set(), ""
         if short := {shape for shape, fields in profile.shapes.items() if len(fields["year"] or "") == 2}:
             return short, f"has a year of two digits. Set `date_format` under `from`, such as dd/MM/yy, {_OR_TEXT}"
         if self._orders_differ and self._day_first.valid == self._month_first.valid:

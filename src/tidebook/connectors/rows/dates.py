@@ -39,6 +39,7 @@ MONTH_FIRST: Spellings = (*CLEAR, rf"{_NOT_A_VERSION}{_MONTH}{_MARK}{_DAY}(?P=ma
 
 _MONTHS = "janfebmaraprmayjunjulaugsepoctnovdec"
 _SECONDS_A_DAY = 86_400
+_NANOSECOND_YEARS = range(1678, 2262)
 _LAST_NANOSECOND = 2**63 // 10**9 - 1
 
 
@@ -69,15 +70,11 @@ class DateProfile:
         self.shapes.update(found)
         if not found:
             return None
-        if self.is_plain:
-            try:
-                self.valid += present(values.cast(self.type))
-            except pa.ArrowInvalid:
-                pass  # Some value is not a date, and Arrow does not say which.
-            else:
-                first, last = pc.min_max(values).as_py().values()
-                self.distant |= first < "1678" or last >= "2262"
-                return None
+        if self.is_plain and (typed := _cast(values, self.type)) is not None:
+            self.valid += present(typed)
+            ends = pa.array(list(pc.min_max(typed).values()), typed.type)
+            self.distant |= not all(year in _NANOSECOND_YEARS for year in pc.year(ends).to_pylist())
+            return None
         seconds, nanos, _ = _parse(values, self.spellings, found)
         self.valid += present(seconds)
         self.distant |= any_of(pc.greater_equal(pc.abs(seconds), number(_LAST_NANOSECOND)))
@@ -117,11 +114,8 @@ def read_dates(
 ) -> pa.Array:
     """Null where a value has none of these shapes, is no date or does not fit. `zone` is for those that name none."""
     shapes = list(shapes)
-    if profile.is_plain and len(shapes) == len(profile.shapes):
-        try:
-            return values.cast(kind)
-        except pa.ArrowInvalid:
-            pass
+    if profile.is_plain and len(shapes) == len(profile.shapes) and (typed := _cast(values, kind)) is not None:
+        return typed
     seconds, nanos, zoned = _parse(values, profile.spellings, shapes)
     if getattr(kind, "tz", None):
         seconds = pc.if_else(zoned, seconds, _localize(seconds, zone))
@@ -134,6 +128,14 @@ def read_dates(
         seconds = only(seconds, pc.less(pc.abs(seconds), number(_LAST_NANOSECOND)))
     step = 1 if kind.unit == "ns" else 1000
     return pc.add(pc.multiply(seconds, number(10**9 // step)), _whole(nanos, step)).cast(kind)
+
+
+def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    """None if some value is not a date. Arrow does not say which."""
+    try:
+        return values.cast(kind)
+    except pa.ArrowInvalid:
+        return None
 
 
 def _whole(values: pa.Array, divisor: int) -> pa.Array:

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidebook.connectors.rows.arrays import among, present, text, without
+from tidebook.connectors.rows.arrays import among, present, without
 from tidebook.connectors.rows.batches import TextStyle
 from tidebook.connectors.rows.date_column import DateColumn
 from tidebook.connectors.rows.dates import DAY_FIRST, match_date
@@ -124,9 +124,9 @@ class TextProfile:
 
 
 def _blank(nulls: Collection[str], values: pa.Array) -> pa.Array:
-    if not nulls:
-        return values
-    return without(values, pc.equal(values, text(*nulls)) if len(nulls) == 1 else among(values, nulls))
+    if len(nulls) == 1 and "" in nulls:  # The usual case, and lengths are ten times quicker to compare.
+        return without(values, pc.equal(pc.binary_length(values), pa.scalar(0, pa.int32())))
+    return without(values, among(values, nulls)) if nulls else values
 
 
 @lru_cache(maxsize=4096)
