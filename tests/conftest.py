@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from support.api import Api
+from support.mail import Mailbox
 from support.project import Workspace
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -39,3 +40,9 @@ def pytest_runtest_makereport(item, call):
     if report.skipped and os.environ.get("TIDEBOOK_TEST_NO_SKIPS"):
         report.outcome, report.longrepr = "failed", f"Skips are not allowed here: {report.longrepr[2]}"
     return report
+
+
+@pytest.fixture
+def mailbox():
+    with Mailbox().open() as opened:
+        yield opened

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tidebook.api import history
-from tidebook.api.request import When, check_names, check_spelling, read_range, read_time
+from tidebook.api.request import When, check_names, check_spelling, read_now, read_range, read_time
 from tidebook.api.runs import RunResult, execute
 from tidebook.config.load import load_project
 from tidebook.config.project import DEFAULT_ENVIRONMENT
@@ -26,7 +26,6 @@ from tidebook.runner.session import Session
 from tidebook.runner.survey import Survey
 from tidebook.runner.work import Work
 from tidebook.templates import Text
-from tidebook.times import to_instant
 
 if TYPE_CHECKING:
     from tidebook.api.preview import Preview
@@ -54,7 +53,7 @@ class Project:
         self.config = load_project(Path(folder), self._params)
         self.environment = environment or self._params.get("environment") or DEFAULT_ENVIRONMENT
         self.config.environment(self.environment)
-        self._now = None if now is None else to_instant(read_time(now, "--now"), self.config.timezone)
+        self._now = None if now is None else read_now(now, self.config)
         self.observer = observer or Observer()
 
     def session(self) -> Session:

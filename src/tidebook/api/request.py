@@ -12,7 +12,7 @@ from tidebook.errors import UsageError, suggest
 from tidebook.planning.parameters import ALIASES, CONTROLS
 from tidebook.planning.units import Window
 from tidebook.runner.binding import Binding
-from tidebook.times import end_instant, parse_time, to_instant
+from tidebook.times import Instant, end_instant, parse_time, to_instant
 
 When: TypeAlias = str | date | datetime
 
@@ -22,6 +22,13 @@ def read_time(value: When, what: str) -> date:
         return parse_time(value if isinstance(value, str) else value.isoformat())
     except ValueError as error:
         raise UsageError(f"{what}: {error}") from error
+
+
+def read_now(value: When, project: Project) -> Instant:
+    moment = read_time(value, "--now")
+    if project.is_loop:
+        return to_instant(datetime.fromisoformat(moment.isoformat()).astimezone(), project.timezone)
+    return to_instant(moment, project.timezone)
 
 
 def read_range(start: When, end: When, zone: tzinfo) -> Window:

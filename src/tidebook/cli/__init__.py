@@ -24,6 +24,7 @@ _COMMANDS = {
     "logs": "history",
     "verify": "verify",
     "query": "query",
+    "loop": "loop",
     "rename": "upkeep",
     "secret": "secret",
 }

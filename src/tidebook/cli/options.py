@@ -37,18 +37,24 @@ def _shared(*names: str, **settings: Any) -> Callable[[F], F]:
 
 
 def folder_option(command: F) -> F:
-    return _shared("-C", "folder", metavar="DIR", help="The project's folder. Default: the current one.")(command)
+    command = _shared("--state_dir", "--state-dir", "folder", hidden=True)(command)
+    return _shared("-C", "folder", metavar="DIR", help="The project's folder, or a state folder of `loop`.")(command)
+
+
+def clock_options(command: F) -> F:
+    command = _shared("--json", "json", is_flag=True, help="Print the result as JSON.")(command)
+    return _shared("--now", "now", metavar="TIME", help="Plan, and record what was covered, as of that time.")(command)
 
 
 def place_options(command: F) -> F:
     for option in (
-        _shared("--json", "json", is_flag=True, help="Print the result as JSON."),
-        _shared("--now", "now", metavar="TIME", help="Plan, and record what was covered, as if it were that time."),
+        clock_options,
         _shared("-p", "--param", "params", metavar="NAME=VALUE", multiple=True, help="Set a parameter."),
         _shared("-e", "--environment", "environment", metavar="ENV", help="Use an environment."),
+        folder_option,
     ):
         command = option(command)
-    return folder_option(command)
+    return command
 
 
 threads_option = click.option("--threads", type=click.IntRange(1), metavar="N", help="Units to do at once.")

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from math import prod
 from typing import Annotated
 
+from tidebook.config.alerts import Alerts
 from tidebook.config.files import FileDestination, FileSource
 from tidebook.config.inputs import EachRow, RowQuery
 from tidebook.config.keys import MAX_KEYS, Parameter, Sequence
@@ -23,7 +24,7 @@ ACTIONS = ("shell", "python", "sql", "from")
 class Retry(Model):
     SHORT = "attempts"
 
-    attempts: Annotated[Positive | None, "Attempts for a unit in one run. Default: 1, and 3 for loads."] = None
+    attempts: Annotated[Positive | None, "Attempts for a unit in one run. Default: 1, or 3 for most loads."] = None
     wait: Annotated[Span, "The wait before the second attempt. It doubles after each."] = Duration(micros=SECOND)
 
 
@@ -47,6 +48,7 @@ class Job(Shaping):
     min_units: Annotated[Count, "The run fails if the job has fewer units than this to do."] = 0
     min_rows: Annotated[Count, "A unit with fewer rows fails and publishes nothing."] = 0
     alert_after: Annotated[Positive, "Alert when a unit has failed this many attempts in a row."] = 1
+    alerts: Annotated[Alerts | None, "Where this job's alerts go, in place of the project's."] = None
 
     shell: Annotated[tuple[Shell, ...], "A bash command, or a list of them to run in order."] = ()
     directory: Annotated[FilePath | None, "Where `shell` runs. Default: the project's folder."] = None
@@ -74,7 +76,7 @@ class Job(Shaping):
 
     @property
     def default_attempts(self) -> int:
-        return 3 if self.from_ else 1
+        return 3 if self.from_ and not self.calls_python else 1
 
     @property
     def calls_python(self) -> bool:

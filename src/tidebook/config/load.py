@@ -14,6 +14,7 @@ from tidebook.config.references import reference_problems, unknown_names
 from tidebook.errors import UsageError
 
 FILE_NAMES = ("tidebook.yml", "tidebook.yaml")
+LOOP_JOBS = ".tidebook/loop"
 
 
 def find_project_file(folder: Path) -> Path | None:
@@ -29,16 +30,24 @@ def load_project(folder: Path, params: Collection[str] = ()) -> Project:
     Unknown names in templates are no reason by themselves to refuse the project, since another call may pass them.
     """
     root = folder.resolve()
-    if (path := find_project_file(root)) is None:
-        raise UsageError(f"There is no tidebook.yml in {root}. Name its folder with -C, or start one: tidebook init")
+    if path := find_project_file(root):
+        return load_files(root, [path], params)
+    if jobs := sorted((root / LOOP_JOBS).glob("*.yml")):
+        return load_files(root, jobs, params).replace(is_loop=True)
+    raise UsageError(f"There is no tidebook.yml in {root}. Name its folder with -C, or start one: tidebook init")
+
+
+def load_files(root: Path, paths: list[Path], params: Collection[str] = ()) -> Project:
     problems: list[Problem] = []
-    files = [_read(path, root, problems)]
-    paths = (path, *_included(files[0], root, path, problems))
-    for included in paths[1:]:
-        files.append(_read(included, root, problems))
+    files = [_read(path, root, problems) for path in paths]
+    included = _included(files[0], root, paths[0], problems)
+    for path in included:
+        files.append(_read(path, root, problems))
         if files[-1].include:
-            problems.append(Problem(files[-1].at("include"), f"Only {path.name} can have `include`. Move it there."))
-    project = Project(**_combine(files, problems), files=paths, state_dir=root / ".tidebook")
+            problems.append(
+                Problem(files[-1].at("include"), f"Only {paths[0].name} can have `include`. Move it there.")
+            )
+    project = Project(**_combine(files, problems), root=root, files=(*paths, *included), is_loop=False)
     problems += reference_problems(project)
     if problems:
         raise ConfigError([*problems, *unknown_names(project, project.jobs.values(), params)])

@@ -1,10 +1,12 @@
 """The top level of a project."""
 
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 from zoneinfo import ZoneInfo
 
+from tidebook.config.alerts import Alerts
 from tidebook.config.files import StoreSettings
 from tidebook.config.http import HttpSettings
 from tidebook.config.job import Job
@@ -12,7 +14,7 @@ from tidebook.config.model import EMPTY, Model
 from tidebook.config.scalars import Name, TimeLimit, Variable, Zone
 from tidebook.errors import UsageError, suggest
 from tidebook.templates import Text, Url
-from tidebook.times import SECOND, Duration
+from tidebook.times import DAY, SECOND, Duration, Instant
 
 DEFAULT_ENVIRONMENT = "default"
 
@@ -41,19 +43,28 @@ class ProjectFile(Model):
     context: Annotated[Mapping[Variable, Text | None], "Context columns and their defaults."] = EMPTY
     connections: Annotated[Mapping[Name, Connection], "Named databases, stores and APIs."] = EMPTY
     environments: Annotated[Mapping[Name, Environment], "Settings chosen with -e. Each has its own state."] = EMPTY
+    alerts: Annotated[Alerts, "Where alerts go."] = Alerts()
     jobs: Annotated[Mapping[Name, Job], "The jobs, by name."] = EMPTY
 
 
 class Project(ProjectFile):
     """All of a project's files as one, and where they lie."""
 
+    root: Path
     files: tuple[Path, ...]
-    """The main file, and those that it includes."""
-    state_dir: Path
+    is_loop: bool
+    """The folder is the state folder of `tidebook loop`."""
 
     @property
-    def root(self) -> Path:
-        return self.files[0].parent
+    def state_dir(self) -> Path:
+        return self.root / ".tidebook"
+
+    def planning_time(self, now: Instant) -> Instant:
+        """A loop's days are the machine's local dates, filed as UTC days so that they survive a change of zone.
+
+        Its clock also runs a day ahead, which makes today a finished window that `--offset 0` does just once.
+        """
+        return now + time.localtime(now // SECOND).tm_gmtoff * SECOND + DAY if self.is_loop else now
 
     @property
     def names(self) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Self
 from urllib.parse import unquote
 
 from tidebook.errors import UsageError
+from tidebook.ledger.alerts import Outbox
 from tidebook.ledger.claims import Claims
 from tidebook.ledger.database import Database
 from tidebook.ledger.migrate import migrate
@@ -20,7 +21,7 @@ class Ledger:
     def __init__(self, db: Database) -> None:
         self.db = db
         self.runs, self.units, self.claims = Runs(db), Units(db), Claims(db)
-        self.locks, self.reports = Locks(db), Reports(db)
+        self.locks, self.reports, self.outbox = Locks(db), Reports(db), Outbox(db)
 
     @classmethod
     def open(cls, url: str, root: Path, *, create: bool) -> Self:

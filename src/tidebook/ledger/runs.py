@@ -43,7 +43,6 @@ class Step(NamedTuple):
     """Equal for steps that do the same thing: name, date and parameters."""
     parent_id: int | None = None
     business_date: str | None = None
-    batch_id: int | None = None
     context: Mapping[str, str | None] = {}
     exclusive: bool = False
     """No other run may be at the same job meanwhile."""

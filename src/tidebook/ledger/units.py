@@ -121,14 +121,25 @@ class Units(Book):
                 self.db.rows(f"DELETE FROM units WHERE {THE_UNIT}", series_id, *unit.window)
                 spans.uncover(self.db, series_id, unit.window)
                 if unit.window.start < planned_from and not self.neighbours(series_id, unit.window):
-                    sql = "INSERT INTO units (series_id, window_start, window_end, state) VALUES (?, ?, ?, 'failed')"
-                    self.db.rows(sql, series_id, *unit.window)
+                    self._fail(series_id, unit.window, 0)
                 mended.add(unit)
         for unit, success, changed_at in found:
             if series_id := left_alone(unit):
                 self.succeed(series_id, unit.window, success, changed_at=changed_at)
                 mended.add(unit)
         return len(mended)
+
+    @writes
+    def adopt(self, environment: str, basis: str, units: Iterable[tuple[Unit, int | None]]) -> None:
+        """Take in another tool's units, each with its failures or None if it succeeded. Only news is taken."""
+        for unit, failures in units:
+            series_id = self.series_id(environment, unit, {})
+            known = self.neighbours(series_id, unit.window)
+            if failures is None and not any(n.token or n.state == "running" for n in known):
+                success = Success(f"adopted {unit.id}", unit.window.end, self.db.now, basis, None, None, None, None)
+                self.succeed(series_id, unit.window, success)
+            elif failures is not None and not known:
+                self._fail(series_id, unit.window, failures)
 
     @writes
     def forget(self, environment: str, job: str) -> None:
@@ -166,6 +177,10 @@ class Units(Book):
                 self.db.rows("UPDATE series SET context = ? WHERE id = ?", columns, series_id)
             return int(series_id)
         return self.db.insert("series", **identity, context=columns)
+
+    def _fail(self, series_id: int, window: Window, failures: int) -> None:
+        sql = "INSERT INTO units (series_id, window_start, window_end, state, failures) VALUES (?, ?, ?, 'failed', ?)"
+        self.db.rows(sql, series_id, *window, failures)
 
     def neighbours(self, series_id: int, window: Window) -> list[Neighbour]:
         # Units that have succeeded never overlap each other, and nor do those that have not. So each search can

@@ -44,12 +44,14 @@ class Binding:
             system={name: Text.literal(value) for name, value in system.items()},
         )
         self.values = {name: offers[0].value for name, offers in self.offers.items()}
-        own = [job.replace(params={}), *parts_of(project, job, environment)[1:]]
+        own = [job.replace(params={}, alerts=None), *parts_of(project, job, environment)[1:]]
         self._templates = list(templates(own))
         self.used = self.mentioned = names_used(self._templates, self.values)
         if job.calls_python:
-            self.used = self.used | names_used(self.values.values(), self.values) | self.values.keys()
-        self._credentials = names_used((t for t in self._templates if isinstance(t, Credential)), self.values)
+            given = self.values.keys() - {*SYSTEM_PARAMETERS}
+            self.used = self.used | given | names_used((self.values[name] for name in given), self.values)
+        credentials = (template for template in self._templates if isinstance(template, Credential))
+        self._credentials = names_used(credentials, self.values) - {*SYSTEM_PARAMETERS}
 
     def check(self) -> None:
         """Find what would fail every unit: a parameter with no value, an unset variable, a key that cannot decrypt."""
@@ -63,7 +65,7 @@ class Binding:
                         raise Failure(f"Parameter `{root}` has no value. Pass one: -p {root}=VALUE")
                 for ciphertext in template.ciphertexts:
                     secrets.decrypt(ciphertext)
-            for name in self._credentials & self.values.keys() - {*SYSTEM_PARAMETERS}:
+            for name in self._credentials & self.values.keys():
                 secrets.add(self.text(name) or "")
             _ = self.basis, self.fixed_key, self.context, self.threads, self.full, self.within
             _ = self.number("batch_id"), self.number("stage_id")
@@ -131,9 +133,11 @@ class Binding:
         """Each parameter's value, masked, with the layer that gave it and the layers that it hid."""
         explained: dict[str, dict[str, Any]] = {}
         for name, (won, *hidden) in self.offers.items():
-            explained[name] = {"value": self._shown(won.value, scope), "from": won.layer}
+            explained[name] = {"value": self._shown(name, won.value, scope), "from": won.layer}
             if hidden := [offer for offer in hidden if offer.layer != SYSTEM]:
-                explained[name]["hides"] = [{"value": self._shown(value, scope), "from": by} for by, value in hidden]
+                explained[name]["hides"] = [
+                    {"value": self._shown(name, value, scope), "from": by} for by, value in hidden
+                ]
         for name, value in key:
             if name not in explained:
                 explained[name] = {"value": value, "from": "for_each" if name in self.job.for_each else "key"}
@@ -150,8 +154,8 @@ class Binding:
             explained.setdefault(name, {"value": None, "from": SYSTEM if name in SYSTEM_PARAMETERS else None})
         return dict(sorted(explained.items()))
 
-    def _shown(self, value: Text, scope: Scope) -> str:
-        if value.ciphertexts or any(path[0] == "env" for path in value.names):
+    def _shown(self, name: str, value: Text, scope: Scope) -> str:
+        if name in self._credentials or value.ciphertexts or any(path[0] == "env" for path in value.names):
             return "***"
         with suppress(Failure):
             return scope.secrets.mask(value.render(scope))

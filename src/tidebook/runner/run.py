@@ -45,7 +45,7 @@ class Run:
     def execute(self, work: Callable[[], Result]) -> Result:
         session, began = self.session, time.monotonic()
         result = Result("run", self._names, Status.ABORTED, "The run ended with an internal error.")
-        using = f"using configuration file - {session.project.files[0]}"
+        using = f"using configuration file - {', '.join(map(str, session.project.files))}"
         heart = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
         heart.start()
         try:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tidebook.planning.plan import Planned
+from tidebook.runner.alerts import queue_alerts, send_alerts
 from tidebook.runner.binding import Binding
 from tidebook.runner.call import Call
 from tidebook.runner.job import run_job
@@ -26,5 +27,8 @@ class Work:
 
     def do(self, run: Run) -> Result:
         parts = [run_job(run, binding) for binding in self._bindings]
+        queue_alerts(run.session, run.id, zip(self._bindings, parts, strict=True))
+        if not run.stop.reason:
+            send_alerts(run.session)
         message = next((f"{part.name}: {part.message}" for part in parts if not part.status.ok), None)
         return Result("run", " ".join(self.names), worst([part.status for part in parts]), message, parts=parts)

@@ -28,7 +28,6 @@ CREATE TABLE steps (
     signature TEXT NOT NULL,
     exclusive INTEGER NOT NULL,
     business_date TEXT,
-    batch_id BIGINT,
     context TEXT NOT NULL,
     status TEXT NOT NULL,
     started_at BIGINT NOT NULL,
@@ -38,7 +37,6 @@ CREATE TABLE steps (
 CREATE INDEX steps_of_run ON steps (run_id);
 CREATE INDEX steps_by_name ON steps (name, id);
 CREATE INDEX steps_by_signature ON steps (signature, id);
-CREATE INDEX steps_of_batch ON steps (batch_id) WHERE batch_id IS NOT NULL;
 CREATE INDEX steps_running ON steps (name) WHERE status = 'RUNNING';
 
 -- One key of one job.
@@ -78,7 +76,7 @@ CREATE INDEX units_unfinished ON units (series_id) WHERE state <> 'done';
 CREATE INDEX units_never_done ON units (series_id, window_start) WHERE token IS NULL;
 CREATE INDEX units_alerted ON units (series_id) WHERE alerted_at IS NOT NULL;
 CREATE INDEX units_by_lateness ON units (series_id, (as_of - window_end));
-CREATE INDEX units_by_change ON units (series_id, changed_at);
+CREATE INDEX units_by_success ON units (series_id, done_at);
 
 -- The units that have succeeded, joined into stretches. A plan reads these, so its cost does not grow with history.
 CREATE TABLE spans (
@@ -116,6 +114,44 @@ CREATE INDEX attempts_of_run ON attempts (run_id);
 CREATE INDEX attempts_of_unit ON attempts (series_id, window_start);
 CREATE INDEX attempts_running ON attempts (run_id) WHERE status = 'RUNNING';
 
+-- One business date of one batch, for one context.
+CREATE TABLE batches (
+    id {id},
+    environment TEXT NOT NULL,
+    name TEXT NOT NULL,
+    context_key TEXT NOT NULL,
+    context TEXT NOT NULL,
+    window_start BIGINT NOT NULL,
+    window_end BIGINT NOT NULL,
+    business_date TEXT NOT NULL,
+    status TEXT NOT NULL,
+    opened_at BIGINT NOT NULL,
+    UNIQUE (environment, name, context_key, window_start)
+);
+
+CREATE TABLE stages (
+    id {id},
+    batch_id BIGINT NOT NULL,
+    name TEXT NOT NULL,
+    status TEXT NOT NULL,
+    run_id BIGINT,
+    started_at BIGINT,
+    ended_at BIGINT,
+    message TEXT,
+    UNIQUE (batch_id, name)
+);
+CREATE INDEX stages_running ON stages (run_id) WHERE status = 'RUNNING';
+
+-- What a stage had to wait for when it was last looked at. The kinds are order, pair, wait_for and when.
+CREATE TABLE gates (
+    stage_id BIGINT NOT NULL,
+    kind TEXT NOT NULL,
+    detail TEXT NOT NULL,
+    met INTEGER NOT NULL,
+    checked_at BIGINT NOT NULL
+);
+CREATE INDEX gates_of_stage ON gates (stage_id);
+
 CREATE TABLE notes (
     owner TEXT NOT NULL,
     name TEXT NOT NULL,
@@ -135,6 +171,7 @@ CREATE TABLE locks (
 -- What an alert is still to say, for each channel. A row goes once its message has been sent.
 CREATE TABLE outbox (
     id {id},
+    job TEXT NOT NULL,
     channel TEXT NOT NULL,
     alert TEXT NOT NULL
 );

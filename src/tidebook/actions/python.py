@@ -1,0 +1,10 @@
+"""The `python` action."""
+
+from tidebook.connectors.python.call import call_function
+from tidebook.task import Outcome, Task
+
+
+def run(task: Task) -> Outcome:
+    for _ in call_function(task, str(task.job.python), for_records=False):
+        pass
+    return Outcome()

@@ -1,0 +1,139 @@
+"""The process in which a user's function runs: `python -m …child CALL_FILE [DESCRIPTOR]`.
+
+With a descriptor the function is a source, and what it yields is sent there as pickles, each after its length.
+"""
+
+import dataclasses
+import enum
+import importlib
+import inspect
+import io
+import operator
+import os
+import pickle
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime
+from itertools import groupby, islice
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, BinaryIO
+
+LENGTH_BYTES = 8
+_RECORDS_AT_ONCE = 2000
+_PORTABLE = ("builtins", "datetime", "decimal", "uuid", "zoneinfo", "dateutil", "pytz")
+
+
+def _find(name: str) -> Callable[..., Any]:
+    module_name, _, attribute = name.partition(":")
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        if not f"{module_name}.".startswith(f"{error.name}."):
+            raise
+        sys.exit(f"There is no {module_name.replace('.', '/')}.py in the project's folder, and no such package.")
+    if not callable(function := getattr(module, attribute, None)):
+        sys.exit(f"{getattr(module, '__file__', module_name)} has no function `{attribute}`.")
+    found: Callable[..., Any] = function
+    return found
+
+
+def _call(function: Callable[..., Any], values: dict[str, Any]) -> Any:
+    """Pass what the function asks for by name. A first argument of any other name gets everything, as attributes."""
+    given = {}
+    for position, (name, parameter) in enumerate(inspect.signature(function).parameters.items()):
+        if parameter.kind is parameter.VAR_KEYWORD:
+            given.update(values)
+        elif name in values:
+            given[name] = values[name]
+        elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL:
+            if position:
+                sys.exit(f"The function asks for `{name}`. It can have: {', '.join(sorted(values))}.")
+            given[name] = SimpleNamespace(**values)
+    if inspect.iscoroutine(result := function(**given)):
+        import asyncio
+
+        return asyncio.run(result)
+    return result
+
+
+class _Pickler(pickle.Pickler):
+    """The runner cannot import the user's classes, so their objects travel as plain values."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if callable(value) or isinstance(value, datetime) or type(value).__module__.partition(".")[0] in _PORTABLE:
+            return NotImplemented
+        return operator.getitem, ([_plain(value)], 0)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, enum.Enum):
+        return value.value
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    for method in ("model_dump", "_asdict", "tolist"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    if isinstance(value, Mapping):
+        return dict(value)
+    sys.exit(f"The function gave a {type(value).__name__}. Convert it to a dict, a list or a plain value.")
+
+
+def _is_table(value: Any) -> bool:
+    return hasattr(value, "__arrow_c_stream__")
+
+
+def _pieces(result: Any) -> Iterator[Any]:
+    """Lists of records, and Arrow batches."""
+    if result is None:
+        sys.exit("The function gave nothing. It must yield or return its records.")
+    if not isinstance(result, Iterable) or isinstance(result, Mapping | str | bytes) or _is_table(result):
+        result = [result]
+    items = (item for page in result for item in (page if isinstance(page, list) else [page]))
+    for tables, group in groupby(items, _is_table):
+        if tables:
+            import pyarrow as pa
+
+            yield from (batch for table in group for batch in pa.RecordBatchReader.from_stream(table))
+        else:
+            # Each is pickled as it comes, since a function may yield one dict again and again with new values.
+            records = map(_pickled, group)
+            yield from iter(lambda: list(islice(records, _RECORDS_AT_ONCE)), [])  # noqa: B023
+
+
+def _pickled(value: Any) -> bytes:
+    _Pickler(buffer := io.BytesIO()).dump(value)
+    return buffer.getvalue()
+
+
+def _send(piece: Any, pipe: BinaryIO) -> None:
+    data = pickle.dumps(piece)
+    pipe.write(len(data).to_bytes(LENGTH_BYTES) + data)
+
+
+def main(call_file: str, descriptor: str | None = None) -> None:
+    name, values = pickle.loads(Path(call_file).read_bytes())
+    Path(call_file).unlink()
+    if descriptor is None:
+        result = _call(_find(name), values)
+        if inspect.isgenerator(result):
+            sys.exit("The function yields, so none of it has run. For records, use `from: {python: …}` with `to`.")
+        return
+    os.set_inheritable(int(descriptor), False)
+    with os.fdopen(int(descriptor), "wb") as pipe:
+        for piece in _pieces(_call(_find(name), values)):
+            _send(piece, pipe)
+        _send(None, pipe)
+
+
+if __name__ == "__main__":
+    try:
+        main(*sys.argv[1:])
+    except Exception as error:
+        frames = error.__traceback__
+        while frames and frames.tb_next and frames.tb_frame.f_code.co_filename == __file__:
+            frames = frames.tb_next
+        traceback.print_exception(type(error), error, frames)
+        sys.exit(1)

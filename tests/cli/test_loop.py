@@ -1,0 +1,131 @@
+import os
+import shlex
+import time
+
+import pytest
+
+from support.project import finish, wait_until
+
+SCRIPT = """
+    day=${@: -1}
+    echo "$*" >> calls
+    echo "working on $day"
+    test ! -e "broken-$day"
+"""
+
+
+@pytest.fixture
+def loop(project, monkeypatch):
+    monkeypatch.chdir(project.root)
+    project.write("job.sh", SCRIPT)
+
+    def call(*flags, now="2026-05-10T08:00", command=("job.sh",), status=0):
+        return project("loop", "--state_dir", "state", "--job_name", "j", "--now", now, *flags, *command, status=status)
+
+    return call
+
+
+def days(project):
+    calls, _ = project.lines("calls"), (project.root / "calls").unlink(missing_ok=True)
+    return [int(call[-2:]) for call in calls]
+
+
+def test_it_covers_the_days_oldest_first_shows_their_output_and_skips_them_next_time(project, loop):
+    assert "working on 2026-05-09" in loop("--look_back", 3).out
+    assert days(project) == [7, 8, 9]
+    loop("--look-back=4", "--offset", 0)
+    loop("--look-back=4", "--offset", 0, now="2026-05-11T00:00")
+    assert days(project) == [10, 11]
+    assert "working on 2026-05-08" in project("logs", 1, "-C", "state").out
+
+
+@pytest.mark.parametrize(("zone", "yesterday"), [("Pacific/Auckland", 10), ("America/Los_Angeles", 9)])
+def test_today_is_the_machines_local_date(project, loop, zone, yesterday):
+    os.environ["TZ"] = zone
+    time.tzset()
+    try:
+        loop("--look_back", 1, now="2026-05-10T13:00Z")
+    finally:
+        os.environ["TZ"] = "UTC"
+        time.tzset()
+    assert days(project) == [yesterday]
+
+
+def test_everything_from_the_first_other_word_on_is_the_command_untouched(project, loop):
+    arguments = ["--offset", "9", "--help", "two words", "it's", "${HOME}", "$${x}", "ENC(abc)", "*", "", "é\n"]
+    project.write("args.sh", 'printf "%s\\0" "$@" > arguments')
+    loop("--look_back", 1, "--date-format", "%d %m/%Y", command=["args.sh", *arguments])
+    assert (project.root / "arguments").read_text().split("\0")[:-1] == [*arguments, "09 05/2026"]
+
+
+def test_a_failed_day_is_tried_once_a_call_also_after_its_alert(project, loop, mailbox):
+    broken = project.write("broken-2026-05-08", "")
+    flags = ("--look_back", 3, "--max_attempts", 2, "--alert_email", "a@example.com,b@example.com")
+    flags += ("--mail_server", f"127.0.0.1:{mailbox.port}")
+    mails = []
+    for _ in range(3):
+        loop(*flags, status=1)
+        mails.append([subject for subject, _ in mailbox.take()])
+    assert days(project) == [7, 8, 9, 8, 8]
+    assert mails == [[], ["[tidebook] j: 2026-05-08 failed"], []]
+    broken.unlink()
+    loop(*flags)
+    assert mailbox.messages[0]["To"] == "a@example.com, b@example.com"
+
+
+def test_a_failed_day_that_slides_out_of_range_stays_visible_with_a_command_that_works(project, loop, monkeypatch):
+    broken = project.write("broken-2026-05-08", "")
+    loop("--look_back", 2, status=1)
+    assert "2026-05-08 failed, and is no longer tried" in loop("--look_back", 2, now="2026-05-12").err
+    assert days(project) == [8, 9, 10, 11]
+    (gap,) = project.json("status", "--state_dir", "state", "--now", "2026-05-12")["jobs"][0]["gaps"]
+    broken.unlink()
+    monkeypatch.chdir(project.root.parent)
+    project(*shlex.split(gap["command"])[1:])
+    assert days(project) == [8]
+
+
+def test_the_state_of_loopdays_is_honoured(project, loop, mailbox):
+    for day, name, content in [(6, "SUCCESS", "1\n"), (7, "FAILED", "2\n"), (8, "STARTED", ""), (1, "FAILED", "9")]:
+        project.write(f"state/js_j/2026050{day}/{name}", content)
+    project.write("broken-2026-05-07", "")
+    flags = ("--look_back", 4, "--alert_email", "ops@example.com", "--mail_server", f"127.0.0.1:{mailbox.port}")
+    assert "2026-05-01 failed" in loop(*flags, status=1).err
+    assert days(project) == [7, 8, 9]
+    assert [subject for subject, _ in mailbox.take()] == ["[tidebook] j: 2026-05-07 failed"]
+
+
+def test_overlapping_calls_do_each_day_once_and_a_dead_one_is_taken_over(project, loop):
+    project.write("slow.sh", 'if mkdir first 2>/dev/null; then sleep 600; fi; echo "$1" >> calls')
+    call = ("loop", "--state_dir", "state", "--now", "2026-05-10", "--look_back", 4, "slow.sh")
+    doomed = project.start(*call)
+    wait_until((project.root / "first").exists)
+    others = [project.start(*call) for _ in range(2)]
+    wait_until(lambda: len(project.lines("calls")) == 3)
+    doomed.kill()
+    for runner in others:
+        finish(runner)
+    assert sorted(days(project)) == [6, 7, 8, 9]
+
+
+def test_without_a_name_other_arguments_are_another_job(project, loop):
+    for argument in ("eu", "us", "eu"):
+        project("loop", "--state_dir", "state", "--look_back", 1, "bash", "job.sh", argument)
+    assert [call[:2] for call in project.lines("calls")] == ["eu", "us"]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--look_back 0 job.sh", "--look_back"),
+        ("--job_name ../up job.sh", "cannot be a name"),
+        ("--timeout soon job.sh", "duration"),
+        ("--date-format yyyy job.sh", "%Y%m%d"),
+        ("--alert_email a@example.com --mail_server a:b job.sh", "host:port"),
+        ("jbo.sh", "no command or script"),
+        ("", "COMMAND"),
+    ],
+)
+def test_a_wrong_call_gets_a_message_and_changes_nothing(project, loop, words, cause):
+    assert cause in project("loop", "--state_dir", "state", *words.split(), status=2).err
+    assert not (project.root / "state").exists()

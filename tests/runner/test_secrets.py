@@ -1,0 +1,70 @@
+"""Promise 9, end to end."""
+
+import base64
+from urllib.parse import quote
+
+from support.api import Reply
+
+SECRET = "p@ss/w:rd-42"
+FORMS = [SECRET, quote(SECRET, safe=""), base64.b64encode(SECRET.encode()).decode().rstrip("=")]
+
+
+def assert_nowhere(project, *texts):
+    stored = [path.read_bytes().decode("latin-1") for path in project.root.glob(".tidebook/**/*") if path.is_file()]
+    shown = [project(command).text for command in ("status", "history", "logs")]
+    assert stored and not [form for form in FORMS for text in (*stored, *shown, *texts) if form in text]
+
+
+def test_a_secret_that_a_command_prints_is_in_no_log_ledger_row_or_alert(project, mailbox):
+    project.write(".env", f"TOKEN='{SECRET}'")
+    project.configure(f"""
+        alerts: {{email: {{to: ops@example.com, server: "127.0.0.1:{mailbox.port}"}}}}
+        jobs:
+          j:
+            params: {{token: "${{env.TOKEN}}"}}
+            shell: |
+              printf %s ${{token}} > received
+              ps -ww -o args= -p $$ > command-line
+              printf %s ${{token}} | base64
+              printf %s ${{token[0..5]}}; sleep 0.1; echo ${{token[6..-1]}}
+              exit 1
+    """)
+    text = project("run", status=1).text
+    assert project.lines("received") == [SECRET]
+    ((_, alert),) = mailbox.take()
+    assert_nowhere(project, text, alert, project("params", "j").text, *project.lines("command-line"))
+
+
+def test_a_key_that_a_server_echoes_is_masked_even_when_it_was_passed_with_p(project, api, mailbox):
+    api.on("/data", lambda request: Reply({"error": f"bad request {request.target} {request.query}"}, 400))
+    project.configure(f"""
+        alerts: {{email: {{to: ops@example.com, server: "127.0.0.1:{mailbox.port}"}}}}
+        jobs:
+          j:
+            params: {{key: }}
+            from: {{url: "{api.url}/data", auth: {{query: api_key, value: "${{key}}"}}}}
+            to: {{table: t}}
+    """)
+    text = project("run", "-p", f"key={SECRET}", status=1).text
+    assert api.requests[0].query["api_key"] == SECRET
+    assert_nowhere(project, text, mailbox.take()[0][1], project("params", "j", "-p", f"key={SECRET}").text)
+
+
+def test_an_encrypted_value_works_before_and_after_rotation_and_not_without_its_key(project, monkeypatch, tmp_path):
+    encrypted = project("secret", "encrypt", stdin=f"{SECRET}\n").out.strip()
+    project.configure(f"jobs:\n  j:\n    shell: echo {encrypted} | tee -a received  # a comment stays")
+    project("run")
+    assert "Rewrote 1 value" in project("secret", "rotate").out
+    config = (project.root / "tidebook.yml").read_text()
+    assert encrypted not in config and config.endswith("# a comment stays")
+    project("run")
+    assert project.lines("received") == [SECRET] * 2
+    assert_nowhere(project)
+    monkeypatch.setenv("TIDEBOOK_KEY_FILE", str(tmp_path / "absent"))
+    assert "key" in project("run", status=2).err
+
+
+def test_an_unset_variable_stops_the_run_before_it_starts(project):
+    project.configure("jobs: {j: {shell: 'echo ${env.TIDEBOOK_NO_SUCH_VARIABLE}'}}")
+    assert "TIDEBOOK_NO_SUCH_VARIABLE" in project("run", status=2).err
+    assert not (project.root / ".tidebook").exists()
