@@ -5,6 +5,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from support.databases import KINDS, new_database
+
 
 def parquet(**columns):
     file = io.BytesIO()
@@ -76,6 +78,20 @@ def test_markers_alone_are_null_if_numbers_follow_and_text_if_text_does(load):
         "region": ["VARCHAR", "NA", "NA", "EU", "1"],
         "later": ["DATE", None, None, None, "2024-01-31"],
     }
+    load.project("verify")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_database_retypes_a_column_of_markers(request, load, kind):
+    database = new_database(request, kind, load.project.root)
+    load.project.configure(f"""
+        connections: {{db: "{database.url}"}}
+        jobs: {{load: {{from: {{files: "in/*"}}, to: {{connection: db, table: t}}, threads: 1}}}}
+        """)
+    load.csv(n=["1", "2"], delay=["NA", "\\N"])
+    load.csv(n=["3"], delay=["7"])
+    load.run()
+    assert database("select delay from t order by n") == [(None,), (None,), (7,)]
     load.project("verify")
 
 
