@@ -98,6 +98,13 @@ class Resources:
             found: T = self._open[name]
             return found
 
+    def rest(self) -> None:
+        """Let go of whatever is idle and would shut out the user's own code, such as a DuckDB file."""
+        with self._lock:
+            resting = [resource for resource in self._open.values() if hasattr(resource, "rest")]
+        for resource in resting:
+            resource.rest()
+
     def close(self) -> None:
         self._exits.close()
 

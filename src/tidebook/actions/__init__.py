@@ -6,5 +6,7 @@ from tidebook.task import Outcome, Task
 
 
 def perform(task: Task) -> Outcome:
+    if task.job.shell or task.job.python:
+        task.resources.rest()
     outcome: Outcome = import_module(f"{__name__}.{task.job.action}").run(task)
     return outcome

@@ -15,6 +15,8 @@ def run(task: Task) -> Outcome:
             return outcome
     source, destination = open_source(task, task.job), open_destination(task, task.job)
     seen = destination.begin(task)
+    if task.job.calls_python:
+        task.resources.rest()
     staged = stage(task, source.read(task, seen), seen.schema)
     if staged.failure:
         destination.keep_rejects(task, staged)

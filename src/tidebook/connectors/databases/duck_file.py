@@ -56,6 +56,11 @@ class DuckFile:
                 self._used_at = time.monotonic()
                 self._state.notify_all()
 
+    def rest(self) -> None:
+        with self._state:
+            if not self._users:
+                self.close()
+
     def close(self) -> None:
         with self._state:
             if self._connection:
