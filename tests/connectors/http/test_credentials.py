@@ -45,13 +45,18 @@ def test_a_login_in_the_url_is_basic_authentication(api, load):
 
 @pytest.mark.parametrize(
     "setting",
-    ["auth: {query: k, value: '${env.KEY}'}", f"auth: {{query: k, value: '{KEY}'}}", "query: {k: '${env.KEY}'}"],
+    [
+        "auth: {query: k, value: '${env.KEY}'}",
+        f"auth: {{query: k, value: '{KEY}'}}",
+        "query: {k: '${env.KEY}'}",
+        f"query: {{api_key: '{KEY}'}}",
+    ],
 )
 @pytest.mark.parametrize("padding", [0, 280])
 def test_a_key_in_the_query_that_a_400_echoes_is_kept_nowhere(api, load, project, setting, padding):
-    api.on("/items", lambda request: Reply(f"{'x' * padding} bad {request.target} {request.query['k']}", 400))
+    api.on("/items", lambda request: Reply(f"{'x' * padding} bad {request.target} {request.pairs[0][1]}", 400))
     said = load.fails(setting) + project("status", status=None).text + project("logs").text
-    assert api.requests[0].query == {"k": KEY}
+    assert list(api.requests[0].query.values()) == [KEY]
     assert "400" in said
     assert "s3cr" not in said + load.everything_kept()
 

@@ -174,6 +174,11 @@ def test_a_whole_reply_needs_no_paginate(api, load, around):
     assert load("records: data") == [1]
 
 
+def test_a_csv_page_with_no_header_does_not_lose_its_first_row(api, load):
+    api.on("/items", Reply("id,name\n1,a\n", headers={"Link": "<?p=2>; rel=next"}), "x2,b\nx3,c\n")
+    assert "another header" in load.fails("format: csv")
+
+
 def test_a_misspelt_cursor_does_not_pass_for_the_last_page(api, load):
     api.on("/items", page(1, meta={"next": "a"}))
     assert "`meta.next` tells of more" in load.fails(CURSOR)

@@ -1,17 +1,18 @@
 """The cookies of one unit's session."""
 
 import threading
+from collections import defaultdict
 from email.message import Message
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from tidebook.connectors.http.addresses import Origin, origin_of
-from tidebook.connectors.http.messages import Reply
+from tidebook.connectors.http.messages import SHORTEST_SECRET, Reply
 
 if TYPE_CHECKING:
     from http.cookiejar import CookieJar
 
-_SHORTEST_SECRET = 8  # Masking the likes of `lang=en` would garble the log.
+_MOST_MASKED = 10  # Load balancers set a new value with every reply, and each secret slows all masking.
 
 
 class Cookies:
@@ -20,6 +21,7 @@ class Cookies:
     def __init__(self) -> None:
         self._jars: dict[Origin, CookieJar] = {}
         self._lock = threading.Lock()
+        self._masked: defaultdict[str, set[str]] = defaultdict(set)
         self.received = 0
 
     def keep(self, reply: Reply) -> None:
@@ -37,7 +39,9 @@ class Cookies:
             jar = self._jars.setdefault(origin_of(reply.url), CookieJar())
             jar.extract_cookies(response, Request(reply.url))
             for cookie in jar:
-                if cookie.value and len(cookie.value) >= _SHORTEST_SECRET:
+                masked = self._masked[cookie.name]
+                if cookie.value and len(cookie.value) >= SHORTEST_SECRET and len(masked) < _MOST_MASKED:
+                    masked.add(cookie.value)
                     reply.secrets.add(cookie.value.strip('"'))
 
     def header(self, origin: Origin, url: str) -> str | None:

@@ -28,6 +28,8 @@ SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 """The names of headers, parameters and fields that hold credentials which nobody declared as such."""
+SHORTEST_SECRET = 8
+"""Of those. Masking the likes of `session=on` would garble the log."""
 
 EXACT_JSON = msgspec.json.Decoder(float_hook=Decimal)
 JSON_ENCODER = msgspec.json.Encoder(decimal_format="number")

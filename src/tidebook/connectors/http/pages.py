@@ -68,6 +68,7 @@ class Page:
         self.is_list = True
         self.count = 0
         """Its rows, once `batches` has ended."""
+        self._header: list[str] = []
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         if self.is_void:
@@ -75,11 +76,18 @@ class Page:
         self._refuse_what_is_not_data()
         for batch in self._json_batches() if self.is_json else self._file_batches(self.reply.open(), self._config):
             self.count += batch.num_rows
+            self._header = self._header or batch.schema.names
             yield batch
         if self.is_json and self._path:
             around = signs.body_signs(self.reply, self._path, depth=1)
             if sign := signs.error_sign(around, rows=self.count):
                 raise self.reply.failure(f"The reply reports an error in `{sign.path}`, so it is not taken as data.")
+
+    def check_is_like(self, first: "Page") -> None:
+        if self.is_list != first.is_list and not self.is_void:
+            raise self.reply.failure("The page has another shape than the first, so it is not taken as data.")
+        if self.format in ("csv", "tsv") and self._header and first._header and {*self._header} != {*first._header}:
+            raise self.reply.failure("The page has another header than the first, or none, so a row could be lost.")
 
     @cached_property
     def signs(self) -> list[signs.Sign]:

@@ -12,7 +12,7 @@ from tidebook.connectors.http.addresses import Pairs, follow, is_absolute, query
 from tidebook.connectors.http.client import Client, in_doubt
 from tidebook.connectors.http.cookies import Cookies
 from tidebook.connectors.http.credentials import Credentials, make_pass, render_headers
-from tidebook.connectors.http.messages import SECRET_NAME, Reply, Request, redact
+from tidebook.connectors.http.messages import SECRET_NAME, SHORTEST_SECRET, Reply, Request, redact
 from tidebook.errors import Failure, Stopped
 from tidebook.task import StopSignal, Task
 from tidebook.templates import Scope, Url, Value, render_json
@@ -48,7 +48,7 @@ class Session:
         if call is self.config:  # Its other headers are in its pass.
             own = self._per_request if self._per_request and self._credentials.is_own(url) else set()
             headers = {name: value for name, value in headers.items() if names_in(value) & own}
-        query = _render_fields(call.query, scope)
+        query = self._fields(call.query, scope)
         if not self._opening_step(call):
             self._private.update(pair for pair in (*query, *query_of(url)) if _is_private(*pair, scope))
         return Request(
@@ -56,7 +56,7 @@ class Session:
             url=with_query(url, query),
             headers=render_headers(headers, scope),
             json=render_json(call.json, scope),
-            form=_render_fields(call.form, scope),
+            form=self._fields(call.form, scope),
             repeatable=call.may_repeat,
             statuses=call.statuses,
         )
@@ -86,6 +86,15 @@ class Session:
         """An idempotency key, in the shape of a UUID since some APIs take no other."""
         digits = hashlib.sha256(repr((self.task.idempotency_key, *parts)).encode()).hexdigest()
         return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:32]}"
+
+    def _fields(self, fields: Fields, scope: Scope) -> Pairs:
+        """One that is named like a credential is taken for one, unless it comes from the unit's key or rows."""
+        pairs, data = [], {*dict(self.task.unit.key), *self._per_request}
+        for name, template in ((name, template) for name, given in fields.items() for template in given or ()):
+            pairs.append((name, text := template.render(scope)))
+            if SECRET_NAME.search(name) and len(text) >= SHORTEST_SECRET and not names_in(template) & data:
+                scope.secrets.add(text)
+        return tuple(pairs)
 
     def _mark(self, request: Request) -> str:
         return self.key_for(request.method, request.url, request.body)
@@ -142,10 +151,6 @@ def _root(url: Url) -> Url:
                 break
             written += part
     return root
-
-
-def _render_fields(fields: Fields, scope: Scope) -> Pairs:
-    return tuple((name, value.render(scope)) for name, values in fields.items() for value in values or ())
 
 
 def _is_private(name: str, value: str, scope: Scope) -> bool:

@@ -56,8 +56,7 @@ class HttpReader:
                 variables = page_variables(session, page, pager)
                 for batch in page.batches():
                     yield with_variables(batch, variables) if variables else batch
-                if page.is_list != first.is_list and not page.is_void:
-                    raise reply.failure("The page is not a list of records, as the first was, so it is not data.")
+                page.check_is_like(first)
                 if not (following := pager.after(page)):
                     return
                 request = following

@@ -10,7 +10,7 @@ import msgspec
 
 from tidebook.config.http import Conversation, Step, Until, names_in
 from tidebook.connectors.formats.json_path import MissingPath
-from tidebook.connectors.http.messages import EXACT_JSON, SECRET_NAME, Refused, Reply, Request
+from tidebook.connectors.http.messages import EXACT_JSON, SECRET_NAME, SHORTEST_SECRET, Refused, Reply, Request
 from tidebook.connectors.http.session import Session
 from tidebook.errors import Failure, Transient
 from tidebook.templates import Secrets, Value, to_text
@@ -200,5 +200,5 @@ def _register(values: list[object], secrets: Secrets) -> None:
         elif isinstance(value, dict):
             values += value.values()
             for name, item in value.items():
-                if isinstance(item, str) and len(item) >= 8 and SECRET_NAME.search(name):
+                if isinstance(item, str) and len(item) >= SHORTEST_SECRET and SECRET_NAME.search(name):
                     secrets.add(item)
