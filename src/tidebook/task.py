@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from tidebook.config.job import Job
 from tidebook.config.project import Connection, Project
 from tidebook.errors import Failure, TidebookError, suggest
+from tidebook.ledger.findings import Finding
 from tidebook.planning.units import Key, Unit
 from tidebook.templates import Scope, Value
 from tidebook.times import Instant
@@ -153,6 +154,8 @@ class Task(Site):
     """Survives a failure or a crash, and is cleared when the unit succeeds."""
     confirm: Callable[[], None]
     """Raises Stopped if the unit is no longer this attempt's. Call it just before a commit."""
+    findings: list[Finding] = field(default_factory=list)
+    """What the action adds here is masked and recorded with the attempt, also if that fails."""
     cleanup: ExitStack = field(default_factory=ExitStack)
     """Closed when the attempt ends."""
 

@@ -5,19 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tidebook.api import history
 from tidebook.api.request import When, check_names, check_spelling, read_now, read_range, read_time
-from tidebook.api.runs import RunResult, execute
+from tidebook.api.runs import RunResult, execute, stop_run
 from tidebook.config.load import load_project
 from tidebook.config.project import DEFAULT_ENVIRONMENT
-from tidebook.errors import UsageError
+from tidebook.errors import UsageError, suggest
 from tidebook.planning.parameters import PARTIAL, RESUME
 from tidebook.planning.plan import Planned
 from tidebook.planning.units import Window
 from tidebook.runner.advice import command
+from tidebook.runner.batch import BatchNode
 from tidebook.runner.binding import Binding
 from tidebook.runner.call import Call
 from tidebook.runner.logs import Line
@@ -28,10 +30,13 @@ from tidebook.runner.work import Work
 from tidebook.templates import Text
 
 if TYPE_CHECKING:
+    from tidebook.api.batches import BatchStatus
     from tidebook.api.preview import Preview
+    from tidebook.api.prune import Pruned
     from tidebook.api.query import Table
     from tidebook.api.status import JobStatus
     from tidebook.api.verify import Verification
+    from tidebook.ledger.findings import Finding
 
 
 class Project:
@@ -68,7 +73,7 @@ class Project:
     def work(self, session: Session, names: Sequence[str], call: Call) -> Work:
         """What these names stand for, checked so far that a mistake is found before anything runs."""
         work = Work(session, names, call)
-        bindings = work.bindings()
+        bindings = [*work.bindings(), *work.other_bindings()]
         check_names(self.config, (binding.job for binding in bindings), self._params)
         check_spelling(bindings, self._params)
         for binding in bindings:
@@ -97,7 +102,7 @@ class Project:
 
         with self.session() as session:
             self.config.job(job)
-            return preview(self.work(session, [job], self.call(date=date)).bindings(needed=False)[0], rows, send)
+            return preview(self.work(session, [job], self.call(date=date)).listed()[0], rows, send)
 
     def run(
         self,
@@ -107,9 +112,10 @@ class Project:
         full: bool = False,
         partial: bool = False,
         resume: bool = False,
+        stages: Sequence[str] = (),
     ) -> RunResult:
         """Do what is new, failed, stale or in grace. With no names, for the whole project."""
-        call = self.call(date=date, partial=partial, resume=resume, threads=threads, full=full)
+        call = self.call(date=date, partial=partial, resume=resume, threads=threads, full=full, stages=tuple(stages))
         with self.session() as session:
             return execute(session, "run", self.work(session, names, call))
 
@@ -126,12 +132,14 @@ class Project:
         call = self.call(redo=True, keys=keys or {}, threads=threads)
         with self.session() as session:
             if start is not None and end is not None:
-                job = self.config.jobs.get(name)
-                zone = self.config.zone_of(job) if job else self.config.timezone
-                call = replace(call, within=read_range(start, end, zone))
+                call = replace(call, within=read_range(start, end, self._zone_of(name)))
             work = self.work(session, [name], call)
-            self._announce_range(work.bindings(), call.within)
+            self._announce_range([batch.binding for batch in work.batches] or work.listed(), call.within)
             return execute(session, "backfill", work)
+
+    def _zone_of(self, name: str) -> tzinfo:
+        named = self.config.jobs.get(name) or self.config.batches.get(name)
+        return self.config.zone_of(named) if named else self.config.timezone
 
     def _announce_range(self, bindings: list[Binding], asked: Window | None) -> None:
         windowed = [binding for binding in bindings if binding.call.redo and binding.job.window]
@@ -148,7 +156,37 @@ class Project:
         from tidebook.api.status import job_status
 
         with self.session() as session:
-            return [job_status(binding) for binding in Work(session, names, self.call()).bindings(needed=False)]
+            return [job_status(binding) for binding in Work(session, names, self.call()).listed()]
+
+    def batches(self, *names: str) -> list[BatchStatus]:
+        """Where each date stands, for the batches among these names. With none, for all."""
+        from tidebook.api.batches import batch_statuses
+
+        with self.session() as session:
+            return [status for node in Work(session, names, self.call()).batches for status in batch_statuses(node)]
+
+    def open_batch(self, name: str, start: When, end: When | None = None) -> int:
+        """Open one date, or a range of them, and return how many that was."""
+        from tidebook.api.batches import open_dates
+
+        with self.session() as session:
+            return open_dates(self._batch(session, name), read_range(start, end, self._zone_of(name)))
+
+    def abort_batch(self, name: str, start: When, end: When | None = None) -> int:
+        from tidebook.api.batches import abort_dates
+
+        with self.session() as session:
+            return abort_dates(self._batch(session, name), read_range(start, end, self._zone_of(name)))
+
+    def _batch(self, session: Session, name: str) -> BatchNode:
+        if name not in self.config.batches:
+            raise UsageError(f"There is no batch `{name}`.{suggest(name, self.config.batches)}")
+        return BatchNode(session, name, self.call())
+
+    def stop(self, run_id: int, *, force: bool = False) -> None:
+        """Ask a run to stop, and return at once."""
+        with self.session() as session:
+            stop_run(session, run_id, force)
 
     def history(self, name: str | None = None, *, status: str | None = None, limit: int = 20) -> list[history.PastRun]:
         with self.session() as session:
@@ -158,10 +196,19 @@ class Project:
         with self.session() as session:
             return history.log_lines(session, run_id, attempt_id)
 
-    def params(self, job: str, *, date: When | None = None) -> dict[str, dict[str, Any]]:
+    def findings(self, attempt_id: int) -> list[Finding]:
+        """What one attempt at a check or a reconciliation found."""
+        with self.session() as session:
+            return session.ledger.findings.of_attempt(attempt_id)
+
+    def params(self, job: str, *, group: str | None = None, date: When | None = None) -> dict[str, dict[str, Any]]:
         """Each parameter's value, the layer that it is from, and the layers that it hides."""
         with self.session() as session:
-            return Binding(session, self.config.job(job), self.call(date=date)).explain_all()
+            self.config.job(job)
+            for binding in Work(session, [group or job], self.call(date=date)).listed():
+                if binding.job.name == job:
+                    return binding.explain_all()
+        raise UsageError(f"Job `{job}` is not in `{group}`.")
 
     def verify(self, *names: str, repair: bool = False) -> list[Verification]:
         from tidebook.api.verify import verify
@@ -178,6 +225,13 @@ class Project:
             query_ledger(session, sql) if ledger else query_connection(session, self.call(), connection, sql) as table,
         ):
             yield table
+
+    def prune(self, older_than: str, *, dry_run: bool = False) -> Pruned:
+        """Remove this environment's history and logs that are older than an ISO 8601 duration."""
+        from tidebook.api.prune import prune
+
+        with self.session() as session:
+            return prune(session, older_than, self._now, dry_run)
 
     def rename(self, old: str, new: str) -> None:
         """Hand the history and rows of a job that is gone from the project to its new name."""

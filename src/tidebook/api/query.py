@@ -18,6 +18,7 @@ class Table(NamedTuple):
 
 @contextmanager
 def query_ledger(session: Session, sql: str) -> Iterator[Table]:
+    session.ledger.views.show(session.project.context)
     yield Table(*session.ledger.db.read_only(sql))
 
 

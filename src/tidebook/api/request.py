@@ -31,8 +31,12 @@ def read_now(value: When, project: Project) -> Instant:
     return to_instant(moment, project.timezone)
 
 
-def read_range(start: When, end: When, zone: tzinfo) -> Window:
-    stretch = Window(to_instant(read_time(start, "--start"), zone), end_instant(read_time(end, "--end"), zone))
+def read_range(start: When, end: When | None, zone: tzinfo) -> Window:
+    """With no `end`, one date or one instant."""
+    first = to_instant(read_time(start, "--date" if end is None else "--start"), zone)
+    if end is None:
+        return Window(first, max(first + 1, end_instant(read_time(start, "--date"), zone)))
+    stretch = Window(first, end_instant(read_time(end, "--end"), zone))
     if stretch.end <= stretch.start:
         raise UsageError(f"--end {end} is not after --start {start}.")
     return stretch

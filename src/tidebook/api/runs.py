@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tidebook.errors import Stopped
+from tidebook.errors import Stopped, UsageError
 from tidebook.ledger.runs import Status
 from tidebook.runner.results import Result
 from tidebook.runner.run import Run, exit_status
 from tidebook.runner.session import Session
+from tidebook.runner.takeover import take_over
 from tidebook.runner.work import Work
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -33,6 +34,14 @@ def execute(session: Session, command: str, work: Work) -> RunResult:
         run = Run(session, command, work.names)
         result = run.execute(lambda: work.do(run))
     return RunResult(run.id, result.status, exit_status(result), list(result.parts))
+
+
+def stop_run(session: Session, run_id: int, force: bool) -> None:
+    if not (runs := session.ledger.reports.runs(run_id=run_id)):
+        raise UsageError(f"There is no run {run_id}. See `tidebook history`.")
+    if not session.ledger.runs.ask_to_stop(run_id, "by force" if force else "gently"):
+        raise UsageError(f"Run {run_id} has already ended: {runs[0].status}.")
+    take_over(session.project, session.ledger, session.log, own_run=None)  # it may be dead, with its commands alive
 
 
 @contextmanager

@@ -36,7 +36,7 @@ class Verification(NamedTuple):
 
 def verify(project: Project, names: Sequence[str], repair: bool) -> list[Verification]:
     with project.session() as session:
-        bindings = Work(session, names, project.call()).bindings(needed=False)
+        bindings = Work(session, names, project.call()).listed()
         found = [_compare(binding) for binding in bindings if binding.job.keeps_receipts]
     return [_repair(project, one) if repair and one.differences else one for one in found]
 

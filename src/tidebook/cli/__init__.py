@@ -24,8 +24,11 @@ _COMMANDS = {
     "logs": "history",
     "verify": "verify",
     "query": "query",
+    "stop": "stop",
+    "batch": "batch",
     "loop": "loop",
     "rename": "upkeep",
+    "prune": "prune",
     "secret": "secret",
 }
 

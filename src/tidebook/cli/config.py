@@ -36,11 +36,12 @@ def schema() -> None:
 
 @click.command()
 @click.argument("job")
+@click.option("--group", metavar="NAME", help="As the job runs in this group or batch.")
 @date_option
 @place_options
-def params(job: str, date: str | None) -> None:
+def params(job: str, group: str | None, date: str | None) -> None:
     """Explain each parameter of a job: its value, the layer that won, and those that it hid."""
-    explained = open_project().params(job, date=date)
+    explained = open_project().params(job, group=group, date=date)
     if wants_json():
         return print_json(explained)
     return print_table(

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tidebook.runner.results import Result
 
 _UNITS_LISTED = 40
+_HELD_LISTED = 3
 
 quiet_option = click.option("-q", "--quiet", is_flag=True, help="Print nothing unless something fails.")
 
@@ -54,6 +55,7 @@ def plan(names: tuple[str, ...], date: str | None, everything: bool) -> None:
 @click.option("--full", is_flag=True, help="Do everything again, and swap the result in at the end.")
 @click.option("--partial", is_flag=True, help="Let groups go on past a failure.")
 @click.option("--resume", is_flag=True, help="Do only what failed or never started for this date and these parameters.")
+@click.option("--stage", "stages", metavar="NAME", multiple=True, help="Run only this stage of a batch.")
 @quiet_option
 @place_options
 def run(names: tuple[str, ...], quiet: bool, **options: Any) -> None:
@@ -102,24 +104,39 @@ def finish(project: Project, result: RunResult, quiet: bool) -> NoReturn:
 
 
 def _print_result(result: Result, indent: str) -> None:
-    if result.kind != "job":
-        click.echo(f"{indent}{result.kind} {result.name}: {coloured(result.status)}")
-    elif result.units:
-        done = [unit for unit in result.units if unit.status.ok]
-        rows = [unit.rows for unit in done if unit.rows is not None]
-        counts = (
-            f"{counted(len(done), 'unit')} done",
-            rows and counted(sum(rows), "row"),
-            (rejected := sum(unit.rejected for unit in done)) and f"{rejected:,} rejected",
-            len(done) < len(result.units) and f"{len(result.units) - len(done):,} {result.status.lower()}",
+    if result.kind == "job":
+        _print_job(result, indent)
+    elif result.kind == "stage" and result.waiting and not result.parts:
+        click.echo(f"{indent}stage {result.name}: {result.waiting}")
+    elif result.kind != "entry":
+        idle = result.kind == "batch" and not result.parts and result.status.ok
+        state = (
+            "nothing to do" if idle else "waiting" if result.waiting and result.status == "SUCCESS" else result.status
         )
-        click.echo(f"{indent}{result.name}: {', '.join(str(count) for count in counts if count)}")
-    elif not result.message:
-        click.echo(f"{indent}{result.name}: nothing to do")
-    if result.message and (result.kind == "job" or not result.parts):
+        click.echo(f"{indent}{result.kind} {result.name}: {coloured(state)}")
+    if result.message and not result.parts and result.kind != "entry":
         click.echo(f"{indent}{result.name} {coloured(result.status)}: {plain(result.message)}", err=True)
-    for part in result.parts:
-        _print_result(part, f"{indent}  ")
+    # When one date is stuck, every later one waits, and the first few tell the story.
+    held = [part for part in result.parts if part.kind == "stage" and part.waiting and not part.parts]
+    hidden = {id(part) for part in held[_HELD_LISTED:]}
+    for part in (part for part in result.parts if id(part) not in hidden):
+        _print_result(part, indent if result.kind == "entry" else f"{indent}  ")
+    if hidden:
+        click.echo(f"{indent}  and {counted(len(hidden), 'more stage')} waiting")
+
+
+def _print_job(job: Result, indent: str) -> None:
+    done = [unit for unit in job.units if unit.status.ok]
+    rows = [unit.rows for unit in done if unit.rows is not None]
+    facts = (
+        job.units and f"{counted(len(done), 'unit')} done",
+        rows and counted(sum(rows), "row"),
+        (rejected := sum(unit.rejected for unit in done)) and f"{rejected:,} rejected",
+        len(done) < len(job.units) and f"{len(job.units) - len(done):,} {job.status.lower()}",
+        job.waiting and job.waiting.removesuffix("."),
+    )
+    if any(facts) or not job.message:
+        click.echo(f"{indent}{job.name}: {', '.join(str(fact) for fact in facts if fact) or 'nothing to do'}")
 
 
 def _job_json(project: Project, job: Result) -> dict[str, Any]:
@@ -128,4 +145,4 @@ def _job_json(project: Project, job: Result) -> dict[str, Any]:
         {**unit_json(one.unit, zone), "status": one.status, "rows": one.rows, "message": one.message}
         for one in job.units
     ]
-    return {"name": job.name, "status": job.status, "message": job.message, "units": units}
+    return {"name": job.name, "status": job.status, "message": job.message, "waiting": job.waiting, "units": units}

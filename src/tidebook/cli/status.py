@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tidebook.cli.batch_status import batch_json, print_batch, unfinished
 from tidebook.cli.options import open_project, place_options, wants_json
 from tidebook.cli.output import counted, plain, print_json, time_json, time_text, window_json
 
@@ -30,16 +31,19 @@ _CELLS: dict[State, tuple[str, str]] = {
 @place_options
 def status(names: tuple[str, ...], everything: bool, check: bool) -> None:
     """Show coverage, gaps, and the command that fills each."""
-    jobs = open_project().status(*names)
+    project = open_project()
+    jobs, batches, most = project.status(*names), project.batches(*names), None if everything else _GAPS_LISTED
     if wants_json():
-        print_json({"jobs": [_as_json(job) for job in jobs]})
+        print_json({"jobs": [_as_json(job) for job in jobs], "batches": [batch_json(batch) for batch in batches]})
     else:
+        for batch in batches:
+            print_batch(batch, most)
         for job in jobs:
-            _print_job(job, None if everything else _GAPS_LISTED)
+            _print_job(job, most)
         shown = {state for job in jobs for state in job.strip}
         legend = "  ".join(f"{_cell(state)} {state}" for state in _CELLS if state in shown)
         click.echo(legend if jobs else "The project has no jobs.")
-    if check and any(job.gaps or job.problem for job in jobs):
+    if check and (any(job.gaps or job.problem for job in jobs) or any(map(unfinished, batches))):
         raise click.exceptions.Exit(1)
 
 

@@ -5,6 +5,7 @@ from math import prod
 from typing import Annotated
 
 from tidebook.config.alerts import Alerts
+from tidebook.config.checks import Check, Reconcile, check_complaints
 from tidebook.config.files import FileDestination, FileSource
 from tidebook.config.inputs import EachRow, RowQuery
 from tidebook.config.keys import MAX_KEYS, Parameter, Sequence
@@ -18,7 +19,7 @@ from tidebook.config.windows import Windowing
 from tidebook.templates import FilePath, Shell, Sql
 from tidebook.times import SECOND, Duration
 
-ACTIONS = ("shell", "python", "sql", "from")
+ACTIONS = ("shell", "python", "sql", "from", "check", "reconcile")
 
 
 class Retry(Model):
@@ -39,6 +40,7 @@ class Job(Shaping):
     each_row: Annotated[EachRow | None, "One key for each row. Its columns become variables."] = None
     lookup: Annotated[Mapping[Variable, RowQuery], "Single rows, each as a variable, read for every unit."] = EMPTY
     params: Annotated[Mapping[str, Parameter], "Parameters and their defaults."] = EMPTY
+    needs: Annotated[tuple[str, ...], "Jobs whose overlapping windows must be done first."] = ()
 
     retry: Annotated[Retry, "How often a failed unit is tried in one run."] = Retry()
     timeout: Annotated[TimeLimit | None, "The longest that one attempt may take."] = None
@@ -57,6 +59,8 @@ class Job(Shaping):
     connection: Annotated[str, "The database in which `sql` runs."] = "warehouse"
     from_: Annotated[SourceConfig | None, "Where a load reads."] = None
     to: Annotated[DestinationConfig | None, "Where a load writes."] = None
+    check: Annotated[Check | None, "What must hold for the rows of a table or query."] = None
+    reconcile: Annotated[Reconcile | None, "Metrics that must agree between two tables or queries."] = None
 
     @property
     def name(self) -> str:
@@ -114,6 +118,7 @@ class Job(Shaping):
         if self.from_ and isinstance(self.to, FileDestination):
             yield from (("to", why) for why in self.to.load_complaints(self.from_, windowed=bool(self.window)))
         yield from table_complaints(self)
+        yield from check_complaints(self)
         for name in self.for_each.keys() & self.params.keys():
             yield "for_each", f"`{name}` is both in `for_each` and in `params`. Keep one."
         sizes = [len(values) for values in self.for_each_values().values()]

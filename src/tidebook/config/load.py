@@ -3,11 +3,13 @@
 from collections.abc import Collection
 from glob import glob
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tidebook.config.decode import Decoder
 from tidebook.config.document import Document, is_null
-from tidebook.config.model import Located, fields
+from tidebook.config.graph import batch_entries, jobs_in
+from tidebook.config.job import Job
+from tidebook.config.model import Located, fields, templates
 from tidebook.config.problems import ConfigError, Problem
 from tidebook.config.project import Project, ProjectFile
 from tidebook.config.references import reference_problems, unknown_names
@@ -48,10 +50,21 @@ def load_files(root: Path, paths: list[Path], params: Collection[str] = ()) -> P
                 Problem(files[-1].at("include"), f"Only {paths[0].name} can have `include`. Move it there.")
             )
     project = Project(**_combine(files, problems), root=root, files=(*paths, *included), is_loop=False)
+    _inherit_windows(project)
     problems += reference_problems(project)
     if problems:
         raise ConfigError([*problems, *unknown_names(project, project.jobs.values(), params)])
     return project
+
+
+def _inherit_windows(project: Project) -> None:
+    """A job of a batch that uses `${window…}` and has no `window` gets the batch's."""
+    jobs = cast(dict[str, Job], project.jobs)
+    for batch in project.batches.values():
+        for name in (name for entry in batch_entries(batch) for name in jobs_in(project, entry)):
+            uses_window = any(path[0] == "window" for template in templates(jobs[name]) for path in template.names)
+            if batch.window and uses_window and not jobs[name].given("window"):
+                jobs[name] = jobs[name].replace(window=batch.window)
 
 
 def _read(path: Path, root: Path, problems: list[Problem]) -> ProjectFile:

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 
 from tidebook.config.alerts import Alerts
 from tidebook.config.files import StoreSettings
+from tidebook.config.flows import Batch, Group
 from tidebook.config.http import HttpSettings
 from tidebook.config.job import Job
 from tidebook.config.model import EMPTY, Model
@@ -45,6 +46,8 @@ class ProjectFile(Model):
     environments: Annotated[Mapping[Name, Environment], "Settings chosen with -e. Each has its own state."] = EMPTY
     alerts: Annotated[Alerts, "Where alerts go."] = Alerts()
     jobs: Annotated[Mapping[Name, Job], "The jobs, by name."] = EMPTY
+    groups: Annotated[Mapping[Name, Group], "Jobs in an order."] = EMPTY
+    batches: Annotated[Mapping[Name, Batch], "Groups taken through stages, business date by business date."] = EMPTY
 
 
 class Project(ProjectFile):
@@ -69,7 +72,7 @@ class Project(ProjectFile):
     @property
     def names(self) -> list[str]:
         """Everything that can be run."""
-        return [*self.jobs]
+        return [*self.jobs, *self.groups, *self.batches]
 
     def job(self, name: str) -> Job:
         if name not in self.jobs:
@@ -85,7 +88,7 @@ class Project(ProjectFile):
     def connections_in(self, environment: str) -> dict[str, Connection]:
         return {"warehouse": WAREHOUSE, **self.connections, **self.environment(environment).connections}
 
-    def zone_of(self, job: Job) -> ZoneInfo:
+    def zone_of(self, job: Job | Batch) -> ZoneInfo:
         if job.window is None:
             return self.timezone
         return job.window.ranges[-1].timezone or job.window.timezone or self.timezone

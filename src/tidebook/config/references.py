@@ -5,6 +5,8 @@ These also run on a project that has other mistakes, so any value may be None.
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
+from tidebook.config.context import context_complaints
+from tidebook.config.graph import batch_entries, entries, graph_problems, jobs_in
 from tidebook.config.job import Job
 from tidebook.config.model import Model, walk
 from tidebook.config.problems import Problem
@@ -27,6 +29,13 @@ RESERVED = (*SYSTEM_PARAMETERS, "window", "env")
 
 
 def reference_problems(project: Project) -> Iterator[Problem]:
+    yield from graph_problems(project)
+    for batch in project.batches.values():
+        known = {"env", "window", *SYSTEM_PARAMETERS, *project.context, *batch.params}
+        known.update(name for environment in project.environments.values() for name in environment.params)
+        for at, part in walk(batch.stages):
+            messages = (_unknown(path, known) for path in part.names) if isinstance(part, Template) else ()
+            yield from (Problem(at, message) for message in messages if message)
     connections = {"warehouse", *project.connections}
     connections.update(name for environment in project.environments.values() for name in environment.connections)
     for _, part in walk(project):
@@ -35,6 +44,8 @@ def reference_problems(project: Project) -> Iterator[Problem]:
             yield Problem(part.at("connection"), f"There is no connection `{name}`.{suggest(name, connections)}")
     for name in project.context.keys() & RESERVED:
         yield Problem(project.at("context"), f"`{name}` is a system parameter. Choose another name.")
+    for message in context_complaints([name for name in project.context if name not in RESERVED]):
+        yield Problem(project.at("context"), message)
     for job in project.jobs.values():
         for name in job.for_each.keys() & RESERVED:
             yield Problem(job.at("for_each"), f"`{name}` is a system parameter. Choose another name.")
@@ -67,19 +78,31 @@ def parts_of(project: Project, job: Job, environment: str | None = None) -> list
 
 
 def declared_parameters(project: Project, job: Job) -> set[str]:
-    names = {*project.context, *job.params}
-    return names.union(*(environment.params for environment in project.environments.values()))
+    """Whatever some layer of the project may give the job."""
+    layers = [project.context, job.params, *(environment.params for environment in project.environments.values())]
+    layers += [entry.params for entry in entries(project) if job.name in jobs_in(project, entry)]
+    for batch in project.batches.values():
+        if any(job.name in jobs_in(project, entry) for entry in batch_entries(batch)):
+            layers.append(batch.params)
+    return set().union(*layers)
+
+
+def _known_names(project: Project, job: Job) -> set[str]:
+    parts = walk(parts_of(project, job))
+    variables = {name for _, part in parts if isinstance(part, Model) for name in part.variables()}
+    return {"env", *SYSTEM_PARAMETERS, *declared_parameters(project, job), *variables}
 
 
 def unknown_names(project: Project, jobs: Iterable[Job], given: Collection[str]) -> Iterator[Problem]:
     """The names in these jobs' templates that nothing supplies."""
     for job in jobs:
         parts = list(walk(parts_of(project, job)))
-        known = {"env", *SYSTEM_PARAMETERS, *given, *declared_parameters(project, job)}
-        known.update(name for _, part in parts if isinstance(part, Model) for name in part.variables())
+        repaired = [entry.job or "" for entry in entries(project) if entry.on_failure == job.name]
+        sources = [job, *(project.jobs[name] for name in repaired if name in project.jobs)]
+        known = {*given}.union(*(_known_names(project, source) for source in sources))
         for at, part in parts:
             for path in part.names if isinstance(part, Template) else ():
-                if job.given("each_row") and path[0] != "window":
+                if any(source.given("each_row") for source in sources) and path[0] != "window":
                     continue  # It may be a column, and those are known only when the rows are read.
                 if message := _unknown(path, known):
                     yield Problem(at, message)

@@ -6,14 +6,19 @@ from urllib.parse import unquote
 
 from tidebook.errors import UsageError
 from tidebook.ledger.alerts import Outbox
+from tidebook.ledger.batches import Batches
+from tidebook.ledger.changes import Changes
 from tidebook.ledger.claims import Claims
 from tidebook.ledger.database import Database
+from tidebook.ledger.findings import Findings
 from tidebook.ledger.migrate import migrate
 from tidebook.ledger.notes import Locks, Notes
+from tidebook.ledger.prune import Pruning
 from tidebook.ledger.reports import Reports
 from tidebook.ledger.runs import Runs
 from tidebook.ledger.sqlite import SQLite
 from tidebook.ledger.units import Units
+from tidebook.ledger.views import Views
 from tidebook.times import Instant
 
 
@@ -21,7 +26,9 @@ class Ledger:
     def __init__(self, db: Database) -> None:
         self.db = db
         self.runs, self.units, self.claims = Runs(db), Units(db), Claims(db)
+        self.batches, self.changes = Batches(db), Changes(db)
         self.locks, self.reports, self.outbox = Locks(db), Reports(db), Outbox(db)
+        self.findings, self.views, self.pruning = Findings(db), Views(db), Pruning(db)
 
     @classmethod
     def open(cls, url: str, root: Path, *, create: bool) -> Self:

@@ -62,7 +62,8 @@ class Claims(Book):
     @writes
     def claim(self, ticket: Ticket, params: Mapping[str, object]) -> Claim | Held | None:
         """None if there is nothing left to do. `params` are recorded with the attempt."""
-        Runs(self.db).check(ticket.run_id)
+        if Runs(self.db).check(ticket.run_id):
+            raise Stopped("The run was asked to stop.")
         units, window = Units(self.db), ticket.unit.window
         series_id = units.series_id(ticket.environment, ticket.unit, ticket.context)
         neighbours = units.neighbours(series_id, window)
@@ -85,6 +86,7 @@ class Claims(Book):
             window_end=window.end,
             number=failures + 1,
             params=json.dumps(params),
+            context=self.db.value("SELECT context FROM series WHERE id = ?", series_id),
             status=Status.RUNNING,
             started_at=self.db.now,
         )

@@ -79,6 +79,18 @@ class Database(ABC):
     def has_table(self, name: str) -> bool: ...
 
     @abstractmethod
+    def time_sql(self, instant: str) -> str:
+        """SQL for an instant as a timestamp in UTC that people can read."""
+
+    @abstractmethod
+    def json_sql(self, document: str, *path: str) -> str:
+        """SQL for the text at a path of plain names in a JSON object, or null."""
+
+    @abstractmethod
+    def json_entries_sql(self, document: str) -> str:
+        """SQL for a table of a JSON object's entries, as `key` and `value`."""
+
+    @abstractmethod
     def read_only(self, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
         """Run a user's query, refusing any change."""
 

@@ -34,9 +34,9 @@ class Holder(NamedTuple):
 
 
 class Step(NamedTuple):
-    """One job, group or stage within a run."""
+    """One job, group, stage or batch within a run."""
 
-    kind: Literal["job", "group", "stage"]
+    kind: Literal["job", "group", "stage", "batch"]
     name: str
     environment: str
     signature: str
@@ -45,7 +45,8 @@ class Step(NamedTuple):
     business_date: str | None = None
     context: Mapping[str, str | None] = {}
     exclusive: bool = False
-    """No other run may be at the same job meanwhile."""
+    """No other run may be at a step of this name and lane meanwhile."""
+    lane: str = ""
 
 
 class Runs(Book):
@@ -111,8 +112,8 @@ class Runs(Book):
         self.check(run_id)
         if self.db.rows(
             "SELECT 1 FROM steps WHERE status = 'RUNNING' AND name = ? AND kind = ? AND environment = ? "
-            "AND run_id <> ? AND exclusive + ? > 0",
-            *(step.name, step.kind, step.environment, run_id, int(step.exclusive)),
+            "AND lane = ? AND run_id <> ? AND exclusive + ? > 0",
+            *(step.name, step.kind, step.environment, step.lane, run_id, int(step.exclusive)),
         ):
             return None
         columns = {**step._asdict(), "context": json.dumps(step.context), "exclusive": int(step.exclusive)}

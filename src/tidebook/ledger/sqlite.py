@@ -64,6 +64,16 @@ class SQLite(Database):
     def has_table(self, name: str) -> bool:
         return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
+    def time_sql(self, instant: str) -> str:
+        fraction = f"CASE WHEN {instant} % 1000000 > 0 THEN printf('.%06d', {instant} % 1000000) ELSE '' END"
+        return f"datetime({instant} / 1000000, 'unixepoch') || {fraction}"
+
+    def json_sql(self, document: str, *path: str) -> str:
+        return f"json_extract({document}, '$.{'.'.join(path)}')"
+
+    def json_entries_sql(self, document: str) -> str:
+        return f"json_each({document})"
+
     def read_only(self, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
         with self._turn:
             self._connection.execute("SELECT * FROM json_each('[]')")  # first use writes to the schema in memory

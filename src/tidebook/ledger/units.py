@@ -38,6 +38,7 @@ class Neighbour(NamedTuple):
     run_id: int | None
     failures: int
     alerted_at: Instant | None
+    as_of: Instant | None
     began_at: Instant | None
     done_at: Instant | None
     changed_at: Instant | None

@@ -84,12 +84,15 @@ class Timeline:
             for (_, grid), part in self._parts(stretch)
         )
 
+    def floor(self, instant: Instant) -> Instant:
+        """The start of the window that holds an instant, or the instant itself if none does."""
+        return next(self.windows(Window(instant, instant + 1)), Window(instant, instant)).start
+
     def widen(self, stretch: Window) -> Window | None:
         """The stretch that the whole windows overlapping this one cover."""
         if not (part := stretch.clip(self.reach)):
             return None
-        first = next(self.windows(Window(part.start, part.start + 1)))
-        return Window(first.start, next(self.windows(Window(part.end - 1, part.end))).end)
+        return Window(self.floor(part.start), next(self.windows(Window(part.end - 1, part.end))).end)
 
     def _parts(self, stretch: Window) -> Iterator[tuple[Piece, Window]]:
         return ((piece, part) for piece in self.pieces if (part := stretch.clip(piece.extent)))

@@ -18,7 +18,7 @@ from tidebook.ledger.notes import unit_owner
 from tidebook.ledger.runs import Status
 from tidebook.ledger.units import Success
 from tidebook.planning.parameters import SYSTEM
-from tidebook.planning.plan import Planned
+from tidebook.planning.plan import Planned, Reason
 from tidebook.planning.units import Key, Unit
 from tidebook.runner.binding import Binding
 from tidebook.runner.logs import LogFile, log_path
@@ -31,6 +31,7 @@ from tidebook.times import Instant
 _LONGEST_WAIT = 600
 _MOST_CONFLICTS = 5
 _LONGEST_MESSAGE = 4000
+_RESUMABLE = (Reason.EVERY_RUN, Reason.IN_GRACE, Reason.OPEN)
 _IN_COLUMNS = ("job_config_name", "environment", "batch_id", "stage_id")
 
 
@@ -42,7 +43,8 @@ class Worker:
     binding: Binding
     step_id: int
     items: Mapping[Key, Item]
-    since: Instant
+    planned_at: Instant
+    resumed_from: Instant | None
     mend: Callable[[], None]
     """Brings the ledger up to date with the destination."""
 
@@ -83,7 +85,7 @@ class Worker:
         path = log_path(session.project, self.run.id, claim.attempt_id)
         with closing(LogFile(path, session.secrets, session.observer)) as log:
             try:
-                outcome = self._perform(self._task(ticket, claim, scope, item, log), log)
+                outcome = self._perform(self._task(ticket, claim, scope, item, log), claim, log)
                 message = outcome.warning and session.secrets.mask(outcome.warning)
                 done = (ticket.token, session.as_of, claim.began_at, ticket.basis, item.version)
                 success = Success(*done, outcome.rows, outcome.checksum, outcome.watermark)
@@ -103,7 +105,7 @@ class Worker:
         seconds = time.monotonic() - began
         return UnitResult(unit, status, claim.attempt_id, seconds, outcome.rows, outcome.rejected, message), error
 
-    def _perform(self, task: Task, log: LogFile) -> Outcome:
+    def _perform(self, task: Task, claim: Claim, log: LogFile) -> Outcome:
         run_stop = self.run.stop
         try:
             with task.cleanup, run_stop.calling(lambda: task.stop.set(run_stop.reason or Stopped())):
@@ -123,6 +125,9 @@ class Worker:
                 raise
             log.error(traceback.format_exc())
             raise Failure(f"{type(error).__name__}: {error}") from error
+        finally:
+            if task.findings:
+                self.run.ledger.findings.record(claim.attempt_id, task.findings, task.scope.secrets.mask)
 
     def _ticket(self, planned: Planned) -> Ticket:
         binding = self.binding
@@ -132,7 +137,7 @@ class Worker:
             environment=binding.session.environment,
             unit=planned.unit,
             reason=planned.reason,
-            since=self.since,
+            since=self.resumed_from if self.resumed_from and planned.reason in _RESUMABLE else self.planned_at,
             basis=binding.basis_text,
             token=os.urandom(12).hex(),
             module=binding.job.action,

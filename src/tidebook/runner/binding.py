@@ -7,6 +7,7 @@ from datetime import date, datetime
 from functools import cached_property
 from itertools import product
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from tidebook.config.job import Job
 from tidebook.config.model import Model, templates
@@ -32,7 +33,7 @@ class Binding:
     def __init__(self, session: Session, job: Job, call: Call) -> None:
         self.session, self.job, self.call = session, job, call
         project, environment = session.project, session.environment
-        self.zone = project.zone_of(job)
+        self.zone: ZoneInfo = call.repairing.zone if call.repairing else project.zone_of(job)
         self.timeline = timeline(job.window, project.timezone, session.as_of)
         system = {**_OUTSIDE_A_BATCH, "job_config_name": job.name, "environment": environment, **call.system}
         self.offers = parameters.resolve(
@@ -103,7 +104,7 @@ class Binding:
         except ValueError as error:
             raise UsageError(f"In parameter `{name}`: {error}") from error
 
-    def used_by(self, section: Model) -> set[str]:
+    def used_by(self, section: Model | None) -> set[str]:
         """The names that one section of the job uses, with its connection."""
         known = self.session.project.connections_in(self.session.environment)
         return names_used(templates([section, known.get(getattr(section, "connection", ""))]), self.values)
@@ -128,6 +129,27 @@ class Binding:
         if dated := dict(unit.key).get("business_date"):
             return Time(to_instant(parse_time(dated), self.zone), self.zone, "business")
         return self.scope.lookup("business_date")
+
+    def time_of(self, key: Key, window: Window) -> Window:
+        """The time that a unit is about. Without a window, that is its business date if it has one."""
+        if window != ALWAYS or not (dated := dict(key).get("business_date")):
+            return window
+        moment = parse_time(dated)
+        start, dates = to_instant(moment, self.zone), self.call.batch_dates
+        day = Window(start, max(start + 1, end_instant(moment, self.zone)))
+        return next(dates.windows(Window(start, start + 1)), day) if dates else day
+
+    def step_columns(self) -> dict[str, Any]:
+        """The signature is equal for calls that do the same thing, which is what `--resume` goes by."""
+        date, call = str(self.scope.lookup("business_date")), self.call
+        values = {
+            name: explained["value"]
+            for name, explained in self.explain(self.scope).items()
+            if explained["from"] != SYSTEM and name not in (parameters.RESUME, parameters.PARTIAL, "business_date")
+        }
+        what = (self.session.environment, self.job.name, date, sorted(values.items()), call.within, call.redo)
+        signature = hashlib.sha256(repr(what).encode()).hexdigest()[:32]
+        return {"environment": what[0], "signature": signature, "business_date": date, "context": self.context}
 
     def explain(self, scope: Scope, key: Key = ()) -> dict[str, dict[str, Any]]:
         """Each parameter's value, masked, with the layer that gave it and the layers that it hid."""
@@ -168,6 +190,9 @@ class Binding:
         """The stretch of time that the call is limited to."""
         if self.job.window is None:
             return None
+        if self.call.batch_date and not self.call.within:
+            # The windows that end on the batch's date, so that a month is done with its last day.
+            return Window(*map(self.timeline.floor, self.call.batch_date))
         if self.call.within or (given := self._date(self.scope)) is None:
             return self.call.within
         start = to_instant(given, self.zone)
@@ -200,7 +225,7 @@ class Binding:
         for name in key:
             if self._is_secret(name):
                 raise Failure(f"Parameter `{name}` holds a secret, and the keys of units are stored in the clear.")
-        if job.window is None and "business_date" in self.used and not job.lists_files:
+        if job.window is None and "business_date" in self.used and not self.call.repairing and not job.lists_files:
             key["business_date"] = str(self.scope.lookup("business_date")).removesuffix(" 00:00:00")
         return key
 

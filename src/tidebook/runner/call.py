@@ -1,11 +1,17 @@
 """How a job is asked for."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from tidebook.planning.parameters import Layer
+from tidebook.planning.timeline import Timeline
 from tidebook.planning.units import Unit, Window
-from tidebook.times import Instant
+
+if TYPE_CHECKING:
+    from tidebook.runner.binding import Binding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,18 +21,25 @@ class Call:
     """The parameters of the group entries that lead to the job."""
     system: Mapping[str, str] = field(default_factory=dict)
     """System parameters that a group or batch sets, such as `job_group` and `batch_id`."""
+    threads: int | None = None
+
     within: Window | None = None
     """Only the windows that overlap this."""
     keys: Mapping[str, str] = field(default_factory=dict)
     """Only the keys that have these values."""
-    redo: bool = False
-    """Whatever the ledger says."""
     only: tuple[Unit, ...] | None = None
     """Exactly these units."""
-    repair: bool = False
+    redo: bool = False
+    """Whatever the ledger says."""
     full: bool = False
-    threads: int | None = None
-    parent_id: int | None = None
-    """The step of the group or stage that asks."""
-    since: Instant | None = None
-    """Units that have been done after this time count as done by this call."""
+    repair: bool = False
+    """`verify` has found the units damaged."""
+    repairing: Binding | None = None
+    """The job whose failed units this one is to repair."""
+
+    stages: tuple[str, ...] = ()
+    """Only these stages of a batch."""
+    batch_dates: Timeline | None = None
+    batch_date: Window | None = None
+    revisit: bool = False
+    """The stage has been done before, so a job that otherwise runs every time runs only if it is stale or failed."""

@@ -1,15 +1,17 @@
 """Running one job: mend the ledger from the receipts, plan, and work through the plan."""
 
-import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeAlias
 
 from tidebook.errors import Failure
 from tidebook.ledger.runs import Status, Step
-from tidebook.planning.parameters import PARTIAL, RESUME, SYSTEM
+from tidebook.planning.parameters import RESUME
 from tidebook.planning.plan import Planned
 from tidebook.runner import guards, receipts
 from tidebook.runner.attempt import Worker, cursor_value
 from tidebook.runner.binding import Binding
+from tidebook.runner.needs import blocked_by, note_freshness
 from tidebook.runner.pool import work_through
 from tidebook.runner.rebuild import rebuild
 from tidebook.runner.results import Result, UnitResult, worst
@@ -19,69 +21,77 @@ from tidebook.times import Instant
 
 _CURSORS_SHOWN = 50
 
+Needs: TypeAlias = Sequence[tuple[Binding, Result | None]]
+"""The jobs that one needs, each with its result if it was part of this run."""
 
-def run_job(run: Run, binding: Binding) -> Result:
-    step = Step(
-        kind="job",
-        name=binding.job.name,
-        environment=run.session.environment,
-        signature=_signature(binding),
-        parent_id=binding.call.parent_id,
-        business_date=str(binding.scope.lookup("business_date")),
-        context=binding.context,
-        exclusive=binding.full,
-    )
+
+def run_job(run: Run, binding: Binding, parent_id: int | None, needs: Needs = ()) -> Result:
+    step = Step("job", binding.job.name, **binding.step_columns(), parent_id=parent_id, exclusive=binding.full)
 
     def work(step_id: int) -> Result:
         if binding.full:
-            return _summarise(binding, *rebuild(run, binding, lambda survey: _do(run, survey, step, step_id)))
-        return _summarise(binding, *_do(run, Survey(binding), step, step_id))
+            return rebuild(run, binding, lambda survey: _do(run, survey, step, step_id, needs))
+        return _do(run, Survey(binding), step, step_id, needs)
 
-    return run.step(step, work)
-
-
-def _signature(binding: Binding) -> str:
-    call, date = binding.call, str(binding.scope.lookup("business_date"))
-    values = {
-        name: explained["value"]
-        for name, explained in binding.explain(binding.scope).items()
-        if explained["from"] != SYSTEM and name not in (RESUME, PARTIAL, "business_date")
-    }
-    what = (binding.session.environment, binding.job.name, date, sorted(values.items()), call.within, call.redo)
-    return hashlib.sha256(repr(what).encode()).hexdigest()[:32]
+    result = run.step(step, work)
+    run.ended.append((binding, result))
+    return result
 
 
-def _do(run: Run, survey: Survey, step: Step, step_id: int) -> tuple[list[UnitResult], int]:
+def _do(run: Run, survey: Survey, step: Step, step_id: int, needs: Needs) -> Result:
     binding, job = survey.binding, survey.job
-
-    def mend() -> None:
-        if not binding.full:
-            receipts.mend(binding, survey.items)
-
-    mend()
-    since = _done_since(run, binding, step)
+    if not binding.full:
+        receipts.mend_once(run, binding, lambda: survey.items)
+    planned_at = run.ledger.now()
     histories = survey.histories()
     guards.check_not_renamed(binding, is_new=not histories and not binding.full)
     planned = survey.plan(histories)
-    if len(planned) < job.min_units:
+    if len(planned) < job.min_units and not binding.call.revisit:
         raise Failure(f"The job has {len(planned)} units to do, and `min_units` is {job.min_units}.")
+    planned, waiting = _ready(binding, planned, needs)
     _announce(survey, planned)
-    worker = Worker(run=run, binding=binding, step_id=step_id, items=survey.items, since=since, mend=mend)
-    return work_through(worker, planned)
+    worker = Worker(
+        run=run,
+        binding=binding,
+        step_id=step_id,
+        items=survey.items,
+        planned_at=planned_at,
+        resumed_from=_resumed_from(run, binding, step),
+        mend=lambda: None if binding.full else receipts.mend(binding, survey.items),
+    )
+    results, untried = work_through(worker, planned)
+    note_freshness(binding)
+    result = replace(_summarise(binding, results), waiting=waiting)
+    if untried or result.status == Status.ABORTED:
+        return replace(result, status=Status.ABORTED, message=run.stop_reason)
+    return result
 
 
-def _done_since(run: Run, binding: Binding, step: Step) -> Instant:
-    """The time after which a unit's success counts as this call's own.
+def _ready(binding: Binding, planned: list[Planned], needs: Needs) -> tuple[list[Planned], str | None]:
+    """The units whose needs are done, and what the others wait for."""
+    total, causes = len(planned), []
+    for upstream, result in needs:
+        if not planned:
+            break
+        never_started = result is not None and not result.status.ok and not result.all_units()
+        if blocked := set(planned) if never_started else blocked_by(Survey(upstream), binding, planned):
+            planned = [one for one in planned if one not in blocked]
+            causes.append(upstream.job.name)
+    count = total - len(planned)
+    waiting = f"{count:,} {'unit waits' if count == 1 else 'units wait'} for {', '.join(dict.fromkeys(causes))}."
+    return planned, waiting if count else None
 
-    That is now, except when the call takes up earlier ones: on `--resume`, and after a kill for a job that appends,
-    which would otherwise add the killed run's rows twice.
+
+def _resumed_from(run: Run, binding: Binding, step: Step) -> Instant | None:
+    """When the earlier tries began that this call takes up, so that their successes count as its own.
+
+    `--resume` takes up failed runs. A killed run is always taken up in a batch, and by a job that appends, which
+    would otherwise add that run's rows twice.
     """
-    resume = binding.flag(RESUME)
-    if not binding.full and (resume or (binding.job.to and binding.job.to.layout.startswith("append"))):
-        earlier = run.ledger.runs.unfinished_since(step.signature, run.id, failures_too=resume)
-        if earlier is not None:
-            return earlier
-    return binding.call.since or run.ledger.now()
+    resume, to = binding.flag(RESUME), binding.job.to
+    if binding.full or not (resume or binding.call.batch_date or (to and to.layout.startswith("append"))):
+        return None
+    return run.ledger.runs.unfinished_since(step.signature, run.id, failures_too=resume)
 
 
 def _announce(survey: Survey, planned: Sequence[Planned]) -> None:
@@ -97,13 +107,10 @@ def _announce(survey: Survey, planned: Sequence[Planned]) -> None:
     session.observer.job_started(survey.job.name, len(planned), binding.zone)
 
 
-def _summarise(binding: Binding, results: list[UnitResult], untried: int) -> Result:
+def _summarise(binding: Binding, results: list[UnitResult]) -> Result:
     results.sort(key=lambda result: (result.unit.window, result.unit.key))
-    status = Status.ABORTED if untried else worst([result.status for result in results])
-    message = None
-    if status == Status.ABORTED:
-        message = str(binding.session.stop.reason or "The run was asked to stop.")
-    elif troubled := [result for result in results if result.status == status != Status.SUCCESS]:
+    status, message = worst([result.status for result in results]), None
+    if troubled := [result for result in results if result.status == status != Status.SUCCESS]:
         first = troubled[0]
         which = f"{len(troubled):,} units, the first " * (len(troubled) > 1) + first.unit.describe(binding.zone)
         message = f"{which}: {first.message}" if which else first.message

@@ -46,7 +46,13 @@ def _one_pass(worker: Worker, queue: deque[Planned], results: list[UnitResult]) 
                 planned = queue.popleft()
             except IndexError:
                 return
-            if (result := worker.do(planned)) is None:
+            try:
+                result = worker.do(planned)
+            except Stopped:
+                queue.appendleft(planned)
+                run.heed_ledger()
+                return
+            if result is None:
                 run.session.observer.unit_skipped(planned.unit)
             elif isinstance(result, Held):
                 held.append((planned, result))

@@ -6,15 +6,13 @@ from dataclasses import replace
 from tidebook.planning.units import Unit, Window
 from tidebook.runner import receipts
 from tidebook.runner.binding import Binding
-from tidebook.runner.results import UnitResult
+from tidebook.runner.results import Result, combine
 from tidebook.runner.run import Run
 from tidebook.runner.survey import Survey
 from tidebook.templates import Text
 
 
-def rebuild(
-    run: Run, binding: Binding, do: Callable[[Survey], tuple[list[UnitResult], int]]
-) -> tuple[list[UnitResult], int]:
+def rebuild(run: Run, binding: Binding, do: Callable[[Survey], Result]) -> Result:
     session, job = run.session, binding.job
     done = list(run.ledger.units.tokens(session.environment, job.name)[1].values())
     keep: set[str] = set()
@@ -29,15 +27,15 @@ def rebuild(
     for target in targets:
         target.destination.begin_rebuild(job.name)
     run.ledger.units.forget(session.environment, job.name)
-    outcomes = [do(survey) for survey in surveys]
-    results, untried = [result for some, _ in outcomes for result in some], sum(left for _, left in outcomes)
-    if not untried and all(result.status.ok for result in results):
+    parts = [do(survey) for survey in surveys]
+    whole = combine("job", job.name, parts)
+    if whole.status.ok and not whole.waiting:
         for target in targets:
             run.ledger.runs.check(run.id)
             target.destination.finish_rebuild(job.name, keep={*keep, *session.project.jobs} - {job.name})
     elif not run.stopping:
         receipts.mend(binding, keys)  # the destination is as it was, so the ledger must be too
-    return results, untried
+    return replace(whole, parts=(), units=[unit for part in parts for unit in part.units])
 
 
 def _surveys(binding: Binding, done: list[Unit]) -> Iterator[Survey]:

@@ -1,6 +1,6 @@
 """Keeping the ledger true to the destinations. Where the two disagree, the receipts are right."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from tidebook.connectors.protocol import Destination, Receipt
@@ -11,6 +11,7 @@ from tidebook.planning.units import Key, Unit
 from tidebook.runner.advice import command
 from tidebook.runner.binding import Binding
 from tidebook.runner.guards import start_over
+from tidebook.runner.run import Run
 from tidebook.times import Instant
 
 
@@ -64,6 +65,14 @@ def mend(binding: Binding, keys: Iterable[Key]) -> None:
         planned_from=binding.timeline.due.start,
     ):
         session.log.notice(f"{job.name}: mended {count:,} of the ledger's units from the destination's receipts.")
+
+
+def mend_once(run: Run, binding: Binding, keys: Callable[[], Iterable[Key]]) -> None:
+    """A batch asks for a job date after date, and reading all its receipts each time would take quadratic time."""
+    destination = sorted((name, binding.text(name)) for name in binding.used_by(binding.job.to) - {"business_date"})
+    if binding.job.keeps_receipts and (which := (binding.job.name, *destination)) not in run.mended:
+        mend(binding, keys())
+        run.mended.add(which)
 
 
 def is_own(binding: Binding, receipt: Receipt) -> bool:

@@ -21,7 +21,7 @@ class UnitResult(NamedTuple):
 
 @dataclass(frozen=True)
 class Result:
-    """How a job, group, stage, batch or whole run ended."""
+    """How a job, group, stage, batch or whole run ended. An `entry` is a job with its needs or its repair."""
 
     kind: str
     name: str
@@ -31,6 +31,15 @@ class Result:
     parts: Sequence["Result"] = ()
     refused: bool = False
     """It did not start, because the project or the call is wrong."""
+    waiting: str | None = None
+    """What some of it still waits for. That is no failure."""
+    stops: bool = False
+    """It ends its group even under `partial`."""
+    repairs: bool = False
+    """It ran only because another job failed."""
+
+    def all_units(self) -> list[UnitResult]:
+        return [unit for job in self.jobs() for unit in job.units]
 
     def jobs(self) -> list["Result"]:
         return [self] if self.kind == "job" else [job for part in self.parts for job in part.jobs()]
@@ -39,6 +48,21 @@ class Result:
 def worst(statuses: Sequence[Status]) -> Status:
     order = (Status.ABORTED, Status.FAILED, Status.WARNING)
     return next((status for status in order if status in statuses), Status.SUCCESS)
+
+
+def combine(kind: str, name: str, parts: Sequence[Result]) -> Result:
+    status = worst([part.status for part in parts])
+    cause = next((part for part in parts if part.status == status != Status.SUCCESS and part.message), None)
+    held = next((part for part in parts if part.waiting), None)
+    return Result(
+        kind,
+        name,
+        status,
+        cause and (cause.message if cause.name == name else f"{cause.name}: {cause.message}"),
+        parts=parts,
+        waiting=held and (held.waiting if held.name == name else f"{held.name}: {held.waiting}"),
+        stops=any(part.stops and not part.status.ok for part in parts),
+    )
 
 
 class Observer:

@@ -4,12 +4,13 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
 from tidebook.errors import Failure, Stopped, TidebookError, UsageError
 from tidebook.ledger.runs import Status, Step
+from tidebook.runner.binding import Binding
 from tidebook.runner.logs import LogFile, log_path
 from tidebook.runner.results import Result
 from tidebook.runner.session import Session
@@ -25,9 +26,13 @@ class Run:
         self.session, self.ledger, self.stop = session, session.writable_ledger(), session.stop
         self.winding_down = False
         """Asked to stop gently: what is under way finishes, and nothing new starts."""
+        self.ended: list[tuple[Binding, Result]] = []
+        """For the alerts."""
+        self.mended: set[Hashable] = set()
         self._names = " ".join(names)
         self._lease = session.project.lease.about
         self._ended = threading.Event()
+        self.ledger.views.install(session.project.context)
         self.id = self.ledger.runs.start(
             command,
             names,
@@ -41,6 +46,14 @@ class Run:
     @property
     def stopping(self) -> bool:
         return self.winding_down or self.stop.reason is not None
+
+    @property
+    def stop_reason(self) -> str:
+        return str(self.stop.reason or "The run was asked to stop.")
+
+    def introduce(self, kind: str, name: str, description: str, following: str) -> None:
+        about = f", description: {description}" if description else ""
+        self.session.log.info(f"{kind}: {name}{about}, next: {following or 'nothing'}")
 
     def execute(self, work: Callable[[], Result]) -> Result:
         session, began = self.session, time.monotonic()
@@ -73,7 +86,7 @@ class Run:
         """Pause for a moment while another runner has something that this one needs."""
         self.stop.sleep(POLL_SECONDS)
         if self.winding_down:
-            raise Stopped("The run was asked to stop.")
+            raise Stopped(self.stop_reason)
         self.take_over()
 
     def pause(self, seconds: float) -> None:
@@ -106,7 +119,7 @@ class Run:
         session, began, step_id = self.session, time.monotonic(), None
         try:
             if self.stopping:
-                raise Stopped(str(self.stop.reason or "The run was asked to stop."))
+                raise Stopped(self.stop_reason)
             step_id = self._enter(step)
             result = work(step_id)
         except (Stopped, Failure, UsageError) as error:
@@ -114,10 +127,10 @@ class Run:
             result = Result(step.kind, step.name, status, str(error), refused=isinstance(error, UsageError))
         result = replace(result, message=result.message and session.secrets.mask(result.message))
         if step_id is not None:
-            self.ledger.runs.end_step(step_id, result.status, result.message)
+            self.ledger.runs.end_step(step_id, result.status, result.message or result.waiting)
         write = session.log.info if result.status.ok else session.log.error
         ending = f"{step.kind}: {step.name}, {result.status}, execution time is: {_since(began)}"
-        write(f"{ending}\n{result.message}" if result.message else ending)
+        write("\n".join(filter(None, (ending, None if result.parts else result.message or result.waiting))))
         session.observer.step_ended(result, time.monotonic() - began)
         return result
 
@@ -138,17 +151,19 @@ class Run:
                 if time.monotonic() - last >= interval:
                     self.ledger.runs.heartbeat(self.id, self._lease)
                     last = time.monotonic()
-                how = self.ledger.runs.check(self.id)
-            except Stopped as error:
-                self.stop.set(error)
-                return
+                self.heed_ledger()
             except TidebookError as error:
-                # The lease may outlast the trouble. If it does not, the next check says so.
+                # The lease may outlast the trouble. If it does not, the next look says so.
                 self.session.log.error(f"The heartbeat failed: {error}")
-                continue
-            self.winding_down = how is not None
-            if how == "by force":
-                self.stop.set(Stopped("The run was stopped by force."))
+
+    def heed_ledger(self) -> None:
+        """Stop if the ledger says that the run was asked to, or was given up for dead."""
+        try:
+            how = self.ledger.runs.check(self.id)
+        except Stopped as error:
+            return self.stop.set(error)
+        self.winding_down = how is not None
+        return self.stop.set(Stopped("The run was stopped by force.")) if how == "by force" else None
 
 
 def exit_status(result: Result) -> int:

@@ -10,6 +10,7 @@ from tidebook.planning.plan import Planned, Reason, Rules, Series, plan
 from tidebook.planning.units import ALWAYS, Key, Window, make_key
 from tidebook.runner import guards
 from tidebook.runner.binding import Binding
+from tidebook.runner.needs import stale_units
 from tidebook.runner.takeover import dead_runs
 from tidebook.task import Item, Site
 from tidebook.times import DAY, HOUR, Duration, iso
@@ -25,13 +26,15 @@ class Survey:
             zone=binding.zone,
             grace=job.window.longest_grace if job.window else Duration(),
             cooldown=job.cooldown,
-            every_run=not job.lists_files,
+            every_run=not job.lists_files and not binding.call.revisit,
             within=binding.within,
             redo=binding.call.redo,
         )
 
     @cached_property
     def items(self) -> dict[Key, Item]:
+        if self.binding.call.repairing:
+            return Survey(self.binding.call.repairing).items
         items = {item.key: item for fixed in self.binding.items() for item in self._found_under(fixed)}
         for name, value in self.binding.call.keys.items():
             if name not in (names := {name for key in items for name, _ in key}):
@@ -63,7 +66,12 @@ class Survey:
     def check_call(self) -> None:
         """Raises UsageError if the call asks for units that the job does not have."""
         binding, call = self.binding, self.binding.call
-        if binding.full and (binding.within or call.keys or call.invocation.keys() & self.job.for_each.keys()):
+        if binding.full and (
+            binding.within
+            or (call.batch_dates and self.job.window)
+            or call.keys
+            or call.invocation.keys() & self.job.for_each.keys()
+        ):
             raise UsageError(f"A full load rebuilds all of `{self.job.name}`. To redo a part, use `tidebook backfill`.")
         if call.keys:
             _ = self.items
@@ -85,7 +93,9 @@ class Survey:
         # A calendar's months and days vary, so this errs on the long side, and the plan decides exactly.
         lateness = rules.grace.about + (3 * DAY if rules.grace.months else 2 * HOUR if rules.grace.days else 0)
         also = rules.within if rules.redo and rules.timeline.unsplit_from is not None else None
-        return self.session.ledger.units.histories(self.session.environment, self.job.name, lateness, also)
+        histories = self.session.ledger.units.histories(self.session.environment, self.job.name, lateness, also)
+        stale = stale_units(self.binding)
+        return {key: history._replace(stale=stale.get(key, ())) for key, history in histories.items()}
 
     def histories_now(self) -> dict[Key, History]:
         """For callers that only look, and so cannot take over: a dead runner's units count as failed."""
@@ -103,11 +113,12 @@ class Survey:
         """Raises Refusal if doing it could double or lose rows, or pass off other data as this call's."""
         binding, call = self.binding, self.binding.call
         guards.check_layout(binding, histories, self.items)
+        if self.job.settles and not call.redo and not call.repairing:
+            whole = [(key, self.rules.within or ALWAYS) for key in self.items]
+            asked = whole if call.only is None else [(unit.key, unit.window) for unit in call.only]
+            guards.check_parameters(binding, asked, histories)
         if call.only is not None:
-            guards.check_parameters(binding, [(unit.key, unit.window) for unit in call.only], histories)
             return [Planned(unit, Reason.ASKED) for unit in call.only]
-        if self.job.settles and not call.redo:
-            guards.check_parameters(binding, [(key, self.rules.within or ALWAYS) for key in self.items], histories)
         series = [self._current(one) for one in self.series(histories) if not self.items[one.key].waits_for]
         planned = plan(self.job.name, series, self.rules, None if call.redo or binding.full else self.job.max_units)
         guards.check_edges(binding, planned, histories)

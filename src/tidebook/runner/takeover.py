@@ -43,12 +43,13 @@ def dead_runs(ledger: Ledger) -> dict[int, Holder]:
     return {holder.id: holder for holder in ledger.runs.runners() if is_dead(holder)}
 
 
-def take_over(project: Project, ledger: Ledger, log: Log, own_run: int) -> None:
+def take_over(project: Project, ledger: Ledger, log: Log, own_run: int | None) -> None:
     # The order matters: a run that is ended can claim and commit no more, and only then do its units become free.
     for run_id, holder in dead_runs(ledger).items():
         if run_id != own_run:
             cause = "was silent for longer than its lease" if holder.expired else "died"
             ledger.runs.end(run_id, Status.ABORTED, f"Its process, {holder.pid}, {cause}.")
+    ledger.batches.reopen_abandoned()
     for claim, run_id, token, machine in ledger.claims.abandoned():
         log.info(f"Taking over attempt {claim.attempt_id} of run {run_id}")
         if machine == this_machine():

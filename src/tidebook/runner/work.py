@@ -1,34 +1,114 @@
-"""From the names on a command line to the jobs that are run."""
+"""From the names on a command line to the jobs, groups and batches that are run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
 
+from tidebook.config.flows import Entry
+from tidebook.config.graph import batch_entries, entries, order_among
+from tidebook.config.project import Project
+from tidebook.errors import UsageError, suggest
+from tidebook.planning.parameters import LOAD_TYPE
 from tidebook.planning.plan import Planned
 from tidebook.runner.alerts import queue_alerts, send_alerts
+from tidebook.runner.batch import BatchNode
 from tidebook.runner.binding import Binding
 from tidebook.runner.call import Call
-from tidebook.runner.job import run_job
-from tidebook.runner.results import Result, worst
+from tidebook.runner.flow import GroupNode, JobNode, build, link_needs
+from tidebook.runner.repair import repair_binding
+from tidebook.runner.results import Result, combine
 from tidebook.runner.run import Run
 from tidebook.runner.session import Session
 from tidebook.runner.survey import Survey
+from tidebook.templates import Text
 
 
 class Work:
-    def __init__(self, session: Session, names: Sequence[str], call: Call) -> None:
-        self.names = list(dict.fromkeys(names or session.project.jobs))
-        self._bindings = [Binding(session, session.project.job(name), call) for name in self.names]
+    """Batches go first. One name's failure does not stop the others."""
 
-    def bindings(self, *, needed: bool = True) -> list[Binding]:
-        return self._bindings
+    def __init__(self, session: Session, names: Sequence[str], call: Call) -> None:
+        project = session.project
+        self.names = list(dict.fromkeys(names or _outermost(project)))
+        for name in self.names:
+            if name not in project.names:
+                raise UsageError(f"There is no job, group or batch `{name}`.{suggest(name, project.names)}")
+        # Among other jobs, `--full` means the loads. A command would repeat its whole history.
+        shared = replace(call, full=False, invocation={**call.invocation, LOAD_TYPE: Text("F")}) if call.full else call
+        self.batches = [BatchNode(session, name, shared) for name in _batch_order(project, self.names)]
+        known = {stage for node in self.batches for stage in node.batch.stage_names}
+        for stage in call.stages:
+            if stage not in known:
+                raise UsageError(f"There is no stage `{stage}` in what is being run.{suggest(stage, known)}")
+        listed = [Entry(job=n) if n in project.jobs else Entry(group=n) for n in self.names if n not in project.batches]
+        self.nodes: list[JobNode | GroupNode] = [
+            build(session, entry, call if entry.job in names else shared) for entry in _in_order(project, listed)
+        ]
+        self._jobs = link_needs(session, self.nodes)
+
+    def jobs(self) -> list[JobNode]:
+        """In an order in which they can run, with the jobs that they need."""
+        return [*(job for batch in self.batches for job in batch.all_jobs), *self._jobs]
+
+    def bindings(self) -> list[Binding]:
+        return [job.binding for job in self.jobs()]
+
+    def other_bindings(self) -> Iterator[Binding]:
+        """Those of repair jobs and batches, which must be checked too."""
+        yield from (repair_binding(job.binding, job.entry, ()) for job in self.jobs() if job.entry.on_failure)
+        yield from (batch.binding for batch in self.batches)
+
+    def listed(self) -> list[Binding]:
+        """Each job that the names stand for, once."""
+        found: dict[str, Binding] = {}
+        for job in (job for node in (*self.batches, *self.nodes) for job in node.jobs()):
+            found.setdefault(job.name, job.binding)
+        return list(found.values())
 
     def plan(self) -> list[Planned]:
-        surveys = map(Survey, self._bindings)
-        return [planned for survey in surveys for planned in survey.plan(survey.histories_now())]
+        planned = [one for batch in self.batches for one in batch.plan()]
+        for survey in (Survey(job.binding) for job in self._jobs):
+            planned += survey.plan(survey.histories_now())
+        return list(dict.fromkeys(planned))
 
     def do(self, run: Run) -> Result:
-        parts = [run_job(run, binding) for binding in self._bindings]
-        queue_alerts(run.session, run.id, zip(self._bindings, parts, strict=True))
+        nodes = (*self.batches, *self.nodes)
+        following = [*(node.name for node in nodes[1:]), ""]
+        parts = [node.run(run, None, then) for node, then in zip(nodes, following, strict=False)]
+        queue_alerts(run.session, run.id, run.ended)
         if not run.stop.reason:
             send_alerts(run.session)
-        message = next((f"{part.name}: {part.message}" for part in parts if not part.status.ok), None)
-        return Result("run", " ".join(self.names), worst([part.status for part in parts]), message, parts=parts)
+        return combine("run", " ".join(self.names), parts)
+
+
+def _outermost(project: Project) -> list[str]:
+    """Everything that is not part of something else."""
+    inner = [*entries(project), *(entry for batch in project.batches.values() for entry in batch_entries(batch))]
+    held = {name for entry in inner for name in (entry.job, entry.group, entry.on_failure)}
+    return [name for name in project.names if name not in held]
+
+
+def _in_order(project: Project, listed: list[Entry]) -> list[Entry]:
+    """As listed, except that each entry comes after those that it needs."""
+    before, order = order_among(project, listed), dict[int, None]()
+
+    def visit(n: int, via: frozenset[int]) -> None:
+        for m in sorted(before[n] - via - order.keys()):
+            visit(m, via | {n})
+        order.setdefault(n)
+
+    for n in before:
+        visit(n, frozenset())
+    return [listed[n] for n in order]
+
+
+def _batch_order(project: Project, names: list[str]) -> list[str]:
+    """A batch comes after those that it waits for, unless they take turns."""
+    names = [name for name in names if name in project.batches]
+    waits = {
+        name: {awaited.batch for stage in project.batches[name].stages for awaited in stage.wait_for} - {name}
+        for name in names
+    }
+    with suppress(CycleError):
+        return [name for name in TopologicalSorter(waits).static_order() if name in names]
+    return names

@@ -123,6 +123,7 @@ TIME_PROPERTIES: dict[str, Callable[[Time], Value]] = {
 
 METHODS = {
     "format": _Method(None, lambda time, pattern: format_time(time.instant, time.zone, pattern), (_pattern,)),
+    "strftime": _Method(None, lambda time, text: to_datetime(time.instant, time.zone).strftime(text), (as_text,)),
     "plus": _Method(None, lambda time, duration: _move(time, duration, 1), (_duration,)),
     "minus": _Method(None, lambda time, duration: _move(time, duration, -1), (_duration,)),
     "inZone": _Method(None, _in_zone, (lambda name: parse_zone(as_text(name)),)),

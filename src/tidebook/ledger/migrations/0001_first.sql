@@ -17,7 +17,7 @@ CREATE TABLE runs (
 );
 CREATE INDEX runs_running ON runs (id) WHERE status = 'RUNNING';
 
--- One job, group or stage within a run.
+-- One job, group, stage or batch within a run.
 CREATE TABLE steps (
     id {id},
     run_id BIGINT NOT NULL,
@@ -27,6 +27,7 @@ CREATE TABLE steps (
     environment TEXT NOT NULL,
     signature TEXT NOT NULL,
     exclusive INTEGER NOT NULL,
+    lane TEXT NOT NULL,
     business_date TEXT,
     context TEXT NOT NULL,
     status TEXT NOT NULL,
@@ -103,6 +104,7 @@ CREATE TABLE attempts (
     batch_id BIGINT NOT NULL,
     stage_id BIGINT NOT NULL,
     params TEXT NOT NULL,
+    context TEXT NOT NULL,
     status TEXT NOT NULL,
     started_at BIGINT NOT NULL,
     ended_at BIGINT,
@@ -113,6 +115,37 @@ CREATE TABLE attempts (
 CREATE INDEX attempts_of_run ON attempts (run_id);
 CREATE INDEX attempts_of_unit ON attempts (series_id, window_start);
 CREATE INDEX attempts_running ON attempts (run_id) WHERE status = 'RUNNING';
+
+-- The verdict on one constraint of a check, or on one metric of a reconciliation.
+CREATE TABLE findings (
+    id {id},
+    attempt_id BIGINT NOT NULL,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    definition TEXT NOT NULL,
+    status TEXT NOT NULL,
+    examined BIGINT NOT NULL,
+    failed BIGINT,
+    source_name TEXT NOT NULL,
+    target_name TEXT,
+    tolerance TEXT,
+    source_value TEXT,
+    target_value TEXT
+);
+CREATE INDEX findings_of_attempt ON findings (attempt_id);
+
+-- The first of a finding's failing keys or differing groups.
+CREATE TABLE finding_details (
+    finding_id BIGINT NOT NULL,
+    number INTEGER NOT NULL,
+    row_key TEXT NOT NULL,
+    row_count BIGINT,
+    problem TEXT,
+    source_value TEXT,
+    target_value TEXT,
+    difference TEXT,
+    PRIMARY KEY (finding_id, number)
+);
 
 -- One business date of one batch, for one context.
 CREATE TABLE batches (

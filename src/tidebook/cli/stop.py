@@ -1,0 +1,16 @@
+"""`stop`."""
+
+import click
+
+from tidebook.cli.options import ID, open_project, place_options
+
+
+@click.command()
+@click.argument("run", type=ID)
+@click.option("--force", is_flag=True, help="Also end the units that are under way.")
+@place_options
+def stop(run: int, force: bool) -> None:
+    """Stop a run from another process. The units that are under way finish first."""
+    open_project().stop(run, force=force)
+    how = "now" if force else "when the units that are under way have finished. --force ends those too"
+    click.echo(f"Run {run} will stop {how}.")

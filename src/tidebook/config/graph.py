@@ -1,0 +1,123 @@
+"""How jobs, groups and batches refer to each other. Like the other checks, these allow for values that are None."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
+
+from tidebook.config.flows import Batch, Entry
+from tidebook.config.model import Model
+from tidebook.config.problems import Problem
+from tidebook.config.project import Project
+from tidebook.errors import suggest
+
+
+def entries(project: Project) -> Iterator[Entry]:
+    return (entry for group in project.groups.values() for entry in group.jobs or () if entry)
+
+
+def jobs_in(project: Project, entry: Entry, via: tuple[str, ...] = ()) -> list[str]:
+    """The jobs that an entry stands for, in the order listed."""
+    if entry.group is None:
+        return [entry.job] if entry.job in project.jobs else []
+    if entry.group not in project.groups or entry.group in via:
+        return []
+    inner = filter(None, project.groups[entry.group].jobs or ())
+    return [job for one in inner for job in jobs_in(project, one, (*via, entry.group))]
+
+
+def batch_entries(batch: Batch) -> list[Entry]:
+    return [Entry(group=name) for stage in batch.stages or () if stage for name in stage.groups or () if name]
+
+
+def all_needs(project: Project, jobs: Iterable[str]) -> set[str]:
+    """What these jobs need, directly or not."""
+    found: set[str] = set()
+    pending = list(jobs)
+    while pending:
+        new = set(project.jobs[pending.pop()].needs) & project.jobs.keys() - found
+        found |= new
+        pending += new
+    return found
+
+
+def order_among(project: Project, listed: Iterable[Entry]) -> dict[int, set[int]]:
+    """For each entry, by position, the entries that hold a job which it needs and does not hold itself."""
+    jobs = [set(jobs_in(project, entry)) for entry in listed]
+    needs = [all_needs(project, own) - own for own in jobs]
+    return {n: {m for m, other in enumerate(jobs) if needed & other} for n, needed in enumerate(needs)}
+
+
+def graph_problems(project: Project) -> Iterator[Problem]:
+    yield from _unknown_references(project)
+    for first, second in (("jobs", "groups"), ("jobs", "batches"), ("groups", "batches")):
+        for name in getattr(project, first).keys() & getattr(project, second).keys():
+            at = getattr(project, second).places[name]
+            yield Problem(at, f"`{name}` is also among the {first}, so `run {name}` could mean either. Rename one.")
+    if cycle := _cycle({name: job.needs for name, job in project.jobs.items()}):
+        yield Problem(project.jobs[cycle[0]].at("needs"), f"These jobs need each other: {' -> '.join(cycle)}.")
+        return
+    if cycle := _cycle({name: [e.group for e in g.jobs or () if e] for name, g in project.groups.items()}):
+        yield Problem(project.groups[cycle[0]].at("jobs"), f"These groups hold each other: {' -> '.join(cycle)}.")
+        return
+    for group in project.groups.values():
+        listed = [entry for entry in group.jobs or () if entry]
+        if group.parallel == 1:
+            yield from _out_of_order(project, group, "jobs", listed)
+        elif _cycle({str(n): map(str, before) for n, before in order_among(project, listed).items()}):
+            yield Problem(group.at("jobs"), "Two of these groups each need a job of the other. Move one of the jobs.")
+    for batch in project.batches.values():
+        yield from _out_of_order(project, batch, "stages", batch_entries(batch))
+    yield from _deadlock(project)
+
+
+def _unknown_references(project: Project) -> Iterator[Problem]:
+    def check(section: Model, key: str, kind: str, known: Iterable[str]) -> Iterator[Problem]:
+        value = getattr(section, key)
+        for name in value if isinstance(value, tuple) else [value]:
+            if name and name not in known:
+                is_group = kind == "job" and key == "job" and name in project.groups
+                hint = f" For the group, write `{{group: {name}}}`." if is_group else suggest(name, known)
+                yield Problem(section.at(key), f"There is no {kind} `{name}`.{hint}")
+
+    for job in project.jobs.values():
+        yield from check(job, "needs", "job", project.jobs)
+    for entry in entries(project):
+        yield from check(entry, "job", "job", project.jobs)
+        yield from check(entry, "on_failure", "job", project.jobs)
+        yield from check(entry, "group", "group", project.groups)
+    for stage in (stage for batch in project.batches.values() for stage in batch.stages or () if stage):
+        yield from check(stage, "groups", "group", project.groups)
+        for awaited in filter(None, stage.wait_for):
+            yield from check(awaited, "batch", "batch", project.batches)
+            if awaited.batch in project.batches:
+                yield from check(awaited, "stage", "stage", project.batches[awaited.batch].stage_names)
+
+
+def _out_of_order(project: Project, section: Model, key: str, listed: list[Entry]) -> Iterator[Problem]:
+    jobs = [set(jobs_in(project, entry)) for entry in listed]
+    for n, own in enumerate(jobs):
+        for job in sorted(own):
+            for need in all_needs(project, [job]).intersection(set().union(*jobs[n + 1 :])).difference(*jobs[: n + 1]):
+                yield Problem(section.at(key), f"`{job}` needs `{need}`, which comes after it here. Move `{need}` up.")
+
+
+def _deadlock(project: Project) -> Iterator[Problem]:
+    waits: dict[str, list[str]] = {}
+    for name, batch in project.batches.items():
+        for n, stage in enumerate(filter(None, batch.stages or ())):
+            waits[f"{name}/{stage.name}"] = [f"{name}/{before}" for before in batch.stage_names[:n]] + [
+                f"{awaited.batch}/{other}"
+                for awaited in stage.wait_for
+                if awaited and awaited.batch in project.batches and not (awaited.params and awaited.batch == name)
+                for other in ([awaited.stage] if awaited.stage else project.batches[awaited.batch].stage_names)
+            ]
+    if cycle := _cycle(waits):
+        at = project.batches[cycle[0].partition("/")[0]].at("stages")
+        yield Problem(at, f"These stages wait for each other: {' -> '.join(cycle)}.")
+
+
+def _cycle(graph: Mapping[str, Iterable[str | None]]) -> list[str]:
+    try:
+        TopologicalSorter({name: [one for one in before if one] for name, before in graph.items()}).prepare()
+    except CycleError as error:
+        return list(reversed(error.args[1]))
+    return []

@@ -1,0 +1,167 @@
+"""Batches, their stages, and what those wait for."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from tidebook.ledger.database import Book, reads, writes
+from tidebook.ledger.runs import Runs, Status
+from tidebook.planning.units import ALWAYS, Key, Window, key_text, parse_key
+
+
+class Line(NamedTuple):
+    """One batch in one environment and context. Its dates follow each other."""
+
+    environment: str
+    name: str
+    context_key: Key
+
+    def columns(self) -> tuple[str, str, str]:
+        return self.environment, self.name, key_text(self.context_key)
+
+
+class StageState(NamedTuple):
+    id: int
+    status: Status
+    run_id: int | None
+    message: str | None
+    """Why it failed, or what it waits for."""
+
+
+class BatchState(NamedTuple):
+    id: int
+    window: Window
+    status: Status
+    stages: Mapping[str, StageState]
+
+    def is_done(self, stage: str) -> bool:
+        """A stage that was added after the batch ended counts as done."""
+        return self.stages[stage].status.ok if stage in self.stages else self.status.ok
+
+
+class Gate(NamedTuple):
+    kind: str
+    detail: str
+    met: bool
+
+
+_OF_LINE = "b.environment = ? AND b.name = ? AND b.context_key = ?"
+
+
+class Batches(Book):
+    @reads
+    def states(self, line: Line, within: Window = ALWAYS) -> list[BatchState]:
+        """Oldest first."""
+        found: dict[int, tuple[Window, Status, dict[str, StageState]]] = {}
+        for batch_id, start, end, status, name, stage_id, stage_status, *rest in self.db.rows(
+            "SELECT b.id, b.window_start, b.window_end, b.status, s.name, s.id, s.status, s.run_id, s.message "
+            f"FROM batches b JOIN stages s ON s.batch_id = b.id WHERE {_OF_LINE} "
+            "AND b.window_end > ? AND b.window_start < ? ORDER BY b.window_start, s.id",
+            *(*line.columns(), *within),
+        ):
+            stages = found.setdefault(batch_id, (Window(start, end), Status(status), {}))[2]
+            stages[name] = StageState(stage_id, Status(stage_status), *rest)
+        return [BatchState(batch_id, *state) for batch_id, state in found.items()]
+
+    @reads
+    def lines(self, environment: str, name: str) -> list[Line]:
+        sql = "SELECT DISTINCT context_key FROM batches WHERE environment = ? AND name = ? ORDER BY 1"
+        return [Line(environment, name, parse_key(key)) for (key,) in self.db.rows(sql, environment, name)]
+
+    @writes
+    def open(
+        self,
+        line: Line,
+        dates: Iterable[tuple[Window, str]],
+        stages: Sequence[str],
+        context: Mapping[str, str | None],
+        *,
+        again: bool = False,
+    ) -> int:
+        """Open the dates that no batch overlaps, and with `again` those that have ended too. Returns how many."""
+        opened = 0
+        for window, business_date in dates:
+            there = self.states(line, window)
+            if not there:
+                batch_id = self.db.insert(
+                    "batches",
+                    **dict(zip(Line._fields, line.columns(), strict=True)),
+                    context=json.dumps(context),
+                    window_start=window.start,
+                    window_end=window.end,
+                    business_date=business_date,
+                    status=Status.OPEN,
+                    opened_at=self.db.now,
+                )
+                self.align(batch_id, stages, Status.OPEN)
+                opened += 1
+            for state in there if again else ():
+                if state.status.ok or state.status == Status.ABORTED:
+                    self.db.rows("UPDATE stages SET status = 'OPEN', message = NULL WHERE batch_id = ?", state.id)
+                    self.db.rows("UPDATE batches SET status = 'OPEN' WHERE id = ?", state.id)
+                    opened += 1
+        return opened
+
+    @writes
+    def align(self, batch_id: int, stages: Sequence[str], status: Status) -> None:
+        """Give a batch the stages that the config has now. New ones get this status, and unfinished old ones go."""
+        for name in stages:
+            sql = "INSERT INTO stages (batch_id, name, status) VALUES (?, ?, ?) ON CONFLICT (batch_id, name) DO NOTHING"
+            self.db.rows(sql, batch_id, name, status)
+        self.db.rows(
+            f"DELETE FROM stages WHERE batch_id = ? AND name NOT IN ({', '.join('?' * len(stages))}) "
+            "AND status NOT IN ('SUCCESS', 'WARNING')",
+            *(batch_id, *stages),
+        )
+        self._sum_up(batch_id)
+
+    @writes
+    def abort(self, batch_ids: Iterable[int]) -> None:
+        for batch_id in batch_ids:
+            self.db.rows("UPDATE batches SET status = 'ABORTED' WHERE id = ?", batch_id)
+            sql = "UPDATE stages SET status = 'ABORTED' WHERE batch_id = ? AND status NOT IN ('SUCCESS', 'WARNING')"
+            self.db.rows(sql, batch_id)
+
+    @writes
+    def record_gates(self, stage_id: int, gates: Sequence[Gate]) -> None:
+        self.db.rows("DELETE FROM gates WHERE stage_id = ?", stage_id)
+        for kind, detail, met in gates:
+            self.db.rows("INSERT INTO gates VALUES (?, ?, ?, ?, ?)", stage_id, kind, detail, int(met), self.db.now)
+        if unmet := next((gate.detail for gate in gates if not gate.met), None):
+            self.db.rows("UPDATE stages SET message = ? WHERE id = ? AND status = 'OPEN'", f"Waits {unmet}.", stage_id)
+
+    @writes
+    def start_stage(self, stage_id: int, run_id: int) -> bool:
+        """False if the batch has been aborted meanwhile."""
+        Runs(self.db).check(run_id)
+        batch_id = self.db.value(
+            "UPDATE stages SET status = 'RUNNING', run_id = ?, started_at = ?, ended_at = NULL, message = NULL "
+            "WHERE id = ? AND (SELECT status FROM batches WHERE id = batch_id) <> 'ABORTED' RETURNING batch_id",
+            *(run_id, self.db.now, stage_id),
+        )
+        self._sum_up(batch_id)
+        return batch_id is not None
+
+    @writes
+    def end_stage(self, stage_id: int, run_id: int, status: Status, message: str | None) -> None:
+        batch_id = self.db.value(
+            "UPDATE stages SET status = ?, message = ?, ended_at = ? "
+            "WHERE id = ? AND run_id = ? AND status = 'RUNNING' RETURNING batch_id",
+            *(status, message, self.db.now, stage_id, run_id),
+        )
+        self._sum_up(batch_id)
+
+    @writes
+    def reopen_abandoned(self) -> None:
+        """Stages whose run has ended without them are open again."""
+        for stage_id, run_id in self.db.rows(
+            "SELECT s.id, r.id FROM stages s JOIN runs r ON r.id = s.run_id "
+            "WHERE s.status = 'RUNNING' AND r.status <> 'RUNNING'"
+        ):
+            self.end_stage(stage_id, run_id, Status.OPEN, f"Run {run_id} died during this stage.")
+
+    def _sum_up(self, batch_id: int | None) -> None:
+        statuses = {status for (status,) in self.db.rows("SELECT status FROM stages WHERE batch_id = ?", batch_id)}
+        order = (Status.RUNNING, Status.FAILED, Status.OPEN, Status.WARNING)
+        status = next((status for status in order if status in statuses), Status.SUCCESS)
+        self.db.rows("UPDATE batches SET status = ? WHERE id = ? AND status <> 'ABORTED'", status, batch_id)

@@ -1,0 +1,60 @@
+"""Which units changed after the units that need them began."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tidebook.ledger.database import Book, reads
+from tidebook.ledger.units import OF_JOB, Units
+from tidebook.planning.history import Record
+from tidebook.planning.units import ALWAYS, Key, Window, parse_key
+from tidebook.times import Instant
+
+
+class Change(NamedTuple):
+    window: Window
+    at: Instant
+
+
+class Changes(Book):
+    @reads
+    def recorded_since(self, environment: str, job: str, since: Instant) -> dict[Key, list[Change]]:
+        """The last change of each unit that has succeeded since then.
+
+        A command without windows is left out. It runs every time and has no content to compare, so it would make
+        the whole history of whatever needs it stale on every run.
+        """
+        found: dict[Key, list[Change]] = defaultdict(list)
+        for key, start, end, changed_at in self.db.rows(
+            f"SELECT s.unit_key, u.window_start, u.window_end, u.changed_at FROM {OF_JOB} AND u.done_at >= ? "
+            "AND (u.checksum IS NOT NULL OR u.window_start > ? OR s.unit_key LIKE '%business_date=%')",
+            *(environment, job, since, ALWAYS.start),
+        ):
+            found[parse_key(key)].append(Change(Window(start, end), changed_at))
+        return found
+
+    @reads
+    def series(self, environment: str, job: str) -> dict[Key, int]:
+        sql = "SELECT unit_key, id FROM series WHERE environment = ? AND job = ?"
+        return {parse_key(key): series_id for key, series_id in self.db.rows(sql, environment, job)}
+
+    @reads
+    def begun_before(self, series_id: int, changes: Iterable[Change]) -> set[Record]:
+        """The finished units that overlap a change and began before it."""
+        units = Units(self.db)
+        return {
+            Record(unit.window, "done", unit.as_of)
+            for window, at in changes
+            for unit in units.neighbours(series_id, window)
+            if unit.state == "done" and (unit.began_at or 0) < at
+        }
+
+    @reads
+    def horizon(self, environment: str, job: str) -> Instant:
+        """No unit of the job that finishes from now on began before this time."""
+        earliest: Instant | None = self.db.value(
+            "SELECT min(a.started_at) FROM attempts a JOIN series s ON s.id = a.series_id "
+            "WHERE a.status = 'RUNNING' AND s.environment = ? AND s.job = ?",
+            *(environment, job),
+        )
+        return earliest or self.db.now

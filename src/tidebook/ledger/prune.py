@@ -1,0 +1,122 @@
+"""Removing old history. A plan reads units, spans, batches and notes, which all stay, and a little of the history."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from tidebook.ledger.database import Book, reads, writes
+from tidebook.times import Instant
+
+_STEPS = "steps s JOIN runs r ON r.id = s.run_id"
+# In the order of deletion. The one value is the run.
+_ATTEMPTS = "SELECT id FROM attempts WHERE run_id = ? AND id NOT IN ({kept})"
+_OF_ATTEMPTS = {
+    "finding_details": f"finding_id IN (SELECT id FROM findings WHERE attempt_id IN ({_ATTEMPTS}))",
+    "findings": f"attempt_id IN ({_ATTEMPTS})",
+    "attempts": f"id IN ({_ATTEMPTS})",
+}
+_OF_RUN = {"steps": "run_id = ?", "runs": "id = ?"}
+
+
+class OldRun(NamedTuple):
+    id: int
+    stays: bool
+    """Its own row and its steps are still needed."""
+    kept_attempts: Collection[int]
+
+
+class Pruning(Book):
+    @reads
+    def run_ids(self) -> set[int]:
+        return {run_id for (run_id,) in self.db.rows("SELECT id FROM runs")}
+
+    @reads
+    def old_runs(self, environment: str, before: Instant) -> list[OldRun]:
+        """Those that ended before a time, oldest first. In that order, stopping half-way leaves a sound ledger."""
+        sql = "SELECT id FROM runs WHERE environment = ? AND status <> 'RUNNING' AND ended_at < ? ORDER BY id"
+        old = [run_id for (run_id,) in self.db.rows(sql, environment, before)]
+        attempts = self._needed_attempts()
+        staying = (self.run_ids() - set(old)) | attempts.keys()
+        needs: dict[int, list[int]] = defaultdict(list)
+        for run_id, needed in (*self._for_refusals(), *self._for_resuming()):
+            if run_id is None:
+                staying.add(needed)
+            else:
+                needs[run_id].append(needed)
+        unvisited = list(staying)
+        while unvisited:
+            more = set(needs.pop(unvisited.pop(), ())) - staying
+            staying |= more
+            unvisited += more
+        return [OldRun(run_id, run_id in staying, attempts.get(run_id, ())) for run_id in old]
+
+    @writes
+    def remove(self, run: OldRun) -> dict[str, int]:
+        """Returns how many rows each table lost."""
+        counts = self.count(run)
+        for table, condition in _conditions(run).items():
+            if counts[table]:
+                self.db.rows(f"DELETE FROM {table} WHERE {condition}", run.id)
+        return counts
+
+    @reads
+    def count(self, run: OldRun) -> dict[str, int]:
+        return {
+            table: self.db.value(f"SELECT count(*) FROM {table} WHERE {condition}", run.id)
+            for table, condition in _conditions(run).items()
+        }
+
+    def _needed_attempts(self) -> dict[int, list[int]]:
+        """By run: the last of each unit that is not done, and one of each job whose latest step failed.
+
+        With no attempt left, that step would read as one that was refused before it began.
+        """
+        found = defaultdict(list)
+        for run_id, attempt_id in self.db.rows(
+            "SELECT a.run_id, a.id FROM units u JOIN attempts a ON a.id = u.attempt_id WHERE u.state <> 'done' "
+            "UNION SELECT run_id, id FROM attempts WHERE status = 'RUNNING' "
+            "UNION SELECT a.run_id, max(a.id) FROM steps s JOIN attempts a ON a.run_id = s.run_id AND a.step_id = s.id "
+            "WHERE s.status = 'FAILED' AND a.status = 'FAILED' "
+            "AND s.id IN (SELECT max(id) FROM steps WHERE kind = 'job' GROUP BY environment, name) "
+            "GROUP BY a.run_id, s.id"
+        ):
+            found[run_id].append(attempt_id)
+        return found
+
+    # Each of these yields a run, or None for any case, and another run that must stay if that one does.
+
+    def _for_refusals(self) -> Iterator[tuple[int | None, int]]:
+        """`status` reports a job's latest step if it failed, so no older failure may become the latest."""
+        for run_id, latest_run, is_latest in self.db.rows(
+            "SELECT DISTINCT s.run_id, l.run_id, s.id = l.id FROM steps s JOIN steps l "
+            "ON l.name = s.name AND l.environment = s.environment WHERE s.kind = 'job' AND s.status = 'FAILED' "
+            "AND l.id IN (SELECT max(id) FROM steps WHERE kind = 'job' GROUP BY environment, name)"
+        ):
+            yield None if is_latest else run_id, latest_run
+
+    def _for_resuming(self) -> Iterator[tuple[int | None, int]]:
+        """`--resume`, and a job that appends after a kill, look back along the tries since the last success.
+
+        Such a row of tries stays or goes as a whole. A try from before that success needs it to stay, as the row's end.
+        """
+        previous: dict[str, int] = {}
+        for signature, run_id, status, later_success in self.db.rows(
+            f"SELECT s.signature, s.run_id, r.status, o.run_id FROM {_STEPS} LEFT JOIN "
+            f"(SELECT s.signature, max(s.id) AS id FROM {_STEPS} WHERE r.status = 'SUCCESS' GROUP BY s.signature) m "
+            "ON m.signature = s.signature AND m.id > s.id LEFT JOIN steps o ON o.id = m.id "
+            "WHERE r.status <> 'SUCCESS' ORDER BY s.id"
+        ):
+            if later_success:
+                yield run_id, later_success
+                continue
+            if status == "ABORTED":
+                yield None, run_id
+            if signature in previous:
+                yield from ((run_id, previous[signature]), (previous[signature], run_id))
+            previous[signature] = run_id
+
+
+def _conditions(run: OldRun) -> dict[str, str]:
+    kept = ", ".join(map(str, (0, *run.kept_attempts)))
+    of_attempts = {table: condition.format(kept=kept) for table, condition in _OF_ATTEMPTS.items()}
+    return of_attempts if run.stays else of_attempts | _OF_RUN

@@ -1,0 +1,162 @@
+"""Jobs and groups as a tree of things to run, built before anything runs."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from tidebook.config.flows import Entry, Group
+from tidebook.config.graph import order_among
+from tidebook.config.job import Job
+from tidebook.ledger.runs import Status, Step
+from tidebook.planning.parameters import PARTIAL
+from tidebook.runner.binding import Binding
+from tidebook.runner.call import Call
+from tidebook.runner.job import run_job
+from tidebook.runner.repair import after_failure
+from tidebook.runner.results import Result, combine
+from tidebook.runner.run import Run
+from tidebook.runner.session import Session
+
+
+class Node(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def jobs(self) -> Iterator[JobNode]:
+        """Those that it lists, without the ones that they need."""
+
+    def run(self, run: Run, parent_id: int | None, following: str) -> Result: ...
+
+
+@dataclass(eq=False)
+class JobNode:
+    binding: Binding
+    entry: Entry
+    listed_needs: list[JobNode] = field(default_factory=list)
+    """Needs that have a place of their own in what is being run."""
+    pulled_needs: list[JobNode] = field(default_factory=list)
+    """Needs that run only because this job does."""
+    result: Result | None = None
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def name(self) -> str:
+        return self.binding.job.name
+
+    def jobs(self) -> Iterator[JobNode]:
+        yield self
+
+    def run(self, run: Run, parent_id: int | None, following: str) -> Result:
+        """Once only, however many jobs need it."""
+        with self._lock:
+            if self.result:
+                return replace(self.result, kind="entry", units=(), parts=())
+            pulled = [need.run(run, parent_id, self.name) for need in self.pulled_needs]
+            needs = [(need.binding, need.result) for need in (*self.pulled_needs, *self.listed_needs)]
+            run.introduce("job", self.name, self.binding.job.description, following)
+            self.result = run_job(run, self.binding, parent_id, needs)
+            if self.entry.on_failure:
+                self.result = after_failure(run, self.binding, self.entry, self.result, parent_id)
+            return combine("entry", self.name, [*pulled, self.result]) if pulled else self.result
+
+
+@dataclass(eq=False)
+class GroupNode:
+    name: str
+    group: Group
+    binding: Binding
+    """Of no job. It gives the group's parameters, context and date."""
+    members: Sequence[Node]
+
+    def jobs(self) -> Iterator[JobNode]:
+        return (job for member in self.members for job in member.jobs())
+
+    def run(self, run: Run, parent_id: int | None, following: str) -> Result:
+        run.introduce("group", self.name, self.group.description, following)
+        step = Step("group", self.name, **self.binding.step_columns(), parent_id=parent_id)
+        return run.step(step, lambda step_id: self.run_members(run, "group", step_id))
+
+    def run_members(self, run: Run, kind: str, step_id: int) -> Result:
+        partial = self.binding.flag(PARTIAL) if PARTIAL in self.binding.values else self.group.partial
+        before = order_among(run.session.project, self.group.jobs) if self.group.parallel > 1 else {}
+        pending, results = list(range(len(self.members))), dict[int, Result]()
+        turn = threading.Condition()
+
+        def halted() -> bool:
+            return run.stopping or any(not one.status.ok and (one.stops or not partial) for one in results.values())
+
+        def take() -> int | None:
+            with turn:
+                while pending and not halted():
+                    if (n := next((n for n in pending if before.get(n, set()) <= results.keys()), None)) is not None:
+                        pending.remove(n)
+                        return n
+                    turn.wait(0.2)
+            return None
+
+        def work() -> None:
+            while (n := take()) is not None:
+                later = [m for m in pending if n in before[m]] if before else pending[:1]
+                result = self.members[n].run(run, step_id, ", ".join(self.members[m].name for m in later))
+                with turn:
+                    results[n] = result
+                    turn.notify_all()
+
+        run.in_threads([work] * min(self.group.parallel, len(pending)))
+        result = combine(kind, self.name, [results[n] for n in sorted(results)])
+        if pending and run.stopping:
+            return replace(result, status=Status.ABORTED, message=result.message or run.stop_reason)
+        if partial and result.status == Status.FAILED and not result.stops and _anything_succeeded(result):
+            return replace(result, status=Status.WARNING)
+        return result
+
+
+def _anything_succeeded(result: Result) -> bool:
+    if result.kind == "job":
+        return (result.status.ok and not result.waiting) or any(unit.status.ok for unit in result.units)
+    return any(_anything_succeeded(part) for part in result.parts if not part.repairs)
+
+
+def build(session: Session, entry: Entry, call: Call, partial: bool = False) -> JobNode | GroupNode:
+    """An outer entry's parameters hide an inner one's, as the invocation hides both."""
+    call = replace(call, entry={**entry.params, **{name: v for name, v in call.entry.items() if v is not None}})
+    if entry.group is None:
+        job = session.project.job(entry.job or "")
+        return JobNode(Binding(session, job, call), entry)
+    group = session.project.groups[entry.group]
+    return group_node(session, entry.group, group.replace(partial=group.partial or partial), call)
+
+
+def group_node(session: Session, name: str, group: Group, call: Call) -> GroupNode:
+    inner = replace(call, system={**call.system, "job_group": name})
+    members = [build(session, entry, inner, group.partial) for entry in group.jobs]
+    return GroupNode(name, group, Binding(session, Job().named(name), call), members)
+
+
+def link_needs(session: Session, nodes: Sequence[Node]) -> list[JobNode]:
+    """Tell each job where its needs are. Returns every job, each after those that it pulls in."""
+    listed: dict[str, list[JobNode]] = {}
+    for job in (job for node in nodes for job in node.jobs()):
+        listed.setdefault(job.name, []).append(job)
+    ordered: list[JobNode] = []
+    for job in (job for node in nodes for job in node.jobs()):
+        _link(session, job, listed, ordered)
+    return ordered
+
+
+def _link(session: Session, job: JobNode, listed: Mapping[str, list[JobNode]], ordered: list[JobNode]) -> None:
+    for need in job.binding.job.needs:
+        if need in listed:
+            job.listed_needs += listed[need]
+            continue
+        within = job.binding.within and job.binding.timeline.widen(job.binding.within)
+        call = replace(job.binding.call, redo=False, full=False, keys={}, only=None, repair=False, within=within)
+        node = next((node for node in ordered if node.name == need and node.binding.call == call), None)
+        if node is None:
+            node = JobNode(Binding(session, session.project.jobs[need], call), Entry(job=need))
+            _link(session, node, listed, ordered)
+        job.pulled_needs.append(node)
+    ordered.append(job)

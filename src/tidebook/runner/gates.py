@@ -1,0 +1,78 @@
+"""What can hold a stage back: the order of dates, `pairs`, `wait_for` and `when`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tidebook.config.flows import Awaited, Batch, Stage
+from tidebook.config.job import Job
+from tidebook.config.windows import Windowing
+from tidebook.errors import Failure
+from tidebook.ledger.batches import BatchState, Gate, Line
+from tidebook.ledger.runs import Status
+from tidebook.planning.units import Unit, Window, gaps, make_key
+from tidebook.runner.binding import Binding
+from tidebook.runner.call import Call
+from tidebook.runner.session import Session
+from tidebook.times import Duration
+
+_BY_HAND = Windowing(start=Duration())
+"""Days, of which none is ever due."""
+
+
+def batch_binding(session: Session, name: str, call: Call) -> Binding:
+    """A batch has dates, parameters and a context just as a job has."""
+    batch = session.project.batches[name]
+    job = Job(window=batch.window or _BY_HAND).named(name)
+    return Binding(session, job, replace(call, entry={**batch.params, **call.entry}, stages=()))
+
+
+def line_of(binding: Binding) -> Line:
+    return Line(binding.session.environment, binding.job.name, make_key(binding.fixed_key))
+
+
+def order_gates(binding: Binding, batch: Batch, stage: Stage, earlier: Sequence[BatchState]) -> Iterator[Gate]:
+    """`earlier` are the earlier dates that are not finished. Only gates that are shut are worth recording."""
+    names = batch.stage_names
+    partners = [b for pair in batch.pairs for a, b in [sorted(pair, key=names.index)] if a == stage.name]
+    for kind, name in (("order", stage.name), *(("pair", partner) for partner in partners)):
+        if state := next((s for s in earlier if s.status != Status.ABORTED and not s.is_done(name)), None):
+            yield Gate(kind, f"for stage {name} of {state.window.describe(binding.zone)}", met=False)
+
+
+def declared_gates(binding: Binding, stage: Stage, window: Window) -> Iterator[Gate]:
+    for awaited in stage.wait_for:
+        yield (gate := _other_batch(binding, awaited, window))
+        if not gate.met:
+            return  # the query of `when` may read what that batch has yet to make
+    if stage.when:
+        yield Gate(
+            "when", f"until this is true: {' '.join(stage.when.source.split())}", _is_true(binding, stage, window)
+        )
+
+
+def _other_batch(binding: Binding, awaited: Awaited, window: Window) -> Gate:
+    session = binding.session
+    batch = session.project.batches[awaited.batch]
+    context = {name: value for name, value in binding.call.entry.items() if name in session.project.context}
+    invocation = {**binding.call.invocation, **awaited.params}
+    other = batch_binding(session, awaited.batch, Call(invocation=invocation, entry={**context, **batch.params}))
+    line = line_of(other)
+    names = [awaited.stage] if awaited.stage else batch.stage_names
+    done = [state.window for state in session.ledger.batches.states(line, window) if all(map(state.is_done, names))]
+    needed = window.clip(Window(other.timeline.reach.start, window.end))
+    which = " ".join((f"batch {awaited.batch}", *(f"{name}={value}" for name, value in line.context_key)))
+    what = f"for stage {awaited.stage} of {which}" if awaited.stage else f"for {which}"
+    return Gate("wait_for", what, met=not needed or not gaps(needed, done))
+
+
+def _is_true(binding: Binding, stage: Stage, window: Window) -> bool:
+    from tidebook.connectors.databases import open_database
+
+    assert stage.when
+    scope = binding.unit_scope(Unit(binding.job.name, (), window), {})
+    with open_database(binding.session.site(scope), stage.connection) as db:
+        reader = db.read(stage.when.render(scope, db.dialect))
+        values = next((batch.column(0).slice(0, 2).to_pylist() for batch in reader if batch.num_rows), [None])
+    if len(reader.schema) != 1 or len(values) != 1 or isinstance(values[0], str | bytes):
+        raise Failure(f"`when` of stage {stage.name} must give one value that is true or false, such as count(*) > 0.")
+    return bool(values[0])

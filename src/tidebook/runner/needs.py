@@ -1,0 +1,118 @@
+"""`needs`: which units are stale, and which must wait.
+
+Two units are related if their windows overlap and their keys agree on the names that both jobs have.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from tidebook.ledger.changes import Change
+from tidebook.planning.history import Record
+from tidebook.planning.plan import Planned, Reason, wants
+from tidebook.planning.units import ALWAYS, Key, Window, join
+from tidebook.runner.binding import Binding
+
+if TYPE_CHECKING:
+    from tidebook.runner.survey import Survey
+
+T = TypeVar("T")
+
+_UNDONE = (Reason.NEW, Reason.FAILED, Reason.RUNNING, Reason.STALE)
+
+
+class _ByKey(Generic[T]):
+    """Values of an upstream job's keys, looked up by the keys of a job that needs it."""
+
+    def __init__(self, upstream: Binding, downstream: Binding, values: Mapping[Key, Iterable[T]]) -> None:
+        self._downstream = downstream
+        self._values = [(_meaning(upstream, key), list(found)) for key, found in values.items()]
+        self._indexes: dict[frozenset[str], dict[frozenset[str], dict[frozenset[tuple[str, str]], list[T]]]] = {}
+
+    def __getitem__(self, key: Key) -> list[T]:
+        meaning = _meaning(self._downstream, key)
+        if (names := frozenset(meaning)) not in self._indexes:
+            index = self._indexes[names] = defaultdict(lambda: defaultdict(list))
+            for other, found in self._values:
+                index[shared := names.intersection(other)][frozenset((name, other[name]) for name in shared)] += found
+        return [
+            value
+            for shared, by_values in self._indexes[names].items()
+            for value in by_values.get(frozenset((name, meaning[name]) for name in shared), ())
+        ]
+
+
+def _meaning(binding: Binding, key: Key) -> dict[str, str]:
+    """What a key says its unit is about. A context column counts only if the job mentions it."""
+    context = binding.session.project.context
+    values = {name: default.render(binding.scope) for name, default in context.items() if default} | dict(key)
+    ignored = {"file", "business_date", *(context.keys() - binding.used)}
+    return {name: value for name, value in values.items() if name not in ignored}
+
+
+def stale_units(binding: Binding) -> dict[Key, list[Record]]:
+    session, job = binding.session, binding.job
+    changes, stale = session.ledger.changes, defaultdict[Key, set[Record]](set)
+    for need in job.needs:
+        upstream = Binding(session, session.project.jobs[need], binding.call)
+        since = int(session.ledger.notes(_cursors(binding)).get(need) or 0)
+        if not (recorded := changes.recorded_since(session.environment, need, since)):
+            continue
+        placed = {key: [Change(upstream.time_of(key, w), at) for w, at in found] for key, found in recorded.items()}
+        related = _ByKey(upstream, binding, placed)
+        for key, series_id in changes.series(session.environment, job.name).items():
+            own_time = binding.time_of(key, ALWAYS)
+            found = [change for change in related[key] if change.window.overlaps(own_time)]
+            stale[key] |= changes.begun_before(series_id, _latest(found))
+    return {key: sorted(records) for key, records in stale.items() if records}
+
+
+def _latest(changes: list[Change]) -> list[Change]:
+    return [Change(*latest) for latest in dict(sorted(changes)).items()]
+
+
+def note_freshness(binding: Binding) -> None:
+    """If nothing is stale now, later plans need not look at older changes."""
+    ledger = binding.session.ledger
+    horizon = ledger.changes.horizon(binding.session.environment, binding.job.name)
+    if binding.job.needs and not stale_units(binding):
+        for need in binding.job.needs:
+            ledger.notes(_cursors(binding)).set(need, str(horizon))
+
+
+def _cursors(binding: Binding) -> str:
+    return f"fresh/{binding.session.environment}/{binding.job.name}"
+
+
+def blocked_by(upstream: Survey, binding: Binding, planned: Sequence[Planned]) -> set[Planned]:
+    """The planned units for which a related unit of the upstream job is not done."""
+    timeline, as_of = upstream.rules.timeline, binding.session.as_of
+    times = {one: binding.time_of(one.unit.key, one.unit.window) for one in planned}
+    times = {one: upstream.rules.within or ALWAYS if time == ALWAYS else time for one, time in times.items()}
+    # What is asked for by date is needed whatever its age. Otherwise the upstream job's `start` bounds it.
+    first = min(window.start for window in times.values()) if upstream.rules.within else timeline.due.start
+    rules = replace(upstream.rules, within=Window(max(first, timeline.reach.start), ALWAYS.end), redo=False)
+    undone = {
+        series.key: [
+            upstream.binding.time_of(series.key, timeline.widen(want.stretch) or want.stretch)
+            for want in wants(series, rules)
+            if want.reason in _UNDONE
+        ]
+        for series in upstream.series(upstream.histories_now())
+        if not upstream.items[series.key].waits_for
+    }
+    related = _ByKey(upstream.binding, binding, undone)
+    stretches = {key: join(related[key]) for key in {one.unit.key for one in planned}}
+    # A unit that reaches into the future itself cannot wait for windows that have yet to close.
+    closed = Window(ALWAYS.start, timeline.due.end)
+    needed = {one: window if window.end <= as_of else window.clip(closed) for one, window in times.items()}
+    return {one for one, window in needed.items() if window and _touches(stretches[one.unit.key], window)}
+
+
+def _touches(stretches: list[Window], window: Window) -> bool:
+    after = bisect_right(stretches, window.start, key=lambda stretch: stretch.end)
+    return after < len(stretches) and stretches[after].overlaps(window)

@@ -1,0 +1,133 @@
+import pytest
+
+NOW = ("--now", "2026-01-04")
+CONFIG = """
+    context: {system: crm}
+    jobs:
+      stg: &job
+        shell: |
+          echo ${stage}${business_date.format('d')} >> ran
+          echo ${batch_id} ${stage_id} ${job_group} ${system} >> ids
+          test ! -e broken-${stage}${business_date.format('d')}
+      fnd: *job
+    groups: {ingest: {jobs: [stg]}, model: {jobs: [fnd]}}
+    batches:
+      sales:
+        window: {start: 2026-01-01}
+        stages:
+          - {name: S, groups: ingest}
+          - {name: F, groups: model}
+"""
+
+
+@pytest.fixture(autouse=True)
+def configured(project):
+    project.configure(CONFIG)
+
+
+def ran(project, *args, status=0):
+    project("run", *(args or ["sales"]), *NOW, status=status)
+    lines, _ = project.lines("ran"), (project.root / "ran").unlink(missing_ok=True)
+    return " ".join(lines)
+
+
+def states(project, name="sales"):
+    return [date["status"] for date in project.json("status", name, *NOW)["batches"][0]["dates"]]
+
+
+def test_dates_go_through_the_stages_in_order_once_and_jobs_know_where_they_are(project):
+    assert len(project.json("plan", "sales", *NOW)) == 6
+    assert ran(project) == "S1 F1 S2 F2 S3 F3"
+    assert project.lines("ids")[:3] == ["1 1 ingest crm", "1 2 model crm", "2 3 ingest crm"]
+    assert (ran(project), project.json("plan", "sales", *NOW), states(project)) == ("", [], ["SUCCESS"] * 3)
+    assert ran(project, "sales", "-p", "system=erp") == "S1 F1 S2 F2 S3 F3"
+
+
+@pytest.mark.parametrize(
+    ("pairs", "first", "second", "why"),
+    [
+        ("[]", "S1 F1 S2 F2 S3", "F2 F3", "stage F of 2026-01-02"),
+        ("[[S, F]]", "S1 F1 S2 F2", "F2 S3 F3", "stage F of 2026-01-02"),
+    ],
+)
+def test_an_early_stage_runs_ahead_of_a_failed_later_one_unless_they_are_a_pair(project, pairs, first, second, why):
+    project.edit("    stages:", f"    pairs: {pairs}\n    stages:")
+    broken = project.write("broken-F2", "")
+    assert ran(project, status=1) == first
+    assert states(project) == ["SUCCESS", "FAILED", "OPEN"]
+    assert f"Waits for {why}" in project("status", *NOW).out
+    broken.unlink()
+    assert ran(project) == second
+
+
+def test_an_aborted_date_is_passed_over_until_it_is_opened_again(project):
+    broken = project.write("broken-S2", "")
+    assert ran(project, status=1) == "S1 F1 S2"
+    project("batch", "abort", "sales", "--date", "2026-01-02")
+    assert ran(project) == "S3 F3"
+    assert states(project) == ["SUCCESS", "ABORTED", "SUCCESS"]
+    broken.unlink()
+    project("batch", "init", "sales", "--date", "2026-01-02")
+    assert ran(project) == "S2 F2"
+
+
+def test_a_batch_without_a_window_runs_the_dates_opened_by_hand_when_they_have_come(project):
+    project.edit("    window: {start: 2026-01-01}\n", "")
+    assert ran(project) == ""
+    project("batch", "init", "sales", "--start", "2026-01-03", "--end", "2026-01-09", *NOW)
+    assert ran(project) == "S3 F3 S4 F4"
+
+
+def test_some_stages_or_one_date_can_be_run_alone(project):
+    assert ran(project, "sales", "--date", "2026-01-02") == "S2 F2"
+    assert ran(project, "sales", "--stage", "F") == ""
+    assert ran(project, "sales", "--stage", "S") == "S1 S3"
+    assert ran(project, "sales", "--stage", "F") == "F1 F3"
+    assert "Choose from: F, S" in project("run", "sales", "--stage", "XYZ", status=2).err
+
+
+def test_a_partial_stage_ends_with_a_warning_and_its_failure_heals_later(project):
+    project.edit("{jobs: [stg]}", "{jobs: [stg, other]}")
+    project.edit("  fnd:", "  other: {shell: echo other >> ran}\n  fnd:")
+    project.edit("groups: ingest}", "groups: ingest, partial: true}")
+    broken = project.write("broken-S3", "")
+    assert ran(project, status=3).endswith("S3 other F3")
+    assert states(project)[2] == "WARNING"
+    broken.unlink()
+    assert ran(project) == "S3"
+    assert states(project) == ["SUCCESS"] * 3
+
+
+def test_a_stage_waits_for_another_batch_and_for_its_condition(project):
+    project.write("ready.csv", "day\n2026-01-01\n")
+    project.edit("  fnd:", "  ready: {from: {files: ready.csv}, to: {table: ready}}\n  fnd:")
+    project.edit("groups: {", "groups: {flags: {jobs: [ready]}, ")
+    project.edit("batches:", "batches:\n  flagged: {window: {start: 2026-01-01}, stages: [{name: X, groups: flags}]}")
+    when = "select count(*) > 0 from ready where day = ${business_date.date}"
+    project.edit("groups: model}", f"groups: model, wait_for: {{batch: flagged, stage: X}}, when: '{when}'}}")
+    assert ran(project) == "S1 S2 S3"
+    assert "Waits for stage X of batch flagged" in project("status", "sales", *NOW).out
+    assert ran(project, "sales", "flagged") == "F1"
+    assert "Waits until this is true: select count" in project("status", "sales", *NOW).out
+    project.edit("from ready", "from nowhere")
+    project("run", "sales", *NOW, status=1)
+
+
+def test_a_job_takes_the_batchs_window_and_a_longer_window_is_done_with_its_last_date(project):
+    project.configure("""
+        jobs:
+          daily: {shell: "echo d${window.start.format('d')} >> ran"}
+          twice: {window: {start: 2026-01-01, every: P2D}, needs: daily, shell: "echo t${window.start.format('d')} >> ran"}
+          whole: {needs: daily, shell: echo w >> ran}
+        groups: {g: {jobs: [daily, twice, whole]}}
+        batches: {sales: {window: {start: 2026-01-01}, stages: [{name: S, groups: g}]}}
+    """)
+    assert ran(project) == "d1 w d2 t1 w d3 w"
+    project("backfill", "daily", "--start", "2026-01-01", "--end", "2026-01-01")
+    assert ran(project) == "d1 w t1"
+
+
+def test_a_backfill_takes_finished_dates_through_every_stage_again(project):
+    ran(project)
+    project("backfill", "sales", "--start", "2026-01-02", "--end", "2026-01-02", *NOW)
+    assert project.lines("ran") == ["S2", "F2"]
