@@ -16,7 +16,7 @@ from tidebook.connectors.databases.watermark import Progress, tail_of
 from tidebook.connectors.protocol import Seen
 from tidebook.connectors.rows import Origin, typed_batch
 from tidebook.errors import Failure, suggest
-from tidebook.planning.units import ALWAYS
+from tidebook.planning.units import ALWAYS, Window
 from tidebook.task import Site, Task
 
 
@@ -76,13 +76,19 @@ def _conditions(session: Session, task: Task, seen: Seen, config: TableSource, s
         return
     columns = session.read(f"select * from {source} where 1 = 0").read_all().schema
     if config.time_column and task.unit.window != ALWAYS:
-        column, sample = _typed(session, source, column_of(columns, "time_column", config.time_column))
-        zone = _zone_of(column.type, sample, task.project.zone_of(task.job))
-        yield "1 = 0" if pa.types.is_null(column.type) else in_window(session, column, task.unit.window, zone)
+        column = column_of(columns, "time_column", config.time_column)
+        yield dated_within(session, source, column, task.unit.window, task.project.zone_of(task.job))
     if config.watermark:
         column = column_of(columns, "watermark", config.watermark)
         if tail := tail_of(task, seen):
             yield tail.condition(session, pa.schema([_typed(session, source, column)[0]]))
+
+
+def dated_within(session: Session, source: str, column: pa.Field, window: Window, local: tzinfo) -> str:
+    """A condition that a column's time lies in a window. `local` is the zone of values that carry none."""
+    column, sample = _typed(session, source, column)
+    zone = _zone_of(column.type, sample, local)
+    return "1 = 0" if pa.types.is_null(column.type) else in_window(session, column, window, zone)
 
 
 def _typed(session: Session, source: str, column: pa.Field) -> tuple[pa.Field, object]:

@@ -1,0 +1,130 @@
+"""The `check` action. The database counts, and only counts and a few failing keys leave it."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any
+
+import pyarrow as pa
+
+from tidebook.actions.spelling import spell
+from tidebook.actions.subject import Subject, alias, conclude, shown_key, verdict
+from tidebook.config.checks import Check, Freshness
+from tidebook.connectors.databases import Database, open_reader
+from tidebook.errors import Failure
+from tidebook.ledger.findings import MOST_DETAILS, Detail, Finding
+from tidebook.planning.units import Window
+from tidebook.task import Outcome, Task
+from tidebook.times import DAY, now, shift, to_datetime, to_instant
+
+_LONG_AGO = datetime(1000, 1, 3)
+
+
+def run(task: Task) -> Outcome:
+    config = task.job.check
+    assert config
+    with open_reader(task, config.connection) as session:
+        checker = _Checker(task, config, Subject(task, session, config))
+        for finding in checker.findings():
+            task.findings.append(finding)
+            task.log.info(f"{finding.status} {finding.name}: {finding.definition}")
+    problems = [_explain(task, finding) for finding in task.findings if finding.status != "SUCCESS"]
+    return conclude(problems, config.warn, checker.rows)
+
+
+class _Checker:
+    def __init__(self, task: Task, config: Check, subject: Subject) -> None:
+        self._task, self._config, self._subject, self._session = task, config, subject, subject.session
+        self._key = [subject.column("key", name) for name in config.key]
+        self.rows = 0
+
+    def findings(self) -> Iterator[Finding]:
+        config, session = self._config, self._session
+        rules = {name: rule.render(self._task.scope, session.dialect).strip() for name, rule in config.rules.items()}
+        # As in a load, only false breaks a rule. Null does not.
+        tests = [("rule", name, rule, self._breaking(name, rule)) for name, rule in rules.items()]
+        if self._key:
+            lacking = " or ".join(f"{session.quote(column.name)} is null" for column in self._key)
+            tests.append(("not_null", "key", ", ".join(config.key), f"({lacking})"))
+        self.rows, *counts = self._numbers(self._subject.select(["count(*)", *(_count(test[3]) for test in tests)]))
+        for (kind, name, definition, breaking), failed in zip(tests, counts, strict=True):
+            details = self._keys(breaking) if failed and self._key else ()
+            yield self._finding(kind, name, definition, failed)._replace(details=details)
+        if self._key:
+            yield self._uniqueness(f"not {tests[-1][3]}")
+        if config.fresh:
+            yield self._freshness(config.fresh)
+
+    def _breaking(self, name: str, rule: str) -> str:
+        """Each rule is first tried on no rows, so that a mistake in it is reported with its name."""
+        breaking = f"not ({rule}\n)"
+        # DuckDB would take a number for a condition. Some other databases cannot select a condition at all.
+        typed = self._session.dialect == "duckdb"
+        try:
+            query = self._subject.select([f"({rule}\n)" if typed else "1"], f"1 = 0 and {breaking}")
+            kind = self._session.read(query).read_all().schema.types[0]
+        except Failure as error:
+            cause = str(error).split("\nLINE ")[0].strip()
+            raise type(error)(f"The rule `{name}` cannot be evaluated. {cause}") from error
+        if typed and kind not in (pa.bool_(), pa.null()):
+            raise Failure(f"The rule `{name}` is neither true nor false. Write a condition, such as amount > 0.")
+        return breaking
+
+    def _uniqueness(self, has_key: str) -> Finding:
+        shared = "having count(*) > 1"
+        repeats = self._subject.select(["count(*)"], has_key, self._key, shared)
+        (failed,) = self._numbers(f"select sum({alias(len(self._key))}) from ({repeats}) repeats")
+        details = self._keys(has_key, shared) if failed else ()
+        return self._finding("unique", "key", ", ".join(self._config.key), failed)._replace(details=details)
+
+    def _freshness(self, fresh: Freshness) -> Finding:
+        task, subject = self._task, self._subject
+        column = subject.column("fresh", fresh.column)
+        since = shift(min(task.unit.window.end, task.as_of), fresh.within, subject.zone, -1)
+        if pa.types.is_date(column.type):  # A date stands for its whole day.
+            since = to_instant(to_datetime(since, subject.zone).date(), subject.zone)
+        # One row that is dated in the future must not make a table fresh for ever.
+        until = max(now(), task.as_of) + DAY
+        (recent,) = self._numbers(subject.select(["count(*)"], subject.within(column, Window(since, until))))
+        past = subject.within(column, Window(to_instant(_LONG_AGO, subject.zone), until))
+        query = subject.select([f"max({self._session.quote(column.name)})"], past)
+        newest = self._session.read(query, subject.declared([column])).read_all().column(0).combine_chunks()
+        finding = self._finding("fresh", "fresh", f"{fresh.column} within {fresh.within}", not recent)
+        return finding._replace(failed=None, source_value=spell(newest, subject.zone, as_time=True)[0].as_py())
+
+    def _finding(self, kind: Any, name: str, definition: str, failed: int) -> Finding:
+        status = verdict(failed, self._config.warn)
+        return Finding(kind, name, definition, status, self.rows, failed, self._subject.name)
+
+    def _numbers(self, query: str) -> list[int]:
+        return [int(column[0].as_py() or 0) for column in self._session.read(query).read_all().columns]
+
+    def _keys(self, where: str, having: str = "") -> Sequence[Detail]:
+        """The first of the keys that fail, each with its number of rows that do."""
+        order = ", ".join(alias(place) for place in range(len(self._key)))
+        # The databases that are reached through SQLAlchemy each spell `limit` their own way.
+        limit = f"limit {MOST_DETAILS}" if isinstance(self._session, Database) else ""
+        query = self._subject.select(["count(*)"], where, self._key, f"{having} order by {order} {limit}")
+        details: list[Detail] = []
+        for batch in self._session.read(query, self._subject.declared(self._key)):
+            *keys, counts = batch[: MOST_DETAILS - len(details)].columns
+            texts = [spell(column, self._subject.zone).to_pylist() for column in keys]
+            for count, *key in zip(counts.to_pylist(), *texts, strict=True):
+                details.append(Detail(dict(zip(self._config.key, key, strict=True)), int(count)))
+        return details
+
+
+def _count(condition: str) -> str:
+    return f"count(case when {condition} then 1 end)"
+
+
+def _explain(task: Task, finding: Finding) -> str:
+    if finding.kind == "fresh":
+        newest = f"The newest is from {finding.source_value}." if finding.source_value else "None has a past date."
+        return f"No row has {finding.definition}. {newest}"
+    what = {
+        "rule": f"The rule `{finding.name}` is false for",
+        "not_null": f"The key `{finding.definition}` is null in",
+        "unique": f"The key `{finding.definition}` is repeated in",
+    }[finding.kind]
+    example = f", first {shown_key(task, finding.details[0].row_key)}" if finding.details else ""
+    return f"{what} {finding.failed:,} of {finding.examined:,} rows{example * (finding.kind != 'not_null')}."

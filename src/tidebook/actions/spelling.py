@@ -1,0 +1,80 @@
+"""One spelling for each value, whatever its database and type, so that equal values are equal texts."""
+
+from contextlib import suppress
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tidebook.connectors.databases.columns import is_exact, is_text
+from tidebook.connectors.databases.text import to_text
+from tidebook.connectors.databases.values import conform, is_span, plain
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return is_exact(kind) or bool(pa.types.is_floating(kind))
+
+
+def is_moment(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
+
+
+def spell(values: pa.Array, zone: ZoneInfo, *, as_time: bool = False) -> pa.Array:
+    """Times read as on the clocks of `zone`. With `as_time`, so does text that is all ISO 8601 times."""
+    values = values.cast(plain(values.type)) if plain(values.type) != values.type else values
+    if as_time and is_text(values.type):
+        values = _as_times(values)
+    kind = values.type
+    if pa.types.is_boolean(kind):  # MySQL and SQLite have only 0 and 1.
+        return values.cast(pa.int8()).cast(pa.string())
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        return _fraction(values)
+    if pa.types.is_timestamp(kind):
+        return _moment(values, zone)
+    if pa.types.is_time(kind):
+        return _without_zeros(values.cast(pa.string()))
+    if pa.types.is_nested(kind) or is_span(kind):
+        values = conform("", values, pa.string() if is_span(kind) else pa.json_())
+    return to_text(values)
+
+
+def _as_times(texts: pa.Array) -> pa.Array:
+    for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
+        with suppress(pa.ArrowInvalid):
+            return texts.cast(kind)
+    return texts
+
+
+def _fraction(values: pa.Array) -> pa.Array:
+    """A double is spelt with the fewest digits that name it, so that it equals the decimal that it was made from."""
+    if pa.types.is_floating(values.type):
+        values = pc.add(values.cast(pa.float64()), 0.0)  # which turns -0 into 0
+    texts = values.cast(pa.string())
+    scientific = pc.match_substring(texts, "e" if pa.types.is_floating(values.type) else "E").fill_null(False)
+    if scientific.true_count:
+        written_out = [format(Decimal(text), "f") for text in texts.filter(scientific).to_pylist()]
+        texts = pc.replace_with_mask(texts, scientific, pa.array(written_out))
+    return _without_zeros(texts)
+
+
+def _without_zeros(texts: pa.Array) -> pa.Array:
+    return pc.if_else(pc.match_substring(texts, "."), pc.ascii_rtrim(pc.ascii_rtrim(texts, "0"), "."), texts)
+
+
+def _moment(values: pa.Array, zone: ZoneInfo) -> pa.Array:
+    """Midnight is spelt as its date. The second pass of a repeated hour has its offset, to tell it from the first."""
+    if not values.type.tz or zone.key == "UTC":
+        return _wall_clock(values.view(pa.timestamp(values.type.unit)))
+    zoned = values.view(pa.timestamp(values.type.unit, zone.key))
+    wall = pc.local_timestamp(zoned)
+    repeated = pc.not_equal(pc.assume_timezone(wall, zone.key, ambiguous="earliest"), zoned)
+    texts = _wall_clock(wall)
+    if repeated.true_count:
+        return pc.if_else(repeated, pc.binary_join_element_wise(texts, pc.strftime(zoned, "%z"), " "), texts)
+    return texts
+
+
+def _wall_clock(values: pa.Array) -> pa.Array:
+    texts = _without_zeros(values.cast(pa.string()))
+    return pc.if_else(pc.ends_with(texts, " 00:00:00"), pc.utf8_slice_codeunits(texts, 0, -9), texts)

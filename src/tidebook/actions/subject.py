@@ -1,0 +1,98 @@
+"""The rows that a check or one side of a reconciliation looks at, and how either ends."""
+
+from collections.abc import Mapping, Sequence
+
+import pyarrow as pa
+
+from tidebook.config.checks import Examined
+from tidebook.config.tables import TableName
+from tidebook.connectors.databases.columns import find, is_text
+from tidebook.connectors.databases.session import Session
+from tidebook.connectors.databases.source import dated_within
+from tidebook.connectors.databases.statements import only_query
+from tidebook.errors import Failure, suggest
+from tidebook.ledger.runs import Status
+from tidebook.planning.units import Window
+from tidebook.task import Outcome, Task
+
+# A collation may take `a`, `A` and `a ` for one value. Grouping by these as well keeps them apart.
+_BYTEWISE = {
+    "duckdb": "encode(cast({} as varchar))",
+    "mysql": "sha2({}, 256)",
+    "postgres": 'cast({} as text) collate "C"',
+    "sqlite": "cast({} as blob)",
+}
+_LONGEST_SHOWN = 60
+
+
+class Subject:
+    def __init__(self, task: Task, session: Session, config: Examined) -> None:
+        self.session, self.zone = session, task.project.zone_of(task.job)
+        known = None
+        if config.table:
+            table = session.locate(TableName.parse(config.table.render(task.scope)))
+            if (known := session.columns(table)) is None:
+                raise Failure(f"{session.label} has no table `{table}`. If another job loads it, name that in `needs`.")
+            self.name, self._relation = f"{config.connection}: {table}", session.table_sql(table)
+        else:
+            assert config.sql
+            query = only_query(config.sql.render(task.scope, session.dialect), session.dialect)
+            self.name, self._relation = f"{config.connection}: query", f"({query}\n) q"
+        self._is_table = known is not None
+        self._columns = session.read(f"select * from {self._relation} where 1 = 0", known).read_all().schema
+        dated_by = config.time_column and self.column("time_column", config.time_column)
+        self._in_unit = self.within(dated_by, task.unit.window) if dated_by else "1 = 1"
+
+    def column(self, setting: str, name: str) -> pa.Field:
+        if (column := self.find(name)) is None:
+            hint = " To use an expression, name it in a query under `sql`." * ("(" in name)
+            raise Failure(
+                f"`{setting}` names `{name}`, which {self.name} lacks.{hint or suggest(name, self._columns.names)}"
+            )
+        return column
+
+    def find(self, name: str) -> pa.Field | None:
+        return self._columns.field(name) if self._columns.names.count(name) == 1 else find(self._columns, name)
+
+    def within(self, column: pa.Field, window: Window) -> str:
+        return dated_within(self.session, self._relation, column, window, self.zone)
+
+    def select(self, selected: Sequence[str], where: str = "1 = 1", by: Sequence[pa.Field] = (), rest: str = "") -> str:
+        """A query of the unit's rows. The columns that it is grouped by come first."""
+        names = [self.session.quote(column.name) for column in by]
+        bytewise = _BYTEWISE.get(self.session.dialect)
+        exact = [
+            bytewise.format(name) for name, column in zip(names, by, strict=True) if bytewise and is_text(column.type)
+        ]
+        listed = ", ".join(f"{expression}\n as {alias(place)}" for place, expression in enumerate([*names, *selected]))
+        grouping = f"group by {', '.join([*names, *exact])}" if by else ""
+        query = f"select {listed} from {self._relation} where {self._in_unit} and {where} {grouping} {rest}"
+        return only_query(query, self.session.dialect)
+
+    def declared(self, columns: Sequence[pa.Field | None]) -> pa.Schema | None:
+        """The types of a result whose columns hold values of these. A driver's own report can lose a zone."""
+        fields = [column.with_name(alias(place)) for place, column in enumerate(columns) if column]
+        return pa.schema(fields) if self._is_table else None
+
+
+def alias(place: int) -> str:
+    return f"tidebook_{place}"
+
+
+def verdict(failed: object, warn: bool) -> Status:
+    return Status.SUCCESS if not failed else Status.WARNING if warn else Status.FAILED
+
+
+def shown(task: Task, value: str | None) -> str:
+    text = "null" if value is None else task.scope.secrets.mask(value)
+    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}…"
+
+
+def shown_key(task: Task, key: Mapping[str, str | None]) -> str:
+    return " ".join(f"{name}={shown(task, value)}" for name, value in key.items())
+
+
+def conclude(problems: Sequence[str], warn: bool, rows: int | None = None) -> Outcome:
+    if problems and not warn:
+        raise Failure(" ".join(problems))
+    return Outcome(rows=rows, warning=" ".join(problems) or None)

@@ -1,0 +1,133 @@
+"""The actions `check` and `reconcile`."""
+
+import re
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from fractions import Fraction
+from typing import TYPE_CHECKING, Annotated, NamedTuple, Self, TypeAlias
+
+from tidebook.config.model import EMPTY, Complaint, Model, Parsed, templates
+from tidebook.config.scalars import TimeLimit
+from tidebook.config.tables import name_complaints
+from tidebook.templates import Sql, Text
+
+if TYPE_CHECKING:
+    from tidebook.config.job import Job
+
+
+class Margin(NamedTuple):
+    """How far a target's number may lie from its source's."""
+
+    amount: Decimal = Decimal(0)
+    percent: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not (match := re.fullmatch(r"([0-9]{1,38}(?:\.[0-9]{1,38})?) ?(%?)", text)):
+            raise ValueError(f"`{text}` is neither an amount, such as 0.01, nor a percentage, such as 0.5%.")
+        return cls(Decimal(match[1]), bool(match[2]))
+
+    def allows(self, source: Decimal, difference: Decimal) -> bool:
+        if not self.percent:
+            return difference.copy_abs() <= self.amount
+        return abs(Fraction(difference)) * 100 <= Fraction(self.amount) * abs(Fraction(source))
+
+    def __str__(self) -> str:
+        return f"{self.amount:f}{'%' * self.percent}"
+
+
+Tolerance: TypeAlias = Annotated[Margin, Parsed(Margin.parse, ("number", "string"))]
+
+
+class Examined(Model):
+    SHORT = "table"
+
+    table: Annotated[Text | None, "A table or view, as `name` or `schema.name`."] = None
+    sql: Annotated[Sql | None, "A query, in place of a table."] = None
+    connection: Annotated[str, "The database that holds the rows."] = "warehouse"
+    time_column: Annotated[str | None, "A date or time column. Each unit looks at the rows in its window."] = None
+
+    def complaints(self) -> Iterator[Complaint]:
+        yield from name_complaints(self.table)
+        if self.table and self.sql:
+            yield "sql", "This has both `table` and `sql`. Keep one."
+        if not self.table and not self.sql:
+            yield "", "Say where the rows are, with a `table` or a query under `sql`."
+
+
+class Freshness(Model):
+    column: Annotated[str, "The date or time column that says how new a row is."]
+    within: Annotated[TimeLimit, "Some row must be this recent, counted back from the window's end or else from now."]
+
+
+class Check(Examined):
+    SHORT = None
+
+    key: Annotated[tuple[str, ...], "Columns that must be unique and not null. They name the rows that fail."] = ()
+    rules: Annotated[Mapping[str, Sql], "Named SQL conditions. A row that makes one false fails it."] = EMPTY
+    fresh: Annotated[Freshness | None, "How recent the newest row must be."] = None
+    warn: Annotated[bool, "End with WARNING instead of FAILED."] = False
+
+    def complaints(self) -> Iterator[Complaint]:
+        yield from super().complaints()
+        yield from _repeats("key", self.key)
+        if not (self.key or self.rules or self.fresh):
+            yield "", "There is nothing to check. Add `key`, `rules` or `fresh`."
+        for name, condition in self.rules.items():
+            if not condition.source.strip():
+                yield "rules", f"`{name}` is empty. Give it a SQL condition."
+
+
+class Metric(Model):
+    SHORT = "sql"
+
+    sql: Annotated[Sql | None, "An aggregate, such as sum(amount), for both sides."] = None
+    source: Annotated[Sql | None, "The aggregate for the source, where the two differ."] = None
+    target: Annotated[Sql | None, "The aggregate for the target, where the two differ."] = None
+    tolerance: Annotated[Tolerance | None, "This metric's own tolerance."] = None
+
+    def on(self, side: str) -> Sql:
+        aggregate: Sql = getattr(self, side) or self.sql
+        return aggregate
+
+    def complaints(self) -> Iterator[Complaint]:
+        given = [key for key in ("sql", "source", "target") if (sql := getattr(self, key)) and sql.source.strip()]
+        if given not in (["sql"], ["source", "target"]):
+            yield "", "A metric is one aggregate, such as sum(amount), or else one each under `source` and `target`."
+
+
+class Reconcile(Model):
+    source: Annotated[Examined, "The rows that are taken to be right."]
+    target: Annotated[Examined, "The rows that must agree with them."]
+    by: Annotated[tuple[str, ...], "The columns to group by. Default: all rows are one group."] = ()
+    metrics: Annotated[Mapping[str, Metric], "Named aggregates. Default: `rows: count(*)`."] = {
+        "rows": Metric(sql=Sql("count(*)"))
+    }
+    tolerance: Annotated[Tolerance, "How far numbers may differ: an amount, or a percentage of the source's."] = (
+        Margin()
+    )
+    warn: Annotated[bool, "End with WARNING instead of FAILED."] = False
+
+    def complaints(self) -> Iterator[Complaint]:
+        yield from _repeats("by", self.by)
+        if not self.metrics:
+            yield "metrics", "There is nothing to compare. Add a metric such as `rows: count(*)`."
+
+
+def _repeats(key: str, columns: tuple[str, ...]) -> Iterator[Complaint]:
+    if len({name.lower() for name in columns}) < len(columns):
+        yield key, f"`{key}` names a column twice. Remove one."
+
+
+def check_complaints(job: "Job") -> Iterator[Complaint]:
+    """What is wrong between `check` or `reconcile` and the job's window."""
+    sides = {"source": job.reconcile.source, "target": job.reconcile.target} if job.reconcile else {}
+    if not any(rows.time_column for rows in (job.check, *sides.values()) if rows):
+        return
+    if not job.window:
+        key = "check" if job.check else "reconcile"
+        yield key, "`time_column` picks the rows of a window, and the job has none. Add `window`."
+        return
+    for name, rows in sides.items():
+        if not rows.time_column and all(template.is_constant for template in templates(rows)):
+            yield "reconcile", f"One window would be compared with all of the {name}. Give it a `time_column` too."
