@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from tidebook.config.compute import Compute
 from tidebook.config.job import Job
 from tidebook.config.project import Connection, Project
 from tidebook.errors import Failure, TidebookError, suggest
@@ -150,6 +151,8 @@ class Task(Site):
     """The unit's rows are known to be damaged, so nothing that its receipt says of them can be trusted."""
     rebuild: bool = False
     """The run is `--full`: write beside the destination, to be swapped in at the end."""
+    compute: Compute | None = None
+    """The cluster that was chosen for the job."""
     progress: Notes
     """Survives a failure or a crash, and is cleared when the unit succeeds."""
     confirm: Callable[[], None]

@@ -45,6 +45,7 @@ class Job(Shaping):
     retry: Annotated[Retry, "How often a failed unit is tried in one run."] = Retry()
     timeout: Annotated[TimeLimit | None, "The longest that one attempt may take."] = None
     threads: Annotated[Positive | None, "Units done at once. Default: 1, and 4 for loads."] = None
+    compute: Annotated[str | None, "The cluster that does the units, unless the parameter `compute` is set."] = None
     pause: Annotated[Span, "The wait between one unit and the next."] = Duration()
     max_units: Annotated[Positive | None, "The most units that one run does, oldest first."] = None
     min_units: Annotated[Count, "The run fails if the job has fewer units than this to do."] = 0

@@ -7,6 +7,7 @@ from typing import Annotated
 from zoneinfo import ZoneInfo
 
 from tidebook.config.alerts import Alerts
+from tidebook.config.compute import Compute
 from tidebook.config.files import StoreSettings
 from tidebook.config.flows import Batch, Group
 from tidebook.config.http import HttpSettings
@@ -32,6 +33,7 @@ WAREHOUSE = Connection(url=Url("duckdb:///warehouse.duckdb"))
 class Environment(Model):
     params: Annotated[Mapping[str, Text | None], "Parameters and context values."] = EMPTY
     connections: Annotated[Mapping[Name, Connection], "Connections that replace or add to the project's."] = EMPTY
+    compute: Annotated[Mapping[Name, Compute], "Clusters that replace or add to the project's."] = EMPTY
 
 
 class ProjectFile(Model):
@@ -43,6 +45,7 @@ class ProjectFile(Model):
     include: Annotated[tuple[str, ...], "Globs of more project files."] = ()
     context: Annotated[Mapping[Variable, Text | None], "Context columns and their defaults."] = EMPTY
     connections: Annotated[Mapping[Name, Connection], "Named databases, stores and APIs."] = EMPTY
+    compute: Annotated[Mapping[Name, Compute], "Named Dask and Spark clusters."] = EMPTY
     environments: Annotated[Mapping[Name, Environment], "Settings chosen with -e. Each has its own state."] = EMPTY
     alerts: Annotated[Alerts, "Where alerts go."] = Alerts()
     jobs: Annotated[Mapping[Name, Job], "The jobs, by name."] = EMPTY
@@ -87,6 +90,9 @@ class Project(ProjectFile):
 
     def connections_in(self, environment: str) -> dict[str, Connection]:
         return {"warehouse": WAREHOUSE, **self.connections, **self.environment(environment).connections}
+
+    def compute_in(self, environment: str) -> dict[str, Compute]:
+        return {**self.compute, **self.environment(environment).compute}
 
     def zone_of(self, job: Job | Batch) -> ZoneInfo:
         if job.window is None:

@@ -42,6 +42,10 @@ def reference_problems(project: Project) -> Iterator[Problem]:
         name = getattr(part, "connection", None)
         if isinstance(part, Model) and isinstance(name, str) and name not in connections:
             yield Problem(part.at("connection"), f"There is no connection `{name}`.{suggest(name, connections)}")
+    clusters = {*project.compute, *(name for layer in project.environments.values() for name in layer.compute)}
+    for job in project.jobs.values():
+        if job.compute and job.compute not in clusters:
+            yield Problem(job.at("compute"), unknown_compute(job.compute, clusters))
     for name in project.context.keys() & RESERVED:
         yield Problem(project.at("context"), f"`{name}` is a system parameter. Choose another name.")
     for message in context_complaints([name for name in project.context if name not in RESERVED]):
@@ -54,6 +58,10 @@ def reference_problems(project: Project) -> Iterator[Problem]:
             names_used(defaults.values(), defaults)
         except UsageError as error:
             yield Problem(job.at("params"), str(error))
+
+
+def unknown_compute(name: str, known: Collection[str]) -> str:
+    return f"There is no compute `{name}`.{suggest(name, known) or ' Define it under the top-level key `compute`.'}"
 
 
 def names_used(templates: Iterable[Template], values: Mapping[str, Text], via: tuple[str, ...] = ()) -> set[str]:

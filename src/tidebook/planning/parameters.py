@@ -13,12 +13,13 @@ Layer: TypeAlias = Mapping[str, Text | None]
 INVOCATION = "invocation"
 SYSTEM = "system"
 
-ALIASES = {"guzzle.spark.name": "compute"}
+COMPUTE = "compute"
+ALIASES = {"guzzle.spark.name": COMPUTE}
 PARTIAL = "guzzle.job_group.partial"
 RESUME = "guzzle.stage.resume"
 LOAD_TYPE = "guzzle.ingestion.load_type"
 THREADS = "guzzle.batchpipeline.threads"
-CONTROLS = ("compute", PARTIAL, RESUME, LOAD_TYPE, THREADS, "hive.storage_format")
+CONTROLS = (COMPUTE, PARTIAL, RESUME, LOAD_TYPE, THREADS, "hive.storage_format")
 """Parameters that steer Tidebook itself. They never affect state."""
 
 
@@ -37,6 +38,7 @@ def resolve(
         "group entry": entry,
         "job default": {name: parameter.default for name, parameter in job.params.items()},
         "project default": project.context,
+        "job": {COMPUTE: Text.literal(job.compute) if job.compute else None},
         SYSTEM: system,
     }
     offers: dict[str, list[Offer]] = {}

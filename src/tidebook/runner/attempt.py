@@ -171,6 +171,7 @@ class Worker:
             version=item.version,
             repair=self.binding.call.repair,
             rebuild=self.binding.full,
+            compute=self.binding.compute,
             progress=ledger.notes(owner),
             confirm=lambda: ledger.claims.confirm(claim),
             cleanup=ExitStack(),

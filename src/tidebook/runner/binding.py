@@ -9,14 +9,15 @@ from itertools import product
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from tidebook.config.compute import Compute
 from tidebook.config.job import Job
 from tidebook.config.model import Model, templates
-from tidebook.config.references import SYSTEM_PARAMETERS, declared_parameters, names_used, parts_of
+from tidebook.config.references import SYSTEM_PARAMETERS, declared_parameters, names_used, parts_of, unknown_compute
 from tidebook.config.scalars import parse_integer
 from tidebook.errors import Failure, UsageError
 from tidebook.planning import parameters
 from tidebook.planning.basis import Basis
-from tidebook.planning.parameters import CONTROLS, INVOCATION, SYSTEM
+from tidebook.planning.parameters import COMPUTE, CONTROLS, INVOCATION, SYSTEM
 from tidebook.planning.timeline import timeline
 from tidebook.planning.units import ALWAYS, Key, Unit, Window, make_key
 from tidebook.runner.call import Call
@@ -68,7 +69,7 @@ class Binding:
                     secrets.decrypt(ciphertext)
             for name in self._credentials & self.values.keys():
                 secrets.add(self.text(name) or "")
-            _ = self.basis, self.fixed_key, self.context, self.threads, self.full, self.within
+            _ = self.basis, self.fixed_key, self.context, self.compute, self.threads, self.full, self.within
             _ = self.number("batch_id"), self.number("stage_id")
         except Failure as error:
             raise UsageError(f"Job `{self.job.name}` cannot run. {error}") from error
@@ -145,7 +146,8 @@ class Binding:
         values = {
             name: explained["value"]
             for name, explained in self.explain(self.scope).items()
-            if explained["from"] != SYSTEM and name not in (parameters.RESUME, parameters.PARTIAL, "business_date")
+            if explained["from"] != SYSTEM
+            and name not in (parameters.RESUME, parameters.PARTIAL, COMPUTE, "business_date")
         }
         what = (self.session.environment, self.job.name, date, sorted(values.items()), call.within, call.redo)
         signature = hashlib.sha256(repr(what).encode()).hexdigest()[:32]
@@ -201,6 +203,14 @@ class Binding:
     @property
     def full(self) -> bool:
         return self.call.full or (self.flag(parameters.LOAD_TYPE) and self.job.keeps_receipts)
+
+    @cached_property
+    def compute(self) -> Compute | None:
+        """None, for no name or an empty one, is the runner itself."""
+        name, known = self.text(COMPUTE), self.session.project.compute_in(self.session.environment)
+        if name and name not in known:
+            raise UsageError(f"Job `{self.job.name}` cannot run. {unknown_compute(name, known)}")
+        return known[name] if name else None
 
     @property
     def threads(self) -> int:
