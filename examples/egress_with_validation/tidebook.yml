@@ -13,10 +13,12 @@ jobs:
       responses: replies
 
   read_back:
+    needs: [send]
     from: {connection: shop, url: /contacts}
     to: {table: contacts}
 
   compare:
+    needs: [read_back]
     from:
       sql: |
         select request->>'id' as id, request->>'email' as sent, contacts.email as stored

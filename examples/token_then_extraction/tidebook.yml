@@ -13,6 +13,7 @@ jobs:
     to: {table: tokens}
 
   payouts:
+    needs: [token]
     lookup: {token: {table: tokens}}
     from:
       connection: shop

@@ -174,6 +174,14 @@ def test_a_whole_reply_needs_no_paginate(api, load, around):
     assert load("records: data") == [1]
 
 
+@pytest.mark.parametrize(
+    ("reply", "setting"), [({"data": page(1, next="/more")}, "records: data"), ({"ids": [1], "has_more": True}, "")]
+)
+def test_a_first_page_that_would_load_as_one_row_fails_too(api, load, reply, setting):
+    api.on("/items", reply)
+    assert "only the first page" in load.fails(setting)
+
+
 def test_a_csv_page_with_no_header_does_not_lose_its_first_row(api, load):
     api.on("/items", Reply("id,name\n1,a\n", headers={"Link": "<?p=2>; rel=next"}), "x2,b\nx3,c\n")
     assert "another header" in load.fails("format: csv")

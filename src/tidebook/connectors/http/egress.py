@@ -1,4 +1,4 @@
-"""`to: {url}`. Delivery is at least once: only a request whose answer was lost is ever sent again, with its key."""
+"""`to: {url}`. Delivery is at least once: a request is sent again, with the same key, until it is accepted."""
 
 import re
 from collections.abc import Iterator

@@ -91,8 +91,12 @@ class Page:
 
     @cached_property
     def signs(self) -> list[signs.Sign]:
-        # In a lone record, fields such as `next` and `done` are data.
-        around = signs.body_signs(self.reply, self._path) if self.is_json and self._path else []
+        if not self.is_json or self._config.records == ".":
+            return signs.header_signs(self.reply)
+        is_wrapper = not self.is_list and self.wrapped_lists()
+        around = signs.body_signs(self.reply, None if is_wrapper else self._path)
+        if not self._path and not is_wrapper:  # In a lone record, fields such as `next` and `done` are data.
+            around = [sign for sign in around if sign.value == b"true"]
         return [*around, *signs.header_signs(self.reply)]
 
     @property
