@@ -59,7 +59,11 @@ class Delta:
         self.source = {"files": "things/*.parquet", "settle": "PT0S"}
 
     def read(self, project):
-        return DeltaTable(self.folder).to_pyarrow_table().to_pylist() if (self.folder / "_delta_log").exists() else []
+        return (
+            DeltaTable(self.folder).to_pyarrow_dataset().to_table().to_pylist()
+            if (self.folder / "_delta_log").exists()
+            else []
+        )
 
     def damage(self, project):
         DeltaTable(self.folder).update({"v": "'damaged'"}, predicate="id = 1")

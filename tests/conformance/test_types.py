@@ -60,7 +60,7 @@ def test_every_value_survives_the_round_trip(load):
         sent, got = sent.to_pylist(), got.to_pylist()
         if pa.types.is_nested(values.type):  # Where there is no such type, it is kept as JSON.
             got = [json.loads(value) if isinstance(value, str) else value for value in got]
-        if name in ("uuid", "not_a_number"):
+        if name in ("uuid", "not_a_number", "clock"):
             sent, got = list(map(str, sent)), list(map(str, got))
         assert got == sent, name
 

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import uuid
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -76,12 +77,14 @@ class SshServer(NamedTuple):
         return json.dumps({"url": url, "private_key": str(self.folder / "user"), "host_key": self.host_key, **settings})
 
 
-@pytest.fixture(scope="session")
-def s3_endpoint(tmp_path_factory):
-    weed, folder = program("weed"), tmp_path_factory.mktemp("s3")
+@contextmanager
+def _s3(folder):
+    weed = program("weed")
     identity = {"name": "test", "credentials": [{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}]}
     (folder / "s3.json").write_text(json.dumps({"identities": [{**identity, "actions": ["Admin", "Read", "Write"]}]}))
-    ports = {f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")}
+    ports = {
+        f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
+    }
     command = [weed, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
     command += ["-s3", f"-s3.config={folder}/s3.json", "-s3.port.iceberg=0", "-master.electionTimeout=200ms"]
     command += ["-master.volumeSizeLimitMB=256", "-volume.max=40", "-volume.preStopSeconds=0"]
@@ -109,9 +112,9 @@ def make_ssh_key(path, passphrase=""):
     return path.with_suffix(".pub").read_text()
 
 
-@pytest.fixture(scope="session")
-def ssh_server(tmp_path_factory):
-    sshd, folder, port = program("sshd"), tmp_path_factory.mktemp("sshd"), free_port()
+@contextmanager
+def _sshd(folder):
+    sshd, port = program("sshd"), free_port()
     make_ssh_key(folder / "host")
     (folder / "authorized").write_text(make_ssh_key(folder / "user") + make_ssh_key(folder / "locked", "open sesame"))
     if os.geteuid() == 0:
@@ -132,13 +135,31 @@ def ssh_server(tmp_path_factory):
         yield SshServer(port, folder)
 
 
+_SERVERS = pytest.StashKey[dict]()
+
+
+def _server(request, start):
+    """Each is started once for the whole session."""
+    servers = request.config.stash.setdefault(_SERVERS, {})
+    if start not in servers:
+        request.config.add_cleanup((stack := ExitStack()).close)
+        folder = request.getfixturevalue("tmp_path_factory").mktemp("server")
+        servers[start] = stack.enter_context(start(folder))
+    return servers[start]
+
+
+@pytest.fixture
+def ssh_server(request):
+    return _server(request, _sshd)
+
+
 def new_store(kind, request, tmp_path):
     if kind == "s3":
-        return Bucket(request.getfixturevalue("s3_endpoint"), uuid.uuid4().hex)
+        return Bucket(_server(request, _s3), uuid.uuid4().hex)
     root = tmp_path / f"store-{uuid.uuid4().hex[:8]}"
     root.mkdir()
     if kind == "sftp":
-        return FolderStore(root, request.getfixturevalue("ssh_server").connection(root))
+        return FolderStore(root, _server(request, _sshd).connection(root))
     return FolderStore(root, json.dumps(str(root)))
 
 

@@ -1,1 +1,1 @@
-from support.stores import s3_endpoint, ssh_server, store  # noqa: F401
+from support.stores import ssh_server, store  # noqa: F401

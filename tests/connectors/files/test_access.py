@@ -85,7 +85,9 @@ def gpg():
 
         def run(*args, stdin=None):
             options = ["--homedir", home, "--batch", "--pinentry-mode=loopback", "--passphrase=open sesame"]
-            return subprocess.run([program("gpg"), *options, *args], input=stdin, capture_output=True, check=True).stdout
+            return subprocess.run(
+                [program("gpg"), *options, *args], input=stdin, capture_output=True, check=True
+            ).stdout
 
         run("--s2k-count=65536", "--quick-generate-key", "test@example.com", "future-default", "default", "never")
         yield run

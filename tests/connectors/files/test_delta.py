@@ -20,7 +20,7 @@ def loaded(project):
 
 
 def column(project, name="id"):
-    return DeltaTable(project.root / "lake").to_pyarrow_table().sort_by("id")[name].to_pylist()
+    return DeltaTable(project.root / "lake").to_pyarrow_dataset().to_table().sort_by("id")[name].to_pylist()
 
 
 def test_a_unit_replaces_its_own_rows_and_verify_proves_them(loaded):
@@ -87,4 +87,4 @@ def test_a_table_can_lie_in_an_object_store(project, request, tmp_path):
         project("run")
     project("verify")
     table = DeltaTable(f"{bucket.url}/lake", storage_options={**bucket.options, "allow_http": "true"})
-    assert table.to_pyarrow_table()["id"].to_pylist() == [2]
+    assert table.to_pyarrow_dataset().to_table()["id"].to_pylist() == [2]

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import shutil
 import uuid
 from datetime import UTC, date, datetime, time
@@ -89,14 +90,6 @@ def test_each_unit_has_one_file_that_a_rerun_replaces_and_verify_proves(daily, s
     assert len(store.names()) == 4
 
 
-def test_receipts_restore_a_lost_ledger(daily):
-    daily("run")
-    shutil.rmtree(daily.root / ".tidebook")
-    shutil.rmtree(daily.root / "in")
-    daily("run")
-    assert len(outputs(daily)) == 2
-
-
 def test_a_receipt_of_the_first_release_still_opens(daily):
     daily.edit("end: 2026-01-02", "end: 2026-01-01")
     daily("run")
@@ -110,21 +103,25 @@ def test_a_receipt_of_the_first_release_still_opens(daily):
     assert "newer Tidebook" in daily("run", status=1).text
 
 
-@pytest.mark.parametrize("format", ["csv", "delta"])
-def test_a_kill_at_any_commit_leaves_what_an_undisturbed_run_would(daily, format):
-    daily.edit("end: 2026-01-02", "end: 2026-01-01")
-    if format == "delta":
-        daily.edit('"out/${window.start.date}.csv"', "out, format: delta")
-    for boundary in count(1):
-        for folder in ("out", ".tidebook"):
-            shutil.rmtree(daily.root / folder, ignore_errors=True)
-        process = daily.start("run", kill_at=boundary)
+def test_the_next_run_finishes_a_killed_one_and_clears_what_it_left(daily):
+    """The kills fall among the steps that replace two days' files with one."""
+    daily("run")
+    daily.edit("every: day", "every: P2D")
+    daily.edit("out/${window.start.date}.csv", "out/${window.start.date}-both.csv")
+    shutil.copytree(daily.root, before := daily.root.with_name("before"))
+    for boundary in count(3):
+        shutil.rmtree(daily.root)
+        shutil.copytree(before, daily.root)
+        process = daily.start("run", kill_at=boundary, env={**os.environ, "KILL_IN": "tidebook.connectors.files.local"})
         finish(process, status=None)
-        if format == "csv" and (daily.root / "out").exists():
-            assert outputs(daily) in ({}, {"2026-01-01.csv": "id\n1\n"})
+        for page in (daily.root / "out/_tidebook").glob("*/*.json"):
+            for name in json.loads(page.read_text())["files"]:
+                if name.endswith(".tmp"):
+                    daily.write(f"out/{name}", "as a kill in the middle of writing leaves it")
         daily("run")
         daily("verify")
-        assert len([path for path in (daily.root / "out/_tidebook").glob("*/*") if path.is_file()]) == 1
+        assert outputs(daily) == {"2026-01-01-both.csv": "id\n1\n"}
+        assert len(list((daily.root / "out/_tidebook").glob("*/*"))) == 1
         if process.returncode == 0:
             break
     assert boundary > 6
@@ -149,16 +146,9 @@ def test_a_file_of_someone_else_is_not_overwritten(daily):
     assert outputs(daily)["2026-01-01.csv"] == "mine"
 
 
-def test_a_rerun_with_no_rows_keeps_the_file(daily):
-    daily("run")
-    daily.write("in/2026-01-01.csv", "id\n")
-    assert "allow_empty" in daily("backfill", "export", "--start", "2026-01-01", "--end", "2026-01-01", status=1).text
-    assert outputs(daily)["2026-01-01.csv"] == "id\n1\n"
-
-
 def test_new_names_take_the_place_of_the_old(daily):
     daily("run")
-    daily.edit('out/${window.start.date}.csv', 'out/${window.start.date}.jsonl')
+    daily.edit("out/${window.start.date}.csv", "out/${window.start.date}.jsonl")
     daily("run")
     assert outputs(daily) == {"2026-01-01.jsonl": '{"id":1}\n', "2026-01-02.jsonl": '{"id":2}\n'}
 
@@ -208,7 +198,9 @@ def test_rejected_rows_are_kept_until_the_unit_is_clean(daily):
 
 
 def test_later_parquet_files_keep_the_types_of_earlier_ones(daily):
-    daily.edit('.csv"}\n    to: {files: "out/${window.start.date}.csv"}', '.csv"}\n    to: {files: "out/${window.start.date}"}')
+    daily.edit(
+        '.csv"}\n    to: {files: "out/${window.start.date}.csv"}', '.csv"}\n    to: {files: "out/${window.start.date}"}'
+    )
     daily.write("in/2026-01-01.csv", "id,note\n007,x\n")
     daily("run", "--threads", "1", "-p", "hive.storage_format=PARQUET")
     assert pq.read_table(daily.root / "out/2026-01-02").to_pylist() == [{"id": "2", "note": None}]
@@ -276,7 +268,9 @@ def written(project, name):
 
 
 def test_every_type_is_written_exactly_to_parquet(project):
-    assert pq.read_table(written(project, "a.parquet")).to_pylist() == [{**VALUES, "id": IDENTITY, "doc": '{"a":\n1.10}'}]
+    assert pq.read_table(written(project, "a.parquet")).to_pylist() == [
+        {**VALUES, "id": IDENTITY, "doc": '{"a":\n1.10}'}
+    ]
 
 
 def test_every_type_is_written_exactly_to_orc_and_delta(project):
@@ -284,14 +278,20 @@ def test_every_type_is_written_exactly_to_orc_and_delta(project):
 
     expected = {**VALUES, "clock": "01:02:03", "id": str(IDENTITY), "doc": '{"a":\n1.10}'}
     assert pyarrow.orc.read_table(written(project, "a.orc")).to_pylist() == [expected]
-    table = DeltaTable(written(project, "lake, format: delta")).to_pyarrow_table()
+    table = DeltaTable(written(project, "lake, format: delta")).to_pyarrow_dataset().to_table()
     assert table.select(list(expected)).to_pylist() == [expected]
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
 def test_every_type_is_written_exactly_to_json(project, name):
     found = json.loads(written(project, name).read_text(), parse_float=Decimal)
-    expected = {**VALUES, **SPELLED, "double": Decimal(repr(0.1 + 0.2)), "id": str(IDENTITY), "doc": {"a": Decimal("1.10")}}
+    expected = {
+        **VALUES,
+        **SPELLED,
+        "double": Decimal(repr(0.1 + 0.2)),
+        "id": str(IDENTITY),
+        "doc": {"a": Decimal("1.10")},
+    }
     assert found == (expected if name == "a.jsonl" else [expected])
 
 
@@ -301,6 +301,11 @@ def test_every_type_is_written_exactly_to_csv(project, name):
     assert dict(zip(relation.columns, relation.fetchall()[0], strict=True)) == {
         **VALUES,
         **SPELLED,
-        **{"big": "9007199254740993", "exact": "0.000000000000001", "double": "0.30000000000000004"},
-        **{"list": "[1,null]", "flag": "true", "id": str(IDENTITY), "doc": '{"a":\n1.10}'},
+        "big": "9007199254740993",
+        "exact": "0.000000000000001",
+        "double": "0.30000000000000004",
+        "list": "[1,null]",
+        "flag": "true",
+        "id": str(IDENTITY),
+        "doc": '{"a":\n1.10}',
     }

@@ -1,9 +1,10 @@
 import os
 import threading
+from contextlib import suppress
 
 import pytest
 
-from support.project import finish
+from support.project import finish, wait_until
 
 JOB = "jobs:\n  load:\n    from: {{{source}}}\n    to: {{table: t}}\n    retry: 1\n"
 DAILY = """
@@ -20,15 +21,21 @@ def ids(project):
 
 
 def test_each_file_is_a_unit_that_is_loaded_again_only_when_it_changes(project, store):
-    project.configure(f"connections: {{drop: {store.connection}}}\n" + JOB.format(source="connection: drop, files: in/**/*.csv"))
+    project.configure(
+        f"connections: {{drop: {store.connection}}}\n" + JOB.format(source="connection: drop, files: in/**/*.csv")
+    )
     store.put("in/a.csv", b"id\n1\n2\n")
     store.put("in/deep/b c#%.CSV", b"ID\n7\n")
     store.put("in/.hidden.csv", b"id\n99\n")
     project("run")
-    assert project.json("plan", "load") in ([], {"load": []}) or "nothing" in project("plan", "load").text.lower()
+    assert project.json("plan", "load") == []
     store.put("in/a.csv", b"id\n1\n3\n")
     project("run")
-    assert project.rows("select id, _file from t order by id") == [(1, "in/a.csv"), (3, "in/a.csv"), (7, "in/deep/b c#%.CSV")]
+    assert project.rows("select id, _file from t order by id") == [
+        (1, "in/a.csv"),
+        (3, "in/a.csv"),
+        (7, "in/deep/b c#%.CSV"),
+    ]
 
 
 def test_a_path_or_folder_that_is_not_there_is_an_error(project, store):
@@ -126,8 +133,15 @@ def test_a_file_that_changes_while_it_is_read_is_not_loaded(project):
     project.write("a.csv", "id\n1\n")
     os.mkfifo(project.root / "gate")
     run = project.start("run")
-    with (project.root / "gate").open("w"):
-        project.write("a.csv", "id\n1\n2\n")
+
+    def open_gate():
+        assert run.poll() is None, finish(run, status=None)
+        with suppress(OSError):  # It cannot be opened until the run reads it.
+            return os.open(project.root / "gate", os.O_WRONLY | os.O_NONBLOCK)
+
+    gate = wait_until(open_gate)
+    project.write("a.csv", "id\n1\n2\n")
+    os.close(gate)
     assert "changed while it was read" in finish(run, status=1)
 
 

@@ -41,6 +41,7 @@ DOUBTFUL = {
     "a note": ("name,amount\nAnn,10\nBo,20\n,\nExported by Ann,\n", "skip_last"),
     "a footer": ("name,amount\nAnn,10\nBo,20\n(2 rows)\n", "skip_last"),
     "a title or one column": ("name\nSmith, John\nDoe, Jane\n", "skip: 1"),
+    "two tables": ("kind,n\na,1\n\nid,name,amount\n1,Ann,10\n2,Bo,20\n", "skip: 3"),
     "no header": ("1,Ann,10\n2,Bo,20\n", "names"),
     "two separators": ("name;price, net\nAnn;1,5\n", "separator"),
     "one name twice": ("id,ID\n1,2\n", "two columns named `ID`"),
@@ -49,6 +50,7 @@ DOUBTFUL = {
     "a file cut inside a row": ("id,name,amount\n1,Ann,10\n2,B", "cut short"),
     "other bytes": ("id,name\n1,José\n".encode("cp1252"), "0xE9 on line 2. Set `encoding`"),
     "utf-16 with no mark": ("id,name\n1,Ann\n".encode("utf-16-be"), "`encoding`"),
+    "nothing at all": ("", "allow_empty"),
     "a web page": ("<!DOCTYPE html>\n<p>Sign in</p>\n", "web page"),
     "too many columns": (",".join(f"c{n}" for n in range(20_000)) + "\n", "2,000 columns"),
 }

@@ -15,6 +15,7 @@ LINES = '{"id": 1, "name": "Ann"}\n{"id": 2, "name": ""}\n'
         ("a.json", "\ufeff" + json.dumps(ROWS, indent=2), {}),
         ("a.json", json.dumps({"results": [{"items": ROWS}]}), {"records": "results.0.items"}),
         ("a.json", LINES, {}),
+        ("a.jsonl", json.dumps(ROWS, indent=2), {}),
         ("a.jsonl", "\n" + LINES.replace("\n", "\r\n\r\n").strip(), {}),
         ("a.jsonl", "".join(json.dumps({"data": [row]}) + "\n" for row in ROWS), {"records": "data"}),
         ("a.dat", LINES.encode("utf-16"), {"format": "jsonl", "encoding": "utf-16"}),
@@ -33,13 +34,14 @@ def test_a_lone_object_is_one_row(load):
     [
         ('[{"id": 1}, {"id": 2}', {}, "cut short"),
         ('[{"id": 1},\n{"id": 2},\n]', {}, "on line 3"),
+        ('[{"id": NaN}]', {}, "`NaN"),
         ("", {}, "is empty"),
         ('{"page": {"items": [{"id": 1}]}}', {}, "`records: page.items`"),
         ('{"items": []}', {"records": "item"}, "Did you mean `items`?"),
         ('{"items": null}', {"records": "items"}, "not a list"),
         ('[{"a":' + "[" * 5000 + "]" * 5000 + "}]", {}, "nested deeper"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_document_is_refused_with_the_cause(load, content, settings, named):
     assert named in load.refusal("a.json", content, **settings)

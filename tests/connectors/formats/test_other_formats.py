@@ -42,7 +42,7 @@ def typed_file(format):
 @pytest.mark.parametrize("format", ["parquet", "orc", "avro"])
 def test_typed_files_keep_their_values_and_are_refused_when_cut_short(load, format):
     load(f"a.{format}", typed_file(format))
-    query = "select code, amount::text, epoch_us(\"at\"::timestamptz) % 1000000 from t"
+    query = 'select code, amount::text, epoch_us("at"::timestamptz) % 1000000 from t'
     assert load.project.rows(query) == [("007", "12345678901234567.89", 123456)]
     assert "cut short" in load.refusal(f"a.{format}", typed_file(format)[:-20])
 
@@ -146,7 +146,7 @@ def test_a_sheet_keeps_dates_whole_numbers_and_codes_under_a_title_and_above_tot
     cells = {"A2": "Report", "A4": "code", "B4": "at", "C4": "n", "D4": "rate"}
     cells |= {"A5": "007", "B5": b' s="1"><v>45292.5</v>', "C5": 3, "D5": 1.234}
     cells |= {"A6": "008", "B6": b' s="1"><v>45293</v>', "C6": 4, "D6": 2.345, "A7": "Total", "C7": 7}
-    load("a.xlsx", workbook(Empty={}, Data=cells))
+    load("a.xlsx", workbook(Empty={}, Notes={"A1": "Made by Ann"}, Data=cells))
     assert load.project.rows('select code, "at"::text, n::text, rate::text from t') == [
         ("007", "2024-01-01 12:00:00", "3", "1.234"),
         ("008", "2024-01-02 00:00:00", "4", "2.345"),

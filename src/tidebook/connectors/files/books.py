@@ -117,8 +117,8 @@ class Books:
         inner = self.each(lambda folder: self._store.entries(folder, _WINDOW.fullmatch) or [], folders)
         return self._read([entry.path for entries in (owners, *inner) for entry in entries if not entry.is_folder])
 
-    def commit(self, page: Page, confirm: Callable[[], None] = lambda: None) -> None:
-        self._write(f"{page.name}.json", msgspec.json.encode(page), confirm)
+    def write(self, page: Page, confirm: Callable[[], None] = lambda: None) -> None:
+        self._put(f"{page.name}.json", msgspec.json.encode(page), confirm)
 
     def remove(self, page: Page) -> None:
         self._store.delete(posixpath.join(self._folder, f"{page.name}.json"))
@@ -130,7 +130,7 @@ class Books:
         if content is None:
             self._store.delete(posixpath.join(self._folder, f"{name}.note"))
         else:
-            self._write(f"{name}.note", content, lambda: None)
+            self._put(f"{name}.note", content, lambda: None)
 
     def each(self, fetch: Callable[[T], R], items: list[T]) -> Iterable[R]:
         if len(items) < 2 or self._store.requests_at_once == 1:
@@ -138,7 +138,7 @@ class Books:
         with ThreadPoolExecutor(self._store.requests_at_once) as pool:
             return list(pool.map(fetch, items))
 
-    def _write(self, name: str, content: bytes, confirm: Callable[[], None]) -> None:
+    def _put(self, name: str, content: bytes, confirm: Callable[[], None]) -> None:
         """The temporary name is fixed, so one that a kill left is taken up by the next write."""
         path = posixpath.join(self._folder, name)
         self._store.commit(io.BytesIO(content), path, f"{path}.tmp", confirm)

@@ -73,7 +73,7 @@ class DeltaWriter(Folder):
             old = [page for page in pages if page.job not in keep]
             schema = widened(self.schema() if len(old) < len(pages) else None, draft.schema() or pa.schema([]))
             for page in (*old, *new):
-                self.books.commit(replace(page, proof=None, pending=True))
+                self.books.write(replace(page, proof=None, pending=True))
             self._forget_checksums(self.schema(), schema)
             batches = self._table.batches(self._table.load() if len(old) < len(pages) else None)
             kept = (batch.filter(_of_jobs(batch["_unit"], keep)) for batch in batches)
@@ -83,7 +83,7 @@ class DeltaWriter(Folder):
             names, identity = {page.name for page in new}, self._identity()
             self.discard(page for page in old if page.name not in names)
             for page in draft.pages():
-                self.books.commit(replace(page, file_version=identity))
+                self.books.write(replace(page, file_version=identity))
         self._erase(draft.folder)
 
     def _replace_unit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> None:
@@ -133,7 +133,7 @@ class DeltaWriter(Folder):
         if not all(same_checksum(field.type, types.get(field.name.lower(), field.type)) for field in known or ()):
             for page in self.pages():
                 if page.proof:
-                    self.books.commit(replace(page, proof=replace(page.proof, held=(page.proof.held[0], None))))
+                    self.books.write(replace(page, proof=replace(page.proof, held=(page.proof.held[0], None))))
 
     def _identity(self) -> str | None:
         table = self._table.load()

@@ -54,14 +54,14 @@ class Folder:
         blank = Page(environment=task.environment, job=unit.job, key=unit.key, window=unit.window, pattern=self.pattern)
         page = next((page for page in earlier if page.name == blank.name), blank)
         page = replace(page, pattern=self.pattern, pending=True, files=tuple(dict.fromkeys((*page.files, *files))))
-        self.books.commit(page, task.confirm)
+        self.books.write(page, task.confirm)
         return page
 
     def end_page(self, task: Task, page: Page, earlier: Sequence[Page], keep: Sequence[str]) -> None:
         for name in set(page.files) - set(keep):
             self.store.delete(self.path(name))
         self.discard([other for other in earlier if other.name != page.name], keep)
-        self.books.commit(replace(page, pending=False, files=tuple(keep)), task.confirm)
+        self.books.write(replace(page, pending=False, files=tuple(keep)), task.confirm)
 
     def discard(self, pages: Iterable[Page], keep: Iterable[str] = ()) -> None:
         kept = set(keep)
@@ -73,7 +73,7 @@ class Folder:
     def rename_pages(self, environment: str, old: str, new: str) -> None:
         for page in self.pages():
             if (page.environment, page.job) == (environment, old):
-                self.books.commit(replace(page, job=new))
+                self.books.write(replace(page, job=new))
                 self.books.remove(page)
 
     def keep_rejects(self, task: Task, rows: Staged) -> None:

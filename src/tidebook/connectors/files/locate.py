@@ -37,7 +37,11 @@ def _open(site: Site, url: str, settings: StoreSettings) -> Store:
     if scheme == "file":
         return LocalStore(site.project.root / Path(unquote(rest)).expanduser(), site.project.root)
     values = (getattr(settings, field.attribute) for field in fields(StoreSettings).values())
-    name = ("store", url, *(value.render(site.scope) if isinstance(value, Text | Url | FilePath) else value for value in values))
+    name = (
+        "store",
+        url,
+        *(value.render(site.scope) if isinstance(value, Text | Url | FilePath) else value for value in values),
+    )
     if scheme in ("s3", "s3a", "gs", "az", "azure", "abfs", "abfss"):
         from tidebook.connectors.files.objects import ObjectStore
 

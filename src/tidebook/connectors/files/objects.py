@@ -85,10 +85,10 @@ class ObjectStore(Store):
         refusal: list[Exception] = []
 
         def parts(part: bytes) -> Iterator[bytes]:
-            while part:
-                yield part
-                part = content.read(_PART)
             try:
+                while part:
+                    yield part
+                    part = content.read(_PART)
                 confirm()
             except Exception as error:
                 refusal.append(error)  # The library aborts the upload, and raises an error of its own.

@@ -15,8 +15,9 @@ from tidebook.connectors.files.books import FOLDER, Page, Proof, digest, page_na
 from tidebook.connectors.files.folder import Folder, check, conformed, mapped, receipts_of, widened
 from tidebook.connectors.files.locate import locate
 from tidebook.connectors.files.store import Missing, Store
+from tidebook.connectors.formats.input import stream_of
 from tidebook.connectors.protocol import Seen, Tally
-from tidebook.connectors.rows import Staged
+from tidebook.connectors.rows import OWN_COLUMNS, Staged
 from tidebook.errors import Failure
 from tidebook.task import Outcome, Site, Task
 
@@ -52,7 +53,7 @@ class FileWriter(Folder):
             earlier += self._claim(task, name, earlier, rebuild)
             page = self.begin_page(task, earlier, (name, temporary))
             if file:
-                self.store.commit(content, self.path(name), self.path(temporary), task.confirm)
+                self.store.commit(_stoppable(task, content), self.path(name), self.path(temporary), task.confirm)
             self.keep_rejects(task, rows)
             receipt = seen.next_receipt(task, rows.tally, held, watermark)
             entry = self.store.stat(self.path(name))
@@ -111,7 +112,7 @@ class FileWriter(Folder):
 
     def _schema_for(self, rows: Staged, format: str) -> pa.Schema:
         """Typed files are read together, so each gets the columns and types of those before it."""
-        schema = pa.schema(field for field in rows.schema if field.name != "_file")
+        schema = pa.schema(field for field in rows.schema if field.name not in OWN_COLUMNS)
         if format not in ("parquet", "orc"):
             return schema
         if (known := self.schema()) is not None and widened(known, schema) == known:
@@ -151,6 +152,14 @@ class FileWriter(Folder):
                 return Tally(rows, _checksum(content))
         except Missing:
             return None
+
+
+def _stoppable(task: Task, content: BinaryIO) -> BinaryIO:
+    def read(size: int) -> bytes:
+        task.stop.check()
+        return content.read(size)
+
+    return stream_of(read)
 
 
 def _checksum(content: BinaryIO) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import socket
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,8 @@ class Login:
         except BaseException as error:
             client.close()
             raise self._explain(error) from None
+        # Each request waits for its answer, and the delay that joins small packets would add 40 ms to many.
+        client.get_transport().sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return client
 
     def missing_host_key(self, client: Any, hostname: str, key: Any) -> None:

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 def list_items(site: Site, config: FileSource) -> list[Item]:
     store, pattern = locate(site, config.connection, config.files.render(site.scope))
     files = arrival.without_controls(site, config, match(store, pattern))
+    for file in files:
+        if (readable := file.path.encode(errors="replace").decode()) != file.path:
+            raise Failure(f"The name of {store.describe(readable)} is not UTF-8, so it cannot be recorded. Rename it.")
     reasons = arrival.unready(site, config, store, files)
     return [
         Item((("file", file.path),), arrival.variables(file.path), file.version, reasons.get(file.path))
@@ -77,12 +80,18 @@ class FileReader:
     def _read_file(self, task: Task, store: Store, file: Entry) -> Iterator["pa.RecordBatch"]:
         # A run that finds nothing new only lists files, and should not pay for importing Arrow.
         from tidebook.connectors.files import gpg
-        from tidebook.connectors.formats import read_rows
+        from tidebook.connectors.formats import format_of, read_rows
         from tidebook.connectors.rows import with_file, with_variables
 
         config, name = self._config, store.describe(file.path)
         if not config.decrypt and config.format != "raw" and name.lower().endswith((".gpg", ".pgp", ".asc")):
             raise Failure(f"{name} is encrypted. Add `decrypt` under `from`, with its `passphrase` or private `key`.")
+        has_header = (config.format or format_of(name)) in ("csv", "tsv") and not config.names and not config.widths
+        if has_header and not file.size and not getattr(task.job.to, "allow_empty", True):
+            raise Failure(
+                f"{name} is empty, with not even a header, as a failed export leaves it. "
+                "Get it again, or if that means no rows, set `allow_empty: true` under `to`."
+            )
         with ExitStack() as opened:
             stream = opened.enter_context(store.open(file.path))
             if config.decrypt:

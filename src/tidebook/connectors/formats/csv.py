@@ -145,7 +145,9 @@ def _parse(block: bytes, dialect: Dialect, width: int, *, quoted: bool) -> list[
     table = pyarrow.csv.read_csv(
         pa.py_buffer(block),
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 1),
-        pyarrow.csv.ParseOptions(delimiter=dialect.separator, quote_char=quoted and dialect.quote, ignore_empty_lines=False),
+        pyarrow.csv.ParseOptions(
+            delimiter=dialect.separator, quote_char=quoted and dialect.quote, ignore_empty_lines=False
+        ),
         pyarrow.csv.ConvertOptions(
             check_utf8=False,
             column_types=dict.fromkeys(names, pa.string()),

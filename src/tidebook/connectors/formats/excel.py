@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from python_calamine import CalamineSheet
 
 _BATCH_CELLS = 500_000
+_NOTES = re.compile(r"read ?me|notes?|info|about|cover|instructions", re.IGNORECASE)
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c\s[^<>]*?\br="([A-Z]{1,3})([0-9]{1,9})"[^<>]*(?<!/)>')
 _UNCOMPUTED = re.compile(rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
@@ -67,7 +68,8 @@ def _open_sheet(source: Input) -> "CalamineSheet | None":
             for sheet in book.sheets_metadata
             if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
         )
-        filled = list(islice((sheet for sheet in sheets if sheet.start), 2))
+        filled = [sheet for sheet in sheets if sheet.start]
+    filled = [sheet for sheet in filled if not _NOTES.fullmatch(sheet.name)] or filled
     if len(filled) > 1:
         names = ", ".join(book.sheet_names)
         raise Failure(f"{source.name} has several sheets with cells. Set `sheet` to one of: {names}.")

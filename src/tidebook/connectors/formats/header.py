@@ -94,27 +94,37 @@ def _heads_values(row: Row, below: Sequence[Row]) -> bool:
 
 
 def _below_title(name: str, rows: Sequence[Row]) -> int:
-    widest = 0
+    extents, widest = [row.extent for row in rows], 0
     for position in range(1, len(rows)):
-        above, row, below = rows[position - 1], rows[position], rows[position + 1 :]
-        widest = max(widest, above.extent)
-        if not _is_names(row):
-            continue
-        apart = row.line > above.line + 1
-        fits = _most([other.extent <= row.extent for other in below])
-        if row.extent > widest and fits and _most([other.extent > widest for other in below]):
-            padded = widest == 1 and len(above.cells) >= row.extent
-            if apart or padded or _heads_values(row, below) or (above.cells[0] or "").startswith("#"):
+        row, below = rows[position], rows[position + 1 :]
+        widest = max(widest, extents[position - 1])
+        apart = row.line > rows[position - 1].line + 1
+        if extents[position] > widest and _is_names(row):
+            fitting = [widest < extent <= extents[position] for extent in extents[position + 1 :]]
+            if not (_most(fitting) if below else apart and widest == 1):
+                continue
+            if _is_clearly_title(rows[:position], row, below):
                 return position
-        elif row.extent > widest == 1 and apart and not below:
-            return position
-        elif not (position == 1 and apart and _heads_values(row, below)):
+        elif not (position == 1 and apart and _is_names(row) and _heads_values(row, below)):
             continue
         raise Failure(
             f"{name}: line {rows[0].line} could be the header, or a title above the header on line {row.line}. "
             f"Set `skip: {row.line - 1}` to pass over a title, or else `skip: 0`, and check `separator`."
         )
     return 0
+
+
+def _is_clearly_title(title: Sequence[Row], header: Row, below: Sequence[Row]) -> bool:
+    if all((row.cells[0] or "").startswith("#") for row in title):
+        return True
+    wide = [row for row in title if row.extent > 1]
+    if len(wide) > 2 or (wide and _is_names(wide[0]) and _heads_values(wide[0], wide[1:])):
+        return False  # It may be a table of its own.
+    if header.line > title[-1].line + 1:
+        return True
+    if not wide and len(title[-1].cells) >= header.extent:
+        return True  # A spreadsheet pads a title with separators.
+    return all(row.extent * 2 <= header.extent for row in title) and _heads_values(header, below)
 
 
 def _check_is_header(name: str, row: Row, below: Sequence[Row]) -> None:

@@ -19,7 +19,7 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _LINE_THEN_RECORD = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
 
 
-def read_json_lines(source: Input) -> Iterator[pa.RecordBatch]:
+def _lines(source: Input) -> Iterator[pa.RecordBatch]:
     line = 1
     for block, _ in line_blocks(source):
         if b"\r" in block:
@@ -33,16 +33,16 @@ def read_json_lines(source: Input) -> Iterator[pa.RecordBatch]:
         line += count_lines(block)
 
 
-def read_json(source: Input) -> Iterator[pa.RecordBatch]:
+def read_json(source: Input, *, lines: bool) -> Iterator[pa.RecordBatch]:
+    """Tools write either form under either name, so `lines` decides only what the content leaves open."""
     blocks = (block for block, _ in text_blocks(source))
     first = next(blocks)
     if first.lstrip().startswith(b"[") and not source.reading.records:
         yield from _array(source, chain([first], blocks))
-    elif _LINE_THEN_RECORD.match(first):
-        # Many tools write JSON Lines under the name .json.
+    elif lines or _LINE_THEN_RECORD.match(first):
         rest = chain([first], blocks)
         decoded = source.reading.replace(encoding="utf-8")
-        yield from read_json_lines(source._replace(stream=stream_of(lambda _: next(rest, b"")), reading=decoded))
+        yield from _lines(source._replace(stream=stream_of(lambda _: next(rest, b"")), reading=decoded))
     else:
         document = bytearray(first)
         for block in blocks:
@@ -136,4 +136,7 @@ def _malformed(source: Input, error: msgspec.DecodeError, text: bytes | bytearra
         return Failure(f"{source.name} ends in the middle of its JSON, so it was cut short. Get it again.")
     line = count_lines(bytes(text[: int(found[2])])) + 1
     where = f"on line {line}" if number == 1 else f"after record {number - 1:,}"
-    return Failure(f"{source.name} is not valid JSON {where}: {found[1]}. Mend the file, or check `format`.")
+    near = bytes(text[int(found[2]) :][:30]).decode(errors="replace").partition("\n")[0].strip()
+    return Failure(
+        f"{source.name} is not valid JSON {where}: {found[1]} at `{near}`. Mend the file, or check `format`."
+    )

@@ -10,6 +10,7 @@ DEEPEST_NESTING = 100
 LARGEST_DOCUMENT = 256 * MB
 """For what cannot be streamed: a JSON document that is not an array, and an unpacked workbook."""
 MOST_CELLS = 20_000_000
+MOST_ELEMENTS = 500_000
 GREATEST_RATIO = 500
 FREE_EXPANSION = 100 * MB
 """Compressed data may grow to this size whatever its ratio."""

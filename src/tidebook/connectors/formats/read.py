@@ -14,7 +14,7 @@ from tidebook.connectors.formats.csv import read_csv
 from tidebook.connectors.formats.excel import read_excel
 from tidebook.connectors.formats.fixed import read_fixed
 from tidebook.connectors.formats.input import Input, stream_of
-from tidebook.connectors.formats.json import read_json, read_json_lines
+from tidebook.connectors.formats.json import read_json
 from tidebook.connectors.formats.limits import MB, too_deep
 from tidebook.connectors.formats.xml import read_xml
 from tidebook.errors import Failure
@@ -24,8 +24,8 @@ _RAW = pa.schema({"offset": pa.int64(), "content": pa.large_binary()})
 _READERS: dict[Format, Callable[[Input], Iterator[pa.RecordBatch]]] = {
     "csv": partial(read_csv, likely_separator=","),
     "tsv": partial(read_csv, likely_separator="\t"),
-    "json": read_json,
-    "jsonl": read_json_lines,
+    "json": partial(read_json, lines=False),
+    "jsonl": partial(read_json, lines=True),
     "parquet": read_parquet,
     "orc": read_orc,
     "avro": read_avro,

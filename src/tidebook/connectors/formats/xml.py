@@ -10,7 +10,7 @@ import msgspec
 import pyarrow as pa
 
 from tidebook.connectors.formats.input import Input
-from tidebook.connectors.formats.limits import DEEPEST_NESTING, check_columns, check_record, too_deep
+from tidebook.connectors.formats.limits import DEEPEST_NESTING, MOST_ELEMENTS, check_columns, too_deep
 from tidebook.connectors.rows import Origin, text_batch
 from tidebook.errors import Failure, needs_extra, suggest
 
@@ -140,16 +140,19 @@ def _is_wrapper(outline: _Outline, route: Route) -> bool:
 
 
 def _records(source: Input, stream: BinaryIO, outline: _Outline, wanted: Route) -> Iterator[tuple[int, dict[str, Any]]]:
-    start = 0
+    inside = 0
     for opens, route, element in _events(source, stream):
         if route[: len(wanted)] != wanted:
             if not opens:
                 _forget(element)
-        elif len(route) > len(wanted):
-            check_record(stream.tell() - start, f"A record of {source.name}", "Check `records`.")
         elif opens:
-            start = stream.tell()
-        else:
+            inside = inside + 1 if len(route) > len(wanted) else 0
+            if inside > MOST_ELEMENTS:
+                raise Failure(
+                    f"A record of {source.name} has more than the limit of {MOST_ELEMENTS:,} elements. "
+                    "Set `records` to the elements that repeat inside it."
+                )
+        elif len(route) == len(wanted):
             yield element.sourceline, _fields(source, element, route, outline, flat=True)
             _forget(element)
 
