@@ -69,7 +69,9 @@ def mend(binding: Binding, keys: Iterable[Key]) -> None:
 
 def mend_once(run: Run, binding: Binding, keys: Callable[[], Iterable[Key]]) -> None:
     """A batch asks for a job date after date, and reading all its receipts each time would take quadratic time."""
-    destination = sorted((name, binding.text(name)) for name in binding.used_by(binding.job.to) - {"business_date"})
+    destination = [
+        (name, binding.values.get(name)) for name in sorted(binding.used_by(binding.job.to) - {"business_date"})
+    ]
     if binding.job.keeps_receipts and (which := (binding.job.name, *destination)) not in run.mended:
         mend(binding, keys())
         run.mended.add(which)
