@@ -100,6 +100,10 @@ class Resources:
             found: T = self._open[name]
             return found
 
+    def shared(self, name: Hashable, kind: Callable[[], T]) -> T:
+        """One for the whole run, even across a cluster's workers. So its methods take and give only plain values."""
+        return self.get(name, kind)
+
     def rest(self) -> None:
         """Let go of whatever is idle and would shut out the user's own code, such as a DuckDB file."""
         with self._lock:
@@ -153,6 +157,8 @@ class Task(Site):
     """The run is `--full`: write beside the destination, to be swapped in at the end."""
     compute: Compute | None = None
     """The cluster that was chosen for the job."""
+    shares_session: bool = False
+    """The run is `--session`."""
     progress: Notes
     """Survives a failure or a crash, and is cleared when the unit succeeds."""
     confirm: Callable[[], None]

@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 
-from tidebook.connectors.databases import open_database
+from tidebook.components.session import job_database
 from tidebook.connectors.databases.statements import Statement, split
 from tidebook.errors import Failure, Transient
 from tidebook.task import Outcome, Task
@@ -12,7 +12,7 @@ _NEVER_IN_A_TRANSACTION = ("vacuum", "checkpoint")
 
 
 def run(task: Task) -> Outcome:
-    with open_database(task, task.job.connection) as database:
+    with job_database(task) as database:
         rendered = [script.render(task.scope, database.dialect) for script in task.job.sql]
         statements = _unwrapped([statement for script in rendered for statement in split(script, database.dialect)])
         words = statements[0].words

@@ -113,11 +113,12 @@ class Project:
         partial: bool = False,
         resume: bool = False,
         stages: Sequence[str] = (),
+        session: bool = False,
     ) -> RunResult:
         """Do what is new, failed, stale or in grace. With no names, for the whole project."""
         call = self.call(date=date, partial=partial, resume=resume, threads=threads, full=full, stages=tuple(stages))
-        with self.session() as session:
-            return execute(session, "run", self.work(session, names, call))
+        with self.session() as opened:
+            return execute(opened, "run", self.work(opened, names, replace(call, session=session)))
 
     def backfill(
         self,
@@ -232,6 +233,13 @@ class Project:
 
         with self.session() as session:
             return prune(session, older_than, self._now, dry_run)
+
+    def copy_ledger(self, url: str) -> int:
+        """Copy the SQLite ledger to an empty PostgreSQL one, and return how many rows that was."""
+        from tidebook.api.ledger import copy_ledger_to
+
+        with self.session() as session:
+            return copy_ledger_to(session, url)
 
     def rename(self, old: str, new: str) -> None:
         """Hand the history and rows of a job that is gone from the project to its new name."""

@@ -43,7 +43,13 @@ def read_range(start: When, end: When | None, zone: tzinfo) -> Window:
 
 
 def check_names(project: Project, jobs: Iterable[Job], params: Mapping[str, str]) -> None:
-    if problems := list(unknown_names(project, jobs, params)):
+    jobs = list(jobs)
+    problems = list(unknown_names(project, jobs, params))
+    if any(job.component for job in jobs):
+        from tidebook.components.component import component_problems
+
+        problems += component_problems(jobs)
+    if problems:
         raise ConfigError(problems)
 
 

@@ -56,6 +56,7 @@ def plan(names: tuple[str, ...], date: str | None, everything: bool) -> None:
 @click.option("--partial", is_flag=True, help="Let groups go on past a failure.")
 @click.option("--resume", is_flag=True, help="Do only what failed or never started for this date and these parameters.")
 @click.option("--stage", "stages", metavar="NAME", multiple=True, help="Run only this stage of a batch.")
+@click.option("--session", is_flag=True, help="Keep components' intermediate tables only as long as the run.")
 @quiet_option
 @place_options
 def run(names: tuple[str, ...], quiet: bool, **options: Any) -> None:

@@ -12,14 +12,14 @@ from tidebook.config.keys import MAX_KEYS, Parameter, Sequence
 from tidebook.config.loads import DestinationConfig, SourceConfig
 from tidebook.config.model import EMPTY, Complaint, Model, fields
 from tidebook.config.python import Function, PythonSource
-from tidebook.config.scalars import Count, Positive, Span, TimeLimit, Variable
+from tidebook.config.scalars import Count, Json, Positive, Span, TimeLimit, Variable
 from tidebook.config.shaping import Shaping
 from tidebook.config.tables import table_complaints
 from tidebook.config.windows import Windowing
 from tidebook.templates import FilePath, Shell, Sql
 from tidebook.times import SECOND, Duration
 
-ACTIONS = ("shell", "python", "sql", "from", "check", "reconcile")
+ACTIONS = ("shell", "python", "sql", "from", "component", "check", "reconcile")
 
 
 class Retry(Model):
@@ -57,7 +57,9 @@ class Job(Shaping):
     directory: Annotated[FilePath | None, "Where `shell` runs. Default: the project's folder."] = None
     python: Annotated[Function | None, "`module:function`: a function to call."] = None
     sql: Annotated[tuple[Sql, ...], "Statements, or a list of them, to run in one transaction."] = ()
-    connection: Annotated[str, "The database in which `sql` runs."] = "warehouse"
+    component: Annotated[str | None, "A component's folder, or the name of a built-in one."] = None
+    with_: Annotated[Mapping[str, Json], "The component's inputs, and names for its output tables."] = EMPTY
+    connection: Annotated[str, "The database in which `sql` or `component` runs."] = "warehouse"
     from_: Annotated[SourceConfig | None, "Where a load reads."] = None
     to: Annotated[DestinationConfig | None, "Where a load writes."] = None
     check: Annotated[Check | None, "What must hold for the rows of a table or query."] = None
@@ -119,6 +121,8 @@ class Job(Shaping):
         if self.from_ and isinstance(self.to, FileDestination):
             yield from (("to", why) for why in self.to.load_complaints(self.from_, windowed=bool(self.window)))
         yield from table_complaints(self)
+        if self.given("with") and not self.component:
+            yield "with", "`with` belongs to a `component`, and this job has none."
         yield from check_complaints(self)
         for name in self.for_each.keys() & self.params.keys():
             yield "for_each", f"`{name}` is both in `for_each` and in `params`. Keep one."

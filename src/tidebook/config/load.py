@@ -5,6 +5,7 @@ from glob import glob
 from pathlib import Path
 from typing import Any, cast
 
+from tidebook.config.components import link_components
 from tidebook.config.decode import Decoder
 from tidebook.config.document import Document, is_null
 from tidebook.config.graph import batch_entries, jobs_in
@@ -51,6 +52,7 @@ def load_files(root: Path, paths: list[Path], params: Collection[str] = ()) -> P
             )
     project = Project(**_combine(files, problems), root=root, files=(*paths, *included), is_loop=False)
     _inherit_windows(project)
+    problems += link_components(project)
     problems += reference_problems(project)
     if problems:
         raise ConfigError([*problems, *unknown_names(project, project.jobs.values(), params)])

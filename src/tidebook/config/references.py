@@ -5,6 +5,7 @@ These also run on a project that has other mistakes, so any value may be None.
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
+from tidebook.config.components import outputs_of, outputs_used
 from tidebook.config.context import context_complaints
 from tidebook.config.graph import batch_entries, entries, graph_problems, jobs_in
 from tidebook.config.job import Job
@@ -98,7 +99,8 @@ def declared_parameters(project: Project, job: Job) -> set[str]:
 def _known_names(project: Project, job: Job) -> set[str]:
     parts = walk(parts_of(project, job))
     variables = {name for _, part in parts if isinstance(part, Model) for name in part.variables()}
-    return {"env", *SYSTEM_PARAMETERS, *declared_parameters(project, job), *variables}
+    outputs = {".".join(output) for output in outputs_used(project, job)}
+    return {"env", *SYSTEM_PARAMETERS, *declared_parameters(project, job), *variables, *outputs}
 
 
 def unknown_names(project: Project, jobs: Iterable[Job], given: Collection[str]) -> Iterator[Problem]:
@@ -113,6 +115,8 @@ def unknown_names(project: Project, jobs: Iterable[Job], given: Collection[str])
                 if any(source.given("each_row") for source in sources) and path[0] != "window":
                     continue  # It may be a column, and those are known only when the rows are read.
                 if message := _unknown(path, known):
+                    if outputs := outputs_of(project.jobs.get(path[0])):
+                        message = f"`${{{'.'.join(path)}}}` is no output of that job.{suggest(path[-1], outputs)}"
                     yield Problem(at, message)
 
 

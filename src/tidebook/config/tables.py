@@ -37,7 +37,7 @@ class TableName(NamedTuple):
         return self.name if self.schema in ("", "main", "public") else f"{self.schema}.{self.name}"
 
 
-def _name_complaints(table: Text | None) -> Iterator[Complaint]:
+def name_complaints(table: Text | None) -> Iterator[Complaint]:
     if table and table.is_constant:
         try:
             TableName.parse(table.source)
@@ -64,7 +64,7 @@ class TableSource(Model):
     time_column: Annotated[str | None, "A date or time column. Each unit reads the rows in its window."] = None
 
     def complaints(self) -> Iterator[Complaint]:
-        yield from _name_complaints(self.table)
+        yield from name_complaints(self.table)
         if self.table and self.sql:
             yield "sql", "`from` has both `table` and `sql`. Keep one."
         if not self.table and not self.sql:
@@ -96,7 +96,7 @@ class TableDestination(Model):
         return f"{self.write_mode} by {', '.join(self.key).lower()}" if self.key else self.write_mode
 
     def complaints(self) -> Iterator[Complaint]:
-        yield from _name_complaints(self.table)
+        yield from name_complaints(self.table)
         keyed = self.write_mode in ("merge", "history")
         if self.table.source.lower().rpartition(".")[2].startswith("_tidebook"):
             yield "table", "Tables whose names start with `_tidebook` are Tidebook's own. Choose another name."
@@ -112,7 +112,7 @@ class TableDestination(Model):
 
 def table_complaints(job: "Job") -> Iterator[Complaint]:
     """What is wrong between a job's database sections and its other keys."""
-    if job.given("connection") and not job.sql:
+    if job.given("connection") and not job.sql and not job.component:
         yield "connection", "Here `connection` belongs to `sql`. A load names its own under `from` and `to`."
     source, to = job.from_, job.to
     if isinstance(source, TableSource):
@@ -120,6 +120,8 @@ def table_complaints(job: "Job") -> Iterator[Complaint]:
         if source.watermark:
             yield from _watermark_complaints(job, source.watermark)
     if isinstance(to, TableDestination) and to.write_mode == "overwrite":
+        if job.each_row and to.table.is_constant:
+            yield "to", "Each row of `each_row` would overwrite what the others loaded. Use `replace`."
         for name in sorted(job.for_each.keys() - {path[0] for path in to.table.names}):
             yield (
                 "to",

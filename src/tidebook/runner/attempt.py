@@ -11,7 +11,6 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from itertools import count
 
-from tidebook.actions import perform
 from tidebook.errors import Conflict, Failure, Stopped, TidebookError, Transient
 from tidebook.ledger.claims import Claim, Held, Ticket
 from tidebook.ledger.notes import unit_owner
@@ -21,6 +20,7 @@ from tidebook.planning.parameters import SYSTEM
 from tidebook.planning.plan import Planned, Reason
 from tidebook.planning.units import Key, Unit
 from tidebook.runner.binding import Binding
+from tidebook.runner.executors import execute
 from tidebook.runner.logs import LogFile, log_path
 from tidebook.runner.results import UnitResult
 from tidebook.runner.run import Run
@@ -42,6 +42,7 @@ class Worker:
     run: Run
     binding: Binding
     step_id: int
+    threads: int
     items: Mapping[Key, Item]
     planned_at: Instant
     resumed_from: Instant | None
@@ -118,7 +119,7 @@ class Worker:
                     from tidebook.connectors.inputs import lookups
 
                     task = replace(task, scope=task.scope.child(lookups(task)))
-                return perform(task)
+                return execute(task)
         except Exception as error:
             task.stop.check()  # a call that was broken off fails in a way of its own, which is not the cause
             if isinstance(error, TidebookError):
@@ -171,6 +172,7 @@ class Worker:
             version=item.version,
             repair=self.binding.call.repair,
             rebuild=self.binding.full,
+            shares_session=self.binding.call.session,
             compute=self.binding.compute,
             progress=ledger.notes(owner),
             confirm=lambda: ledger.claims.confirm(claim),

@@ -21,6 +21,7 @@ from tidebook.planning.parameters import COMPUTE, CONTROLS, INVOCATION, SYSTEM
 from tidebook.planning.timeline import timeline
 from tidebook.planning.units import ALWAYS, Key, Unit, Window, make_key
 from tidebook.runner.call import Call
+from tidebook.runner.outputs import output_variables, session_version
 from tidebook.runner.session import Session
 from tidebook.task import Item
 from tidebook.templates import Credential, Lazy, Scope, Template, Text, Time, Value
@@ -33,6 +34,8 @@ _PER_UNIT = ("business_date", "window", "job_instance_id", "idempotency_key")
 class Binding:
     def __init__(self, session: Session, job: Job, call: Call) -> None:
         self.session, self.job, self.call = session, job, call
+        self.upstream: dict[str, Binding] = {}
+        """The jobs that it needs, where they have entries of their own."""
         project, environment = session.project, session.environment
         self.zone: ZoneInfo = call.repairing.zone if call.repairing else project.zone_of(job)
         self.timeline = timeline(job.window, project.timezone, session.as_of)
@@ -83,6 +86,7 @@ class Binding:
             name: text.source if text.is_constant and "$${" not in text.source else Lazy(text.value)
             for name, text in self.values.items()
         }
+        values = {**output_variables(self), **values}
         today = to_instant(to_datetime(self.session.as_of, self.zone).date(), self.zone)
         scope = Scope({**values, "business_date": Time(today, self.zone, "business")}, self.session.secrets)
         given = self._date(scope)
@@ -150,7 +154,7 @@ class Binding:
             and name not in (parameters.RESUME, parameters.PARTIAL, COMPUTE, "business_date")
         }
         what = (self.session.environment, self.job.name, date, sorted(values.items()), call.within, call.redo)
-        signature = hashlib.sha256(repr(what).encode()).hexdigest()[:32]
+        signature = hashlib.sha256(f"{what!r}{self.session_version or ''}".encode()).hexdigest()[:32]
         return {"environment": what[0], "signature": signature, "business_date": date, "context": self.context}
 
     def explain(self, scope: Scope, key: Key = ()) -> dict[str, dict[str, Any]]:
@@ -214,10 +218,14 @@ class Binding:
 
     @property
     def threads(self) -> int:
+        return self.chosen_threads or self.job.default_threads
+
+    @property
+    def chosen_threads(self) -> int | None:
         text = self.text(parameters.THREADS)
         if text and not (text.isdecimal() and int(text)):
             raise UsageError(f"Parameter `{parameters.THREADS}` cannot be `{text}`. Give a number from 1 up.")
-        return self.call.threads or int(text or 0) or self.job.threads or self.job.default_threads
+        return self.call.threads or int(text or 0) or self.job.threads
 
     # What the values mean for state
 
@@ -247,13 +255,17 @@ class Binding:
     def chosen_by_call(self) -> set[str]:
         return {*self.job.params, *self.session.project.context, "business_date"} - self.job.for_each.keys()
 
+    @cached_property
+    def session_version(self) -> str | None:
+        return session_version(self)
+
     def items(self) -> Iterator[Item]:
         """The keys that the config and the call give, before any file or row is looked at."""
         lists = self.job.for_each_values()
         for name in lists.keys() & self.call.invocation.keys():
             lists[name] = (self.text(name) or "",)
         for values in product(*lists.values()):
-            yield Item(make_key({**self.fixed_key, **dict(zip(lists, values, strict=True))}), {})
+            yield Item(make_key({**self.fixed_key, **dict(zip(lists, values, strict=True))}), {}, self.session_version)
 
     @cached_property
     def basis(self) -> Basis:

@@ -22,6 +22,8 @@ class Call:
     system: Mapping[str, str] = field(default_factory=dict)
     """System parameters that a group or batch sets, such as `job_group` and `batch_id`."""
     threads: int | None = None
+    session: bool = False
+    """SQL and component jobs share a database session, and intermediate tables last only as long."""
 
     within: Window | None = None
     """Only the windows that overlap this."""

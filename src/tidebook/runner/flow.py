@@ -151,6 +151,7 @@ def _link(session: Session, job: JobNode, listed: Mapping[str, list[JobNode]], o
     for need in job.binding.job.needs:
         if need in listed:
             job.listed_needs += listed[need]
+            job.binding.upstream[need] = next((n for n in reversed(ordered) if n.name == need), listed[need][0]).binding
             continue
         within = job.binding.within and job.binding.timeline.widen(job.binding.within)
         call = replace(job.binding.call, redo=False, full=False, keys={}, only=None, repair=False, within=within)

@@ -11,6 +11,7 @@ from tidebook.planning.units import ALWAYS, Key, Window, make_key
 from tidebook.runner import guards
 from tidebook.runner.binding import Binding
 from tidebook.runner.needs import stale_units
+from tidebook.runner.outputs import IN_SESSION
 from tidebook.runner.takeover import dead_runs
 from tidebook.task import Item, Site
 from tidebook.times import DAY, HOUR, Duration, iso
@@ -127,6 +128,10 @@ class Survey:
     def _current(self, series: Series) -> Series:
         """A unit that is done on every run does not rest in its cooldown if it was done with other values."""
         basis, passed = self.binding.basis, self.binding.passed
+        if any(IN_SESSION in f"{span.version}{series.version}" for span in series.history.spans if self.job.component):
+            # Nor does one whose table went with its session.
+            records = [record for record in series.history.records if record.state != "done"]
+            return series._replace(history=series.history._replace(records=records))
         if self.job.settles or not any(basis.differing(Basis.parse(s.basis), passed) for s in series.history.spans):
             return series
         return series._replace(history=History())

@@ -11,7 +11,7 @@ from tidebook.templates.template import Template
 from tidebook.templates.text import Credential, Header, JsonTree, Text, render_json
 from tidebook.templates.time_patterns import format_time
 from tidebook.templates.url import Url
-from tidebook.templates.values import Time, Value, to_text, to_value
+from tidebook.templates.values import SqlName, Time, Value, to_text, to_value
 
 __all__ = [
     "Cipher",
@@ -26,6 +26,7 @@ __all__ = [
     "Secrets",
     "Shell",
     "Sql",
+    "SqlName",
     "StreamMask",
     "Template",
     "Text",

@@ -8,7 +8,7 @@ import re
 from decimal import Decimal
 
 from tidebook.templates.sql_dialects import Dialect
-from tidebook.templates.values import Time, Value, is_number, to_text
+from tidebook.templates.values import SqlName, Time, Value, is_number, to_text
 
 _CANONICAL_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _COUNT_BEFORE = re.compile(r"\b(limit|offset|top|fetch (first|next)|limit \S+ ?,) ?$", re.IGNORECASE)
@@ -44,7 +44,8 @@ def quoted_name(value: Value, dialect: Dialect) -> str:
     if value is None or value == "":
         raise ValueError("a name cannot be empty or null.")
     quote = dialect.name_quotes[0]
-    return quote + dialect.escape_name(_text(value), quote) + quote
+    parts = value.parts if isinstance(value, SqlName) else (value,)
+    return ".".join(quote + dialect.escape_name(_text(part), quote) + quote for part in parts)
 
 
 def _list(values: list[Value], dialect: Dialect, before: str) -> str:
@@ -61,6 +62,8 @@ def _list(values: list[Value], dialect: Dialect, before: str) -> str:
 
 
 def _literal(value: Value, dialect: Dialect) -> str:
+    if isinstance(value, SqlName):
+        return quoted_name(value, dialect)
     if value is None or isinstance(value, bool):
         return to_text(value).upper()
     if is_number(value) and Decimal(str(value)).is_finite():

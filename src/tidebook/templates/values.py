@@ -31,6 +31,18 @@ class Time:
         return str(wall.date() if self.style == "date" else wall)
 
 
+class SqlName(str):
+    """The name of a table or column. Outside quotes in SQL it is written as a name, not as a string."""
+
+    parts: tuple[str, ...]
+
+    def __new__(cls, *parts: str) -> "SqlName":
+        spelt = ('"' + part.replace('"', '""') + '"' if re.search(r'[."]', part) else part for part in parts)
+        name = super().__new__(cls, ".".join(spelt))
+        name.parts = parts
+        return name
+
+
 Value: TypeAlias = "bool | int | Decimal | float | str | Time | list[Value] | dict[str, Value] | None"
 Number: TypeAlias = int | Decimal
 

@@ -24,6 +24,8 @@ _LINGER = 1.0
 _SLICE = 0.5
 """Seconds of work before the file is handed to a process that waits. Shorter turns would go on opening it."""
 _TICK = 0.05
+_HELD = -1
+"""In place of a thread, for a session that will not end to let another process have its turn."""
 
 
 class DuckFile:
@@ -42,7 +44,7 @@ class DuckFile:
 
     @contextmanager
     def session(self, site: Site, access: Access) -> Iterator[Database]:
-        thread = threading.get_ident()
+        thread = _HELD if access == "hold" else threading.get_ident()
         connection = self._enter(site, thread, read_only=access == "read")
         try:
             with connection.cursor() as cursor:
@@ -100,7 +102,7 @@ class DuckFile:
                 self._state.notify_all()
 
     def _is_due(self) -> bool:
-        return time.monotonic() - self._opened_at > _SLICE and self._turn.is_awaited()
+        return _HELD not in self._users and time.monotonic() - self._opened_at > _SLICE and self._turn.is_awaited()
 
     def _close_when_idle(self, connection: duckdb.DuckDBPyConnection) -> None:
         while self._connection is connection:

@@ -6,7 +6,8 @@ from typing import Literal, Protocol, TypeAlias
 from tidebook.connectors.databases.database import Database
 from tidebook.task import Site
 
-Access: TypeAlias = Literal["read", "write"]
+Access: TypeAlias = Literal["read", "write", "hold"]
+"""`hold` is `write` for a session that stays open until the run ends, and goes from thread to thread."""
 
 
 class Pool(Protocol):

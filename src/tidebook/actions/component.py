@@ -1,0 +1,27 @@
+"""The `component` action: run a component's procedure, then replace its outputs at once."""
+
+from tidebook.components.dialects import running_on
+from tidebook.components.engine import LiveEngine
+from tidebook.components.jobs import call_of
+from tidebook.components.outputs import Publisher
+from tidebook.components.session import job_database
+from tidebook.config.components import session_outputs
+from tidebook.errors import Failure
+from tidebook.task import Outcome, Task
+
+
+def run(task: Task) -> Outcome:
+    call = call_of(task, task.job, task.unit, single_names=task.shares_session)
+    if len({str(table).lower() for table in call.outputs.values()}) < len(call.outputs):
+        raise Failure("Two outputs have the same name. Give each its own.")
+    passing = session_outputs(task.project, task.job) if task.shares_session else ()
+    in_session = {call.outputs[name] for name in passing}
+    with job_database(task) as database:
+        engine = LiveEngine(database, running_on(database.dialect, task.job.connection), task.log.info)
+        publisher = Publisher(task, engine, call.component.metadata.name)
+        for table in set(call.outputs.values()) - in_session:
+            publisher.check(table)
+        with call.results(engine, task.stop.check) as results:
+            outcome = publisher.commit({call.outputs[name]: result for name, result in results.items()}, in_session)
+        publisher.drop_expired()
+    return outcome

@@ -1,0 +1,59 @@
+"""What differs between the databases that components run on, apart from the rewriting in `translate`."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from tidebook.errors import Failure
+
+
+class Dialect(NamedTuple):
+    name: str
+    """As sqlglot names it."""
+    temporary_schema: str
+    longest_name: int | None = None
+    folds_case: bool = False
+    """Quoted names are case-sensitive, so a component sees and writes them all in lower case."""
+    replaces_tables: bool = True
+    """Whether it has CREATE OR REPLACE TABLE."""
+    comments: str = ""
+    """A query for the schema, name and comment of each lasting table that has one."""
+    checksum: Callable[[pa.Schema], str] = str
+    """An aggregate over the rows of `t`, which does not depend on their order."""
+
+
+def _duckdb_checksum(columns: pa.Schema) -> str:
+    from tidebook.connectors.rows import tally_sql
+
+    return tally_sql(columns)
+
+
+DUCKDB = Dialect(
+    "duckdb",
+    "temp",
+    comments="select schema_name, table_name, comment from duckdb_tables() "
+    "where database_name = current_database() and comment is not null",
+    checksum=_duckdb_checksum,
+)
+POSTGRES = Dialect(
+    "postgres",
+    "pg_temp",
+    longest_name=63,
+    folds_case=True,
+    replaces_tables=False,
+    comments="select nspname, relname, description from pg_class c join pg_namespace n on n.oid = relnamespace "
+    "join pg_description on objoid = c.oid and classoid = 'pg_class'::regclass and objsubid = 0 "
+    "where relkind = 'r' and relpersistence <> 't'",
+    checksum=lambda _: "sum(hashtextextended(row(t.*)::text, 0))",
+)
+BIGQUERY = Dialect("bigquery", "")
+"""Only exported to."""
+
+RUNNING = {dialect.name: dialect for dialect in (DUCKDB, POSTGRES)}
+
+
+def running_on(dialect: str, connection: str) -> Dialect:
+    if dialect not in RUNNING:
+        raise Failure(f"Components run on DuckDB and PostgreSQL, and connection `{connection}` is neither.")
+    return RUNNING[dialect]

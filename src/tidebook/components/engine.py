@@ -1,0 +1,120 @@
+"""Where a component's translated statements go: to a database now, or into an exported procedure."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from tidebook.components.dialects import Dialect
+from tidebook.components.syntax import Unsupported
+from tidebook.config.tables import TableName
+from tidebook.connectors.databases import Database
+from tidebook.connectors.databases.columns import UNIT
+from tidebook.errors import Failure
+
+
+class Engine(ABC):
+    """SQL is in the engine's own dialect. A source is what can stand after FROM."""
+
+    dialect: Dialect
+    is_live = True
+
+    @abstractmethod
+    def execute(self, sql: str) -> Any:
+        """Returns how many rows it changed."""
+
+    @abstractmethod
+    def only_row(self, query: str, kinds: Sequence[str | None]) -> Sequence[Any]:
+        """Nulls if there is none. `kinds` are the types expected, as BigQuery names them."""
+
+    @abstractmethod
+    def source(self, table: TableName) -> str:
+        """A table that the component did not make, without the `_unit` that a load adds."""
+
+    @abstractmethod
+    def select_list(self, query: str, prefix: str, without: Collection[str], replaced: Mapping[str, str]) -> str:
+        """The columns of a query, written out in place of `* EXCEPT (without) REPLACE (replaced)`."""
+
+    @abstractmethod
+    def has_column(self, source: str, name: str) -> bool: ...
+
+    def columns(self, source: str) -> pa.Schema:
+        raise Unsupported("INFORMATION_SCHEMA cannot be read by an exported procedure.")
+
+    def check_names(self, query: str, inner: Sequence[str]) -> None:  # noqa: B027 (a database finds this by itself)
+        """Raises Failure if two columns of a new table would share a name. `inner` are the query's subqueries."""
+
+
+class LiveEngine(Engine):
+    def __init__(
+        self,
+        database: Database,
+        dialect: Dialect,
+        log: Callable[[str], None],
+        locate: Callable[[TableName], TableName] | None = None,
+    ) -> None:
+        """`locate` gives the table that stands in for another, in a dry run."""
+        self.database, self.dialect, self.log = database, dialect, log
+        self.locate = locate or database.locate
+
+    def execute(self, sql: str) -> int | None:
+        self.log(sql)
+        return self.database.execute(sql)
+
+    def only_row(self, query: str, kinds: Sequence[str | None]) -> Sequence[Any]:
+        self.log(query)
+        rows = self.database.fetch(f"select * from ({query}) q limit 2")
+        if len(rows) > 1:
+            raise Failure("The query gives more than one row, and its values are to be put in variables.")
+        if rows and len(rows[0]) != len(kinds):
+            raise Failure(f"The query gives {len(rows[0])} columns for {len(kinds)} variables.")
+        return rows[0] if rows else [None] * len(kinds)
+
+    def find(self, table: TableName) -> tuple[TableName, pa.Schema]:
+        """A single name means a session table, if there is one."""
+        session = [] if table.schema else [TableName(self.dialect.temporary_schema, table.name)]
+        for found in (*session, self.locate(table)):
+            if (columns := self.database.columns(found)) is not None:
+                return found, pa.schema(column for column in columns if column.name.lower() != UNIT)
+        raise Failure(f"{self.database.label}: Table `{table}` does not exist. If a job makes it, run that job first.")
+
+    def source(self, table: TableName) -> str:
+        found, columns = self.find(table)
+        quote, folds = self.database.quote, self.dialect.folds_case
+        names = (
+            quote(name) + f" as {quote(name.lower())}" * (folds and name != name.lower()) for name in columns.names
+        )
+        return f"(select {', '.join(names)} from {self.database.table_sql(found)})"
+
+    def select_list(self, query: str, prefix: str, without: Collection[str], replaced: Mapping[str, str]) -> str:
+        names, quote = self.database.result_names(query), self.database.quote
+        for name in sorted({*without, *replaced} - {*names}):
+            raise Failure(f"`*` has no column `{name}` to leave out or replace.")
+        return ", ".join(
+            f"{replaced[name]} AS {quote(name)}" if name in replaced else prefix + quote(name)
+            for name in names
+            if name not in without
+        )
+
+    def has_column(self, source: str, name: str) -> bool:
+        return name in map(str.lower, self.database.result_names(f"select * from {source} t"))
+
+    def columns(self, source: str) -> pa.Schema:
+        return self.database.read(f"select * from {source} t where 1 = 0").read_all().schema
+
+    def check_names(self, query: str, inner: Sequence[str]) -> None:
+        names = [name.lower() for name in self.database.result_names(query)]
+        repeated = {name for name in names if names.count(name) > 1}
+        # DuckDB calls the second `a` of a subquery `a_1`.
+        if suspects := {name[:-2] for name in names if name.endswith("_1")}.intersection(names):
+            for found in map(self._names_if_standalone, inner):
+                repeated.update(name for name in suspects if found.count(name) > 1)
+        for name in sorted(repeated):
+            raise Failure(f"The table would have two columns named `{name}`. Rename one in the input.")
+
+    def _names_if_standalone(self, query: str) -> list[str]:
+        try:
+            return [name.lower() for name in self.database.result_names(query)]
+        except Failure:
+            return []

@@ -1,0 +1,144 @@
+"""Stepping through a procedure."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from sqlglot import exp
+
+from tidebook.components import syntax
+from tidebook.components.engine import Engine
+from tidebook.components.expressions import Evaluator
+from tidebook.components.parser import parse_sql
+from tidebook.components.pasting import to_sql
+from tidebook.components.runner import StatementRunner
+from tidebook.components.syntax import ERROR_MESSAGE, ROW_COUNT, Body, Node, Procedure, Statement, Unsupported
+from tidebook.components.tables import Tables
+from tidebook.components.values import Origin, String, as_kind, as_string
+from tidebook.components.variables import Variable, Variables
+from tidebook.errors import Failure, Transient
+
+MOST_TURNS = 10_000
+
+
+class Returned(Exception):
+    pass
+
+
+class Interpreter:
+    def __init__(
+        self, engine: Engine, tables: Tables, arguments: Mapping[str, Variable], check: Callable[[], None]
+    ) -> None:
+        """`check` raises if the work is to stop."""
+        self.variables = Variables({**arguments, ROW_COUNT: Variable(None, "INT64")})
+        self._runner = StatementRunner(engine, tables, self.variables)
+        self.value = Evaluator(self.variables, self._runner).value
+        self._check, self._line = check, 0
+
+    def call(self, procedure: Procedure) -> None:
+        try:
+            self.run(procedure.body)
+        except Returned:
+            pass
+        except Failure as error:
+            raise type(error)(f"{procedure.file}, line {self._line}: {error}") from error
+
+    def run(self, body: Body) -> None:
+        for statement in body:
+            self._check()
+            self._line = statement.line
+            self._step(statement)
+
+    def _step(self, statement: Statement) -> None:
+        match statement:
+            case syntax.Declare():
+                value = statement.default and self.value(statement.default, statement.kind)
+                for name in statement.names:
+                    self.variables.known[name] = Variable(as_kind(value, statement.kind), statement.kind)
+            case syntax.Assign():
+                self._set_all(statement.names, self._values(statement.value, self._kinds(statement.names)))
+            case syntax.If():
+                self.branch(statement, self.value(statement.condition, "BOOL"))
+            case syntax.While():
+                self._loop(statement)
+            case syntax.Block(handler=None):
+                self.run(statement.body)
+            case syntax.Block():
+                self.attempt(statement)
+            case syntax.Execute():
+                self._execute(statement)
+            case syntax.Raise():
+                again = statement.message is None
+                self.fail(self.variables.get(ERROR_MESSAGE).value if again else self.value(statement.message, "STRING"))
+            case syntax.Return():
+                self.leave()
+            case syntax.Plain():
+                self.set(ROW_COUNT, self._runner.execute(statement.tree))
+
+    # What an export does differently
+
+    def set(self, name: str, value: Any) -> None:
+        kind = self.variables.get(name).kind
+        self.variables.known[name] = Variable(as_kind(value, kind), kind)
+
+    def holds(self, condition: Any) -> bool:
+        if condition is not None and not isinstance(condition, bool):
+            raise Failure("The condition is neither true nor false. Compare it with something.")
+        return bool(condition)
+
+    def branch(self, statement: syntax.If, condition: Any) -> None:
+        self.run(statement.then if self.holds(condition) else statement.otherwise)
+
+    def attempt(self, block: syntax.Block) -> None:
+        try:
+            self.run(block.body)
+        except (Unsupported, Transient):
+            raise
+        except Failure as error:
+            # A message may quote any input.
+            self.variables.known[ERROR_MESSAGE] = Variable(
+                String.of(str(error), Origin.VALUE, "@@error.message"), "STRING"
+            )
+            self.run(block.handler or ())
+
+    def fail(self, message: Any) -> None:
+        raise Failure(str(as_string(message)))
+
+    def leave(self) -> None:
+        raise Returned
+
+    # The rest
+
+    def _kinds(self, names: Sequence[str]) -> list[str | None]:
+        return [self.variables.get(name).kind for name in names]
+
+    def _set_all(self, names: Sequence[str], values: Sequence[Any]) -> None:
+        for name, value in zip(names, values, strict=True):
+            self.set(name, value)
+
+    def _values(self, node: Node, kinds: list[str | None]) -> list[Any]:
+        if len(kinds) == 1:
+            return [self.value(node, kinds[0])]
+        if isinstance(node, exp.Subquery):
+            (query := node.this.copy()).set("kind", None)  # SELECT AS STRUCT
+            return self._runner.only_row(query, kinds)
+        if not isinstance(node, exp.Tuple | exp.Struct) or len(node.expressions) != len(kinds):
+            raise Unsupported(f"SET needs {len(kinds)} values in brackets, or a SELECT AS STRUCT.")
+        return [self.value(part, kind) for part, kind in zip(node.expressions, kinds, strict=True)]
+
+    def _loop(self, statement: syntax.While) -> None:
+        for _ in range(MOST_TURNS + 1):
+            self._line = statement.line
+            if not self.holds(self.value(statement.condition, "BOOL")):
+                return
+            self.run(statement.body)
+        raise Unsupported(f"The loop has not ended after the limit of {MOST_TURNS:,} turns.")
+
+    def _execute(self, statement: syntax.Execute) -> None:
+        text = self.value(statement.text, "STRING")
+        if not isinstance(text, String) or not (trees := parse_sql(to_sql(text))):
+            raise Failure("EXECUTE IMMEDIATE has no statement. If any part of its text is null, all of it is.")
+        using = {name: self.value(node) for name, node in statement.using}
+        for tree in trees[:-1] if statement.into else trees:
+            self.set(ROW_COUNT, self._runner.execute(tree, using))
+        if statement.into:
+            self._set_all(statement.into, self._runner.only_row(trees[-1], self._kinds(statement.into), using, text))

@@ -1,0 +1,122 @@
+"""Putting a component's results in place. Whose a table is stands in its comment, so the two come and go together."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple, Self
+
+from tidebook.components.engine import LiveEngine
+from tidebook.config.components import WORK_PREFIX
+from tidebook.config.tables import TableName
+from tidebook.errors import Failure
+from tidebook.planning.units import Unit
+from tidebook.task import Outcome, Task
+from tidebook.times import DAY, iso
+
+MARK = "Tidebook component output: "
+KEPT_FOR = 30 * DAY
+
+_LOCK = TableName("tidebook", "component outputs")
+
+
+class Owner(NamedTuple):
+    environment: str
+    job: str
+    component: str
+    unit: str = ""
+    """Its window and key."""
+    expires: str | None = None
+
+    @classmethod
+    def of(cls, comment: str | None) -> Self | None:
+        with suppress(ValueError, TypeError):
+            if comment and comment.startswith(MARK):
+                return cls(**json.loads(comment.removeprefix(MARK)))
+        return None
+
+    def __str__(self) -> str:
+        return MARK + json.dumps(self._asdict())
+
+
+class Publisher:
+    def __init__(self, task: Task, engine: LiveEngine, component: str) -> None:
+        self._task, self._engine, self._database = task, engine, engine.database
+        # With no window, a job's output is that of its latest run, whatever the date.
+        key = tuple(pair for pair in task.unit.key if pair[0] != "business_date")
+        self._owner = Owner(task.environment, task.job.name, component, Unit("", key, task.unit.window).id)
+
+    def check(self, table: TableName) -> None:
+        """Raises Failure if writing this table would lose what is not this unit's."""
+        longest, mine = self._engine.dialect.longest_name, self._owner
+        if longest and any(len(part.encode()) > longest for part in table):
+            raise Failure(f"The database would cut the name {table} at {longest} bytes. Choose a shorter one.")
+        if not self._database.exists(located := self._database.locate(table)):
+            return
+        way_out = "so it is left alone. Give the output another name, or drop the table."
+        if not (owner := self._owners().get(_folded(located))):
+            raise Failure(f"{table} exists, and no component made it, {way_out}")
+        other = self._task.project.jobs.get(owner.job)
+        is_heir = owner.job == mine.job or (not (other and other.component) and owner.component == mine.component)
+        if owner.environment != mine.environment or not is_heir:
+            raise Failure(f"{table} is the output of job `{owner.job}` in environment `{owner.environment}`, {way_out}")
+        if owner.unit != mine.unit and not table.name.startswith(WORK_PREFIX):
+            raise Failure(
+                f"{table} holds the rows of another unit ({owner.unit or 'with no window or key'}), and an output is "
+                "replaced whole. Make its name differ for each window and key, or drop the table."
+            )
+
+    def commit(self, results: Mapping[TableName, TableName], in_session: set[TableName]) -> Outcome:
+        """`results` has the temporary table for each output. All are replaced in one transaction."""
+        outcome, database = self._measure(list(results.values())), self._database
+        with database.transaction(lock=_LOCK):
+            for table, result in results.items():
+                if table in in_session:
+                    database.temporary(table.name, f"select * from {database.table_sql(result)}")
+                else:
+                    self.check(table)
+                    self._replace(database.locate(table), result)
+            self._task.confirm()
+        return outcome
+
+    def _replace(self, table: TableName, result: TableName) -> None:
+        database = self._database
+        target, source = database.table_sql(table), database.table_sql(result)
+        if database.exists(table) and not self._engine.dialect.replaces_tables:
+            database.swap(result, table)  # It keeps the views and grants.
+        else:
+            named = f"schema_name = {database.literal(table.schema)}"
+            if not database.fetch(f"select 1 from information_schema.schemata where {named}"):
+                database.execute(f"create schema if not exists {database.quote(table.schema)}")
+            database.drop(table)
+            database.execute(f"create table {target} as select * from {source}")
+        expires = iso(self._task.as_of + KEPT_FOR) if table.name.startswith(WORK_PREFIX) else None
+        database.execute(f"comment on table {target} is {database.literal(str(self._owner._replace(expires=expires)))}")
+
+    def _measure(self, results: list[TableName]) -> Outcome:
+        database, tallies = self._database, []
+        for result in results:
+            columns = self._engine.columns(source := database.table_sql(result))
+            ((rows, total),) = database.fetch(
+                f"select count(*), {self._engine.dialect.checksum(columns)} from {source} t"
+            )
+            tallies.append((rows, str(total), columns.names, list(map(str, columns.types))))
+        checksum = hashlib.sha256(repr(tallies).encode()).hexdigest()[:24]
+        return Outcome(rows=sum(rows for rows, *_ in tallies), checksum=checksum)
+
+    def drop_expired(self) -> None:
+        """Intermediate tables are kept to be looked at, but not for ever. One that a view depends on stays."""
+        now = iso(self._task.as_of)
+        with suppress(Failure), self._database.transaction(lock=_LOCK):
+            for table, owner in self._owners().items():
+                if owner.expires and owner.expires < now and owner.environment == self._owner.environment:
+                    self._task.log.info(f"Dropping {table}, which expired at {owner.expires}.")
+                    self._database.drop(table)
+
+    def _owners(self) -> dict[TableName, Owner]:
+        comments = self._database.fetch(self._engine.dialect.comments)
+        return {_folded(TableName(*name)): owner for *name, comment in comments if (owner := Owner.of(comment))}
+
+
+def _folded(table: TableName) -> TableName:
+    return TableName(table.schema.lower(), table.name.lower())

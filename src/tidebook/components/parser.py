@@ -1,0 +1,250 @@
+"""Reading a procedure. sqlglot's parser drops an ELSE branch with no error, so control flow is read from its tokens."""
+
+import logging
+import re
+from itertools import count
+from typing import ClassVar
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.dialects.bigquery import BigQuery
+from sqlglot.errors import ParseError, SqlglotError
+from sqlglot.tokens import TokenType
+
+from tidebook.components import syntax
+from tidebook.components.syntax import Body, Node, Procedure, Statement, Unsupported
+from tidebook.errors import Failure
+
+# It warns of each statement that it cannot parse, and those are reported here.
+logging.getLogger("sqlglot").setLevel(logging.ERROR)
+
+_PLAIN = (exp.Query, exp.Create, exp.Drop, exp.Alter, exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.TruncateTable)
+_OPENING = ("SELECT", "WITH", "(", "CREATE", "DROP", "ALTER", "INSERT", "UPDATE", "DELETE", "MERGE", "TRUNCATE")
+_FUNCTION = re.compile(
+    r"\s*CREATE\s+(?:OR\s+REPLACE\s+)?(?:\w+\s+){0,2}FUNCTION\s+(?:IF NOT EXISTS\s+)?([^\s(]+)", re.I
+)
+_SYSTEM = re.compile(r"@@(error\.message|row_count)\b", re.IGNORECASE)
+
+
+class _Tokenizer(BigQuery.Tokenizer):
+    COMMANDS: ClassVar[set[TokenType]] = set()
+
+
+def positional(place: int) -> str:
+    return f"_place_{place}"
+
+
+def parse_sql(text: str) -> list[Node]:
+    """Statements with no control flow, such as the text of an EXECUTE IMMEDIATE."""
+    reader, trees = _Reader(text), []
+    while reader.word:
+        if not reader.take(";"):
+            trees.append(reader.plain())
+    return trees
+
+
+def parse_procedure(file: str, text: str, *, bare: bool) -> Procedure:
+    """`bare`: the text is a body with no CREATE PROCEDURE round it."""
+    reader = None
+    try:
+        reader = _Reader(text)
+        parameters = () if bare else reader.signature()
+        body = reader.body() if bare else (reader.statement(),)
+        if reader.word:
+            raise Failure(f"`{reader.word}` is not expected here.")
+    except Failure as error:
+        raise type(error)(f"{file}{f', line {reader.line}' if reader else ''}: {error}") from None
+    except RecursionError:
+        raise Failure(f"{file}: The statements are nested too deeply.") from None
+    return Procedure(file, parameters, body)
+
+
+def sqlglot_complaint(error: SqlglotError) -> str:
+    if isinstance(error, ParseError) and error.errors:
+        first = error.errors[0]
+        description = re.sub(r" for <class.*| but got <Token.*", "", first["description"])
+        return f"{description}, near `{' '.join((first['start_context'][-40:] + first['highlight']).split())}`."
+    return str(error.__cause__ or error).rstrip(".") + "."
+
+
+def _parse(text: str, into: type[Node] | None = None) -> Node:
+    try:
+        return sqlglot.parse_one(text, read="bigquery", into=into)
+    except SqlglotError as error:
+        raise Failure(f"This is not BigQuery's SQL: {sqlglot_complaint(error)}") from None
+
+
+class _Reader:
+    def __init__(self, text: str) -> None:
+        try:
+            self._tokens = _Tokenizer(dialect="bigquery").tokenize(text)
+        except SqlglotError as error:
+            raise Failure(f"A quote or comment is never closed: {sqlglot_complaint(error)}") from None
+        self._text, self._at, self.line, self._places = text, 0, 1, count()
+
+    @property
+    def word(self) -> str:
+        """The next token as it is typed, so a quoted one is never taken for a keyword. Empty at the end."""
+        if self._at == len(self._tokens):
+            return ""
+        token = self._tokens[self._at]
+        return " ".join(self._text[token.start : token.end + 1].upper().split())
+
+    def take(self, *words: str) -> bool:
+        start = self._at
+        for word in words:
+            if self.word != word:
+                self._at = start
+                return False
+            self._at += 1
+        return True
+
+    def _expect(self, *words: str) -> None:
+        if not self.take(*words):
+            self._mark_line()
+            raise Failure(f"`{' '.join(words)}` is expected {f'before `{self.word[:30]}`' if self.word else 'here'}.")
+
+    def _mark_line(self) -> int:
+        if self._tokens:
+            self.line = self._text.count("\n", 0, self._tokens[min(self._at, len(self._tokens) - 1)].start) + 1
+        return self.line
+
+    def _until(self, *ends: str) -> str:
+        """The text up to a semicolon, or one of these words outside brackets and CASE."""
+        pieces, depth = [], 0
+        while self.word not in ("", ";") and (depth or self.word not in ends):
+            depth += (self.word in ("(", "[", "CASE")) - (self.word in (")", "]", "END"))
+            token = self._tokens[self._at]
+            if system := _SYSTEM.match(self._text, token.start):
+                pieces.append(f" `{system[0].lower().replace('.', '_')}`")
+                while self.word and self._tokens[self._at].start < system.end():
+                    self._at += 1
+                continue
+            start = self._tokens[self._at - 1].end + 1 if pieces else token.start
+            typed = self._text[start : token.end + 1]
+            # A tree does not keep the order of its placeholders, so each gets a name.
+            pieces.append(f" @{positional(next(self._places))} " if self.word == "?" else typed)
+            self._at += 1
+        if not pieces:
+            raise Failure(f"Something is missing before `{self.word or 'the end'}`.")
+        return "".join(pieces)
+
+    def _expression(self, *ends: str) -> Node:
+        return _parse(self._until(*ends))
+
+    def _kind(self, *ends: str) -> str:
+        text = self._until(*ends)
+        return "STRING" if text.upper() == "VARCHAR" else _parse(text, exp.DataType).sql("bigquery")
+
+    def _names(self) -> tuple[str, ...]:
+        names: list[str] = []
+        while not names or self.take(","):
+            if not re.fullmatch(r"[A-Z_]\w*|`\w+`", self.word):
+                raise Unsupported(f"`{self.word[:30]}` is not the name of a variable.")
+            names.append(self.word.strip("`").lower())
+            self._at += 1
+        return tuple(names)
+
+    def signature(self) -> tuple[tuple[str, str], ...]:
+        self._expect("CREATE")
+        self.take("OR", "REPLACE")
+        self._expect("PROCEDURE")
+        self._until("(")
+        self._expect("(")
+        parameters = []
+        while not self.take(")"):
+            self.take("IN")
+            parameters.append((self._names()[0], self._kind(",", ")")))
+            self.take(",")
+        if self.take("OPTIONS"):
+            self._until("BEGIN")
+        if self.word != "BEGIN":
+            self._expect("BEGIN")
+        return tuple(parameters)
+
+    def body(self) -> Body:
+        statements = []
+        while self.word not in ("", "END", "ELSE", "ELSEIF", "EXCEPTION"):
+            if not self.take(";"):
+                statements.append(self.statement())
+        self._mark_line()
+        return tuple(statements)
+
+    def statement(self) -> Statement:
+        line = self._mark_line()
+        read = {
+            "DECLARE": self._declare,
+            "SET": self._set,
+            "IF": self._if,
+            "WHILE": self._while,
+            "BEGIN": self._block,
+            "EXECUTE": self._execute,
+            "RAISE": self._raise,
+            "RETURN": syntax.Return,
+        }.get(self.word)
+        self._at += bool(read)
+        statement = read(line) if read else syntax.Plain(line, self.plain())
+        if self.word:
+            self._expect(";")
+        return statement
+
+    def plain(self) -> Node:
+        word, text = self.word, self._until()
+        if function := _FUNCTION.match(text):
+            language = re.search(r"\bLANGUAGE\s+(\w+)", text, re.IGNORECASE)
+            written = f", in {language[1]}," if language else ""
+            raise Unsupported(f"The function {function[1]}{written} cannot be defined here. Write it out as SQL.")
+        tree = _parse(text) if word in _OPENING else None
+        if not isinstance(tree, _PLAIN) or tree.args.get("kind") not in (None, "TABLE", "VIEW"):
+            raise Unsupported(f"`{' '.join(text.split()[:3])[:40]} …` is a statement that components cannot use here.")
+        return tree
+
+    def _declare(self, line: int) -> Statement:
+        names = self._names()
+        kind = None if self.word == "DEFAULT" else self._kind("DEFAULT")
+        return syntax.Declare(line, names, kind, self._expression() if self.take("DEFAULT") else None)
+
+    def _set(self, line: int) -> Statement:
+        several = self.take("(")
+        names = self._names()
+        self._expect(*[")"] * several, "=")
+        return syntax.Assign(line, names, self._expression())
+
+    def _if(self, line: int) -> Statement:
+        condition = self._expression("THEN")
+        self._expect("THEN")
+        then = self.body()
+        if self.take("ELSEIF"):
+            return syntax.If(line, condition, then, (self._if(self.line),))
+        otherwise = self.body() if self.take("ELSE") else ()
+        self._expect("END", "IF")
+        return syntax.If(line, condition, then, otherwise)
+
+    def _while(self, line: int) -> Statement:
+        condition = self._expression("DO")
+        self._expect("DO")
+        body = self.body()
+        self._expect("END", "WHILE")
+        return syntax.While(line, condition, body)
+
+    def _block(self, line: int) -> Statement:
+        body = self.body()
+        handler = self.body() if self.take("EXCEPTION", "WHEN", "ERROR", "THEN") else None
+        self._expect("END")
+        return syntax.Block(line, body, handler)
+
+    def _execute(self, line: int) -> Statement:
+        self._expect("IMMEDIATE")
+        text = self._expression("INTO", "USING")
+        into = self._names() if self.take("INTO") else ()
+        using: list[tuple[str, Node]] = []
+        if self.take("USING"):
+            while not using or self.take(","):
+                value = self._expression(",", "AS")
+                using.append(
+                    (self._until(",").strip("`").lower() if self.take("AS") else positional(len(using)), value)
+                )
+        return syntax.Execute(line, text, into, tuple(using))
+
+    def _raise(self, line: int) -> Statement:
+        return syntax.Raise(line, self._expression() if self.take("USING", "MESSAGE", "=") else None)

@@ -1,0 +1,66 @@
+"""Running one SQL statement of a component: its variables, then its tables, then its dialect."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import duckdb
+from sqlglot import exp
+
+from tidebook.components.dialects import DUCKDB
+from tidebook.components.engine import Engine
+from tidebook.components.syntax import Node
+from tidebook.components.tables import Tables
+from tidebook.components.translate import rewrite, translate, write
+from tidebook.components.values import MARKER, derive
+from tidebook.components.variables import Variables, bind_using
+from tidebook.connectors.rows.duck import calculator
+from tidebook.errors import Failure
+
+_VOLATILE = (exp.Uuid, exp.Rand, exp.CurrentDate, exp.CurrentTime, exp.CurrentDatetime, exp.CurrentTimestamp)
+
+
+class StatementRunner:
+    def __init__(self, engine: Engine, tables: Tables, variables: Variables) -> None:
+        self._engine, self._tables, self._variables = engine, tables, variables
+
+    def execute(self, tree: Node, using: Mapping[str, Any] | None = None) -> Any:
+        """Text that is executed sees only its USING, and any other statement sees the variables."""
+        count = None
+        for sql in self._prepare(tree, using)[0]:
+            count = self._engine.execute(sql)
+        return count
+
+    def only_row(
+        self, query: Node, kinds: Sequence[str | None], using: Mapping[str, Any] | None = None, text: Any = None
+    ) -> list[Any]:
+        """`text` is the string that the query was read from."""
+        if not isinstance(query, exp.Query):
+            raise Failure("Only a query has values to put in variables.")
+        (sql,), used = self._prepare(query, using)
+        return [derive(value, [*used, text]) for value in self._engine.only_row(sql, kinds)]
+
+    def calculate(self, node: Node, kind: str | None) -> Any:
+        """An expression that reads no table is worked out by DuckDB, so it is the same on every database."""
+        query = exp.Select(expressions=[exp.Paren(this=node.copy())])
+        if not query.find(exp.Table) and (self._engine.is_live or not query.find(*_VOLATILE)):
+            bound = query.copy()
+            used = self._variables.bind(bound, lambda _: False)
+            bind_using(bound, {})
+            if not MARKER.search(bound.sql()):
+                try:
+                    with calculator() as cursor:
+                        return derive(cursor.execute(write(rewrite(bound, DUCKDB), DUCKDB)).fetchall()[0][0], used)
+                except duckdb.Error as error:
+                    raise Failure(str(error).split("\n\nLINE")[0]) from error
+        return self.only_row(query, [kind])[0]
+
+    def _prepare(self, tree: Node, using: Mapping[str, Any] | None) -> tuple[list[str], list[Any]]:
+        tree = tree.copy()
+        if (sources := self._tables.redirect(tree)) is None:
+            return [], []
+        bind_using(tree, using or {})
+        if using is None:
+            used = self._variables.bind(tree, lambda name: any(self._engine.has_column(one, name) for one in sources))
+        else:
+            used = list(using.values())
+        return translate(tree, self._engine), used

@@ -1,0 +1,36 @@
+"""The one database session that the SQL and component jobs of a `--session` run share."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from tidebook.connectors.databases import Database, open_database
+from tidebook.connectors.databases.address import writable_address_of
+from tidebook.task import Task
+
+
+class _Held(ExitStack):
+    database: Database
+
+
+@contextmanager
+def job_database(task: Task) -> Iterator[Database]:
+    connection = task.job.connection
+    address = writable_address_of(task, connection)
+    if not task.shares_session or address.kind not in ("duckdb", "postgresql"):
+        with open_database(task, connection) as database:
+            yield database
+        return
+    turn = task.resources.get(("session turn", address.url), threading.Lock)
+    while not turn.acquire(timeout=0.1):
+        task.stop.check()
+    try:
+        held = task.resources.get(("session", address.url), _Held)
+        if not hasattr(held, "database"):
+            held.database = held.enter_context(open_database(task, connection, "hold"))
+            # Asked for again under a new name, so that it is closed before the pool that it came from.
+            task.resources.get(("session end", address.url), lambda: held)
+        held.database.stop = task.stop
+        yield held.database
+    finally:
+        turn.release()

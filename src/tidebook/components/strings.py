@@ -1,0 +1,105 @@
+"""The string functions that are worked out in Python, so that an input is still known for one afterwards.
+
+Each takes values that are not null. It returns NotImplemented to leave the work to a database.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from typing import Any
+
+from tidebook.components.syntax import Unsupported
+from tidebook.components.values import NEEDS_ESCAPE, Late, Origin, String, as_node, as_string, is_late
+from tidebook.errors import Failure
+
+_SPECIFIER = re.compile(r"%([-+ #0']*[0-9]{0,3}(?:\.[0-9]{1,2})?[a-zA-Z%])")
+
+
+def format_parts(template: str, arguments: list[Any]) -> Iterator[tuple[str, Any]]:
+    """Each specifier of a FORMAT, without its `%`, with its argument. Plain text has an empty one."""
+    parts = _SPECIFIER.split(template)
+    if any("%" in text for text in parts[::2]):
+        raise Failure("FORMAT has a `%` that starts no specifier. Write `%%` for the sign itself.")
+    if (wanted := sum(part != "%" for part in parts[1::2])) != len(arguments):
+        raise Failure(f"FORMAT has {wanted} specifiers and {len(arguments)} values for them.")
+    remaining = iter(arguments)
+    for place, part in enumerate(parts):
+        yield (part, next(remaining)) if place % 2 and part != "%" else ("", part)
+
+
+def format_(template: String, *arguments: Any) -> Any:
+    # An input that was pasted into the template is no part of it, whatever `%` it holds.
+    inputs = iter(piece for piece in template.pieces if piece.origin is not Origin.CODE)
+    outline = "".join(piece.text if piece.origin is Origin.CODE else "\0" for piece in template.pieces)
+    if outline == "\0":
+        return NotImplemented
+    strings = []
+    for specifier, value in format_parts(outline, list(arguments)):
+        if not specifier:
+            texts = re.split("(\0)", value)
+            strings += [String((next(inputs),)) if text == "\0" else String.of(text) for text in texts]
+        elif value is None and specifier[-1] not in "tT":
+            return None
+        elif (string := _formatted(specifier, value)) is NotImplemented:
+            return string
+        else:
+            strings.append(string)
+    return String.join(strings)
+
+
+def _formatted(specifier: str, value: Any) -> Any:
+    if specifier == "T":
+        if isinstance(value, Late):
+            return as_string(value)
+        if isinstance(value, String):
+            return String.of(as_node(value).sql("bigquery"))
+        return String.of(repr(value) if isinstance(value, float) else as_node(value).sql("bigquery"))
+    if specifier in ("s", "t") or (specifier in ("d", "i") and isinstance(value, Late)):
+        return as_string(value)
+    if is_late(value):
+        return NotImplemented
+    is_number = isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+    if specifier[-1] in "dixXo" and not (is_number and value % 1 == 0):
+        raise Failure(f"FORMAT's %{specifier} takes a whole number.")
+    if not is_number or specifier[-1] not in "dixXofFeEgG" or "'" in specifier:
+        raise Unsupported(f"FORMAT's %{specifier} cannot be used here with this value.")
+    return String.of(f"%{specifier}" % (int(value) if specifier[-1] in "dixXo" else value))
+
+
+def replace(string: String, old: String, new: String) -> Any:
+    search = str(old)
+    if not search:
+        return string
+    escapes = bool(NEEDS_ESCAPE.fullmatch(search)) and str(new).startswith("\\")
+    strings = []
+    for piece in string.pieces:
+        if piece.origin is Origin.CODE:
+            strings += [part for text in piece.text.split(search) for part in (new, String.of(text))][1:]
+            continue
+        if search in piece.text and escapes and piece.origin in (Origin.VALUE, Origin.COLUMN, Origin.SQL):
+            piece = piece._replace(text=piece.text.replace(search, str(new)), unescaped=piece.unescaped or piece.text)
+        elif search in piece.text or (is_late(String((piece,))) and not escapes):
+            return NotImplemented
+        strings.append(String((piece,)))
+    replaced = String.join(strings)
+    # A match may straddle two pieces.
+    return replaced if str(replaced) == str(string).replace(search, str(new)) and not is_late(old) else NotImplemented
+
+
+def of_one_piece(change: Callable[..., str | list[str]]) -> Callable[..., Any]:
+    """For a function whose result is as much an input's text as its argument was."""
+
+    def function(string: String, *more: String) -> Any:
+        if len(string.pieces) != 1 or string.pieces[0].unescaped or any(map(is_late, (string, *more))):
+            return NotImplemented
+        piece = string.pieces[0]
+        result = change(piece.text, *map(str, more))
+        if isinstance(result, str):
+            return String((piece._replace(text=result),))
+        return [String((piece._replace(text=text),)) for text in result]
+
+    return function
+
+
+def split(text: str, separator: str = ",") -> list[str]:
+    return text.split(separator) if separator else list(text)

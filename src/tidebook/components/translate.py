@@ -1,0 +1,179 @@
+"""From BigQuery's SQL to another database's. sqlglot does most of it. Here is what it leaves wrong."""
+
+from collections.abc import Callable
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import ErrorLevel, SqlglotError
+
+from tidebook.components.dialects import BIGQUERY, DUCKDB, POSTGRES, Dialect
+from tidebook.components.engine import Engine
+from tidebook.components.parser import sqlglot_complaint
+from tidebook.components.stars import expand_stars, standalone
+from tidebook.components.strings import format_parts
+from tidebook.components.syntax import Node, Unsupported
+
+_TRAILING_ZEROS = r"'(\.[0-9]*[1-9])0+$|\.0+$', '\1'"
+_IS_FRACTIONAL = {
+    DUCKDB.name: "regexp_matches(typeof(:x), '^(DOUBLE|FLOAT|DECIMAL)')",
+    POSTGRES.name: "CAST(pg_typeof(:x) AS TEXT) = 'numeric'",
+}
+_GEOGRAPHY = ("st_astext", "st_asgeojson", "st_asbinary")
+
+
+def translate(tree: Node, engine: Engine) -> list[str]:
+    """The statements that do in the engine's dialect what this one, whose tables are redirected, does in BigQuery."""
+    dialect = engine.dialect
+    if isinstance(tree, exp.Alter) and tree.find(exp.AlterSet):
+        return []  # SET OPTIONS: expiry and labels.
+    if isinstance(tree, exp.Create):
+        # Likewise, with partitioning and clustering. None of them changes a row.
+        for constraint in [found.parent for found in tree.this.find_all(exp.Properties) if found.parent]:
+            constraint.pop()
+        tree.set("properties", exp.Properties(expressions=[exp.TemporaryProperty()]))
+    tree = expand_stars(rewrite(tree, dialect), engine)
+    if isinstance(tree, exp.Create) and tree.expression and engine.is_live:
+        inner = [write(standalone(select, select.copy()), dialect) for select in tree.expression.find_all(exp.Select)]
+        engine.check_names(write(tree.expression, dialect), inner)
+    return replacing(tree, dialect)
+
+
+def rewrite(tree: Node, dialect: Dialect) -> Node:
+    if dialect is BIGQUERY:
+        return tree
+    root = exp.Paren(this=tree)
+    for node in reversed(list(tree.walk(bfs=False))):
+        for rule in (_common, _RULES[dialect.name]):
+            if (new := rule(node, dialect)) is not None:
+                node = node.replace(new)
+    rewritten: Node = root.this.pop()
+    return rewritten
+
+
+def replacing(tree: Node, dialect: Dialect) -> list[str]:
+    """CREATE OR REPLACE TABLE, where there is none. The old table goes last, as the new one may be made from it."""
+    if dialect.replaces_tables or not (isinstance(tree, exp.Create) and tree.kind == "TABLE" and tree.args["replace"]):
+        return [write(tree, dialect)]
+    tree.set("replace", False)
+    table = tree.this.this if isinstance(tree.this, exp.Schema) else tree.this
+    old = table.copy()
+    table.set("this", exp.to_identifier("_tidebook_new"))
+    new = table.copy()
+    for one in (old, new) if tree.find(exp.TemporaryProperty) else ():
+        one.set("db", exp.to_identifier(dialect.temporary_schema))
+    return [
+        write(tree, dialect),
+        f"DROP TABLE IF EXISTS {write(old, dialect)}",
+        f"ALTER TABLE {write(new, dialect)} RENAME TO {write(old.this, dialect)}",
+    ]
+
+
+def write(tree: Node, dialect: Dialect) -> str:
+    try:
+        return tree.sql(dialect.name, unsupported_level=ErrorLevel.IMMEDIATE, comments=False)
+    except SqlglotError as error:
+        raise Unsupported(f"The statement cannot be translated to {dialect.name}: {sqlglot_complaint(error)}") from None
+
+
+def _filled(template: str, dialect: Dialect, **nodes: Node) -> Node:
+    tree = sqlglot.parse_one(template.replace(":", "hole_"), read=dialect.name)
+    for column in list(tree.find_all(exp.Column)):
+        node = nodes[column.name.removeprefix("hole_")].copy()
+        column.replace(
+            exp.paren(node) if isinstance(node, exp.Binary) and isinstance(column.parent, exp.Binary) else node
+        )
+    return tree
+
+
+def _as_text(node: Node, dialect: Dialect) -> Node:
+    """BigQuery writes a whole number with no `.0`, whatever its type."""
+    if node.is_string:
+        return node
+    trimmed = f"regexp_replace(CAST(:x AS TEXT), {_TRAILING_ZEROS})"
+    return _filled(
+        f"CASE WHEN {_IS_FRACTIONAL[dialect.name]} THEN {trimmed} ELSE CAST(:x AS TEXT) END", dialect, x=node
+    )
+
+
+def _common(node: Node, dialect: Dialect) -> Node | None:
+    match node:
+        case exp.Cast() if node.to.is_type("text") and not node.args.get("format"):
+            return _as_text(node.this.copy(), dialect)
+        case exp.Concat():
+            node.set("expressions", [_as_text(part, dialect) for part in node.expressions])
+        case exp.Format():
+            return _format(node, dialect)
+        case exp.DataType() if node.is_type("decimal") and not node.expressions:
+            return exp.DataType.build("decimal(38, 9)")  # DuckDB would keep three places.
+        case exp.Dot(expression=exp.Anonymous()):
+            raise Unsupported(
+                f"The function {node.expression.name} is defined outside the component, so it is not here."
+            )
+    return None
+
+
+def _format(node: exp.Format, dialect: Dialect) -> Node:
+    """Each database reads `%t` and `%d` its own way, so the text is joined from its parts."""
+    if not isinstance(node.this, exp.Literal | exp.RawString):
+        raise Unsupported("In a query, FORMAT needs its pattern written out.")
+    parts: list[Node] = []
+    for specifier, value in format_parts(node.this.name, node.expressions):
+        if not specifier:
+            parts.append(exp.Literal.string(value))
+        elif specifier in ("s", "d", "i"):
+            parts.append(_as_text(value, dialect))
+        elif specifier == "t":
+            parts.append(_filled("COALESCE(:x, 'NULL')", dialect, x=_as_text(value, dialect)))
+        elif specifier == "f" or (specifier[0] == "." and specifier[-1] == "f"):
+            parts.append(_filled(f"CAST(CAST(:x AS DECIMAL(38, {specifier[1:-1] or 6})) AS TEXT)", dialect, x=value))
+        elif specifier[0] == "0" and specifier[1:-1].isdigit() and specifier[-1] in "di":
+            width, digits = specifier[1:-1], "CAST(ABS(:x) AS TEXT)"
+            padded = f"LPAD({digits}, CAST(GREATEST({width} - CAST(:x < 0 AS INT), LENGTH({digits})) AS INT), '0')"
+            parts.append(_filled(f"CASE WHEN :x < 0 THEN '-' ELSE '' END || {padded}", dialect, x=value))
+        else:
+            raise Unsupported(f"FORMAT's %{specifier} cannot be used in a query here. Use CAST and CONCAT.")
+    return exp.paren(exp.Concat(expressions=parts))
+
+
+def _duckdb(node: Node, dialect: Dialect) -> Node | None:
+    name = node.name.lower() if isinstance(node, exp.Anonymous) else node.key
+    match node:
+        case exp.Div() if not (node.expression.is_number and node.expression.to_py()):
+            guarded = "CASE WHEN :b = 0 AND :a IS NOT NULL THEN error('division by zero') ELSE :a / :b END"
+            return _filled(guarded, dialect, a=node.this, b=node.expression)
+        case exp.DataType() if node.is_type("geography"):
+            return exp.DataType.build("geometry")
+        case exp.Anonymous() if name == "st_geogfromtext":
+            return exp.cast(node.expressions[0], "geometry")
+        case exp.Func() if name == "stgeogpoint":
+            point = "CAST('POINT(' || CAST(:x AS TEXT) || ' ' || CAST(:y AS TEXT) || ')' AS GEOMETRY)"
+            return _filled(point, dialect, x=node.this, y=node.expression)
+        case exp.Func() if (function := _function_name(node)).startswith("st_") and function not in _GEOGRAPHY:
+            raise Unsupported(f"{function.upper()} works on a sphere, and DuckDB's GEOMETRY is flat. It is not run.")
+    return None
+
+
+def _function_name(node: exp.Func) -> str:
+    return (node.name if isinstance(node, exp.Anonymous) else node.sql_name()).lower()
+
+
+def _postgres(node: Node, dialect: Dialect) -> Node | None:
+    match node:
+        case exp.Identifier():
+            if len(node.name.encode()) > (dialect.longest_name or 0):
+                raise Unsupported(f"PostgreSQL would cut the name `{node.name}` at 63 bytes. Choose a shorter one.")
+            return exp.to_identifier(node.name.lower(), quoted=True)
+        case exp.Uuid():
+            return exp.cast(exp.Uuid(), "text")
+        case exp.CountIf():
+            return exp.Count(this=exp.case().when(node.this, "1"))
+        case exp.AnyValue() if not isinstance(node.parent, exp.Window):
+            return _filled("(ARRAY_AGG(:x) FILTER (WHERE :x IS NOT NULL))[1]", dialect, x=node.this)
+        case exp.Split():
+            return exp.Paren(this=exp.Anonymous(this="STRING_TO_ARRAY", expressions=[node.this, node.expression]))
+        case exp.EndsWith():
+            return _filled("(RIGHT(:x, LENGTH(:end)) = :end)", dialect, x=node.this, end=node.expression)
+    return None
+
+
+_RULES: dict[str, Callable[[Node, Dialect], Node | None]] = {DUCKDB.name: _duckdb, POSTGRES.name: _postgres}

@@ -1,0 +1,242 @@
+"""A component's `metadata.json`: its inputs and outputs, and which values they take."""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from tidebook.errors import Failure, suggest
+
+BUILT_IN = Path(__file__).parent.parent / "components" / "builtin"
+PLACEHOLDER = re.compile(r"@@(\w+)@@")
+WORKFLOWS_TEMP = "workflows_temp"
+DRY_RUN = "dry_run"
+
+_LAYOUTS = (("procedure.sql",), ("fullrun.sql", "dryrun.sql"), ("select.sql",))
+_TYPES = ("Table", "Column", "String", "StringSql", "Number", "Boolean", "Selection", "Range", "Json", "GeoJson")
+
+Setting: TypeAlias = str | Decimal | bool | None
+
+
+class Input(NamedTuple):
+    name: str
+    type: str
+    optional: bool = False
+    default: Any = None
+    least: Decimal | None = None
+    most: Decimal | None = None
+    options: tuple[str, ...] = ()
+    multiple: bool = False
+    parent: str | None = None
+    data_types: tuple[str, ...] = ()
+    shown_if: tuple[tuple[str, Any], ...] = ()
+
+    def is_required(self, given: Mapping[str, Any]) -> bool:
+        """An input that `showIf` hides needs no value."""
+        shown = all(_text(given.get(name)) == _text(value) for name, value in self.shown_if)
+        return shown and not self.optional
+
+    def read(self, value: Any) -> Setting:
+        """The value as the component gets it. Raises Failure if the metadata does not allow it."""
+        try:
+            if value is not None and "\0" in _text(value):
+                raise ValueError("cannot hold a NUL character.")
+            return None if value is None else self._read(value)
+        except ValueError as error:
+            raise Failure(f"Input `{self.name}` {error}") from None
+
+    def _read(self, value: Any) -> Setting:
+        match self.type:
+            case "Number":
+                return self._number(value)
+            case "Boolean":
+                if _text(value).lower() not in ("true", "false"):
+                    raise ValueError(f"is true or false, not `{_text(value)}`.")
+                return _text(value).lower() == "true"
+            case "Range":
+                ends = _json(value) if isinstance(value, str) else value
+                if not isinstance(ends, list) or len(ends) != 2 or self._number(ends[0]) > self._number(ends[1]):
+                    raise ValueError(f"takes two numbers in order, such as [1, 10], not `{_text(value)}`.")
+                return json.dumps([_text(end) for end in ends])
+            case "Json" | "GeoJson" | "GeoJsonDraw" if isinstance(value, str):
+                _json(value)
+            case "Json" | "GeoJson" | "GeoJsonDraw":
+                pass
+            case _ if self.multiple or isinstance(value, list):
+                return self._several(value)
+            case _:
+                self._check_option(_text(value))
+        return _text(value)
+
+    def _number(self, value: Any) -> Decimal:
+        number = Decimal("NaN")
+        with suppress(InvalidOperation):
+            number = Decimal(_text(value))
+        if not number.is_finite() or abs(number.adjusted()) > 300:
+            raise ValueError(f"takes a number, not `{_text(value)}`.")
+        if self.least is not None and number < self.least:
+            raise ValueError(f"is {number}, and the least is {self.least}.")
+        if self.most is not None and number > self.most:
+            raise ValueError(f"is {number}, and the most is {self.most}.")
+        return number
+
+    def _several(self, value: Any) -> str:
+        if not self.multiple:
+            raise ValueError("takes one value, not a list.")
+        items = list(map(_text, value)) if isinstance(value, list) else re.split(r" *, *", _text(value))
+        for item in items:
+            if "," in item:
+                raise ValueError(f"is passed with commas between its values, so `{item}` cannot hold one.")
+            self._check_option(item)
+        return ",".join(items)
+
+    def _check_option(self, text: str) -> None:
+        if self.options and text not in self.options:
+            raise ValueError(f"cannot be `{text}`.{suggest(text, self.options)}")
+
+
+class Metadata(NamedTuple):
+    name: str
+    folder: Path
+    inputs: tuple[Input, ...]
+    outputs: tuple[str, ...]
+    env_vars: tuple[str, ...]
+    sources: Mapping[str, str]
+    """The text of the files in `src`, by name."""
+
+    @property
+    def placeholders(self) -> set[str]:
+        return {name for text in self.sources.values() for name in PLACEHOLDER.findall(text)} - {WORKFLOWS_TEMP}
+
+    @property
+    def settable(self) -> list[str]:
+        return [*(one.name for one in self.inputs), *self.outputs, *self.env_vars, *sorted(self.placeholders)]
+
+    def with_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        defaults = {one.name: one.default for one in self.inputs}
+        return {**defaults, **{name: value for name, value in given.items() if value is not None}}
+
+
+def find_component(root: Path, name: str) -> Path:
+    """A folder of the project comes before a built-in component of that name."""
+    built_in = sorted(path.parent.name for path in BUILT_IN.glob("*/metadata.json"))
+    for folder in (root / name, root / "components" / name):
+        if (folder / "metadata.json").is_file():
+            return folder
+    if name in built_in:
+        return BUILT_IN / name
+    hint = "" if "/" in name else f" Nor is it a built-in component.{suggest(name, built_in)}"
+    raise Failure(f"There is no file {name}/metadata.json.{hint}")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(_read_text(path), parse_float=Decimal)
+    except (ValueError, RecursionError) as error:
+        raise Failure(f"{path} is not JSON: {error}.") from None
+
+
+def read_metadata(folder: Path) -> Metadata:
+    """Keys that are not known are accepted, since real components carry many."""
+    found = read_json(folder / "metadata.json")
+    try:
+        if not isinstance(found, dict) or "components" in found:
+            raise ValueError("It does not describe one component. Name a folder under `components`.")
+        inputs = tuple(map(_input, _entries(found, "inputs")))
+        outputs = tuple(entry["name"] for entry in _entries(found, "outputs"))
+        env_vars = tuple(map(str, _list(found, "cartoEnvVars")))
+        _check_names(inputs, outputs, env_vars)
+        for one in inputs:
+            one.read(one.default if one.default != "" else None)
+    except (ValueError, Failure) as error:
+        raise Failure(f"In {folder.name}/metadata.json: {error}") from None
+    return Metadata(str(found.get("name") or folder.name), folder, inputs, outputs, env_vars, _sources(folder))
+
+
+def _sources(folder: Path) -> dict[str, str]:
+    layouts = [names for names in _LAYOUTS if any((folder / "src" / name).exists() for name in names)]
+    if len(layouts) != 1:
+        raise Failure(f"{folder.name}/src must hold one of: {'; '.join(map(' and '.join, _LAYOUTS))}.")
+    return {name: _read_text(folder / "src" / name) for name in layouts[0]}
+
+
+def _read_text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise Failure(f"Cannot read {path}: {getattr(error, 'strerror', 'it is not UTF-8')}.") from None
+
+
+def _list(section: dict[str, Any], key: str) -> list[Any]:
+    if not isinstance(found := section.get(key) or [], list):
+        raise ValueError(f"`{key}` must be a list.")
+    return found
+
+
+def _entries(found: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    for entry in (entries := _list(found, key)):
+        if not isinstance(entry, dict) or not all(isinstance(entry.get(part), str) for part in ("name", "type")):
+            raise ValueError(f"Each of `{key}` needs a `name` and a `type`.")
+        if key == "outputs" and entry["type"] != "Table":
+            raise ValueError(f"Output `{entry['name']}` has the type {entry['type']}. An output is a Table.")
+    return entries
+
+
+def _input(entry: dict[str, Any]) -> Input:
+    name, kind = entry["name"], entry["type"]
+    # Some types are undocumented, and passed as text. One that is nearly a known one is a slip.
+    if kind not in (*_TYPES, "GeoJsonDraw") and "mean" in (hint := suggest(kind, _TYPES, closeness=0.8)):
+        raise ValueError(f"Input `{name}` has the type `{kind}`.{hint}")
+    limits = [Input(f"{name}.{key}", "Number").read(entry.get(key)) for key in ("min", "max")]
+    least, most = (limit if isinstance(limit, Decimal) else None for limit in limits)
+    kinds = entry.get("dataType") or []
+    return Input(
+        name=name,
+        type=kind,
+        optional=bool(entry.get("optional")),
+        default=entry.get("default"),
+        least=least,
+        most=most,
+        options=tuple(_text(one.get("value") if isinstance(one, dict) else one) for one in _list(entry, "options")),
+        multiple=entry.get("mode") == "multiple",
+        parent=entry.get("parent") and str(entry["parent"]),
+        data_types=tuple(str(one).lower() for one in (kinds if isinstance(kinds, list) else [kinds])),
+        shown_if=tuple(
+            (str(one.get("parameter")), one.get("value")) for one in _list(entry, "showIf") if isinstance(one, dict)
+        ),
+    )
+
+
+def _check_names(inputs: tuple[Input, ...], outputs: tuple[str, ...], env_vars: tuple[str, ...]) -> None:
+    names = [name.lower() for name in (*(one.name for one in inputs), *outputs, *env_vars)]
+    for name in names:
+        if name == DRY_RUN:
+            raise ValueError("`dry_run` is always the procedure's last parameter, and must not be listed. Remove it.")
+        if names.count(name) > 1:
+            raise ValueError(f"`{name}` is listed twice. Rename one.")
+        if not re.fullmatch(r"[a-z_]\w*", name, re.ASCII):
+            raise ValueError(f"`{name}` cannot name a parameter. Use letters, digits and `_`.")
+    tables = [one.name for one in inputs if one.type == "Table"]
+    for one in inputs:
+        if one.type == "Column" and one.parent not in tables:
+            raise ValueError(f"Column `{one.name}` needs a Table input as `parent`.{suggest(one.parent or '', tables)}")
+    if not outputs:
+        raise ValueError("There is no output. List one under `outputs`.")
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text, parse_float=Decimal)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"is not JSON: {error}.") from None
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    import msgspec
+
+    return msgspec.json.Encoder(decimal_format="number").encode(value).decode()

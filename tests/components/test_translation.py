@@ -1,0 +1,85 @@
+"""Statements mean on each database what they mean in BigQuery."""
+
+from decimal import Decimal
+
+import pytest
+
+
+def test_numbers_read_as_bigquery_writes_them(bench):
+    rows = bench.select("""
+        SELECT CAST(score AS STRING) AS a, CAST(2.0 AS STRING) AS b, CAST(100 AS STRING) AS c, CAST('1.0' AS STRING) AS d,
+          FORMAT('%t|%d|%s|%03d|%.2f|%t|100%%', score, id, name, id, score, NULL) AS e,
+          CAST('0.123456789' AS NUMERIC) AS f, id / 2 AS g
+        FROM IN_""")
+    assert rows == [
+        ("0", "2", "100", "1.0", "0|1|Ann|001|0.00|NULL|100%", Decimal("0.123456789"), 0.5),
+        ("1.5", "2", "100", "1.0", "1.5|2|Bo|002|1.50|NULL|100%", Decimal("0.123456789"), 1),
+    ]
+
+
+def test_a_whole_float_is_pasted_without_a_point(bench):
+    bench.component(
+        "EXECUTE IMMEDIATE FORMAT('CREATE TABLE %s AS SELECT 1 AS ring_%t, \"%s\" AS text', output, n, CAST(n * 2 AS STRING));",
+        n="Number",
+    )
+    bench.run(n=0)
+    assert bench.db("select ring_0, text from result") == [(1, "0")]
+
+
+def test_star_except_replace_and_qualify(bench):
+    rows = bench.select("""
+        WITH a AS (SELECT * EXCEPT (score) FROM IN_), b AS (SELECT a.* REPLACE (id * 10 AS id) FROM a)
+        SELECT * FROM (SELECT * EXCEPT (name), name AS who FROM b) QUALIFY ROW_NUMBER() OVER (ORDER BY id DESC) = 1""")
+    assert rows == [(20, "Bo")]
+
+
+def test_arrays_and_aggregates(bench):
+    rows = bench.select("""
+        SELECT COUNTIF(part = 'z') AS none, ANY_VALUE(ENDS_WITH(name, 'o')) AS ends, MAX(SPLIT('a.b', '.')[OFFSET(1)]) AS b,
+          STRING_AGG(part, '' ORDER BY part) AS parts
+        FROM IN_, UNNEST(SPLIT('x,y')) AS part WHERE id = 2""")
+    assert rows == [(0, True, "b", "xy")]
+
+
+def test_division_by_zero_is_an_error(bench):
+    assert "division by zero" in bench.select("SELECT id / score AS q FROM IN_", status=1)
+    assert bench.select("SELECT SAFE_DIVIDE(3, score) AS q, (id + 1) / (id + id) AS r FROM IN_") == [
+        (2, 0.75),
+        (None, 1),
+    ]
+
+
+@pytest.mark.parametrize("query", ["SELECT *, 1 AS ID FROM IN_", "SELECT * FROM (SELECT *, 1 AS id FROM IN_)"])
+def test_a_repeated_column_is_an_error(bench, query):
+    assert "two columns named `id`" in bench.select(query, status=1)
+
+
+def test_names_ignore_case(bench):
+    bench.db('alter table people rename name to "FullName"')
+    assert bench.select("SELECT fullname, P.ID FROM IN_ AS p WHERE FULLNAME = 'Bo'") == [("Bo", 2)]
+
+
+def test_a_function_of_the_extension_is_refused_by_name(duck):
+    assert "function SLOPE is defined outside" in duck.select("SELECT @@workflows_temp@@.SLOPE(1) AS a", status=1)
+
+
+def test_geography_is_duckdbs_geometry_and_nothing_is_measured_on_it(duck):
+    query = "SELECT ST_ASTEXT(ST_GEOGPOINT(id, 2)) AS a, ST_ASTEXT(CAST(NULL AS GEOGRAPHY)) AS b FROM IN_ WHERE id = 1"
+    assert duck.select(query) == [("POINT (1 2)", None)]
+    distance = "SELECT ST_DISTANCE(ST_GEOGFROMTEXT('POINT(0 0)'), ST_GEOGPOINT(1, 1)) AS d"
+    assert "ST_DISTANCE works on a sphere" in duck.select(distance, status=1)
+
+
+@pytest.mark.server
+def test_postgresql_never_cuts_a_name(postgres):
+    assert "63 bytes" in postgres.select(f"SELECT 1 AS {'a' * 64}", status=1)
+    postgres.select("SELECT 1 AS a")
+    assert "63 bytes" in postgres.run(output="é" * 32, status=1).err
+    long = "job" * 25
+    postgres.configure(f"""
+        jobs:
+          {long}a: {{component: mine, with: {{input: people}}}}
+          {long}b: {{component: mine, with: {{input: people}}}}
+    """)
+    postgres.project("run")
+    assert len([name for name in postgres.tables() if name.startswith("_work_")]) == 2
