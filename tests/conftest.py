@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from support.api import Api
+from support.databases import new_database
 from support.mail import Mailbox
 from support.project import Workspace
 
@@ -46,3 +47,10 @@ def pytest_runtest_makereport(item, call):
 def mailbox():
     with Mailbox().open() as opened:
         yield opened
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.server)])
+def any_ledger(request, project):
+    """Runs a test once with each kind of ledger."""
+    if request.param == "postgresql":
+        project.ledger = new_database(request, "postgresql", project.root)

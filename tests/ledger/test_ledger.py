@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from tidebook.ledger import Ledger
 from tidebook.ledger.units import Success
 from tidebook.planning.units import Unit, Window
+from tidebook.times import Duration
 
 JOB = "jobs: {j: {window: {start: 2026-01-01, end: 2026-01-02}, shell: 'echo x >> done'}}"
 
@@ -45,7 +46,9 @@ def test_a_query_cannot_change_the_ledger(project):
 
 @given(st.lists(st.tuples(st.integers(0, 20), st.integers(1, 5), st.sampled_from(["a", "b", None])), max_size=25))
 def test_spans_always_equal_the_units_that_succeeded(tmp_path_factory, changes):
-    with closing(Ledger.open("sqlite:///absent.db", tmp_path_factory.getbasetemp(), create=False)) as ledger:
+    with closing(
+        Ledger.open("sqlite:///absent.db", tmp_path_factory.getbasetemp(), Duration(), create=False)
+    ) as ledger:
         expected = {}
         for n, (start, length, basis) in enumerate(changes):
             unit = Unit("j", (), Window(start, start + length))

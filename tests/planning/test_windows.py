@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("any_ledger")
+
 
 def job(project, keys, more=""):
     project.configure(f"jobs:\n  j:\n    shell: 'true'\n    {keys}\n    {more}\n")

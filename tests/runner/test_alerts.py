@@ -8,6 +8,8 @@ from aiosmtpd.smtp import AuthResult
 from support.api import Reply
 from support.mail import Mailbox
 
+pytestmark = pytest.mark.usefixtures("any_ledger")
+
 
 def configure(project, alerts, *keys):
     project.write("broken", "")

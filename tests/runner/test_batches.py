@@ -1,5 +1,7 @@
 import pytest
 
+pytestmark = pytest.mark.usefixtures("any_ledger")
+
 NOW = ("--now", "2026-01-04")
 CONFIG = """
     context: {system: crm}
@@ -21,7 +23,7 @@ CONFIG = """
 
 
 @pytest.fixture(autouse=True)
-def configured(project):
+def configured(project, any_ledger):
     project.configure(CONFIG)
 
 
@@ -117,9 +119,9 @@ def test_a_job_takes_the_batchs_window_and_a_longer_window_is_done_with_its_last
     project.configure("""
         jobs:
           daily: {shell: "echo d${window.start.format('d')} >> ran"}
-          twice: {window: {start: 2026-01-01, every: P2D}, needs: daily, shell: "echo t${window.start.format('d')} >> ran"}
+          two: {window: {start: 2026-01-01, every: P2D}, needs: daily, shell: "echo t${business_date[9]} >> ran"}
           whole: {needs: daily, shell: echo w >> ran}
-        groups: {g: {jobs: [daily, twice, whole]}}
+        groups: {g: {jobs: [daily, two, whole]}}
         batches: {sales: {window: {start: 2026-01-01}, stages: [{name: S, groups: g}]}}
     """)
     assert ran(project) == "d1 w d2 t1 w d3 w"

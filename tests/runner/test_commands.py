@@ -8,6 +8,8 @@ import pytest
 
 from support.project import finish, wait_until
 
+pytestmark = pytest.mark.usefixtures("any_ledger")
+
 DAYS = "window: {start: 2026-05-01, end: 2026-05-03}"
 
 

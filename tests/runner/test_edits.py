@@ -2,10 +2,11 @@
 
 import re
 import shlex
-import shutil
 
 import duckdb
 import pytest
+
+pytestmark = pytest.mark.usefixtures("any_ledger")
 
 BEFORE, AFTER = ("--now", "2026-01-04"), ("--now", "2026-01-06")
 
@@ -31,7 +32,7 @@ def loaded(project, shop):
 def test_a_renamed_load_stops_until_it_takes_over_the_old_name(project, loaded, without_ledger):
     project.edit("  orders:", "  sales:")
     if without_ledger:
-        shutil.rmtree(project.root / ".tidebook")
+        project.lose_ledger()
     follow(project, project("run", *AFTER, status=2).err, "rename")
     project("run", *AFTER)
     assert loaded.days_asked() == ["2026-01-04", "2026-01-05"]
@@ -130,7 +131,7 @@ def test_a_new_destination_is_filled_and_the_old_one_is_caught_up_on_return(proj
 
 
 def test_a_deleted_ledger_is_restored_from_the_receipts(project, loaded):
-    shutil.rmtree(project.root / ".tidebook")
+    project.lose_ledger()
     project("run", *AFTER)
     assert loaded.days_asked() == ["2026-01-04", "2026-01-05"]
     assert ids(project) == loaded.ids("2026-01-01", "2026-01-06")

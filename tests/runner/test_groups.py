@@ -4,6 +4,8 @@ import pytest
 
 from support.project import finish, wait_until
 
+pytestmark = pytest.mark.usefixtures("any_ledger")
+
 
 def configure(project, groups, **keys):
     """Jobs a to d each note that they ran, and fail while a file of their name is there."""

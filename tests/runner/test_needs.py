@@ -1,6 +1,6 @@
-import shutil
-
 import pytest
+
+pytestmark = pytest.mark.usefixtures("any_ledger")
 
 NOW = ("--now", "2026-01-04")
 MODEL = """
@@ -50,12 +50,14 @@ def test_a_change_redoes_exactly_the_dependent_units_and_equal_content_redoes_no
 
 
 def test_staleness_survives_the_loss_of_the_ledger(project, shop):
-    copy = "\n  copy:\n    window: {start: 2026-01-01}\n    needs: orders\n    from: {table: orders, time_column: at}\n    to: {table: copy}\n"
+    copy = (
+        "  copy: {window: {start: 2026-01-01}, needs: orders, from: {table: orders, time_column: at}, to: {table: c}}"
+    )
     project.configure(shop.job + copy)
     project("run", *NOW)
     shop.between("2026-01-03", "2026-01-04")[0]["amount"] = 99
     project("backfill", "orders", "--start", "2026-01-01", "--end", "2026-01-03", *NOW)
-    shutil.rmtree(project.root / ".tidebook")
+    project.lose_ledger()
     assert ran(project, *NOW) == ["copy 03"]
 
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("any_ledger")
+
 DAYS = "window: {start: 2026-01-01, end: 2026-01-02}"
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -27,10 +28,17 @@ class Workspace:
     def __init__(self, root):
         self.root = root
         self.processes = []
+        self.ledger = None
+        """A PostgreSQL database that every config of this project uses as its ledger."""
         root.mkdir(parents=True, exist_ok=True)
 
     def configure(self, yaml):
-        return self.write("tidebook.yml", yaml)
+        return self.write("tidebook.yml", f"{dedent(yaml)}\nledger: {self.ledger.url}\n" if self.ledger else yaml)
+
+    def lose_ledger(self):
+        shutil.rmtree(self.root / ".tidebook")
+        if self.ledger:
+            self.ledger("drop schema tidebook cascade")
 
     def write(self, name, content):
         path = self.root / name

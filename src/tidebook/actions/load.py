@@ -1,6 +1,7 @@
 """A load: rows from a source, committed to a destination as one unit."""
 
 from tidebook.config.tables import TableSource
+from tidebook.connectors.protocol import Sink
 from tidebook.connectors.registry import open_destination, open_source
 from tidebook.connectors.rows import stage
 from tidebook.errors import Failure
@@ -13,7 +14,11 @@ def run(task: Task) -> Outcome:
 
         if outcome := load_in_place(task):
             return outcome
-    source, destination = open_source(task, task.job), open_destination(task, task.job)
+    return load_into(task, open_destination(task, task.job))
+
+
+def load_into(task: Task, destination: Sink) -> Outcome:
+    source = open_source(task, task.job)
     seen = destination.begin(task)
     if task.job.calls_python:
         task.resources.rest()

@@ -29,6 +29,7 @@ _COMMANDS = {
     "loop": "loop",
     "rename": "upkeep",
     "prune": "prune",
+    "ledger": "upkeep",
     "secret": "secret",
 }
 

@@ -13,3 +13,17 @@ def rename(old: str, new: str) -> None:
     """Hand a job's history and rows to its new name, after renaming it in the config."""
     open_project().rename(old, new)
     click.echo(f"`{new}` now carries on from `{old}`.")
+
+
+@click.group()
+def ledger() -> None:
+    """Move the ledger."""
+
+
+@ledger.command()
+@click.argument("url")
+@place_options
+def copy(url: str) -> None:
+    """Copy the SQLite ledger, whole, to an empty PostgreSQL one."""
+    rows = open_project().copy_ledger(url)
+    click.echo(f"Copied {rows:,} rows. Now set `ledger` to that URL in tidebook.yml, before anything runs again.")

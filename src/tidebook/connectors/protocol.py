@@ -100,12 +100,8 @@ class Source(Protocol):
         """After `read`: where the next read of this unit goes on, for a source that reads by watermark."""
 
 
-class Destination(Protocol):
-    """Opened with a Site whose scope holds one key's values, because they may be part of its name."""
-
-    @property
-    def target(self) -> str:
-        """Names the table or folder for messages. Two destinations with one target are the same."""
+class Sink(Protocol):
+    """What a load needs of its destination."""
 
     def begin(self, task: Task) -> Seen: ...
 
@@ -114,6 +110,14 @@ class Destination(Protocol):
 
     def keep_rejects(self, task: Task, rows: Staged) -> None:
         """Store only the rejected rows, of a unit that has too many to be committed."""
+
+
+class Destination(Sink, Protocol):
+    """Opened with a Site whose scope holds one key's values, because they may be part of its name."""
+
+    @property
+    def target(self) -> str:
+        """Names the table or folder for messages. Two destinations with one target are the same."""
 
     def receipts(self) -> list[Receipt] | None:
         """Those of every job and environment. None if this kind of destination keeps none. Creates nothing."""

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import unquote
 
-from tidebook.errors import UsageError
+from tidebook.errors import UsageError, needs_extra
 from tidebook.ledger.alerts import Outbox
 from tidebook.ledger.batches import Batches
 from tidebook.ledger.changes import Changes
@@ -19,7 +19,7 @@ from tidebook.ledger.runs import Runs
 from tidebook.ledger.sqlite import SQLite
 from tidebook.ledger.units import Units
 from tidebook.ledger.views import Views
-from tidebook.times import Instant
+from tidebook.times import Duration, Instant
 
 
 class Ledger:
@@ -31,15 +31,9 @@ class Ledger:
         self.findings, self.views, self.pruning = Findings(db), Views(db), Pruning(db)
 
     @classmethod
-    def open(cls, url: str, root: Path, *, create: bool) -> Self:
+    def open(cls, url: str, root: Path, lease: Duration, *, create: bool) -> Self:
         """Without `create`, a ledger that does not exist reads as empty and still does not exist."""
-        scheme, _, rest = url.partition(":///")
-        if scheme != "sqlite" or not rest:
-            raise UsageError("`ledger` must be a URL such as sqlite:///state/ledger.db.")
-        path = root / unquote(rest)
-        if create:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        db = SQLite(path if create or path.exists() else None)
+        db = (_postgres(url, lease, create) if is_postgres(url) else _sqlite(url, root, create)) or SQLite(None)
         try:
             migrate(db)
         except BaseException:
@@ -51,7 +45,33 @@ class Ledger:
         return Notes(self.db, owner)
 
     def now(self) -> Instant:
-        return self.db.transact(lambda: self.db.now, write=False)
+        """Everything that is stamped with an earlier time has been committed, since this waits for any writer."""
+        return self.db.transact(lambda: self.db.now, write=True)
 
     def close(self) -> None:
         self.db.close()
+
+
+def is_postgres(url: str) -> bool:
+    return url.startswith(("postgresql://", "postgres://"))
+
+
+def _sqlite(url: str, root: Path, create: bool) -> Database | None:
+    scheme, _, rest = url.partition(":///")
+    if scheme != "sqlite" or not rest:
+        raise UsageError("`ledger` must be a URL such as sqlite:///state/ledger.db or postgresql://host/database.")
+    path = root / unquote(rest)
+    if create:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    return SQLite(path) if create or path.exists() else None
+
+
+def _postgres(url: str, lease: Duration, create: bool) -> Database | None:
+    with needs_extra("postgres", "A ledger in PostgreSQL"):
+        from tidebook.ledger.postgres import Postgres
+
+    db = Postgres(url, lease)
+    if create or db.has_table("ledger_version"):
+        return db
+    db.close()
+    return None

@@ -35,7 +35,7 @@ class Database(ABC):
     def rows(self, sql: str, *values: Any) -> list[tuple[Any, ...]]:
         """Run a statement whose values stand as `?`."""
         with self._turn:
-            return self._execute(sql, values)[1]
+            return self._execute(sql, values)
 
     def value(self, sql: str, *values: Any) -> Any:
         rows = self.rows(sql, *values)
@@ -66,8 +66,7 @@ class Database(ABC):
         self._execute("COMMIT", ())
 
     @abstractmethod
-    def _execute(self, sql: str, values: tuple[Any, ...]) -> tuple[list[str], list[tuple[Any, ...]]]:
-        """The names of the result's columns, and its rows."""
+    def _execute(self, sql: str, values: tuple[Any, ...]) -> list[tuple[Any, ...]]: ...
 
     @abstractmethod
     def _begin(self, write: bool) -> Instant: ...
@@ -77,6 +76,10 @@ class Database(ABC):
 
     @abstractmethod
     def has_table(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def make_room(self) -> None:
+        """Create what must exist before the first table can."""
 
     @abstractmethod
     def time_sql(self, instant: str) -> str:

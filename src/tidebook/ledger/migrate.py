@@ -24,6 +24,7 @@ def _version(db: Database) -> int:
 
 
 def _upgrade(db: Database) -> None:
+    db.make_room()
     # Another runner may have got here first, so the version is read again under the lock.
     for migration in MIGRATIONS[_version(db) :]:
         for statement in filter(str.strip, migration.read_text().replace("{id}", db.ID).split(";\n")):

@@ -37,9 +37,9 @@ class Locks(Book):
     def acquire(self, name: str, lock_id: int, *, machine: str, pid: int, lease: int) -> Holder:
         """Returns whoever has the lock now."""
         now = self.db.now
-        sql = "INSERT INTO locks VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (name) DO NOTHING"
-        self.db.rows(sql, name, lock_id, machine, pid, now, now + lease)
-        sql = "SELECT id, machine, pid, started_at, expires_at < ? FROM locks WHERE name = ?"
+        sql = "INSERT INTO locks VALUES (?, ?, ?, ?, ?) ON CONFLICT (name) DO NOTHING"
+        self.db.rows(sql, name, lock_id, machine, pid, now + lease)
+        sql = "SELECT id, machine, pid, expires_at < ? FROM locks WHERE name = ?"
         return Holder(*self.db.rows(sql, now, name)[0])
 
     @writes

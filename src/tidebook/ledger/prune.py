@@ -37,6 +37,8 @@ class Pruning(Book):
         old = [run_id for (run_id,) in self.db.rows(sql, environment, before)]
         attempts = self._needed_attempts()
         staying = (self.run_ids() - set(old)) | attempts.keys()
+        sql = "SELECT run_id FROM stages WHERE status IN ('RUNNING', 'FAILED')"
+        staying.update(run_id for (run_id,) in self.db.rows(sql))
         needs: dict[int, list[int]] = defaultdict(list)
         for run_id, needed in (*self._for_refusals(), *self._for_resuming()):
             if run_id is None:
@@ -75,8 +77,8 @@ class Pruning(Book):
         for run_id, attempt_id in self.db.rows(
             "SELECT a.run_id, a.id FROM units u JOIN attempts a ON a.id = u.attempt_id WHERE u.state <> 'done' "
             "UNION SELECT run_id, id FROM attempts WHERE status = 'RUNNING' "
-            "UNION SELECT a.run_id, max(a.id) FROM steps s JOIN attempts a ON a.run_id = s.run_id AND a.step_id = s.id "
-            "WHERE s.status = 'FAILED' AND a.status = 'FAILED' "
+            "UNION SELECT a.run_id, coalesce(max(CASE WHEN a.status = 'FAILED' THEN a.id END), max(a.id)) "
+            "FROM steps s JOIN attempts a ON a.run_id = s.run_id AND a.step_id = s.id WHERE s.status = 'FAILED' "
             "AND s.id IN (SELECT max(id) FROM steps WHERE kind = 'job' GROUP BY environment, name) "
             "GROUP BY a.run_id, s.id"
         ):

@@ -29,7 +29,6 @@ class Holder(NamedTuple):
     id: int
     machine: str
     pid: int
-    started_at: Instant
     expired: bool
 
 
@@ -103,7 +102,7 @@ class Runs(Book):
 
     @reads
     def runners(self) -> list[Holder]:
-        sql = "SELECT id, machine, pid, started_at, expires_at < ? FROM runs WHERE status = 'RUNNING'"
+        sql = "SELECT id, machine, pid, expires_at < ? FROM runs WHERE status = 'RUNNING'"
         return [Holder(*row) for row in self.db.rows(sql, self.db.now)]
 
     @writes

@@ -47,10 +47,9 @@ class SQLite(Database):
         advice = " Restore it, or move it away: loads are then recovered from their receipts, and commands run again."
         return LedgerError(f"The ledger {self._path} cannot be used: {error}.{advice if damaged else ''}")
 
-    def _execute(self, sql: str, values: tuple[Any, ...]) -> tuple[list[str], list[tuple[Any, ...]]]:
+    def _execute(self, sql: str, values: tuple[Any, ...]) -> list[tuple[Any, ...]]:
         try:
-            cursor = self._connection.execute(sql, values)
-            return [column[0] for column in cursor.description or ()], cursor.fetchall()
+            return self._connection.execute(sql, values).fetchall()
         except sqlite3.Error as error:
             raise self._error(error) from error
 
@@ -63,6 +62,9 @@ class SQLite(Database):
 
     def has_table(self, name: str) -> bool:
         return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", name))
+
+    def make_room(self) -> None:
+        pass
 
     def time_sql(self, instant: str) -> str:
         fraction = f"CASE WHEN {instant} % 1000000 > 0 THEN printf('.%06d', {instant} % 1000000) ELSE '' END"
@@ -79,9 +81,10 @@ class SQLite(Database):
             self._connection.execute("SELECT * FROM json_each('[]')")  # first use writes to the schema in memory
             self._connection.set_authorizer(lambda action, *_: sqlite3.SQLITE_DENY * (action not in _READING))
             try:
-                return self._execute(sql, ())
-            except LedgerError as error:
-                cause = str(error.__cause__).replace("not authorized", "`query` only reads")
+                cursor = self._connection.execute(sql)
+                return [column[0] for column in cursor.description or ()], cursor.fetchall()
+            except sqlite3.Error as error:
+                cause = str(error).replace("not authorized", "`query` only reads")
                 raise UsageError(f"The query failed: {cause}.") from error
             finally:
                 self._connection.set_authorizer(None)

@@ -11,6 +11,7 @@ from tidebook.planning.plan import Planned
 from tidebook.runner import guards, receipts
 from tidebook.runner.attempt import Worker, cursor_value
 from tidebook.runner.binding import Binding
+from tidebook.runner.executors import threads_for
 from tidebook.runner.needs import blocked_by, note_freshness
 from tidebook.runner.pool import work_through
 from tidebook.runner.rebuild import rebuild
@@ -49,11 +50,13 @@ def _do(run: Run, survey: Survey, step: Step, step_id: int, needs: Needs) -> Res
     if len(planned) < job.min_units and not binding.call.revisit:
         raise Failure(f"The job has {len(planned)} units to do, and `min_units` is {job.min_units}.")
     planned, waiting = _ready(binding, planned, needs)
-    _announce(survey, planned)
+    threads = threads_for(binding) if planned else binding.threads
+    _announce(survey, planned, threads)
     worker = Worker(
         run=run,
         binding=binding,
         step_id=step_id,
+        threads=threads,
         items=survey.items,
         planned_at=planned_at,
         resumed_from=_resumed_from(run, binding, step),
@@ -94,16 +97,14 @@ def _resumed_from(run: Run, binding: Binding, step: Step) -> Instant | None:
     return run.ledger.runs.unfinished_since(step.signature, run.id, failures_too=resume)
 
 
-def _announce(survey: Survey, planned: Sequence[Planned]) -> None:
+def _announce(survey: Survey, planned: Sequence[Planned], threads: int) -> None:
     binding, session = survey.binding, survey.session
     for item in survey.items.values():
         if item.waits_for:
             session.log.notice(f"{survey.job.name}: {', '.join(value for _, value in item.key)}: {item.waits_for}")
     cursors = [cursor_value(binding, unit) for unit, _ in planned[:_CURSORS_SHOWN]]
     more = f" and {len(planned) - len(cursors):,} more" if len(planned) > len(cursors) else ""
-    session.log.info(
-        f"job: {survey.job.name}, THREAD: {binding.threads}, CURSOR: {cursors}{more}, ACTION: {survey.job.action}"
-    )
+    session.log.info(f"job: {survey.job.name}, THREAD: {threads}, CURSOR: {cursors}{more}, ACTION: {survey.job.action}")
     session.observer.job_started(survey.job.name, len(planned), binding.zone)
 
 

@@ -60,5 +60,5 @@ def _one_pass(worker: Worker, queue: deque[Planned], results: list[UnitResult]) 
                 results.append(result)
                 run.pause(pause if queue else 0)
 
-    run.in_threads([work] * min(worker.binding.threads, len(queue), _MOST_THREADS))
+    run.in_threads([work] * min(worker.threads, len(queue), _MOST_THREADS))
     return held

@@ -42,12 +42,15 @@ class Session:
         self._writable = self._ledgers.get("writable", lambda: self._open_ledger(create=True))
         return self._writable
 
-    def _open_ledger(self, *, create: bool) -> Ledger:
+    @property
+    def ledger_url(self) -> str:
         try:
-            url = self.project.ledger and self.project.ledger.render(self.scope())
+            return self.project.ledger.render(self.scope()) if self.project.ledger else "sqlite:///.tidebook/ledger.db"
         except Failure as error:
             raise UsageError(str(error)) from error
-        return Ledger.open(url or "sqlite:///.tidebook/ledger.db", self.project.root, create=create)
+
+    def _open_ledger(self, *, create: bool) -> Ledger:
+        return Ledger.open(self.ledger_url, self.project.root, self.project.lease, create=create)
 
     def scope(self) -> Scope:
         return Scope({"environment": self.environment}, self.secrets)

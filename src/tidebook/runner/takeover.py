@@ -10,9 +10,6 @@ from tidebook.ledger import Ledger
 from tidebook.ledger.runs import Holder, Status
 from tidebook.processes import end_processes
 from tidebook.task import Log, scratch_dir
-from tidebook.times import SECOND
-
-_CLOCK_SLACK = 30 * SECOND
 
 
 @cache
@@ -23,6 +20,7 @@ def this_machine() -> str:
 
 
 def is_dead(holder: Holder) -> bool:
+    """If its process id has come to mean another process, a dead holder is noticed only when its lease ends."""
     if holder.expired or holder.machine != this_machine():
         return bool(holder.expired)
     if holder.pid == os.getpid():
@@ -30,9 +28,7 @@ def is_dead(holder: Holder) -> bool:
     import psutil
 
     try:
-        process = psutil.Process(holder.pid)
-        id_was_reused = process.create_time() * SECOND > holder.started_at + _CLOCK_SLACK
-        return id_was_reused or process.status() == psutil.STATUS_ZOMBIE
+        return bool(psutil.Process(holder.pid).status() == psutil.STATUS_ZOMBIE)
     except psutil.NoSuchProcess:
         return True
     except psutil.AccessDenied:

@@ -197,7 +197,6 @@ CREATE TABLE locks (
     id BIGINT NOT NULL,
     machine TEXT NOT NULL,
     pid BIGINT NOT NULL,
-    started_at BIGINT NOT NULL,
     expires_at BIGINT NOT NULL
 );
 

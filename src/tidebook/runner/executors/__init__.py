@@ -1,0 +1,48 @@
+"""Where a unit's action is performed: on the runner's own thread, or on a Dask worker that the thread waits for."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from tidebook.actions import perform
+from tidebook.config.compute import DaskCompute
+from tidebook.errors import Failure, needs_extra
+from tidebook.runner.binding import Binding
+from tidebook.runner.executors.placement import local_database
+from tidebook.task import Outcome, Site, Task
+
+if TYPE_CHECKING:
+    from tidebook.runner.executors.cluster import Cluster
+
+
+def execute(task: Task) -> Outcome:
+    if not isinstance(task.compute, DaskCompute) or local_database(task, task.job):
+        return perform(task)
+    cluster = _cluster(task, task.compute)
+    from tidebook.runner.executors.dispatch import dispatch
+
+    return dispatch(cluster, task)
+
+
+def threads_for(binding: Binding) -> int:
+    """This reaches the job's cluster, so one that is down fails the job before any attempt is counted."""
+    if not isinstance(binding.compute, DaskCompute):
+        return binding.threads
+    site, database = binding.session.site(binding.scope), None
+    with suppress(Failure):  # an address may depend on the unit
+        database = local_database(site, binding.job)
+    if database:
+        site.log.notice(f"{binding.job.name}: runs on the runner and not on Dask, because it uses the file {database}.")
+        return binding.threads
+    offered = _cluster(site, binding.compute).threads()
+    return binding.chosen_threads or offered or binding.threads
+
+
+def _cluster(site: Site, config: DaskCompute) -> Cluster:
+    with needs_extra("dask", "A Dask cluster"):
+        from tidebook.runner.executors.cluster import Cluster
+
+    address = config.dask.render(site.scope)
+    name = ("dask", address, config.workers, config.threads)
+    return site.resources.get(name, lambda: Cluster(address, config))
