@@ -15,13 +15,14 @@ class DaskCompute(Model):
 
     dask: Annotated[Text, "A scheduler's address, as in tcp://host:8786, or `local` to start workers for the run."]
     workers: Annotated[Positive | None, "With `local`: the number of worker processes. Default: one a core."] = None
+    threads: Annotated[Positive, "With `local`: the units that each worker does at once."] = 2
 
     def complaints(self) -> Iterator[Complaint]:
         if self.dask.is_constant and self.dask.source != LOCAL:
             if ":" not in self.dask.source:
                 yield "dask", f"`{self.dask.source}` is neither `{LOCAL}` nor an address such as tcp://host:8786."
-            elif self.workers:
-                yield "workers", f"`workers` belongs to `dask: {LOCAL}`. A cluster at an address has its own."
+            for key in filter(self.given, ("workers", "threads")):
+                yield key, f"`{key}` belongs to `dask: {LOCAL}`. A cluster at an address has its own."
 
 
 class SparkCompute(Model):

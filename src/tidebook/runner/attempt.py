@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import count
 
 from tidebook.errors import Conflict, Failure, Stopped, TidebookError, Transient
@@ -151,9 +152,17 @@ class Worker:
     def _parameters(self, scope: Scope, unit: Unit) -> dict[str, object]:
         return {
             name: {"value": explained["value"], "from": explained["from"]}
-            for name, explained in self.binding.explain(scope, unit.key).items()
-            if explained["from"] != SYSTEM or (explained["value"] and name not in _IN_COLUMNS)
+            for name, explained in self.binding.explain(scope, unit.key, self._recorded).items()
         }
+
+    @cached_property
+    def _recorded(self) -> list[str]:
+        """The parameters, without the system's own that are empty or that the attempt has a column for."""
+        return [
+            name
+            for name, (won, *_) in self.binding.offers.items()
+            if won.layer != SYSTEM or (won.value.source and name not in _IN_COLUMNS)
+        ]
 
     def _task(self, ticket: Ticket, claim: Claim, scope: Scope, item: Item, log: LogFile) -> Task:
         session, ledger = self.run.session, self.run.ledger

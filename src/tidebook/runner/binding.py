@@ -1,7 +1,7 @@
 """A job with its parameters settled: their values, and what each means for the job's units."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import date, datetime
 from functools import cached_property
@@ -157,10 +157,11 @@ class Binding:
         signature = hashlib.sha256(f"{what!r}{self.session_version or ''}".encode()).hexdigest()[:32]
         return {"environment": what[0], "signature": signature, "business_date": date, "context": self.context}
 
-    def explain(self, scope: Scope, key: Key = ()) -> dict[str, dict[str, Any]]:
+    def explain(self, scope: Scope, key: Key = (), names: Iterable[str] | None = None) -> dict[str, dict[str, Any]]:
         """Each parameter's value, masked, with the layer that gave it and the layers that it hid."""
         explained: dict[str, dict[str, Any]] = {}
-        for name, (won, *hidden) in self.offers.items():
+        for name in self.offers if names is None else names:
+            won, *hidden = self.offers[name]
             explained[name] = {"value": self._shown(name, won.value, scope), "from": won.layer}
             if hidden := [offer for offer in hidden if offer.layer != SYSTEM]:
                 explained[name]["hides"] = [

@@ -23,8 +23,7 @@ class Secrets:
             self.add(key)
 
     def __reduce__(self) -> tuple[type["Secrets"], tuple[Path | None], list[str]]:
-        with self._lock:
-            return Secrets, (self._env_file,), list(self._known)
+        return Secrets, (self._env_file,), self.known()
 
     def __setstate__(self, known: list[str]) -> None:
         for value in known:
@@ -35,6 +34,10 @@ class Secrets:
             if value not in self._known:
                 self._known.add(value)
                 self._forms = self._forms.including(value)
+
+    def known(self) -> list[str]:
+        with self._lock:
+            return list(self._known)
 
     def mask(self, text: str) -> str:
         return self._forms.mask(text)
@@ -72,11 +75,14 @@ class Secrets:
     def _load_cipher(self, *, create: bool) -> Cipher:
         with self._lock:
             if self._cipher is None:
-                keys = master_keys(create=create)
+                keys = self._master_keys(create=create)
                 for key in keys:
                     self.add(key)
                 self._cipher = Cipher(keys)
             return self._cipher
+
+    def _master_keys(self, *, create: bool) -> list[str]:
+        return master_keys(create=create)
 
     def _read_dotenv(self) -> dict[str, str | None]:
         with self._lock:

@@ -11,7 +11,7 @@ from urllib3 import HTTPHeaderDict
 from tidebook.config.http import Endpoint, HttpSettings
 from tidebook.connectors.http.addresses import follow, origin_of
 from tidebook.connectors.http.messages import Refused, Reply, Request, redact
-from tidebook.connectors.http.pacing import LONGEST_WAIT, Pace, asked_wait, back_off
+from tidebook.connectors.http.pacing import LONGEST_WAIT, Pace, asked_wait, back_off, wait_turn
 from tidebook.connectors.http.wire import Broken, Limits, Trust, Wire
 from tidebook.errors import Failure, Transient
 from tidebook.task import StopSignal, Task
@@ -122,8 +122,8 @@ class Client:
     def _hop(self, request: Request, signer: Signer, stop: StopSignal) -> tuple[Request, Reply]:
         task = self._task
         for name, interval in self._rates:
-            task.resources.get(("http pace", name), Pace).wait(interval, stop)
-        self._pace(request.url).wait(self._interval, stop)
+            wait_turn(task.resources.shared(("http pace", name), Pace), interval, stop)
+        wait_turn(self._pace(request.url), self._interval, stop)
         signed, own = signer.sign(request)  # After the waits, in which a token may expire.
         trust = self._trust if own else Trust(self._trust.ca)
         wire = task.resources.get(("http wire", self._connection, trust), lambda: Wire(trust))
@@ -150,7 +150,7 @@ class Client:
         return signed, reply
 
     def _pace(self, url: str) -> Pace:
-        return self._task.resources.get(("http pace", self._connection or origin_of(url)), Pace)
+        return self._task.resources.shared(("http pace", self._connection or origin_of(url)), Pace)
 
 
 def _headers(request: Request) -> HTTPHeaderDict:

@@ -19,25 +19,30 @@ _LONGEST_BACK_OFF = 60
 
 
 class Pace:
-    """Spaces one connection's requests evenly, across threads."""
+    """Spaces one connection's requests evenly, across threads and workers."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._free_at = 0.0
 
-    def wait(self, interval: float, stop: StopSignal) -> None:
-        while True:
-            with self._lock:
-                now = time.monotonic()
-                if (left := self._free_at - now) <= 0:
-                    self._free_at = now + interval
-                    return
-            stop.sleep(left)
+    def take(self, interval: float) -> float:
+        """Take the turn and return 0, or else return the seconds until it is worth asking again."""
+        with self._lock:
+            now = time.monotonic()
+            if (left := self._free_at - now) > 0:
+                return left
+            self._free_at = now + interval
+            return 0
 
     def hold(self, seconds: float) -> None:
         """A server that asks one thread to wait means all of them."""
         with self._lock:
             self._free_at = max(self._free_at, time.monotonic() + seconds)
+
+
+def wait_turn(pace: Pace, interval: float, stop: StopSignal) -> None:
+    while left := pace.take(interval):
+        stop.sleep(left)
 
 
 def back_off(failures: int) -> float:

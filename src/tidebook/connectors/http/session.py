@@ -26,7 +26,7 @@ class Session:
         self._client = Client(task, config)
         self._connection = task.connection(config.connection) if config.connection else None
         self._base = self._connection.url.render(self.scope) if self._connection else None
-        self._spent: set[str] = task.resources.get("http spent", set)
+        self._spent: set[str] = task.resources.shared("http spent", set)
         self.cookies = Cookies()
         self._private: set[tuple[str, str]] = set()
         self._awaited = set(config.step_names)

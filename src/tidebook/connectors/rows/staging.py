@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -39,6 +40,14 @@ class Staged:
 
     def rejects(self) -> pa.RecordBatchReader:
         return pa.RecordBatchReader.from_batches(rejected_rows.SCHEMA, iter(self._rejects))
+
+    def summary(self) -> dict[str, Any]:
+        """All but the batches, for another process to `restore` once it has spooled them."""
+        return {name: value for name, value in vars(self).items() if not isinstance(value, Spool)}
+
+    @classmethod
+    def restore(cls, summary: dict[str, Any], rows: Spool, rejects: Spool) -> Self:
+        return cls(**summary, _rows=rows, _rejects=rejects)
 
 
 def stage(task: Task, batches: Iterable[pa.RecordBatch], known: pa.Schema | None) -> Staged:
