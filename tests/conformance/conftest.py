@@ -3,7 +3,6 @@
 import json
 
 import pytest
-
 from conformance import files, tables
 
 KINDS = [*tables.KINDS, *files.KINDS]

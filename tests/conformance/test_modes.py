@@ -80,6 +80,10 @@ def test_overwrite_holds_the_latest_window_alone(load):
         load.redo(day)
     assert "allow_empty" in load.redo(3, status=1).text
     assert load.rows("id") == [(2,)]
+    load.configure(days=3, to={"mode": "overwrite", "allow_empty": True})
+    for day in (3, 2):
+        load.redo(day)
+    assert load.rows("id") == []
     load.verify()
 
 

@@ -62,7 +62,7 @@ def test_two_columns_of_one_name_are_not_merged(project, jobs):
 def test_statements_commit_together_or_not_at_all(project, db, jobs):
     db("create table t (v text)")
     jobs(
-        good="""connection: db, sql: ["begin; insert into t values ('a;b'); -- ;", "insert into t values ('c'); commit;"]""",
+        good="""connection: db, sql: ["begin;insert into t values ('a;b') -- ;", "insert into t select 'c';commit"]""",
         bad="""connection: db, sql: "delete from t; insert into nowhere values (1)" """,
     )
     assert "2 rows" in project("run", "good").text

@@ -145,6 +145,18 @@ def test_query_before_the_first_load_says_so_and_creates_nothing(project, jobs):
     assert not list(project.root.glob("warehouse*"))
 
 
+def test_a_preview_ends_without_reading_the_whole_table(project, db, jobs):
+    db("create table src (id int)", f"insert into src values {', '.join(f'({id})' for id in range(300))}")
+    jobs(copy='from: {connection: db, sql: "select a.id from src a, src b"}, to: {table: t}')
+    assert 0 < len(project("preview", "copy").out.splitlines()) < 100
+
+
+def test_a_password_that_breaks_the_url_is_not_shown(project):
+    project.configure('connections: {db: "postgresql://etl:Sesame/Open@127.0.0.1:1/crm"}')
+    text = project("query", "select 1", "--connection", "db", status=2).text.lower()
+    assert "percent-encode" in text and "sesame" not in text
+
+
 def test_a_missing_table_or_column_is_named(project, db, jobs):
     db("create table src (updated int)")
     jobs(

@@ -1,6 +1,7 @@
 """One DuckDB file, and several processes that want it."""
 
 import signal
+import sys
 
 import duckdb
 
@@ -8,7 +9,8 @@ from support.project import finish
 
 
 def daily(table, end):
-    return f'window: {{start: 2020-01-01, end: {end}}}, from: {{sql: "select ${{window.start}} as day"}}, to: {{table: {table}}}'
+    source = 'from: {sql: "select ${window.start} as day"}'
+    return f"window: {{start: 2020-01-01, end: {end}}}, {source}, to: {{table: {table}}}"
 
 
 def read_until(process, text):
@@ -41,6 +43,12 @@ def test_a_run_waits_for_another_program_says_so_and_can_be_interrupted(project,
         read_until(patient, "Waiting for warehouse.duckdb")
     finish(patient)
     assert project.rows("select count(*) from t") == [(1,)]
+
+
+def test_a_command_can_open_the_file_right_after_a_load(project, jobs):
+    project.write("report.py", "import duckdb\nprint(duckdb.connect('warehouse.duckdb').sql('from t').fetchall())")
+    jobs(load=daily("t", "2020-01-01"), report=f"needs: load, shell: {sys.executable} report.py")
+    project("run", "report")
 
 
 def test_a_path_is_relative_to_the_project_and_may_carry_settings(project):

@@ -10,7 +10,8 @@ only_duckdb = pytest.mark.parametrize("db", ["duckdb"], indirect=True)
 
 def daily(to="", table="t", folder="in", days=2):
     window = f"window: {{start: 2026-01-01, end: 2026-01-0{days}}}"
-    return f'{window}, from: {{files: "{folder}/${{window.start.date}}.jsonl"}}, to: {{connection: db, table: {table}, {to}}}'
+    source = f'from: {{files: "{folder}/${{window.start.date}}.jsonl"}}'
+    return f"{window}, {source}, to: {{connection: db, table: {table}, {to}}}"
 
 
 def deliver(project, day, *rows, folder="in"):

@@ -4,6 +4,8 @@ import random
 
 import pytest
 
+from support.databases import new_database
+
 ZONED = {"duckdb": "timestamptz", "postgresql": "timestamptz", "sqlite": "text", "mariadb": "timestamp(6) null"}
 LOCAL = {"mariadb": "datetime(6)"}
 DESTINATIONS = {"no key": "", "key": "key: id", "append": "mode: append"}
@@ -53,8 +55,6 @@ def test_a_time_is_compared_as_an_instant_to_the_microsecond(project, db, jobs):
 
 
 def test_text_times_from_sqlite_find_their_tail_in_any_database(project, db, jobs, request):
-    from support.databases import new_database
-
     (project.root / "source").mkdir()
     source = new_database(request, "sqlite", project.root / "source")
     jobs(copy="from: {connection: lite, table: src, watermark: w}, to: {connection: db, table: t}")
@@ -90,9 +90,8 @@ def test_short_windows_take_each_row_once_when_clocks_go_back(project, db, jobs,
         copy=f"{window}, from: {{connection: db, table: src, time_column: w}}, to: {{table: t}}",
         timezone="Europe/Berlin",
     )
-    db(
-        f"create table src as select range id, (timestamp '2025-10-26' + range * interval 5 minute)::{kind} w from range(30)"
-    )
+    moment = "timestamp '2025-10-26' + range * interval 5 minute"
+    db(f"create table src as select range id, ({moment})::{kind} w from range(30)")
     project("run", "copy")
     assert ids(project) == list(range(30))
 

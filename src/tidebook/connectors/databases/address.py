@@ -1,9 +1,10 @@
 """Where a connection's database is."""
 
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote
 
 from tidebook.errors import Failure
 from tidebook.task import Site
@@ -12,6 +13,10 @@ _KINDS = {"postgres": "postgresql", "mariadb": "mysql"}
 _DRIVEN = ("postgresql", "mysql")
 _SUFFIXES = {".duckdb": "duckdb", ".ddb": "duckdb", ".sqlite": "sqlite", ".sqlite3": "sqlite"}
 _NO_DATABASES = ("http", "https", "s3", "gs", "az", "abfs", "sftp", "file", "")
+_URL = re.compile(
+    r"(?:[^/?#@]*@)?(?P<hosts>(?:(?:\[[^\]]*\]|[^:@/?#,\[]*+)(?::[0-9]+)?(?:,|(?=[/?]|$)))+?)"
+    r"(?:(?P<path>/[^?@]*)(?:\?.*)?|\?[^@]*)?"
+)
 _PORTS = {"postgresql": 5432, "mysql": 3306}
 
 
@@ -69,13 +74,14 @@ def _parse(url: str, connection: str, root: Path) -> Address:
         )
     family = _KINDS.get(kind.partition("+")[0], kind.partition("+")[0])
     kind = family if family in _DRIVEN else kind
-    try:
-        parts = urlsplit(url)
-        place = parts.netloc.rpartition("@")[2].lower().removesuffix(f":{_PORTS.get(kind)}")
-    except ValueError:
-        raise Failure(f"Connection `{connection}` has a malformed URL. Percent-encode its password.") from None
-    default_schema = unquote(parts.path[1:]) if kind == "mysql" else "public"
-    return Address(kind, f"{kind}://{rest}", f"{kind}://{place}{parts.path}", default_schema)
+    # The label is shown, so no piece of a password that broke the URL apart may get into it.
+    if not (parts := _URL.fullmatch(rest)):
+        raise Failure(
+            f"Connection `{connection}` has a malformed URL. If its password has punctuation, percent-encode it."
+        )
+    place, path = parts["hosts"].lower().removesuffix(f":{_PORTS.get(kind)}"), parts["path"] or ""
+    default_schema = unquote(path[1:]) if kind == "mysql" else "public"
+    return Address(kind, f"{kind}://{rest}", f"{kind}://{place}{path}", default_schema)
 
 
 def _file(kind: str, name: str, root: Path) -> Address:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tidebook.config.tables import Mode, TableDestination
 from tidebook.connectors.databases import modes
-from tidebook.connectors.databases.columns import ANY_NUMBER, by_name, find
+from tidebook.connectors.databases.columns import ANY_NUMBER, UNIT, by_name, find
 from tidebook.connectors.databases.drift import Drift, drift, evolve, fit
 from tidebook.connectors.databases.history import VALIDITY, history
 from tidebook.connectors.databases.incoming import Incoming
@@ -45,7 +45,11 @@ def write_unit(
     current, strays = _earlier_units(task, table)
     seen.fence(task, current)
     _check_names(config, rows)
+    indexes = [] if table.has_units else [[UNIT]]
+    indexes += [list(config.key)] if config.key and rows.tally.rows else []
     _evolve(task, config, table, seen, rows)
+    if table.database.commits_at_ddl:
+        _index(table, indexes)
     rejects = table.rejects()
     prepare_rejects(rejects, staged)
 
@@ -53,6 +57,9 @@ def write_unit(
     write = Write(task=task, config=config, table=table, rows=rows, seen=seen, strays=strays, tail=tail)
     written = _MODES[config.write_mode](write)
     write_rejects(rejects, write.unit, write.superseded, staged, adding=tail is not None)
+
+    if not table.database.commits_at_ddl:
+        _index(table, indexes)  # Building one is far quicker than keeping it up during a first load.
 
     is_news = written.changed or tail is None
     pulled = rows.tally if is_news else current[-1].pulled
@@ -94,12 +101,15 @@ def _evolve(task: Task, config: TableDestination, table: Table, seen: Seen, rows
     is_history = config.write_mode == "history"
     decide(table, rows.schema)
     evolve(table, _drift(table, seen, pa.schema([*rows.schema, *(VALIDITY if is_history else ())])))
-    if config.key and rows.tally.rows:
-        key = table.fields(config.key)
-        table.database.index(table.name, key)
-        if is_history and task.unit.window != ALWAYS:
-            fit(sightings := table.sightings(), pa.schema([*key, VALIDITY[0]]))
-            table.database.index(sightings.name, [*key, VALIDITY[0]])
+    if is_history and rows.tally.rows and task.unit.window != ALWAYS:
+        columns = [pa.field(column.name, column.type) for column in (*table.fields(config.key), VALIDITY[0])]
+        fit(sightings := table.sightings(), pa.schema(columns))
+        table.database.index(sightings.name, columns)
+
+
+def _index(table: Table, indexes: list[list[str]]) -> None:
+    for names in indexes:
+        table.database.index(table.name, table.fields(names))
 
 
 def _drift(table: Table, seen: Seen, incoming: pa.Schema) -> Drift:

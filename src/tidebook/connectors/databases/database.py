@@ -15,6 +15,8 @@ from tidebook.connectors.rows import tally_by_unit
 
 
 class Database(Session):
+    commits_at_ddl: ClassVar[bool] = False
+    """Whether a change to a table's columns or indexes ends the transaction."""
     temporary_schema: ClassVar[str] = "temp"
     longest_name: ClassVar[int | None] = None
     """In bytes."""
@@ -88,6 +90,9 @@ class Database(Session):
         return f"({self.quote_all(key)}) in (select {self.quote_all(key)} from {self.table_sql(table)})"
 
     # Tables
+
+    def exists(self, table: TableName) -> bool:
+        return self.columns(table) is not None
 
     @abstractmethod
     def stored(self, kind: pa.DataType) -> pa.DataType:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tidebook.connectors.databases.columns import ANY_NUMBER, UNIT, UNIT_COLUMN, by_name, is_exact, native_type
+from tidebook.connectors.databases.columns import ANY_NUMBER, UNIT_COLUMN, by_name, is_exact, native_type
 from tidebook.connectors.databases.database import Database
 from tidebook.connectors.databases.table import Table
 from tidebook.connectors.rows import convert, needs_value_check, same_checksum, widen
@@ -45,14 +45,15 @@ def evolve(table: Table, change: Drift) -> None:
     else:
         for column in change.added:
             database.add_column(table.name, column)
-    if any(column.name == UNIT for column in change.added):
-        database.index(table.name, [UNIT_COLUMN])
     if any(change):
         table.look()
 
 
 def fit(table: Table, incoming: pa.Schema) -> None:
+    had_units = table.has_units
     evolve(table, drift(table, incoming))
+    if not had_units:
+        table.database.index(table.name, [UNIT_COLUMN])
 
 
 def _holding_both(database: Database, old: pa.Field, incoming: pa.DataType) -> pa.DataType:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import duckdb
@@ -128,6 +128,12 @@ class DuckDB(Database):
                 return None
         columns = [(pa.field(name, self._arrow_type(kind)), key or default) for name, kind, _, key, default, _ in found]
         return pa.schema(customised(column) if special else column for column, special in columns)
+
+    def exists(self, table: TableName) -> bool:
+        with self.calling_driver(), suppress(duckdb.CatalogException):
+            self.cursor.sql(f"select 1 from {self.table_sql(table)}")
+            return True
+        return False
 
     def _arrow_type(self, native: str) -> pa.DataType:
         return duck_types.SIMPLE.get(native) or duck_types.arrow_type(self.cursor.sqltype(native))

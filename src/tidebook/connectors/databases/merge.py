@@ -9,7 +9,6 @@ from tidebook.connectors.databases.columns import UNIT, content, is_customised
 from tidebook.connectors.databases.receipts import rank
 from tidebook.connectors.databases.table import NOTHING, Table, moved
 from tidebook.connectors.databases.write import Write, Written
-from tidebook.connectors.protocol import Tally
 
 
 def merge(write: Write) -> Written:
@@ -18,9 +17,11 @@ def merge(write: Write) -> Written:
         return Written(held, changed=False)
     names = write.columns.names
     new, whole = write.latest_by_key(names)
-    whole &= not drop_losers(table, new, write.unit, write.config, damaged=write.task.repair)
     key = [column.name for column in write.key]
-    displaced = upsert(table, new, key, names)
+    owners = owners_of(table, new, key)
+    whole &= not drop_losers(table, new, write.unit, owners, write.config, damaged=write.task.repair)
+    displaced = table.tallies(write.database.key_in(new, key)) if any(owners) else {}
+    upsert(table, new, key, names, clashing=bool(owners))
     table.account(displaced, {}, but=[write.unit])
     verbatim = whole and write.is_verbatim
     added = write.rows.tally if verbatim else table.tally(write.unit, write.database.key_in(new, key))
@@ -28,11 +29,27 @@ def merge(write: Write) -> Written:
     return Written(held and moved(held, displaced.get(write.unit, NOTHING), added), changed)
 
 
-def drop_losers(table: Table, new: TableName, unit: str, config: TableDestination, *, damaged: bool = False) -> bool:
-    """Remove from `new` the rows that lose to one in the table, and say whether there were any."""
+def owners_of(table: Table, new: TableName, key: list[str]) -> list[str | None]:
+    """The units that hold a row with one of the new keys. None stands for rows that no unit loaded."""
+    return [owner for (owner,) in table.database.fetch(f"select distinct t.{UNIT} {_pairs(table, new, key)}")]
+
+
+def _pairs(table: Table, new: TableName, key: list[str]) -> str:
+    database = table.database
+    return f"from {table.sql} t join {database.table_sql(new)} n on {database.same_key('t', 'n', key)}"
+
+
+def drop_losers(
+    table: Table,
+    new: TableName,
+    unit: str,
+    owners: list[str | None],
+    config: TableDestination,
+    *,
+    damaged: bool = False,
+) -> bool:
+    """Remove from `new` the rows that lose to one in the table, and say whether there may have been any."""
     database, key = table.database, [column.name for column in table.fields(config.key)]
-    pairs = f"from {table.sql} t join {database.table_sql(new)} n on {database.same_key('t', 'n', key)}"
-    owners = [owner for (owner,) in database.fetch(f"select distinct t.{UNIT} {pairs}")]
     later = [owner for owner in owners if owner and rank(owner) > rank(unit)]
     if not later and not (owners and config.newest):
         return False
@@ -41,7 +58,8 @@ def drop_losers(table: Table, new: TableName, unit: str, config: TableDestinatio
         loses = _by_newest(table, column, loses)
     if damaged:
         loses = f"({loses}) and (t.{UNIT} is null or t.{UNIT} <> {database.literal(unit)})"
-    losers = database.temporary("_tidebook_losers", f"select {database.quote_all(key, 'n.')} {pairs} where {loses}")
+    losing = f"select {database.quote_all(key, 'n.')} {_pairs(table, new, key)} where {loses}"
+    losers = database.temporary("_tidebook_losers", losing)
     database.delete_matching(new, losers, key)
     return True
 
@@ -55,17 +73,13 @@ def _by_newest(table: Table, column: pa.Field, on_tie: str) -> str:
     return f"{old} > {new} or ({new} is null and {old} is not null) or ({tie} and {on_tie})"
 
 
-def upsert(table: Table, new: TableName, key: list[str], names: Collection[str]) -> dict[str, Tally]:
-    """Returns what each unit lost."""
-    database, source = table.database, table.database.table_sql(new)
-    displaced = table.tallies(database.key_in(new, key))
-    selected = database.quote_all([*names, UNIT])
-    adding = f"insert into {table.sql} ({selected}) select {selected} from {source} n"
-    if is_customised(content(table.columns)):
+def upsert(table: Table, new: TableName, key: list[str], names: Collection[str], *, clashing: bool = True) -> None:
+    database, selected = table.database, table.database.quote_all([*names, UNIT])
+    adding = f"insert into {table.sql} ({selected}) select {selected} from {database.table_sql(new)} n"
+    if clashing and is_customised(content(table.columns)):
         # Deleting a row here could cascade, or lose the values of columns that are not the source's.
         database.update_matching(table.name, new, key, [name for name in (*names, UNIT) if name not in key])
         adding += f" where not exists (select 1 from {table.sql} t where {database.same_key('t', 'n', key)})"
-    else:
+    elif clashing:
         database.delete_matching(table.name, new, key)
     database.execute(adding)
-    return displaced

@@ -79,13 +79,13 @@ def _append_missing(write: Write, held: Tally | None) -> Written:
 
 def overwrite(write: Write) -> Written:
     table, unit = write.table, write.task.unit
-    holders = tuple(table.receipts.select("held_rows > 0"))
+    holders = tuple(table.receipts.select("(held_rows > 0 or pulled_rows = 0)"))
     # A run's units end in any order. Those with no window have an order only if they are files.
     ordered = unit.window != ALWAYS or write.task.version is not None
     for holder in holders:
         outranks = holder.unit.id not in write.superseded and rank(holder.unit.id) > rank(unit.id)
         if ordered and outranks and holder.unit.job == unit.job:
-            write.task.log.info(f"{table.name} keeps the rows of {holder.unit.id}, which is later.")
+            write.task.log.notice(f"{table.name} keeps the rows of {holder.unit.id}, which is later.")
             return Written(NOTHING)
     if not write.config.allow_empty and not write.rows.tally.rows:
         Seen(holders).guard_empty(0)

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -30,6 +31,7 @@ _FETCH_ROWS = 8192
 class MySQL(Database):
     dialect = "mysql"
     driver_errors = (pymysql.MySQLError,)
+    commits_at_ddl = True
     longest_name = 64
     temporary_schema = ""
 
@@ -50,7 +52,7 @@ class MySQL(Database):
             return list(cursor.fetchall())
 
     def read(self, sql: str, known: pa.Schema | None = None) -> pa.RecordBatchReader:
-        cursor = self._connection.cursor(_Streaming)
+        cursor = self._connection.cursor(pymysql.cursors.SSCursor)
         with self.calling_driver():
             cursor.execute(sql)
         types = {column.name: column.type for column in known or ()}
@@ -112,6 +114,9 @@ class MySQL(Database):
         self._connection.rollback()
 
     def interrupt(self) -> None:
+        threading.Thread(target=self._kill_query, daemon=True).start()
+
+    def _kill_query(self) -> None:
         with suppress(pymysql.MySQLError), self._connect() as other, other.cursor() as cursor:
             cursor.execute(f"kill query {self._connection.thread_id():d}")
 
@@ -237,8 +242,3 @@ class MySQL(Database):
         assignments = ", ".join(f"t.{name} = n.{name}" for name in map(self.quote, names))
         pairs = f"{self.table_sql(table)} t join {self.table_sql(other)} n on {self.same_key('t', 'n', key)}"
         self.execute(f"update {pairs} set {assignments}")
-
-
-class _Streaming(pymysql.cursors.SSCursor):  # type: ignore[misc]
-    def __del__(self) -> None:
-        """PyMySQL would read the rest of an abandoned result. The connection is closed instead."""

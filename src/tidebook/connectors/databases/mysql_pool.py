@@ -64,6 +64,8 @@ class MySQLPool:
             database.execute(f"set session transaction {mode}")
             yield database
         finally:
+            if connection._result:  # PyMySQL would try to read the rest of a result that was abandoned.
+                connection._result.unbuffered_active = False
             with suppress(pymysql.MySQLError):
                 connection.close()
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 from tidebook.config.tables import TableDestination, TableName
 from tidebook.connectors.databases.columns import UNIT, UNIT_COLUMN, by_name, content, is_customised
 from tidebook.connectors.databases.drift import fit
-from tidebook.connectors.databases.merge import drop_losers, upsert
+from tidebook.connectors.databases.merge import drop_losers, owners_of, upsert
 from tidebook.connectors.databases.table import NOTHING, Table
 from tidebook.errors import Failure
 
@@ -83,7 +83,7 @@ def _take_kept_rows(config: TableDestination, live: Table, shadow: Table, kept: 
         new = database.temporary("_tidebook_new", shape)
         theirs = live.of_units([owner]) if owner else f"{UNIT} is null"
         _copy(live, shadow, f"{theirs} and {clashing}", columns, into=new)
-        drop_losers(shadow, new, owner or "", config)
+        drop_losers(shadow, new, owner or "", owners_of(shadow, new, key), config)
         upsert(shadow, new, key, names)
 
 

@@ -61,7 +61,7 @@ class Receipts:
         self._mine = f"table_name = {database.literal(self._name)}"
 
     def exist(self) -> bool:
-        return self._database.columns(self.home) is not None
+        return self._database.exists(self.home)
 
     def create(self) -> None:
         """In a transaction of its own, since the first loads of several tables may all want to."""

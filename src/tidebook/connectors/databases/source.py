@@ -61,7 +61,7 @@ def unit_query(session: Session, task: Task, seen: Seen, config: TableSource) ->
         assert config.sql
         query = only_query(config.sql.render(task.scope, session.dialect), session.dialect)
         source = f"({query}\n) q"
-    conditions = list(_conditions(session, task, seen, config, source))
+    conditions = list(_conditions(session, task, seen, config, source, known))
     return f"select * from {source} where {' and '.join(conditions)}" if conditions else query, known
 
 
@@ -71,10 +71,12 @@ def column_of(columns: pa.Schema, setting: str, name: str) -> pa.Field:
     return column
 
 
-def _conditions(session: Session, task: Task, seen: Seen, config: TableSource, source: str) -> Iterator[str]:
+def _conditions(
+    session: Session, task: Task, seen: Seen, config: TableSource, source: str, known: pa.Schema | None
+) -> Iterator[str]:
     if not config.time_column and not config.watermark:
         return
-    columns = session.read(f"select * from {source} where 1 = 0").read_all().schema
+    columns = session.read(f"select * from {source} where 1 = 0", known).read_all().schema
     if config.time_column and task.unit.window != ALWAYS:
         column = column_of(columns, "time_column", config.time_column)
         yield dated_within(session, source, column, task.unit.window, task.project.zone_of(task.job))

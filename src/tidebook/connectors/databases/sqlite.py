@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
-from decimal import Decimal
+from decimal import MAX_PREC, Context, Decimal
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
@@ -42,6 +42,7 @@ class SQLiteFile:
         with closing(connection):
             connection.create_function("_tidebook_instant", 1, _instant, deterministic=True)
             connection.create_collation("_tidebook_decimal", _compare_decimals)
+            connection.create_aggregate("_tidebook_sum", 1, _ExactSum)  # type: ignore[arg-type]
             if access == "read":
                 connection.set_authorizer(_only_reading)
             yield SQLite(connection, self._label, site)
@@ -216,6 +217,20 @@ def _only_reading(action: int, first: str | None, second: str | None, database: 
 
 def _instant(text: Any) -> int | None:
     return None if text is None else to_instant(datetime.fromisoformat(text), UTC)
+
+
+class _ExactSum:
+    """SQLite's own adds decimals as doubles."""
+
+    _context = Context(prec=MAX_PREC)
+    _total: Decimal | None = None
+
+    def step(self, value: str | float | None) -> None:
+        if value is not None:
+            self._total = self._context.add(self._total or 0, Decimal(str(value)))
+
+    def finalize(self) -> str | None:
+        return None if self._total is None else str(self._total)
 
 
 def _compare_decimals(left: str, right: str) -> int:

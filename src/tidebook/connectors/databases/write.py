@@ -74,7 +74,7 @@ class Write:
         if self.task.repair or self.strays:
             return None
         if not self.seen.receipts:
-            return self.table.tally(self.unit)
+            return self.table.tally(self.unit) if self.table.has_rows(self.table.of_units([self.unit])) else NOTHING
         held = NOTHING
         for receipt in self.table.receipts.of(self.superseded).values():
             held = moved(held, added=receipt.held)
@@ -89,7 +89,8 @@ class Write:
 
     def latest_by_key(self, names: list[str]) -> tuple[TableName, bool]:
         """A temporary table with these columns and one incoming row per key, and whether that is all the rows."""
-        database, key = self.database, self.database.quote_all(column.name for column in self.key)
+        database = self.database
+        key = ", ".join(database.exact(database.quote(column.name), column.type) for column in self.key)
         selected = database.quote_all([*names, UNIT])
         new = self.hold(names)
         whole = not database.fetch(
