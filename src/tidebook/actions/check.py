@@ -10,6 +10,7 @@ from tidebook.actions.spelling import spell
 from tidebook.actions.subject import Subject, alias, conclude, shown_key, verdict
 from tidebook.config.checks import Check, Freshness
 from tidebook.connectors.databases import Database, open_reader
+from tidebook.connectors.databases.columns import INSTANT
 from tidebook.errors import Failure
 from tidebook.ledger.findings import MOST_DETAILS, Detail, Finding
 from tidebook.planning.units import Window
@@ -89,7 +90,7 @@ class _Checker:
         query = subject.select([f"max({self._session.quote(column.name)})"], past)
         newest = self._session.read(query, subject.declared([column])).read_all().column(0).combine_chunks()
         finding = self._finding("fresh", "fresh", f"{fresh.column} within {fresh.within}", not recent)
-        return finding._replace(failed=None, source_value=spell(newest, subject.zone, as_time=True)[0].as_py())
+        return finding._replace(failed=None, source_value=spell(newest, INSTANT, subject.zone)[0].as_py())
 
     def _finding(self, kind: Any, name: str, definition: str, failed: int) -> Finding:
         status = verdict(failed, self._config.warn)
@@ -107,7 +108,10 @@ class _Checker:
         details: list[Detail] = []
         for batch in self._session.read(query, self._subject.declared(self._key)):
             *keys, counts = batch[: MOST_DETAILS - len(details)].columns
-            texts = [spell(column, self._subject.zone).to_pylist() for column in keys]
+            texts = [
+                spell(values, column.type, self._subject.zone).to_pylist()
+                for values, column in zip(keys, self._key, strict=True)
+            ]
             for count, *key in zip(counts.to_pylist(), *texts, strict=True):
                 details.append(Detail(dict(zip(self._config.key, key, strict=True)), int(count)))
         return details

@@ -55,11 +55,11 @@ class Pairing:
 
     def _load(self, table: str, groups: Groups, other: Groups) -> None:
         zone = self._task.project.zone_of(self._task.job)
+        meant = [its if is_moment(its) else own for own, its in zip(groups.types, other.types, strict=True)]
         self._cursor.execute(f"create temp table {table} (there bool, {' text, '.join(self._names)} text)")
         for batch in groups.batches:
             self._task.stop.check()
-            pairs = zip(batch.columns, other.types, strict=True)
-            texts = [spell(values, zone, as_time=is_moment(kind)) for values, kind in pairs]
+            texts = [spell(values, kind, zone) for values, kind in zip(batch.columns, meant, strict=True)]
             self._cursor.register("batch", Stream(pa.record_batch(texts, self._names)))
             self._cursor.execute(f"insert into {table} select true, * from batch")
 

@@ -19,7 +19,6 @@ from tidebook.task import Outcome, Task
 
 _EXACTLY = Context(prec=MAX_PREC)
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
-_EXTREME = re.compile(r"(?:min|max)\(\s*(\w+)\s*\)", re.IGNORECASE)
 _ROUNDING = Margin(Decimal("1e-7"), percent=True)
 
 
@@ -58,7 +57,7 @@ class _Comparison:
             self.details.append(Detail(key, None, problem, source, target, f"{by_how_much:f}" if difference else None))
 
     def _are_numbers(self, source: str, target: str) -> bool:
-        """One side may be text, as SQLite's decimals are."""
+        """Text counts only against a number. Infinity and NaN do not count."""
         return any(map(is_number, self.types)) and bool(_NUMBER.fullmatch(source) and _NUMBER.fullmatch(target))
 
     @property
@@ -84,7 +83,7 @@ def run(task: Task) -> Outcome:
         for pair in pairing.unequal():
             for place, comparison in enumerate(comparisons):
                 comparison.see(pair, place)
-    problems = []
+    problems: list[str] = []
     for place, (name, comparison) in enumerate(zip(config.metrics, comparisons, strict=True)):
         finding = Finding(
             kind="metric",
@@ -113,19 +112,27 @@ def _measure(task: Task, config: Reconcile, side: str) -> _Side:
             subject = Subject(task, session, examined)
             by = [subject.column("by", name) for name in config.by]
             aggregates = [m.on(side).render(task.scope, session.dialect).strip() for m in config.metrics.values()]
-            extremes = [match and subject.find(match[1]) for match in map(_EXTREME.fullmatch, aggregates)]
-            # With count(*), a metric that is no aggregate is refused, where it would have given a row for each row.
-            query = subject.select([*(f"({aggregate}\n)" for aggregate in aggregates), "count(*)"], by=by)
-            result = session.extract(query, subject.declared([*by, *extremes]))
+            selected, typed_like = zip(*map(subject.aggregate, aggregates), strict=True)
+            columns = [*by, *typed_like]
+            # Without count(*), a metric that is no aggregate could give a row for each row.
+            query = subject.select([*selected, "count(*)"], by=by)
+            result = session.extract(query, subject.declared(columns))
+            types = [
+                column.type if column else kind for column, kind in zip(columns, result.schema.types, strict=False)
+            ]
             for batch in filter(len, result):
                 task.stop.check()
                 spool.add(batch := batch.remove_column(batch.num_columns - 1))
                 size += len(batch)
-                totals = [] if by else [spell(values, subject.zone)[0].as_py() for values in batch.columns]
+                totals = (
+                    []
+                    if by
+                    else [spell(*pair, subject.zone)[0].as_py() for pair in zip(batch.columns, types, strict=True)]
+                )
     except Failure as error:
         cause = str(error).split("\nLINE ")[0].strip()
         raise type(error)(f"The {side} cannot be measured. {cause}") from error
-    return _Side(Groups(subject.name, result.schema.types[:-1], size, spool), aggregates, totals)
+    return _Side(Groups(subject.name, types, size, spool), aggregates, totals)
 
 
 def _explain(task: Task, finding: Finding, comparison: _Comparison) -> Iterator[str]:

@@ -20,15 +20,15 @@ def is_moment(kind: pa.DataType) -> bool:
     return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
 
 
-def spell(values: pa.Array, zone: ZoneInfo, *, as_time: bool = False) -> pa.Array:
-    """Times read as on the clocks of `zone`. With `as_time`, so does text that is all ISO 8601 times."""
+def spell(values: pa.Array, meant: pa.DataType, zone: ZoneInfo) -> pa.Array:
+    """Times read as on the clocks of `zone`. Text stays as it is, unless it is `meant` as decimals or times."""
     values = values.cast(plain(values.type)) if plain(values.type) != values.type else values
-    if as_time and is_text(values.type):
+    if is_moment(meant) and is_text(values.type):
         values = _as_times(values)
     kind = values.type
     if pa.types.is_boolean(kind):  # MySQL and SQLite have only 0 and 1.
         return values.cast(pa.int8()).cast(pa.string())
-    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind) or (is_text(kind) and pa.types.is_decimal(meant)):
         return _fraction(values)
     if pa.types.is_timestamp(kind):
         return _moment(values, zone)
@@ -51,7 +51,7 @@ def _fraction(values: pa.Array) -> pa.Array:
     if pa.types.is_floating(values.type):
         values = pc.add(values.cast(pa.float64()), 0.0)  # which turns -0 into 0
     texts = values.cast(pa.string())
-    scientific = pc.match_substring(texts, "e" if pa.types.is_floating(values.type) else "E").fill_null(False)
+    scientific = pc.or_(pc.match_substring(texts, "e"), pc.match_substring(texts, "E")).fill_null(False)
     if scientific.true_count:
         written_out = [format(Decimal(text), "f") for text in texts.filter(scientific).to_pylist()]
         texts = pc.replace_with_mask(texts, scientific, pa.array(written_out))

@@ -1,11 +1,13 @@
 """The rows that a check or one side of a reconciliation looks at, and how either ends."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
 from tidebook.config.checks import Examined
 from tidebook.config.tables import TableName
+from tidebook.connectors.databases import Database
 from tidebook.connectors.databases.columns import find, is_text
 from tidebook.connectors.databases.session import Session
 from tidebook.connectors.databases.source import dated_within
@@ -22,12 +24,15 @@ _BYTEWISE = {
     "postgres": 'cast({} as text) collate "C"',
     "sqlite": "cast({} as blob)",
 }
+_OF_ONE_COLUMN = re.compile(r"(min|max|sum)\(\s*(\w+)\s*\)", re.IGNORECASE)
 _LONGEST_SHOWN = 60
 
 
 class Subject:
     def __init__(self, task: Task, session: Session, config: Examined) -> None:
         self.session, self.zone = session, task.project.zone_of(task.job)
+        if isinstance(session, Database) and session.dialect == "duckdb":
+            _leave_room(session)
         known = None
         if config.table:
             table = session.locate(TableName.parse(config.table.render(task.scope)))
@@ -40,19 +45,38 @@ class Subject:
             self.name, self._relation = f"{config.connection}: query", f"({query}\n) q"
         self._is_table = known is not None
         self._columns = session.read(f"select * from {self._relation} where 1 = 0", known).read_all().schema
+        if session.dialect == "sqlite" and any(map(pa.types.is_decimal, self._columns.types)):
+            # Its decimals are text, in which 10 is less than 9.
+            quoted = [(session.quote(column.name), column.type) for column in self._columns]
+            listed = ", ".join(
+                f"{name} collate _tidebook_decimal as {name}" if pa.types.is_decimal(kind) else name
+                for name, kind in quoted
+            )
+            self._relation = (
+                f"(select {listed} from {self._relation}) {session.quote(table.name if config.table else 'q')}"
+            )
         dated_by = config.time_column and self.column("time_column", config.time_column)
         self._in_unit = self.within(dated_by, task.unit.window) if dated_by else "1 = 1"
 
     def column(self, setting: str, name: str) -> pa.Field:
-        if (column := self.find(name)) is None:
+        if (column := self._find(name)) is None:
             hint = " To use an expression, name it in a query under `sql`." * ("(" in name)
             raise Failure(
                 f"`{setting}` names `{name}`, which {self.name} lacks.{hint or suggest(name, self._columns.names)}"
             )
         return column
 
-    def find(self, name: str) -> pa.Field | None:
+    def _find(self, name: str) -> pa.Field | None:
         return self._columns.field(name) if self._columns.names.count(name) == 1 else find(self._columns, name)
+
+    def aggregate(self, sql: str) -> tuple[str, pa.Field | None]:
+        """The SQL to run for a metric, and the column whose type it has, if that can be told."""
+        if not (match := _OF_ONE_COLUMN.fullmatch(sql)) or (column := self._find(match[2])) is None:
+            return f"({sql}\n)", None
+        if match[1].lower() != "sum":
+            return sql, column
+        exactly = self.session.dialect == "sqlite" and pa.types.is_decimal(column.type)
+        return (f"_tidebook_sum({match[2]})", column) if exactly else (sql, None)
 
     def within(self, column: pa.Field, window: Window) -> str:
         return dated_within(self.session, self._relation, column, window, self.zone)
@@ -73,6 +97,12 @@ class Subject:
         """The types of a result whose columns hold values of these. A driver's own report can lose a zone."""
         fields = [column.with_name(alias(place)) for place, column in enumerate(columns) if column]
         return pa.schema(fields) if self._is_table else None
+
+
+def _leave_room(duckdb: Database) -> None:
+    """Where it may use all its memory, a `group by` of some millions of keys runs out of it and does not spill."""
+    amount, unit = duckdb.fetch("select current_setting('memory_limit')")[0][0].split()
+    duckdb.execute(f"set operator_memory_limit = '{float(amount) / 2} {unit}'")
 
 
 def alias(place: int) -> str:

@@ -40,8 +40,6 @@ Tolerance: TypeAlias = Annotated[Margin, Parsed(Margin.parse, ("number", "string
 
 
 class Examined(Model):
-    SHORT = "table"
-
     table: Annotated[Text | None, "A table or view, as `name` or `schema.name`."] = None
     sql: Annotated[Sql | None, "A query, in place of a table."] = None
     connection: Annotated[str, "The database that holds the rows."] = "warehouse"
@@ -61,8 +59,6 @@ class Freshness(Model):
 
 
 class Check(Examined):
-    SHORT = None
-
     key: Annotated[tuple[str, ...], "Columns that must be unique and not null. They name the rows that fail."] = ()
     rules: Annotated[Mapping[str, Sql], "Named SQL conditions. A row that makes one false fails it."] = EMPTY
     fresh: Annotated[Freshness | None, "How recent the newest row must be."] = None
@@ -78,6 +74,10 @@ class Check(Examined):
                 yield "rules", f"`{name}` is empty. Give it a SQL condition."
 
 
+class Side(Examined):
+    SHORT = "table"
+
+
 class Metric(Model):
     SHORT = "sql"
 
@@ -87,18 +87,18 @@ class Metric(Model):
     tolerance: Annotated[Tolerance | None, "This metric's own tolerance."] = None
 
     def on(self, side: str) -> Sql:
-        aggregate: Sql = getattr(self, side) or self.sql
+        aggregate: Sql = getattr(self, "sql" if self.sql else side)
         return aggregate
 
     def complaints(self) -> Iterator[Complaint]:
-        given = [key for key in ("sql", "source", "target") if (sql := getattr(self, key)) and sql.source.strip()]
-        if given not in (["sql"], ["source", "target"]):
+        given = {key: sql.source.strip() for key, sql in self.items() if key != "tolerance"}
+        if list(given) not in (["sql"], ["source", "target"]) or not all(given.values()):
             yield "", "A metric is one aggregate, such as sum(amount), or else one each under `source` and `target`."
 
 
 class Reconcile(Model):
-    source: Annotated[Examined, "The rows that are taken to be right."]
-    target: Annotated[Examined, "The rows that must agree with them."]
+    source: Annotated[Side, "The rows that are taken to be right."]
+    target: Annotated[Side, "The rows that must agree with them."]
     by: Annotated[tuple[str, ...], "The columns to group by. Default: all rows are one group."] = ()
     metrics: Annotated[Mapping[str, Metric], "Named aggregates. Default: `rows: count(*)`."] = {
         "rows": Metric(sql=Sql("count(*)"))
