@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
 
-.PHONY: demo test lint constraints
+.PHONY: demo test lint bench constraints
 
 demo: .venv/core
 	$(BIN)/tidebook demo
@@ -15,6 +15,10 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# For example: make bench ARGS="csv --scale 0.2"
+bench: .venv/dev
+	@$(BIN)/python -m benchmarks $(ARGS)
 
 # Pin every dependency again, after a change to pyproject.toml.
 constraints: $(UV)

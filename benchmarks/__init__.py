@@ -1,0 +1,1 @@
+"""Tidebook beside the floor and its peers. `python -m benchmarks --help` says how to run them."""

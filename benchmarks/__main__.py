@@ -1,0 +1,64 @@
+"""Run Tidebook beside the floor and its peers, check every result, and print the figures as Markdown."""
+
+import argparse
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks import commands, ledgers, loads, report
+from benchmarks.bench import Bench
+from benchmarks.contest import Case, race
+
+CASES = {case.name: case for module in (commands, loads, ledgers) for case in module.CASES}
+TENFOLD = {f"{name}-x10": case for name, case in CASES.items()}
+GROUPS = {"default": list(CASES), "tenfold": [name for name in TENFOLD if name != "help-x10"], "csv-5gb": ["csv-x10"]}
+
+
+def main() -> int:
+    options = _options()
+    names = [name for asked in options.cases or ["default"] for name in GROUPS.get(asked, [asked])]
+    peers = [] if options.no_peers else ["luigi", "dlt", *(["dagster", "prefect"] if options.slow_peers else [])]
+    print(report.heading(options.scale, options.repeat), flush=True)
+    wrong = False
+    with ExitStack() as servers:
+        bench = Bench(options.folder.resolve(), servers)
+        for name in dict.fromkeys(names):
+            case = CASES.get(name) or TENFOLD[name]
+            size = max(1, round(case.size * options.scale))
+            if name in CASES:
+                figures = race(bench, case.contenders(bench, size), peers, options.repeat)
+                print(report.contest(case, size, figures), flush=True)
+            else:
+                figures = [_alone(bench, case, size, options.repeat), _alone(bench, case, size * 10, 1)]
+                print(report.growth(case, size, *figures), flush=True)
+            wrong |= any(figure.fault for figure in figures)
+    return int(wrong)
+
+
+def _alone(bench: Bench, case: Case, size: int, repeat: int):
+    return race(bench, [next(case.contenders(bench, size))], [], repeat)[0]
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "cases",
+        nargs="*",
+        metavar="CASE",
+        help=f"{', '.join(CASES)} (by default, all these); CASE-x10 for ten times the size; tenfold; csv-5gb",
+    )
+    parser.add_argument("--scale", type=float, default=1, help="multiply every size by this")
+    parser.add_argument("--repeat", type=int, default=3, help="runs of each contender; the median is shown")
+    parser.add_argument("--no-peers", action="store_true", help="only Tidebook and the floors")
+    parser.add_argument("--slow-peers", action="store_true", help="also Dagster and Prefect")
+    folder = Path(tempfile.gettempdir(), "tidebook-bench")
+    parser.add_argument("--folder", type=Path, default=folder, help="where inputs and peers are kept (%(default)s)")
+    options = parser.parse_args()
+    if unknown := set(options.cases) - {*CASES, *TENFOLD, *GROUPS}:
+        parser.error(f"there is no case named {', '.join(sorted(unknown))}")
+    return options
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,116 @@
+"""A case is one piece of work that several contenders do, each as a whole process in a folder of its own."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.bench import HERE, Bench
+
+SLOW_SECONDS = 15
+"""A peer that takes longer is run only once."""
+
+
+class Wrong(Exception):
+    """A contender failed, or left something other than the expected result."""
+
+
+class Contender(NamedTuple):
+    name: str
+    command: list
+    check: Callable[[Path], None]
+    """Given the folder, in which `output` holds what the command printed. Raises Wrong."""
+    project: str | None = None
+    """The text of tidebook.yml."""
+    prepare: Callable[[Path], None] | None = None
+    peer: str | None = None
+    """The peer whose Python runs the command."""
+    warm: bool = False
+    """Run the command once before the run that is measured."""
+    target: float | None = None
+    """Tidebook should take at most this many times as long as this contender."""
+
+
+class Case(NamedTuple):
+    name: str
+    title: str
+    size: int
+    contenders: Callable[[Bench, int], Iterator[Contender]]
+    """Tidebook comes first. The inputs of the others are made only if they are asked for."""
+    counts_units: bool = False
+
+
+class Figure(NamedTuple):
+    contender: Contender
+    wall: float = 0
+    cpu: float = 0
+    megabytes: float = 0
+    fault: str | None = None
+
+
+def tidebook(*arguments) -> list:
+    return [Path(sys.executable).with_name("tidebook"), *arguments]
+
+
+def expect(found, wanted) -> None:
+    if found != wanted:
+        raise Wrong(f"expected {str(wanted)[:200]}, found {str(found)[:200]}")
+
+
+def race(bench: Bench, contenders: Iterable[Contender], peers: list[str], repeat: int) -> list[Figure]:
+    """Each contender's median run. They take turns, so that a busy spell of the machine falls on all alike."""
+    runs = [(contender, []) for contender in contenders if contender.peer in (None, *peers)]
+    for _ in range(repeat):
+        for contender, figures in runs:
+            if not any(figure.fault or (contender.peer and figure.wall > SLOW_SECONDS) for figure in figures):
+                figures.append(_measure(bench, contender))
+    return [_median(figures) for _, figures in runs]
+
+
+def _median(figures: list[Figure]) -> Figure:
+    if figures[-1].fault:
+        return figures[-1]
+    middle = sorted(figures, key=lambda figure: figure.wall)[len(figures) // 2]
+    return middle._replace(megabytes=max(figure.megabytes for figure in figures))
+
+
+def _measure(bench: Bench, contender: Contender) -> Figure:
+    folder = Path(tempfile.mkdtemp(prefix="run-", dir=bench.folder))
+    command = [bench.python_of(contender.peer), *contender.command] if contender.peer else contender.command
+    try:
+        if contender.project:
+            (folder / "tidebook.yml").write_text(contender.project)
+        if contender.prepare:
+            contender.prepare(folder)
+        if contender.warm:
+            run(command, folder)
+        figure = Figure(contender, *run(command, folder))
+        contender.check(folder)
+    except Wrong as error:
+        print(f"{contender.name}: {error}. See {folder}.", file=sys.stderr)
+        return Figure(contender, fault=str(error))
+    shutil.rmtree(folder)
+    return figure
+
+
+def run(command: list, folder: Path) -> tuple[float, ...]:
+    """Wall seconds, CPU seconds, and peak megabytes."""
+    quiet = {
+        "RUNTIME__DLTHUB_TELEMETRY": "false",
+        "DLT_DATA_DIR": str(folder / "dlt"),
+        "DAGSTER_DISABLE_TELEMETRY": "1",
+        "PREFECT_HOME": str(folder / "prefect"),
+        "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+        "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+        "DO_NOT_TRACK": "1",
+    }
+    with (folder / "output").open("wb") as output, (folder / "errors").open("wb") as errors:
+        timed = [sys.executable, "-S", HERE / "stopwatch.py", *map(str, command)]
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": errors}
+        if status := subprocess.run(timed, cwd=folder, env=os.environ | quiet, **streams).returncode:
+            raise Wrong(f"exit status {status}")
+    return tuple(map(float, (folder / "figures").read_text().split()))

@@ -1,0 +1,105 @@
+"""Moving rows: from an API, files and PostgreSQL, to DuckDB, PostgreSQL and Parquet."""
+
+import sys
+from collections.abc import Iterator
+from datetime import date, timedelta
+from functools import partial
+from pathlib import Path
+
+from benchmarks import data
+from benchmarks.bench import HERE, Bench
+from benchmarks.contest import Case, Contender, tidebook
+
+ROWS_A_DAY = 5000
+ORDERS_TABLE = f"create table orders ({', '.join(f'{name} {type}' for name, type in data.ORDER_TYPES.items())})"
+
+
+def _ours(check, job: str, top: str = "", name: str = "Tidebook", **more) -> Contender:
+    return Contender(name, tidebook("run", "orders"), check, f"{top}\njobs:\n  orders: {{{job}}}\n", **more)
+
+
+def _floor(name: str, check, *arguments, **more) -> Contender:
+    return Contender(name, [sys.executable, HERE / "floors.py", *arguments], check, **more)
+
+
+def _dlt(name: str, check, *arguments, **more) -> Contender:
+    return Contender(f"dlt, {name}", [HERE / "peers/dlt_loads.py", *arguments], check, peer="dlt", **more)
+
+
+def api(style: str, bench: Bench, rows: int) -> Iterator[Contender]:
+    url = bench.api(data.json_pages(bench, rows), delay=0.05 if style == "offset" else 0)
+    check = data.holds(data.records(rows), data.RECORD_VALUES)
+    paginate, threads = {
+        "cursor": ("cursor: next, param: after", ""),
+        "offset": (f"offset: offset, limit: limit, size: {data.PAGE}, total: total", ", threads: 16"),
+    }[style]
+    source = f"{{url: '{url}/orders', records: data, paginate: {{{paginate}}}}}"
+    yield _ours(check, f"from: {source}, to: {{table: orders}}{threads}")
+    yield _floor("fetch and `read_json`", check, "api", style, url, target=1.5)
+    check = data.holds(data.records(rows), data.RECORD_VALUES, "bench.orders")
+    yield _dlt("by configuration", check, "configured_api", style, url, target=0.2 if style == "cursor" else 1)
+    yield _dlt("hand-written with Arrow", check, "arrow_api", style, url, target=1)
+
+
+def csv(bench: Bench, rows: int) -> Iterator[Contender]:
+    path, check = data.orders_csv(bench, rows), partial(data.holds, data.orders(rows), data.ORDER_VALUES)
+    yield _ours(check(), f"from: {{files: '{path}'}}, to: {{table: orders}}")
+    yield _floor("`read_csv`", check(), "csv", path, target=1.4)
+    yield _dlt("`read_csv_duckdb`", check("bench.orders"), "csv", path, target=1)
+
+
+def from_postgres(bench: Bench, rows: int) -> Iterator[Contender]:
+    server, check = bench.postgres, partial(data.holds, data.orders(rows), data.ORDER_VALUES)
+    server.empty("shop")
+    copy = rf"\copy orders from '{data.orders_csv(bench, rows)}' csv header"
+    server.run("shop", ORDERS_TABLE, copy, "vacuum analyze orders", "checkpoint")
+    url = server.url("shop")
+    job = "from: {connection: shop, table: orders}, to: {table: orders}"
+    yield _ours(check(), job, f"connections: {{shop: '{url}'}}")
+    yield _floor("ADBC", check(), "from_postgres", url, target=1.25)
+    yield _dlt("connectorx", check("bench.orders"), "from_postgres", url, target=1)
+
+
+def to_postgres(bench: Bench, rows: int) -> Iterator[Contender]:
+    server, path = bench.postgres, data.orders_csv(bench, rows)
+    url, fresh = server.url("dw"), {"prepare": lambda _: server.empty("dw")}
+
+    def check(folder: Path, table: str = "orders") -> None:
+        server.run("dw", rf"\copy {table} to '{folder}/back.csv' csv header")
+        data.holds(data.orders(rows), data.ORDER_VALUES, "read_csv('back.csv', all_varchar = true)")(folder)
+
+    job = f"from: {{files: '{path}'}}, to: {{table: orders}}"
+    yield _ours(check, job, f"connections: {{warehouse: '{url}'}}", **fresh)
+    copy = server.psql("dw", ORDERS_TABLE, rf"\copy orders from '{path}' csv header")
+    yield Contender(r"`\copy`", copy, check, target=1.25, **fresh)
+    yield _floor("ADBC", check, "to_postgres", path, url, **fresh)
+    yield _dlt("Parquet", partial(check, table="bench.orders"), "csv", path, url, target=1, **fresh)
+
+
+def windows(bench: Bench, days: int) -> Iterator[Contender]:
+    rows, last = days * ROWS_A_DAY, date.fromisoformat(data.FIRST_DAY) + timedelta(days - 1)
+    check = data.holds(data.orders(rows, days), data.ORDER_VALUES)
+    window = f"window: {{start: {data.FIRST_DAY}, end: {last}, every: day}}"
+    source = f"from: {{files: '{data.daily_csvs(bench, rows, days)}/${{window.start.date}}.csv'}}"
+    contender = _ours(check, f"{window}, {source}, to: {{table: orders}}")
+    yield contender._replace(command=[*contender.command, "--now", last + timedelta(1)])
+    job = f"from: {{files: '{data.orders_csv(bench, rows, days)}'}}, to: {{table: orders}}"
+    yield _ours(check, job, name="Tidebook, as one file", target=2)
+
+
+def small_files(bench: Bench, files: int) -> Iterator[Contender]:
+    folder = data.daily_csvs(bench, files * 100, files)
+    check = data.holds(data.orders(files * 100, files), data.ORDER_VALUES, "read_parquet('out/*.parquet')")
+    yield _ours(check, f"from: {{files: '{folder}/*.csv'}}, to: {{files: 'out/${{file.stem}}.parquet'}}")
+    yield _floor("a pyarrow loop", check, "to_parquet", folder)
+
+
+CASES = [
+    Case("cursor", "{:,} nested JSON records, 1,000 a page by cursor, into DuckDB", 500_000, partial(api, "cursor")),
+    Case("offset", "{:,} such records by offset, 50 ms a page, 16 threads", 500_000, partial(api, "offset")),
+    Case("csv", "CSV of {:,} rows by 10, about 105 bytes each, into DuckDB", 5_000_000, csv),
+    Case("from-postgres", "PostgreSQL to DuckDB, {:,} rows", 2_000_000, from_postgres),
+    Case("to-postgres", "CSV to PostgreSQL, {:,} rows", 2_000_000, to_postgres),
+    Case("windows", "{:,} daily CSV files of 5,000 rows, into DuckDB", data.DAYS, windows, counts_units=True),
+    Case("small-files", "{:,} CSV files of 100 rows, each to a Parquet file", 500, small_files, counts_units=True),
+]
