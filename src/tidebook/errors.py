@@ -12,6 +12,10 @@ class UsageError(TidebookError):
     """The call or the config is wrong, and nothing ran."""
 
 
+class NotFound(UsageError):
+    """The call names a run, job or the like that does not exist."""
+
+
 class Refusal(UsageError):
     """The project no longer fits what is loaded, so running the job could double or lose rows."""
 

@@ -1,4 +1,4 @@
-"""The Python surface of Tidebook. The command line and the web pages use nothing else."""
+"""The Python surface of Tidebook. The command line, the web pages and the scheduler use nothing else."""
 
 from tidebook.api.project import Project
 

@@ -84,6 +84,8 @@ class Gap:
     start: str | None
     end: str | None
     label: str
+    bounds: tuple[str, str] | None
+    """The `start` and `end` of a backfill of it."""
     key: dict[str, str]
     state: str
     units: int
@@ -173,6 +175,7 @@ def of_job(job: JobStatus) -> Job:
         Gap(
             **window_json(gap.stretch, job.zone),
             label=Unit(job.name, gap.key, gap.stretch).describe(job.zone),
+            bounds=None if gap.stretch == ALWAYS else gap.stretch.bounds(job.zone),
             key=dict(gap.key),
             **{name: getattr(gap, name) for name in ("state", "units", "command", "message", "run_id")},
         )

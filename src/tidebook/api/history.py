@@ -18,12 +18,14 @@ class PastRun(NamedTuple):
 
 def past_runs(session: Session, name: str | None, status: str | None, limit: int) -> list[PastRun]:
     ledger = session.ledger
-    if status and (status := status.upper()) not in list(Status):
-        raise UsageError(f"`{status}` is not a status.{suggest(status, Status)}")
+    status = read_status(status)
     if name and name not in session.project.names and not ledger.reports.runs(name=name, limit=1):
         raise UsageError(f"Nothing is called `{name}`.{suggest(name, session.project.names)}")
     runs = ledger.reports.runs(name=name, limit=limit, environment=session.environment, status=status)
-    return _with_attempts(session, runs)
+    return [
+        PastRun(run, seen_attempts(session, ledger.reports.attempts(run_id=run.id)[::-1]))
+        for run in seen_runs(session, runs)
+    ]
 
 
 def log_lines(session: Session, run_id: int | None, attempt_id: int | None) -> Iterator[Line]:
@@ -43,14 +45,21 @@ def _find(session: Session, run_id: int | None) -> RunReport:
     raise UsageError("Nothing has run yet." if run_id is None else f"There is no run {run_id}. See `tidebook history`.")
 
 
-def _with_attempts(session: Session, runs: list[RunReport]) -> list[PastRun]:
+def read_status(text: str | None) -> str | None:
+    if text and text.upper() not in list(Status):
+        raise UsageError(f"`{text.upper()}` is not a status.{suggest(text, Status)}")
+    return text.upper() if text else None
+
+
+def seen_runs(session: Session, runs: list[RunReport]) -> list[RunReport]:
     """A run whose process has died shows as ABORTED at once, though the next run is the one to record that."""
-    dead = dead_runs(session.ledger)
-    past = []
-    for run in runs:
-        attempts = session.ledger.reports.attempts(run_id=run.id)[::-1]
-        if run.id in dead:
-            run = run._replace(status=Status.ABORTED, message="Its process died.")
-            attempts = [a._replace(status=Status.ABORTED) if a.status == Status.RUNNING else a for a in attempts]
-        past.append(PastRun(run, attempts))
-    return past
+    dead = dead_runs(session.ledger) if any(run.status == Status.RUNNING for run in runs) else {}
+    return [run._replace(status=Status.ABORTED, message="Its process died.") if run.id in dead else run for run in runs]
+
+
+def seen_attempts(session: Session, attempts: list[AttemptReport]) -> list[AttemptReport]:
+    """Likewise for the attempts of such a run."""
+    dead = dead_runs(session.ledger) if any(attempt.status == Status.RUNNING for attempt in attempts) else {}
+    return [
+        a._replace(status=Status.ABORTED) if a.status == Status.RUNNING and a.run_id in dead else a for a in attempts
+    ]

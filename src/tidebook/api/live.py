@@ -13,7 +13,7 @@ from tidebook.errors import UsageError
 
 class LiveProject:
     def __init__(self, project: Project) -> None:
-        self._project = project
+        self._project, self.environment = project, project.environment
         self._stamps: dict[Path, tuple[int, ...]] | None = None
         self._lock = threading.Lock()
         self.problems: list[str] = []
@@ -28,7 +28,7 @@ class LiveProject:
             return self._project
 
     def _look(self) -> dict[Path, tuple[int, ...]]:
-        stamps = {}
+        stamps: dict[Path, tuple[int, ...]] = {}
         for path in watched_files(self._project.config):
             with suppress(OSError):
                 stat = path.stat()

@@ -14,6 +14,7 @@ from tidebook.api.request import When, check_names, check_spelling, read_now, re
 from tidebook.api.runs import RunResult, execute, stop_run
 from tidebook.config.load import load_project
 from tidebook.config.project import DEFAULT_ENVIRONMENT
+from tidebook.config.project import Project as Config
 from tidebook.errors import UsageError, suggest
 from tidebook.planning.parameters import PARTIAL, RESUME
 from tidebook.planning.plan import Planned
@@ -31,9 +32,13 @@ from tidebook.templates import Text
 
 if TYPE_CHECKING:
     from tidebook.api.batches import BatchStatus
+    from tidebook.api.board import Board
+    from tidebook.api.dry_run import DryJob
     from tidebook.api.preview import Preview
     from tidebook.api.prune import Pruned
     from tidebook.api.query import Table
+    from tidebook.api.run_book import RunBook
+    from tidebook.api.schedules import Schedules
     from tidebook.api.status import JobStatus
     from tidebook.api.verify import Verification
     from tidebook.ledger.findings import Finding
@@ -47,7 +52,7 @@ class Project:
 
     def __init__(
         self,
-        folder: str | Path = ".",
+        folder: str | Path | Config = ".",
         *,
         environment: str | None = None,
         params: Mapping[str, str] | None = None,
@@ -55,11 +60,36 @@ class Project:
         observer: Observer | None = None,
     ) -> None:
         self._params = {name: str(value) for name, value in (params or {}).items()}
-        self.config = load_project(Path(folder), self._params)
+        self.config = folder if isinstance(folder, Config) else load_project(Path(folder), self._params)
         self.environment = environment or self._params.get("environment") or DEFAULT_ENVIRONMENT
         self.config.environment(self.environment)
         self._now = None if now is None else read_now(now, self.config)
         self.observer = observer or Observer()
+
+    def using(self, *, environment: str | None = None, params: Mapping[str, str] = {}) -> Project:
+        """The same project in another environment, or with more parameters."""
+        environment = environment or params.get("environment") or self.environment
+        other = Project(self.config, environment=environment, params={**self._params, **params}, observer=self.observer)
+        other._now = self._now
+        return other
+
+    @property
+    def runs(self) -> RunBook:
+        from tidebook.api.run_book import RunBook
+
+        return RunBook(self)
+
+    @property
+    def board(self) -> Board:
+        from tidebook.api.board import Board
+
+        return Board(self)
+
+    @property
+    def schedules(self) -> Schedules:
+        from tidebook.api.schedules import Schedules
+
+        return Schedules(self)
 
     def session(self) -> Session:
         return Session(self.config, self.environment, self._now, self.observer)
@@ -74,8 +104,8 @@ class Project:
         """What these names stand for, checked so far that a mistake is found before anything runs."""
         work = Work(session, names, call)
         bindings = [*work.bindings(), *work.other_bindings()]
-        check_names(self.config, (binding.job for binding in bindings), self._params)
-        check_spelling(bindings, self._params)
+        check_names(self.config, (binding.job for binding in bindings), call.invocation)
+        check_spelling(bindings, call.invocation)
         for binding in bindings:
             binding.check()
             Survey(binding).check_call()
@@ -120,6 +150,25 @@ class Project:
         with self.session() as opened:
             return execute(opened, "run", self.work(opened, names, replace(call, session=session)))
 
+    def dry_run(
+        self, *names: str, date: When | None = None, stages: Sequence[str] = (), session: bool = False
+    ) -> list[DryJob]:
+        """What each job would send and which columns it would write. No table, file or state is changed."""
+        from tidebook.api.dry_run import dry_run
+
+        with self.session() as opened:
+            return dry_run(self.work(opened, names, self.call(date=date, stages=tuple(stages), session=session)))
+
+    def export(self, group: str, dialect: str, *, name: str | None = None, skip: Sequence[str] = ()) -> str:
+        """A group's SQL and component jobs as one stored procedure, for `postgres` or `bigquery`."""
+        from tidebook.api.export import export
+
+        with self.session() as session:
+            work = Work(session, [group], self.call())
+            check_names(self.config, (binding.job for binding in work.bindings()), self._params)
+            check_spelling(work.bindings(), self._params)
+            return export(work, dialect, name or group.replace(".", "_"), skip)
+
     def backfill(
         self,
         name: str,
@@ -130,13 +179,15 @@ class Project:
         threads: int | None = None,
     ) -> RunResult:
         """Do a range again whatever the ledger says. A date includes its whole day, and a time as `end` is excluded."""
-        call = self.call(redo=True, keys=keys or {}, threads=threads)
+        call = self.call(keys=keys or {}, threads=threads)
         with self.session() as session:
-            if start is not None and end is not None:
-                call = replace(call, within=read_range(start, end, self._zone_of(name)))
-            work = self.work(session, [name], call)
-            self._announce_range([batch.binding for batch in work.batches] or work.listed(), call.within)
-            return execute(session, "backfill", work)
+            return execute(session, "backfill", self.backfill_work(session, name, start, end, call))
+
+    def backfill_work(self, session: Session, name: str, start: When | None, end: When | None, call: Call) -> Work:
+        within = None if start is None or end is None else read_range(start, end, self._zone_of(name))
+        work = self.work(session, [name], replace(call, redo=True, within=within))
+        self._announce_range([batch.binding for batch in work.batches] or work.listed(), within)
+        return work
 
     def _zone_of(self, name: str) -> tzinfo:
         named = self.config.jobs.get(name) or self.config.batches.get(name)

@@ -13,7 +13,7 @@ from tidebook.runner.session import Session
 from tidebook.runner.work import Work
 from tidebook.templates import Text, Url
 
-_PLAIN = ("threads", "keys", "redo", "full", "stages")
+_PLAIN = ("threads", "keys", "redo", "full", "stages", "session")
 
 
 def record_call(session: Session, work: Work) -> str | None:
@@ -47,6 +47,6 @@ def obstacle(request: dict[str, Any] | None) -> str | None:
 
 
 def recorded_call(request: dict[str, Any]) -> Call:
-    plain = {name: request[name] for name in _PLAIN} | {"stages": tuple(request["stages"])}
+    plain: dict[str, Any] = {name: request[name] for name in _PLAIN} | {"stages": tuple(request["stages"])}
     invocation = {name: Text.literal(value) for name, value in request["params"].items()}
     return Call(invocation=invocation, within=request["within"] and Window(*request["within"]), **plain)

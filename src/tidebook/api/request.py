@@ -1,6 +1,6 @@
 """Turning what a caller typed into checked values."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable
 from datetime import date, datetime, tzinfo
 from typing import TypeAlias
 
@@ -42,7 +42,7 @@ def read_range(start: When, end: When | None, zone: tzinfo) -> Window:
     return stretch
 
 
-def check_names(project: Project, jobs: Iterable[Job], params: Mapping[str, str]) -> None:
+def check_names(project: Project, jobs: Iterable[Job], params: Collection[str]) -> None:
     jobs = list(jobs)
     problems = list(unknown_names(project, jobs, params))
     if any(job.component for job in jobs):

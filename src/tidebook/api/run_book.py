@@ -8,14 +8,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Unpack
 
-from tidebook.api import documents, launch, repeat, run_detail, search
+from tidebook.api import documents, launch, repeat, run_detail
 from tidebook.api.documents import Attempt, Page, PlannedUnit, Run
 from tidebook.api.outputs import Rejects, rejects_of
 from tidebook.api.request import When
 from tidebook.api.schedules import Clockwork
+from tidebook.api.search import Wanted, search_attempts, search_runs
 from tidebook.errors import UsageError
 from tidebook.ledger.runs import Status
 from tidebook.runner.logs import Line, tail_log
+from tidebook.runner.results import Observer
 from tidebook.runner.session import Session
 from tidebook.runner.work import Work
 
@@ -40,6 +42,7 @@ class Request:
     full: bool = False
     partial: bool = False
     resume: bool = False
+    session: bool = False
     stages: Sequence[str] = ()
 
     @property
@@ -48,7 +51,7 @@ class Request:
 
     def work(self, project: Project, session: Session) -> Work:
         call = project.call(date=self.date, partial=self.partial, resume=self.resume, threads=self.threads)
-        call = replace(call, full=self.full, stages=tuple(self.stages))
+        call = replace(call, full=self.full, session=self.session, stages=tuple(self.stages))
         if self.command == "run":
             return project.work(session, [self.name], call)
         if (self.start is None) != (self.end is None):
@@ -62,15 +65,20 @@ class RunBook:
     def __init__(self, project: Project) -> None:
         self._project = project
 
+    def _asked_by(self, request: Request) -> Project:
+        project = self._project.using(environment=request.environment, params=request.params)
+        project.observer = Observer()  # what is said while the call is checked is not meant for this process
+        return project
+
     def plan(self, request: Request) -> list[PlannedUnit]:
         """The units that `start` would do."""
-        project = self._project.using(environment=request.environment, params=request.params)
+        project = self._asked_by(request)
         with project.session() as session:
             return [documents.of_planned(one, project.config) for one in request.work(project, session).plan()]
 
     def start(self, request: Request) -> int:
         """Check the call, start it in a process of its own, and return the run's id at once."""
-        project = self._project.using(environment=request.environment, params=request.params)
+        project = self._asked_by(request)
         with project.session() as session:
             work = request.work(project, session)
             record, parts = repeat.record_call(session, work), [launch.Part(work.names, work.call)]
@@ -129,9 +137,9 @@ class RunBook:
     ) -> Page[Run]:
         """Runs, newest first."""
         with self._project.session() as session:
-            return search.search_runs(session, name, status, before, limit)
+            return search_runs(session, name, status, before, limit)
 
-    def attempts(self, *, before: int | None = None, limit: int = 50, **wanted: Unpack[search.Wanted]) -> Page[Attempt]:
+    def attempts(self, *, before: int | None = None, limit: int = 50, **wanted: Unpack[Wanted]) -> Page[Attempt]:
         """Attempts, newest first."""
         with self._project.session() as session:
-            return search.search_attempts(session, wanted, before, limit)
+            return search_attempts(session, wanted, before, limit)

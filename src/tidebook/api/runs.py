@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tidebook.errors import Stopped, UsageError
+from tidebook.api.repeat import record_call
+from tidebook.errors import NotFound, Stopped, UsageError
 from tidebook.ledger.runs import Status
 from tidebook.runner.results import Result
 from tidebook.runner.run import Run, exit_status
@@ -30,22 +31,22 @@ class RunResult(NamedTuple):
 
 
 def execute(session: Session, command: str, work: Work) -> RunResult:
-    with _stopping_on_signals(session):
-        run = Run(session, command, work.names)
+    with stopping_on_signals(session):
+        run = Run(session, command, work.names, record_call(session, work))
         result = run.execute(lambda: work.do(run))
     return RunResult(run.id, result.status, exit_status(result), list(result.parts))
 
 
 def stop_run(session: Session, run_id: int, force: bool) -> None:
     if not (runs := session.ledger.reports.runs(run_id=run_id)):
-        raise UsageError(f"There is no run {run_id}. See `tidebook history`.")
+        raise NotFound(f"There is no run {run_id}. See `tidebook history`.")
     if not session.ledger.runs.ask_to_stop(run_id, "by force" if force else "gently"):
         raise UsageError(f"Run {run_id} has already ended: {runs[0].status}.")
     take_over(session.project, session.ledger, session.log, own_run=None)  # it may be dead, with its commands alive
 
 
 @contextmanager
-def _stopping_on_signals(session: Session) -> Iterator[None]:
+def stopping_on_signals(session: Session) -> Iterator[None]:
     """The first signal stops the run in good order. A second ends the process, and the next run cleans up."""
 
     def stop(number: int, frame: object) -> None:

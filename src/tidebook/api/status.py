@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import tzinfo
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Literal, NamedTuple, TypeAlias
 
 from tidebook.errors import Failure, UsageError
@@ -20,7 +20,7 @@ from tidebook.times import Instant
 State: TypeAlias = Literal["failed", "running", "missing", "stale", "in grace", "done"]
 
 STRIP_CELLS = 60
-_WORST_FIRST: tuple[State, ...] = ("failed", "running", "missing", "stale", "in grace")
+WORST_FIRST: tuple[State, ...] = ("failed", "running", "missing", "stale", "in grace")
 _STATES: dict[Reason, State] = {
     Reason.FAILED: "failed",
     Reason.RUNNING: "running",
@@ -54,6 +54,7 @@ class JobStatus:
     counts: dict[State, int] = field(default_factory=dict)
     strip: list[State] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
+    coverage: Coverage = field(default_factory=dict)
     rows: int | None = None
     last_success: Instant | None = None
     watermark: Instant | None = None
@@ -63,10 +64,10 @@ class JobStatus:
 
     @property
     def state(self) -> State:
-        return "failed" if self.problem else next((state for state in _WORST_FIRST if self.counts.get(state)), "done")
+        return "failed" if self.problem else next((state for state in WORST_FIRST if self.counts.get(state)), "done")
 
 
-def job_status(binding: Binding) -> JobStatus:
+def job_status(binding: Binding, most_gaps: int | None = None) -> JobStatus:
     session, job = binding.session, binding.job
     survey = Survey(binding)
     histories = survey.histories_now()
@@ -82,7 +83,7 @@ def job_status(binding: Binding) -> JobStatus:
     extent, coverage = coverage_of(survey, series)
     counts = {
         state: sum(timeline.count(stretch) for states in coverage.values() for stretch in states[state])
-        for state in _WORST_FIRST
+        for state in WORST_FIRST
     }
     rows, last_success, succeeded = session.ledger.reports.totals(session.environment, job.name)
     on_grid = job.window is None or timeline.unsplit_from is None
@@ -94,8 +95,9 @@ def job_status(binding: Binding) -> JobStatus:
         zone=binding.zone,
         extent=extent,
         counts=counts,
-        strip=_strip(timeline, extent, coverage),
-        gaps=list(_gaps(survey, coverage, histories)),
+        strip=strip(timeline, extent, coverage),
+        gaps=list(islice(_gaps(survey, coverage, histories), most_gaps)),
+        coverage=coverage,
         rows=rows,
         last_success=last_success,
         watermark=max(ends, default=None),
@@ -129,28 +131,28 @@ def coverage_of(survey: Survey, series: list[Series]) -> tuple[Window, Coverage]
                 wanted[_STATES[want.reason]].append(whole)
         taken: list[Window] = []
         coverage[one.key] = {}
-        for state in _WORST_FIRST:
+        for state in WORST_FIRST:
             coverage[one.key][state] = gaps(extent, [*gaps(extent, wanted[state]), *taken]) if wanted[state] else []
             taken += coverage[one.key][state]
     return extent, coverage
 
 
-def _strip(timeline: Timeline, extent: Window, coverage: Coverage) -> list[State]:
+def strip(timeline: Timeline, extent: Window, coverage: Coverage) -> list[State]:
     """A cell for each window, or for each key if there are no windows. Past the strip's width, the worst shows."""
     if extent == ALWAYS:
-        states = [next((s for s in _WORST_FIRST if found[s]), "done") for _, found in sorted(coverage.items())]
+        states = [next((s for s in WORST_FIRST if found[s]), "done") for _, found in sorted(coverage.items())]
         cuts = [
             len(states) * n // min(len(states), STRIP_CELLS) for n in range(min(len(states), STRIP_CELLS) + 1) if states
         ]
-        return [next((s for s in _WORST_FIRST if s in states[a:b]), "done") for a, b in pairwise(cuts)]
+        return [next((s for s in WORST_FIRST if s in states[a:b]), "done") for a, b in pairwise(cuts)]
     if timeline.count(extent) <= STRIP_CELLS and timeline.unsplit_from is None:
         cells = list(timeline.windows(extent))
     else:
         edges = (extent.start + (extent.end - extent.start) * n // STRIP_CELLS for n in range(STRIP_CELLS + 1))
         cells = [Window(start, end) for start, end in pairwise(edges) if start < end]
-    stretches = {state: join(s for found in coverage.values() for s in found[state]) for state in _WORST_FIRST}
+    stretches = {state: join(s for found in coverage.values() for s in found[state]) for state in WORST_FIRST}
     return [
-        next((state for state in _WORST_FIRST if any(cell.overlaps(s) for s in stretches[state])), "done")
+        next((state for state in WORST_FIRST if any(cell.overlaps(s) for s in stretches[state])), "done")
         for cell in cells
     ]
 
@@ -164,7 +166,7 @@ def _gaps(survey: Survey, coverage: Coverage, histories: dict[Key, History]) -> 
                 keys_of[state, stretch].append(key)
     explained = 0
     for (state, stretch), keys in sorted(
-        keys_of.items(), key=lambda entry: (_WORST_FIRST.index(entry[0][0]), entry[0][1])
+        keys_of.items(), key=lambda entry: (WORST_FIRST.index(entry[0][0]), entry[0][1])
     ):
         own = all(binding.is_own(key) for key in keys)
         together = own and len(keys) == len(coverage) and ((len(keys) > 1 and state != "failed") or not keys[0])

@@ -26,11 +26,15 @@ _COMMANDS = {
     "query": "query",
     "stop": "stop",
     "batch": "batch",
+    "component": "component",
+    "export": "export",
     "loop": "loop",
     "rename": "upkeep",
     "prune": "prune",
     "ledger": "upkeep",
     "secret": "secret",
+    "serve": "serve",
+    "launched": "serve",
 }
 
 

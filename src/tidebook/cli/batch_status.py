@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
-from tidebook.cli.output import coloured, counted, plain, window_json
+from tidebook.cli.output import coloured, counted, plain
 
 if TYPE_CHECKING:
     from tidebook.api.batches import BatchStatus
@@ -31,16 +31,3 @@ def print_batch(batch: BatchStatus, most: int | None) -> None:
     if hidden := len(dates) - len(dates[:most]):
         click.echo(f"  and {counted(hidden, 'more date')}, which --all lists")
     click.echo(f"    {batch.command}\n" if dates else "")
-
-
-def batch_json(batch: BatchStatus) -> dict[str, Any]:
-    dates = [
-        {
-            "batch_id": date.id,
-            **window_json(date.window, batch.zone),
-            "status": date.status,
-            "stages": {name: stage._asdict() for name, stage in date.stages.items()},
-        }
-        for date in batch.dates
-    ]
-    return {"name": batch.name, "context": dict(batch.context), "command": batch.command, "dates": dates}

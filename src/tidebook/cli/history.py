@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from datetime import tzinfo
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tidebook.cli.options import ID, open_project, place_options, wants_json
-from tidebook.cli.output import plain, print_json, print_table, time_json, time_text, to_json, took, unit_json
+from tidebook.cli.output import plain, print_json, print_table, time_text, to_json, took
 
 if TYPE_CHECKING:
-    from tidebook.api.history import PastRun
     from tidebook.ledger.reports import AttemptReport, RunReport
 
 _MESSAGE_WIDTH = 100
@@ -31,7 +29,11 @@ def history(name: str | None, status: str | None, attempts: bool, limit: int) ->
     zones = {name: config.zone_of(job) for name, job in config.jobs.items()}
     zone = config.timezone
     if wants_json():
-        print_json([_run_json(one, zones, zone) for one in past])
+        from tidebook.api.documents import of_attempt, of_run
+
+        print_json(
+            [{**vars(of_run(run, config)), "attempts": [of_attempt(a, config) for a in its]} for run, its in past]
+        )
     elif not past:
         click.echo("There is no such run yet.")
     elif attempts:
@@ -69,15 +71,6 @@ def _counts(attempts: list[AttemptReport]) -> tuple[int, int, int, int | None]:
 def _brief(message: str | None, width: int = _MESSAGE_WIDTH) -> str:
     line = (message or "").partition("\n")[0]
     return line if len(line) <= width else f"{line[: width - 1]}…"
-
-
-def _run_json(past: PastRun, zones: Mapping[str, tzinfo], zone: tzinfo) -> dict[str, Any]:
-    def plainly(report: RunReport | AttemptReport) -> dict[str, Any]:
-        times = {name: time_json(getattr(report, name), zone) for name in ("started_at", "ended_at")}
-        return {**report._asdict(), **times}
-
-    attempts = [{**plainly(a), **unit_json(a.unit, zones.get(a.unit.job, zone))} for a in past.attempts]
-    return {**plainly(past.run), "names": past.run.names.split(), "attempts": attempts}
 
 
 @click.command()

@@ -5,12 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from datetime import tzinfo
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
-
-if TYPE_CHECKING:
-    from tidebook.planning.units import Unit, Window
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _COLOURS = {"SUCCESS": "green", "WARNING": "yellow", "FAILED": "red", "ABORTED": "red", "RUNNING": "cyan"}
@@ -63,23 +60,7 @@ def took(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
-def time_json(instant: int | None, zone: tzinfo) -> str | None:
-    from tidebook.times import iso
-
-    return None if instant is None else iso(instant, zone)
-
-
 def time_text(instant: int, zone: tzinfo) -> str:
     from tidebook.times import to_datetime
 
     return f"{to_datetime(instant, zone):%Y-%m-%d %H:%M:%S}"
-
-
-def window_json(window: Window, zone: tzinfo) -> dict[str, str | None]:
-    from tidebook.planning.units import ALWAYS
-
-    return {name: time_json(None if window == ALWAYS else edge, zone) for name, edge in window._asdict().items()}
-
-
-def unit_json(unit: Unit, zone: tzinfo) -> dict[str, Any]:
-    return {"job": unit.job, "unit": unit.id, **window_json(unit.window, zone), "key": dict(unit.key)}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tidebook.cli.options import date_option, open_project, place_options, wants_json
-from tidebook.cli.output import plain, print_json, print_table, unit_json
+from tidebook.cli.output import plain, print_json, print_table
 
 if TYPE_CHECKING:
     from tidebook.api.preview import Preview
@@ -27,6 +27,8 @@ def preview(job: str, date: str | None, rows: int, send: bool) -> None:
     found = project.preview(job, date=date, rows=rows, send=send)
     zone = project.config.zone_of(project.config.job(job))
     if wants_json():
+        from tidebook.api.documents import unit_json
+
         return print_json(
             {
                 **unit_json(found.unit, zone),

@@ -5,7 +5,7 @@ from datetime import UTC
 import click
 
 from tidebook.cli.options import open_project, place_options, wants_json
-from tidebook.cli.output import counted, print_json, time_json, time_text
+from tidebook.cli.output import counted, print_json, time_text
 
 
 @click.command()
@@ -16,6 +16,8 @@ def prune(older_than: str, dry_run: bool) -> None:
     """Remove old runs, attempts, findings and logs. What decides a plan stays."""
     pruned = open_project().prune(older_than, dry_run=dry_run)
     if wants_json():
+        from tidebook.api.documents import time_json
+
         print_json({**pruned._asdict(), "before": time_json(pruned.before, UTC), "dry_run": dry_run})
         return
     counts = {"run": pruned.runs, "attempt": pruned.attempts, "finding": pruned.findings, "log file": pruned.logs}

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
+from tidebook.cli.dry_run import finish_dry_run
 from tidebook.cli.options import date_option, open_project, pairs, place_options, threads_option, wants_json
-from tidebook.cli.output import coloured, counted, plain, print_json, print_table, unit_json
+from tidebook.cli.output import coloured, counted, plain, print_json, print_table
 
 if TYPE_CHECKING:
     from tidebook.api import Project
@@ -33,7 +34,9 @@ def plan(names: tuple[str, ...], date: str | None, everything: bool) -> None:
     planned = project.plan(*names, date=date)
     zones = {name: project.config.zone_of(job) for name, job in project.config.jobs.items()}
     if wants_json():
-        return print_json([{**unit_json(unit, zones[unit.job]), "reason": reason} for unit, reason in planned])
+        from tidebook.api.documents import of_planned
+
+        return print_json([of_planned(one, project.config) for one in planned])
     rows = []
     for (job, reason), group in groupby(planned, key=lambda one: (one.unit.job, one.reason)):
         units = [unit for unit, _ in group]
@@ -56,16 +59,20 @@ def plan(names: tuple[str, ...], date: str | None, everything: bool) -> None:
 @click.option("--partial", is_flag=True, help="Let groups go on past a failure.")
 @click.option("--resume", is_flag=True, help="Do only what failed or never started for this date and these parameters.")
 @click.option("--stage", "stages", metavar="NAME", multiple=True, help="Run only this stage of a batch.")
+@click.option("--dry-run", is_flag=True, help="Show each job's commands and columns, and change nothing.")
 @click.option("--session", is_flag=True, help="Keep components' intermediate tables only as long as the run.")
 @quiet_option
 @place_options
-def run(names: tuple[str, ...], quiet: bool, **options: Any) -> None:
+def run(names: tuple[str, ...], quiet: bool, dry_run: bool, **options: Any) -> None:
     """Do what is new, failed, stale or still in grace.
 
     NAME is a job, a group or a batch. With none, the whole project runs.
     """
     from tidebook.cli.progress import showing_progress
 
+    if dry_run:
+        chosen = {name: options[name] for name in ("date", "stages", "session")}
+        finish_dry_run(open_project().dry_run(*names, **chosen), quiet)
     with showing_progress(quiet) as observer:
         project = open_project(observer)
         result = project.run(*names, **options)
@@ -141,6 +148,8 @@ def _print_job(job: Result, indent: str) -> None:
 
 
 def _job_json(project: Project, job: Result) -> dict[str, Any]:
+    from tidebook.api.documents import unit_json
+
     zone = project.config.zone_of(project.config.job(job.name))
     units = [
         {**unit_json(one.unit, zone), "status": one.status, "rows": one.rows, "message": one.message}

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
-from tidebook.cli.batch_status import batch_json, print_batch, unfinished
+from tidebook.cli.batch_status import print_batch, unfinished
 from tidebook.cli.options import open_project, place_options, wants_json
-from tidebook.cli.output import counted, plain, print_json, time_json, time_text, window_json
+from tidebook.cli.output import counted, plain, print_json, time_text
 
 if TYPE_CHECKING:
     from tidebook.api.status import JobStatus, State
@@ -34,7 +34,9 @@ def status(names: tuple[str, ...], everything: bool, check: bool) -> None:
     project = open_project()
     jobs, batches, most = project.status(*names), project.batches(*names), None if everything else _GAPS_LISTED
     if wants_json():
-        print_json({"jobs": [_as_json(job) for job in jobs], "batches": [batch_json(batch) for batch in batches]})
+        from tidebook.api.documents import of_batch, of_job
+
+        print_json({"jobs": [of_job(job) for job in jobs], "batches": [of_batch(batch) for batch in batches]})
     else:
         for batch in batches:
             print_batch(batch, most)
@@ -72,25 +74,3 @@ def _print_job(job: JobStatus, most: int | None) -> None:
     if hidden := len(job.gaps) - len(job.gaps[:most]):
         click.echo(f"  and {counted(hidden, 'more gap')}, which --all lists")
     click.echo()
-
-
-def _as_json(job: JobStatus) -> dict[str, Any]:
-    gaps = [
-        {
-            **window_json(gap.stretch, job.zone),
-            "key": dict(gap.key),
-            **{name: getattr(gap, name) for name in ("state", "units", "command", "message", "run_id")},
-        }
-        for gap in job.gaps
-    ]
-    return {
-        "name": job.name,
-        "state": job.state,
-        **window_json(job.extent, job.zone),
-        "units": job.counts,
-        "rows": job.rows,
-        "last_success": time_json(job.last_success, job.zone),
-        "watermark": time_json(job.watermark, job.zone),
-        "problem": job.problem,
-        "gaps": gaps,
-    }

@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from tidebook.config.flows import Batch, Entry
 from tidebook.config.model import Model
 from tidebook.config.problems import Problem
-from tidebook.config.project import Project
+from tidebook.config.project import DEFAULT_ENVIRONMENT, Project
 from tidebook.errors import suggest
 
 
@@ -26,6 +26,12 @@ def jobs_in(project: Project, entry: Entry, via: tuple[str, ...] = ()) -> list[s
 
 def batch_entries(batch: Batch) -> list[Entry]:
     return [Entry(group=name) for stage in batch.stages or () if stage for name in stage.groups or () if name]
+
+
+def jobs_named(project: Project, name: str) -> list[str]:
+    """The jobs that the name of a job, group or batch stands for."""
+    listed = batch_entries(project.batches[name]) if name in project.batches else [Entry(job=name), Entry(group=name)]
+    return list(dict.fromkeys(job for entry in listed for job in jobs_in(project, entry)))
 
 
 def all_needs(project: Project, jobs: Iterable[str]) -> set[str]:
@@ -80,6 +86,10 @@ def _unknown_references(project: Project) -> Iterator[Problem]:
 
     for job in project.jobs.values():
         yield from check(job, "needs", "job", project.jobs)
+    for schedule in project.schedules.values():
+        yield from check(schedule, "environment", "environment", [DEFAULT_ENVIRONMENT, *project.environments])
+        for item in filter(None, schedule.run or ()):
+            yield from check(item, "name", "job, group or batch", project.names)
     for entry in entries(project):
         yield from check(entry, "job", "job", project.jobs)
         yield from check(entry, "on_failure", "job", project.jobs)

@@ -40,6 +40,13 @@ def load_project(folder: Path, params: Collection[str] = ()) -> Project:
     raise UsageError(f"There is no tidebook.yml in {root}. Name its folder with -C, or start one: tidebook init")
 
 
+def watched_files(project: Project) -> list[Path]:
+    """The project's files, and those that would be among them if it were loaded now."""
+    patterns = [f"{LOOP_JOBS}/*.yml"] if project.is_loop else project.include
+    matches = (match for pattern in patterns for match in glob(pattern, root_dir=project.root, recursive=True))  # noqa: PTH207
+    return [*project.files, *(project.root / match for match in matches)]
+
+
 def load_files(root: Path, paths: list[Path], params: Collection[str] = ()) -> Project:
     problems: list[Problem] = []
     files = [_read(path, root, problems) for path in paths]

@@ -14,6 +14,7 @@ from tidebook.config.http import HttpSettings
 from tidebook.config.job import Job
 from tidebook.config.model import EMPTY, Model
 from tidebook.config.scalars import Name, TimeLimit, Variable, Zone
+from tidebook.config.schedules import Schedule
 from tidebook.errors import UsageError, suggest
 from tidebook.templates import Text, Url
 from tidebook.times import DAY, SECOND, Duration, Instant
@@ -51,6 +52,7 @@ class ProjectFile(Model):
     jobs: Annotated[Mapping[Name, Job], "The jobs, by name."] = EMPTY
     groups: Annotated[Mapping[Name, Group], "Jobs in an order."] = EMPTY
     batches: Annotated[Mapping[Name, Batch], "Groups taken through stages, business date by business date."] = EMPTY
+    schedules: Annotated[Mapping[Name, Schedule], "What `tidebook serve` starts by the clock."] = EMPTY
 
 
 class Project(ProjectFile):

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from tidebook.config.components import outputs_of, outputs_used
 from tidebook.config.context import context_complaints
-from tidebook.config.graph import batch_entries, entries, graph_problems, jobs_in
+from tidebook.config.graph import batch_entries, entries, graph_problems, jobs_in, jobs_named
 from tidebook.config.job import Job
-from tidebook.config.model import Model, walk
+from tidebook.config.model import Model, templates, walk
 from tidebook.config.problems import Problem
 from tidebook.config.project import Project
 from tidebook.errors import UsageError, suggest
@@ -93,6 +93,10 @@ def declared_parameters(project: Project, job: Job) -> set[str]:
     for batch in project.batches.values():
         if any(job.name in jobs_in(project, entry) for entry in batch_entries(batch)):
             layers.append(batch.params)
+    for schedule in project.schedules.values():
+        for item in filter(None, schedule.run or ()):
+            if (schedule.params or item.params) and job.name in jobs_named(project, item.name):
+                layers += [schedule.params, item.params]
     return set().union(*layers)
 
 
@@ -101,6 +105,13 @@ def _known_names(project: Project, job: Job) -> set[str]:
     variables = {name for _, part in parts if isinstance(part, Model) for name in part.variables()}
     outputs = {".".join(output) for output in outputs_used(project, job)}
     return {"env", *SYSTEM_PARAMETERS, *declared_parameters(project, job), *variables, *outputs}
+
+
+def unknown_roots(project: Project, job: Job) -> set[str]:
+    """The parameters that a job uses and that only a call can give."""
+    known = _known_names(project, job)
+    paths = (path for template in templates(parts_of(project, job)) for path in template.names)
+    return set() if job.given("each_row") else {path[0] for path in paths if _unknown(path, known)}
 
 
 def unknown_names(project: Project, jobs: Iterable[Job], given: Collection[str]) -> Iterator[Problem]:

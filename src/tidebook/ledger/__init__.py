@@ -7,10 +7,12 @@ from urllib.parse import unquote
 from tidebook.errors import UsageError, needs_extra
 from tidebook.ledger.alerts import Outbox
 from tidebook.ledger.batches import Batches
+from tidebook.ledger.browse import Browse
 from tidebook.ledger.changes import Changes
 from tidebook.ledger.claims import Claims
 from tidebook.ledger.database import Database
 from tidebook.ledger.findings import Findings
+from tidebook.ledger.launches import Launches, Schedules
 from tidebook.ledger.migrate import migrate
 from tidebook.ledger.notes import Locks, Notes
 from tidebook.ledger.prune import Pruning
@@ -29,6 +31,7 @@ class Ledger:
         self.batches, self.changes = Batches(db), Changes(db)
         self.locks, self.reports, self.outbox = Locks(db), Reports(db), Outbox(db)
         self.findings, self.views, self.pruning = Findings(db), Views(db), Pruning(db)
+        self.browse, self.launches, self.schedules = Browse(db), Launches(db), Schedules(db)
 
     @classmethod
     def open(cls, url: str, root: Path, lease: Duration, *, create: bool) -> Self:

@@ -1,7 +1,7 @@
 """What has happened, for people to read."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tidebook.ledger.database import Book, reads
@@ -67,6 +67,7 @@ class Reports(Book):
         self,
         *,
         attempt_id: int | None = None,
+        ids: Sequence[int] | None = None,
         run_id: int | None = None,
         environment: str | None = None,
         job: str | None = None,
@@ -77,6 +78,8 @@ class Reports(Book):
         where, values = _matching(
             {"a.id": attempt_id, "a.run_id": run_id, "s.environment": environment, "s.job": job, "a.status": status}
         )
+        if ids is not None:
+            where += f" AND a.id IN ({', '.join(map(str, (0, *ids)))})"
         plain = (f"{'s' if name == 'environment' else 'a'}.{name}" for name in AttemptReport._fields[:-3])
         rows = self.db.rows(
             f"SELECT {', '.join(plain)}, a.status, s.job, s.unit_key, a.window_start, a.window_end, a.params "

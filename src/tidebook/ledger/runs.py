@@ -60,6 +60,7 @@ class Runs(Book):
         machine: str,
         pid: int,
         lease: int,
+        request: str | None,
     ) -> int:
         return self.db.insert(
             "runs",
@@ -72,6 +73,7 @@ class Runs(Book):
             expires_at=self.db.now + lease,
             machine=machine,
             pid=pid,
+            request=request,
         )
 
     @writes

@@ -12,6 +12,7 @@ from tidebook.runner.results import Observer
 from tidebook.templates import Secrets
 
 _LONGEST_LINE = 1 << 16
+_LONGEST_TAIL = 1 << 18
 _STARTS_ATTEMPT = re.compile(r"Running task\..* \(attempt \d+, job_instance_id (\d+)\)")
 
 
@@ -90,8 +91,30 @@ def read_log(project: Project, run_id: int, attempt_id: int | None = None) -> It
         return
     with path.open(encoding="utf-8", errors="replace", newline="\n") as file:
         for text in file:
-            time, _, rest = text.rstrip("\n").partition(" - ")
-            level, _, message = rest.partition(" - ")
-            yield Line(time, level, message)
-            if attempt_id is None and (started := _STARTS_ATTEMPT.fullmatch(message)):
+            yield (line := _parse(text))
+            if attempt_id is None and (started := _STARTS_ATTEMPT.fullmatch(line.message)):
                 yield from read_log(project, run_id, int(started[1]))
+
+
+def tail_log(project: Project, run_id: int, attempt_id: int | None, most: int) -> list[Line]:
+    """The last lines of `read_log`, found without reading the rest."""
+    if not (path := log_path(project, run_id, attempt_id)).exists():
+        return []
+    with path.open("rb") as file:
+        skipped = file.seek(max(0, path.stat().st_size - _LONGEST_TAIL))
+        texts = file.read(_LONGEST_TAIL).decode(errors="replace").split("\n")[bool(skipped) : -1]
+    backwards: list[Line] = []
+    size = 0
+    while texts and len(backwards) < most and size < _LONGEST_TAIL:
+        lines = [_parse(texts.pop())]
+        if attempt_id is None and (started := _STARTS_ATTEMPT.fullmatch(lines[0].message)):
+            lines += tail_log(project, run_id, int(started[1]), most - len(backwards))
+        backwards += reversed(lines)
+        size += sum(len(line.message) for line in lines)
+    return backwards[:most][::-1]
+
+
+def _parse(text: str) -> Line:
+    time, _, rest = text.rstrip("\n").partition(" - ")
+    level, _, message = rest.partition(" - ")
+    return Line(time, level, message)

@@ -22,7 +22,10 @@ EXIT_STATUS = {Status.SUCCESS: 0, Status.FAILED: 1, Status.ABORTED: 1, Status.WA
 
 
 class Run:
-    def __init__(self, session: Session, command: str, names: Sequence[str]) -> None:
+    def __init__(
+        self, session: Session, command: str, names: Sequence[str], request: str | None = None, reserved: int = 0
+    ) -> None:
+        """`request` is recorded to repeat the run by. With `reserved`, the ledger has the run already."""
         self.session, self.ledger, self.stop = session, session.writable_ledger(), session.stop
         self.winding_down = False
         """Asked to stop gently: what is under way finishes, and nothing new starts."""
@@ -33,7 +36,7 @@ class Run:
         self._lease = session.project.lease.about
         self._ended = threading.Event()
         self.ledger.views.install(session.project.context)
-        self.id = self.ledger.runs.start(
+        self.id = reserved or self.ledger.runs.start(
             command,
             names,
             session.environment,
@@ -41,6 +44,7 @@ class Run:
             machine=this_machine(),
             pid=os.getpid(),
             lease=self._lease,
+            request=request,
         )
 
     @property

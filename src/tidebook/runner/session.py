@@ -20,7 +20,8 @@ class Session:
     def __init__(self, project: Project, environment: str, as_of: Instant | None, observer: Observer) -> None:
         project.environment(environment)
         self.project, self.environment, self.observer = project, environment, observer
-        self.as_of = project.planning_time(now() if as_of is None else as_of)
+        self.now = now() if as_of is None else as_of
+        self.as_of = project.planning_time(self.now)
         self.secrets = Secrets(project.root / ".env")
         self.stop = StopSignal()
         self.resources = Resources()

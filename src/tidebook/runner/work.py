@@ -28,7 +28,7 @@ class Work:
     """Batches go first. One name's failure does not stop the others."""
 
     def __init__(self, session: Session, names: Sequence[str], call: Call) -> None:
-        project = session.project
+        project, self.call = session.project, call
         self.names = list(dict.fromkeys(names or _outermost(project)))
         for name in self.names:
             if name not in project.names:
@@ -64,6 +64,10 @@ class Work:
         for job in (job for node in (*self.batches, *self.nodes) for job in node.jobs()):
             found.setdefault(job.name, job.binding)
         return list(found.values())
+
+    def every_job(self) -> list[Binding]:
+        """Those listed, and those that run only because one of them needs it."""
+        return list({binding.job.name: binding for binding in (*self.bindings(), *self.listed())}.values())
 
     def plan(self) -> list[Planned]:
         planned = [one for batch in self.batches for one in batch.plan()]

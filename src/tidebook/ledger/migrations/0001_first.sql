@@ -13,7 +13,11 @@ CREATE TABLE runs (
     machine TEXT NOT NULL,
     pid BIGINT NOT NULL,
     stop TEXT,
-    message TEXT
+    message TEXT,
+    -- The call as JSON, to repeat it by.
+    request TEXT,
+    -- 1 until the process that is to do the run has taken it up.
+    reserved INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX runs_running ON runs (id) WHERE status = 'RUNNING';
 
@@ -77,7 +81,7 @@ CREATE INDEX units_unfinished ON units (series_id) WHERE state <> 'done';
 CREATE INDEX units_never_done ON units (series_id, window_start) WHERE token IS NULL;
 CREATE INDEX units_alerted ON units (series_id) WHERE alerted_at IS NOT NULL;
 CREATE INDEX units_by_lateness ON units (series_id, (as_of - window_end));
-CREATE INDEX units_by_success ON units (series_id, done_at);
+CREATE INDEX units_by_success ON units (series_id, done_at, row_count);
 
 -- The units that have succeeded, joined into stretches. A plan reads these, so its cost does not grow with history.
 CREATE TABLE spans (
@@ -114,6 +118,8 @@ CREATE TABLE attempts (
 );
 CREATE INDEX attempts_of_run ON attempts (run_id);
 CREATE INDEX attempts_of_unit ON attempts (series_id, window_start);
+CREATE INDEX attempts_to_search ON attempts (series_id, business_date, status, batch_id, context);
+CREATE INDEX attempts_by_context ON attempts (context);
 CREATE INDEX attempts_running ON attempts (run_id) WHERE status = 'RUNNING';
 
 -- The verdict on one constraint of a check, or on one metric of a reconciliation.
@@ -184,6 +190,16 @@ CREATE TABLE gates (
     checked_at BIGINT NOT NULL
 );
 CREATE INDEX gates_of_stage ON gates (stage_id);
+
+-- Every tick up to `through` has been dealt with, the last of them by `run_id`.
+CREATE TABLE schedules (
+    environment TEXT NOT NULL,
+    name TEXT NOT NULL,
+    rule TEXT NOT NULL,
+    through BIGINT NOT NULL,
+    run_id BIGINT,
+    PRIMARY KEY (environment, name)
+);
 
 CREATE TABLE notes (
     owner TEXT NOT NULL,

@@ -1,0 +1,52 @@
+"""`serve`."""
+
+import os
+import secrets
+import sys
+
+import click
+
+from tidebook.cli.options import open_project, place_options
+from tidebook.errors import UsageError, needs_extra
+
+
+@click.command()
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8433, show_default=True, metavar="N", help="0 is any free one."
+)
+@click.option("--host", default="127.0.0.1", show_default=True, metavar="ADDRESS", help="The address to listen on.")
+@click.option("--allow-host", "names", multiple=True, metavar="NAME", help="A name that the server is reached by.")
+@click.option("--no-scheduler", is_flag=True, help="Fire no schedule, and alert on no late job.")
+@place_options
+def serve(port: int, host: str, names: tuple[str, ...], no_scheduler: bool) -> None:
+    """Serve the web pages and the HTTP API, and fire the schedules.
+
+    The token is TIDEBOOK_TOKEN, or else a new one that is printed as a login link. TIDEBOOK_READ_TOKEN only looks.
+    """
+    with needs_extra("web", "`serve`"):
+        from tidebook.api.live import LiveProject
+        from tidebook.scheduler import Scheduler
+        from tidebook.web import Access, Server
+
+    if click.get_current_context().meta.get("params"):
+        raise UsageError("`serve` takes no -p. Give parameters to a schedule, to an environment or to each run.")
+    live = LiveProject(open_project())
+    # Taken out of the environment, which every job inherits and may print into a log.
+    given, read_only = (os.environ.pop(name, "").strip() for name in ("TIDEBOOK_TOKEN", "TIDEBOOK_READ_TOKEN"))
+    if given and given == read_only:
+        raise UsageError("TIDEBOOK_READ_TOKEN equals TIDEBOOK_TOKEN, so it would allow everything. Change one.")
+    token = given or secrets.token_urlsafe(32)
+    server = Server(live, Access(token, read_only, (host, *names)), host, port)
+    click.echo(f"Serving {live.current().config.root} at {server.url}")
+    click.echo("Log in with the token in TIDEBOOK_TOKEN." if given else f"Log in: {server.url}/login?token={token}")
+    if not no_scheduler:
+        Scheduler(live, lambda line: click.echo(line, err=True)).start()
+    server.run()
+
+
+@click.command(hidden=True)
+def launched() -> None:
+    """Do a run that `serve` or `Project.runs` has reserved. Its order comes on standard input."""
+    from tidebook.api.launch import carry_out
+
+    carry_out(sys.stdin.buffer)

@@ -1,0 +1,90 @@
+"""The pages that start and stop runs. Their values travel in POST bodies, since a parameter may be a secret."""
+
+from collections import Counter
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.responses import RedirectResponse
+
+from tidebook.api import Project, run_book
+from tidebook.errors import Failure, UsageError
+from tidebook.web.inputs import Current, Id, pairs
+from tidebook.web.render import link, other_environment, render
+
+router = APIRouter()
+
+_UNITS_LISTED = 100
+_FLAGS = ("full", "partial", "resume")
+
+
+async def _fields(request: Request) -> dict[str, str]:
+    return {name: value for name, value in (await request.form()).items() if isinstance(value, str)}
+
+
+Fields = Annotated[dict[str, str], Depends(_fields)]
+
+
+@router.get("/run")
+def blank(request: Request, project: Current) -> Response:
+    """A link may fill the form in, but only a POST plans or starts anything."""
+    return _form(request, project, dict(request.query_params))
+
+
+@router.post("/run")
+def submit(request: Request, project: Current, fields: Fields) -> Response:
+    request.state.project = project = project.using(environment=fields.get("environment"))
+    try:
+        call = _request(project, fields)
+        if fields.get("do") == "start":
+            return _to_run(request, project, project.runs.start(call))
+        plan = project.runs.plan(call)
+    except (UsageError, Failure) as error:
+        return _form(request, project, fields, error=str(error))
+    reasons = Counter(unit.reason for unit in plan)
+    return _form(request, project, fields, plan={"units": plan[:_UNITS_LISTED], "count": len(plan), "reasons": reasons})
+
+
+@router.post("/runs/{run_id}/retry")
+def retry(request: Request, project: Current, run_id: Id) -> Response:
+    return _to_run(request, project, project.runs.retry(run_id))
+
+
+@router.post("/runs/{run_id}/stop")
+def stop(request: Request, project: Current, run_id: Id, force: bool = False) -> Response:
+    project.stop(run_id, force=force)
+    return _to_run(request, project, run_id)
+
+
+def _request(project: Project, fields: dict[str, str]) -> run_book.Request:
+    """An empty field gives no value. An empty string can be given among the further parameters, as `name=`."""
+
+    def under(prefix: str) -> dict[str, str]:
+        return {name.removeprefix(prefix): value for name, value in fields.items() if name.startswith(prefix) and value}
+
+    params, keys, name = (
+        under("param.") | pairs(fields.get("more", "").splitlines()),
+        under("key."),
+        fields.get("name", ""),
+    )
+    # A key can come from `for_each`, which narrows the run, or from a parameter, which the run must be given.
+    job = project.config.jobs.get(name)
+    for chosen in keys.keys() & {*project.config.context, *(job.params if job else ())} - {
+        *(job.for_each if job else ())
+    }:
+        params[chosen] = keys.pop(chosen)
+    date, start, end = (fields.get(one, "").strip() or None for one in ("date", "start", "end"))
+    full, partial, resume = (flag in fields for flag in _FLAGS)
+    return run_book.Request(
+        name, params, date, start=start, end=end, keys=keys, full=full, partial=partial, resume=resume
+    )
+
+
+def _form(request: Request, project: Project, fields: dict[str, str], error: str = "", plan: object = None) -> Response:
+    name = fields.get("name") or next(iter(project.config.names), "")
+    prompts = project.board.prompts(name) if name else []
+    status = 400 if error else 200
+    return render(request, "start", status, name=name, fields=fields, prompts=prompts, error=error, plan=plan)
+
+
+def _to_run(request: Request, project: Project, run_id: int) -> Response:
+    return RedirectResponse(link(other_environment(request, project.environment), "runs", run_id), 303)

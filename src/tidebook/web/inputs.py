@@ -1,0 +1,54 @@
+"""What pages and API both take from a request."""
+
+from typing import Annotated
+
+from fastapi import Depends, Path, Query, Request
+
+from tidebook.api import Project
+from tidebook.api.search import Wanted
+from tidebook.errors import UsageError
+
+_LARGEST_ID = 2**62
+
+Id = Annotated[int, Path(ge=0, le=_LARGEST_ID)]
+OptionalId = Annotated[int | None, Query(ge=0, le=_LARGEST_ID)]
+Offset = Annotated[int, Query(ge=0, le=_LARGEST_ID // 2)]
+
+
+def _project(request: Request, environment: str | None = None) -> Project:
+    project: Project = request.app.state.live.current().using(environment=environment)
+    request.state.project = project
+    return project
+
+
+Current = Annotated[Project, Depends(_project)]
+
+
+def pairs(texts: list[str]) -> dict[str, str]:
+    given = [text for text in texts if text.strip()]
+    if not all(text.partition("=")[0].strip() and "=" in text for text in given):
+        raise UsageError("Write each value as NAME=VALUE.")
+    return {name.strip(): value for name, _, value in (text.partition("=") for text in given)}
+
+
+def _wanted(
+    name: Annotated[str, Query(description="A job, or a group or batch for its jobs.")] = "",
+    key: Annotated[str, Query(description="One key, such as region=eu.")] = "",
+    status: str = "",
+    start: Annotated[str, Query(description="The first business date.")] = "",
+    end: Annotated[str, Query(description="The last business date.")] = "",
+    batch: Annotated[str, Query(description="A batch's name, or a batch_id.")] = "",
+    context: Annotated[list[str] | None, Query(description="NAME=VALUE of a context column.")] = None,
+) -> Wanted:
+    return Wanted(
+        name=name.strip() or None,
+        key=key or None,
+        status=status,
+        start=start,
+        end=end,
+        batch=batch.strip() or None,
+        context=pairs(context or []),
+    )
+
+
+Filter = Annotated[Wanted, Depends(_wanted)]

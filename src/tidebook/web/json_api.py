@@ -1,0 +1,219 @@
+"""The HTTP API. The docstrings here are those of the OpenAPI document."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import PlainTextResponse, StreamingResponse
+from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
+
+from tidebook.api.board import BatchTable, JobDetail, Overview
+from tidebook.api.documents import Attempt, Page, PlannedUnit, Run
+from tidebook.api.flows import FlowSummary, GroupGraph, Prompt
+from tidebook.api.outputs import Output, Rejects
+from tidebook.api.run_book import Request
+from tidebook.api.run_detail import AttemptDetail, RunDetail
+from tidebook.api.schedules import ScheduleStatus
+from tidebook.web.inputs import Current, Filter, Id, Offset, OptionalId
+
+
+class Problem(BaseModel):
+    detail: str
+
+
+router = APIRouter(prefix="/api", responses={"4XX": {"model": Problem, "description": "What is wrong with the call."}})
+
+Limit = Annotated[int, Query(ge=1, le=1000)]
+
+_CSV_PAGE = 2000
+_CSV_COLUMNS = (
+    *("id", "run_id", "job", "module", "environment", "business_date", "start", "end", "unit", "status", "number"),
+    *("started_at", "ended_at", "seconds", "row_count", "rejected", "batch_id", "stage_id", "message"),
+)
+_OPENS_A_FORMULA = ("=", "+", "-", "@")
+
+
+class Call(BaseModel):
+    """With `start` and `end`, or with `keys`, it is a backfill."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: str = Field(description="A job, group or batch.")
+    # No floats: 1.10 would arrive as 1.1.
+    params: dict[str, StrictStr | StrictInt | bool | None] | None = Field(None, description="As with -p.")
+    date: str | None = Field(None, description="The business date.")
+    environment: str | None = None
+    start: str | None = None
+    end: str | None = None
+    keys: dict[str, str] = {}
+    threads: int | None = Field(None, ge=1)
+    full: bool = False
+    partial: bool = False
+    resume: bool = False
+    session: bool = False
+    stages: list[str] = []
+
+    def request(self) -> Request:
+        given = {name: value for name, value in (self.params or {}).items() if value is not None}
+        params = {name: value if isinstance(value, str) else json.dumps(value) for name, value in given.items()}
+        return Request(**{**dict(self), "params": params})
+
+
+class Started(BaseModel):
+    id: int
+
+
+@router.get("/overview")
+def overview(project: Current) -> Overview:
+    """Every job, broken first, with the runs that are under way and the schedules."""
+    return project.board.overview()
+
+
+@router.get("/jobs/{name}")
+def job(
+    project: Current, name: str, until: str | None = None, key: str | None = None, keys_from: Offset = 0
+) -> JobDetail:
+    """A job's gaps, and its calendar for the six months up to the date `until`."""
+    return project.board.job(name, until=until, key=key, keys_from=keys_from)
+
+
+@router.get("/groups")
+def groups(project: Current) -> list[FlowSummary]:
+    return [flow for flow in project.board.flows() if flow.kind == "group"]
+
+
+@router.get("/groups/{name}")
+def group(project: Current, name: str) -> GroupGraph:
+    return project.board.group(name)
+
+
+@router.get("/groups/{name}/outputs")
+def outputs(project: Current, name: str) -> list[Output]:
+    """The schema of each table that the group writes."""
+    return project.board.outputs(name)
+
+
+@router.get("/batches")
+def batches(project: Current) -> list[FlowSummary]:
+    return [flow for flow in project.board.flows() if flow.kind == "batch"]
+
+
+@router.get("/batches/{name}")
+def batch(project: Current, name: str, dates_from: Offset = 0) -> list[BatchTable]:
+    """Dates by stages, for each context that the batch has been run in."""
+    return project.board.batch(name, dates_from=dates_from)
+
+
+@router.get("/schedules")
+def schedules(project: Current) -> list[ScheduleStatus]:
+    return project.schedules.status()
+
+
+@router.get("/parameters/{name}")
+def parameters(project: Current, name: str) -> list[Prompt]:
+    """The context columns and parameters that a run of this job, group or batch takes."""
+    return project.board.prompts(name)
+
+
+@router.post("/plan")
+def plan(project: Current, call: Call) -> list[PlannedUnit]:
+    """The units that this call would do, and why. Nothing runs."""
+    return project.runs.plan(call.request())
+
+
+@router.post("/runs", status_code=202)
+def start(project: Current, call: Call, response: Response) -> Started:
+    """Check the call, start it in a process of its own, and answer at once."""
+    run_id = project.runs.start(call.request())
+    response.headers["Location"] = f"/api/runs/{run_id}"
+    return Started(id=run_id)
+
+
+@router.get("/runs")
+def runs(
+    project: Current, name: str | None = None, status: str | None = None, before: OptionalId = None, limit: Limit = 50
+) -> Page[Run]:
+    return project.runs.search(name, status=status, before=before, limit=limit)
+
+
+@router.get("/runs/{run_id}")
+def run(
+    project: Current, run_id: Id, status: str | None = None, before: OptionalId = None, limit: Limit = 50
+) -> RunDetail:
+    """The query chooses its page of attempts."""
+    return project.runs.get(run_id, status=status, before=before, limit=limit)
+
+
+@router.get("/runs/{run_id}/log", response_class=PlainTextResponse)
+def log(project: Current, run_id: Id, attempt: OptionalId = None) -> Response:
+    """The whole log of a run, or of one of its attempts."""
+    project.runs.get(run_id, limit=0)
+    lines = project.logs(run_id, attempt)
+    # In pieces, since each one costs a hop to another thread.
+    pieces = iter(lambda: "".join(f"{line}\n" for _, line in zip(range(1000), lines, strict=False)), "")
+    return StreamingResponse(pieces, media_type="text/plain")
+
+
+@router.post("/runs/{run_id}/retry", status_code=202)
+def retry(project: Current, run_id: Id) -> Started:
+    """Repeat a run's command, date and parameters as a new run."""
+    return Started(id=project.runs.retry(run_id))
+
+
+@router.post("/runs/{run_id}/stop", status_code=202)
+def stop(project: Current, run_id: Id, force: bool = False) -> Started:
+    """Ask a run to stop. Without `force`, the units that are under way finish first."""
+    project.stop(run_id, force=force)
+    return Started(id=run_id)
+
+
+@router.get("/attempts")
+def attempts(project: Current, wanted: Filter, before: OptionalId = None, limit: Limit = 50) -> Page[Attempt]:
+    return project.runs.attempts(before=before, limit=limit, **wanted)
+
+
+@router.get("/attempts.csv", response_class=PlainTextResponse)
+def attempts_csv(project: Current, wanted: Filter) -> Response:
+    """Every attempt that matches, with the project's context columns."""
+    context = list(project.config.context)
+
+    def pieces(page: Page[Attempt]) -> Iterator[str]:
+        yield _csv([[*_CSV_COLUMNS, *context]])
+        while True:
+            yield _csv([_csv_row(attempt, context) for attempt in page.items])
+            if page.older is None:
+                return
+            page = project.runs.attempts(before=page.older, limit=_CSV_PAGE, **wanted)
+
+    first = project.runs.attempts(limit=_CSV_PAGE, **wanted)  # so that a wrong filter is refused before any output
+    headers = {"Content-Disposition": 'attachment; filename="attempts.csv"'}
+    return StreamingResponse(pieces(first), media_type="text/csv", headers=headers)
+
+
+@router.get("/attempts/{attempt_id}")
+def attempt(project: Current, attempt_id: Id) -> AttemptDetail:
+    """With its parameters, and the results of a check or reconciliation."""
+    return project.runs.attempt(attempt_id)
+
+
+@router.get("/attempts/{attempt_id}/rejects")
+def rejects(project: Current, attempt_id: Id, limit: Limit = 100) -> Rejects:
+    return project.runs.rejects(attempt_id, limit=limit)
+
+
+def _csv_row(attempt: Attempt, context: list[str]) -> list[Any]:
+    cells = [getattr(attempt, name) for name in _CSV_COLUMNS]
+    cells += [attempt.params.get(name, {}).get("value") for name in context]
+    return [
+        f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(_OPENS_A_FORMULA) else cell for cell in cells
+    ]
+
+
+def _csv(rows: list[list[Any]]) -> str:
+    text = io.StringIO()
+    # Text is always quoted, or a spreadsheet that splits at semicolons could begin a cell in the middle of it.
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
+    return text.getvalue()

@@ -1,0 +1,36 @@
+"""Trading the token for a cookie."""
+
+import re
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Request, Response
+from fastapi.responses import RedirectResponse
+
+from tidebook.web.guard import cookie_name, cookie_value
+from tidebook.web.render import render
+
+router = APIRouter()
+
+_COOKIE_SECONDS = 30 * 24 * 3600
+
+
+@router.get("/login")
+def by_link(request: Request, token: str | None = None) -> Response:
+    return render(request, "login", then="/") if token is None else by_form(request, token)
+
+
+@router.post("/login")
+def by_form(request: Request, token: Annotated[str, Form()] = "", then: Annotated[str, Form()] = "/") -> Response:
+    then = then if re.fullmatch(r"/(\w[!-~]*|\?[!-~]*)?", then) else "/"  # only ever a page of this server
+    if not request.app.state.access.role_of(token := token.strip()):
+        return render(request, "login", 401, then=then, wrong=True)
+    response, secure = RedirectResponse(then, 303), request.url.scheme == "https"
+    response.set_cookie(cookie_name(request), cookie_value(token), _COOKIE_SECONDS, httponly=True, secure=secure)
+    return response
+
+
+@router.post("/logout")
+def log_out(request: Request) -> Response:
+    response = RedirectResponse("/login", 303)
+    response.delete_cookie(cookie_name(request))
+    return response

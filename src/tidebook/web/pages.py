@@ -1,0 +1,97 @@
+"""The pages that only show."""
+
+from fastapi import APIRouter, Request, Response
+
+from tidebook.errors import NotFound
+from tidebook.web.inputs import Current, Filter, Id, Offset, OptionalId
+from tidebook.web.render import render
+
+router = APIRouter()
+
+_ATTEMPTS_OF_JOB = 15
+_LOG_LINES = 300
+
+
+@router.get("/")
+def overview(request: Request, project: Current) -> Response:
+    return render(request, "overview", overview=project.board.overview())
+
+
+@router.get("/jobs/{name}")
+def job(
+    request: Request,
+    project: Current,
+    name: str,
+    until: str | None = None,
+    key: str | None = None,
+    keys_from: Offset = 0,
+    day: str = "",
+    through: str = "",
+) -> Response:
+    """`day`, or the range from it `through` another, is what is selected in the calendar."""
+    detail = project.board.job(name, until=until, key=key, keys_from=keys_from)
+    start, end = sorted((day, through or day))
+    attempts = project.runs.attempts(name=name, key=key, start=start, end=end, limit=_ATTEMPTS_OF_JOB)
+    view = {"until": until, "key": key, "keys_from": keys_from}
+    return render(request, "job", job=detail, view=view, start=start, end=end, attempts=attempts)
+
+
+@router.get("/runs/{run_id}")
+def run(
+    request: Request,
+    project: Current,
+    run_id: Id,
+    attempt: OptionalId = None,
+    status: str = "",
+    before: OptionalId = None,
+) -> Response:
+    detail = project.runs.get(run_id, status=status, before=before)
+    shown = attempt or detail.telling_attempt
+    focus = project.runs.attempt(shown) if shown else None
+    if focus and focus.run_id != run_id:
+        raise NotFound(f"Attempt {shown} belongs to run {focus.run_id}.")
+    if detail.environment in ("default", *project.config.environments):
+        request.state.project = project.using(environment=detail.environment)
+    log = project.runs.tail(run_id, attempt, lines=_LOG_LINES)
+    return render(request, "run", run=detail, focus=focus, chosen=attempt, status=status, log=log)
+
+
+@router.get("/attempts/{attempt_id}/rejects")
+def rejects(request: Request, project: Current, attempt_id: Id) -> Response:
+    return render(
+        request, "rejects", attempt=project.runs.attempt(attempt_id), rejects=project.runs.rejects(attempt_id)
+    )
+
+
+@router.get("/groups")
+def groups(request: Request, project: Current) -> Response:
+    return render(request, "flows", kind="group", section="groups", flows=project.board.flows())
+
+
+@router.get("/groups/{name}")
+def group(request: Request, project: Current, name: str, outputs: bool = False) -> Response:
+    """The page fetches the outputs afterwards, because their databases may be slow or busy."""
+    found = project.board.outputs(name) if outputs else None
+    return render(request, "group", group=project.board.group(name), outputs=found)
+
+
+@router.get("/batches")
+def batches(request: Request, project: Current) -> Response:
+    return render(request, "flows", kind="batch", section="batches", flows=project.board.flows())
+
+
+@router.get("/batches/{name}")
+def batch(request: Request, project: Current, name: str, dates_from: Offset = 0) -> Response:
+    return render(request, "batch", name=name, tables=project.board.batch(name, dates_from=dates_from))
+
+
+@router.get("/runs")
+def runs(request: Request, project: Current, name: str = "", status: str = "", before: OptionalId = None) -> Response:
+    page = project.runs.search(name.strip() or None, status=status, before=before)
+    return render(request, "runs", page=page, wanted={"name": name, "status": status})
+
+
+@router.get("/history")
+def history(request: Request, project: Current, wanted: Filter, before: OptionalId = None) -> Response:
+    query = {**wanted, "context": [f"{name}={value}" for name, value in wanted["context"].items()]}
+    return render(request, "history", page=project.runs.attempts(before=before, **wanted), wanted=query)

@@ -1,0 +1,89 @@
+"""From templates to responses."""
+
+from collections.abc import Mapping
+from functools import partial
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse, JSONResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from tidebook.web import drawing
+
+
+def _moment(time: str | None, seconds: bool = False) -> str:
+    return (time or "")[: 19 if seconds else 16].replace("T", " ")
+
+
+def _took(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 1:
+        return f"{seconds:.{2 if seconds < 1 else 1}f} s"
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def _number(value: int | None) -> str:
+    return "" if value is None else f"{value:,}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _brief(text: str | None, width: int = 160) -> str:
+    line = (text or "").partition("\n")[0]
+    return line if len(line) <= width else f"{line[: width - 1]}…"
+
+
+def _pairs(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={value}" for name, value in values.items())
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("tidebook.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=lambda value: "" if value is None else value,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.filters.update(moment=_moment, took=_took, number=_number, counted=_counted, brief=_brief, pairs=_pairs)
+_TEMPLATES.globals.update(drawing=drawing)
+
+
+def link(environment: str | None, /, *parts: object, **query: Any) -> str:
+    """The address of a page. Empty values are left out, and an environment other than the server's is kept."""
+    given = {name: value for name, value in {"environment": environment, **query}.items() if value}
+    return f"/{'/'.join(quote(str(part), safe='') for part in parts)}?{urlencode(given, doseq=True)}".removesuffix("?")
+
+
+def other_environment(request: Request, environment: str) -> str | None:
+    return None if environment == request.app.state.live.environment else environment
+
+
+def render(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:
+    """Only a request that has a token and has reached its page is told anything of the project."""
+    project = getattr(request.state, "project", None)
+    page = _TEMPLATES.get_template(f"{template}.html").render(
+        project=project,
+        link=partial(link, project and other_environment(request, project.environment)),
+        may_act=getattr(request.state, "role", None) == "operator",
+        problems=request.app.state.live.problems if project else [],
+        **values,
+    )
+    return HTMLResponse(page.encode(errors="replace"), status)
+
+
+def is_for_programs(request: Request) -> bool:
+    return bool(request.scope["path"].startswith(("/api/", "/metrics", "/healthz")))
+
+
+def refusal(request: Request, status: int, message: str) -> Response:
+    if is_for_programs(request):
+        return JSONResponse({"detail": message.encode(errors="replace").decode()}, status)
+    return render(request, "error", status, heading=HTTPStatus(status).phrase, message=message)

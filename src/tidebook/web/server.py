@@ -1,0 +1,68 @@
+"""Putting the application together, and listening."""
+
+import socket
+from importlib.metadata import version
+from pathlib import Path
+
+import uvicorn
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from tidebook.api.live import LiveProject
+from tidebook.errors import NotFound, TidebookError, UsageError
+from tidebook.web import forms, json_api, login, monitoring, pages
+from tidebook.web.guard import Access, Guard
+from tidebook.web.render import refusal
+
+
+class Server:
+    def __init__(self, live: LiveProject, access: Access, host: str, port: int) -> None:
+        try:
+            self._socket = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        except OSError as error:
+            raise UsageError(
+                f"Cannot listen on {host} port {port}: {error.strerror}. Try another --port or --host."
+            ) from None
+        shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
+        self.url = f"http://{shown}:{self._socket.getsockname()[1]}"
+        self._app = _application(live, access)
+
+    def run(self) -> None:
+        # No access log: the login link holds the token.
+        config = uvicorn.Config(
+            self._app, access_log=False, log_level="warning", server_header=False, timeout_graceful_shutdown=3
+        )
+        uvicorn.Server(config).run([self._socket])
+
+
+def _application(live: LiveProject, access: Access) -> FastAPI:
+    # FastAPI's own documentation pages load scripts from the internet.
+    app = FastAPI(
+        title="Tidebook", version=version("tidebook"), openapi_url="/api/openapi.json", docs_url=None, redoc_url=None
+    )
+    app.state.live, app.state.access = live, access
+    # The guard checks the token. This only tells the OpenAPI document so.
+    app.include_router(json_api.router, dependencies=[Depends(HTTPBearer(auto_error=False))])
+    app.include_router(monitoring.router)
+    for router in (pages.router, forms.router, login.router):
+        app.include_router(router, include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    for kind in (TidebookError, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, _explain)
+    app.add_middleware(Guard, access=access)
+    return app
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    match error:
+        case HTTPException():
+            return refusal(request, error.status_code, f"{error.detail}.")
+        case RequestValidationError():
+            # Without the values, which may be secret.
+            mistakes = (f"`{'.'.join(map(str, one['loc'][1:])) or 'body'}`: {one['msg']}." for one in error.errors())
+            return refusal(request, 422, " ".join(mistakes))
+    status = 404 if isinstance(error, NotFound) else 400 if isinstance(error, UsageError) else 503
+    return refusal(request, status, str(error))
