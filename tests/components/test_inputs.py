@@ -65,9 +65,8 @@ def test_a_parameter_stays_a_value_inside_an_input_that_is_code(duck):
 
 def test_a_column_may_have_any_name(bench):
     bench.db('alter table people rename name to "First name"', 'alter table people rename id to "order"')
-    bench.component(
-        creating("a || ', ' || b || ' FROM ' || input"), **dict.fromkeys("ab", {"type": "Column", "parent": "input"})
-    )
+    column = {"type": "Column", "parent": "input"}
+    bench.component(creating("a || ', ' || b || ' FROM ' || input"), a=column, b=column)
     bench.run(a="first name", b="order")
     assert bench.rows() == [("Ann", 1), ("Bo", 2)]
 

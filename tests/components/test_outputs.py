@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.project import finish
+from support.project import finish, wait_until
 
 COPY = "EXECUTE IMMEDIATE 'CREATE TABLE IF NOT EXISTS ' || output || ' AS SELECT id FROM ' || input;"
 NAMING = """
@@ -88,6 +88,29 @@ def test_an_output_never_replaces_anothers_table(bench):
     bench.project.edit("jobs: {", "jobs: {other: {component: mine, with: {input: people, output: shared}}, ")
     assert "output of job `job`" in bench.project("run", "other", status=1).err
     assert "both input `input` and an output" in bench.run(input="shared", output="shared", status=1).err
+
+
+def test_nor_one_that_a_load_has_since_written_to(duck):
+    duck.component(COPY)
+    duck.run()
+    duck.db("alter table result add column _unit text")
+    assert "holds rows of a load" in duck.run(status=1).err
+
+
+def test_a_session_goes_on_while_another_process_waits_for_the_file(duck):
+    duck.component(COPY)
+    duck.configure(
+        CHAIN
+        + """  pause: {shell: "touch paused; until test -e go; do sleep 0.05; done; sleep 0.6"}
+      load: {from: {table: people}, to: {table: loaded}}"""
+    )
+    run = duck.project.start("run", "first", "pause", "load", "second", "--session")
+    wait_until((duck.project.root / "paused").exists)
+    query = duck.project.start("query", "select count(*) as n from result")
+    assert "Waiting" in query.stdout.readline()
+    duck.project.write("go", "")
+    finish(run)
+    assert "2" in finish(query)
 
 
 def test_a_view_on_an_output_outlasts_new_columns(bench):

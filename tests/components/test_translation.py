@@ -7,8 +7,8 @@ import pytest
 
 def test_numbers_read_as_bigquery_writes_them(bench):
     rows = bench.select("""
-        SELECT CAST(score AS STRING) AS a, CAST(2.0 AS STRING) AS b, CAST(100 AS STRING) AS c, CAST('1.0' AS STRING) AS d,
-          FORMAT('%t|%d|%s|%03d|%.2f|%t|100%%', score, id, name, id, score, NULL) AS e,
+        SELECT CAST(score AS STRING) AS a, CAST(2.0 AS STRING) AS b, CAST(100 AS STRING) AS c,
+          CAST('1.0' AS STRING) AS d, FORMAT('%t|%d|%s|%03d|%.2f|%t|100%%', score, id, name, id, score, NULL) AS e,
           CAST('0.123456789' AS NUMERIC) AS f, id / 2 AS g
         FROM IN_""")
     assert rows == [
@@ -19,7 +19,8 @@ def test_numbers_read_as_bigquery_writes_them(bench):
 
 def test_a_whole_float_is_pasted_without_a_point(bench):
     bench.component(
-        "EXECUTE IMMEDIATE FORMAT('CREATE TABLE %s AS SELECT 1 AS ring_%t, \"%s\" AS text', output, n, CAST(n * 2 AS STRING));",
+        "EXECUTE IMMEDIATE FORMAT('CREATE TABLE %s AS SELECT 1 AS ring_%t, \"%s\" AS text',"
+        "output, n, CAST(n * 2 AS STRING));",
         n="Number",
     )
     bench.run(n=0)
@@ -35,8 +36,8 @@ def test_star_except_replace_and_qualify(bench):
 
 def test_arrays_and_aggregates(bench):
     rows = bench.select("""
-        SELECT COUNTIF(part = 'z') AS none, ANY_VALUE(ENDS_WITH(name, 'o')) AS ends, MAX(SPLIT('a.b', '.')[OFFSET(1)]) AS b,
-          STRING_AGG(part, '' ORDER BY part) AS parts
+        SELECT COUNTIF(part = 'z') AS none, ANY_VALUE(ENDS_WITH(name, 'o')) AS ends,
+          MAX(SPLIT('a.b', '.')[OFFSET(1)]) AS b, STRING_AGG(part, '' ORDER BY part) AS parts
         FROM IN_, UNNEST(SPLIT('x,y')) AS part WHERE id = 2""")
     assert rows == [(0, True, "b", "xy")]
 

@@ -3,9 +3,11 @@
 from contextlib import nullcontext
 
 from tidebook.components.session import job_database
+from tidebook.config.job import Job
 from tidebook.connectors.databases.statements import Statement, split
 from tidebook.errors import Failure, Transient
 from tidebook.task import Outcome, Task
+from tidebook.templates import Scope
 
 _OPENING, _CLOSING = ("begin", "start"), ("commit", "end")
 _NEVER_IN_A_TRANSACTION = ("vacuum", "checkpoint")
@@ -13,8 +15,7 @@ _NEVER_IN_A_TRANSACTION = ("vacuum", "checkpoint")
 
 def run(task: Task) -> Outcome:
     with job_database(task) as database:
-        rendered = [script.render(task.scope, database.dialect) for script in task.job.sql]
-        statements = _unwrapped([statement for script in rendered for statement in split(script, database.dialect)])
+        statements = statements_of(task.job, task.scope, database.dialect)
         words = statements[0].words
         bare = len(statements) == 1 and (words[0] in _NEVER_IN_A_TRANSACTION or "concurrently" in words[:5])
         changed: list[int] = []
@@ -29,6 +30,10 @@ def run(task: Task) -> Outcome:
                 changed += [] if rows is None or statement.words[0] == "select" else [rows]
             task.confirm()
     return Outcome(rows=sum(changed) if changed else None)
+
+
+def statements_of(job: Job, scope: Scope, dialect: str) -> list[Statement]:
+    return _unwrapped([statement for script in job.sql for statement in split(script.render(scope, dialect), dialect)])
 
 
 def _unwrapped(statements: list[Statement]) -> list[Statement]:

@@ -22,7 +22,7 @@ from tidebook.runner.binding import Binding
 from tidebook.runner.survey import Survey
 from tidebook.templates import Secrets
 
-_ROWS_TYPED = 1000
+ROWS_TYPED = 1000
 
 
 class Preview(NamedTuple):
@@ -54,7 +54,7 @@ def preview(binding: Binding, rows: int, send: bool) -> Preview:
             request, batches, suggestions = first_page(task, job.from_, send=send)
         else:
             batches = open_source(task, job).read(task, Seen(()))
-        staged = stage(task, _first(batches, max(rows, _ROWS_TYPED)), None)
+        staged = stage(task, first_rows(batches, max(rows, ROWS_TYPED)), None)
         table = staged.reader().read_all().slice(0, rows)
         rejects = staged.rejects().read_all().slice(0, rows).to_pylist()
     hidden = {name.lower() for name in job.encrypt}
@@ -82,7 +82,7 @@ def _latest_unit(survey: Survey) -> Unit:
     return planned[-1].unit
 
 
-def _first(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+def first_rows(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
     for batch in batches:
         yield batch.slice(0, rows)
         if (rows := rows - batch.num_rows) <= 0:

@@ -137,6 +137,4 @@ def _check_signature(metadata: Metadata, procedure: Procedure) -> None:
         )
     for name, kind in procedure.parameters:
         if kind not in wanted[name]:
-            raise Failure(
-                f"{procedure.file}: Parameter `{name}` is {kind}, and by the metadata it is {' or '.join(wanted[name])}."
-            )
+            raise Failure(f"{procedure.file}: Parameter `{name}` is {kind}, and must be {' or '.join(wanted[name])}.")

@@ -1,7 +1,7 @@
 """Where a component's translated statements go: to a database now, or into an exported procedure."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -10,8 +10,10 @@ from tidebook.components.dialects import Dialect
 from tidebook.components.syntax import Unsupported
 from tidebook.config.tables import TableName
 from tidebook.connectors.databases import Database
-from tidebook.connectors.databases.columns import UNIT
 from tidebook.errors import Failure
+
+HIDDEN = ("_unit", "_file")
+"""What a load adds to its rows. With them, no two loaded tables could be joined, and no two rows would be the same."""
 
 
 class Engine(ABC):
@@ -30,7 +32,7 @@ class Engine(ABC):
 
     @abstractmethod
     def source(self, table: TableName) -> str:
-        """A table that the component did not make, without the `_unit` that a load adds."""
+        """A table that the component did not make, without the hidden columns."""
 
     @abstractmethod
     def select_list(self, query: str, prefix: str, without: Collection[str], replaced: Mapping[str, str]) -> str:
@@ -76,7 +78,7 @@ class LiveEngine(Engine):
         session = [] if table.schema else [TableName(self.dialect.temporary_schema, table.name)]
         for found in (*session, self.locate(table)):
             if (columns := self.database.columns(found)) is not None:
-                return found, pa.schema(column for column in columns if column.name.lower() != UNIT)
+                return found, pa.schema(column for column in columns if column.name.lower() not in HIDDEN)
         raise Failure(f"{self.database.label}: Table `{table}` does not exist. If a job makes it, run that job first.")
 
     def source(self, table: TableName) -> str:
@@ -91,6 +93,7 @@ class LiveEngine(Engine):
         names, quote = self.database.result_names(query), self.database.quote
         for name in sorted({*without, *replaced} - {*names}):
             raise Failure(f"`*` has no column `{name}` to leave out or replace.")
+        _refuse_repeats(name for name in names if names.count(name) > 1 and name not in without)
         return ", ".join(
             f"{replaced[name]} AS {quote(name)}" if name in replaced else prefix + quote(name)
             for name in names
@@ -110,11 +113,15 @@ class LiveEngine(Engine):
         if suspects := {name[:-2] for name in names if name.endswith("_1")}.intersection(names):
             for found in map(self._names_if_standalone, inner):
                 repeated.update(name for name in suspects if found.count(name) > 1)
-        for name in sorted(repeated):
-            raise Failure(f"The table would have two columns named `{name}`. Rename one in the input.")
+        _refuse_repeats(repeated)
 
     def _names_if_standalone(self, query: str) -> list[str]:
         try:
             return [name.lower() for name in self.database.result_names(query)]
         except Failure:
             return []
+
+
+def _refuse_repeats(names: Iterable[str]) -> None:
+    for name in sorted(names):
+        raise Failure(f"The table would have two columns named `{name}`. Rename one in the input.")

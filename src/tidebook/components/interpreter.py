@@ -67,8 +67,8 @@ class Interpreter:
             case syntax.Execute():
                 self._execute(statement)
             case syntax.Raise():
-                again = statement.message is None
-                self.fail(self.variables.get(ERROR_MESSAGE).value if again else self.value(statement.message, "STRING"))
+                message = statement.message
+                self.fail(self.value(message, "STRING") if message else self.variables.get(ERROR_MESSAGE).value)
             case syntax.Return():
                 self.leave()
             case syntax.Plain():
@@ -96,7 +96,7 @@ class Interpreter:
         except Failure as error:
             # A message may quote any input.
             self.variables.known[ERROR_MESSAGE] = Variable(
-                String.of(str(error), Origin.VALUE, "@@error.message"), "STRING"
+                String.of(str(error.__cause__ or error), Origin.VALUE, "@@error.message"), "STRING"
             )
             self.run(block.handler or ())
 

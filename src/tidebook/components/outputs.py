@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 from tidebook.components.engine import LiveEngine
 from tidebook.config.components import WORK_PREFIX
 from tidebook.config.tables import TableName
+from tidebook.connectors.databases.columns import UNIT
 from tidebook.errors import Failure
 from tidebook.planning.units import Unit
 from tidebook.task import Outcome, Task
@@ -35,6 +36,17 @@ class Owner(NamedTuple):
                 return cls(**json.loads(comment.removeprefix(MARK)))
         return None
 
+    @classmethod
+    def of_unit(cls, environment: str, unit: Unit, component: str) -> Self:
+        # With no window, a job's output is that of its latest run, whatever the date.
+        key = tuple(pair for pair in unit.key if pair[0] != "business_date")
+        return cls(environment, unit.job, component, Unit("", key, unit.window).id)
+
+    @property
+    def opening(self) -> str:
+        """How the comment on each of the job's tables starts."""
+        return str(self).partition('"component":')[0]
+
     def __str__(self) -> str:
         return MARK + json.dumps(self._asdict())
 
@@ -42,18 +54,18 @@ class Owner(NamedTuple):
 class Publisher:
     def __init__(self, task: Task, engine: LiveEngine, component: str) -> None:
         self._task, self._engine, self._database = task, engine, engine.database
-        # With no window, a job's output is that of its latest run, whatever the date.
-        key = tuple(pair for pair in task.unit.key if pair[0] != "business_date")
-        self._owner = Owner(task.environment, task.job.name, component, Unit("", key, task.unit.window).id)
+        self._owner = Owner.of_unit(task.environment, task.unit, component)
 
     def check(self, table: TableName) -> None:
         """Raises Failure if writing this table would lose what is not this unit's."""
         longest, mine = self._engine.dialect.longest_name, self._owner
         if longest and any(len(part.encode()) > longest for part in table):
             raise Failure(f"The database would cut the name {table} at {longest} bytes. Choose a shorter one.")
-        if not self._database.exists(located := self._database.locate(table)):
+        if (columns := self._database.columns(located := self._database.locate(table))) is None:
             return
         way_out = "so it is left alone. Give the output another name, or drop the table."
+        if UNIT in columns.names:
+            raise Failure(f"{table} holds rows of a load, {way_out}")
         if not (owner := self._owners().get(_folded(located))):
             raise Failure(f"{table} exists, and no component made it, {way_out}")
         other = self._task.project.jobs.get(owner.job)

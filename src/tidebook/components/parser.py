@@ -6,10 +6,9 @@ from itertools import count
 from typing import ClassVar
 
 import sqlglot
-from sqlglot import exp
+from sqlglot import TokenType, exp
 from sqlglot.dialects.bigquery import BigQuery
 from sqlglot.errors import ParseError, SqlglotError
-from sqlglot.tokens import TokenType
 
 from tidebook.components import syntax
 from tidebook.components.syntax import Body, Node, Procedure, Statement, Unsupported

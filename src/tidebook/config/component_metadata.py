@@ -134,7 +134,7 @@ def find_component(root: Path, name: str) -> Path:
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(_read_text(path), parse_float=Decimal)
+        return json.loads(read_text(path), parse_float=Decimal)
     except (ValueError, RecursionError) as error:
         raise Failure(f"{path} is not JSON: {error}.") from None
 
@@ -160,10 +160,10 @@ def _sources(folder: Path) -> dict[str, str]:
     layouts = [names for names in _LAYOUTS if any((folder / "src" / name).exists() for name in names)]
     if len(layouts) != 1:
         raise Failure(f"{folder.name}/src must hold one of: {'; '.join(map(' and '.join, _LAYOUTS))}.")
-    return {name: _read_text(folder / "src" / name) for name in layouts[0]}
+    return {name: read_text(folder / "src" / name) for name in layouts[0]}
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         return path.read_text("utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:

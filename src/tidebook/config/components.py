@@ -122,7 +122,7 @@ def _output_complaints(job: "Job", output: str) -> Iterator[str]:
         if job.each_row and not used:
             missing["row"] = "${column}"
         for name, example in missing.items():
-            yield f"An output is replaced whole, so each {name} would overwrite the last. Put `{example}` in `{output}`."
+            yield f"An output is replaced whole, so each {name} would undo the last. Put `{example}` in `{output}`."
 
 
 def _key_names(job: "Job") -> set[str]:

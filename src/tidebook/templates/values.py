@@ -42,6 +42,9 @@ class SqlName(str):
         name.parts = parts
         return name
 
+    def __getnewargs__(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.parts
+
 
 Value: TypeAlias = "bool | int | Decimal | float | str | Time | list[Value] | dict[str, Value] | None"
 Number: TypeAlias = int | Decimal

@@ -45,7 +45,7 @@ def first_page(task: Task, config: HttpSource, *, send: bool) -> Sample:
         Steps(session, "from").run()
         pager = Pager(config, session.request(config))
         reply = session.send(pager.first)
-        shown = _shown(session.signed(pager.first), task.scope.secrets)
+        shown = shown_request(session.signed(pager.first), task.scope.secrets)
     page, suggestions = Page(task, config, pager.first, reply, format_for(config, reply)), {}
     if not config.records and (lists := page.wrapped_lists()):
         suggestions["records"] = lists[0]
@@ -58,7 +58,7 @@ def first_page(task: Task, config: HttpSource, *, send: bool) -> Sample:
     return Sample(shown, batches, suggestions)
 
 
-def _shown(request: Request, secrets: Secrets) -> ShownRequest:
+def shown_request(request: Request, secrets: Secrets) -> ShownRequest:
     headers = {
         name: "***" if SECRET_NAME.search(name) else secrets.mask(value) for name, value in request.headers.items()
     }

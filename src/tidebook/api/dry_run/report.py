@@ -1,0 +1,57 @@
+"""What a dry run finds out about a job."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+import pyarrow as pa
+
+from tidebook.connectors.databases.columns import ANY_NUMBER, UNIT
+from tidebook.connectors.rows import type_name
+from tidebook.templates import Secrets
+
+
+class Unknown(Exception):
+    """Something cannot be found out without running the job. That is no fault of the job's."""
+
+
+class Output(NamedTuple):
+    name: str
+    columns: dict[str, str] | None
+    """None if they are unknown."""
+
+
+@dataclass
+class DryJob:
+    job: str
+    action: str
+    unit: str = ""
+    """The window and key whose commands are shown."""
+    commands: list[str] = field(default_factory=list)
+    """Commands, statements and requests, as they would be sent."""
+    outputs: list[Output] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+    def output(self, name: str, columns: pa.Schema | None) -> None:
+        named = None if columns is None else {one.name: _type(one.type) for one in columns if one.name != UNIT}
+        self.outputs = [*(output for output in self.outputs if output.name != name), Output(name, named)]
+
+    def masked(self, secrets: Secrets) -> Self:
+        mask = secrets.mask
+        return replace(
+            self,
+            unit=mask(self.unit),
+            commands=[*map(mask, self.commands)],
+            outputs=[
+                Output(mask(name), columns and {mask(column): kind for column, kind in columns.items()})
+                for name, columns in self.outputs
+            ],
+            unknown=[*map(mask, dict.fromkeys(self.unknown))],
+            warnings=[*map(mask, dict.fromkeys(self.warnings))],
+            errors=[*map(mask, dict.fromkeys(self.errors))],
+        )
+
+
+def _type(kind: pa.DataType) -> str:
+    return "unknown" if pa.types.is_null(kind) else "decimal" if kind == ANY_NUMBER else type_name(kind)

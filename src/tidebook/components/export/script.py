@@ -1,0 +1,158 @@
+"""The text of a procedure as it is being written."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sqlglot import exp
+
+from tidebook.components.export.languages import Language
+from tidebook.components.syntax import Unsupported
+from tidebook.components.translate import rewrite, write
+from tidebook.components.values import MARK, MARKER, Late, Origin, String, as_node
+from tidebook.templates.sql_dialects import DIALECTS
+
+COLUMNS = "columns"
+"""The kind of a variable that holds a list of columns, which is code."""
+
+
+class Script:
+    def __init__(self, language: Language) -> None:
+        self.language, self.dialect = language, language.dialect
+        self.arguments: dict[str, str] = {}
+        self._kinds: dict[str, str] = {}
+        """Of each variable, by its marker."""
+        self._lines: list[str] = []
+        self._depth = 1
+        self._error: str | None = None
+
+    def text(self, name: str) -> str:
+        declarations = "".join(
+            f"  {self.language.declare.format(self.variable(marker), self.type(kind))}\n"
+            for marker, kind in self._kinds.items()
+        )
+        arguments, body = ", ".join(map(self.language.argument.format, self.arguments.values())), "".join(self._lines)
+        tag = "$tidebook$"
+        while tag in body:
+            tag = f"{tag[:-1]}_$"
+        return self.language.procedure.format(
+            name=name, arguments=arguments, declarations=declarations, body=body, tag=tag
+        )
+
+    # Values
+
+    def new(self, kind: str | None, expression: str | None = None) -> str:
+        """Returns the marker of a new variable."""
+        self._kinds[marker := f"{MARK}{len(self._kinds) + 1}_"] = kind or "STRING"
+        if expression:
+            self.assign(marker, expression)
+        return marker
+
+    def variable(self, marker: str) -> str:
+        return f"_v{marker.removeprefix(MARK).rstrip('_')}"
+
+    def value(self, marker: str) -> Any:
+        return String.of(marker, Origin.VALUE) if self._kinds[marker] == "STRING" else Late(marker)
+
+    def argument(self, name: str) -> str:
+        return self.arguments.setdefault(name, self.name(re.sub(r"\W", "_", name).lower()))
+
+    def name(self, *parts: str) -> str:
+        return ".".join(exp.to_identifier(part, quoted=True).sql(self.dialect.name) for part in parts if part)
+
+    def quote(self, text: str) -> str:
+        return exp.Literal.string(text).sql(self.dialect.name)
+
+    def expression(self, value: Any) -> str:
+        if isinstance(value, Late):
+            return self.variable(value.marker)
+        if isinstance(value, String):
+            return self._joined(self.quote(str(value)))
+        sql = write(rewrite(as_node(value), self.dialect), self.dialect)
+        return MARKER.sub(lambda _: _refuse("an array"), sql)
+
+    def spliced(self, sql: str) -> str:
+        """An expression for this SQL with each marker filled in, as a literal, so that a value stays a value."""
+        parts, at, done = [], 0, 0
+        while token := DIALECTS[self.dialect.name].tokens.search(sql, at):
+            at = (
+                sql.index("*/", token.end()) + 2
+                if token.lastgroup == "block" and "*/" in sql[token.end() :]
+                else token.end()
+            )
+            if MARKER.search(token[0]):
+                parts += [self.quote(sql[done : token.start()]), self._filling(token)]
+                done = at
+        return " || ".join(part for part in (*parts, self.quote(sql[done:])) if part != "''") or "''"
+
+    def _filling(self, token: re.Match[str]) -> str:
+        if token.lastgroup == "string":
+            return self.language.literal.format(self._joined(token[0]))
+        kind = self._kinds.get(marker := token[0].strip('"`'), "STRING")
+        if kind == "STRING":
+            _refuse("a name or code")
+        if kind == COLUMNS:
+            return self.variable(marker)
+        literal = self.language.literal.format(self.variable(marker))
+        return f"'CAST(' || {literal} || {self.quote(f' AS {self.type(kind)})')}"
+
+    def _joined(self, literal: str) -> str:
+        quote, parts = literal[0], []
+        for place, part in enumerate(re.split(f"({MARKER.pattern})", literal[1:-1])):
+            if place % 2:
+                is_text = self._kinds[part] == "STRING"
+                parts.append(self.variable(part) if is_text else self.language.as_text.format(self.variable(part)))
+            elif part:
+                parts.append(f"{quote}{part}{quote}")
+        return " || ".join(parts) or literal
+
+    def type(self, kind: str) -> str:
+        built = exp.DataType.build("STRING" if kind == COLUMNS else kind, dialect="bigquery")
+        return write(rewrite(built, self.dialect), self.dialect)
+
+    # Statements
+
+    def line(self, text: str) -> None:
+        self._lines.append(f"{'  ' * self._depth}{text}\n")
+
+    def do(self, statements: str) -> None:
+        if self._error is None:
+            return self.line(statements)
+        # Each is guarded by itself, since PostgreSQL would undo all that a block did before the error.
+        self.line(f"IF {self._error} IS NULL THEN BEGIN")
+        self.line(f"  {statements}")
+        return self.line(f"{self.language.catch.format(self._error)} END; END IF;")
+
+    def assign(self, marker: str, expression: str) -> None:
+        self.do(self.language.assign.format(self.variable(marker), expression))
+
+    def fail_if(self, condition: str, message: str) -> None:
+        self.do(f"IF {condition} THEN {self.language.fail.format(self.quote(message))} END IF;")
+
+    @contextmanager
+    def indented(self, opening: str, closing: str | None = None) -> Iterator[None]:
+        self.line(opening)
+        self._depth += 1
+        yield
+        self._depth -= 1
+        if closing:
+            self.line(closing)
+
+    @contextmanager
+    def catching(self) -> Iterator[str]:
+        """Gives the marker of the first error's message. After it, the statements of the body are passed over."""
+        outer, marker = self._error, self.new("STRING")
+        with self.indented(f"IF {outer or 'NULL'} IS NULL THEN", "END IF;"):
+            self._error = self.variable(marker)
+            try:
+                yield marker
+            finally:
+                self._error = outer
+
+
+def _refuse(place: str) -> str:
+    raise Unsupported(
+        f"A value that is known only when the procedure is called would become part of {place}. "
+        "If it is a parameter, fix its value with -p."
+    )
