@@ -3,6 +3,7 @@
 import codecs
 import os
 import select
+import shutil
 import signal
 import subprocess
 import time
@@ -24,12 +25,15 @@ def child_process(
 ) -> Iterator[subprocess.Popen[bytes]]:
     """A child in a session of its own. If the block raises, the child ends, with all that it started."""
     marks = {_MARK: task.token, "TIDEBOOK_UNIT": task.unit.id, "TIDEBOOK_IDEMPOTENCY_KEY": task.idempotency_key}
+    inherited = task.resources.get("environment", os.environb.copy)
+    program = task.resources.get(("program", command[0]), lambda: shutil.which(command[0]))
     task.confirm()
     try:
         process = subprocess.Popen(
             command,
+            executable=program,
             cwd=cwd or task.project.root,
-            env={**os.environ, **env, **marks},
+            env=inherited | {os.fsencode(name): os.fsencode(value) for name, value in {**env, **marks}.items()},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

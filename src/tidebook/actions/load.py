@@ -4,12 +4,18 @@ from tidebook.config.tables import TableSource
 from tidebook.connectors.protocol import Sink
 from tidebook.connectors.registry import open_destination, open_source
 from tidebook.connectors.rows import stage
+from tidebook.connectors.spark.choice import spark_table
 from tidebook.errors import Failure
 from tidebook.task import Outcome, Task
 
 
 def run(task: Task) -> Outcome:
-    if isinstance(task.job.from_, TableSource):
+    if spark_table(task, task.job):
+        from tidebook.connectors.spark.load import load_in_spark
+
+        if outcome := load_in_spark(task):
+            return outcome
+    elif isinstance(task.job.from_, TableSource):
         from tidebook.connectors.databases.in_place import load_in_place
 
         if outcome := load_in_place(task):

@@ -92,6 +92,7 @@ class Gap:
     command: str
     message: str | None
     run_id: int | None
+    attempt_id: int | None
 
 
 @dataclass(frozen=True)
@@ -177,7 +178,7 @@ def of_job(job: JobStatus) -> Job:
             label=Unit(job.name, gap.key, gap.stretch).describe(job.zone),
             bounds=None if gap.stretch == ALWAYS else gap.stretch.bounds(job.zone),
             key=dict(gap.key),
-            **{name: getattr(gap, name) for name in ("state", "units", "command", "message", "run_id")},
+            **{name: getattr(gap, name) for name in ("state", "units", "command", "message", "run_id", "attempt_id")},
         )
         for gap in job.gaps
     ]

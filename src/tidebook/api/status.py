@@ -44,6 +44,7 @@ class Gap(NamedTuple):
     command: str
     message: str | None
     run_id: int | None
+    attempt_id: int | None
 
 
 @dataclass(frozen=True)
@@ -180,4 +181,6 @@ def _gaps(survey: Survey, coverage: Coverage, histories: dict[Key, History]) -> 
             command = run_command(binding, key) if by_run else redo_command(binding, stretch, key)
             units = timeline.count(stretch) * (len(keys) if together else 1)
             message = (cause.message or "Its run died.") if cause else None
-            yield Gap(stretch, key, state, units, command, message, cause.run_id if cause else None)
+            yield Gap(
+                stretch, key, state, units, command, message, *((cause.run_id, cause.id) if cause else (None, None))
+            )

@@ -6,6 +6,7 @@ from typing import Any
 from tidebook.config.job import Job
 from tidebook.config.model import Model
 from tidebook.connectors.protocol import Destination, Source
+from tidebook.connectors.spark.choice import spark_table
 from tidebook.task import Site
 
 _CONNECTORS = {
@@ -25,6 +26,10 @@ def open_source(site: Site, job: Job) -> Source:
 
 
 def open_destination(site: Site, job: Job) -> Destination:
+    if table := spark_table(site, job):
+        from tidebook.connectors.spark.destination import SparkWriter
+
+        return SparkWriter(site, table)
     destination: Destination = _connector(job.to)(site, job.to)
     return destination
 

@@ -1,4 +1,4 @@
-"""History a page at a time. Each query reads an index or a bounded stretch, so its cost hardly grows with the ledger."""
+"""History a page at a time. Each query reads an index or a bounded stretch, and never all the attempts."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tidebook.ledger.database import Book, reads
+from tidebook.ledger.database import Book, reads, writes
 from tidebook.ledger.units import OF_JOB, Units
 from tidebook.planning.history import Record
 from tidebook.planning.units import ALWAYS, Key, Window, parse_key
@@ -49,7 +49,7 @@ class Changes(Book):
             if unit.state == "done" and (unit.began_at or 0) < at
         }
 
-    @reads
+    @writes
     def horizon(self, environment: str, job: str) -> Instant:
         """No unit of the job that finishes from now on began before this time."""
         earliest: Instant | None = self.db.value(

@@ -8,9 +8,9 @@ from tidebook.errors import Stopped
 from tidebook.ledger.database import Book, reads, writes
 from tidebook.ledger.notes import unit_owner
 from tidebook.ledger.runs import Runs, Status
-from tidebook.ledger.units import THE_UNIT, Neighbour, Success, Units, last_alert
+from tidebook.ledger.units import OF_JOB, THE_UNIT, Neighbour, Success, Units, last_alert
 from tidebook.planning.plan import Reason
-from tidebook.planning.units import Unit, Window
+from tidebook.planning.units import Unit, Window, parse_key
 from tidebook.times import Instant
 
 
@@ -31,6 +31,11 @@ class Ticket(NamedTuple):
     batch_id: int
     stage_id: int
     context: Mapping[str, str | None]
+
+    @property
+    def lane(self) -> str:
+        """Units of different jobs or keys share no row of the ledger."""
+        return repr((self.environment, self.unit.job, self.unit.key))
 
 
 class Claim(NamedTuple):
@@ -59,9 +64,11 @@ class Abandoned(NamedTuple):
 
 
 class Claims(Book):
-    @writes
     def claim(self, ticket: Ticket, params: Mapping[str, object]) -> Claim | Held | None:
         """None if there is nothing left to do. `params` are recorded with the attempt."""
+        return self.db.transact(lambda: self._claim(ticket, params), write=True, lane=ticket.lane)
+
+    def _claim(self, ticket: Ticket, params: Mapping[str, object]) -> Claim | Held | None:
         if Runs(self.db).check(ticket.run_id):
             raise Stopped("The run was asked to stop.")
         units, window = Units(self.db), ticket.unit.window
@@ -101,19 +108,32 @@ class Claims(Book):
 
     @reads
     def confirm(self, claim: Claim) -> None:
-        sql = "SELECT run_id FROM attempts WHERE id = ? AND status = 'RUNNING'"
-        if (run_id := self.db.value(sql, claim.attempt_id)) is None:
-            raise Stopped("Another runner took this unit over.")
-        Runs(self.db).check(run_id)
+        if not self.db.rows(
+            "SELECT 1 FROM attempts a JOIN runs r ON r.id = a.run_id "
+            "WHERE a.id = ? AND a.status = 'RUNNING' AND r.status = 'RUNNING'",
+            claim.attempt_id,
+        ):
+            raise Stopped("This run was silent for longer than its lease, and another runner took its units over.")
 
-    @writes
     def succeed(self, claim: Claim, ticket: Ticket, success: Success, rejected: int, warning: str | None) -> None:
-        self.confirm(claim)
-        self._end(claim, Status.WARNING if warning else Status.SUCCESS, warning, success.row_count, rejected)
-        self.db.rows("DELETE FROM notes WHERE owner = ?", unit_owner(ticket.environment, ticket.unit))
-        Units(self.db).succeed(
-            claim.series_id, claim.window, success, run_id=ticket.run_id, attempt_id=claim.attempt_id
+        def record() -> None:
+            self.confirm(claim)
+            self._end(claim, Status.WARNING if warning else Status.SUCCESS, warning, success.row_count, rejected)
+            self.db.rows("DELETE FROM notes WHERE owner = ?", unit_owner(ticket.environment, ticket.unit))
+            by = {"run_id": ticket.run_id, "attempt_id": claim.attempt_id}
+            Units(self.db).succeed(claim.series_id, claim.window, success, **by)
+
+        self.db.transact(record, write=True, lane=ticket.lane)
+
+    @reads
+    def done_since(self, environment: str, job: str, basis: str, since: Instant) -> set[Unit]:
+        """The units that were begun and done after a time, which meets any ticket from before it."""
+        rows = self.db.rows(
+            f"SELECT s.unit_key, u.window_start, u.window_end FROM {OF_JOB} "
+            "AND u.done_at > ? AND u.began_at > ? AND u.basis = ? AND u.state = 'done'",
+            *(environment, job, since, since, basis),
         )
+        return {Unit(job, parse_key(key), Window(start, end)) for key, start, end in rows}
 
     @writes
     def release(self, claim: Claim, status: Status, message: str, *, counts: bool) -> None:

@@ -46,15 +46,16 @@ class Database(ABC):
         sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks}) RETURNING id"
         return int(self.value(sql, *columns.values()))
 
-    def transact(self, work: Callable[[], T], *, write: bool) -> T:
+    def transact(self, work: Callable[[], T], *, write: bool, lane: str | None = None) -> T:
+        """A writer that keeps to a `lane` need not wait for writers in other lanes, where the database allows."""
         with self._turn:
             if self._in_transaction:
                 return work()
-            self.now = self._begin(write)
+            self.now = self._begin(write, lane)
             self._in_transaction = True
             try:
                 result = work()
-                self.commit() if write else self._rollback()
+                self.commit() if write else self._execute("COMMIT", ())
             except BaseException:
                 self._rollback()
                 raise
@@ -69,7 +70,7 @@ class Database(ABC):
     def _execute(self, sql: str, values: tuple[Any, ...]) -> list[tuple[Any, ...]]: ...
 
     @abstractmethod
-    def _begin(self, write: bool) -> Instant: ...
+    def _begin(self, write: bool, lane: str | None) -> Instant: ...
 
     @abstractmethod
     def _rollback(self) -> None: ...

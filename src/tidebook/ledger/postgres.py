@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
+from zlib import crc32
 
 import psycopg
 
@@ -59,7 +60,7 @@ class Postgres(Database):
             raise _Dropped(f"The ledger cannot be reached: {error}") from None
         return connection
 
-    def transact(self, work: Callable[[], T], *, write: bool) -> T:
+    def transact(self, work: Callable[[], T], *, write: bool, lane: str | None = None) -> T:
         """A transaction that a dropped connection has undone is done again, and one that got through is not."""
         with self._turn:
             if self._in_transaction:
@@ -68,7 +69,7 @@ class Postgres(Database):
             while True:
                 results: list[T] = []
                 try:
-                    super().transact(lambda: results.append(work()), write=write)  # noqa: B023 (called at once)
+                    super().transact(lambda: results.append(work()), write=write, lane=lane)  # noqa: B023 (called at once)
                 except _Dropped:
                     committed = self._reconnect(deadline)
                     if not results or (write and not committed):
@@ -96,7 +97,9 @@ class Postgres(Database):
     def _execute(self, sql: str, values: tuple[Any, ...]) -> list[tuple[Any, ...]]:
         texts = _storable(values)
         try:
-            cursor = self._connection.execute(_numbered(sql) if values else sql.encode(), texts or None)
+            cursor = self._connection.execute(
+                _numbered(sql) if values else sql.encode(), texts or None, prepare=bool(values)
+            )
             while cursor.nextset():
                 pass
             return [] if cursor.rownumber is None else cursor.fetchall()
@@ -104,12 +107,16 @@ class Postgres(Database):
             kind = _Dropped if self._connection.closed else LedgerError
             raise kind(f"The ledger cannot be used: {error}") from None
 
-    def _begin(self, write: bool) -> Instant:
+    def _begin(self, write: bool, lane: str | None) -> Instant:
         self._writing = None
         if not write:
             return int(self.value(f"BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT {_CLOCK}"))
+        lock = self._lock
+        if lane:
+            own = f"SELECT pg_advisory_xact_lock(hashtext('tidebook lane'), {crc32(lane.encode()) >> 1})"
+            lock = f"{lock.replace('xact_lock', 'xact_lock_shared')}; {own}"
         ((now, self._writing),) = self.rows(
-            f"BEGIN ISOLATION LEVEL READ COMMITTED; {self._lock}; SELECT {_CLOCK}, pg_current_xact_id()::text"
+            f"BEGIN ISOLATION LEVEL READ COMMITTED; {lock}; SELECT {_CLOCK}, pg_current_xact_id()::text"
         )
         return int(now)
 

@@ -53,7 +53,7 @@ class SQLite(Database):
         except sqlite3.Error as error:
             raise self._error(error) from error
 
-    def _begin(self, write: bool) -> Instant:
+    def _begin(self, write: bool, lane: str | None) -> Instant:
         self._execute("BEGIN IMMEDIATE" if write else "BEGIN", ())
         return now()
 

@@ -14,6 +14,7 @@ from tidebook.config.job import Job
 from tidebook.config.model import Model, templates
 from tidebook.config.references import SYSTEM_PARAMETERS, declared_parameters, names_used, parts_of, unknown_compute
 from tidebook.config.scalars import parse_integer
+from tidebook.connectors.spark.support import check_supported
 from tidebook.errors import Failure, UsageError
 from tidebook.planning import parameters
 from tidebook.planning.basis import Basis
@@ -74,6 +75,7 @@ class Binding:
                 secrets.add(self.text(name) or "")
             _ = self.basis, self.fixed_key, self.context, self.compute, self.threads, self.full, self.within
             _ = self.number("batch_id"), self.number("stage_id")
+            check_supported(self.session.site(self.scope), self.job, shares_session=self.call.session)
         except Failure as error:
             raise UsageError(f"Job `{self.job.name}` cannot run. {error}") from error
 

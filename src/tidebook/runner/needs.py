@@ -77,9 +77,11 @@ def _latest(changes: list[Change]) -> list[Change]:
 
 def note_freshness(binding: Binding) -> None:
     """If nothing is stale now, later plans need not look at older changes."""
+    if not binding.job.needs:
+        return
     ledger = binding.session.ledger
     horizon = ledger.changes.horizon(binding.session.environment, binding.job.name)
-    if binding.job.needs and not stale_units(binding):
+    if not stale_units(binding):
         for need in binding.job.needs:
             ledger.notes(_cursors(binding)).set(need, str(horizon))
 

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 
 from tidebook.errors import Stopped
 from tidebook.ledger.claims import Held
@@ -10,6 +11,7 @@ from tidebook.runner.attempt import Worker
 from tidebook.runner.results import UnitResult
 
 _MOST_THREADS = 256
+_LONGEST_STRIDE = 100
 
 
 def work_through(worker: Worker, planned: Sequence[Planned]) -> tuple[list[UnitResult], int]:
@@ -17,48 +19,62 @@ def work_through(worker: Worker, planned: Sequence[Planned]) -> tuple[list[UnitR
 
     A unit that another run has is waited for, since a run that ends well must mean that its units are done.
     """
-    run = worker.run
+    run, session, binding = worker.run, worker.run.session, worker.binding
     results: list[UnitResult] = []
     queue = deque(planned)
     told: set[int] = set()
-    while held := _one_pass(worker, queue, results):
-        queue.extend(unit for unit, _ in held)
-        holders = {holder.run_id for _, holder in held}
+    while not run.stopping and queue:
+        put_off, holders = _one_pass(worker, queue, results)
         for run_id in holders - told:
-            run.session.log.notice(f"{worker.binding.job.name}: waiting for units that run {run_id} is doing.")
+            session.log.notice(f"{binding.job.name}: waiting for units that run {run_id} is doing.")
         told |= holders
-        try:
-            run.wait()
-        except Stopped:
-            break
-        if holders - {holder.id for holder in run.ledger.runs.runners()}:
-            worker.mend()  # a run that has ended may have died between a commit and its entry
+        if holders:
+            with suppress(Stopped):
+                run.wait()
+                if holders - {holder.id for holder in run.ledger.runs.runners()}:
+                    worker.mend()  # a run that has ended may have died between a commit and its entry
+        if put_off:
+            done = run.ledger.claims.done_since(
+                session.environment, binding.job.name, binding.basis_text, worker.planned_at
+            )
+            for one in put_off:
+                session.observer.unit_skipped(one.unit) if one.unit in done else queue.append(one)
     return results, len(queue)
 
 
-def _one_pass(worker: Worker, queue: deque[Planned], results: list[UnitResult]) -> list[tuple[Planned, Held]]:
+def _one_pass(worker: Worker, queue: deque[Planned], results: list[UnitResult]) -> tuple[list[Planned], set[int]]:
+    """Returns the units that were left to other runs for now, and those runs."""
     run, pause = worker.run, worker.binding.job.pause.seconds
-    held: list[tuple[Planned, Held]] = []
+    put_off: list[Planned] = []
+    holders: set[int] = set()
 
     def work() -> None:
-        while not run.stopping:
+        while not run.stopping and (taken := _take(queue, 1)):
             try:
-                planned = queue.popleft()
-            except IndexError:
-                return
-            try:
-                result = worker.do(planned)
+                result = worker.do(taken[0])
             except Stopped:
-                queue.appendleft(planned)
-                run.heed_ledger()
-                return
-            if result is None:
-                run.session.observer.unit_skipped(planned.unit)
-            elif isinstance(result, Held):
-                held.append((planned, result))
-            else:
+                queue.appendleft(taken[0])
+                return run.heed_ledger()
+            if isinstance(result, UnitResult):
                 results.append(result)
                 run.pause(pause if queue else 0)
+                continue
+            if isinstance(result, Held):
+                holders.add(result.run_id)
+                put_off.append(taken[0])
+            else:
+                run.session.observer.unit_skipped(taken[0].unit)
+            # Another run is here. Leave it a stretch of a long plan, or the two would contend for every unit.
+            put_off.extend(_take(queue, min(len(queue) // _LONGEST_STRIDE, _LONGEST_STRIDE)))
+        return None
 
     run.in_threads([work] * min(worker.threads, len(queue), _MOST_THREADS))
-    return held
+    return put_off, holders
+
+
+def _take(queue: deque[Planned], count: int) -> list[Planned]:
+    taken = []
+    with suppress(IndexError):
+        while len(taken) < count:
+            taken.append(queue.popleft())
+    return taken

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import ClassVar
 
 from tidebook.errors import Failure
@@ -32,25 +33,25 @@ class Template:
                     f"For a field of that name, write `['{slot.modifier}']`."
                 )
 
-    @property
+    @cached_property
     def slots(self) -> list[Slot]:
         return [part for part in self.parts if isinstance(part, Slot)]
 
-    @property
+    @cached_property
     def names(self) -> frozenset[tuple[str, ...]]:
         """Each name that must be defined, with the fields that directly follow it."""
         return frozenset(name for slot in self.slots for name, optional in paths(slot.node) if not optional)
 
-    @property
+    @cached_property
     def optional_names(self) -> frozenset[tuple[str, ...]]:
         """The names that are used only to the left of a `?:`."""
         return frozenset(name for slot in self.slots for name, _ in paths(slot.node)) - self.names
 
-    @property
+    @cached_property
     def is_constant(self) -> bool:
         return not self.slots
 
-    @property
+    @cached_property
     def ciphertexts(self) -> tuple[str, ...]:
         return tuple(str(slot.node.value) for slot in self.slots if slot.node.kind == "encrypted")
 

@@ -20,6 +20,7 @@ from tidebook.task import Outcome, Task
 
 _STOP_SECONDS = 15
 """How long a worker has to end its work. A command may take five of them."""
+_STRAY_SECONDS = 8
 _WATCH_SECONDS = 1
 _NOTICE_SECONDS = 10
 _MOST_CALLS = 64
@@ -70,12 +71,14 @@ def _end_strays(client: Client, task: Task) -> None:
     token, host = note.split()
 
     async def on_host() -> None:
+        if client.status != "running":
+            return
         if neighbours := [worker for worker in await client.nthreads() if get_address_host(worker) == host]:
             await client.run(_end_processes, token, workers=neighbours, on_error="ignore")
 
     ending = in_background(client, on_host())
     end_processes(token)
-    wait([ending], _STOP_SECONDS)
+    wait([ending], _STRAY_SECONDS)
     ending.cancel()
 
 
@@ -165,7 +168,7 @@ class _Attempt:
     def _lost(self, why: str) -> Transient:
         if not self._worker:
             return Transient(f"No Dask worker took the unit: {why}. Check the cluster.")
-        return _Lost(f"The Dask worker {self._worker} was lost: {why}. If that recurs, look at its log and its memory.")
+        return _Lost(f"The Dask worker {self._worker} was lost: {why}. If that recurs, look at Dask's logs.")
 
 
 def _not_started(future: Future) -> Failure:

@@ -104,7 +104,9 @@ class Line:
 
     async def _carry(self, token: str, is_worker: bool) -> None:
         ends = ("worker", "runner") if is_worker else ("runner", "worker")
-        inbox, outbox = await asyncio.gather(*(Queue(f"tidebook-{token}-{end}", self._client) for end in ends))
+        # Awaiting a Queue would count it twice in the scheduler, which would then never drop it.
+        opening = (asyncio.to_thread(Queue, f"tidebook-{token}-{end}", self._client) for end in ends)
+        inbox, outbox = await asyncio.gather(*opening)
         try:
             if is_worker:
                 # A `get` outlives its worker. One that died unheard would swallow the next worker's first reply.
