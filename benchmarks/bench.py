@@ -30,15 +30,18 @@ class Bench:
             (folder / "complete").touch()
         return folder
 
-    def python_of(self, peer: str) -> Path:
-        pins, uv = HERE / "peers" / f"{peer}.txt", Path(sys.executable).with_name("uv")
+    def programs_of(self, peer: str | None) -> Path:
+        """The `bin` of a peer's own environment, or of Tidebook's: this checkout, without the tools of development."""
+        uv, root = Path(sys.executable).with_name("uv"), HERE.parent
+        pins = HERE / f"peers/{peer}.txt" if peer else root / "constraints.txt"
+        wanted = ["-r", pins] if peer else ["-c", pins, "-e", f"{root}[postgres]"]
 
         def install(folder: Path) -> None:
             subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, folder], check=True)
             options = ["--quiet", "--compile-bytecode", "--python", folder / "bin/python"]
-            subprocess.run([uv, "pip", "install", *options, "-r", pins], check=True)
+            subprocess.run([uv, "pip", "install", *options, *wanted], check=True)
 
-        return self.kept(peer, pins.read_text(), install) / "bin/python"
+        return self.kept(peer or "tidebook", f"{wanted} {pins.read_text()}", install) / "bin"
 
     @cached_property
     def postgres(self) -> servers.Postgres:

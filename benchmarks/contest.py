@@ -28,7 +28,7 @@ class Contender(NamedTuple):
     """The text of tidebook.yml."""
     prepare: Callable[[Path], None] | None = None
     peer: str | None = None
-    """The peer whose Python runs the command."""
+    """The peer in whose environment the command runs."""
     warm: bool = False
     """Run the command once before the run that is measured."""
     target: float | None = None
@@ -50,10 +50,6 @@ class Figure(NamedTuple):
     cpu: float = 0
     megabytes: float = 0
     fault: str | None = None
-
-
-def tidebook(*arguments) -> list:
-    return [Path(sys.executable).with_name("tidebook"), *arguments]
 
 
 def expect(found, wanted) -> None:
@@ -80,15 +76,15 @@ def _median(figures: list[Figure]) -> Figure:
 
 def _measure(bench: Bench, contender: Contender) -> Figure:
     folder = Path(tempfile.mkdtemp(prefix="run-", dir=bench.folder))
-    command = [bench.python_of(contender.peer), *contender.command] if contender.peer else contender.command
+    command, peer = contender.command, contender.peer
     try:
         if contender.project:
             (folder / "tidebook.yml").write_text(contender.project)
         if contender.prepare:
             contender.prepare(folder)
         if contender.warm:
-            run(command, folder)
-        figure = Figure(contender, *run(command, folder))
+            run(bench, command, folder, peer)
+        figure = Figure(contender, *run(bench, command, folder, peer))
         contender.check(folder)
     except Wrong as error:
         print(f"{contender.name}: {error}. See {folder}.", file=sys.stderr)
@@ -97,9 +93,11 @@ def _measure(bench: Bench, contender: Contender) -> Figure:
     return figure
 
 
-def run(command: list, folder: Path) -> tuple[float, ...]:
+def run(bench: Bench, command: list, folder: Path, peer: str | None = None) -> tuple[float, ...]:
     """Wall seconds, CPU seconds, and peak megabytes."""
-    quiet = {
+    settings = {
+        "PATH": os.pathsep.join([str(bench.programs_of(peer)), os.environ["PATH"]]),
+        "PYTHONDONTWRITEBYTECODE": "",
         "RUNTIME__DLTHUB_TELEMETRY": "false",
         "DLT_DATA_DIR": str(folder / "dlt"),
         "DAGSTER_DISABLE_TELEMETRY": "1",
@@ -111,6 +109,6 @@ def run(command: list, folder: Path) -> tuple[float, ...]:
     with (folder / "output").open("wb") as output, (folder / "errors").open("wb") as errors:
         timed = [sys.executable, "-S", HERE / "stopwatch.py", *map(str, command)]
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": errors}
-        if status := subprocess.run(timed, cwd=folder, env=os.environ | quiet, **streams).returncode:
+        if status := subprocess.run(timed, cwd=folder, env=os.environ | settings, **streams).returncode:
             raise Wrong(f"exit status {status}")
     return tuple(map(float, (folder / "figures").read_text().split()))

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.bench import HERE, Bench
-from benchmarks.contest import Case, Contender, expect, run, tidebook
+from benchmarks.contest import Case, Contender, expect, run
 
 FIRST = datetime(2000, 1, 1, tzinfo=UTC)
 MINUTE = 60_000_000
@@ -20,10 +20,10 @@ def _after(units: int) -> list[str]:
     return ["--now", (FIRST + timedelta(minutes=units)).isoformat()]
 
 
-def _finish(units: int, folder: Path) -> None:
+def _finish(bench: Bench, units: int, folder: Path) -> None:
     """Run the first unit, and copy its rows in the ledger for all the others."""
     (folder / "tidebook.yml").write_text(PROJECT)
-    run(tidebook("run", "tick", *_after(1)), folder)
+    run(bench, ["tidebook", "run", "tick", *_after(1)], folder)
     moved = dict.fromkeys(("window_start", "window_end", "as_of"), f" + n * {MINUTE}")
     moved |= {"id": " + n", "attempt_id": " + n", "token": " || n"}
     with closing(sqlite3.connect(folder / ".tidebook/ledger.db")) as ledger, ledger:
@@ -38,7 +38,7 @@ def _finish(units: int, folder: Path) -> None:
 
 def look(command: str, bench: Bench, units: int) -> Iterator[Contender]:
     migrations = sorted((HERE.parent / "src/tidebook/ledger/migrations").glob("*.sql"))
-    kept = bench.kept(f"ledger-{units}", "".join(map(Path.read_text, migrations)), partial(_finish, units))
+    kept = bench.kept(f"ledger-{units}", "".join(map(Path.read_text, migrations)), partial(_finish, bench, units))
 
     def check(done: int, folder: Path) -> None:
         printed = json.loads((folder / "output").read_text())
@@ -51,7 +51,7 @@ def look(command: str, bench: Bench, units: int) -> Iterator[Contender]:
     def link(folder: Path) -> None:
         (folder / ".tidebook").symlink_to(kept / ".tidebook")
 
-    full, empty = (tidebook(command, "tick", "--json", *_after(done + 1)) for done in (units, 0))
+    full, empty = (["tidebook", command, "tick", "--json", *_after(done + 1)] for done in (units, 0))
     yield Contender("Tidebook", full, partial(check, units), PROJECT, link)
     yield Contender("Tidebook, with an empty ledger", empty, partial(check, 0), PROJECT, target=3)
 

@@ -1,6 +1,5 @@
 """Moving rows: from an API, files and PostgreSQL, to DuckDB, PostgreSQL and Parquet."""
 
-import sys
 from collections.abc import Iterator
 from datetime import date, timedelta
 from functools import partial
@@ -8,22 +7,22 @@ from pathlib import Path
 
 from benchmarks import data
 from benchmarks.bench import HERE, Bench
-from benchmarks.contest import Case, Contender, tidebook
+from benchmarks.contest import Case, Contender
 
 ROWS_A_DAY = 5000
 ORDERS_TABLE = f"create table orders ({', '.join(f'{name} {type}' for name, type in data.ORDER_TYPES.items())})"
 
 
 def _ours(check, job: str, top: str = "", name: str = "Tidebook", **more) -> Contender:
-    return Contender(name, tidebook("run", "orders"), check, f"{top}\njobs:\n  orders: {{{job}}}\n", **more)
+    return Contender(name, ["tidebook", "run", "orders"], check, f"{top}\njobs:\n  orders: {{{job}}}\n", **more)
 
 
 def _floor(name: str, check, *arguments, **more) -> Contender:
-    return Contender(name, [sys.executable, HERE / "floors.py", *arguments], check, **more)
+    return Contender(name, ["python", HERE / "floors.py", *arguments], check, **more)
 
 
 def _dlt(name: str, check, *arguments, **more) -> Contender:
-    return Contender(f"dlt, {name}", [HERE / "peers/dlt_loads.py", *arguments], check, peer="dlt", **more)
+    return Contender(f"dlt, {name}", ["python", HERE / "peers/dlt_loads.py", *arguments], check, peer="dlt", **more)
 
 
 def api(style: str, bench: Bench, rows: int) -> Iterator[Contender]:
