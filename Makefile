@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
 
-.PHONY: demo test lint bench constraints
+.PHONY: demo test lint bench reference constraints
 
 demo: .venv/core
 	$(BIN)/tidebook demo
@@ -19,6 +19,9 @@ lint: .venv/dev
 # For example: make bench ARGS="csv --scale 0.2"
 bench: .venv/dev
 	@$(BIN)/python -m benchmarks $(ARGS)
+
+reference: .venv/dev
+	$(BIN)/python docs/make_reference.py > docs/reference.md
 
 # Pin every dependency again, after a change to pyproject.toml.
 constraints: $(UV)

@@ -45,7 +45,7 @@ def test_a_query_cannot_change_the_ledger(project):
 
 
 @given(st.lists(st.tuples(st.integers(0, 20), st.integers(1, 5), st.sampled_from(["a", "b", None])), max_size=25))
-def test_spans_always_equal_the_units_that_succeeded(tmp_path_factory, changes):
+def test_spans_and_totals_always_equal_the_units_that_succeeded(tmp_path_factory, changes):
     with closing(
         Ledger.open("sqlite:///absent.db", tmp_path_factory.getbasetemp(), Duration(), create=False)
     ) as ledger:
@@ -60,6 +60,8 @@ def test_spans_always_equal_the_units_that_succeeded(tmp_path_factory, changes):
                 del expected[window]
             expected.update({unit.window: basis} if basis else {})
         spans = [span for history in ledger.units.histories("default", "j", 0).values() for span in history.spans]
+        assert ledger.reports.totals("default", "j").succeeded == len(expected)
+        assert (ledger.reports.totals("default", "j").rows or 0) == len(expected)
         points = [(point, span.basis) for span in spans for point in range(*span.window)]
         assert points == sorted((point, basis) for window, basis in expected.items() for point in range(*window))
         assert not any(a.window.end == b.window.start and a.basis == b.basis for a in spans for b in spans)

@@ -68,3 +68,13 @@ def test_an_unset_variable_stops_the_run_before_it_starts(project):
     project.configure("jobs: {j: {shell: 'echo ${env.TIDEBOOK_NO_SUCH_VARIABLE}'}}")
     assert "TIDEBOOK_NO_SUCH_VARIABLE" in project("run", status=2).err
     assert not (project.root / ".tidebook").exists()
+
+
+def test_a_folder_from_the_environment_is_not_stored_and_still_tells_files_apart(project, monkeypatch):
+    project.configure("jobs: {j: {from: {files: '${env.DROP}/*.csv'}, to: {table: t}}}")
+    for folder in ("drop-4f9a1", "drop-77c02", "drop-4f9a1"):
+        monkeypatch.setenv("DROP", folder)
+        project.write(f"{folder}/a.csv", "n\n1\n")
+        project("run")
+    assert project.rows("select count(*) from t") == [(2,)]
+    assert b"drop-4f9a1" not in b"".join(path.read_bytes() for path in project.root.glob(".tidebook/**/*.*"))

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from tidebook.ledger.database import Book, reads
 from tidebook.ledger.runs import Status
-from tidebook.ledger.units import OF_JOB
 from tidebook.planning.units import Unit, Window, parse_key
 from tidebook.times import Instant
 
@@ -95,7 +94,10 @@ class Reports(Book):
 
     @reads
     def totals(self, environment: str, job: str) -> Totals:
-        sql = f"SELECT CAST(sum(u.row_count) AS BIGINT), max(u.done_at), count(u.done_at) FROM {OF_JOB}"
+        sql = (
+            "SELECT CAST(sum(row_count) AS BIGINT), max((SELECT max(done_at) FROM units WHERE series_id = series.id)), "
+            "CAST(coalesce(sum(succeeded), 0) AS BIGINT) FROM series WHERE environment = ? AND job = ?"
+        )
         return Totals(*self.db.rows(sql, environment, job)[0])
 
     @reads

@@ -119,7 +119,7 @@ class Units(Book):
         mended = set()
         for unit in lost:
             if series_id := left_alone(unit):
-                self.db.rows(f"DELETE FROM units WHERE {THE_UNIT}", series_id, *unit.window)
+                self._remove(series_id, unit.window)
                 spans.uncover(self.db, series_id, unit.window)
                 if unit.window.start < planned_from and not self.neighbours(series_id, unit.window):
                     self._fail(series_id, unit.window, 0)
@@ -146,6 +146,9 @@ class Units(Book):
     def forget(self, environment: str, job: str) -> None:
         for table in ("units", "spans"):
             self.db.rows(f"DELETE FROM {table} WHERE series_id IN ({_SERIES_OF_JOB})", environment, job)
+        self.db.rows(
+            f"UPDATE series SET succeeded = 0, row_count = NULL WHERE id IN ({_SERIES_OF_JOB})", environment, job
+        )
 
     @writes
     def rename(self, environment: str, old: str, new: str) -> None:
@@ -179,6 +182,16 @@ class Units(Book):
             return int(series_id)
         return self.db.insert("series", **identity, context=columns)
 
+    def _remove(self, series_id: int, window: Window) -> None:
+        sql = f"DELETE FROM units WHERE {THE_UNIT} RETURNING token, row_count"
+        for token, row_count in self.db.rows(sql, series_id, *window):
+            if token:
+                self._add_to_totals(series_id, -1, row_count and -row_count)
+
+    def _add_to_totals(self, series_id: int, units: int, rows: int | None) -> None:
+        sql = "UPDATE series SET succeeded = succeeded + ?, row_count = coalesce(row_count + ?, row_count, ?) WHERE id = ?"
+        self.db.rows(sql, units, rows, rows, series_id)
+
     def _fail(self, series_id: int, window: Window, failures: int) -> None:
         sql = "INSERT INTO units (series_id, window_start, window_end, state, failures) VALUES (?, ?, ?, 'failed', ?)"
         self.db.rows(sql, series_id, *window, failures)
@@ -200,7 +213,7 @@ class Units(Book):
         superseded = self.neighbours(series_id, window)
         same = [n for n in superseded if n.window == window and n.checksum and n.checksum == success.checksum]
         for neighbour in superseded:
-            self.db.rows(f"DELETE FROM units WHERE {THE_UNIT}", series_id, *neighbour.window)
+            self._remove(series_id, neighbour.window)
             if neighbour.token and not window.contains(neighbour.window):
                 spans.uncover(self.db, series_id, neighbour.window)
         changed_at = same[0].changed_at if same else self.db.now
@@ -211,4 +224,5 @@ class Units(Book):
             f"VALUES (?, ?, ?, 'done'{', ?' * len(columns)})",
             *(series_id, *window, *columns.values()),
         )
+        self._add_to_totals(series_id, 1, success.row_count)
         spans.cover(self.db, series_id, Span(window, success.basis, success.version))

@@ -22,6 +22,7 @@ from tidebook.planning.plan import Planned, Reason
 from tidebook.planning.units import Key, Unit
 from tidebook.runner.binding import Binding
 from tidebook.runner.executors import execute
+from tidebook.runner.guards import start_over
 from tidebook.runner.logs import LogFile, log_path
 from tidebook.runner.results import UnitResult
 from tidebook.runner.run import Run
@@ -99,7 +100,7 @@ class Worker:
                 error, counts = caught, not isinstance(caught, Stopped | Conflict)
                 status = Status.FAILED if counts else Status.ABORTED
                 log.end_output()
-                message = session.secrets.mask(str(error))[:_LONGEST_MESSAGE]
+                message = self._explain(error)
                 log.error(f"{status} {message}")
                 if counts and log.last_output:
                     message += f" Its last output: {log.last_output[:300]}"
@@ -130,6 +131,11 @@ class Worker:
         finally:
             if task.findings:
                 self.run.ledger.findings.record(claim.attempt_id, task.findings, task.scope.secrets.mask)
+
+    def _explain(self, error: TidebookError) -> str:
+        """Code far below does not know the job, the folder or the environment that a command must name."""
+        text = str(error).replace("tidebook run JOB --full", start_over(self.binding))
+        return self.run.session.secrets.mask(text)[:_LONGEST_MESSAGE]
 
     def _ticket(self, planned: Planned) -> Ticket:
         binding = self.binding

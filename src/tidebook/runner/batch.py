@@ -84,7 +84,7 @@ class BatchNode:
             nodes = self._nodes(state)
             link_needs(self.session, list(nodes.values()))
             for job in (job for stage in self._stages for job in _with_needs(nodes[stage.name])):
-                planned += (survey := Survey(job.binding)).plan(survey.histories_now())
+                planned += Survey(job.binding).look_ahead()
         return planned
 
     def _to_visit(self, states: list[BatchState]) -> list[BatchState]:

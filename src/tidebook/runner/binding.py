@@ -25,7 +25,7 @@ from tidebook.runner.call import Call
 from tidebook.runner.outputs import output_variables, session_version
 from tidebook.runner.session import Session
 from tidebook.task import Item
-from tidebook.templates import Credential, Lazy, Scope, Template, Text, Time, Value
+from tidebook.templates import Credential, Lazy, Scope, Template, Text, Time, Value, fingerprint
 from tidebook.times import end_instant, parse_time, to_datetime, to_instant
 
 _OUTSIDE_A_BATCH = {"batch_id": "-1", "stage_id": "-1", "job_group": "", "stage": ""}
@@ -296,10 +296,7 @@ class Binding:
         if depends_on - self.values.keys() or depends_on & {*_PER_UNIT, *SYSTEM_PARAMETERS, *self.fixed_key}:
             return self.session.secrets.mask(template.source)
         text = template.render(self.scope)
-        if not self._is_secret(name):
-            return text
-        # Slow and short, so that it shows a change and is of little use for guessing.
-        return "secret:" + hashlib.pbkdf2_hmac("sha256", text.encode(), name.encode(), 20_000, 3).hex()
+        return fingerprint(text) if self._is_secret(name) else text
 
     def _is_secret(self, name: str) -> bool:
         chain = {name, *names_used([self.values[name]], self.values)}

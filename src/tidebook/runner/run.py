@@ -4,11 +4,13 @@ import os
 import shutil
 import threading
 import time
+import traceback
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
 from tidebook.errors import Failure, Stopped, TidebookError, UsageError
+from tidebook.ledger.database import LedgerError
 from tidebook.ledger.runs import Status, Step
 from tidebook.runner.binding import Binding
 from tidebook.runner.logs import LogFile, log_path
@@ -129,6 +131,11 @@ class Run:
         except (Stopped, Failure, UsageError) as error:
             status = Status.ABORTED if isinstance(error, Stopped) else Status.FAILED
             result = Result(step.kind, step.name, status, str(error), refused=isinstance(error, UsageError))
+        except LedgerError:
+            raise
+        except Exception as error:
+            session.log.error(traceback.format_exc())
+            result = Result(step.kind, step.name, Status.FAILED, f"{type(error).__name__}: {error}")
         result = replace(result, message=result.message and session.secrets.mask(result.message))
         if step_id is not None:
             self.ledger.runs.end_step(step_id, result.status, result.message or result.waiting)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 
-from tidebook.errors import UsageError, suggest
+from tidebook.errors import Failure, UsageError, suggest
 from tidebook.planning.basis import Basis
 from tidebook.planning.history import History, Record
 from tidebook.planning.plan import Planned, Reason, Rules, Series, plan
@@ -124,6 +124,16 @@ class Survey:
         planned = plan(self.job.name, series, self.rules, None if call.redo or binding.full else self.job.max_units)
         guards.check_edges(binding, planned, histories)
         return planned
+
+    def look_ahead(self) -> list[Planned]:
+        """The plan, for a caller that runs nothing. Keys that come from what another job has yet to make are unknown."""
+        try:
+            return self.plan(self.histories_now())
+        except Failure as error:
+            if not (self.job.each_row or self.job.needs):
+                raise
+            self.session.log.notice(f"{self.job.name}: its units are not known yet. {error}")
+            return []
 
     def _current(self, series: Series) -> Series:
         """A unit that is done on every run does not rest in its cooldown if it was done with other values."""

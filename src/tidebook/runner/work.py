@@ -71,8 +71,7 @@ class Work:
 
     def plan(self) -> list[Planned]:
         planned = [one for batch in self.batches for one in batch.plan()]
-        for survey in (Survey(job.binding) for job in self._jobs):
-            planned += survey.plan(survey.histories_now())
+        planned += [one for job in self._jobs for one in Survey(job.binding).look_ahead()]
         return list(dict.fromkeys(planned))
 
     def do(self, run: Run) -> Result:

@@ -4,7 +4,7 @@ from tidebook.templates.keys import Cipher, rotate_key
 from tidebook.templates.masking import StreamMask
 from tidebook.templates.paths import FilePath, Glob
 from tidebook.templates.scope import Lazy, Scope
-from tidebook.templates.secrets import Secrets, reencrypt
+from tidebook.templates.secrets import Secrets, fingerprint, reencrypt
 from tidebook.templates.shell import Script, Shell
 from tidebook.templates.sql import Sql
 from tidebook.templates.template import Template
@@ -33,6 +33,7 @@ __all__ = [
     "Time",
     "Url",
     "Value",
+    "fingerprint",
     "format_time",
     "reencrypt",
     "render_json",

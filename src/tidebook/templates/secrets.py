@@ -1,6 +1,8 @@
 """The secrets that a run has seen, so that they can be kept out of everything it writes."""
 
+import hashlib
 import os
+from functools import lru_cache
 from pathlib import Path
 from threading import RLock
 
@@ -109,3 +111,9 @@ def reencrypt(text: str, secrets: Secrets) -> tuple[str, int]:
     for match in CIPHERTEXT.finditer(text):
         secrets.add(cipher.decrypt(match[0]))
     return CIPHERTEXT.subn(lambda match: cipher.encrypt(cipher.decrypt(match[0])), text)
+
+
+@lru_cache(maxsize=1000)
+def fingerprint(secret: str) -> str:
+    """What stands for a secret in stored state. Slow and short: it shows a change, and is of little use for guessing."""
+    return "secret-" + hashlib.pbkdf2_hmac("sha256", secret.encode(errors="replace"), b"tidebook", 20_000, 4).hex()

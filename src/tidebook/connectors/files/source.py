@@ -14,6 +14,7 @@ from tidebook.connectors.protocol import Seen
 from tidebook.errors import Failure, Transient
 from tidebook.planning.units import ALWAYS
 from tidebook.task import Item, Site, Task
+from tidebook.templates import fingerprint
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -27,9 +28,23 @@ def list_items(site: Site, config: FileSource) -> list[Item]:
             raise Failure(f"The name of {store.describe(readable)} is not UTF-8, so it cannot be recorded. Rename it.")
     reasons = arrival.unready(site, config, store, files)
     return [
-        Item((("file", file.path),), arrival.variables(file.path), file.version, reasons.get(file.path))
+        Item(
+            (("file", _key(site, config, file.path)),),
+            arrival.variables(file.path),
+            file.version,
+            reasons.get(file.path),
+        )
         for file in files
     ]
+
+
+def _key(site: Site, config: FileSource, path: str) -> str:
+    """Keys are stored in the clear, so a part of the path that is a secret goes by its fingerprint."""
+    variables = sorted(name[1] for name in config.files.names if name[0] == "env")
+    secrets = [*map(site.scope.secrets.env, variables), *map(site.scope.secrets.decrypt, config.files.ciphertexts)]
+    for secret in filter(None, (secret.strip("/.") for secret in secrets)):
+        path = path.replace(secret, fingerprint(secret))
+    return path
 
 
 class FileReader:
@@ -42,7 +57,7 @@ class FileReader:
         config = self._config
         store, pattern = locate(task, config.connection, config.files.render(task.scope))
         counts: Counter[str | None] = Counter()
-        for file in self._files(task, store, pattern):
+        for file in self.files(task, store, pattern):
             control = arrival.control_path(task, config, file.path)
             counts[control] += 0
             for batch in self._read_unchanged(task, store, file):
@@ -52,8 +67,10 @@ class FileReader:
             if control and config.format != "raw":
                 arrival.check_count(store, control, rows)
 
-    def _files(self, task: Task, store: Store, pattern: str) -> list[Entry]:
-        if task.unit.window == ALWAYS and (path := dict(task.unit.key).get("file")):
+    def files(self, task: Task, store: Store, pattern: str) -> list[Entry]:
+        if task.unit.window == ALWAYS and "file" in dict(task.unit.key):
+            listed = task.scope.values.get("file")
+            path = str(listed["path"] if isinstance(listed, dict) else listed)
             if not (file := store.stat(path)):
                 raise Missing(store.describe(path))
             if (task.version or "").endswith(file.version):

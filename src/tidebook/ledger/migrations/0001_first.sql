@@ -44,13 +44,15 @@ CREATE INDEX steps_by_name ON steps (name, id);
 CREATE INDEX steps_by_signature ON steps (signature, id);
 CREATE INDEX steps_running ON steps (name) WHERE status = 'RUNNING';
 
--- One key of one job.
+-- One key of one job, with the totals of its units, so that `status` need not add them up.
 CREATE TABLE series (
     id {id},
     environment TEXT NOT NULL,
     job TEXT NOT NULL,
     unit_key TEXT NOT NULL,
     context TEXT NOT NULL,
+    succeeded BIGINT NOT NULL DEFAULT 0,
+    row_count BIGINT,
     UNIQUE (environment, job, unit_key)
 );
 

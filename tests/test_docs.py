@@ -1,0 +1,86 @@
+"""The docs say what the product does: their configs are valid, their commands exist, and their sessions run."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+
+from tidebook.cli import command_line
+
+from support.servers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
+SESSIONS = ["tutorial", "loop", "scripts", "parameters"]
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+@every_page
+def test_every_config_is_valid(project, page):
+    (project.root / "components").symlink_to(ROOT / "examples/components/components")
+    for language, text in blocks(page):
+        if language == "yaml":
+            project.configure(text)
+            project("validate")
+
+
+@every_page
+def test_every_command_and_option_exists(page):
+    scripts = [text for language, text in blocks(page) if language in ("sh", "console")]
+    for line in re.findall(r"^(?:\$ )?tidebook (.*)", "\n".join(scripts), re.MULTILINE):
+        words, command = shlex.split(line, comments=True), command_line
+        context = click.Context(command_line)
+        while isinstance(command, click.Group):
+            command = command.get_command(context, words.pop(0))
+        known = {name for option in command.params for name in option.opts}
+        assert {word.partition("=")[0] for word in words if word.startswith("--")} <= known, line
+
+
+@every_page
+def test_every_link_leads_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles], anchor
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
+
+
+def test_the_reference_is_up_to_date():
+    written = subprocess.run(
+        [sys.executable, ROOT / "docs/make_reference.py"], capture_output=True, text=True, check=True
+    )
+    assert written.stdout == (ROOT / "docs/reference.md").read_text(), "run `make reference`"
+
+
+@pytest.mark.parametrize("name", SESSIONS)
+def test_a_session_prints_what_the_page_shows(project, name):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    for language, text in blocks(ROOT / f"docs/{name}.md"):
+        if language in ("yaml", "python"):
+            project.write(text.split()[1] if text.startswith("#") else "tidebook.yml", text)
+        for step in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:] if language == "console" else ():
+            command, *expected = step.splitlines()
+            done = subprocess.run(
+                ["bash", "-c", command],
+                cwd=project.root,
+                env={**os.environ, "PATH": path},
+                capture_output=True,
+                text=True,
+            )
+            assert done.returncode == 0, done.stderr
+            for line in expected:
+                assert line.split() and " ".join(line.split()) in " ".join(done.stdout.split()), done.stdout
