@@ -115,7 +115,8 @@ def test_parameters_of_sql_jobs_are_arguments_and_stay_values(postgres, written_
           make: {{sql: "{make}"}}
           note:
             params: {{who: nobody, fixed: default, n: 1}}
-            sql: insert into seen select '<${{who}}>', ${{fixed}}, id, ${{business_date.date}} from step where id = ${{n}}
+            sql: insert into seen select '<${{who}}>', ${{fixed}}, id, ${{business_date.date}}
+              from step where id = ${{n}}
           daily:
             window: {{start: 2026-01-01}}
             sql: update seen set at = ${{window.start}} + interval '1 hour'

@@ -36,7 +36,7 @@ def test_a_kill_at_any_commit_leaves_the_old_output_or_the_new(duck):
     duck.db("delete from people where id = 1")
     seen = set()
     for point in range(1, 30):
-        process = duck.project.start("run", kill_at=point)
+        process = duck.project.start("run", kill_at=point, env={"KILL_IN": "tidebook.connectors."})
         finish(process, status=None)
         seen.add(tuple(duck.rows()))
         assert duck.tables() == ["people", "result"]
@@ -101,7 +101,7 @@ def test_a_session_goes_on_while_another_process_waits_for_the_file(duck):
     duck.component(COPY)
     duck.configure(
         CHAIN
-        + """  pause: {shell: "touch paused; until test -e go; do sleep 0.05; done; sleep 0.6"}
+        + """      pause: {shell: "touch paused; until test -e go; do sleep 0.05; done; sleep 0.6"}
       load: {from: {table: people}, to: {table: loaded}}"""
     )
     run = duck.project.start("run", "first", "pause", "load", "second", "--session")

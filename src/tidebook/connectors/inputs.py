@@ -61,7 +61,9 @@ class _Roles:
         used = list(templates(parts))
         self.named = job.each_row.key
         self.required = {path[0] for template in used for path in template.names}
-        self.deciding = self._among(templates([job.from_, job.to, job.shell, job.sql, job.with_, job.lookup, parts[1:]]))
+        self.deciding = self._among(
+            templates([job.from_, job.to, job.shell, job.sql, job.with_, job.lookup, parts[1:]])
+        )
         self.credentials = self._among(template for template in used if isinstance(template, Credential))
         self.used = self._columns if job.calls_python else self._among(used)
         plain = [name for name in self._columns if name not in self.credentials and not _is_sealed(sample[name])]

@@ -9,7 +9,7 @@ from itertools import product
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from tidebook.config.compute import Compute
+from tidebook.config.compute import Compute, DaskCompute
 from tidebook.config.job import Job
 from tidebook.config.model import Model, templates
 from tidebook.config.references import SYSTEM_PARAMETERS, declared_parameters, names_used, parts_of, unknown_compute
@@ -217,7 +217,8 @@ class Binding:
         name, known = self.text(COMPUTE), self.session.project.compute_in(self.session.environment)
         if name and name not in known:
             raise UsageError(f"Job `{self.job.name}` cannot run. {unknown_compute(name, known)}")
-        return known[name] if name else None
+        in_session = self.call.session and (self.job.sql or self.job.component)  # A worker could not share it.
+        return known[name] if name and not (in_session and isinstance(known[name], DaskCompute)) else None
 
     @property
     def threads(self) -> int:

@@ -29,7 +29,9 @@ _WRITTEN = re.compile(
     rf"\s+(?:{_PART}\.(?={_PART}\.))?((?:{_PART}\.)?{_PART})",
     re.IGNORECASE,
 )
-_MISSING = re.compile(r"(table|relation|schema|function)\b[^\n]* does not exist|no such table|No files found", re.I)
+_MISSING = re.compile(
+    r"(table|relation|schema|function|database)\b[^\n]* does not exist|no such table|No files found", re.I
+)
 
 
 class Rehearsal:
