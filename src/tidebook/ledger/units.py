@@ -189,8 +189,8 @@ class Units(Book):
                 self._add_to_totals(series_id, -1, row_count and -row_count)
 
     def _add_to_totals(self, series_id: int, units: int, rows: int | None) -> None:
-        sql = "UPDATE series SET succeeded = succeeded + ?, row_count = coalesce(row_count + ?, row_count, ?) WHERE id = ?"
-        self.db.rows(sql, units, rows, rows, series_id)
+        totals = "succeeded = succeeded + ?, row_count = coalesce(row_count + ?, row_count, ?)"
+        self.db.rows(f"UPDATE series SET {totals} WHERE id = ?", units, rows, rows, series_id)
 
     def _fail(self, series_id: int, window: Window, failures: int) -> None:
         sql = "INSERT INTO units (series_id, window_start, window_end, state, failures) VALUES (?, ?, ?, 'failed', ?)"

@@ -126,7 +126,7 @@ class Survey:
         return planned
 
     def look_ahead(self) -> list[Planned]:
-        """The plan, for a caller that runs nothing. Keys that come from what another job has yet to make are unknown."""
+        """The plan, for a caller that runs nothing. Keys may come from a table that is yet to be made."""
         try:
             return self.plan(self.histories_now())
         except Failure as error:

@@ -115,5 +115,5 @@ def reencrypt(text: str, secrets: Secrets) -> tuple[str, int]:
 
 @lru_cache(maxsize=1000)
 def fingerprint(secret: str) -> str:
-    """What stands for a secret in stored state. Slow and short: it shows a change, and is of little use for guessing."""
+    """What stands for a secret in stored state. Slow and short, it shows a change but hardly helps a guess."""
     return "secret-" + hashlib.pbkdf2_hmac("sha256", secret.encode(errors="replace"), b"tidebook", 20_000, 4).hex()
