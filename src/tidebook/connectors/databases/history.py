@@ -75,10 +75,9 @@ def _note_sightings(write: Write, new: TableName, key: list[str], moment: str) -
     if others := [unit for unit in write.superseded if unit != write.unit]:
         relabel(sightings, others, write.unit)
     names = database.quote_all([*key, UNIT])
+    sightings.delete(f"{sightings.of_units([write.unit])} and {VALID_FROM} = {moment} and {database.key_in(new, key)}")
     database.execute(
-        f"insert into {sightings.sql} ({names}, {VALID_FROM}) select {names}, {moment} "
-        f"from {database.table_sql(new)} n where not exists (select 1 from {sightings.sql} s "
-        f"where {database.same_key('s', 'n', key)} and s.{VALID_FROM} = {moment})"
+        f"insert into {sightings.sql} ({names}, {VALID_FROM}) select {names}, {moment} from {database.table_sql(new)}"
     )
 
 
@@ -96,8 +95,9 @@ def _rewrite(write: Write, changed: TableName, key: list[str], moment: str) -> N
     database.execute(f"insert into {points} select {names}, {moment} from {database.table_sql(changed)}")
     if write.task.unit.window != ALWAYS:
         later = (
-            f"select {keys}, {UNIT}, {VALID_FROM}, row_number() over (partition by {keys} order by {VALID_FROM}) "
-            f"as _tidebook_place from {table.sightings().sql} where {affected} and {VALID_FROM} > {moment}"
+            f"select {keys}, {UNIT}, {VALID_FROM}, "
+            f"row_number() over (partition by {keys} order by {VALID_FROM}, {UNIT}) as _tidebook_place "
+            f"from {table.sightings().sql} where {affected} and {VALID_FROM} > {moment}"
         )
         database.execute(
             f"insert into {points} select {database.quote_all(values.names, 't.')}, s.{UNIT}, s.{VALID_FROM} "

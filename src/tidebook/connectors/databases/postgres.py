@@ -185,6 +185,9 @@ class Postgres(Database):
         indexes = f"select 1 from pg_index where indrelid = {self.literal(target)}::regclass and indpred is null"
         if not self.fetch(f"{indexes} and {leading} = {wanted}"):
             self.execute(f"create index on {target} ({self.quote_all(names)})")
+            # The planner needs statistics to use it. Those of an empty table would make the first joins quadratic.
+            if self.fetch(f"select 1 from {target} limit 1"):
+                self.execute(f"analyze {target}")
 
     def swap(self, new: TableName, old: TableName) -> None:
         """The old table is reshaped and refilled, because grants and views belong to it, not to its name."""

@@ -202,6 +202,7 @@ class SQLite(Database):
 
     def prepare_join(self, table: TableName, key: Sequence[pa.Field]) -> TableName:
         self.index(table, key)
+        self.execute(f"analyze {self.table_sql(table)}")  # Or a join may start from the big table.
         return table
 
     def swap(self, new: TableName, old: TableName) -> None:
