@@ -157,6 +157,8 @@ class Task(Site):
     """The run is `--full`: write beside the destination, to be swapped in at the end."""
     compute: Compute | None = None
     """The cluster that was chosen for the job."""
+    threads: int | None = None
+    """The job's, or what the call or a parameter put in its place. None if nobody chose."""
     shares_session: bool = False
     """The run is `--session`."""
     progress: Notes

@@ -53,6 +53,9 @@ def test_all_errors_come_at_once_with_file_line_and_a_suggestion(project):
     [
         ("jobs:\n\tj: {shell: date}", "spaces, not tabs"),
         ("jobs: {j: {shell: echo ${business_date}}}", "Put quotes round"),
+        ("# nothing yet\n", "is empty"),
+        ("```yaml\njobs: {}\n```", "Remove the ```"),
+        ("timezone:\u00a0UTC\njobs: {}", "no-break space"),
         ("- a\n- b", "takes keys with values"),
         ("jobs: {j: date}", "takes keys with values"),
         ("jobs: {j: }", "no action"),

@@ -52,6 +52,7 @@ def demo(directory: str | None) -> None:
         f"{program} history",
         f"{program} logs 1 | grep ERROR",
         f"{program} query \"select customer->>'country' as country, sum(amount) from orders group by 1\"",
+        f"{program} serve    # web pages; needs the `web` extra",
         f"python3 shop_api.py {shop.server_port} &",
         f"rm warehouse.duckdb && {program} run    # it notices, and loads everything again",
     ):
@@ -65,20 +66,26 @@ def _tell_story(shop: Shop, start: date, now: datetime) -> None:
     yesterday = f"--now={shop.now:%Y-%m-%dT%H:%M:%SZ}"
     _say("1. The first load, as if it were yesterday. The API stumbles now and then, and refuses one day outright.")
     _command("run", "orders", yesterday, expect=1)
-    _command("status", yesterday)
+    _command("status", "orders", yesterday)
 
     shop.now = shop.broken_day = None
     _say("2. Today's run heals the failure, adds a day, and fetches the days in grace again for their late orders.")
     _command("plan", "orders")
     _command("run", "orders")
 
-    shop.mispriced_days = set()
-    _say("3. The shop admits that three days' amounts were in cents. A backfill repairs those days and no others.")
-    _command("query", "select count(*) as orders, max(amount) as largest from orders")
-    _command("backfill", "orders", "--start", str(first), "--end", str(last))
-    _command("query", "select count(*) as orders, max(amount) as largest from orders")
+    best_days = "select day, orders, revenue from daily_sales order by revenue desc limit 4"
+    _say("3. A check and a SQL model run on those days. The check finds three whose amounts are a hundredfold.")
+    _command("run", "--quiet", expect=3)
+    _command("query", best_days)
 
-    _say("4. The books balance: every day is there, once.")
+    shop.mispriced_days = set()
+    _say("4. The shop corrects them. After a backfill of that week, only the days that really changed are stale.")
+    _command("backfill", "orders", "--start", str(first - timedelta(days=2)), "--end", str(last + timedelta(days=2)))
+    _command("plan", "daily_sales")
+    _command("run", "--quiet")
+    _command("query", best_days)
+
+    _say("5. The books balance: every day is there, once.")
     _command("verify")
     _command("status")
 

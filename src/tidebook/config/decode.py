@@ -108,6 +108,7 @@ class Decoder:
         for key, (name, value) in entries.items():
             if key not in known:
                 misspelt += (hint := suggest(key, known))
+                hint += " It holds a no-break space." if "\N{NO-BREAK SPACE}" in key else ""
                 self._report(name, f"`{key}` is not a key of `{section}`.{hint}")
                 continue
             places[key] = self.document.locate(name)

@@ -64,6 +64,10 @@ class Document:
         text = self._lines[min(line, len(self._lines)) - 1]
         if re.match(r" *\t", text):
             return " Indent with spaces, not tabs."
+        if text.startswith("```"):
+            return " Remove the ``` lines, which were copied along with it."
+        if any("\N{NO-BREAK SPACE}" in near for near in self._lines[max(line - 2, 0) : line]):
+            return " There is a no-break space here, as copied from a web page. Type an ordinary one."
         if "${" in text or text.count(": ") > 1:
             return " Put quotes round a value that holds `${…}` or `: `."
         return " Check the indentation, quotes and brackets here and just above."

@@ -11,7 +11,7 @@ from tidebook.config.document import Document, is_null
 from tidebook.config.graph import batch_entries, jobs_in
 from tidebook.config.job import Job
 from tidebook.config.model import Located, fields, templates
-from tidebook.config.problems import ConfigError, Problem
+from tidebook.config.problems import ConfigError, Location, Problem
 from tidebook.config.project import Project, ProjectFile
 from tidebook.config.references import reference_problems, unknown_names
 from tidebook.errors import UsageError
@@ -84,6 +84,8 @@ def _read(path: Path, root: Path, problems: list[Problem]) -> ProjectFile:
         problems += error.problems
         return ProjectFile()
     if document.root is None or is_null(document.root):
+        if path.name in FILE_NAMES:
+            problems.append(Problem(Location(name, 1), "The file is empty. Begin it with `jobs:`."))
         return ProjectFile()
     decoder = Decoder(document)
     file: ProjectFile | None = decoder.decode(document.root, ProjectFile, name)

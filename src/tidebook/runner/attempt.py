@@ -189,6 +189,7 @@ class Worker:
             rebuild=self.binding.full,
             shares_session=self.binding.call.session,
             compute=self.binding.compute,
+            threads=self.binding.chosen_threads,
             progress=ledger.notes(owner),
             confirm=lambda: ledger.claims.confirm(claim),
             cleanup=ExitStack(),

@@ -11,3 +11,20 @@ jobs:
       paginate: {cursor: meta.next, param: after}
     to: {table: orders, key: id}
     retry: {attempts: 1}
+
+  orders_ok:
+    description: No order is there twice, and none has an impossible amount.
+    window: {start: @start@, every: day}
+    needs: orders
+    check: {table: orders, time_column: placed_at, key: id, rules: {plausible: amount < 1000}, warn: true}
+
+  daily_sales:
+    description: Revenue by day. A day is built again when its orders change.
+    window: {start: @start@, every: day}
+    needs: orders
+    from:
+      sql: |
+        select ${window.start.date}::date as day, count(*) as orders, sum(amount) as revenue
+        from orders
+        where placed_at >= ${window.start} and placed_at < ${window.end}
+    to: {table: daily_sales}
