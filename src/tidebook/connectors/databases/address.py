@@ -6,8 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote
 
+from tidebook.connectors.spark.choice import spark_of
 from tidebook.errors import Failure
 from tidebook.task import Site
+
+SPARK = "Spark"
+"""The kind of the warehouse under a Spark compute. No URL gives it."""
 
 _KINDS = {"postgres": "postgresql", "mariadb": "mysql"}
 _DRIVEN = ("postgresql", "mysql")
@@ -33,7 +37,7 @@ class Address(NamedTuple):
 
     @property
     def is_writable(self) -> bool:
-        return self.path is not None or self.kind in _DRIVEN
+        return self.path is not None or self.kind in (*_DRIVEN, SPARK)
 
     @property
     def is_absent(self) -> bool:
@@ -41,6 +45,8 @@ class Address(NamedTuple):
 
 
 def address_of(site: Site, connection: str) -> Address:
+    if spark_of(site, connection):
+        return Address(SPARK, SPARK, SPARK, "main")
     url = site.connection(connection).url.render(site.scope)
     return site.resources.get(("database address", url), lambda: _parse(url, connection, site.project.root))
 

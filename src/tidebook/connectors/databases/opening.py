@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from tidebook.connectors.databases.address import Address, address_of, writable_address_of
+from tidebook.connectors.databases.address import SPARK, Address, address_of, writable_address_of
 from tidebook.connectors.databases.database import Database
 from tidebook.connectors.databases.pool import Access, Pool
 from tidebook.connectors.databases.session import Session
@@ -50,6 +50,10 @@ def read_query(site: Site, connection: str, sql: str) -> Iterator[pa.RecordBatch
 
 
 def _pool(address: Address) -> Pool:
+    if address.kind == SPARK:
+        from tidebook.connectors.spark.database import SparkPool
+
+        return SparkPool()
     if address.kind == "postgresql":
         with needs_extra("postgres", "PostgreSQL"):
             from tidebook.connectors.databases.postgres_pool import PostgresPool

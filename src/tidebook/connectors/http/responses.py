@@ -13,8 +13,8 @@ from tidebook.config.http import HttpDestination, Responses
 from tidebook.config.job import Job
 from tidebook.config.shaping import Allowance
 from tidebook.config.tables import TableDestination
-from tidebook.connectors.databases.destination import TableWriter
 from tidebook.connectors.http.outbox import Entry, Outbox
+from tidebook.connectors.registry import open_destination
 from tidebook.connectors.rows import Origin, Staged, reject_batch, stage
 from tidebook.task import Task
 from tidebook.templates import Text
@@ -39,7 +39,7 @@ def store_responses(task: Task, config: HttpDestination, rows: Staged, outbox: O
     place = config.responses or Responses(table=Text.literal(re.sub(r"\W", "_", task.job.name)))
     table = TableDestination(table=place.table, connection=place.connection, key=("idempotency_key",))
     job = Job(to=table, tolerate=Allowance(Decimal(100), percent=True)).named(task.job.name)
-    task, writer = replace(task, job=job, rebuild=False), TableWriter(task, table)
+    task, writer = replace(task, job=job, rebuild=False), open_destination(task, job)
     if not (config.responses and outbox):
         writer.keep_rejects(task, stage(task, _rejects(rows, outbox), None))
         return

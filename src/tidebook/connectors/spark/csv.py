@@ -1,0 +1,102 @@
+"""Plain CSV in Spark.
+
+Spark's own inference would turn 00742 into 742. So the runner types the top of the file by its usual rules, and Spark
+proves that every line spells values of those types in the plainest way. Any other file is left to the runner.
+"""
+
+import re
+from dataclasses import dataclass, replace
+from io import BytesIO
+
+import pyarrow as pa
+
+from tidebook.config.files import FileSource
+from tidebook.config.formats import format_of
+from tidebook.config.job import Job
+from tidebook.connectors.databases.incoming import ROW
+from tidebook.connectors.formats import read_rows
+from tidebook.connectors.formats.footer import LABEL
+from tidebook.connectors.protocol import Seen
+from tidebook.connectors.rows import MARKERS, stage
+from tidebook.connectors.spark.incoming import NeedsRunner
+from tidebook.connectors.spark.types import literal, quote, type_sql
+from tidebook.connectors.spark.work import Work
+from tidebook.task import Task
+
+SAMPLE = 2**18
+
+_DATE = r"[1-9]\d{3}-\d\d-\d\d"
+_MOMENT = rf"{_DATE}[T ]\d\d:\d\d:[0-5]\d(?:\.\d{{1,6}})?"
+_PLAIN = {
+    pa.null(): "(?!)",
+    pa.bool_(): "true|false|True|False|TRUE|FALSE",
+    pa.int64(): r"0|-?[1-9]\d{0,17}",
+    pa.int32(): r"0|-?[1-9]\d{0,8}",
+    pa.float64(): r"-?(?:0|[1-9]\d{0,14})(?:\.\d{1,17})?(?:[eE][-+]?\d\d?)?",
+    pa.date32(): _DATE,
+    pa.timestamp("us"): _MOMENT,
+    pa.timestamp("us", "UTC"): rf"{_MOMENT}(?:Z|[-+]\d\d:\d\d)",
+}
+_NOT_PLAIN = "the file is not plain CSV with one header line, one line a row, and values in their plainest spelling"
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: bytes
+    separator: str
+    columns: pa.Schema
+
+    def rows(self, work: Work, lines: str, top: BytesIO) -> str:
+        """From a query for a file's lines to one for its rows."""
+        if _first_line(top) != self.header:
+            raise NeedsRunner("the files of one unit have different columns")
+        header = literal(self.header.decode())
+        fits = f"is_valid_utf8(value) and value rlike {literal(self._pattern())}"
+        is_row = f"value not in ('', {header})"
+        counts = f"count_if(value = {header}), count_if({is_row} and not ({fits}))"
+        if work.rows(f"select {counts} from ({lines})") != [(1, 0)]:
+            raise NeedsRunner(_NOT_PLAIN)
+        # An empty value is null unless it is quoted. No line holds the text that is given for null.
+        options = f"map('sep', {literal(self.separator)}, 'escape', '\"', 'nullValue', '\\n', 'mode', 'FAILFAST')"
+        texts = literal(", ".join(f"c{place} string" for place in range(len(self.columns))))
+        listed = (
+            f"{'null' if pa.types.is_null(kind) else f'cast(cells.c{place} as {type_sql(kind)})'} as {quote(name)}"
+            for place, (name, kind) in enumerate(zip(self.columns.names, self.columns.types, strict=True))
+        )
+        parsed = f"select from_csv(value, {texts}, {options}) as cells, {ROW} from ({lines}) where {is_row}"
+        return f"select {', '.join(listed)}, {ROW} from ({parsed})"
+
+    def _pattern(self) -> str:
+        mark = f"\\x{ord(self.separator):02x}"
+        text = rf'"(?:[^"\x00]++|"")*+"|(?![ \t])[^{mark}"\x00]++(?<![ \t])'
+        cells = (text if kind == pa.string() else _spelling(kind) for kind in self.columns.types)
+        # The runner looks closer at a line that may be blank or hold totals.
+        doubtful = rf'{mark}|""(?:{mark}|$)|"?(?i:{LABEL.pattern})'
+        return f"^(?!{doubtful}){mark.join(f'(?:{cell})?' for cell in cells)}\\z"
+
+
+def _spelling(kind: pa.DataType) -> str:
+    if pa.types.is_decimal(kind) and 0 < kind.scale < kind.precision:
+        plain = rf"-?(?:0|[1-9]\d{{0,{kind.precision - kind.scale - 1}}})(?:\.\d{{1,{kind.scale}}})?"
+    elif not (plain := _PLAIN.get(kind, "")):
+        raise NeedsRunner(f"a column is of type {kind}")
+    return f'(?:{plain})|"(?:{plain})"'
+
+
+def layout(task: Task, config: FileSource, seen: Seen, top: BytesIO, name: str) -> Layout:
+    header = _first_line(top)
+    separator = config.separator or ("\t" if (config.format or format_of(name)) == "tsv" else ",")
+    typing = replace(task, job=Job(columns=task.job.columns).named(task.job.name))
+    sample = stage(typing, read_rows(task, top, name, config, task.scratch), seen.schema)
+    names = [re.sub(r'^"(.*)"$', r"\1", cell).lower() for cell in header.decode(errors="replace").split(separator)]
+    if sample.rejected or not sample.count or names != [name.lower() for name in sample.schema.names]:
+        raise NeedsRunner(_NOT_PLAIN)
+    for column in sample.reader().read_all().columns:
+        # Further down, numbers could show that these mean null.
+        if column.type == pa.string() and {str(value).lower() for value in column.unique().to_pylist()} <= MARKERS:
+            raise NeedsRunner("the top of the file does not show the type of each column")
+    return Layout(header, separator, sample.schema)
+
+
+def _first_line(top: BytesIO) -> bytes:
+    return top.getvalue().removeprefix(b"\xef\xbb\xbf").partition(b"\n")[0].rstrip(b"\r")

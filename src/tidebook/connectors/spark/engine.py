@@ -1,0 +1,156 @@
+"""The one Spark session of a run. It starts when first needed, so a run with nothing to do starts none."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import shutil
+import signal
+import subprocess
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from tidebook.config.compute import SPARK_FIXED, SPARK_LOCAL, SparkCompute
+from tidebook.errors import Failure, Transient, needs_extra
+from tidebook.task import Site
+
+_ONE_MACHINE = {
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.driver.host": "127.0.0.1",
+    "spark.ui.enabled": "false",
+    # Without its native library, Hadoop starts a `chmod` process for each file, so it is to write no needless ones.
+    "spark.hadoop.fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",
+    "spark.hadoop.mapreduce.fileoutputcommitter.marksuccessfuljobs": "false",
+    "spark.sql.artifact.isolation.enabled": "false",
+    "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
+    "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",
+}
+_READ_AT_LAUNCH = re.compile(r"spark\.(master|driver\.|jars|files$|kerberos\.)")
+"""Only these go on Java's command line, which every user of the machine can see."""
+_starting = threading.Lock()
+
+
+class Engine:
+    def __init__(self, url: str, settings: dict[str, str]) -> None:
+        self._url, self._settings = url, settings
+        self._is_remote = url.startswith("sc://")
+        self._session: Any = None
+        self._stop: Callable[[], None] | None = None
+
+    @staticmethod
+    def of(site: Site, config: SparkCompute) -> Engine:
+        url = config.spark.render(site.scope)
+        for token in re.findall(r";token=([^;]+)", url):
+            site.scope.secrets.add(token)
+        settings = {name: value.render(site.scope) for name, value in config.settings.items()}
+        return site.resources.get(("spark", url, *sorted(settings.items())), lambda: Engine(url, settings))
+
+    @property
+    def session(self) -> Any:
+        with _starting:
+            if self._session is None:
+                with needs_extra("spark", "Spark"):
+                    from pyspark.logger import PySparkLogger
+                # These print each failed query in full, unmasked.
+                for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+                    PySparkLogger.getLogger(name).setLevel(logging.CRITICAL)
+                session = self._connect() if self._is_remote else self._start()
+                for name, value in SPARK_FIXED.items():
+                    session.conf.set(name, value)
+                self._session = session
+        return self._session
+
+    @contextmanager
+    def tagging(self, tag: str) -> Iterator[None]:
+        """Mark the jobs that this thread starts. A classic session's own tags cannot be cancelled from another."""
+        session = self.session
+        (session.addTag if self._is_remote else session.sparkContext.addJobTag)(tag)
+        try:
+            yield
+        finally:
+            (session.removeTag if self._is_remote else session.sparkContext.removeJobTag)(tag)
+
+    def cancel(self, tag: str) -> None:
+        (self._session.interruptTag if self._is_remote else self._session.sparkContext.cancelJobsWithTag)(tag)
+
+    def _connect(self) -> Any:
+        with needs_extra("spark", "Spark Connect"):
+            from pyspark.errors import PySparkException
+            from pyspark.sql.connect.client.retries import DefaultPolicy
+            from pyspark.sql.connect.session import SparkSession
+
+        session: Any = SparkSession(self._url)
+        # The default is to wait ten minutes for a server that is down.
+        session.client.set_retry_policies([DefaultPolicy(max_retries=4)])
+        try:
+            _ = session.version
+        except PySparkException as error:
+            session.client.close()
+            raise Transient(
+                f"Spark Connect does not answer at {self._url.partition(';')[0]}. Check the address under `compute`."
+            ) from error
+        self._stop = session.stop
+        for name, value in self._settings.items():
+            session.conf.set(name, value)
+        return session
+
+    def _start(self) -> Any:
+        from pyspark import SparkConf, SparkContext
+        from pyspark.sql import SparkSession
+
+        settings = {"spark.master": self._url, "spark.app.name": "tidebook", "spark.ui.showConsoleProgress": "false"}
+        settings |= (_ONE_MACHINE if re.fullmatch(SPARK_LOCAL, self._url) else {}) | self._settings
+        if (context := SparkContext._active_spark_context) is None:
+            gateway = SparkContext._gateway or _launch(settings)
+            handler = signal.getsignal(signal.SIGINT)
+            context = SparkContext(conf=SparkConf(False).setAll(list(settings.items())), gateway=gateway)
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGINT, handler)  # PySpark takes Ctrl-C for itself.
+            context.setLogLevel("OFF")
+            self._stop = context.stop
+        elif context.master != self._url:
+            raise Failure(
+                f"This process already runs Spark on {context.master}, and cannot also use {self._url}. "
+                "Run the jobs of each compute separately, or use Spark Connect."
+            )
+        session = SparkSession.builder.getOrCreate().newSession()
+        for name, value in settings.items():
+            if name.startswith("spark.sql.") and session.conf.isModifiable(name):
+                session.conf.set(name, value)
+        return session
+
+    def close(self) -> None:
+        if self._stop:
+            with suppress(Exception):  # A Spark that has died is as stopped as it can be.
+                self._stop()
+
+
+def _launch(settings: dict[str, str]) -> Any:
+    """Java ends with this process, however that ends. What it prints is kept only to explain a failed start."""
+    from pyspark import SparkConf
+    from pyspark.errors import PySparkRuntimeError
+    from pyspark.java_gateway import launch_gateway
+
+    if not os.environ.get("JAVA_HOME") and not shutil.which("java"):
+        raise Failure("Spark needs Java 17 or later. Install it, or set JAVA_HOME.")
+    conf = SparkConf(False).setAll([pair for pair in settings.items() if _READ_AT_LAUNCH.match(pair[0])])
+    reading, writing = os.pipe()
+    said: deque[str] = deque(maxlen=40)
+
+    def drain() -> None:
+        with os.fdopen(reading, errors="replace") as lines:
+            said.extend(line.strip() for line in lines if not line.startswith(("\t", "WARNING")))
+
+    (drainer := threading.Thread(target=drain, daemon=True)).start()
+    try:
+        try:
+            return launch_gateway(conf, {"stdout": writing, "stderr": subprocess.STDOUT})  # type: ignore[no-untyped-call]
+        finally:
+            os.close(writing)
+    except PySparkRuntimeError as error:
+        drainer.join(5)
+        raise Failure(f"Spark did not start. {' '.join(list(said)[-4:])}") from error

@@ -1,0 +1,90 @@
+"""Files that Spark reads itself. It takes only those that it is sure to read as the runner would."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from pathlib import PurePosixPath
+
+import pyarrow as pa
+
+from tidebook.config.files import FileSource
+from tidebook.config.formats import format_of
+from tidebook.connectors.databases.incoming import ROW
+from tidebook.connectors.files.local import LocalStore
+from tidebook.connectors.files.locate import locate
+from tidebook.connectors.files.source import FileReader
+from tidebook.connectors.files.store import Entry, Store
+from tidebook.connectors.protocol import Seen
+from tidebook.connectors.rows import OWN_COLUMNS
+from tidebook.connectors.spark import csv
+from tidebook.connectors.spark.incoming import NeedsRunner, check_distinct
+from tidebook.connectors.spark.types import literal, quote_all
+from tidebook.connectors.spark.warehouse import url_of
+from tidebook.connectors.spark.work import Work, unglobbed
+from tidebook.errors import Failure, Transient
+from tidebook.task import Task
+
+_UNDERSTOOD = ("files", "connection", "format", "separator", "settle")
+_READABLE_NAME = re.compile(r"(?i)[^._][^:]*\.(csv|tsv|psv|tab|txt|parquet|pq|orc)")
+"""Spark passes over hidden names in silence, and Hadoop takes a colon for a scheme."""
+
+
+@contextmanager
+def reading(task: Task, work: Work, config: FileSource, seen: Seen) -> Iterator[str]:
+    """A query with the files' columns, `_file` and ROW. The body is to read it."""
+    for key in (key for key, _ in config.items() if config.given(key) and key not in _UNDERSTOOD):
+        raise NeedsRunner(f"the source has `{key}`")
+    store, pattern = locate(task, config.connection, config.files.render(task.scope))
+    if not isinstance(store, LocalStore) and not work.warehouse.url("").startswith(store.describe("")):
+        raise NeedsRunner("the files are in another store than the warehouse")
+    files = FileReader(task, config).files(task, store, pattern)
+    formats = {config.format or format_of(file.path) for file in files}
+    if not all(_READABLE_NAME.fullmatch(PurePosixPath(file.path).name) for file in files) or len(formats) > 1:
+        raise NeedsRunner("Spark reads only files that are named as Parquet, ORC, CSV or TSV")
+    with work.calling():  # A Spark that does not start is no reason to read the files here.
+        pass
+    try:
+        yield _query(task, work, config, seen, store, files, str(formats.pop()))
+    except Transient:
+        raise
+    except Failure as error:
+        task.stop.check()
+        task.log.info(str(error))
+        raise NeedsRunner("Spark could not read them") from error
+    for file in (file for file in files if store.stat(file.path) != file):
+        raise Transient(f"{store.describe(file.path)} changed while it was read, so none of it was loaded.")
+
+
+def _query(
+    task: Task, work: Work, config: FileSource, seen: Seen, store: Store, files: list[Entry], format: str
+) -> str:
+    if format not in ("parquet", "orc", "csv", "tsv"):
+        raise NeedsRunner(f"the format is {format}")
+    layout = csv.layout(task, config, seen, _top(store, files[0]), files[0].path) if "sv" in format else None
+    parts, schemas = [], set()
+    for place, file in enumerate(files):
+        with work.calling() as spark:
+            reader = spark.read.option("recursiveFileLookup", True).format("text" if layout else format)
+            frame = reader.load(unglobbed(url_of(store, file.path)))
+            order = f"array({place}L, _metadata.file_block_start, monotonically_increasing_id()) as {ROW}"
+            query = f"select * from {work.view(frame.selectExpr('*', order))}"
+        if layout:
+            query = layout.rows(work, query, _top(store, file))
+        columns = pa.schema(column for column in work.columns(query) if column.name.lower() not in (ROW, "_unit"))
+        check_distinct(columns.names)
+        if OWN_COLUMNS.intersection(map(str.lower, columns.names)):
+            raise NeedsRunner("a column has the name of one of Tidebook's own")
+        if format == "orc" and "timestamp" in str(columns):
+            raise NeedsRunner("Spark gives a zone to ORC times that have none")
+        schemas.add(columns)
+        parts.append(f"select {quote_all(columns.names)}, {literal(file.path)} as _file, {ROW} from ({query})")
+    if len(schemas) > 1:
+        raise NeedsRunner("the files of one unit have different columns")
+    return " union all ".join(parts)
+
+
+def _top(store: Store, file: Entry) -> BytesIO:
+    with store.open(file.path) as stream:
+        top = stream.read(csv.SAMPLE)
+    return BytesIO(top if file.size <= csv.SAMPLE else top[: top.rfind(b"\n") + 1])
