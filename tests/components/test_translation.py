@@ -42,6 +42,15 @@ def test_arrays_and_aggregates(bench):
     assert rows == [(0, True, "b", "xy")]
 
 
+def test_halves_nulls_and_patterns(bench):
+    rows = bench.select("""
+        SELECT CAST(score + 1 AS INT64) AS a, ROUND(score + 1) AS b, ROUND(score / 6, 1) * 10 AS c,
+          GREATEST(id, NULL) AS d, LEAST(id, 5) AS e, REGEXP_EXTRACT(name, 'B(.)') AS f,
+          ARRAY_AGG(id) OVER () IS NULL AS g, (SELECT ARRAY_AGG(x ORDER BY x)[OFFSET(0)] FROM UNNEST([8, 7]) x) AS h
+        FROM IN_ WHERE id = 2""")
+    assert rows == [(3, 3, 3, None, 2, "o", False, 7)]
+
+
 def test_division_by_zero_is_an_error(bench):
     assert "division by zero" in bench.select("SELECT id / score AS q FROM IN_", status=1)
     assert bench.select("SELECT SAFE_DIVIDE(3, score) AS q, (id + 1) / (id + id) AS r FROM IN_") == [

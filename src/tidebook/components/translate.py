@@ -18,6 +18,11 @@ _IS_FRACTIONAL = {
     DUCKDB.name: "regexp_matches(typeof(:x), '^(DOUBLE|FLOAT|DECIMAL)')",
     POSTGRES.name: "CAST(pg_typeof(:x) AS TEXT) = 'numeric'",
 }
+_ROUNDED_IF_FLOAT = {
+    DUCKDB.name: "typeof(:x) IN ('DOUBLE', 'FLOAT') THEN CAST(ROUND(CAST(:x AS DOUBLE)) AS BIGINT)",
+    POSTGRES.name: "CAST(pg_typeof(:x) AS TEXT) IN ('double precision', 'real') "
+    "THEN CAST(CAST(CAST(:x AS TEXT) AS NUMERIC) AS BIGINT)",
+}
 _GEOGRAPHY = ("st_astext", "st_asgeojson", "st_asbinary")
 
 
@@ -99,6 +104,10 @@ def _common(node: Node, dialect: Dialect) -> Node | None:
     match node:
         case exp.Cast() if node.to.is_type("text") and not node.args.get("format"):
             return _as_text(node.this.copy(), dialect)
+        case exp.Cast() if node.to.is_type("bigint") and not isinstance(node, exp.TryCast) and not node.this.is_string:
+            # Both would round a half to the even number, and BigQuery rounds it away from zero.
+            rounded = f"CASE WHEN {_ROUNDED_IF_FLOAT[dialect.name]} ELSE CAST(:x AS BIGINT) END"
+            return _filled(rounded, dialect, x=node.this)
         case exp.Concat():
             node.set("expressions", [_as_text(part, dialect) for part in node.expressions])
         case exp.Format():
@@ -173,6 +182,20 @@ def _postgres(node: Node, dialect: Dialect) -> Node | None:
             return exp.Paren(this=exp.Anonymous(this="STRING_TO_ARRAY", expressions=[node.this, node.expression]))
         case exp.EndsWith():
             return _filled("(RIGHT(:x, LENGTH(:end)) = :end)", dialect, x=node.this, end=node.expression)
+    return _postgres_function(node, dialect)
+
+
+def _postgres_function(node: Node, dialect: Dialect) -> Node | None:
+    match node:
+        case exp.Round():  # It has no places for a float, and would round a half to the even number.
+            node.set("this", _filled("CAST(CAST(:x AS TEXT) AS NUMERIC)", dialect, x=node.this))
+        case exp.Greatest() | exp.Least():  # It would pass over nulls.
+            nulls = (exp.paren(part).is_(exp.null()) for part in (node.this, *node.expressions))
+            return exp.case().when(exp.or_(*nulls), exp.null()).else_(node)
+        case exp.RegexpExtract() if not node.args.get("position"):
+            return exp.Anonymous(this="SUBSTRING", expressions=[node.this, node.expression])
+        case exp.Bracket(this=exp.Func()):
+            node.set("this", exp.paren(node.this))
     return None
 
 
