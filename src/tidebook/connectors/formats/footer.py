@@ -8,7 +8,7 @@ import pyarrow as pa
 from tidebook.connectors.formats.input import Input
 from tidebook.errors import Failure
 
-_LABEL = re.compile(
+LABEL = re.compile(
     r"((grand|sub)[ -]?)?(totals?|totale|totaal|total général|sum|summe|gesamt|gesamtsumme)\b[ :]*", re.IGNORECASE
 )
 _FIGURE = re.compile(r"[$€£]? ?(-?[0-9][0-9.,' ]{0,40}) ?[$€£]?")
@@ -25,7 +25,7 @@ def has_totals(source: Input, columns: list[pa.Array], lines: pa.Array, *, whole
     position, first = next((position, cell) for position, cell in enumerate(cells) if cell)
     figures = [column for column, cell in zip(columns, cells, strict=True) if _FIGURE.fullmatch(cell or "")]
     line = lines[-1].as_py()
-    if _LABEL.fullmatch(first) and figures:
+    if LABEL.fullmatch(first) and figures:
         if first in columns[position][:-1].unique().to_pylist():
             return False
         if whole and all(map(_adds_up, figures)):
@@ -33,7 +33,7 @@ def has_totals(source: Input, columns: list[pa.Array], lines: pa.Array, *, whole
             return True
         raise _doubt(source, line, f"totals, since it begins with `{first}`")
     unnamed = not cells[0] and columns[0].null_count == 1
-    if (unnamed or _LABEL.match(first)) and whole and len(lines) > 2 and any(map(_adds_up, figures)):
+    if (unnamed or LABEL.match(first)) and whole and len(lines) > 2 and any(map(_adds_up, figures)):
         raise _doubt(source, line, "totals, since it adds up the rows above")
     if line > lines[-2].as_py() + 1 and not any(cells[1:]) and not figures and columns[1].null_count == 1:
         raise _doubt(source, line, "a note, since it stands apart and has one cell")
