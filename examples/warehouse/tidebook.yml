@@ -3,6 +3,12 @@ context: {system: crm}
 connections:
   source: sqlite:///sources/${system}.db
 
+compute:
+  spark_local: {spark: "local[*]"}
+
+environments:
+  spark: {params: {compute: spark_local}}
+
 jobs:
   stg_orders:
     description: One day of one source system's orders, as they are there.

@@ -29,6 +29,12 @@ def _duckdb_checksum(columns: pa.Schema) -> str:
     return tally_sql(columns)
 
 
+def _spark_checksum(columns: pa.Schema) -> str:
+    from tidebook.connectors.spark.tallies import checksum_sql
+
+    return checksum_sql(columns)
+
+
 DUCKDB = Dialect(
     "duckdb",
     "temp",
@@ -47,13 +53,19 @@ POSTGRES = Dialect(
     "where relkind = 'r' and relpersistence <> 't'",
     checksum=lambda _: "sum(hashtextextended(row(t.*)::text, 0))",
 )
+SPARK = Dialect(
+    "spark",
+    "temp",
+    comments="select table_schema, table_name, comment from information_schema.tables where comment is not null",
+    checksum=_spark_checksum,
+)
 BIGQUERY = Dialect("bigquery", "")
 """Only exported to."""
 
-RUNNING = {dialect.name: dialect for dialect in (DUCKDB, POSTGRES)}
+RUNNING = {dialect.name: dialect for dialect in (DUCKDB, POSTGRES, SPARK)}
 
 
 def running_on(dialect: str, connection: str) -> Dialect:
     if dialect not in RUNNING:
-        raise Failure(f"Components run on DuckDB and PostgreSQL, and connection `{connection}` is neither.")
+        raise Failure(f"Components run on DuckDB, PostgreSQL and Spark, and connection `{connection}` is none of them.")
     return RUNNING[dialect]

@@ -2,7 +2,7 @@
 
 from sqlglot import exp
 
-from tidebook.components.dialects import POSTGRES
+from tidebook.components.dialects import POSTGRES, SPARK
 from tidebook.components.engine import Engine
 from tidebook.components.syntax import Node, Unsupported
 
@@ -10,6 +10,9 @@ _KEPT = "_tidebook_kept"
 
 
 def expand_stars(tree: Node, engine: Engine) -> Node:
+    if engine.dialect is SPARK:  # sqlglot's own rewriting would add a column to `*`.
+        for select in [select for select in tree.find_all(exp.Select) if select.args.get("qualify")]:
+            _qualify_outside(select)
     if engine.dialect is not POSTGRES:
         return tree
     for number, subquery in enumerate(tree.find_all(exp.Subquery)):

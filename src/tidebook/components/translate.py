@@ -6,7 +6,7 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ErrorLevel, SqlglotError
 
-from tidebook.components.dialects import BIGQUERY, DUCKDB, POSTGRES, Dialect
+from tidebook.components.dialects import BIGQUERY, DUCKDB, POSTGRES, SPARK, Dialect
 from tidebook.components.engine import Engine
 from tidebook.components.parser import sqlglot_complaint
 from tidebook.components.stars import expand_stars, standalone
@@ -17,11 +17,13 @@ _TRAILING_ZEROS = r"'(\.[0-9]*[1-9])0+$|\.0+$', '\1'"
 _IS_FRACTIONAL = {
     DUCKDB.name: "regexp_matches(typeof(:x), '^(DOUBLE|FLOAT|DECIMAL)')",
     POSTGRES.name: "CAST(pg_typeof(:x) AS TEXT) = 'numeric'",
+    SPARK.name: "typeof(:x) RLIKE '^(double|float|decimal)'",
 }
 _ROUNDED_IF_FLOAT = {
     DUCKDB.name: "typeof(:x) IN ('DOUBLE', 'FLOAT') THEN CAST(ROUND(CAST(:x AS DOUBLE)) AS BIGINT)",
     POSTGRES.name: "CAST(pg_typeof(:x) AS TEXT) IN ('double precision', 'real') "
     "THEN CAST(CAST(CAST(:x AS TEXT) AS NUMERIC) AS BIGINT)",
+    SPARK.name: "typeof(:x) RLIKE '^(double|float|decimal)' THEN CAST(ROUND(CAST(:x AS DECIMAL(38, 18))) AS BIGINT)",
 }
 _GEOGRAPHY = ("st_astext", "st_asgeojson", "st_asbinary")
 
@@ -94,7 +96,8 @@ def _as_text(node: Node, dialect: Dialect) -> Node:
     """BigQuery writes a whole number with no `.0`, whatever its type."""
     if node.is_string:
         return node
-    trimmed = f"regexp_replace(CAST(:x AS TEXT), {_TRAILING_ZEROS})"
+    zeros = _TRAILING_ZEROS.replace(r"\1", "$1").replace("\\", "\\\\") if dialect is SPARK else _TRAILING_ZEROS
+    trimmed = f"regexp_replace(CAST(:x AS TEXT), {zeros})"
     return _filled(
         f"CASE WHEN {_IS_FRACTIONAL[dialect.name]} THEN {trimmed} ELSE CAST(:x AS TEXT) END", dialect, x=node
     )
@@ -199,4 +202,8 @@ def _postgres_function(node: Node, dialect: Dialect) -> Node | None:
     return None
 
 
-_RULES: dict[str, Callable[[Node, Dialect], Node | None]] = {DUCKDB.name: _duckdb, POSTGRES.name: _postgres}
+_RULES: dict[str, Callable[[Node, Dialect], Node | None]] = {
+    DUCKDB.name: _duckdb,
+    POSTGRES.name: _postgres,
+    SPARK.name: lambda *_: None,
+}

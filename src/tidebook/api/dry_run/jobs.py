@@ -20,6 +20,7 @@ from tidebook.config.tables import TableDestination, TableName, TableSource
 from tidebook.connectors.databases.address import address_of
 from tidebook.connectors.databases.columns import INSTANT, UNIT_COLUMN, VALID_FROM, VALID_TO, content
 from tidebook.connectors.databases.source import column_of
+from tidebook.connectors.spark.choice import spark_of
 from tidebook.errors import Failure
 from tidebook.task import Task
 
@@ -109,8 +110,9 @@ class Rehearsal:
         call = call_of(task, task.job, task.unit, single_names=self._single_names, dry=True)
         dialect = running_on(_dialect(task, task.job.connection), task.job.connection)
         shadow = self._shadows.of(task, task.job.connection)
-        assert shadow
         with self._writing(shadow, list(call.outputs.values())):
+            if not shadow:
+                raise Unknown("Only components on DuckDB and PostgreSQL are tried.")
             inputs = (call.given.get(one.name) for one in call.component.metadata.inputs if one.type == "Table")
             shadow.check_known(" ".join(map(str, inputs)))
             engine = LiveEngine(shadow.database, dialect, self._shown.commands.append, shadow.locate)
@@ -172,4 +174,6 @@ class Rehearsal:
 
 
 def _dialect(task: Task, connection: str) -> str:
+    if spark := spark_of(task, connection):
+        return spark.dialect
     return address_of(task, connection).kind.replace("postgresql", "postgres")

@@ -10,7 +10,7 @@ from tidebook.connectors.databases.columns import UNIT, UNIT_COLUMN, find
 from tidebook.connectors.spark import translate
 from tidebook.connectors.spark.incoming import check_distinct
 from tidebook.connectors.spark.table import Table, located, with_unit
-from tidebook.connectors.spark.types import select_as
+from tidebook.connectors.spark.types import literal, select_as
 from tidebook.connectors.spark.work import Work
 from tidebook.errors import Conflict, Failure
 
@@ -53,6 +53,8 @@ class Catalog:
     def get(self, name: TableName) -> Content | None:
         if (name := self.resolve(name)) in self._own or name.schema == TEMP:
             return self._own.get(name)
+        if name.schema == "information_schema":
+            return self._information(name.name)
         if name not in self._committed and (table := self._table(name)).exists:
             view = self.work.view(self.work.sql(table.rows()))
             self._committed[name] = Content(view, table.columns, table.book.comment, keeps_receipts=True)
@@ -60,9 +62,7 @@ class Catalog:
 
     def need(self, name: TableName) -> Content:
         if not (content := self.get(name)):
-            raise Failure(
-                f"{self.work.warehouse.label} has no table `{name}`. If another job loads it, run that first."
-            )
+            raise Failure(f"{self.work.warehouse.label} has no table `{name}`. Run the job that makes it first.")
         return content
 
     def sql(self, tree: translate.Node) -> str:
@@ -81,12 +81,24 @@ class Catalog:
             self._table(name).sweep()
         self._own[name] = content
 
-    def comments(self) -> list[tuple[str, str, str]]:
-        warehouse = self.work.warehouse
-        names = {*warehouse.tables(), *(name for name in self._own if name.schema != TEMP)}
-        found = {name: Table(self.work, name).book.comment for name in names - self._own.keys()}
-        found |= {name: content.comment for name in names if (content := self._own.get(name))}
-        return [(*name, comment) for name, comment in found.items() if comment]
+    def _information(self, name: str) -> Content | None:
+        """`information_schema.tables` and `.schemata`."""
+        books = {one: Table(self.work, one).book for one in self.work.warehouse.tables() if one not in self._own}
+        comments = {one: book.comment for one, book in books.items() if book.schema}
+        comments |= {one: content.comment for one, content in self._own.items() if content and one.schema != TEMP}
+        rows = [
+            f"({literal(one.schema)}, {literal(one.name)}, {'null' if comment is None else literal(comment)})"
+            for one, comment in comments.items()
+        ]
+        values = ", ".join([*rows, "('main', '', '')"])
+        listed = f"select * from values {values} t(table_schema, table_name, comment)"
+        queries = {
+            "tables": f"{listed} where table_name <> ''",
+            "schemata": f"select distinct table_schema as schema_name from ({listed})",
+        }
+        if not (query := queries.get(name)):
+            return None
+        return Content(self.work.view(self.work.sql(query)), self.work.columns(query))
 
     def commit(self) -> None:
         """Each changed table is written whole. None is published before all are ready."""

@@ -110,10 +110,6 @@ class SparkDatabase(Database):
     def columns(self, table: TableName) -> pa.Schema | None:
         return self._catalog.columns(table)
 
-    def comments(self) -> list[tuple[str, str, str]]:
-        """The schema, name and comment of each table that has one."""
-        return self._catalog.comments()
-
     def quote(self, name: str) -> str:
         return types.quote(name) if self.dialect == "spark" else super().quote(name)
 

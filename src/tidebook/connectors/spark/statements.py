@@ -65,10 +65,11 @@ def _count(catalog: Catalog, query: str) -> int:
 
 def _create(catalog: Catalog, tree: Node) -> int | None:
     properties = tree.args["properties"].expressions if tree.args.get("properties") else []
-    for other in (one for one in properties if not isinstance(one, exp.TemporaryProperty)):
+    is_temporary = any(isinstance(one, exp.TemporaryProperty) for one in properties)
+    for other in () if is_temporary else properties:
         raise Failure(f"On Spark, Tidebook lays tables out itself, so CREATE cannot say `{write(other)}`. Remove it.")
     name = _name(tree.this)
-    name = located(name._replace(schema=TEMP) if properties else name)
+    name = located(name._replace(schema=TEMP) if is_temporary else name)
     if catalog.columns(name) is not None and not tree.args.get("replace"):
         if tree.args.get("exists"):
             return None

@@ -16,6 +16,4 @@ def check_supported(site: Site, job: Job, *, shares_session: bool) -> None:
         if table.write_mode == "history":
             raise Failure("Spark's tables have no `mode: history`. Use `merge`, or a table in another connection.")
         if getattr(job.from_, "watermark", None) and not table.key:
-            raise Failure(
-                "On Spark, a `watermark` needs a `key` under `to`. Add one, or use `window` and `time_column`."
-            )
+            raise Failure("On Spark, a `watermark` needs a `key` under `to`. Add one, or use `time_column`.")

@@ -97,6 +97,11 @@ def _as_in_duckdb(node: Node) -> Node | None:
             return _filled(f"if(false, x, cast(date_trunc('{unit}', x) as timestamp_ntz))", node.this)
         case exp.DataType() if node.is_type("json", "uuid", "varchar", "char"):
             return exp.DataType.build("text")
+        case exp.Table(this=exp.GenerateSeries() as series):
+            name = (node.alias_column_names or ["range" if series.args.get("is_end_exclusive") else "generate_series"])[
+                0
+            ]
+            return exp.select(exp.Explode(this=series).as_(name, quoted=True)).subquery(node.alias or None)
         case exp.RegexpReplace():
             return _replacement(node)
     return None
@@ -107,7 +112,7 @@ def _replacement(node: Node) -> Node:
     if not flags or flags.name != "g" or not replacement.is_string:
         raise Failure(
             "Spark's regexp_replace always replaces every match. Give it a plain replacement text and the option "
-            f"'g', and no other. Or else: {_ADVICE.lower()}"
+            "'g', or write Spark SQL and set `dialect: spark` on the compute."
         )
     text = re.sub(r"\\([0-9])", r"$\1", replacement.name.replace("$", r"\$"))
     return exp.Anonymous(this="regexp_replace", expressions=[node.this, node.expression, exp.Literal.string(text)])
@@ -117,8 +122,6 @@ def _filled(template: str, value: Node) -> Node:
     tree = sqlglot.parse_one(template, read="spark")
     for column in list(tree.find_all(exp.Column)):
         column.replace(value.copy())
-    for cast in list(tree.find_all(exp.TryCast)) if "try_cast" not in template else ():
-        cast.replace(exp.Cast(**cast.args))
     return tree
 
 

@@ -50,7 +50,10 @@ class Work(ExitStack):
             spark = self._engine.session
             self._inside = True
             try:
-                with self._engine.tagging(tag), self.site.stop.calling(threading.Thread(target=cancel, daemon=True).start):
+                with (
+                    self._engine.tagging(tag),
+                    self.site.stop.calling(threading.Thread(target=cancel, daemon=True).start),
+                ):
                     yield spark
             finally:
                 ended.set()
@@ -89,7 +92,7 @@ class Work(ExitStack):
     def write(self, query: str, path: str) -> None:
         with self.calling() as spark:
             spark.sql(query).write.parquet(self.warehouse.url(path))
-        if not self.warehouse.store.entries(path):
+        if self.warehouse.store.entries(path) is None:
             raise Failure(
                 f"Spark wrote to {self.warehouse.url(path)}, and the runner finds nothing there. "
                 "Set `warehouse` to a folder that both reach by the same path."
