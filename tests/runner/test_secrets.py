@@ -78,3 +78,11 @@ def test_a_folder_from_the_environment_is_not_stored_and_still_tells_files_apart
         project("run")
     assert project.rows("select count(*) from t") == [(2,)]
     assert b"drop-4f9a1" not in b"".join(path.read_bytes() for path in project.root.glob(".tidebook/**/*.*"))
+
+
+def test_a_parameter_that_is_a_password_anywhere_is_a_secret_everywhere(project):
+    project.configure("""
+        connections: {crm: "postgresql://etl:${password}@127.0.0.1/crm"}
+        jobs: {j: {window: {start: 2026-01-01, end: 2026-01-01}, params: {password: }, shell: "echo ${password}"}}
+    """)
+    assert_nowhere(project, project("run", "-p", f"password={SECRET}").text)

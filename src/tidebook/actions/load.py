@@ -2,7 +2,7 @@
 
 from tidebook.config.tables import TableSource
 from tidebook.connectors.protocol import Sink
-from tidebook.connectors.registry import open_destination, open_source
+from tidebook.connectors.registry import open_sink, open_source
 from tidebook.connectors.rows import stage
 from tidebook.connectors.spark.choice import spark_table
 from tidebook.errors import Failure
@@ -20,7 +20,7 @@ def run(task: Task) -> Outcome:
 
         if outcome := load_in_place(task):
             return outcome
-    return load_into(task, open_destination(task, task.job))
+    return load_into(task, open_sink(task, task.job))
 
 
 def load_into(task: Task, destination: Sink) -> Outcome:

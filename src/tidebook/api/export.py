@@ -78,7 +78,7 @@ class _JobWriter:
         arguments = self._arguments()
         temporary: list[str] = []
         window = Window(*(to_instant(edge, binding.zone) for edge in (_START, _END))) if job.window else ALWAYS
-        for item in binding.items():
+        for item in binding.identity.items():
             unit = Unit(job.name, item.key, window)
             site = binding.session.site(self._with_times(binding.unit_scope(unit, {}).child(arguments)))
             if job.sql:

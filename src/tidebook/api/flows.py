@@ -12,6 +12,7 @@ from tidebook.api.run_detail import Step, find_run, steps_of
 from tidebook.config.graph import jobs_named, order_among
 from tidebook.config.references import SYSTEM_PARAMETERS, declared_parameters, unknown_roots
 from tidebook.ledger.runs import Status
+from tidebook.runner.explain import explain
 from tidebook.runner.session import Session
 from tidebook.runner.work import Work
 
@@ -113,7 +114,7 @@ def prompts(project: Project, name: str) -> list[Prompt]:
     defaults: dict[str, dict[str, None]] = {column: {} for column in config.context}
     with project.session() as session:
         for binding in Work(session, [name], project.call()).bindings():
-            job, explained = binding.job, binding.explain(binding.scope)
+            job, explained = binding.job, explain(binding, binding.scope)
             taken = {*config.context, *job.params, *(declared_parameters(config, job) & binding.mentioned)}
             for parameter in sorted((taken | unknown_roots(config, job)) - {*SYSTEM_PARAMETERS, *job.for_each}):
                 values = [explained[parameter]["value"]] if parameter in explained else []

@@ -64,7 +64,9 @@ class Loop:
         project = Project(self.state_dir, now=now, observer=observer)
         with project.session() as session:
             binding = Binding(session, project.config.job(self.name), project.call())
-            session.writable_ledger().units.adopt(session.environment, binding.basis_text, self._loop_days_state())
+            session.writable_ledger().units.adopt(
+                session.environment, binding.identity.basis_text, self._loop_days_state()
+            )
             work = project.work(session, [self.name], replace(binding.call, within=binding.timeline.due))
             return project, execute(session, "loop", work)
 

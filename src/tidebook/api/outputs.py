@@ -66,7 +66,7 @@ def loaded_output(binding: Binding) -> Output | None:
     from tidebook.connectors.rows import type_name
 
     try:
-        with _table(binding, binding.scope.child(dict(next(binding.items()).key))) as table:
+        with _table(binding, binding.scope.child(dict(next(binding.identity.items()).key))) as table:
             if table is None or not table.exists:
                 return Output(binding.job.name, to.table.source, {}, "It has not been loaded yet.")
             columns = {column.name: type_name(column.type) for column in content(table.columns)}

@@ -23,6 +23,7 @@ from tidebook.runner.advice import command
 from tidebook.runner.batch import BatchNode
 from tidebook.runner.binding import Binding
 from tidebook.runner.call import Call
+from tidebook.runner.explain import explain_all
 from tidebook.runner.logs import Line
 from tidebook.runner.results import Observer
 from tidebook.runner.session import Session
@@ -259,7 +260,7 @@ class Project:
             self.config.job(job)
             for binding in Work(session, [group or job], self.call(date=date)).listed():
                 if binding.job.name == job:
-                    return binding.explain_all()
+                    return explain_all(binding)
         raise UsageError(f"Job `{job}` is not in `{group}`.")
 
     def verify(self, *names: str, repair: bool = False) -> list[Verification]:

@@ -111,7 +111,7 @@ def _of_other_calls(binding: Binding, histories: dict[Key, History], current: se
     return [
         Series(key, history, history.spans[-1].version if history.spans else None)
         for key, history in sorted(histories.items())
-        if not current or not binding.is_own(key)
+        if not current or not binding.identity.is_own(key)
     ]
 
 
@@ -169,7 +169,7 @@ def _gaps(survey: Survey, coverage: Coverage, histories: dict[Key, History]) -> 
     for (state, stretch), keys in sorted(
         keys_of.items(), key=lambda entry: (WORST_FIRST.index(entry[0][0]), entry[0][1])
     ):
-        own = all(binding.is_own(key) for key in keys)
+        own = all(binding.identity.is_own(key) for key in keys)
         together = own and len(keys) == len(coverage) and ((len(keys) > 1 and state != "failed") or not keys[0])
         for key in [()] if together else keys:
             cause = None

@@ -17,7 +17,7 @@ def entries(project: Project) -> Iterator[Entry]:
 def jobs_in(project: Project, entry: Entry, via: tuple[str, ...] = ()) -> list[str]:
     """The jobs that an entry stands for, in the order listed."""
     if entry.group is None:
-        return [entry.job] if entry.job in project.jobs else []
+        return [entry.job] if entry.job and entry.job in project.jobs else []
     if entry.group not in project.groups or entry.group in via:
         return []
     inner = filter(None, project.groups[entry.group].jobs or ())

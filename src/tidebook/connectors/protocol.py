@@ -101,7 +101,7 @@ class Source(Protocol):
 
 
 class Sink(Protocol):
-    """What a load needs of its destination."""
+    """What a load needs of its `to`. An API is only this, since it keeps no receipts."""
 
     def begin(self, task: Task) -> Seen: ...
 
@@ -119,8 +119,8 @@ class Destination(Sink, Protocol):
     def target(self) -> str:
         """Names the table or folder for messages. Two destinations with one target are the same."""
 
-    def receipts(self) -> list[Receipt] | None:
-        """Those of every job and environment. None if this kind of destination keeps none. Creates nothing."""
+    def receipts(self) -> list[Receipt]:
+        """Those of every job and environment. Creates nothing."""
 
     def measure(self) -> Mapping[str, Tally]:
         """What is really there, by unit id. Creates nothing."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from tidebook.config.job import Job
 from tidebook.config.model import Model
-from tidebook.connectors.protocol import Destination, Source
+from tidebook.connectors.protocol import Destination, Sink, Source
 from tidebook.connectors.spark.choice import spark_table
 from tidebook.task import Site
 
@@ -23,6 +23,11 @@ _CONNECTORS = {
 def open_source(site: Site, job: Job) -> Source:
     source: Source = _connector(job.from_)(site, job.from_)
     return source
+
+
+def open_sink(site: Site, job: Job) -> Sink:
+    sink: Sink = open_destination(site, job) if job.keeps_receipts else _connector(job.to)(site, job.to)
+    return sink
 
 
 def open_destination(site: Site, job: Job) -> Destination:

@@ -41,4 +41,4 @@ def _parameters(binding: Binding, key: Key) -> dict[str, str]:
         for name in sorted(binding.mentioned & binding.values.keys())
         if binding.offers[name][0].layer in ("invocation", "group entry") and name != "business_date"
     }
-    return passed | {name: value for name, value in key if name in binding.chosen_by_call}
+    return passed | {name: value for name, value in key if name in binding.identity.chosen_by_call}

@@ -22,6 +22,7 @@ from tidebook.planning.plan import Planned, Reason
 from tidebook.planning.units import Key, Unit
 from tidebook.runner.binding import Binding
 from tidebook.runner.executors import execute
+from tidebook.runner.explain import explain
 from tidebook.runner.guards import start_over
 from tidebook.runner.logs import LogFile, log_path
 from tidebook.runner.results import UnitResult
@@ -146,7 +147,7 @@ class Worker:
             unit=planned.unit,
             reason=planned.reason,
             since=self.resumed_from if self.resumed_from and planned.reason in _RESUMABLE else self.planned_at,
-            basis=binding.basis_text,
+            basis=binding.identity.basis_text,
             token=os.urandom(12).hex(),
             module=binding.job.action,
             business_date=str(binding.business_date(planned.unit)),
@@ -158,7 +159,7 @@ class Worker:
     def _parameters(self, scope: Scope, unit: Unit) -> dict[str, object]:
         return {
             name: {"value": explained["value"], "from": explained["from"]}
-            for name, explained in self.binding.explain(scope, unit.key, self._recorded).items()
+            for name, explained in explain(self.binding, scope, unit.key, self._recorded).items()
         }
 
     @cached_property

@@ -107,15 +107,15 @@ class BatchNode:
             if job.binding.job.window:
                 for series in survey.series(survey.histories_now()):
                     yield from (want.stretch for want in wants(series, survey.rules))
-            elif "business_date" in job.binding.fixed_key:
+            elif job.binding.identity.is_dated:
                 for key, history in survey.histories_now().items():
                     if history.stale or any(record.state != "done" for record in history.records):
-                        yield job.binding.time_of(key, ALWAYS)
+                        yield job.binding.identity.time_of(key, ALWAYS)
 
     def run(self, run: Run, parent_id: int | None, following: str) -> Result:
         run.introduce("batch", self.name, self.batch.description, following)
         lane = key_text(line_of(self.binding).context_key)
-        step = Step("batch", self.name, **self.binding.step_columns(), lane=lane, exclusive=True)
+        step = Step("batch", self.name, **self.binding.identity.step_columns(), lane=lane, exclusive=True)
         return run.step(step, lambda step_id: self._run(run, step_id))
 
     def _run(self, run: Run, step_id: int) -> Result:
@@ -123,7 +123,7 @@ class BatchNode:
         if any(state.status.ok for state in states):
             for binding in (job.binding for job in self.all_jobs if job.binding.job.settles):
                 receipts.mend_once(run, binding, lambda: Survey(binding).items)  # noqa: B023 (called at once)
-        parts, visited = [], set[int]()
+        parts, visited = list[Result](), set[int]()
         # Work at one date can make another date stale, so look again until no new date turns up.
         while dates := [s for s in self._to_visit(self.states(self.binding.within)) if s.id not in visited]:
             unfinished = {state.id: state for state in self.states() if not state.status.ok}
@@ -149,7 +149,7 @@ class BatchNode:
             name = f"{stage.name} {state.window.describe(self.binding.zone)}"
             if stage in self._stages and (self._is_due(state, stage) or _has_work(nodes[stage.name])):
                 run.introduce("stage", name, "", ", ".join(self.batch.stage_names[n + 1 : n + 2]))
-                step = Step("stage", stage.name, **nodes[stage.name].binding.step_columns(), parent_id=step_id)
+                step = Step("stage", stage.name, **nodes[stage.name].binding.identity.step_columns(), parent_id=step_id)
                 result = self._run_stage(run, step, stage, state, nodes[stage.name], earlier)
                 yield replace(result, name=name)
                 if result.waiting or not result.status.ok:
@@ -195,9 +195,9 @@ def _with_needs(node: GroupNode | JobNode) -> Iterator[JobNode]:
 def _has_work(node: GroupNode) -> bool:
     """A job with neither windows nor dates counts only if it is stale, since its other work has no date."""
     return any(
-        want.reason == Reason.STALE or survey.job.window or "business_date" in survey.binding.fixed_key
+        want.reason == Reason.STALE or survey.job.window or survey.binding.identity.is_dated
         for survey in (Survey(job.binding) for job in _with_needs(node))
-        if survey.job.settles or survey.job.needs or "business_date" in survey.binding.fixed_key
+        if survey.job.settles or survey.job.needs or survey.binding.identity.is_dated
         for series in survey.series(survey.histories_now())
         for want in wants(series, survey.rules)
     )

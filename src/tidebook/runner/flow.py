@@ -76,7 +76,7 @@ class GroupNode:
 
     def run(self, run: Run, parent_id: int | None, following: str) -> Result:
         run.introduce("group", self.name, self.group.description, following)
-        step = Step("group", self.name, **self.binding.step_columns(), parent_id=parent_id)
+        step = Step("group", self.name, **self.binding.identity.step_columns(), parent_id=parent_id)
         return run.step(step, lambda step_id: self.run_members(run, "group", step_id))
 
     def run_members(self, run: Run, kind: str, step_id: int) -> Result:

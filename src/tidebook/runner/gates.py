@@ -27,7 +27,7 @@ def batch_binding(session: Session, name: str, call: Call) -> Binding:
 
 
 def line_of(binding: Binding) -> Line:
-    return Line(binding.session.environment, binding.job.name, make_key(binding.fixed_key))
+    return Line(binding.session.environment, binding.job.name, make_key(binding.identity.fixed_key))
 
 
 def order_gates(binding: Binding, batch: Batch, stage: Stage, earlier: Sequence[BatchState]) -> Iterator[Gate]:

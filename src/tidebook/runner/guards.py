@@ -20,7 +20,7 @@ def start_over(binding: Binding) -> str:
 
 
 def check_layout(binding: Binding, histories: Mapping[Key, History], keys: Collection[Key]) -> None:
-    job, now = binding.job, binding.basis.layout
+    job, now = binding.job, binding.identity.basis.layout
     for basis in {span.basis for history in histories.values() for span in history.spans}:
         if (before := Basis.parse(basis).layout) != now:
             raise _changed(binding, f"were done {before}, and now it runs {now}")
@@ -49,14 +49,14 @@ def _changed(binding: Binding, how: str) -> Refusal:
 
 
 def check_parameters(binding: Binding, asked: Iterable[tuple[Key, Window]], histories: Mapping[Key, History]) -> None:
-    now, passed = binding.basis, binding.passed
+    now = binding.identity.basis
     same = {str(now)}
     for key, stretch in asked:
         for span in histories.get(key, History()).spans:
             if span.basis in same or not span.window.overlaps(stretch):
                 continue
             before = Basis.parse(span.basis)
-            for name in now.differing(before, passed):
+            for name in binding.identity.differs_from(span.basis):
                 which = span.window.describe(binding.zone)
                 redo = start_over(binding) if span.window == ALWAYS else redo_command(binding, span.window, key)
                 raise Refusal(

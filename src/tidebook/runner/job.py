@@ -27,7 +27,7 @@ Needs: TypeAlias = Sequence[tuple[Binding, Result | None]]
 
 
 def run_job(run: Run, binding: Binding, parent_id: int | None, needs: Needs = ()) -> Result:
-    step = Step("job", binding.job.name, **binding.step_columns(), parent_id=parent_id, exclusive=binding.full)
+    step = Step("job", binding.job.name, **binding.identity.step_columns(), parent_id=parent_id, exclusive=binding.full)
 
     def work(step_id: int) -> Result:
         if binding.full:

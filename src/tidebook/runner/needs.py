@@ -62,10 +62,12 @@ def stale_units(binding: Binding) -> dict[Key, list[Record]]:
         since = int(session.ledger.notes(_cursors(binding)).get(need) or 0)
         if not (recorded := changes.recorded_since(session.environment, need, since)):
             continue
-        placed = {key: [Change(upstream.time_of(key, w), at) for w, at in found] for key, found in recorded.items()}
+        placed = {
+            key: [Change(upstream.identity.time_of(key, w), at) for w, at in found] for key, found in recorded.items()
+        }
         related = _ByKey(upstream, binding, placed)
         for key, series_id in changes.series(session.environment, job.name).items():
-            own_time = binding.time_of(key, ALWAYS)
+            own_time = binding.identity.time_of(key, ALWAYS)
             found = [change for change in related[key] if change.window.overlaps(own_time)]
             stale[key] |= changes.begun_before(series_id, _latest(found))
     return {key: sorted(records) for key, records in stale.items() if records}
@@ -93,14 +95,14 @@ def _cursors(binding: Binding) -> str:
 def blocked_by(upstream: Survey, binding: Binding, planned: Sequence[Planned]) -> set[Planned]:
     """The planned units for which a related unit of the upstream job is not done."""
     timeline, as_of = upstream.rules.timeline, binding.session.as_of
-    times = {one: binding.time_of(one.unit.key, one.unit.window) for one in planned}
+    times = {one: binding.identity.time_of(one.unit.key, one.unit.window) for one in planned}
     times = {one: upstream.rules.within or ALWAYS if time == ALWAYS else time for one, time in times.items()}
     # What is asked for by date is needed whatever its age. Otherwise the upstream job's `start` bounds it.
     first = min(window.start for window in times.values()) if upstream.rules.within else timeline.due.start
     rules = replace(upstream.rules, within=Window(max(first, timeline.reach.start), ALWAYS.end), redo=False)
     undone = {
         series.key: [
-            upstream.binding.time_of(series.key, timeline.widen(want.stretch) or want.stretch)
+            upstream.binding.identity.time_of(series.key, timeline.widen(want.stretch) or want.stretch)
             for want in wants(series, rules)
             if want.reason in _UNDONE
         ]

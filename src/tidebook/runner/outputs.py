@@ -25,7 +25,7 @@ def _outputs(binding: Binding, name: str, scope: Scope) -> Value:
     """Those of the producer's unit for the same window and keys, named with the producer's own parameters."""
     job = binding.session.project.jobs[name]
     producer = binding.upstream.get(name) or type(binding)(binding.session, job, binding.call)
-    key = make_key({**producer.fixed_key, **{each: to_text(scope.lookup(each)) for each in job.for_each}})
+    key = make_key({**producer.identity.fixed_key, **{each: to_text(scope.lookup(each)) for each in job.for_each}})
     edges = cast(dict[str, Time], scope.lookup("window")) if job.window else None
     unit = Unit(name, key, Window(edges["start"].instant, edges["end"].instant) if edges else ALWAYS)
     return {output: output_name(job, output, unit.id, producer.unit_scope(unit, {})) for output in outputs_of(job)}

@@ -35,7 +35,7 @@ def work_through(worker: Worker, planned: Sequence[Planned]) -> tuple[list[UnitR
                     worker.mend()  # a run that has ended may have died between a commit and its entry
         if put_off:
             done = run.ledger.claims.done_since(
-                session.environment, binding.job.name, binding.basis_text, worker.planned_at
+                session.environment, binding.job.name, binding.identity.basis_text, worker.planned_at
             )
             for one in put_off:
                 session.observer.unit_skipped(one.unit) if one.unit in done else queue.append(one)
@@ -73,7 +73,7 @@ def _one_pass(worker: Worker, queue: deque[Planned], results: list[UnitResult]) 
 
 
 def _take(queue: deque[Planned], count: int) -> list[Planned]:
-    taken = []
+    taken: list[Planned] = []
     with suppress(IndexError):
         while len(taken) < count:
             taken.append(queue.popleft())

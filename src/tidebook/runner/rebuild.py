@@ -17,7 +17,7 @@ def rebuild(run: Run, binding: Binding, do: Callable[[Survey], Result]) -> Resul
     done = list(run.ledger.units.tokens(session.environment, job.name)[1].values())
     keep: set[str] = set()
     for target in receipts.targets(binding, Survey(binding).items):
-        found = target.destination.receipts() or []
+        found = target.destination.receipts()
         receipts.check_neighbours(binding, target, found)
         done += [receipt.unit for receipt in found if receipts.is_own(binding, receipt)]
         keep.update(receipt.unit.job for receipt in found if getattr(job.to, "shared", False))
@@ -44,7 +44,7 @@ def _surveys(binding: Binding, done: list[Unit]) -> Iterator[Survey]:
     That is the other values of its key parameters and context, and the windows before a relative `start`.
     """
     context = binding.session.project.context
-    parameters = binding.fixed_key.keys() - context.keys()
+    parameters = binding.identity.fixed_key.keys() - context.keys()
     variants = {
         tuple((name, value) for name, value in unit.key if name in parameters or name in context)
         for unit in done
@@ -54,8 +54,8 @@ def _surveys(binding: Binding, done: list[Unit]) -> Iterator[Survey]:
     for values in ({}, *({**context, **{n: Text.literal(v) for n, v in variant}} for variant in sorted(variants))):
         call = replace(binding.call, invocation={**binding.call.invocation, **values})
         survey = Survey(Binding(binding.session, binding.job, call))
-        if survey.binding.fixed_key not in seen:
-            seen.append(survey.binding.fixed_key)
+        if survey.binding.identity.fixed_key not in seen:
+            seen.append(survey.binding.identity.fixed_key)
             due, reach = survey.rules.timeline.due, survey.rules.timeline.reach
             earliest = min((unit.window.start for unit in done if unit.window.start > reach.start), default=due.start)
             if earliest < due.start:

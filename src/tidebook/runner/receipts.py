@@ -49,7 +49,7 @@ def mend(binding: Binding, keys: Iterable[Key]) -> None:
     looked_at, recorded = session.ledger.units.tokens(session.environment, job.name)
     found: dict[str, Receipt] = {}
     for target in targets(binding, {*keys, *(unit.key for unit in recorded.values())}):
-        receipts = target.destination.receipts() or []
+        receipts = target.destination.receipts()
         check_neighbours(binding, target, receipts)
         found.update((receipt.token, receipt) for receipt in receipts if is_own(binding, receipt))
     if found.keys() == recorded.keys():

@@ -18,7 +18,7 @@ def rename(binding: Binding, old: str) -> None:
     keys = {unit.key for unit in ledger.units.tokens(environment, old)[1].values()}
     targets = receipts.targets(binding, keys or Survey(binding).items)
     in_ledger = ledger.units.jobs(environment)
-    found = (receipt for target in targets for receipt in target.destination.receipts() or [])
+    found = (receipt for target in targets for receipt in target.destination.receipts())
     in_destination = {receipt.unit.job for receipt in found if receipt.environment == environment}
     if old not in (known := in_ledger | in_destination):
         raise UsageError(f"No unit was done under the name `{old}`.{suggest(old, known - {new})}")

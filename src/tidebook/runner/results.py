@@ -1,6 +1,6 @@
 """What a run tells its front, as it goes and at the end."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 from typing import NamedTuple
@@ -52,15 +52,17 @@ def worst(statuses: Sequence[Status]) -> Status:
 
 def combine(kind: str, name: str, parts: Sequence[Result]) -> Result:
     status = worst([part.status for part in parts])
-    cause = next((part for part in parts if part.status == status != Status.SUCCESS and part.message), None)
-    held = next((part for part in parts if part.waiting), None)
+
+    def first(texts: Iterable[tuple[Result, str | None]]) -> str | None:
+        return next((text if part.name == name else f"{part.name}: {text}" for part, text in texts if text), None)
+
     return Result(
         kind,
         name,
         status,
-        cause and (cause.message if cause.name == name else f"{cause.name}: {cause.message}"),
+        first((part, part.message) for part in parts if part.status == status != Status.SUCCESS),
         parts=parts,
-        waiting=held and (held.waiting if held.name == name else f"{held.name}: {held.waiting}"),
+        waiting=first((part, part.waiting) for part in parts),
         stops=any(part.stops and not part.status.ok for part in parts),
     )
 

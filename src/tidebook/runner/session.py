@@ -2,6 +2,7 @@
 
 from typing import Self
 
+from tidebook.config.credentials import credential_templates
 from tidebook.config.model import templates
 from tidebook.config.project import Project
 from tidebook.errors import Failure, TidebookError, UsageError
@@ -23,6 +24,7 @@ class Session:
         self.now = now() if as_of is None else as_of
         self.as_of = project.planning_time(self.now)
         self.secrets = Secrets(project.root / ".env")
+        self.credentials = credential_templates(project)
         self.stop = StopSignal()
         self.resources = Resources()
         self.vault = LedgerVault(self.writable_ledger, self.stop)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from tidebook.errors import Failure, UsageError, suggest
-from tidebook.planning.basis import Basis
 from tidebook.planning.history import History, Record
 from tidebook.planning.plan import Planned, Reason, Rules, Series, plan
 from tidebook.planning.units import ALWAYS, Key, Window, make_key
@@ -36,7 +35,7 @@ class Survey:
     def items(self) -> dict[Key, Item]:
         if self.binding.call.repairing:
             return Survey(self.binding.call.repairing).items
-        items = {item.key: item for fixed in self.binding.items() for item in self._found_under(fixed)}
+        items = {item.key: item for fixed in self.binding.identity.items() for item in self._found_under(fixed)}
         for name, value in self.binding.call.keys.items():
             if name not in (names := {name for key in items for name, _ in key}):
                 raise UsageError(f"Job `{self.job.name}` has no key `{name}`.{suggest(name, names)}")
@@ -137,12 +136,11 @@ class Survey:
 
     def _current(self, series: Series) -> Series:
         """A unit that is done on every run does not rest in its cooldown if it was done with other values."""
-        basis, passed = self.binding.basis, self.binding.passed
         if any(IN_SESSION in f"{span.version}{series.version}" for span in series.history.spans if self.job.component):
             # Nor does one whose table went with its session.
             records = [record for record in series.history.records if record.state != "done"]
             return series._replace(history=series.history._replace(records=records))
-        if self.job.settles or not any(basis.differing(Basis.parse(s.basis), passed) for s in series.history.spans):
+        if self.job.settles or not any(self.binding.identity.differs_from(s.basis) for s in series.history.spans):
             return series
         return series._replace(history=History())
 

@@ -32,9 +32,6 @@ class HttpWriter:
     def __init__(self, site: Site, config: HttpDestination) -> None:
         self._config = config
 
-    def receipts(self) -> None:
-        return None
-
     def begin(self, task: Task) -> Seen:
         return Seen(())
 

@@ -1,0 +1,48 @@
+"""Parameters as they are shown and recorded: masked, with the layer that gave each value and those that it hid."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from tidebook.config.references import SYSTEM_PARAMETERS
+from tidebook.errors import Failure
+from tidebook.planning.parameters import SYSTEM
+from tidebook.planning.units import Key
+from tidebook.templates import Scope, Text
+
+if TYPE_CHECKING:
+    from tidebook.runner.binding import Binding
+
+Explained: TypeAlias = dict[str, dict[str, Any]]
+
+
+def explain(binding: Binding, scope: Scope, key: Key = (), names: Iterable[str] | None = None) -> Explained:
+    def shown(name: str, value: Text) -> str:
+        if name in binding.credentials or value.ciphertexts or any(path[0] == "env" for path in value.names):
+            return "***"
+        with suppress(Failure):
+            return scope.secrets.mask(value.render(scope))
+        return scope.secrets.mask(value.source)
+
+    explained: Explained = {}
+    for name in binding.offers if names is None else names:
+        won, *hidden = binding.offers[name]
+        explained[name] = {"value": shown(name, won.value), "from": won.layer}
+        if hides := [{"value": shown(name, value), "from": layer} for layer, value in hidden if layer != SYSTEM]:
+            explained[name]["hides"] = hides
+    for name, value in key:
+        explained.setdefault(name, {"value": value, "from": "for_each" if name in binding.job.for_each else "key"})
+    return explained
+
+
+def explain_all(binding: Binding) -> Explained:
+    """Also the parameters that have no value, and those that each unit gives."""
+    explained = explain(binding, binding.scope)
+    explained.setdefault("business_date", {"from": SYSTEM})["value"] = str(binding.scope.lookup("business_date"))
+    for name, values in binding.job.for_each_values().items():
+        explained.setdefault(name, {"value": list(values), "from": "for_each"})
+    for name in ("job_instance_id", *binding.job.params, *binding.session.project.context):
+        explained.setdefault(name, {"value": None, "from": SYSTEM if name in SYSTEM_PARAMETERS else None})
+    return dict(sorted(explained.items()))

@@ -1,0 +1,132 @@
+"""What a call's parameters mean for state: which units are its own, and what they count as done with."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import product
+from typing import TYPE_CHECKING, Any
+
+from tidebook.config.references import SYSTEM_PARAMETERS, names_used
+from tidebook.errors import Failure
+from tidebook.planning.basis import Basis
+from tidebook.planning.parameters import COMPUTE, CONTROLS, INVOCATION, PARTIAL, RESUME, SYSTEM
+from tidebook.planning.units import ALWAYS, Key, Window, make_key
+from tidebook.runner.explain import explain
+from tidebook.runner.outputs import session_version
+from tidebook.task import Item
+from tidebook.templates import fingerprint
+from tidebook.times import end_instant, parse_time, to_instant
+
+if TYPE_CHECKING:
+    from tidebook.runner.binding import Binding
+
+
+class Identity:
+    def __init__(self, binding: Binding) -> None:
+        self._binding, self._job, self._context = binding, binding.job, binding.session.project.context
+
+    @cached_property
+    def fixed_key(self) -> dict[str, str]:
+        """The part of every unit's key that the call decides."""
+        binding, job = self._binding, self._job
+        names = {name for name, parameter in job.params.items() if parameter.scope == "key"}
+        # A column at its default stays out of the key, so that adding one leaves finished units as they are. And a
+        # load that never mentions a column reads the same rows for each value, so more units would double them.
+        for name, default in self._context.items():
+            at_default = binding.text(name) == (default and default.render(binding.scope))
+            if not at_default and (not job.to or name in binding.used):
+                names.add(name)
+        key = {name: text for name in names - job.for_each.keys() if (text := binding.text(name)) is not None}
+        for name in filter(self._is_secret, key):
+            raise Failure(f"Parameter `{name}` holds a secret, and the keys of units are stored in the clear.")
+        if self.is_dated:
+            key["business_date"] = str(binding.scope.lookup("business_date")).removesuffix(" 00:00:00")
+        return key
+
+    @property
+    def is_dated(self) -> bool:
+        """With no window, each business date is a unit of its own if the job uses it."""
+        binding, job = self._binding, self._job
+        return not job.window and "business_date" in binding.used and not binding.call.repairing and not job.lists_files
+
+    @cached_property
+    def chosen_by_call(self) -> set[str]:
+        return {*self._job.params, *self._context, "business_date"} - self._job.for_each.keys()
+
+    def is_own(self, key: Key) -> bool:
+        """Whether a key is one of this call's, and not of a call with other parameters, context or date."""
+        return {name: value for name, value in key if name in self.chosen_by_call} == self.fixed_key
+
+    @cached_property
+    def session_version(self) -> str | None:
+        return session_version(self._binding)
+
+    def items(self) -> Iterator[Item]:
+        """The keys that the config and the call give, before any file or row is looked at."""
+        lists = self._job.for_each_values()
+        for name in lists.keys() & self._binding.call.invocation.keys():
+            lists[name] = (self._binding.text(name) or "",)
+        for values in product(*lists.values()):
+            yield Item(make_key({**self.fixed_key, **dict(zip(lists, values, strict=True))}), {}, self.session_version)
+
+    def time_of(self, key: Key, window: Window) -> Window:
+        """The time that a unit is about. Without a window, that is its business date if it has one."""
+        if window != ALWAYS or not (dated := dict(key).get("business_date")):
+            return window
+        moment, zone, dates = parse_time(dated), self._binding.zone, self._binding.call.batch_dates
+        start = to_instant(moment, zone)
+        day = Window(start, max(start + 1, end_instant(moment, zone)))
+        return next(dates.windows(Window(start, start + 1)), day) if dates else day
+
+    @cached_property
+    def basis(self) -> Basis:
+        binding, job = self._binding, self._job
+        plain = (template for template in binding.templates if template not in binding.session.credentials)
+        settings = {name for name, parameter in job.params.items() if parameter.scope == "setting"}
+        settings |= binding.credentials - names_used(plain, binding.values)
+        ignored = {*SYSTEM_PARAMETERS, *CONTROLS, *settings, *self.fixed_key, *job.variables()}
+        optional = {path[0] for template in binding.templates for path in template.optional_names} - {"env"}
+        names = (binding.used & (binding.values.keys() | optional)) - ignored
+        layout = f"with {'a' if job.window else 'no'} window{f' as {job.to.layout}' if job.to else ''}"
+        return Basis(layout, {name: self._stored(name) for name in sorted(names)})
+
+    @cached_property
+    def basis_text(self) -> str:
+        return str(self.basis)
+
+    def differs_from(self, basis: str) -> list[str]:
+        """The parameters that had another value in an earlier basis."""
+        passed = {name for name, offers in self._binding.offers.items() if offers[0].layer == INVOCATION}
+        return self.basis.differing(Basis.parse(basis), passed)
+
+    def step_columns(self) -> dict[str, Any]:
+        """The signature is equal for calls that do the same thing, which is what `--resume` goes by."""
+        binding, call = self._binding, self._binding.call
+        environment, date = binding.session.environment, str(binding.scope.lookup("business_date"))
+        values = sorted(
+            (name, explained["value"])
+            for name, explained in explain(binding, binding.scope).items()
+            if explained["from"] != SYSTEM and name not in (RESUME, PARTIAL, COMPUTE, "business_date")
+        )
+        what = (environment, self._job.name, date, values, call.within, call.redo, self.session_version)
+        signature = hashlib.sha256(repr(what).encode()).hexdigest()[:32]
+        return {"environment": environment, "signature": signature, "business_date": date, "context": binding.context}
+
+    def _stored(self, name: str) -> str | None:
+        """A parameter's value, or its definition if the value differs from unit to unit."""
+        binding = self._binding
+        if (template := binding.values.get(name)) is None:
+            return None
+        depends_on = names_used([template], binding.values) - {"env"}
+        if depends_on - binding.values.keys() or depends_on & {*SYSTEM_PARAMETERS, *self.fixed_key}:
+            return binding.session.secrets.mask(template.source)
+        text = template.render(binding.scope)
+        return fingerprint(text) if self._is_secret(name) else text
+
+    def _is_secret(self, name: str) -> bool:
+        values = self._binding.values
+        chain = {name, *names_used([values[name]], values)}
+        encrypted = any(values[link].ciphertexts for link in chain & values.keys())
+        return encrypted or "env" in chain or not chain.isdisjoint(self._binding.credentials)
