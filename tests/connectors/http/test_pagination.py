@@ -213,7 +213,11 @@ def test_an_empty_status_ends_numbered_pages_but_not_promised_ones(api, load):
     assert load("records: data\npaginate: {page: p}\nstatuses: {empty: 404}") == [1]
 
 
-def test_threads_fetch_counted_pages_at_once(api, load):
+@pytest.mark.parametrize(
+    ("job", "options"),
+    [("threads: 4", []), ("threads: 1", ["--threads", "4"]), ("", ["-p", "guzzle.batchpipeline.threads=4"])],
+)
+def test_threads_fetch_counted_pages_at_once(api, load, project, job, options):
     together = threading.Barrier(4, timeout=20)
 
     def serve(request):
@@ -222,7 +226,9 @@ def test_threads_fetch_counted_pages_at_once(api, load):
         return page(*range(start, start + 3), total=15)
 
     api.on("/items", serve)
-    assert load(COUNTED, "threads: 4") == list(range(15))
+    load.configure(COUNTED, job)
+    project("run", *options)
+    assert load.ids() == list(range(15))
     assert len(api.requests) == 5
 
 
@@ -236,6 +242,14 @@ def test_pages_fetched_ahead_stay_right_and_in_order_when_the_server_caps_them(a
     api.on("/items", serve)
     load(COUNTED, "threads: 4")
     assert project.rows("select id from items") == [(id,) for id in range(40)]
+
+
+def test_a_derived_type_that_widens_on_a_late_page_verifies(api, load, project):
+    api.on("/items", page(*range(70_000), next="a"), page(70_000))
+    load.configure(CURSOR, """derive: {share: "${(page.number == 1 ? '1' : '0.5::double').raw}"}""")
+    project("run")
+    assert project.rows("select sum(share) from items") == [(70_000.5,)]
+    project("verify")
 
 
 def test_derive_sees_the_page_and_the_unit(api, load, project):

@@ -19,9 +19,9 @@ class _Workers(ThreadPoolExecutor):
 class Prefetcher:
     def __init__(self, session: Session) -> None:
         self._session, task = session, session.task
-        self._threads = threads = task.job.threads or 1
+        self._threads = threads = task.threads or 1
         # Shared by the job's units, so that `threads` bounds the job's requests and not each unit's.
-        self._workers = task.resources.get(("http workers", task.job.name), lambda: _Workers(threads))
+        self._workers = task.resources.get(("http workers", task.job.name, threads), lambda: _Workers(threads))
         self._ahead: list[tuple[Request, Future[Reply]]] = []
 
     def fetch(self, request: Request, expected: Iterable[Request]) -> Reply:
