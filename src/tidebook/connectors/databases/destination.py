@@ -46,7 +46,8 @@ class TableWriter:
         table = self.table(task, database)
         receipts = table.receipts.overlapping(task.unit)[0] if table.has_units and table.receipts.exist() else []
         kinds = {column.name: column.type for column in content(table.columns) if column.type != ANY_NUMBER}
-        known = pa.schema(kinds | dict.fromkeys(undecided(table), pa.null()))
+        real_text: set[str] = task.resources.get(("real text", self._address.url, table.name), set)
+        known = pa.schema(kinds | dict.fromkeys(undecided(table, real_text), pa.null()))
         return Seen(tuple(receipt for receipt in receipts if receipt.environment == task.environment), known)
 
     def commit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> Outcome:

@@ -48,10 +48,10 @@ def insert(
     schema = pa.schema([*columns, UNIT_COLUMN, *([pa.field(ROW, pa.int64())] if numbered else [])])
 
     def batches() -> Iterator[pa.RecordBatch]:
-        done = 0
+        done, label = 0, pa.scalar(unit, pa.string())
         for batch in conformed(rows, columns):
             database.stop.check()
-            own = [pa.repeat(unit, len(batch)), *([pa.arange(done, done + len(batch))] if numbered else [])]
+            own = [pa.repeat(label, len(batch)), *([pa.arange(done, done + len(batch))] if numbered else [])]
             yield pa.record_batch([*batch.columns, *own], schema=schema)
             done += len(batch)
 

@@ -7,14 +7,20 @@ from tidebook.connectors.databases.table import Table
 from tidebook.connectors.rows import MARKERS, takes_markers
 
 
-def undecided(table: Table) -> set[str]:
+def undecided(table: Table, real_text: set[str]) -> set[str]:
+    """Columns that are found to hold other text are added to `real_text`, and those in it are not looked at again."""
     texts = [column.name for column in content(table.columns) if column.type == pa.string() and not column.metadata]
-    if not texts or not table.has_units:
+    if not (texts := [name for name in texts if name not in real_text]) or not table.has_units:
         return set()
-    # One row clears most columns, which matters because every unit asks.
-    first = table.database.fetch(f"select {table.database.quote_all(texts)} from {table.sql} limit 1")
-    pairs = zip(texts, first[0], strict=True) if first else ()
-    return {name for name, value in pairs if (value is None or str(value).lower() in MARKERS) and _only(table, name)}
+    database, found = table.database, set()
+    first = database.fetch(f"select {database.quote_all(texts)} from {table.sql} limit 1")  # It clears most columns.
+    for name, value in zip(texts, first[0], strict=True) if first else ():
+        is_marker = database.among(f"lower({database.quote(name)})", MARKERS - {""})
+        if (value is not None and str(value).lower() not in MARKERS) or table.has_rows(f"not {is_marker}"):
+            real_text.add(name)
+        elif table.has_rows(is_marker):
+            found.add(name)
+    return found
 
 
 def decide(table: Table, incoming: pa.Schema) -> None:
@@ -23,14 +29,8 @@ def decide(table: Table, incoming: pa.Schema) -> None:
     for column in incoming:
         old = existing.get(column.name.lower())
         kind = database.stored(column.type) if old and old.type == pa.string() else None
-        if old and kind and takes_markers(kind) and old.name in undecided(table):
+        if old and kind and takes_markers(kind) and old.name in undecided(table, set()):
             table.receipts.forget_checksums()
             database.execute(f"update {table.sql} set {database.quote(old.name)} = null")
             database.retype(table.name, old.with_type(pa.null()), kind)
             table.look()
-
-
-def _only(table: Table, name: str) -> bool:
-    column = table.database.quote(name)
-    is_marker = table.database.among(f"lower({column})", MARKERS - {""})
-    return not table.has_rows(f"not {is_marker}") and table.has_rows(is_marker)

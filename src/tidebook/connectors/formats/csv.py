@@ -20,6 +20,7 @@ from tidebook.errors import Failure
 
 _EXCEL_HINT = re.compile(rb'"?sep=([^\w\r\n])"?[,;]*(?:\r\n?|\n)')
 _UNPAIRED = "A quote is not closed, or has text after it. If quotes are ordinary text here, set `quote: none`."
+_ZERO = pa.scalar(0, pa.int32())
 
 
 def read_csv(source: Input, likely_separator: str) -> Iterator[pa.RecordBatch]:
@@ -48,8 +49,8 @@ def _read_table(
     block, last = first
     top = block[: block.find(b"\n", MB // 4) + 1 or None].decode()
     check_columns(max(map(top.partition("\n")[0].partition("\r")[0].count, separator or ",;\t|")), source.name)
-    dialect = choose_dialect(source, top, separator, likely)
-    if not (sample := dialect.sample(top, line)):
+    dialect, sample = choose_dialect(source, top, line, separator, likely)
+    if not sample:
         sample = dialect.sample(top := block.decode(), line)
     if not sample:
         return
@@ -85,10 +86,11 @@ class _Body:
         """Arrow would drop stray quotes and join lines across an unclosed one, so quoting is checked first."""
         dialect, rest = self._dialect, b""
         quote = dialect.quote.encode()
-        if quoted := bool(quote) and quote in block:
+        quoted = bool(quote) and quote in block
+        if has_breaks := quoted and not _matches(block, dialect.strict_lines):
             if not last and block.count(quote) % 2:
                 block, rest = _before_open_quote(block, quote)
-            if not pc.match_substring_regex(as_array(block), dialect.strict_pattern)[0].as_py():
+            if not _matches(block, dialect.strict_records):
                 return None
         try:
             columns = _parse(block, dialect, len(self._header.cells), quoted=quoted)
@@ -99,7 +101,7 @@ class _Body:
         if self._may_repeat_header(columns):
             return None
         lines, count = pa.arange(self._line, self._line + len(columns[0])), len(columns[0])
-        if quoted and (count := count_lines(block)) > len(lines):
+        if has_breaks and (count := count_lines(block)) > len(lines):
             lines = pc.add(lines, _breaks_above(columns))
         self._line, self._rest = self._line + count, rest
         return _without_blank_rows(Grid(columns, lines))
@@ -108,8 +110,8 @@ class _Body:
         """The last name is looked for, since files that were joined have a byte order mark before the first."""
         position = Row(0, self._header.cells).extent - 1
         name = self._header.cells[position]
-        spellings = {name, name.lower(), name.upper()}
-        return position > 0 and any(pc.any(pc.equal(columns[position], each)).as_py() for each in spellings)
+        spellings = (pa.scalar(each, pa.string()) for each in {name, name.lower(), name.upper()})
+        return position > 0 and any(pc.equal(columns[position], each).true_count for each in spellings)
 
     def _by_record(self, block: bytes, rejects: list[tuple[str, int, str]], *, last: bool) -> Grid:
         text, width = block.decode(), len(self._header.cells)
@@ -138,6 +140,10 @@ class _Body:
         if found > wanted:
             return f"{reason} A value with `{self._dialect.separator}` in it needs quotes; else check `separator`."
         return f"{reason} The file may be cut short. If this is a footer, set `skip_last`." if final else reason
+
+
+def _matches(block: bytes, pattern: str) -> bool:
+    return bool(pc.match_substring_regex(as_array(block), pattern).true_count)
 
 
 def _parse(block: bytes, dialect: Dialect, width: int, *, quoted: bool) -> list[pa.Array]:
@@ -173,7 +179,7 @@ def _trimmed(column: pa.Array, spaces: str) -> pa.Array:
     if not any(space.encode() in data for space in spaces):
         return column
     trimmed = pc.ascii_trim(column, spaces)
-    empty = pc.equal(pc.binary_length(trimmed), 0)
+    empty = pc.equal(pc.binary_length(trimmed), _ZERO)
     return pc.if_else(empty, None, trimmed) if empty.true_count else trimmed
 
 
@@ -187,7 +193,7 @@ def _breaks_above(columns: list[pa.Array]) -> pa.Array:
 def _without_blank_rows(grid: Grid) -> Grid:
     blank = None
     for column in grid.columns:
-        empty = pc.equal(pc.binary_length(column), 0).fill_null(True)
+        empty = pc.equal(pc.binary_length(column).fill_null(_ZERO), _ZERO)
         blank = empty if blank is None else pc.and_(blank, empty)
         if not blank.true_count:
             return grid

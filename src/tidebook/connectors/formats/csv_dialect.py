@@ -36,8 +36,11 @@ class Dialect:
         self._cells = re.compile(f"{space}(?:({q})({inside}){q}{space}|([^{s}]*+)){s}")
         # For RE2: whole records, with quotes only round values and no space round a value outside them.
         edge = f"[^{s}{quote}\r\n{self.spaces}]"
-        strict = f"(?:{quote}(?:[^{quote}]|{quote}{quote})*{quote}|{edge}(?:[^{s}{quote}\r\n]*{edge})?)?"
-        self.strict_pattern = f"^(?:{strict}[{s}\r\n])*$"
+        bare = f"{edge}(?:[^{s}{quote}\r\n]*{edge})?"
+        self.strict_records, self.strict_lines = (
+            f"^(?:(?:{quote}(?:[^{quote}{barred}]|{quote}{quote})*{quote}|{bare})?[{s}\r\n])*$"
+            for barred in ("", "\r\n")
+        )
 
     def records(self, text: str, line: int, *, last: bool) -> Iterator[Record]:
         """The text ends in a line end. Unless it is the `last`, a record that runs on past it is left for later."""
@@ -69,12 +72,19 @@ class Dialect:
 dialect_of = cache(Dialect)
 
 
-def choose_dialect(source: Input, text: str, separator: str | None, likely: str) -> Dialect:
-    """The separator that cuts the most of the first rows into equally many cells."""
+def choose_dialect(
+    source: Input, text: str, line: int, separator: str | None, likely: str
+) -> tuple[Dialect, list[Record]]:
+    """With its sample of the text."""
     quote = "" if source.reading.quote == "none" else source.reading.quote
-    if separator:
-        return dialect_of(separator, quote)
-    scores = {mark: _score(dialect_of(mark, quote).sample(text, 1)) for mark in ",;\t|" if mark in text}
+    samples = {mark: dialect_of(mark, quote).sample(text, line) for mark in ",;\t|" if not separator and mark in text}
+    dialect = dialect_of(separator or _best_separator(source, samples, likely), quote)
+    return dialect, samples.get(dialect.separator) or dialect.sample(text, line)
+
+
+def _best_separator(source: Input, samples: dict[str, list[Record]], likely: str) -> str:
+    """The one that cuts the most of the first rows into equally many cells."""
+    scores = {mark: _score(sample) for mark, sample in samples.items()}
     best = [mark for mark, score in scores.items() if score == max(scores.values()) and score[0]]
     if len(best) > 1 and "\t" not in best:
         raise Failure(
@@ -82,8 +92,8 @@ def choose_dialect(source: Input, text: str, separator: str | None, likely: str)
             f'Say which, as in `separator: "{best[1]}"`.'
         )
     if not best or (likely == "\t" and not scores.get("\t", (0,))[0] and not scores[best[0]][1]):
-        return dialect_of(likely, quote)
-    return dialect_of("\t" if "\t" in best else best[0], quote)
+        return likely
+    return "\t" if "\t" in best else best[0]
 
 
 def _score(records: list[Record]) -> tuple[int, bool, int]:

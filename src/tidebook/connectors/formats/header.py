@@ -25,7 +25,10 @@ class Row(NamedTuple):
     @property
     def extent(self) -> int:
         """The number of cells up to the last that is filled."""
-        return max((position + 1 for position, cell in enumerate(self.cells) if cell), default=0)
+        extent = len(self.cells)
+        while extent and not self.cells[extent - 1]:
+            extent -= 1
+        return extent
 
 
 class Header(NamedTuple):

@@ -20,13 +20,13 @@ def connect_duckdb(
 
 
 @cache
-def _calculator() -> duckdb.DuckDBPyConnection:
-    return connect_duckdb(enable_external_access=False, python_enable_replacements=False, temp_directory="")
+def _calculator(**settings: Any) -> duckdb.DuckDBPyConnection:
+    return connect_duckdb(enable_external_access=False, python_enable_replacements=False, temp_directory="", **settings)
 
 
-def calculator() -> duckdb.DuckDBPyConnection:
+def calculator(**settings: Any) -> duckdb.DuckDBPyConnection:
     """A cursor for one thread, on a database that holds nothing and reaches no file. Opening one anew takes 25 ms."""
-    return _calculator().cursor()
+    return _calculator(**settings).cursor()
 
 
 class Stream:

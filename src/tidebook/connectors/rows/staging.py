@@ -16,7 +16,7 @@ from tidebook.connectors.rows.rejects import Rejects
 from tidebook.connectors.rows.shaper import Shaper
 from tidebook.connectors.rows.spool import Spool
 from tidebook.connectors.rows.survey import Survey
-from tidebook.connectors.rows.tallies import tally
+from tidebook.connectors.rows.tallies import add, tally, tally_of
 from tidebook.connectors.rows.threads import consume
 from tidebook.task import Task
 
@@ -57,7 +57,7 @@ def stage(task: Task, batches: Iterable[pa.RecordBatch], known: pa.Schema | None
     survey.settle()
 
     rejects = Rejects(task.scratch, task.scope.secrets, seal=bool(task.job.encrypt))
-    shaper, rows = Shaper(task, survey, rejects), Spool(task.scratch)
+    shaper, rows = Shaper(task, survey, rejects), _Kept(task)
     shaped = (shaper.shape(Chunk.unpack(batch)) for batch in _checked(task, raw))
     consume(filter(len, shaped), rows.add, len)
     raw.discard()
@@ -66,13 +66,35 @@ def stage(task: Task, batches: Iterable[pa.RecordBatch], known: pa.Schema | None
     return Staged(
         schema=schema,
         count=count,
-        tally=tally(pa.RecordBatchReader.from_batches(schema, _checked(task, _conformed(rows, schema)))),
+        tally=rows.tally(schema),
         rejected=rejects.count,
         failure=rejects.failure(task.job.tolerate, count),
         declared=survey.declared(),
-        _rows=rows,
+        _rows=rows.spool,
         _rejects=rejects.spool,
     )
+
+
+class _Kept:
+    """Batches are tallied on their way into the spool. Only if their types differ does it take another pass."""
+
+    def __init__(self, task: Task) -> None:
+        self._task, self.spool = task, Spool(task.scratch)
+        self._schema: pa.Schema | None = None
+        self._tally: Tally | None = tally_of(0, 0)
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        self.spool.add(batch)
+        if self._tally and (self._schema is None or self._schema == batch.schema):
+            self._schema = batch.schema
+            self._tally = add(self._tally, tally(pa.RecordBatchReader.from_batches(batch.schema, [batch])))
+        else:
+            self._tally = None
+
+    def tally(self, schema: pa.Schema) -> Tally:
+        if self._tally and self._schema is not None and self._schema == schema:
+            return self._tally
+        return tally(pa.RecordBatchReader.from_batches(schema, _checked(self._task, _conformed(self.spool, schema))))
 
 
 def _checked(task: Task, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -5,7 +5,7 @@ and values of its cells that are not null, so it outlasts new columns, another c
 """
 
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from hashlib import blake2b
 from typing import Any
 
@@ -19,6 +19,9 @@ from tidebook.connectors.rows.duck import Stream, calculator, quote
 
 _BYTES_PER_QUERY = 32 * 2**20
 _PROBE = "hash(-7::HUGEINT, true, 0.5::DECIMAL(38,38), 'more than twelve bytes', 'é', 0.1::DOUBLE, TIMESTAMP 'epoch')"
+
+# For a small unit, optimizing the query and sharing it among threads would take longer than running it.
+_calculator = partial(calculator, threads=1, enable_optimizer=False)
 
 
 def tally(reader: pa.RecordBatchReader) -> Tally:
@@ -80,7 +83,7 @@ def _comparable(a: Tally, b: Tally) -> bool:
 @cache
 def _tag() -> str:
     """DuckDB does not promise the same hash function from release to release."""
-    with calculator() as cursor:
+    with _calculator() as cursor:
         return f"{cursor.execute(f'SELECT {_PROBE}').fetchall()[0][0]:016x}"[:6]
 
 
@@ -118,7 +121,7 @@ def _combined(cells: list[str]) -> str:
 
 def _query(reader: pa.RecordBatchReader, sql: str) -> Iterator[tuple[Any, ...]]:
     """Run `sql` on a part of the rows at a time, because DuckDB reads ahead without limit."""
-    with calculator() as cursor:
+    with _calculator() as cursor:
         for table in _tables(reader):
             padded = table if table.num_columns else pa.table({"_unit": pa.nulls(table.num_rows)})
             yield from cursor.register("rows", Stream(padded)).execute(_parsed(sql)).fetchall()
@@ -126,7 +129,7 @@ def _query(reader: pa.RecordBatchReader, sql: str) -> Iterator[tuple[Any, ...]]:
 
 @lru_cache(maxsize=32)
 def _parsed(sql: str) -> duckdb.Statement:
-    with calculator() as cursor:
+    with _calculator() as cursor:
         return cursor.extract_statements(sql)[0]
 
 
