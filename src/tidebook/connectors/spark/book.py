@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from tidebook.connectors.protocol import Receipt
+from tidebook.connectors.protocol import Receipt, Tally
 from tidebook.errors import Failure
 
 LAYOUT = 1
@@ -51,5 +51,5 @@ class Book:
         return msgspec.json.encode(self)
 
 
-def with_held(receipts: Iterable[Receipt], held: Mapping[str | None, Any]) -> list[Receipt]:
+def with_held(receipts: Iterable[Receipt], held: Mapping[str | None, Tally]) -> list[Receipt]:
     return [replace(one, held=held[one.unit.id]) if one.unit.id in held else one for one in receipts]

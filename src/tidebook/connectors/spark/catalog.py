@@ -9,7 +9,7 @@ from tidebook.config.tables import TableName
 from tidebook.connectors.databases.columns import UNIT, UNIT_COLUMN, find
 from tidebook.connectors.spark import translate
 from tidebook.connectors.spark.incoming import check_distinct
-from tidebook.connectors.spark.table import Table, located, with_unit
+from tidebook.connectors.spark.table import Table, fits_folder, located, with_unit
 from tidebook.connectors.spark.types import literal, select_as
 from tidebook.connectors.spark.work import Work
 from tidebook.errors import Conflict, Failure
@@ -55,7 +55,7 @@ class Catalog:
             return self._own.get(name)
         if name.schema == "information_schema":
             return self._information(name.name)
-        if name not in self._committed and (table := self._table(name)).exists:
+        if name not in self._committed and fits_folder(name) and (table := self._table(name)).exists:
             view = self.work.view(self.work.sql(table.rows()))
             self._committed[name] = Content(view, table.columns, table.book.comment, keeps_receipts=True)
         return self._committed.get(name)

@@ -56,8 +56,7 @@ class Layout:
         counts = f"count_if(value = {header}), count_if({is_row} and not ({fits}))"
         if work.rows(f"select {counts} from ({lines})") != [(1, 0)]:
             raise NeedsRunner(_NOT_PLAIN)
-        # An empty value is null unless it is quoted. No line holds the text that is given for null.
-        options = f"map('sep', {literal(self.separator)}, 'escape', '\"', 'nullValue', '\\n', 'mode', 'FAILFAST')"
+        options = f"map('sep', {literal(self.separator)}, 'escape', '\"', 'mode', 'FAILFAST')"
         texts = literal(", ".join(f"c{place} string" for place in range(len(self.columns))))
         listed = (
             f"{'null' if pa.types.is_null(kind) else f'cast(cells.c{place} as {type_sql(kind)})'} as {quote(name)}"

@@ -130,7 +130,7 @@ class SparkDatabase(Database):
     def type_sql(self, kind: pa.DataType) -> str:
         return types.type_sql(kind)
 
-    def _by_partition(self, *_: object) -> NoReturn:
+    def _by_partition(self, *args: Any, **named: Any) -> NoReturn:
         raise TypeError("Loads into Spark go through SparkWriter, which writes whole partitions.")
 
     load = retype = index = _by_partition

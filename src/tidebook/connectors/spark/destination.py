@@ -72,7 +72,9 @@ class SparkWriter:
             pulled = rows.tally if is_news else seen.receipts[-1].pulled
             receipts = (*written.others, seen.next_receipt(task, pulled, held, watermark))
             table.publish(write.columns, written.draft, written.tallies, written.replaced, receipts=receipts)
-        return Outcome(rows.tally.rows if is_news else 0, staged.rejected if staged else 0, pulled.checksum, watermark)
+        warning = f"The files of {table.name} are not in place yet." if table.book.pending else None
+        rejected = staged.rejected if staged else 0
+        return Outcome(rows.tally.rows if is_news else 0, rejected, pulled.checksum, watermark, warning)
 
     def keep_rejects(self, task: Task, rows: Staged) -> None:
         with Work(task) as work:

@@ -73,6 +73,8 @@ def _shaped(task: Task, table: Table, query: str) -> Incoming:
         listed[name.lower()] = f"{_expression(expression.render(task.scope, 'duckdb'))} as {quote(name)}"
         query = f"select {', '.join(listed.values())}, {ROW} from ({query})"
     columns = _columns(work, query)
+    if isinstance(job.from_, FileSource):
+        columns = pa.schema(sorted(columns, key=lambda column: column.name == "_file"))
     for name in (name for name in job.to.key if find(columns, name) is None):
         raise Failure(f"`key` names `{name}`, which the rows lack.{suggest(name, columns.names)}")
     rejected = [f"not ({_expression(rule.render(task.scope, 'duckdb'))})" for rule in job.rules.values()]

@@ -24,7 +24,7 @@ from tidebook.connectors.spark.book import Book, Pending
 from tidebook.connectors.spark.choice import chosen_format
 from tidebook.connectors.spark.types import literal, quote
 from tidebook.connectors.spark.work import Work
-from tidebook.errors import Failure
+from tidebook.errors import Failure, Stopped
 from tidebook.task import Task
 
 OWN = "_tidebook"
@@ -37,7 +37,7 @@ class Table:
     def __init__(self, work: Work, name: TableName) -> None:
         self.work, self._warehouse = work, work.warehouse
         self.name = name = located(name)
-        if not all(re.fullmatch(r"[\w -]+", part) for part in name):
+        if not fits_folder(name):
             raise Failure(f"On Spark a table is a folder, so `{name}` may have only letters, digits, `_` and `-`.")
         self._folder = self._warehouse.path(*([] if name.schema == "main" else [f"{name.schema}.db"]), name.name)
         self._book_path = f"{self._folder}/{OWN}/book.json"
@@ -150,7 +150,13 @@ class Table:
         pending = Pending(posixpath.basename(draft) if draft and filled else None, tuple({*replaced} - {*filled}))
         schema = None if columns is None else types.to_json(columns)
         self.commit(replace(self.book, format=self.format, schema=schema, pending=pending, **changes))
-        self._finish()
+        try:
+            self._finish()
+        except (Failure, Stopped) as error:
+            # It is committed. To fail now would have the unit done again, and `append` would double its rows.
+            self.work.site.log.notice(
+                f"{self.name} is committed, and its next use will put its files in place. {error}"
+            )
 
     def commit(self, book: Book) -> None:
         def confirm() -> None:
@@ -166,8 +172,8 @@ class Table:
     def _finish(self) -> None:
         if not (pending := self.book.pending):
             return
-        draft = f"{self._folder}/{OWN}/{pending.rows}"
         if pending.rows:
+            draft = f"{self._folder}/{OWN}/{pending.rows}"
             with self.work.calling() as spark:
                 writer = spark.table(self.work.read(draft, with_unit(self.columns))).write.partitionBy(UNIT)
                 writer.option("partitionOverwriteMode", "dynamic").save(
@@ -177,15 +183,21 @@ class Table:
         for unit, folder in self.partitions().items() if pending.emptied else ():
             if unit in pending.emptied:
                 self._warehouse.remove(folder)
-        for left in self._warehouse.store.entries(self._folder, lambda name: name.startswith(".spark-staging")) or ():
-            self._warehouse.remove(left.path)
+        # Listed first: once the book is clear, another attempt at the unit may make drafts of its own.
+        store, attempt = self._warehouse.store, (pending.rows or "").partition("-")[0]
+        spent = store.entries(f"{self._folder}/{OWN}", lambda name: name.startswith(f"{attempt}-")) or []
+        spent += store.entries(self._folder, lambda name: name.startswith(".spark-staging")) or []
         self.commit(replace(self.book, pending=None))
-        if pending.rows:
-            self._warehouse.remove(draft)
+        for entry in spent:
+            self._warehouse.remove(entry.path)
 
 
 def located(name: TableName) -> TableName:
     return TableName(name.schema.lower() or "main", name.name.lower())
+
+
+def fits_folder(name: TableName) -> bool:
+    return all(re.fullmatch(r"[\w -]+", part) for part in name)
 
 
 def with_unit(columns: pa.Schema) -> pa.Schema:

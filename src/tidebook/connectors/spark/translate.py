@@ -93,7 +93,7 @@ def _as_in_duckdb(node: Node) -> Node | None:
             )
         case exp.TimestampTrunc() | exp.DateTrunc() if not node.this.is_string:
             # Spark's result always has a zone. The branch that is never taken gives it one only if the input has.
-            unit = node.unit.name.replace("'", "")
+            unit = node.text("unit").replace("'", "")
             return _filled(f"if(false, x, cast(date_trunc('{unit}', x) as timestamp_ntz))", node.this)
         case exp.DataType() if node.is_type("json", "uuid", "varchar", "char"):
             return exp.DataType.build("text")

@@ -1,0 +1,66 @@
+import os
+from textwrap import dedent
+
+import pytest
+
+from support.servers import program
+
+# Java then starts and warms up in half the time, which is all that matters for a few rows.
+QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+FEW_ROWS = {
+    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+    "spark.sql.codegen.wholeStage": "false",
+}
+COMPUTE = """
+compute:
+  local: {spark: "local[2]"}
+environments:
+  spark: {params: {compute: local}}
+"""
+
+
+@pytest.fixture(scope="session")
+def java():
+    pytest.importorskip("pyspark")
+    os.environ.get("JAVA_HOME") or program("java")
+    return QUICK_JAVA
+
+
+@pytest.fixture(scope="session")
+def running_spark(java):
+    """Commands that run in this process find it started, and each takes a session of its own on it."""
+    from tidebook.connectors.spark.engine import Engine
+
+    engine = Engine("local[2]", {"spark.driver.extraJavaOptions": java, **FEW_ROWS})
+    yield engine.session
+    engine.close()
+
+
+@pytest.fixture
+def configure(project):
+    """Writes a project that has the environment `spark`."""
+    return lambda yaml: project.configure(dedent(yaml) + COMPUTE)
+
+
+@pytest.fixture
+def spark(project, running_spark):
+    """Runs a command in the environment `spark`."""
+    return lambda *args, **options: project(*args, "-e", "spark", **options)
+
+
+@pytest.fixture
+def rows(project, running_spark):
+    return lambda sql: project.rows(sql, "-e", "spark")
+
+
+@pytest.fixture
+def same(project, rows):
+    """The rows of a query, which must be the same on DuckDB and on Spark."""
+
+    def compare(sql):
+        found = project.json("query", sql, "-e", "spark")
+        assert found == project.json("query", sql)
+        return [tuple(row.values()) for row in found]
+
+    return compare

@@ -1,0 +1,26 @@
+import pytest
+
+pytestmark = pytest.mark.server
+
+
+def test_components_give_the_same_rows_and_keep_to_their_own_tables(project, configure, spark, rows, same):
+    configure("""
+        jobs:
+          orders:
+            from:
+              sql: select * from (values (1, 1, 'a', 1.0), (1, 2, 'a', 2.0), (2, 1, 'b', 2.5)) t(id, v, shop, price)
+            to: {table: orders}
+          latest: {component: deduplicate, with: {input: orders, key: id, newest: v}}
+          wide:
+            component: pivot
+            with: {input: "${latest.output}", by: shop, on: price, values: "2,2.5", using: v, output: mart.wide}
+          tagged: {component: add_uuid, with: {input: mart.wide, output: tagged}}
+          clash: {component: deduplicate, with: {input: tagged, output: orders}}
+        groups: {all: {jobs: [orders, latest, wide, tagged]}}
+    """)
+    project("run", "all")
+    spark("run", "all")
+
+    assert same("select * from mart.wide order by shop") == [("a", 2, None), ("b", None, 1)]
+    assert len({row[-1] for row in rows("select * from tagged union all select * from tagged")}) == 2
+    assert "no component made it" in spark("run", "clash", status=1).text

@@ -1,0 +1,153 @@
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+
+pytestmark = pytest.mark.server
+
+BY_RUNNER = "the runner reads the rows"
+DAYS = """
+    jobs:
+      orders:
+        window: {start: 2026-01-01, end: 2026-01-02, every: day}
+        from: {files: "in/${window.start.date}.csv"}
+        to: {table: orders}
+"""
+
+
+def test_values_arrive_as_they_do_in_duckdb(project, configure, spark, same):
+    configure("""
+        jobs:
+          plain:
+            from: {files: "in/plain*.csv"}
+            derive: {twice: amount * 2}
+            rules: {known: id > 0}
+            to: {table: raw.plain}
+          typed: {from: {files: in/typed.parquet}, to: {table: typed}}
+          messy:
+            from: {files: in/messy.csv}
+            columns: {id: bigint}
+            tolerate: 1
+            to: {table: messy}
+    """)
+    project.write(
+        "in/plain [é].csv",
+        r"""
+        id,zip,amount,day,naive,zoned,note,nothing
+        1,00742,12345678901234.56,1500-03-01,2026-03-29 02:30:00.123456,2026-03-29T02:30:00+05:30,"a, ""b"" ${x} \n",
+        2,10001,-0.10,2026-01-02,2026-01-02T00:00:00,2026-01-02T00:00:00Z,"",
+        3,,,,,,,
+        """,
+    )
+    project.write("in/messy.csv", 'id;price;at\n1;"1.234,5";10:30:00\nx;2,25;11:00:00\n')
+    moment = datetime(2026, 10, 25, 1, 30, 0, 1)
+    typed = {"naive": [moment], "zoned": [moment.replace(tzinfo=UTC)], "big": [Decimal(10**30 + 1)], "tags": [["a"]]}
+    pyarrow.parquet.write_table(pa.table(typed), project.root / "in/typed.parquet")
+    project.age(project.root / "in/typed.parquet")
+    project("run")
+
+    said = spark("run").err
+
+    assert [line.split(":")[0].split()[-1] for line in said.splitlines() if BY_RUNNER in line] == ["messy"]
+    found = same("select * from raw.plain order by id")
+    assert [(row[1], row[6]) for row in found] == [("00742", 'a, "b" ${x} \\n'), ("10001", None), (None, None)]
+    assert same("select * from typed")
+    assert same("select * from messy")
+    assert len(same("select * from messy_rejects")) == 1
+
+
+def test_a_unit_is_replaced_and_only_changed_windows_go_stale(project, configure, spark, rows):
+    configure(f"""{DAYS}
+      totals:
+        window: {{start: 2026-01-01, end: 2026-01-02, every: day}}
+        needs: [orders]
+        from: {{sql: "select day, sum(n) as n from orders group by day", time_column: day}}
+        to: {{table: totals}}
+    """)
+    project.write("in/2026-01-01.csv", "day,n\n2026-01-01,1\n2026-01-01,2\n")
+    project.write("in/2026-01-02.csv", "day,n\n2026-01-02,5\n")
+    assert BY_RUNNER not in spark("run", "totals").err
+
+    project.write("in/2026-01-02.csv", "day,n\n2026-01-02,6\n")
+    spark("backfill", "orders", "--start", "2026-01-01", "--end", "2026-01-02")
+
+    plan = spark("plan", "totals").out
+    assert "stale" in plan and "2026-01-02" in plan and "2026-01-01" not in plan
+    assert rows("select n from orders order by n") == [(1,), (2,), (6,)]
+
+    project.write("in/2026-01-02.csv", "day,n\n")
+    assert "allow_empty" in spark("backfill", "orders", "--start", "2026-01-02", "--end", "2026-01-02", status=1).text
+    project.edit("{table: orders}", "{table: orders, allow_empty: true}")
+    spark("backfill", "orders", "--start", "2026-01-02", "--end", "2026-01-02")
+    files = project.root / "spark-warehouse/orders/_unit=*/*.parquet"
+    assert duckdb.sql(f"select n from '{files}' order by n").fetchall() == [(1,), (2,)]
+    assert [path.name for path in (project.root / "spark-warehouse/orders/_tidebook").iterdir()] == ["book.json"]
+
+
+def test_verify_finds_a_lost_partition_and_types_widen_in_orc(project, configure, spark, rows):
+    configure(DAYS)
+    project.write("in/2026-01-01.csv", "n\n1\n")
+    project.write("in/2026-01-02.csv", "n,more\n2.5,x\n")
+    spark("run", "--threads", "1", "-p", "hive.storage_format=ORC")
+    assert rows("select n::double, more from orders order by n") == [(1, None), (2.5, "x")]
+
+    first, _ = sorted((project.root / "spark-warehouse/orders").glob("_unit=*"))
+    for file in first.glob("*.orc"):
+        file.unlink()
+
+    assert "0 rows where there should be 1" in spark("verify", status=1).text
+    spark("verify", "--repair")
+    assert rows("select count(*) from orders") == [(2,)]
+
+
+def test_merge_keeps_the_later_window_whatever_the_order(project, configure, spark, same):
+    configure(DAYS.replace("{table: orders}", "{table: orders, key: id}"))
+    project.write("in/2026-01-01.csv", "id,state\n1,new\n2,new\n3,new\n3,paid\n")
+    project.write("in/2026-01-02.csv", "id,state\n2,paid\n4,new\n")
+    for run in (project, spark):
+        run("run", "--threads", "1")
+        run("backfill", "orders", "--start", "2026-01-01", "--end", "2026-01-01")
+
+    assert [row[:2] for row in same("select * from orders order by id")] == [
+        (1, "new"),
+        (2, "paid"),
+        (3, "paid"),
+        (4, "new"),
+    ]
+    spark("verify")
+
+
+def test_append_overwrite_rename_and_full(project, configure, spark, rows):
+    configure("""
+        jobs:
+          log: {from: {sql: select 1 as n}, to: {table: log, mode: append}}
+          last:
+            window: {start: 2026-01-01, end: 2026-01-02, every: day}
+            from: {sql: "select ${window.start.date} as day"}
+            to: {table: last, mode: overwrite}
+    """)
+    spark("run")
+    project.edit("  log:", "  journal:")
+    spark("rename", "log", "journal")
+    spark("run", "journal")
+    assert rows("select _unit, day from log, (select day from last)") == [("journal", "2026-01-02")] * 2
+
+    project.edit("1 as n", "'one' as n")
+    assert "--full" in spark("run", "journal", status=1).text
+    spark("run", "journal", "--full")
+    assert rows("select n from log") == [("one",)]
+    assert sorted(path.name for path in (project.root / "spark-warehouse").iterdir()) == ["last", "log"]
+
+
+def test_an_api_loads_into_spark_and_spark_exports_to_files(project, configure, spark, api):
+    api.on("/items", '[{"id": 1, "tags": {"a":1}}, {"id": 2, "tags": null}]')
+    configure(f"""
+        jobs:
+          items: {{from: {{url: "{api.url}/items"}}, to: {{table: items}}}}
+          out: {{needs: [items], from: {{sql: "select id, tags from items order by id"}}, to: {{files: out.csv}}}}
+    """)
+    assert BY_RUNNER in spark("run", "out").err
+    assert project.lines("out.csv")[1:] == ['1,"{""a"":1}"', "2,"]
