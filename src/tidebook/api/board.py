@@ -14,7 +14,7 @@ from tidebook.api.late import Expectations
 from tidebook.api.outputs import Output
 from tidebook.api.schedules import ScheduleStatus, clockworks
 from tidebook.api.search import search_runs
-from tidebook.api.status import JobStatus, State, job_status
+from tidebook.api.status import JobStatus, State, status_or_problem
 from tidebook.errors import NotFound, suggest
 from tidebook.ledger.runs import Status
 from tidebook.runner.batch import BatchNode
@@ -78,7 +78,7 @@ class Board:
         with project.session() as session:
             expectations = Expectations(session)
             jobs = [
-                _summary(binding, job_status(binding, most_gaps=1), expectations)
+                _summary(binding, status_or_problem(binding, most_gaps=1), expectations)
                 for binding in Work(session, (), project.call()).every_job()
             ]
             running = search_runs(session, None, Status.RUNNING, None, 100).items
@@ -97,7 +97,7 @@ class Board:
             work = Work(session, (), self._project.call())
             listed = (binding for binding in work.every_job() if binding.job.name == name)
             binding = next(listed, None) or Binding(session, session.project.jobs[name], work.call)
-            status = job_status(binding, most_gaps=_MOST_GAPS)
+            status = status_or_problem(binding, most_gaps=_MOST_GAPS)
             return JobDetail(
                 **vars(_summary(binding, status, Expectations(session))),
                 needs=list(binding.job.needs),

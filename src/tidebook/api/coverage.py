@@ -1,6 +1,5 @@
 """One job at close range: its days, its keys, and how its loads have grown."""
 
-from bisect import bisect_right
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from itertools import groupby, islice
@@ -9,7 +8,7 @@ from tidebook.api.request import read_time
 from tidebook.api.status import WORST_FIRST, Coverage, JobStatus, State, strip
 from tidebook.errors import NotFound
 from tidebook.ledger.browse import Point
-from tidebook.planning.units import ALWAYS, Window, join, key_text, parse_key
+from tidebook.planning.units import ALWAYS, Window, join, key_text, parse_key, touches
 from tidebook.runner.binding import Binding
 from tidebook.times import SECOND, Duration, add_calendar, end_instant, iso, to_datetime, to_instant
 
@@ -113,11 +112,7 @@ def _months(binding: Binding, extent: Window, coverage: Coverage, first: date, a
 
     def state_of(day: date) -> State | None:
         window = Window(to_instant(day, binding.zone), end_instant(day, binding.zone))
-        for state, found in stretches.items():
-            n = bisect_right(found, window.start, key=lambda stretch: stretch.end)
-            if n < len(found) and found[n].overlaps(window):
-                return state
-        return None
+        return next((state for state, found in stretches.items() if touches(found, window)), None)
 
     days = (first + timedelta(days=n) for n in range((after - first).days))
     return [

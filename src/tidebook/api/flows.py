@@ -7,7 +7,7 @@ from graphlib import TopologicalSorter
 from typing import TYPE_CHECKING
 
 from tidebook.api import documents
-from tidebook.api.outputs import Output, loaded_output
+from tidebook.api.outputs import Output, outputs_of
 from tidebook.api.run_detail import Step, find_run, steps_of
 from tidebook.config.graph import jobs_named, order_among
 from tidebook.config.references import SYSTEM_PARAMETERS, declared_parameters, unknown_roots
@@ -106,7 +106,7 @@ def group_graph(session: Session, name: str) -> GroupGraph:
 
 def outputs(project: Project, group: str) -> list[Output]:
     with project.session() as session:
-        return list(filter(None, map(loaded_output, Work(session, [group], project.call()).listed())))
+        return outputs_of(Work(session, [group], project.call()).bindings())
 
 
 def prompts(project: Project, name: str) -> list[Prompt]:

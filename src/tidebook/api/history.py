@@ -58,8 +58,8 @@ def seen_runs(session: Session, runs: list[RunReport]) -> list[RunReport]:
 
 
 def seen_attempts(session: Session, attempts: list[AttemptReport]) -> list[AttemptReport]:
-    """Likewise for the attempts of such a run."""
-    dead = dead_runs(session.ledger) if any(attempt.status == Status.RUNNING for attempt in attempts) else {}
-    return [
-        a._replace(status=Status.ABORTED) if a.status == Status.RUNNING and a.run_id in dead else a for a in attempts
-    ]
+    """Likewise for the attempts of such a run, until their commands have been ended and their units freed."""
+    run_ids = {attempt.run_id for attempt in attempts if attempt.status == Status.RUNNING}
+    runs = seen_runs(session, [run for run_id in run_ids for run in session.ledger.reports.runs(run_id=run_id)])
+    lost = {(run.id, Status.RUNNING) for run in runs if run.status == Status.ABORTED}
+    return [a._replace(status=Status.ABORTED) if (a.run_id, a.status) in lost else a for a in attempts]

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from tidebook.api.schedules import Clockwork, clockworks
-from tidebook.api.status import JobStatus, job_status
+from tidebook.api.status import JobStatus, status_or_problem
 from tidebook.config.graph import all_needs, jobs_named
 from tidebook.ledger.runs import Status
 from tidebook.planning.timeline import timeline
@@ -81,7 +81,7 @@ def alert_late(project: Project) -> None:
         for binding in Work(session, (), project.call()).every_job():
             name = binding.job.name
             channels = [channel for channel, _ in settings(session.project, name).items()]
-            if channels and (why := expectations.lateness(binding, job_status(binding, most_gaps=0))):
+            if channels and (why := expectations.lateness(binding, status_or_problem(binding, most_gaps=0))):
                 command = run_command(binding, anywhere=True)
                 body = f"{why}\n\nTo run it now:\n  {command}\n"
                 alert = alert_json(binding, "late", body, status="late", commands=[command])

@@ -58,8 +58,20 @@ def rejects_of(project: Project, attempt: AttemptReport, limit: int) -> Rejects:
         return Rejects(str(rejects.name), [dict(zip(names, row, strict=True)) for row in masked])
 
 
-def loaded_output(binding: Binding) -> Output | None:
-    """The table of a load, as it is now. For a job with keys, that of the first."""
+def outputs_of(bindings: list[Binding]) -> list[Output]:
+    """SQL and components get a dry run. A load shows its table as it is, since looking must not call on its source."""
+    from tidebook.api.dry_run import dry_run
+
+    found = {binding.job.name: [output] for binding in bindings if (output := _loaded_output(binding))}
+    for job in dry_run(binding for binding in bindings if binding.job.sql or binding.job.component):
+        note = next(iter((*job.errors, *job.unknown)), None)
+        outputs = [Output(job.job, name, columns or {}, None if columns else note) for name, columns in job.outputs]
+        found[job.job] = outputs or [Output(job.job, "Unknown", {}, note)] * bool(note)
+    return [output for name in dict.fromkeys(one.job.name for one in bindings) for output in found.get(name, ())]
+
+
+def _loaded_output(binding: Binding) -> Output | None:
+    """For a job with keys, that of the first."""
     if not isinstance(to := binding.job.to, TableDestination):
         return None
     from tidebook.connectors.databases.columns import content

@@ -158,7 +158,8 @@ class Project:
         from tidebook.api.dry_run import dry_run
 
         with self.session() as opened:
-            return dry_run(self.work(opened, names, self.call(date=date, stages=tuple(stages), session=session)))
+            call = self.call(date=date, stages=tuple(stages), session=session)
+            return dry_run(self.work(opened, names, call).bindings())
 
     def export(self, group: str, dialect: str, *, name: str | None = None, skip: Sequence[str] = ()) -> str:
         """A group's SQL and component jobs as one stored procedure, for `postgres` or `bigquery`."""

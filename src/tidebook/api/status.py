@@ -11,7 +11,7 @@ from tidebook.errors import Failure, UsageError
 from tidebook.planning.history import History
 from tidebook.planning.plan import Reason, Series, wants
 from tidebook.planning.timeline import Timeline
-from tidebook.planning.units import ALWAYS, Key, Window, gaps, join
+from tidebook.planning.units import ALWAYS, Key, Window, gaps, join, touches
 from tidebook.runner.advice import redo_command, run_command
 from tidebook.runner.binding import Binding
 from tidebook.runner.survey import Survey
@@ -106,6 +106,14 @@ def job_status(binding: Binding, most_gaps: int | None = None) -> JobStatus:
     )
 
 
+def status_or_problem(binding: Binding, most_gaps: int) -> JobStatus:
+    """For a view of many jobs, which one job's unset variable must not take down."""
+    try:
+        return job_status(binding, most_gaps)
+    except (Failure, UsageError) as error:
+        return JobStatus(binding.job.name, binding.zone, problem=binding.session.secrets.mask(str(error)))
+
+
 def _of_other_calls(binding: Binding, histories: dict[Key, History], current: set[Key]) -> list[Series]:
     """The keys that were done with other parameters, context or dates. Their gaps must be seen too."""
     return [
@@ -152,10 +160,7 @@ def strip(timeline: Timeline, extent: Window, coverage: Coverage) -> list[State]
         edges = (extent.start + (extent.end - extent.start) * n // STRIP_CELLS for n in range(STRIP_CELLS + 1))
         cells = [Window(start, end) for start, end in pairwise(edges) if start < end]
     stretches = {state: join(s for found in coverage.values() for s in found[state]) for state in WORST_FIRST}
-    return [
-        next((state for state in WORST_FIRST if any(cell.overlaps(s) for s in stretches[state])), "done")
-        for cell in cells
-    ]
+    return [next((state for state in WORST_FIRST if touches(stretches[state], cell)), "done") for cell in cells]
 
 
 def _gaps(survey: Survey, coverage: Coverage, histories: dict[Key, History]) -> Iterator[Gap]:

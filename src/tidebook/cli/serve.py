@@ -3,6 +3,7 @@
 import os
 import secrets
 import sys
+from contextlib import suppress
 
 import click
 
@@ -41,7 +42,8 @@ def serve(port: int, host: str, names: tuple[str, ...], no_scheduler: bool) -> N
     click.echo("Log in with the token in TIDEBOOK_TOKEN." if given else f"Log in: {server.url}/login?token={token}")
     if not no_scheduler:
         Scheduler(live, lambda line: click.echo(line, err=True)).start()
-    server.run()
+    with suppress(KeyboardInterrupt):
+        server.run()
 
 
 @click.command(hidden=True)

@@ -81,7 +81,7 @@ class Browse(Book):
         is_id = wanted.batch is not None and wanted.batch.isdecimal() and len(wanted.batch) < 19
         where, values = _all(
             (f"series_id IN (SELECT id FROM series WHERE {series})", *of_series),
-            ("status = ?", wanted.status),
+            _among("status", [wanted.status] if wanted.status else list(Status)),  # to reach the index's dates
             ("business_date >= ?", wanted.first_date),
             ("business_date <= ?", wanted.last_date and f"{wanted.last_date} 99"),
             ("batch_id = ?", int(wanted.batch or 0) if is_id else None),

@@ -108,8 +108,8 @@ class Reports(Book):
             "ORDER BY id DESC LIMIT 1",
             *(job, environment),
         ):
-            tried = self.db.rows("SELECT 1 FROM attempts WHERE run_id = ? AND step_id = ? LIMIT 1", run_id, step_id)
-            if status == Status.FAILED and not tried:
+            tried = "SELECT 1 FROM attempts WHERE run_id = ? AND step_id = ? LIMIT 1"
+            if status == Status.FAILED and not self.db.rows(tried, run_id, step_id):
                 return str(message)
         return None
 

@@ -1,6 +1,7 @@
 """A unit: one job, for one window, for one key."""
 
-from collections.abc import Iterable, Mapping
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import tzinfo
 from typing import NamedTuple, TypeAlias
 from urllib.parse import quote, unquote
@@ -51,6 +52,12 @@ def join(windows: Iterable[Window]) -> list[Window]:
         else:
             joined.append(window)
     return joined
+
+
+def touches(stretches: Sequence[Window], window: Window) -> bool:
+    """Whether a window overlaps any of these, which are as `join` leaves them."""
+    after = bisect_right(stretches, window.start, key=lambda stretch: stretch.end)
+    return after < len(stretches) and stretches[after].overlaps(window)
 
 
 def gaps(whole: Window, covered: Iterable[Window]) -> list[Window]:

@@ -5,7 +5,6 @@ Two units are related if their windows overlap and their keys agree on the names
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 from tidebook.ledger.changes import Change
 from tidebook.planning.history import Record
 from tidebook.planning.plan import Planned, Reason, wants
-from tidebook.planning.units import ALWAYS, Key, Window, join
+from tidebook.planning.units import ALWAYS, Key, Window, join, touches
 from tidebook.runner.binding import Binding
 
 if TYPE_CHECKING:
@@ -114,9 +113,4 @@ def blocked_by(upstream: Survey, binding: Binding, planned: Sequence[Planned]) -
     # A unit that reaches into the future itself cannot wait for windows that have yet to close.
     closed = Window(ALWAYS.start, timeline.due.end)
     needed = {one: window if window.end <= as_of else window.clip(closed) for one, window in times.items()}
-    return {one for one, window in needed.items() if window and _touches(stretches[one.unit.key], window)}
-
-
-def _touches(stretches: list[Window], window: Window) -> bool:
-    after = bisect_right(stretches, window.start, key=lambda stretch: stretch.end)
-    return after < len(stretches) and stretches[after].overlaps(window)
+    return {one for one, window in needed.items() if window and touches(stretches[one.unit.key], window)}

@@ -59,7 +59,7 @@ class Call(BaseModel):
     def request(self) -> Request:
         given = {name: value for name, value in (self.params or {}).items() if value is not None}
         params = {name: value if isinstance(value, str) else json.dumps(value) for name, value in given.items()}
-        return Request(**{**dict(self), "params": params})
+        return Request(**{**self.model_dump(), "params": params})
 
 
 class Started(BaseModel):

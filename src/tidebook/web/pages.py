@@ -8,7 +8,7 @@ from tidebook.web.render import render
 
 router = APIRouter()
 
-_ATTEMPTS_OF_JOB = 15
+_ATTEMPTS_LISTED = 15
 _LOG_LINES = 300
 
 
@@ -31,7 +31,7 @@ def job(
     """`day`, or the range from it `through` another, is what is selected in the calendar."""
     detail = project.board.job(name, until=until, key=key, keys_from=keys_from)
     start, end = sorted((day, through or day))
-    attempts = project.runs.attempts(name=name, key=key, start=start, end=end, limit=_ATTEMPTS_OF_JOB)
+    attempts = project.runs.attempts(name=name, key=key, start=start, end=end, limit=_ATTEMPTS_LISTED)
     view = {"until": until, "key": key, "keys_from": keys_from}
     return render(request, "job", job=detail, view=view, start=start, end=end, attempts=attempts)
 
@@ -45,7 +45,7 @@ def run(
     status: str = "",
     before: OptionalId = None,
 ) -> Response:
-    detail = project.runs.get(run_id, status=status, before=before)
+    detail = project.runs.get(run_id, status=status, before=before, limit=_ATTEMPTS_LISTED)
     shown = attempt or detail.telling_attempt
     focus = project.runs.attempt(shown) if shown else None
     if focus and focus.run_id != run_id:

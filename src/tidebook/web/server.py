@@ -26,6 +26,8 @@ class Server:
             raise UsageError(
                 f"Cannot listen on {host} port {port}: {error.strerror}. Try another --port or --host."
             ) from None
+        # asyncio sets this only on sockets of its own making. Without it, each answer waits 40 ms for an ACK.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
         self.url = f"http://{shown}:{self._socket.getsockname()[1]}"
         self._app = _application(live, access)

@@ -1,6 +1,6 @@
 """A run that changes nothing. Schemas flow from job to job through empty tables that stand in for the real ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 
@@ -13,7 +13,6 @@ from tidebook.errors import Failure
 from tidebook.planning.units import ALWAYS, Unit, Window
 from tidebook.runner.binding import Binding
 from tidebook.runner.survey import Survey
-from tidebook.runner.work import Work
 from tidebook.task import Item
 
 __all__ = ["DryJob", "dry_run"]
@@ -21,9 +20,9 @@ __all__ = ["DryJob", "dry_run"]
 _MOST_KEYS = 100
 
 
-def dry_run(work: Work) -> list[DryJob]:
+def dry_run(bindings: Iterable[Binding]) -> list[DryJob]:
     with closing(Shadows()) as shadows:
-        return [_job(binding, shadows).masked(binding.session.secrets) for binding in work.bindings()]
+        return [_job(binding, shadows).masked(binding.session.secrets) for binding in bindings]
 
 
 def _job(binding: Binding, shadows: Shadows) -> DryJob:

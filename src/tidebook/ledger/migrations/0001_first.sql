@@ -83,7 +83,7 @@ CREATE INDEX units_unfinished ON units (series_id) WHERE state <> 'done';
 CREATE INDEX units_never_done ON units (series_id, window_start) WHERE token IS NULL;
 CREATE INDEX units_alerted ON units (series_id) WHERE alerted_at IS NOT NULL;
 CREATE INDEX units_by_lateness ON units (series_id, (as_of - window_end));
-CREATE INDEX units_by_success ON units (series_id, done_at, row_count);
+CREATE INDEX units_by_success ON units (series_id, done_at);
 
 -- The units that have succeeded, joined into stretches. A plan reads these, so its cost does not grow with history.
 CREATE TABLE spans (
@@ -120,7 +120,7 @@ CREATE TABLE attempts (
 );
 CREATE INDEX attempts_of_run ON attempts (run_id);
 CREATE INDEX attempts_of_unit ON attempts (series_id, window_start);
-CREATE INDEX attempts_to_search ON attempts (series_id, business_date, status, batch_id, context);
+CREATE INDEX attempts_to_search ON attempts (series_id, status, business_date, batch_id, context);
 CREATE INDEX attempts_by_context ON attempts (context);
 CREATE INDEX attempts_running ON attempts (run_id) WHERE status = 'RUNNING';
 
