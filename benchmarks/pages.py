@@ -81,35 +81,44 @@ def fill_ledger(folder):
         db.executescript(f"""
             PRAGMA synchronous = OFF; PRAGMA cache_size = -500000; BEGIN;
             CREATE TEMP TABLE n AS WITH RECURSIVE n (i) AS
-                (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {BACKFILL_RUN}) SELECT i, {START} + i * {HOUR} AS t FROM n;
+                (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {BACKFILL_RUN}) SELECT i,
+                {START} + i * {HOUR} AS t FROM n;
             INSERT INTO series (id, environment, job, unit_key, context)
                 SELECT i, 'default', iif(i <= {HOURLY_JOBS}, 'hourly' || i, 'keyed'),
                 iif(i <= {HOURLY_JOBS}, '', 'shard=' || (i - {HOURLY_JOBS})), {context("i")}
                 FROM n WHERE i <= {HOURLY_JOBS + KEYS};
-            INSERT INTO runs (id, command, names, environment, status, as_of, started_at, ended_at, expires_at, machine, pid)
+            INSERT INTO runs (id, command, names, environment, status, as_of, started_at, ended_at, expires_at,
+                machine, pid)
                 SELECT i, 'run', 'all', 'default', 'SUCCESS', t, t, t + 9000000, t, '', 0 FROM n;
-            INSERT INTO steps (run_id, kind, name, environment, signature, exclusive, lane, context, status, started_at, ended_at)
-                SELECT i, iif(job = 'all', 'group', 'job'), job, 'default', job || i, 0, '', '{{}}', 'SUCCESS', t, t + 9000000
+            INSERT INTO steps (run_id, kind, name, environment, signature, exclusive, lane, context, status,
+                started_at, ended_at)
+                SELECT i, iif(job = 'all', 'group', 'job'), job, 'default', job || i, 0, '', '{{}}', 'SUCCESS',
+                t, t + 9000000
                 FROM n CROSS JOIN (SELECT job FROM series WHERE unit_key = '' UNION SELECT 'all');
-            INSERT INTO batches (id, environment, name, context_key, context, window_start, window_end, business_date, status, opened_at)
+            INSERT INTO batches (id, environment, name, context_key, context, window_start, window_end,
+                business_date, status, opened_at)
                 SELECT i / 24, 'default', 'daily', '', '{{}}', t - {DAY}, t, {date(f"(t - {DAY})")}, 'SUCCESS', t
                 FROM n WHERE i % 24 = 0;
-            INSERT INTO stages (id, batch_id, name, status, run_id) SELECT id, id, 'STG', 'SUCCESS', id * 24 FROM batches;
+            INSERT INTO stages (id, batch_id, name, status, run_id) SELECT id, id, 'STG', 'SUCCESS',
+                id * 24 FROM batches;
             CREATE TEMP TABLE work AS SELECT i, t, s.id AS series, t - iif(job = 'keyed', {DAY}, {HOUR}) AS start,
                 iif(job = 'keyed', i / 24, -1) AS batch, s.context FROM n CROSS JOIN series s
                 WHERE i < {BACKFILL_RUN} AND (job <> 'keyed' OR i % 24 = 0);
-            INSERT INTO attempts (id, run_id, step_id, series_id, window_start, window_end, number, token, module, reason,
+            INSERT INTO attempts (id, run_id, step_id, series_id, window_start, window_end, number, token,
+                module, reason,
                 business_date, batch_id, stage_id, params, context, status, started_at, ended_at, message, row_count)
                 SELECT rowid, iif(rowid > (SELECT max(rowid) FROM work) - {BACKFILLED}, {BACKFILL_RUN}, i), 0, series,
                 start, t, 1, hex(randomblob(12)), 'shell', 'new', {date("start")}, batch, batch,
                 '{{"system": {{"value": "crm", "from": "project default"}}}}', context,
                 iif(rowid % 997, 'SUCCESS', 'FAILED'), t, t + abs(random() % 9000000),
                 iif(rowid % 997, NULL, 'The command ended with exit code 1.'), abs(random() % 5000) FROM work;
-            INSERT INTO units (series_id, window_start, window_end, state, run_id, attempt_id, as_of, done_at, token, row_count)
+            INSERT INTO units (series_id, window_start, window_end, state, run_id, attempt_id, as_of, done_at,
+                token, row_count)
                 SELECT series_id, window_start, window_end, iif(status = 'FAILED', 'failed', 'done'), run_id, id,
                 window_end, ended_at, token, row_count FROM attempts;
             INSERT INTO spans (series_id, span_start, span_end, basis) SELECT id, {START}, {END}, '' FROM series;
-            UPDATE series SET (succeeded, row_count) = (SELECT count(*), sum(row_count) FROM units WHERE series_id = series.id);
+            UPDATE series SET (succeeded, row_count) = (SELECT count(*), sum(row_count)
+                FROM units WHERE series_id = series.id);
             COMMIT; PRAGMA wal_checkpoint(TRUNCATE);
         """)
 

@@ -109,7 +109,7 @@ def test_a_tick_waits_for_the_schedules_earlier_run(project):
     assert [run.id for run in fire(project, "2026-01-04T02:31")] == [2]
 
 
-def test_servers_that_share_a_ledger_fire_once(project):
+def test_servers_that_share_a_ledger_fire_once(project, any_ledger):
     project.configure(NIGHTLY)
     fire(project, "2026-01-01T12:00")
     for day in (2, 3, 4):
@@ -118,7 +118,7 @@ def test_servers_that_share_a_ledger_fire_once(project):
     assert len(project.json("history")) == 3
 
 
-def test_a_crash_between_tick_and_start_does_not_lose_the_firing(project):
+def test_a_crash_between_tick_and_start_does_not_lose_the_firing(project, any_ledger):
     project.configure(NIGHTLY)
     fire(project, "2026-01-02T12:00")
     assert subprocess.run([sys.executable, "-c", DOOMED_SERVER], cwd=project.root).returncode == -signal.SIGKILL

@@ -15,7 +15,8 @@ PROJECT = """
         description: A description that is long enough to need more than one line on a small screen
         window: {start: 2025-12-20}
         shell: test -e mended -o ${window.start.date} != 2026-01-07 || { echo the shop is closed; exit 1; }
-      slow: {shell: 'echo first; until test -e more; do sleep 0.02; done; echo second; until test -e go; do sleep 0.02; done'}
+      slow:
+        shell: echo first; until test -e more; do sleep 0.02; done; echo second; until test -e go; do sleep 0.02; done
       table: {from: {sql: select 1 as id}, to: {table: numbers}}
     groups: {all: [table, orders]}
     batches: {sales: {window: {start: 2026-01-08}, stages: [{name: STG, groups: [all]}]}}

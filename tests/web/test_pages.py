@@ -203,6 +203,22 @@ def test_the_run_form_prompts_for_context_and_parameters_and_plans_first(web):
     assert web.get("/api/runs")["items"] == []
 
 
+def test_a_backfill_from_a_jobs_page_has_the_parameters_that_it_usually_gets(web):
+    web.project.configure("""
+        jobs:
+          j: {window: {start: 2026-01-09}, params: {a: x, b: x, c: x}, shell: 'echo ${a} ${b} ${c} ${site} >> said'}
+        context: {site: home}
+        groups: {g: [{job: j, params: {a: entry, b: entry}}]}
+        schedules: {s: {cron: "@daily", params: {b: schedule}, run: [g]}}
+    """)
+    web.project("run", "g", "-p", "b=schedule", "-p", "site=away", *NOW)
+    form = re.search(r'<form class="fields divided".*?</form>', web.get("/jobs/j?key=site=away&day=2026-01-09"), re.S)
+    fields = dict(re.findall(r'name="(.*?)" value="(.*?)"', form[0]))
+    assert web.request("POST", "/run", fields={**fields, "do": "start"}).headers["Location"] == "/runs/2"
+    web.wait(2)
+    assert web.project.lines("said") == ["entry schedule x away"] * 2
+
+
 def test_the_state_folder_of_a_loop_is_served(project):
     project("loop", "--state_dir", project.root, "--job_name", "daily", "--look_back", 3, *NOW, "true")
     web = Served(project, "--now", "2026-01-13T06:00:00Z")

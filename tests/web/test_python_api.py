@@ -1,6 +1,8 @@
 import doctest
 import re
 
+from tidebook import Project
+
 from support.servers import ROOT
 
 
@@ -11,3 +13,24 @@ def test_the_documented_examples_run(project, monkeypatch):
     failed, attempted = doctest.testfile(str(page), module_relative=False)
     assert attempted
     assert not failed
+
+
+def test_either_ledger_answers_what_the_pages_ask(project, any_ledger):
+    project.configure("""
+        context: {system: crm}
+        jobs:
+          days: {window: {start: 2026-01-01}, shell: 'test ${window.start.date} != 2026-01-03'}
+          once: {shell: 'true'}
+        groups: {all: [once, days]}
+        batches: {sales: {window: {start: 2026-01-01}, stages: [{name: STG, groups: [all]}]}}
+    """)
+    opened = Project(project.root, now="2026-01-04")
+    opened.run("sales")
+    wanted = {"name": "days", "start": "2026-01-02", "end": "2026-01-02", "context": {"system": "crm"}}
+    assert [one.label for one in opened.runs.attempts(batch="sales", **wanted).items] == ["2026-01-02"]
+    assert [one.label for one in opened.runs.attempts(batch="3", status="FAILED").items] == ["2026-01-03"]
+    assert [run.id for run in opened.runs.search("once", status="FAILED").items] == [1]
+    assert opened.runs.get(1).counts == {"SUCCESS": 5, "FAILED": 1}
+    assert [len(opened.board.job(name).calendar.trend) for name in ("days", "once")] == [2, 3]
+    assert [job.health for job in opened.board.overview().jobs] == ["failed", "done"]
+    assert opened.board.group("all").last_status == "FAILED"

@@ -105,7 +105,8 @@ def test_retry_repeats_the_date_and_parameters_of_a_run_from_the_command_line(we
 
 def test_retry_repeats_the_range_and_key_of_a_backfill(web):
     web.project.configure("""
-        jobs: {say: {window: {start: 2026-01-01}, for_each: {k: [a, b]}, shell: 'echo ${window.start.date} ${k} >> said'}}
+        jobs:
+          say: {window: {start: 2026-01-01}, for_each: {k: [a, b]}, shell: 'echo ${window.start.date} ${k} >> said'}
     """)
     first = web.wait(web.start("say", start="2026-01-02", end="2026-01-03", keys={"k": "b"}))
     again = web.wait(web.post(f"/api/runs/{first['id']}/retry")["id"])

@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING
 from tidebook.api import documents
 from tidebook.api.batches import batch_statuses
 from tidebook.api.coverage import Calendar, calendar
-from tidebook.api.flows import FlowSummary, GroupGraph, Prompt, flow_summaries, group_graph, outputs, prompts
+from tidebook.api.flows import (
+    FlowSummary,
+    GroupGraph,
+    Prompt,
+    flow_summaries,
+    group_graph,
+    outputs,
+    prompts,
+    usual_params,
+)
 from tidebook.api.late import Expectations
 from tidebook.api.outputs import Output
 from tidebook.api.schedules import ScheduleStatus, clockworks
@@ -47,6 +56,8 @@ class JobSummary(documents.Job):
 @dataclass(frozen=True)
 class JobDetail(JobSummary):
     needs: list[str]
+    usual_params: dict[str, str]
+    """What its group entry or its one schedule gives it, and a run of the job alone would lack."""
     calendar: Calendar
 
 
@@ -91,7 +102,7 @@ class Board:
             )
 
     def job(self, name: str, *, until: str | None = None, key: str | None = None, keys_from: int = 0) -> JobDetail:
-        """Its calendar has the six months up to the date `until`, for one key such as `region=eu` or for all."""
+        """Its calendar has the four months up to the date `until`, for one key such as `region=eu` or for all."""
         self._check(name, "job", "jobs")
         with self._project.session() as session:
             work = Work(session, (), self._project.call())
@@ -101,6 +112,7 @@ class Board:
             return JobDetail(
                 **vars(_summary(binding, status, Expectations(session))),
                 needs=list(binding.job.needs),
+                usual_params=usual_params(binding),
                 calendar=calendar(binding, status, until, key, keys_from),
             )
 

@@ -13,7 +13,7 @@ from tidebook.runner.binding import Binding
 from tidebook.times import SECOND, Duration, add_calendar, end_instant, iso, to_datetime, to_instant
 
 KEYS_A_PAGE = 20
-_MONTHS = 6
+_MONTHS = 4
 _MOST_POINTS = 90
 _MOST_UNITS_SUMMED = 10_000
 

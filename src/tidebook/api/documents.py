@@ -202,7 +202,7 @@ def of_batch(batch: BatchStatus) -> Batch:
             **window_json(date.window, batch.zone),
             label=date.window.describe(batch.zone),
             status=date.status,
-            stages={name: Stage(*stage) for name, stage in date.stages.items()},
+            stages={name: Stage(s.id, s.status, s.run_id, s.message) for name, s in date.stages.items()},
         )
         for date in batch.dates
     ]

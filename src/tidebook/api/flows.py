@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from graphlib import TopologicalSorter
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,8 @@ from tidebook.api.run_detail import Step, find_run, steps_of
 from tidebook.config.graph import jobs_named, order_among
 from tidebook.config.references import SYSTEM_PARAMETERS, declared_parameters, unknown_roots
 from tidebook.ledger.runs import Status
+from tidebook.planning.parameters import INVOCATION
+from tidebook.runner.binding import Binding
 from tidebook.runner.explain import explain
 from tidebook.runner.session import Session
 from tidebook.runner.work import Work
@@ -120,3 +122,21 @@ def prompts(project: Project, name: str) -> list[Prompt]:
                 values = [explained[parameter]["value"]] if parameter in explained else []
                 defaults.setdefault(parameter, {}).update(dict.fromkeys(values))
     return [Prompt(parameter, parameter in config.context, list(values)) for parameter, values in defaults.items()]
+
+
+def usual_params(binding: Binding) -> dict[str, str]:
+    """Only constants that are no secrets, since a call's parameters are not templates."""
+    project, session = binding.session.project, binding.session
+    scheduled = [
+        schedule.params_of(item)
+        for schedule in project.schedules.values()
+        for item in schedule.run
+        if binding.job.name in jobs_named(project, item.name) and schedule.environment in (None, session.environment)
+    ]
+    if len(scheduled) == 1:
+        binding = Binding(session, binding.job, replace(binding.call, invocation=scheduled[0]))
+    return {
+        name: one["value"]
+        for name, one in explain(binding, binding.scope).items()
+        if one["from"] in (INVOCATION, "group entry") and binding.values[name].source == one["value"]
+    }

@@ -13,7 +13,7 @@ from tidebook.runner.session import Session
 from tidebook.runner.work import Work
 from tidebook.templates import Text, Url
 
-_PLAIN = ("threads", "keys", "redo", "full", "stages", "session")
+_PLAIN = ("threads", "keys", "redo", "full", "stages", "session", "group")
 
 
 def record_call(session: Session, work: Work) -> str | None:

@@ -68,11 +68,7 @@ class Clockwork:
         return Status.ABORTED if died else Status(self.last.status)
 
     def order(self, as_of: Instant) -> Order:
-        shared = self.schedule.params
-        parts = [
-            Part([item.name], Call(invocation={**shared, **{n: v for n, v in item.params.items() if v is not None}}))
-            for item in self.schedule.run
-        ]
+        parts = [Part([item.name], Call(invocation=self.schedule.params_of(item))) for item in self.schedule.run]
         request = json.dumps({"schedule": self.name})
         return Order(self.session.project, self.environment, as_of, "schedule", request, parts)
 

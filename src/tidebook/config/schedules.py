@@ -65,6 +65,9 @@ class Schedule(_WithParameters):
     def names(self) -> list[str]:
         return [item.name for item in self.run or () if item and item.name]
 
+    def params_of(self, item: Scheduled) -> dict[str, Text | None]:
+        return {**self.params, **{name: value for name, value in item.params.items() if value is not None}}
+
     def complaints(self) -> Iterator[Complaint]:
         yield from super().complaints()
         if not self.run:

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import RedirectResponse
 
 from tidebook.api import Project, run_book
+from tidebook.api.flows import Prompt
 from tidebook.errors import Failure, UsageError
 from tidebook.web.inputs import Current, Id, pairs
 from tidebook.web.render import link, other_environment, render
@@ -82,6 +83,9 @@ def _request(project: Project, fields: dict[str, str]) -> run_book.Request:
 def _form(request: Request, project: Project, fields: dict[str, str], error: str = "", plan: object = None) -> Response:
     name = fields.get("name") or next(iter(project.config.names), "")
     prompts = project.board.prompts(name) if name else []
+    # What a job's page passes on needs a field even if the job does not declare it, or the next step would drop it.
+    passed = {field.removeprefix("param.") for field in fields if field.startswith("param.")}
+    prompts += [Prompt(extra, False, []) for extra in sorted(passed - {prompt.name for prompt in prompts})]
     status = 400 if error else 200
     return render(request, "start", status, name=name, fields=fields, prompts=prompts, error=error, plan=plan)
 

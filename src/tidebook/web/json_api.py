@@ -76,7 +76,7 @@ def overview(project: Current) -> Overview:
 def job(
     project: Current, name: str, until: str | None = None, key: str | None = None, keys_from: Offset = 0
 ) -> JobDetail:
-    """A job's gaps, and its calendar for the six months up to the date `until`."""
+    """A job's gaps, and its calendar for the four months up to the date `until`."""
     return project.board.job(name, until=until, key=key, keys_from=keys_from)
 
 
