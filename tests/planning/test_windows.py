@@ -165,3 +165,17 @@ def test_a_run_for_one_date_does_not_suppress_the_scheduled_windows(project):
 def test_a_plan_past_the_limit_is_refused(project):
     job(project, "window: {start: 2000-01-01, every: PT1S}")
     assert "max_units" in project("plan", status=2).text
+
+
+def test_max_units_gives_new_windows_their_turn_before_those_in_grace(project):
+    job(project, "window: {start: 2026-01-01, grace: P9D}", "max_units: 1")
+    for _ in range(3):
+        project("run", "--now", "2026-01-04")
+    assert project.json("status", "--now", "2026-01-04")["jobs"][0]["gaps"] == []
+
+
+def test_a_first_window_of_every_none_that_failed_keeps_its_relative_start(project):
+    job(project, "window: {start: P2D, every: none}")
+    project.edit("'true'", "'false'")
+    project("run", "--now", "2026-01-03T10:00", status=1)
+    assert starts(project, "2026-01-08T10:00") == ["2026-01-01T00:00:00Z"]

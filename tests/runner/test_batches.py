@@ -133,3 +133,78 @@ def test_a_backfill_takes_finished_dates_through_every_stage_again(project):
     ran(project)
     project("backfill", "sales", "--start", "2026-01-02", "--end", "2026-01-02", *NOW)
     assert project.lines("ran") == ["S2", "F2"]
+
+
+def dated_load(project, window="{start: 2026-01-01}", to="{table: t}"):
+    project.configure(f"""
+        jobs:
+          load:
+            from: {{sql: "select ${{business_date.epoch}} as epoch"}}
+            to: {to}
+        groups: {{g: {{jobs: [load]}}}}
+        batches: {{sales: {{window: {window}, stages: [{{name: S, groups: g}}]}}}}
+    """)
+
+
+def test_dates_that_the_warehouse_lost_are_loaded_again(project):
+    dated_load(project)
+    ran(project)
+    (project.root / "warehouse.duckdb").unlink()
+    ran(project)
+    assert project.rows("select count(distinct epoch) from t") == [(3,)]
+
+
+def test_a_date_that_was_run_before_it_closed_is_run_again_when_it_has(project):
+    project("run", "sales", "--date", "2026-01-01", "--now", "2026-01-01T09:00")
+    assert ran(project) == "S1 F1 S1 F1 S2 F2 S3 F3"
+    assert ran(project) == ""
+
+
+def test_each_hour_of_the_night_when_clocks_go_back_is_a_date_of_its_own(project):
+    dated_load(project, "{start: '2025-10-26T01:00', end: '2025-10-26T04:00', every: hour, timezone: Europe/Berlin}")
+    ran(project)
+    assert project.rows("select epoch from t order by 1") == [(1761433200 + 3600 * n,) for n in range(4)]
+
+
+def test_another_zone_or_name_stops_a_batch_and_a_lost_ledger_doubles_nothing(project):
+    dated_load(project, to="{table: t, mode: append}")
+    project("run", "--now", "2026-01-03")
+    project.edit("2026-01-01", "2026-01-01, timezone: America/New_York")
+    assert "would overlap" in project("run", *NOW, status=2).err
+    project.edit(", timezone: America/New_York", "")
+    project.edit("sales", "takings")
+    assert "rename sales takings" in project("run", *NOW, status=2).err
+    project("rename", "sales", "takings")
+    ran(project, "takings")
+    project.lose_ledger()
+    ran(project, "takings")
+    assert project.rows("select count(*) from t") == [(3,)]
+
+
+def test_a_stage_is_not_done_while_max_units_holds_some_back(project):
+    project.edit("{jobs: [stg]}", "{jobs: [halves]}")
+    project.edit("  fnd:", "  halves: {window: {start: 2026-01-01, every: PT12H}, max_units: 1, shell: 'true'}\n  fnd:")
+    assert [ran(project), ran(project)] == ["", "F1"]
+
+
+def test_a_day_that_needs_a_week_does_not_wait_for_the_weeks_last_date(project):
+    project.configure("""
+        jobs:
+          three: {window: {start: 2026-01-01, every: P3D}, shell: echo three >> ran}
+          daily: {window: {start: 2026-01-01}, needs: three, shell: echo daily >> ran}
+        groups: {g: {jobs: [three, daily]}}
+        batches: {sales: {window: {start: 2026-01-01}, stages: [{name: S, groups: g}]}}
+    """)
+    project("run", "--now", "2026-01-03")
+    assert ran(project) == "three daily daily daily"
+
+
+def test_what_waited_in_a_partial_stage_is_done_once_it_can_be(project):
+    project.edit("{jobs: [stg]}", "{jobs: [prepare, stg, other]}")
+    project.edit("  fnd: *job", "  prepare: {shell: test ! -e broken}\n  other: {shell: 'true'}\n  fnd: *job")
+    project.edit("  stg: &job", "  stg: &job\n    needs: prepare")
+    project.edit("groups: ingest}", "groups: ingest, partial: true}")
+    broken = project.write("broken", "")
+    project("run", "--now", "2026-01-02", "--stage", "S", status=3)
+    broken.unlink()
+    assert ran(project).startswith("S1 F1")

@@ -165,3 +165,30 @@ def test_a_rebuild_keeps_other_keys_and_windows_before_a_relative_start(project,
         project("run", "-p", f"shop={value}", *BEFORE)
     project("run", "orders", "--full", *AFTER)
     assert ids(project) == sorted(shop.ids("2026-01-01", "2026-01-06") * 2)
+
+
+def test_a_rebuild_does_not_empty_a_window_unless_allowed(project, loaded):
+    loaded.orders = [order for order in loaded.orders if order not in loaded.between("2026-01-02", "2026-01-03")]
+    assert "allow_empty" in project("run", "orders", "--full", *BEFORE, status=1).err
+    assert len(ids(project)) == 12
+
+
+def test_a_name_that_passes_to_another_job_does_not_double_the_old_table(project, loaded):
+    other = loaded.job.replace("jobs:", "").replace("table: orders", "table: other")
+    project.configure(loaded.job.replace("  orders:", "  sales:") + other)
+    follow(project, project("run", "sales", *BEFORE, status=2).err, "--full", *BEFORE)
+    assert len(ids(project)) == 12
+
+
+def test_statements_run_again_in_a_new_warehouse(project):
+    project.configure("""
+        jobs:
+          j:
+            window: {start: 2026-01-01}
+            sql: create table if not exists days (day text); insert into days values (${window.start.date})
+    """)
+    for _ in range(2):
+        (project.root / "warehouse.duckdb").unlink(missing_ok=True)
+        project("run", *BEFORE)
+        project("run", *BEFORE)
+        assert project.rows("select count(*) from days") == [(3,)]

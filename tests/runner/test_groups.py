@@ -1,4 +1,5 @@
 import re
+import shlex
 
 import pytest
 
@@ -176,3 +177,58 @@ def test_the_log_tells_the_story(project):
         r"ospid: \d+, total execution time is: .* exitCode: 1",
     ]
     assert re.search(".*".join(story), log, re.DOTALL)
+
+
+def test_resume_runs_a_second_entry_of_a_job_that_never_started(project):
+    configure(project, "{g: {jobs: [a, b, a]}}")
+    broken = project.write("b", "")
+    project("run", "g", status=1)
+    broken.unlink()
+    project("run", "g", "--resume")
+    assert ran(project) == "ab" + "ba"
+
+
+def test_the_command_for_a_gap_has_the_groups_parameters_as_that_day_would(project):
+    project.configure("""
+        jobs:
+          j: {window: {start: 2026-01-01, end: 2026-01-01}, shell: "echo ${file} >> ran; test -e fixed"}
+        groups:
+          g: {jobs: [{job: j, params: {file: "in-${window.start.date}.csv"}}]}
+    """)
+    project("run", status=1)
+    project.write("fixed", "")
+    (gap,) = project.json("status")["jobs"][0]["gaps"]
+    project(*shlex.split(gap["command"])[1:])
+    project("run")
+    assert project.lines("ran") == ["in-2026-01-01.csv"] * 2
+
+
+ENTRY_LOAD = """
+    jobs:
+      load: {params: {region: eu}, from: {sql: "select ${region} as region"}, to: {table: t}}
+    groups:
+      g: {jobs: [{job: load, params: {region: us}}]}
+"""
+
+
+def test_a_repair_by_verify_uses_the_groups_parameters(project):
+    project.configure(ENTRY_LOAD)
+    project("run")
+    (project.root / "warehouse.duckdb").unlink()
+    project("verify", "--repair")
+    assert project.rows("select region from t") == [("us",)]
+
+
+def test_two_entries_that_would_replace_each_others_rows_are_refused(project):
+    project.configure(ENTRY_LOAD.replace("jobs: [", "jobs: [load, "))
+    assert "scope: key" in project("run", status=2).err
+
+
+def test_an_entry_or_the_call_narrows_for_each_to_one_of_its_own_values(project):
+    project.configure("""
+        jobs: {j: {for_each: {n: {from: 1, to: 3}}, shell: "echo ${n} >> ran"}}
+        groups: {g: {jobs: [{job: j, params: {n: 2}}]}}
+    """)
+    project("run", "g")
+    assert "no unit with n=01" in project("run", "j", "-p", "n=01", status=2).err
+    assert ran(project) == "2"

@@ -136,3 +136,25 @@ def test_a_backfill_brings_needs_up_to_date_without_redoing_them(project, chain)
 def test_validation_finds_cycles_and_wrong_references(project, config, cause):
     project.configure(config)
     assert cause in project("validate", status=2).err
+
+
+def test_a_window_that_ends_now_ends_where_its_need_does(project):
+    project.configure("""
+        jobs:
+          daily: {window: {start: 2026-01-01}, shell: "true"}
+          since: {window: {start: 2026-01-01, every: none}, needs: daily, shell: "echo ${window.end} >> ends"}
+    """)
+    for now in ("2026-01-03T02:00", "2026-01-03T05:00", "2026-01-04T02:00"):
+        project("run", "--now", now)
+    assert project.lines("ends") == ["2026-01-03T00:00:00Z", "2026-01-04T00:00:00Z"]
+
+
+def test_a_need_that_is_listed_for_another_context_is_run_for_this_one_too(project):
+    project.configure("""
+        context: {system: crm}
+        jobs:
+          up: {window: {start: 2026-01-03}, shell: "echo ${system}"}
+          down: {window: {start: 2026-01-03}, needs: up, shell: "echo ${system}"}
+        groups: {g: {jobs: [up, {job: down, params: {system: erp}}]}}
+    """)
+    assert ran(project, "g", *NOW) == ["up 03", "up 03 erp", "down 03 erp"]

@@ -9,8 +9,8 @@ from tidebook.ledger.runs import Status
 from tidebook.planning.timeline import timeline
 from tidebook.planning.units import Key, Window
 from tidebook.runner.advice import command
-from tidebook.runner.batch import MAX_DATES, BatchNode
-from tidebook.runner.gates import line_of
+from tidebook.runner.batch import BatchNode
+from tidebook.runner.batch_dates import MAX_DATES
 from tidebook.runner.takeover import dead_runs
 
 
@@ -26,13 +26,13 @@ class BatchStatus(NamedTuple):
 
 def open_dates(node: BatchNode, stretch: Window) -> int:
     """A date that has ended is opened again."""
-    return node.open(_dates(node, stretch), again=True)
+    return node.dates.open(_dates(node, stretch), again=True)
 
 
 def abort_dates(node: BatchNode, stretch: Window) -> int:
     """A date that was never opened is closed too, so that `run` will pass over it."""
-    node.open(_dates(node, stretch))
-    unfinished = [state.id for state in node.states(stretch) if not state.status.ok]
+    node.dates.open(_dates(node, stretch))
+    unfinished = [state.id for state in node.dates.states(stretch) if not state.status.ok]
     if not unfinished:
         raise UsageError(
             f"Batch `{node.name}` has finished {stretch.describe(node.binding.zone)}: there is nothing to abort."
@@ -52,11 +52,11 @@ def _dates(node: BatchNode, stretch: Window) -> list[Window]:
 
 def batch_statuses(node: BatchNode) -> list[BatchStatus]:
     """One for each context that the batch has been run in."""
-    session, own = node.session, line_of(node.binding)
+    session, own = node.session, node.dates.line
     dead, statuses = dead_runs(session.ledger), []
     for line in session.ledger.batches.lines(session.environment, node.name) or [own]:
-        states = [_as_it_is(state, set(dead)) for state in session.ledger.batches.states(line)]
-        states += [BatchState(-1, window, Status.OPEN, {}) for window in node.due_dates(states)]
+        states = [_as_it_is(state, set(dead)) for state in node.dates.states(line=line)]
+        states += [BatchState(-1, window, Status.OPEN, {}) for window in node.dates.due(states)]
         run = command(session, "run", node.name, params=dict(line.context_key) if line != own else {})
         dates = sorted(states, key=lambda state: state.window)
         statuses.append(BatchStatus(node.name, node.binding.zone, line.context_key, node.batch.stage_names, dates, run))

@@ -24,6 +24,7 @@ from tidebook.runner.batch import BatchNode
 from tidebook.runner.binding import Binding
 from tidebook.runner.call import Call
 from tidebook.runner.explain import explain_all
+from tidebook.runner.guards import check_distinct
 from tidebook.runner.logs import Line
 from tidebook.runner.results import Observer
 from tidebook.runner.session import Session
@@ -112,6 +113,7 @@ class Project:
             Survey(binding).check_call()
             if binding.within and binding.job.name in names:
                 Survey(binding).describe_range()
+        check_distinct(work.bindings())
         return work
 
     def command(self, *words: str) -> str:
@@ -145,11 +147,12 @@ class Project:
         resume: bool = False,
         stages: Sequence[str] = (),
         session: bool = False,
+        group: str | None = None,
     ) -> RunResult:
         """Do what is new, failed, stale or in grace. With no names, for the whole project."""
         call = self.call(date=date, partial=partial, resume=resume, threads=threads, full=full, stages=tuple(stages))
         with self.session() as opened:
-            return execute(opened, "run", self.work(opened, names, replace(call, session=session)))
+            return execute(opened, "run", self.work(opened, names, replace(call, session=session, group=group)))
 
     def dry_run(
         self, *names: str, date: When | None = None, stages: Sequence[str] = (), session: bool = False
@@ -179,9 +182,10 @@ class Project:
         *,
         keys: Mapping[str, str] | None = None,
         threads: int | None = None,
+        group: str | None = None,
     ) -> RunResult:
         """Do a range again whatever the ledger says. A date includes its whole day, and a time as `end` is excluded."""
-        call = self.call(keys=keys or {}, threads=threads)
+        call = self.call(keys=keys or {}, threads=threads, group=group)
         with self.session() as session:
             return execute(session, "backfill", self.backfill_work(session, name, start, end, call))
 
@@ -259,10 +263,7 @@ class Project:
         """Each parameter's value, the layer that it is from, and the layers that it hides."""
         with self.session() as session:
             self.config.job(job)
-            for binding in Work(session, [group or job], self.call(date=date)).listed():
-                if binding.job.name == job:
-                    return explain_all(binding)
-        raise UsageError(f"Job `{job}` is not in `{group}`.")
+            return explain_all(Work(session, [job], self.call(date=date, group=group)).listed()[0])
 
     def verify(self, *names: str, repair: bool = False) -> list[Verification]:
         from tidebook.api.verify import verify
@@ -295,8 +296,10 @@ class Project:
             return copy_ledger_to(session, url)
 
     def rename(self, old: str, new: str) -> None:
-        """Hand the history and rows of a job that is gone from the project to its new name."""
-        from tidebook.runner.rename import rename
+        """Hand the history and rows of a job or batch that is gone from the project to its new name."""
+        from tidebook.runner.rename import rename_batch, rename_job
 
         with self.session() as session:
-            rename(Binding(session, self.config.job(new), self.call()), old)
+            if new in self.config.batches:
+                return rename_batch(session, old, new)
+            return rename_job(Binding(session, self.config.job(new), self.call()), old)

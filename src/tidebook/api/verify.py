@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import tzinfo
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,6 +12,7 @@ from tidebook.connectors.protocol import Receipt, Tally
 from tidebook.planning.units import Unit
 from tidebook.runner import receipts
 from tidebook.runner.binding import Binding
+from tidebook.runner.call import Call
 from tidebook.runner.survey import Survey
 from tidebook.runner.work import Work
 
@@ -36,19 +38,25 @@ class Verification(NamedTuple):
 
 def verify(project: Project, names: Sequence[str], repair: bool) -> list[Verification]:
     with project.session() as session:
-        bindings = Work(session, names, project.call()).listed()
-        found = [_compare(binding) for binding in bindings if binding.job.keeps_receipts]
-    return [_repair(project, one) if repair and one.differences else one for one in found]
+        loads = [binding for binding in Work(session, names, project.call()).listed() if binding.job.keeps_receipts]
+        found = [_compare(binding) for binding in loads]
+    calls = [project.call(entry=load.call.entry, origin=load.call.origin, zone=load.call.zone) for load in loads]
+    return [
+        _repair(project, one, call) if repair and one.differences else one
+        for one, call in zip(found, calls, strict=True)
+    ]
 
 
-def _repair(project: Project, found: Verification) -> Verification:
+def _repair(project: Project, found: Verification, call: Call) -> Verification:
     job = project.config.job(found.job)
     # Rows that were appended, or kept as history, are more than the source can give again.
     reloadable = job.to is not None and not job.to.layout.startswith(("append", "history"))
     units = tuple(difference.unit for difference in found.differences if difference.unit and reloadable)
     with project.session() as session:
-        execute(session, "repair", project.work(session, [job.name], project.call(only=units, repair=True)))
-        after = _compare(Binding(session, job, project.call()))
+        result = execute(session, "repair", project.work(session, [job.name], replace(call, only=units, repair=True)))
+        for ended in (one for one in result.jobs if not one.units and (one.message or one.waiting)):
+            session.log.notice(f"{ended.name}: {ended.message or ended.waiting}")
+        after = _compare(Binding(session, job, call))
         done = set(session.ledger.units.tokens(session.environment, job.name)[1].values())
     # A lost unit that could not be loaded is now in neither the ledger nor the destination, and still wrong.
     left = after.differences + [lost for lost in found.differences if lost.unit and lost.unit not in done]

@@ -2,7 +2,7 @@
 
 import click
 
-from tidebook.cli.options import date_option, open_project, place_options, wants_json
+from tidebook.cli.options import date_option, group_option, open_project, place_options, wants_json
 from tidebook.cli.output import counted, print_json, print_table
 
 
@@ -36,7 +36,7 @@ def schema() -> None:
 
 @click.command()
 @click.argument("job")
-@click.option("--group", metavar="NAME", help="As the job runs in this group or batch.")
+@group_option
 @date_option
 @place_options
 def params(job: str, group: str | None, date: str | None) -> None:

@@ -57,6 +57,7 @@ def place_options(command: F) -> F:
     return command
 
 
+group_option = click.option("--group", metavar="NAME", help="With the job's parameters in this group or batch.")
 threads_option = click.option("--threads", type=click.IntRange(1), metavar="N", help="Units to do at once.")
 date_option = click.option(
     "--date", metavar="DATE", help="The business date. A job with windows does only that date's."

@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from tidebook.cli.dry_run import finish_dry_run
-from tidebook.cli.options import date_option, open_project, pairs, place_options, threads_option, wants_json
+from tidebook.cli.options import (
+    date_option,
+    group_option,
+    open_project,
+    pairs,
+    place_options,
+    threads_option,
+    wants_json,
+)
 from tidebook.cli.output import coloured, counted, plain, print_json, print_table
 
 if TYPE_CHECKING:
@@ -61,6 +69,7 @@ def plan(names: tuple[str, ...], date: str | None, everything: bool) -> None:
 @click.option("--stage", "stages", metavar="NAME", multiple=True, help="Run only this stage of a batch.")
 @click.option("--dry-run", is_flag=True, help="Show each job's commands and columns, and change nothing.")
 @click.option("--session", is_flag=True, help="Keep components' intermediate tables only as long as the run.")
+@group_option
 @quiet_option
 @place_options
 def run(names: tuple[str, ...], quiet: bool, dry_run: bool, **options: Any) -> None:
@@ -70,6 +79,8 @@ def run(names: tuple[str, ...], quiet: bool, dry_run: bool, **options: Any) -> N
     """
     from tidebook.cli.progress import showing_progress
 
+    if dry_run and options["group"]:
+        raise click.UsageError("--dry-run takes the group's own name, not --group.")
     if dry_run:
         chosen = {name: options[name] for name in ("date", "stages", "session")}
         finish_dry_run(open_project().dry_run(*names, **chosen), quiet)
@@ -85,6 +96,7 @@ def run(names: tuple[str, ...], quiet: bool, dry_run: bool, **options: Any) -> N
 @click.option("--end", metavar="TIME", help="The last date, which is included, or a time, which is not.")
 @click.option("--key", "keys", metavar="NAME=VALUE", multiple=True, callback=pairs, help="Only this key.")
 @threads_option
+@group_option
 @quiet_option
 @place_options
 def backfill(name: str, start: str | None, end: str | None, quiet: bool, **options: Any) -> None:

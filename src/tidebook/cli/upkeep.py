@@ -10,7 +10,7 @@ from tidebook.cli.options import open_project, place_options
 @click.argument("new")
 @place_options
 def rename(old: str, new: str) -> None:
-    """Hand a job's history and rows to its new name, after renaming it in the config."""
+    """Hand a job's or batch's history to its new name, after renaming it in the config."""
     open_project().rename(old, new)
     click.echo(f"`{new}` now carries on from `{old}`.")
 

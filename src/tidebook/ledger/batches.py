@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tidebook.ledger.database import Book, reads, writes
 from tidebook.ledger.runs import Runs, Status
 from tidebook.planning.units import ALWAYS, Key, Window, key_text, parse_key
+from tidebook.times import Instant
 
 
 class Line(NamedTuple):
@@ -26,6 +27,8 @@ class StageState(NamedTuple):
     run_id: int | None
     message: str | None
     """Why it failed, or what it waits for."""
+    as_of: Instant | None = None
+    """The planning time of the run that last started it."""
 
 
 class BatchState(NamedTuple):
@@ -54,7 +57,7 @@ class Batches(Book):
         """Oldest first."""
         found: dict[int, tuple[Window, Status, dict[str, StageState]]] = {}
         for batch_id, start, end, status, name, stage_id, stage_status, *rest in self.db.rows(
-            "SELECT b.id, b.window_start, b.window_end, b.status, s.name, s.id, s.status, s.run_id, s.message "
+            "SELECT b.id, b.window_start, b.window_end, b.status, s.name, s.id, s.status, s.run_id, s.message, s.as_of "
             f"FROM batches b JOIN stages s ON s.batch_id = b.id WHERE {_OF_LINE} "
             "AND b.window_end > ? AND b.window_start < ? ORDER BY b.window_start, s.id",
             *(*line.columns(), *within),
@@ -67,6 +70,19 @@ class Batches(Book):
     def lines(self, environment: str, name: str) -> list[Line]:
         sql = "SELECT DISTINCT context_key FROM batches WHERE environment = ? AND name = ? ORDER BY 1"
         return [Line(environment, name, parse_key(key)) for (key,) in self.db.rows(sql, environment, name)]
+
+    @reads
+    def stage_names(self, environment: str) -> dict[str, set[str]]:
+        """Of each batch that has a date."""
+        found: dict[str, set[str]] = {}
+        sql = "SELECT DISTINCT b.name, s.name FROM batches b JOIN stages s ON s.batch_id = b.id WHERE b.environment = ?"
+        for batch, stage in self.db.rows(sql, environment):
+            found.setdefault(batch, set()).add(stage)
+        return found
+
+    @writes
+    def rename(self, environment: str, old: str, new: str) -> None:
+        self.db.rows("UPDATE batches SET name = ? WHERE environment = ? AND name = ?", new, environment, old)
 
     @writes
     def open(
@@ -135,9 +151,10 @@ class Batches(Book):
         """False if the batch has been aborted meanwhile."""
         Runs(self.db).check(run_id)
         batch_id = self.db.value(
-            "UPDATE stages SET status = 'RUNNING', run_id = ?, started_at = ?, ended_at = NULL, message = NULL "
+            "UPDATE stages SET status = 'RUNNING', run_id = ?, started_at = ?, ended_at = NULL, message = NULL, "
+            "as_of = (SELECT as_of FROM runs WHERE id = ?) "
             "WHERE id = ? AND (SELECT status FROM batches WHERE id = batch_id) <> 'ABORTED' RETURNING batch_id",
-            *(run_id, self.db.now, stage_id),
+            *(run_id, self.db.now, run_id, stage_id),
         )
         self._sum_up(batch_id)
         return batch_id is not None

@@ -11,6 +11,7 @@ from tidebook.templates import Text
 Layer: TypeAlias = Mapping[str, Text | None]
 
 INVOCATION = "invocation"
+ENTRY = "group entry"
 SYSTEM = "system"
 
 COMPUTE = "compute"
@@ -35,7 +36,7 @@ def resolve(
     layers = {
         INVOCATION: invocation,
         "environment": project.environment(environment).params,
-        "group entry": entry,
+        ENTRY: entry,
         "job default": {name: parameter.default for name, parameter in job.params.items()},
         "project default": project.context,
         "job": {COMPUTE: Text.literal(job.compute) if job.compute else None},
@@ -48,7 +49,7 @@ def resolve(
                 offers.setdefault(ALIASES.get(name, name), []).append(Offer(layer, value))
     for name in project.context.keys() & offers.keys():
         # A context column says what the data is about, which a group entry knows better than an environment.
-        offers[name].sort(key=lambda offer: {INVOCATION: 0, "group entry": 1}.get(offer.layer, 2))
+        offers[name].sort(key=lambda offer: {INVOCATION: 0, ENTRY: 1}.get(offer.layer, 2))
     return offers
 
 

@@ -82,8 +82,8 @@ def plan(job: str, series: Iterable[Series], rules: Rules, max_units: int | None
             chosen.setdefault(Unit(job, key, window), want)
     units = sorted(chosen, key=lambda unit: unit.window)
     if max_units:
-        # Units that keep failing go last, and keys take turns, so that no unit is held up for ever.
-        units.sort(key=lambda unit: (chosen[unit].failures > 1, unit.window, chosen[unit].last_done))
+        # Units that keep failing go last, and those that have been done take turns, so that none is starved.
+        units.sort(key=lambda unit: (chosen[unit].failures > 1, chosen[unit].last_done, unit.window))
         units = sorted(units[:max_units], key=lambda unit: unit.window)
     return [Planned(unit, chosen[unit].reason) for unit in units]
 
@@ -127,8 +127,10 @@ def _unsettled(series: Series, rules: Rules, focus: Window, unsplit_from: Instan
             yield Want(record.window, Reason(record.state), record.failures)
 
     covered = [span.window for span in spans]
-    if rules.within is None and covered and rules.timeline.unsplit_from is not None:
-        focus = Window(min(focus.start, covered[-1].end), focus.end)
+    if rules.within is None and rules.timeline.unsplit_from is not None:
+        # A relative `start` says only where the very first window begins.
+        left_off = [*(window.end for window in covered[-1:]), *(record.window.start for record in unfinished)]
+        focus = Window(max(min([focus.start, *left_off]), rules.timeline.reach.start), focus.end)
     for gap in gaps(focus, covered):
         if not unsplit.contains(gap):
             yield Want(gap, Reason.NEW)

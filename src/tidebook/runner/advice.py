@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tidebook.config.project import DEFAULT_ENVIRONMENT
+from tidebook.planning.parameters import ENTRY, INVOCATION
 from tidebook.planning.units import ALWAYS, Key, Window
 from tidebook.runner.binding import Binding
 from tidebook.runner.session import Session
@@ -21,24 +22,32 @@ def command(session: Session, *words: str, params: Mapping[str, str] = {}, anywh
 
 def run_command(binding: Binding, key: Key = (), *, anywhere: bool = False) -> str:
     """The command that does what a job has left to do, with the parameters that give this key."""
-    return command(binding.session, "run", binding.job.name, params=_parameters(binding, key), anywhere=anywhere)
+    return _for_job(binding, key, "run", anywhere=anywhere)
+
+
+def start_over(binding: Binding) -> str:
+    return _for_job(binding, (), "run", "--full")
 
 
 def redo_command(binding: Binding, stretch: Window, key: Key = (), *, anywhere: bool = False) -> str:
     """The command that does one stretch of a job again, for one key or for all."""
     if stretch == ALWAYS:
         return run_command(binding, key, anywhere=anywhere)
-    params = _parameters(binding, key)
     start, end = stretch.bounds(binding.zone)
-    keys = (word for name, value in key if name not in params for word in ("--key", f"{name}={value}"))
-    words = ("backfill", binding.job.name, "--start", start, "--end", end, *keys)
-    return command(binding.session, *words, params=params, anywhere=anywhere)
+    own = (pair for pair in key if pair[0] not in binding.identity.chosen_by_call)
+    keys = (word for name, value in own for word in ("--key", f"{name}={value}"))
+    return _for_job(binding, key, "backfill", "--start", start, "--end", end, *keys, anywhere=anywhere)
 
 
-def _parameters(binding: Binding, key: Key) -> dict[str, str]:
-    passed = {
-        name: binding.text(name) or ""
-        for name in sorted(binding.mentioned & binding.values.keys())
-        if binding.offers[name][0].layer in ("invocation", "group entry") and name != "business_date"
+def _for_job(binding: Binding, key: Key, verb: str, *words: str, anywhere: bool = False) -> str:
+    """A group's parameters may be templates or secrets, so the command names the group and not their values."""
+    winners = {name: binding.offers[name][0] for name in sorted(binding.used & binding.offers.keys())}
+    params = {
+        name: "***" if name in binding.credentials else offer.value.source
+        for name, offer in winners.items()
+        if offer.layer == INVOCATION and name != "business_date"
     }
-    return passed | {name: value for name, value in key if name in binding.identity.chosen_by_call}
+    params |= {name: value for name, value in key if name in binding.identity.chosen_by_call}
+    in_group = any(offer.layer == ENTRY and name not in params for name, offer in winners.items())
+    group = ("--group", binding.call.origin) if in_group and binding.call.origin else ()
+    return command(binding.session, verb, binding.job.name, *words, *group, params=params, anywhere=anywhere)

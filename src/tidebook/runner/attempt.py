@@ -20,10 +20,10 @@ from tidebook.ledger.units import Success
 from tidebook.planning.parameters import SYSTEM
 from tidebook.planning.plan import Planned, Reason
 from tidebook.planning.units import Key, Unit
+from tidebook.runner.advice import start_over
 from tidebook.runner.binding import Binding
 from tidebook.runner.executors import execute
 from tidebook.runner.explain import explain
-from tidebook.runner.guards import start_over
 from tidebook.runner.logs import LogFile, log_path
 from tidebook.runner.results import UnitResult
 from tidebook.runner.run import Run

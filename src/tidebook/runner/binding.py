@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from datetime import date, datetime
 from functools import cached_property
-from zoneinfo import ZoneInfo
 
 from tidebook.config.compute import Compute, DaskCompute
 from tidebook.config.job import Job
@@ -14,7 +13,7 @@ from tidebook.connectors.spark.support import check_supported
 from tidebook.errors import Failure, UsageError
 from tidebook.planning import parameters
 from tidebook.planning.parameters import COMPUTE
-from tidebook.planning.timeline import timeline
+from tidebook.planning.timeline import Timeline, timeline
 from tidebook.planning.units import ALWAYS, Unit, Window
 from tidebook.runner.call import Call
 from tidebook.runner.identity import Identity
@@ -32,8 +31,8 @@ class Binding:
         self.upstream: dict[str, Binding] = {}
         """The jobs that it needs, where they have entries of their own."""
         project, environment = session.project, session.environment
-        self.zone: ZoneInfo = call.repairing.zone if call.repairing else project.zone_of(job)
-        self.timeline = timeline(job.window, project.timezone, session.as_of)
+        self.zone = call.zone if call.zone and (call.repairing or not job.window) else project.zone_of(job)
+        self.timeline = _timeline(session, job)
         system = {**_OUTSIDE_A_BATCH, "job_config_name": job.name, "environment": environment, **call.system}
         self.offers = parameters.resolve(
             project,
@@ -166,3 +165,14 @@ class Binding:
         if text and not (text.isdecimal() and int(text)):
             raise UsageError(f"Parameter `{parameters.THREADS}` cannot be `{text}`. Give a number from 1 up.")
         return self.call.threads or int(text or 0) or self.job.threads
+
+
+def _timeline(session: Session, job: Job) -> Timeline:
+    """With `every: none` a window ends now, unless what the job needs is not due that far yet."""
+    project = session.project
+    own = timeline(job.window, project.timezone, session.as_of)
+    if job.window and own.unsplit_from is not None:
+        needs = (_timeline(session, project.jobs[need]) for need in job.needs)
+        ends = [need.due.end for need in needs if need.due.end < need.pieces[-1].extent.end]
+        return timeline(job.window, project.timezone, min([session.as_of, *ends]))
+    return own

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
 
 from tidebook.planning.parameters import Layer
 from tidebook.planning.timeline import Timeline
@@ -21,6 +22,14 @@ class Call:
     """The parameters of the group entries that lead to the job."""
     system: Mapping[str, str] = field(default_factory=dict)
     """System parameters that a group or batch sets, such as `job_group` and `batch_id`."""
+    group: str | None = None
+    """Run the named job alone, with the parameters that it has in this group or batch."""
+    origin: str | None = field(default=None, compare=False)
+    """The outermost group or batch that leads to the job."""
+    position: tuple[int, ...] = field(default=(), compare=False)
+    """Of its entry in each group on the way, since one job may be listed twice."""
+    zone: ZoneInfo | None = None
+    """For a job with no window: that of its batch, or of the job that it repairs."""
     threads: int | None = None
     session: bool = False
     """SQL and component jobs share a database session, and intermediate tables last only as long."""
@@ -44,4 +53,4 @@ class Call:
     batch_dates: Timeline | None = None
     batch_date: Window | None = None
     revisit: bool = False
-    """The stage has been done before, so a job that otherwise runs every time runs only if it is stale or failed."""
+    """The date has been done before, so a job that otherwise runs every time runs only if it is stale or failed."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -131,33 +131,9 @@ def build(session: Session, entry: Entry, call: Call, partial: bool = False) -> 
 
 
 def group_node(session: Session, name: str, group: Group, call: Call) -> GroupNode:
-    inner = replace(call, system={**call.system, "job_group": name})
-    members = [build(session, entry, inner, group.partial) for entry in group.jobs]
+    inner = replace(call, system={**call.system, "job_group": name}, origin=call.origin or name)
+    members = [
+        build(session, entry, replace(inner, position=(*call.position, n)), group.partial)
+        for n, entry in enumerate(group.jobs)
+    ]
     return GroupNode(name, group, Binding(session, Job().named(name), call), members)
-
-
-def link_needs(session: Session, nodes: Sequence[Node]) -> list[JobNode]:
-    """Tell each job where its needs are. Returns every job, each after those that it pulls in."""
-    listed: dict[str, list[JobNode]] = {}
-    for job in (job for node in nodes for job in node.jobs()):
-        listed.setdefault(job.name, []).append(job)
-    ordered: list[JobNode] = []
-    for job in (job for node in nodes for job in node.jobs()):
-        _link(session, job, listed, ordered)
-    return ordered
-
-
-def _link(session: Session, job: JobNode, listed: Mapping[str, list[JobNode]], ordered: list[JobNode]) -> None:
-    for need in job.binding.job.needs:
-        if need in listed:
-            job.listed_needs += listed[need]
-            job.binding.upstream[need] = next((n for n in reversed(ordered) if n.name == need), listed[need][0]).binding
-            continue
-        within = job.binding.within and job.binding.timeline.widen(job.binding.within)
-        call = replace(job.binding.call, redo=False, full=False, keys={}, only=None, repair=False, within=within)
-        node = next((node for node in ordered if node.name == need and node.binding.call == call), None)
-        if node is None:
-            node = JobNode(Binding(session, session.project.jobs[need], call), Entry(job=need))
-            _link(session, node, listed, ordered)
-        job.pulled_needs.append(node)
-    ordered.append(job)

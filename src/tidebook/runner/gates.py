@@ -1,33 +1,15 @@
 """What can hold a stage back: the order of dates, `pairs`, `wait_for` and `when`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from tidebook.config.flows import Awaited, Batch, Stage
-from tidebook.config.job import Job
-from tidebook.config.windows import Windowing
 from tidebook.errors import Failure
-from tidebook.ledger.batches import BatchState, Gate, Line
+from tidebook.ledger.batches import BatchState, Gate
 from tidebook.ledger.runs import Status
-from tidebook.planning.units import Unit, Window, gaps, make_key
+from tidebook.planning.units import Unit, Window, gaps
+from tidebook.runner.batch_dates import BatchDates
 from tidebook.runner.binding import Binding
 from tidebook.runner.call import Call
-from tidebook.runner.session import Session
-from tidebook.times import Duration
-
-_BY_HAND = Windowing(start=Duration())
-"""Days, of which none is ever due."""
-
-
-def batch_binding(session: Session, name: str, call: Call) -> Binding:
-    """A batch has dates, parameters and a context just as a job has."""
-    batch = session.project.batches[name]
-    job = Job(window=batch.window or _BY_HAND).named(name)
-    return Binding(session, job, replace(call, entry={**batch.params, **call.entry}, stages=()))
-
-
-def line_of(binding: Binding) -> Line:
-    return Line(binding.session.environment, binding.job.name, make_key(binding.identity.fixed_key))
 
 
 def order_gates(binding: Binding, batch: Batch, stage: Stage, earlier: Sequence[BatchState]) -> Iterator[Gate]:
@@ -55,12 +37,11 @@ def _other_batch(binding: Binding, awaited: Awaited, window: Window) -> Gate:
     batch = session.project.batches[awaited.batch]
     context = {name: value for name, value in binding.call.entry.items() if name in session.project.context}
     invocation = {**binding.call.invocation, **awaited.params}
-    other = batch_binding(session, awaited.batch, Call(invocation=invocation, entry={**context, **batch.params}))
-    line = line_of(other)
-    names = [awaited.stage] if awaited.stage else batch.stage_names
-    done = [state.window for state in session.ledger.batches.states(line, window) if all(map(state.is_done, names))]
-    needed = window.clip(Window(other.timeline.reach.start, window.end))
-    which = " ".join((f"batch {awaited.batch}", *(f"{name}={value}" for name, value in line.context_key)))
+    other = BatchDates(session, awaited.batch, Call(invocation=invocation, entry={**context, **batch.params}))
+    names, timeline = [awaited.stage] if awaited.stage else batch.stage_names, other.binding.timeline
+    done = [state.window for state in other.states(window) if all(map(state.is_done, names))]
+    needed = window.clip(Window(timeline.reach.start, timeline.pieces[-1].extent.end))
+    which = " ".join((f"batch {awaited.batch}", *(f"{name}={value}" for name, value in other.line.context_key)))
     what = f"for stage {awaited.stage} of {which}" if awaited.stage else f"for {which}"
     return Gate("wait_for", what, met=not needed or not gaps(needed, done))
 

@@ -5,18 +5,27 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tidebook.config.job import ACTIONS
-from tidebook.errors import Refusal
+from tidebook.errors import Refusal, UsageError
 from tidebook.planning.basis import Basis
 from tidebook.planning.history import History
 from tidebook.planning.plan import Planned
-from tidebook.planning.units import ALWAYS, Key, Window
-from tidebook.runner.advice import command, redo_command
+from tidebook.planning.units import ALWAYS, Key, Window, join
+from tidebook.runner.advice import command, redo_command, start_over
 from tidebook.runner.binding import Binding
 from tidebook.times import Instant, iso
 
 
-def start_over(binding: Binding) -> str:
-    return command(binding.session, "run", binding.job.name, "--full")
+def check_distinct(bindings: Iterable[Binding]) -> None:
+    """Two entries of one load, with other values and the same units, would each replace the other's rows."""
+    first: dict[tuple[str, Key], Binding] = {}
+    for binding in (one for one in bindings if one.job.to and one.job.to.layout.startswith(("replace", "overwrite"))):
+        other = first.setdefault((binding.job.name, next(binding.identity.items()).key), binding)
+        differing = set(binding.identity.differs_from(other.identity.basis_text))
+        if differing and not differing & binding.used_by(binding.job.to):
+            raise UsageError(
+                f"Job `{binding.job.name}` is listed with two values of `{min(differing)}`, and one would replace the "
+                "other's rows. Declare the parameter with `scope: key`."
+            )
 
 
 def check_layout(binding: Binding, histories: Mapping[Key, History], keys: Collection[Key]) -> None:
@@ -62,7 +71,8 @@ def check_parameters(binding: Binding, asked: Iterable[tuple[Key, Window]], hist
                 raise Refusal(
                     f"Job `{binding.job.name}` was done with {_setting(name, before)}{which and f' for {which}'}, "
                     f"and this run has {_setting(name, now)}. If each value is data of its own, declare `{name}` "
-                    "with `scope: key`. If it does not change the data, declare it with `scope: setting`. "
+                    "with `scope: key` and start over with --full. If it does not change the data, declare it with "
+                    "`scope: setting`. "
                     f"To do it again with the new value: {redo}"
                 )
             same.add(span.basis)
@@ -85,10 +95,15 @@ def check_edges(binding: Binding, planned: Sequence[Planned], histories: Mapping
     session = binding.session
     if cut := session.ledger.units.cut_by(session.environment, binding.job.name, sorted(edges)):
         done_until = iso(histories[cut.key].spans[-1].window.end, binding.zone)
+        history = histories[cut.key]
+        has_gaps = len(join(span.window for span in history.spans)) > 1 or any(
+            r.state != "done" for r in history.records
+        )
+        first = "fill its gaps with the edit undone, and then " * has_gaps
         raise Refusal(
             f"The windows of job `{binding.job.name}` have changed, and a new one would cut through "
             f"{cut.describe(binding.zone)}, which is already done. Undo the edit to `every`, `start` or the time zone; "
-            f"or keep what is done and go on from `start: {done_until}`; or do everything again: {start_over(binding)}"
+            f"or {first}go on from `start: {done_until}`; or do everything again: {start_over(binding)}"
         )
 
 

@@ -9,15 +9,15 @@ from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from tidebook.config.references import SYSTEM_PARAMETERS, names_used
-from tidebook.errors import Failure
+from tidebook.errors import Failure, UsageError, suggest
 from tidebook.planning.basis import Basis
 from tidebook.planning.parameters import COMPUTE, CONTROLS, INVOCATION, PARTIAL, RESUME, SYSTEM
 from tidebook.planning.units import ALWAYS, Key, Window, make_key
 from tidebook.runner.explain import explain
 from tidebook.runner.outputs import session_version
 from tidebook.task import Item
-from tidebook.templates import fingerprint
-from tidebook.times import end_instant, parse_time, to_instant
+from tidebook.templates import Time, Value, fingerprint
+from tidebook.times import end_instant, parse_time, to_datetime, to_instant
 
 if TYPE_CHECKING:
     from tidebook.runner.binding import Binding
@@ -42,7 +42,7 @@ class Identity:
         for name in filter(self._is_secret, key):
             raise Failure(f"Parameter `{name}` holds a secret, and the keys of units are stored in the clear.")
         if self.is_dated:
-            key["business_date"] = str(binding.scope.lookup("business_date")).removesuffix(" 00:00:00")
+            key["business_date"] = _date_key(binding.scope.lookup("business_date"))
         return key
 
     @property
@@ -55,9 +55,10 @@ class Identity:
     def chosen_by_call(self) -> set[str]:
         return {*self._job.params, *self._context, "business_date"} - self._job.for_each.keys()
 
-    def is_own(self, key: Key) -> bool:
+    def is_own(self, key: Key, *, any_date: bool = False) -> bool:
         """Whether a key is one of this call's, and not of a call with other parameters, context or date."""
-        return {name: value for name, value in key if name in self.chosen_by_call} == self.fixed_key
+        values, chosen = dict(key), self.chosen_by_call - ({"business_date"} if any_date else set())
+        return all(values.get(name) == self.fixed_key.get(name) for name in chosen)
 
     @cached_property
     def session_version(self) -> str | None:
@@ -66,8 +67,13 @@ class Identity:
     def items(self) -> Iterator[Item]:
         """The keys that the config and the call give, before any file or row is looked at."""
         lists = self._job.for_each_values()
-        for name in lists.keys() & self._binding.call.invocation.keys():
-            lists[name] = (self._binding.text(name) or "",)
+        call = self._binding.call
+        for name in lists.keys() & {*call.invocation, *call.entry} & self._binding.values.keys():
+            if (value := self._binding.text(name) or "") not in lists[name]:
+                raise UsageError(
+                    f"Job `{self._job.name}` has no unit with {name}={value}.{suggest(value, lists[name])[:300]}"
+                )
+            lists[name] = (value,)
         for values in product(*lists.values()):
             yield Item(make_key({**self.fixed_key, **dict(zip(lists, values, strict=True))}), {}, self.session_version)
 
@@ -110,8 +116,8 @@ class Identity:
             for name, explained in explain(binding, binding.scope).items()
             if explained["from"] != SYSTEM and name not in (RESUME, PARTIAL, COMPUTE, "business_date")
         )
-        what = (environment, self._job.name, date, values, call.within, call.redo, self.session_version)
-        signature = hashlib.sha256(repr(what).encode()).hexdigest()[:32]
+        what = (environment, self._job.name, date, values, call.within, call.batch_date, call.redo, call.position)
+        signature = hashlib.sha256(repr((what, self.session_version)).encode()).hexdigest()[:32]
         return {"environment": environment, "signature": signature, "business_date": date, "context": binding.context}
 
     def _stored(self, name: str) -> str | None:
@@ -130,3 +136,11 @@ class Identity:
         chain = {name, *names_used([values[name]], values)}
         encrypted = any(values[link].ciphertexts for link in chain & values.keys())
         return encrypted or "env" in chain or not chain.isdisjoint(self._binding.credentials)
+
+
+def _date_key(date: Value) -> str:
+    """With its offset in the hour that clocks repeat."""
+    assert isinstance(date, Time)
+    moment = to_datetime(date.instant, date.zone)
+    repeated = moment.replace(fold=0).utcoffset() != moment.replace(fold=1).utcoffset()
+    return str(moment) if repeated else str(date).removesuffix(" 00:00:00")

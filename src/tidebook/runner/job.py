@@ -7,7 +7,7 @@ from typing import TypeAlias
 from tidebook.errors import Failure
 from tidebook.ledger.runs import Status, Step
 from tidebook.planning.parameters import RESUME
-from tidebook.planning.plan import Planned
+from tidebook.planning.plan import Planned, Reason
 from tidebook.runner import guards, receipts
 from tidebook.runner.attempt import Worker, cursor_value
 from tidebook.runner.binding import Binding
@@ -64,6 +64,8 @@ def _do(run: Run, survey: Survey, step: Step, step_id: int, needs: Needs) -> Res
     )
     results, untried = work_through(worker, planned)
     note_freshness(binding)
+    if len(planned) == job.max_units and any(one.reason == Reason.NEW for one in survey.plan(survey.histories())):
+        waiting = waiting or "More units wait for the next run, because of `max_units`."
     result = replace(_summarise(binding, results), waiting=waiting)
     if untried or result.status == Status.ABORTED:
         return replace(result, status=Status.ABORTED, message=run.stop_reason)

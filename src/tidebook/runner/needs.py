@@ -7,13 +7,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from tidebook.errors import Failure
 from tidebook.ledger.changes import Change
 from tidebook.planning.history import Record
 from tidebook.planning.plan import Planned, Reason, wants
-from tidebook.planning.units import ALWAYS, Key, Window, join, touches
+from tidebook.planning.units import ALWAYS, Key, Window, join, make_key, touches
 from tidebook.runner.binding import Binding
 
 if TYPE_CHECKING:
@@ -51,6 +53,14 @@ def _meaning(binding: Binding, key: Key) -> dict[str, str]:
     values = {name: default.render(binding.scope) for name, default in context.items() if default} | dict(key)
     ignored = {"file", "business_date", *(context.keys() - binding.used)}
     return {name: value for name, value in values.items() if name not in ignored}
+
+
+def agree(upstream: Binding, downstream: Binding) -> bool:
+    """Whether two calls are about the same context and key parameters, as far as both jobs have them."""
+    with suppress(Failure):  # a value that cannot be had is reported when the call is checked
+        one, other = (_meaning(side, make_key(side.identity.fixed_key)) for side in (upstream, downstream))
+        return all(one[name] == other[name] for name in one.keys() & other.keys())
+    return True
 
 
 def stale_units(binding: Binding) -> dict[Key, list[Record]]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from tidebook.ledger.runs import Status
 from tidebook.planning.units import Unit, Window
 from tidebook.runner import receipts
 from tidebook.runner.binding import Binding
@@ -16,11 +17,13 @@ def rebuild(run: Run, binding: Binding, do: Callable[[Survey], Result]) -> Resul
     session, job = run.session, binding.job
     done = list(run.ledger.units.tokens(session.environment, job.name)[1].values())
     keep: set[str] = set()
+    had_rows: set[Unit] = set()
     for target in receipts.targets(binding, Survey(binding).items):
         found = target.destination.receipts()
         receipts.check_neighbours(binding, target, found)
         done += [receipt.unit for receipt in found if receipts.is_own(binding, receipt)]
-        keep.update(receipt.unit.job for receipt in found if getattr(job.to, "shared", False))
+        had_rows.update(receipt.unit for receipt in found if receipts.is_own(binding, receipt) and receipt.held.rows)
+        keep |= receipts.sharers(binding, target, found)
     surveys = list(_surveys(binding, done))
     keys = [key for survey in surveys for key in survey.items]
     targets = receipts.targets(binding, keys)
@@ -28,14 +31,25 @@ def rebuild(run: Run, binding: Binding, do: Callable[[Survey], Result]) -> Resul
         target.destination.begin_rebuild(job.name)
     run.ledger.units.forget(session.environment, job.name)
     parts = [do(survey) for survey in surveys]
-    whole = combine("job", job.name, parts)
+    whole = combine("entry", job.name, parts)
+    emptied = [one.unit for one in whole.all_units() if one.rows == 0 and one.unit in had_rows]
+    if (
+        emptied
+        and whole.status.ok
+        and job.to
+        and job.to.layout.startswith("replace")
+        and not getattr(job.to, "allow_empty", False)
+    ):
+        which = emptied[0].describe(binding.zone) or job.name
+        message = f"{which} had rows and now has none, so nothing was swapped in. If that is right, set `allow_empty`."
+        whole = replace(whole, status=Status.FAILED, message=message)
     if whole.status.ok and not whole.waiting:
         for target in targets:
             run.ledger.runs.check(run.id)
-            target.destination.finish_rebuild(job.name, keep={*keep, *session.project.jobs} - {job.name})
+            target.destination.finish_rebuild(job.name, keep)
     elif not run.stopping:
         receipts.mend(binding, keys)  # the destination is as it was, so the ledger must be too
-    return replace(whole, parts=(), units=[unit for part in parts for unit in part.units])
+    return replace(whole, kind="job", parts=(), units=whole.all_units())
 
 
 def _surveys(binding: Binding, done: list[Unit]) -> Iterator[Survey]:

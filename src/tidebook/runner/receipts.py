@@ -1,16 +1,16 @@
 """Keeping the ledger true to the destinations. Where the two disagree, the receipts are right."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from tidebook.connectors.protocol import Destination, Receipt
 from tidebook.connectors.registry import open_destination
-from tidebook.errors import Refusal
+from tidebook.errors import Failure, Refusal
 from tidebook.ledger.units import Success
 from tidebook.planning.units import Key, Unit
-from tidebook.runner.advice import command
+from tidebook.runner.advice import command, start_over
 from tidebook.runner.binding import Binding
-from tidebook.runner.guards import start_over
 from tidebook.runner.run import Run
 from tidebook.times import Instant
 
@@ -72,9 +72,20 @@ def mend_once(run: Run, binding: Binding, keys: Callable[[], Iterable[Key]]) -> 
     destination = [
         (name, binding.values.get(name)) for name in sorted(binding.used_by(binding.job.to) - {"business_date"})
     ]
-    if binding.job.keeps_receipts and (which := (binding.job.name, *destination)) not in run.mended:
+    job = binding.job
+    if (which := (job.name, *destination)) in run.mended:
+        return
+    if job.keeps_receipts:
         mend(binding, keys())
-        run.mended.add(which)
+    elif (
+        job.action in ("sql", "component")
+        and job.connection == "warehouse"
+        and (job.window or binding.identity.is_dated)
+    ):
+        with suppress(Failure):  # the attempts will meet the same trouble, and report it
+            if not binding.compute:
+                _notice_new_warehouse(binding)
+    run.mended.add(which)
 
 
 def is_own(binding: Binding, receipt: Receipt) -> bool:
@@ -100,9 +111,39 @@ def check_neighbours(binding: Binding, target: Target, receipts: list[Receipt]) 
     jobs = {receipt.unit.job for receipt in receipts}
     if job.name in jobs or binding.full:
         return
-    for other in sorted(jobs - session.project.jobs.keys()):
+    for other in sorted(jobs - sharers(binding, target, receipts)):
+        rename = f"If it is now called `{job.name}`: {command(session, 'rename', other, job.name)}. "
         raise Refusal(
-            f"{where} holds the rows of job `{other}`, which is not in the project. If it is now called `{job.name}`: "
-            f"{command(session, 'rename', other, job.name)}. To replace its rows: {start_over(binding)}. "
+            f"{where} holds the rows of job `{other}`, which no longer loads it. "
+            f"{'' if other in session.project.jobs else rename}To replace its rows: {start_over(binding)}. "
             "To add to them, set `shared: true` under `to`."
         )
+
+
+def sharers(binding: Binding, target: Target, receipts: list[Receipt]) -> set[str]:
+    """The other jobs that have rows in a target, and a right to: it is `shared`, or they still load it."""
+    keys = {receipt.unit.job: receipt.unit.key for receipt in receipts if receipt.unit.job != binding.job.name}
+
+    def loads_it(name: str) -> bool:
+        if name not in binding.session.project.jobs:
+            return False
+        try:
+            theirs = targets(Binding(binding.session, binding.session.project.jobs[name], binding.call), [keys[name]])
+        except Failure:
+            return True  # its destination takes a parameter that this call does not have
+        return any(one.destination.target == target.destination.target for one in theirs)
+
+    return {name for name in keys if getattr(binding.job.to, "shared", False) or loads_it(name)}
+
+
+def _notice_new_warehouse(binding: Binding) -> None:
+    """Statements leave no receipts, so they are all done again if the warehouse is not the one that they ran in."""
+    from tidebook.connectors.databases.identity import database_id
+
+    session, job = binding.session, binding.job
+    notes = session.ledger.notes(f"warehouses/{session.environment}")
+    if (before := notes.get(job.name)) != (now := database_id(session.site(binding.scope), job.connection)):
+        if before:
+            session.log.notice(f"{job.name}: the warehouse is a new one, so its units are done again.")
+            session.ledger.units.forget(session.environment, job.name)
+        notes.set(job.name, now)

@@ -1,20 +1,35 @@
-"""Handing a job's history and rows to a new name."""
+"""Handing the history of a job or batch to a new name."""
 
 from tidebook.errors import UsageError, suggest
 from tidebook.runner import receipts
 from tidebook.runner.binding import Binding
+from tidebook.runner.session import Session
 from tidebook.runner.survey import Survey
 from tidebook.runner.takeover import dead_runs
 
 
-def rename(binding: Binding, old: str) -> None:
+def rename_batch(session: Session, old: str, new: str) -> None:
+    _check_quiet(session, old)
+    known = session.ledger.batches.stage_names(session.environment)
+    if old not in known:
+        raise UsageError(f"No date was opened under the name `{old}`.{suggest(old, known.keys() - {new})}")
+    if new in known:
+        raise UsageError(f"`{new}` has dates of its own, so it cannot take over those of `{old}`.")
+    session.ledger.batches.rename(session.environment, old, new)
+
+
+def _check_quiet(session: Session, old: str) -> None:
+    if old in session.project.names:
+        raise UsageError(f"`{old}` is still in the project. Rename it in the config first.")
+    if {holder.id for holder in session.ledger.runs.runners()} - dead_runs(session.ledger).keys():
+        raise UsageError("A run is under way. Rename when it has ended.")
+
+
+def rename_job(binding: Binding, old: str) -> None:
     """The destination goes first. If that is all that happens, the next run mends the ledger from it."""
     session, new, environment = binding.session, binding.job.name, binding.session.environment
-    if old in session.project.jobs:
-        raise UsageError(f"`{old}` is still in the project. Rename it in the config first.")
+    _check_quiet(session, old)
     ledger = session.ledger
-    if {holder.id for holder in ledger.runs.runners()} - dead_runs(ledger).keys():
-        raise UsageError("A run is under way. Rename the job when it has ended.")
     keys = {unit.key for unit in ledger.units.tokens(environment, old)[1].values()}
     targets = receipts.targets(binding, keys or Survey(binding).items)
     in_ledger = ledger.units.jobs(environment)

@@ -48,6 +48,7 @@ def repair_binding(failed: Binding, entry: Entry, units: Collection[Unit]) -> Bi
         entry=inherited,
         only=tuple(unit._replace(job=job.name) for unit in units),
         repairing=failed,
+        zone=failed.zone,
         full=False,
     )
     return Binding(failed.session, job, call)

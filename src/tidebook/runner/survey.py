@@ -26,7 +26,7 @@ class Survey:
             zone=binding.zone,
             grace=job.window.longest_grace if job.window else Duration(),
             cooldown=job.cooldown,
-            every_run=not job.lists_files and not binding.call.revisit,
+            every_run=not (job.lists_files or binding.call.revisit or _appends_once(binding)),
             within=binding.within,
             redo=binding.call.redo,
         )
@@ -70,11 +70,10 @@ class Survey:
             binding.within
             or (call.batch_dates and self.job.window)
             or call.keys
-            or call.invocation.keys() & self.job.for_each.keys()
+            or {*call.invocation, *call.entry} & self.job.for_each.keys()
         ):
             raise UsageError(f"A full load rebuilds all of `{self.job.name}`. To redo a part, use `tidebook backfill`.")
-        if call.keys:
-            _ = self.items
+        _ = self.items if call.keys else next(binding.identity.items(), None)
 
     def describe_range(self) -> str:
         """The whole windows that the call's range comes to. Raises UsageError if there are none."""
@@ -143,6 +142,12 @@ class Survey:
         if self.job.settles or not any(self.binding.identity.differs_from(s.basis) for s in series.history.spans):
             return series
         return series._replace(history=History())
+
+
+def _appends_once(binding: Binding) -> bool:
+    """A batch adds each date's rows once, even if it has lost track of its dates."""
+    to = binding.job.to
+    return bool(binding.call.batch_date and binding.identity.is_dated and to and to.layout.startswith("append"))
 
 
 def _within(outer: Item, inner: Item) -> Item:

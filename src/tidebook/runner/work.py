@@ -15,7 +15,8 @@ from tidebook.runner.alerts import queue_alerts, send_alerts
 from tidebook.runner.batch import BatchNode
 from tidebook.runner.binding import Binding
 from tidebook.runner.call import Call
-from tidebook.runner.flow import GroupNode, JobNode, build, link_needs
+from tidebook.runner.flow import GroupNode, JobNode, build
+from tidebook.runner.links import link_needs
 from tidebook.runner.repair import repair_binding
 from tidebook.runner.results import Result, combine
 from tidebook.runner.run import Run
@@ -33,6 +34,8 @@ class Work:
         for name in self.names:
             if name not in project.names:
                 raise UsageError(f"There is no job, group or batch `{name}`.{suggest(name, project.names)}")
+        for name in project.batches.keys() & self.names if call.full else ():
+            raise UsageError(f"--full does not apply to batch `{name}`. Use `backfill`, or rebuild its loads by name.")
         # Among other jobs, `--full` means the loads. A command would repeat its whole history.
         shared = replace(call, full=False, invocation={**call.invocation, LOAD_TYPE: Text("F")}) if call.full else call
         self.batches = [BatchNode(session, name, shared) for name in _batch_order(project, self.names)]
@@ -44,6 +47,8 @@ class Work:
         self.nodes: list[JobNode | GroupNode] = [
             build(session, entry, call if entry.job in names else shared) for entry in _in_order(project, listed)
         ]
+        if call.group:
+            self.nodes = [*_as_in_group(session, self.names, call)]
         self._jobs = link_needs(session, self.nodes)
 
     def jobs(self) -> list[JobNode]:
@@ -82,6 +87,21 @@ class Work:
         if not run.stop.reason:
             send_alerts(run.session)
         return combine("run", " ".join(self.names), parts)
+
+
+def _as_in_group(session: Session, names: list[str], call: Call) -> Iterator[JobNode]:
+    if len(names) != 1 or names[0] not in session.project.jobs:
+        raise UsageError("--group goes with the name of one job.")
+    seen = []
+    for listed in Work(session, [call.group or ""], Call(invocation=call.invocation)).bindings():
+        if listed.job.name == names[0]:
+            as_listed = {name: getattr(listed.call, name) for name in ("entry", "system", "origin", "zone")}
+            binding = Binding(session, listed.job, replace(call, group=None, **as_listed))
+            if (used := {name: value for name, value in binding.values.items() if name in binding.used}) not in seen:
+                seen.append(used)
+                yield JobNode(binding, Entry(job=names[0]))
+    if not seen:
+        raise UsageError(f"Job `{names[0]}` is not in `{call.group}`.")
 
 
 def _outermost(project: Project) -> list[str]:

@@ -11,6 +11,8 @@ from urllib.parse import quote, quote_plus
 MASK = "***"
 _SHORT = 4
 _LONG_LINE = 8192
+_JSON_LEVELS = 3
+_HTML_SAFE = str.maketrans({mark: f"\\u{ord(mark):04x}" for mark in "<>&"})
 _URL_SAFE = str.maketrans("+/", "-_")
 
 
@@ -95,12 +97,20 @@ def _spellings(secret: str) -> Iterator[str]:
     yield html.escape(secret, quote=False)
     for double, single in (("&quot;", "&#x27;"), ("&quot;", "&#39;"), ("&quot;", "&apos;"), ("&#34;", "&#39;")):
         yield html.escape(secret, quote=False).replace('"', double).replace("'", single)
-    for escaped in (json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]):
-        yield from (escaped, escaped.replace("/", "\\/"))
+    # A server quotes a JSON body in a JSON string, and a gateway may quote that reply in turn.
+    escaped = {secret, repr(secret)[1:-1]}
+    for _ in range(_JSON_LEVELS):
+        escaped = {spelling for text in escaped for spelling in _in_json(text)}
+        yield from escaped
     for encoded in (quote(data), quote(data, safe=""), quote_plus(data), quote(data, safe="!*'()")):
         yield from (encoded, re.sub("%..", lambda match: match[0].lower(), encoded), quote(encoded, safe=""))
     for encoded in _base64(data):
         yield from (encoded, encoded.translate(_URL_SAFE))
+
+
+def _in_json(text: str) -> Iterator[str]:
+    for escaped in (json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]):
+        yield from (escaped, escaped.replace("/", "\\/"), escaped.translate(_HTML_SAFE))
 
 
 def _base64(data: bytes) -> Iterator[str]:

@@ -117,6 +117,11 @@ def _hidden_refusal(request: Request, reply: Reply) -> str | None:
         return None
     if reply.method != request.method and re.match("text/html", reply.headers.get("content-type", "")):
         raise reply.failure("The request was redirected to an HTML page, such as a login form. Check `auth`.")
+    if reply.is_web_page:
+        raise reply.failure(
+            "The reply is an HTML page, such as a login form. Check `url` and `auth`. "
+            f"If that is how the server accepts rows, set `statuses: {{empty: {reply.status}}}`."
+        )
     return reply.explain("The reply reports an error.") if signs.is_only_an_error(reply) else None
 
 

@@ -176,6 +176,7 @@ CREATE TABLE stages (
     name TEXT NOT NULL,
     status TEXT NOT NULL,
     run_id BIGINT,
+    as_of BIGINT,
     started_at BIGINT,
     ended_at BIGINT,
     message TEXT,

@@ -1,0 +1,88 @@
+"""A batch's dates: which are due, opening them, and where each stands."""
+
+from dataclasses import replace
+
+from tidebook.config.job import Job
+from tidebook.config.windows import Windowing
+from tidebook.errors import Refusal, UsageError
+from tidebook.ledger.batches import BatchState, Line
+from tidebook.ledger.runs import Status
+from tidebook.planning.units import ALWAYS, Unit, Window, gaps, join, make_key
+from tidebook.runner.advice import command
+from tidebook.runner.binding import Binding
+from tidebook.runner.call import Call
+from tidebook.runner.session import Session
+from tidebook.times import Duration, iso
+
+MAX_DATES = 100_000
+
+_BY_HAND = Windowing(start=Duration())
+"""Days, of which none is ever due."""
+
+
+class BatchDates:
+    def __init__(self, session: Session, name: str, call: Call) -> None:
+        self.session, self.name, self.batch = session, name, session.project.batches[name]
+        call = replace(call, entry={**self.batch.params, **call.entry}, stages=(), origin=name)
+        self.binding = Binding(session, Job(window=self.batch.window or _BY_HAND).named(name), call)
+        """A batch has windows, parameters and a context just as a job has."""
+
+    @property
+    def line(self) -> Line:
+        return Line(self.session.environment, self.name, make_key(self.binding.identity.fixed_key))
+
+    def states(self, within: Window | None = None, line: Line | None = None) -> list[BatchState]:
+        return [
+            self._since_closing(state)
+            for state in self.session.ledger.batches.states(line or self.line, within or ALWAYS)
+        ]
+
+    def _since_closing(self, state: BatchState) -> BatchState:
+        """A stage that was run by hand before its date had closed is open again once the date is due."""
+        early = {
+            name: stage._replace(status=Status.OPEN)
+            for name, stage in state.stages.items()
+            if stage.status.ok and stage.as_of is not None and stage.as_of < state.window.end
+        }
+        is_due = self.batch.window and self.binding.timeline.due.contains(state.window)
+        if not early or not is_due or state.status == Status.ABORTED:
+            return state
+        return state._replace(status=Status.OPEN if state.status.ok else state.status, stages={**state.stages, **early})
+
+    def due(self, states: list[BatchState]) -> list[Window]:
+        """Those that have not been opened."""
+        timeline, within = self.binding.timeline, self.binding.within
+        stretch = timeline.widen(within) if within else timeline.due
+        missing = gaps(stretch, (state.window for state in states)) if stretch else []
+        if sum(map(timeline.count, missing)) > MAX_DATES:
+            raise UsageError(f"Batch `{self.name}` has over {MAX_DATES:,} dates to open. Check its `window`.")
+        return [window for gap in missing for window in timeline.windows(gap)]
+
+    def open(self, dates: list[Window], *, again: bool = False) -> int:
+        named = [(date, str(self.binding.business_date(Unit(self.name, (), date)))) for date in dates]
+        batches = self.session.writable_ledger().batches
+        return batches.open(self.line, named, self.batch.stage_names, self.binding.context, again=again)
+
+    def open_due(self) -> None:
+        """Raises Refusal rather than do dates again because the batch has another name, zone or `every`."""
+        states, zone = self.states(), self.binding.zone
+        due, opened = self.due(states), join(state.window for state in states)
+        for date in (date for date in due if any(map(date.overlaps, opened))):
+            raise Refusal(
+                f"The dates of batch `{self.name}` have changed, and {date.describe(zone)} would overlap one that is "
+                "already there. Undo the edit to its `window` or time zone, or go on from "
+                f"`start: {iso(opened[-1].end, zone)}`."
+            )
+        if due and not states and not self.binding.within:
+            self._check_not_renamed(due[0])
+        self.open(due)
+
+    def _check_not_renamed(self, first: Window) -> None:
+        session, known = self.session, self.session.ledger.batches.stage_names(self.session.environment)
+        for old in sorted(known.keys() - session.project.batches.keys()):
+            if self.name not in known and known[old] == set(self.batch.stage_names):
+                afresh = command(session, "batch", "init", self.name, "--date", first.bounds(self.binding.zone)[0])
+                raise Refusal(
+                    f"Batch `{self.name}` is new and has the stages of `{old}`, which is no longer in the project. "
+                    f"To carry on from there: {command(session, 'rename', old, self.name)}. To start afresh: {afresh}"
+                )

@@ -1,0 +1,64 @@
+"""Telling each job of a tree where its needs are, and pulling in those that have no place in it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from tidebook.config.flows import Entry
+from tidebook.planning.units import ALWAYS, Window
+from tidebook.runner.binding import Binding
+from tidebook.runner.call import Call
+from tidebook.runner.flow import JobNode, Node
+from tidebook.runner.needs import agree
+from tidebook.runner.session import Session
+
+
+def link_needs(session: Session, nodes: Sequence[Node]) -> list[JobNode]:
+    """Returns every job, each after those that it pulls in."""
+    listed: dict[str, list[JobNode]] = {}
+    for job in (job for node in nodes for job in node.jobs()):
+        listed.setdefault(job.name, []).append(job)
+    ordered: list[JobNode] = []
+    for job in (job for node in nodes for job in node.jobs()):
+        _link(session, job, listed, ordered)
+    return ordered
+
+
+def _link(session: Session, job: JobNode, listed: Mapping[str, list[JobNode]], ordered: list[JobNode]) -> None:
+    binding = job.binding
+    for need in binding.job.needs:
+        entries = [node for node in listed.get(need, ()) if agree(node.binding, binding)]
+        job.listed_needs += entries
+        if entries:
+            binding.upstream[need] = next((node for node in reversed(ordered) if node in entries), entries[0]).binding
+        for upstream in [node.binding for node in entries] or [
+            Binding(session, session.project.jobs[need], binding.call)
+        ]:
+            stretch = _needed(binding, upstream)
+            # In a batch, a day may need a week that the need's own entry does only with the week's last day.
+            reaches = (
+                not stretch or stretch.start == stretch.end or not upstream.within or upstream.within.contains(stretch)
+            )
+            if not entries or not reaches:
+                call = replace(upstream.call, redo=False, full=False, keys={}, only=None, repair=False, within=stretch)
+                job.pulled_needs.append(_pulled(session, need, call, listed, ordered))
+    ordered.append(job)
+
+
+def _needed(binding: Binding, upstream: Binding) -> Window | None:
+    """The stretch of a need that a call for some windows takes. None if the call is not limited."""
+    if not binding.within:
+        return None
+    whole = binding.timeline.widen(binding.within)
+    if whole and whole.end <= binding.session.as_of:
+        whole = whole.clip(Window(ALWAYS.start, upstream.timeline.due.end))
+    return whole or Window(binding.within.start, binding.within.start)
+
+
+def _pulled(
+    session: Session, name: str, call: Call, listed: Mapping[str, list[JobNode]], ordered: list[JobNode]
+) -> JobNode:
+    node = next((node for node in ordered if node.name == name and node.binding.call == call), None)
+    if node is None:
+        node = JobNode(Binding(session, session.project.jobs[name], call), Entry(job=name))
+        _link(session, node, listed, ordered)
+    return node
