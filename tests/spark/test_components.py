@@ -23,4 +23,4 @@ def test_components_give_the_same_rows_and_keep_to_their_own_tables(project, con
 
     assert same("select * from mart.wide order by shop") == [("a", 2, None), ("b", None, 1)]
     assert len({row[-1] for row in rows("select * from tagged union all select * from tagged")}) == 2
-    assert "no component made it" in spark("run", "clash", status=1).text
+    assert "it is left alone" in spark("run", "clash", status=1).text

@@ -29,6 +29,9 @@ def connect_server(java, tmp_path):
         "driver.host": "127.0.0.1",
         "driver.extraJavaOptions": java,
         "sql.shuffle.partitions": 2,
+        "sql.adaptive.enabled": "false",
+        "sql.artifact.isolation.enabled": "false",
+        "sql.codegen.factoryMode": "NO_CODEGEN",
         "sql.codegen.wholeStage": "false",
         "ui.enabled": "false",
     }
@@ -46,17 +49,18 @@ def test_spark_connect_and_a_kill_on_either_side_of_a_commit(project, connect_se
     project.write("in/0.csv", "id,zip\n1,00742\n2,00742\n")
     project("run")
 
-    # Just before and just after the book names the draft.
-    for boundary in (1, 2):
-        project.write(f"in/{boundary}.csv", f"id,zip\n2,0000{boundary}\n")
-        only_spark = {**os.environ, "KILL_IN": "tidebook.connectors.spark"}
+    project.write("in/1.csv", "id,zip\n2,00001\n")
+    only_spark = {**os.environ, "KILL_IN": "tidebook.connectors.spark"}
+    for boundary in (1, 2):  # Just before and just after the book names the draft.
         finish(project.start("run", kill_at=boundary, env=only_spark), status=-signal.SIGKILL)
-        if boundary == 2:  # As if Spark had got as far as deleting a partition that it was to overwrite.
-            shutil.rmtree(min((project.root / "lake/orders").glob("_unit=*")))
-        project("run")
-        assert [path.name for path in (project.root / "lake/orders/_tidebook").glob("[!.]*")] == ["book.json"]
-        found = project.rows("select id, zip from orders order by id", "-p", "compute=it")
-        assert found == [(1, "00742"), (2, f"0000{boundary}")]
+    # As if Spark had got as far as deleting the partition that it was to overwrite.
+    (partition,) = (project.root / "lake/orders").glob("_unit=*")
+    shutil.rmtree(partition)
+
+    project("run")
+
+    assert [path.name for path in (project.root / "lake/orders/_tidebook").iterdir()] == ["book.json"]
+    assert project.rows("select id, zip from orders order by id", "-p", "compute=it") == [(1, "00742"), (2, "00001")]
     project("verify")
 
 

@@ -90,6 +90,11 @@ def layout(task: Task, config: FileSource, seen: Seen, top: BytesIO, name: str) 
     names = [re.sub(r'^"(.*)"$', r"\1", cell).lower() for cell in header.decode(errors="replace").split(separator)]
     if sample.rejected or not sample.count or names != [name.lower() for name in sample.schema.names]:
         raise NeedsRunner(_NOT_PLAIN)
+    keys = {name.lower() for name in getattr(task.job.to, "key", None) or ()}
+    for name, kind in zip(sample.schema.names, sample.schema.types, strict=True):
+        is_fraction = pa.types.is_decimal(kind) or pa.types.is_floating(kind)
+        if is_fraction and name.lower() in keys and name not in sample.declared:
+            raise NeedsRunner("a key has fractions, whose spellings must be kept apart")
     for column in sample.reader().read_all().columns:
         # Further down, numbers could show that these mean null.
         if column.type == pa.string() and {str(value).lower() for value in column.unique().to_pylist()} <= MARKERS:

@@ -13,7 +13,8 @@ def holding_both(old: pa.Schema, new: pa.Schema) -> pa.Schema:
     columns = by_name(old)
     for name, column in by_name(new).items():
         known = columns.get(name, column)
-        columns[name] = known.with_type(stored(widen(known.name, known.type, column.type)))
+        kind = stored(column.type) if known.type == pa.string() else column.type  # Here JSON is kept as text.
+        columns[name] = known.with_type(stored(widen(known.name, known.type, kind)))
     return pa.schema(columns.values())
 
 

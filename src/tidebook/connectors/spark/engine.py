@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -84,6 +85,7 @@ class Engine:
             from pyspark.sql.connect.session import SparkSession
 
         session: Any = SparkSession(self._url)
+        warnings.filterwarnings("ignore", r"\[RETRIES_EXCEEDED")  # The error that follows says it.
         # The default is to wait ten minutes for a server that is down.
         session.client.set_retry_policies([DefaultPolicy(max_retries=4)])
         try:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tidebook.config.tables import TableDestination
 from tidebook.connectors.databases.columns import UNIT, content, find
 from tidebook.connectors.databases.incoming import ROW
+from tidebook.connectors.databases.merge import check_newest, corrects_itself
 from tidebook.connectors.databases.receipts import rank, unit_of
 from tidebook.connectors.databases.table import NOTHING, moved
 from tidebook.connectors.protocol import Receipt, Seen, Tally
@@ -140,6 +141,7 @@ class Write:
         for setting, wanted in (("key", config.key), ("newest", [config.newest] if config.newest else [])):
             for name in (name for name in wanted if find(rows.columns, name) is None):
                 raise Failure(f"`{setting}` names `{name}`, which the rows lack.{suggest(name, rows.columns.names)}")
+        check_newest(self._task, config, rows.columns)
         key = quote_all(config.key)
         same_key = " and ".join(f"t.{name} = n.{name}" for name in map(quote, config.key))
 
@@ -151,8 +153,8 @@ class Write:
         rivals, kept = f"{self._new}, {ROW}, 1 as _tidebook_rank from {rows.view}", []
         if owners:
             later = of_units(unit for unit in owners - self.superseded if unit and rank(unit) > rank(self._unit))
-            damaged = f"where not ({UNIT} <=> {literal(self._unit)})" if self._task.repair else ""
-            rivals += f" union all select {names}, null, if({later}, 2, 0) from {joined(owners, 'semi')} {damaged}"
+            foreign = f"where not ({UNIT} <=> {literal(self._unit)})" if corrects_itself(self._task) else ""
+            rivals += f" union all select {names}, null, if({later}, 2, 0) from {joined(owners, 'semi')} {foreign}"
             kept = [f"select {names} from {joined(owners, 'anti')}"]
         newest = f"{quote(config.newest)} desc nulls last, " if config.newest else ""
         place = f"row_number() over (partition by {key} order by {newest}_tidebook_rank desc, {ROW} desc)"
