@@ -15,6 +15,7 @@ SAMPLE = 60
 _NUMBER = re.compile(r"[-+(]?[$€£]? ?[0-9][0-9.,' ]*[%)]?")
 _DATE = re.compile(r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}([ T].*)?")
 _YEAR = re.compile(r"(19|20)[0-9]{2}")
+_LONGEST_PREAMBLE = 10
 _NO_VALUE = ("NA", "N/A", "NULL")
 
 
@@ -83,17 +84,31 @@ def _most(verdicts: Sequence[bool]) -> bool:
 
 
 def _is_names(row: Row) -> bool:
-    kinds = [_kind(cell) for cell in row.cells if cell and not _YEAR.fullmatch(cell)]
+    kinds = (_kind(cell) for cell in row.cells if cell and not _YEAR.fullmatch(cell))
     return row.extent > 1 and all(kind == "text" for kind in kinds)
 
 
 def _heads_values(row: Row, below: Sequence[Row]) -> bool:
     """Whether a word in the row stands above a column of numbers or dates."""
-    for position, cell in enumerate(row.cells):
-        kinds = {_kind(other.cells[position]) for other in below if position < len(other.cells)} - {None}
-        if _kind(cell) == "text" and kinds and "text" not in kinds:
-            return True
-    return False
+    return any(_kind(cell) == "text" and _are_values(below, position) for position, cell in enumerate(row.cells))
+
+
+def _are_values(rows: Sequence[Row], position: int) -> bool:
+    kinds = filter(None, (_kind(row.cells[position]) for row in rows if position < len(row.cells)))
+    return next(kinds, "text") != "text" and "text" not in kinds
+
+
+def _ends_preamble(above: Sequence[Row], row: Row, below: Sequence[Row], *, apart: bool) -> bool:
+    """Whether columns of numbers or dates begin only under this row, as they do under lines like `Account;DE123`."""
+    if not (apart or (1 < len(above) <= _LONGEST_PREAMBLE and len(below) > 1)) or not _is_names(row):
+        return False
+    if Header(tuple(map(_name, above[0].cells))).is_repeated_by(row.cells):
+        return False
+    begun = sum(
+        bool(cell) and _are_values(below, position) and _kind(cell) == "text" and not _are_values(above[1:], position)
+        for position, cell in enumerate(row.cells)
+    )
+    return begun >= (1 if apart else 2)
 
 
 def _below_title(name: str, rows: Sequence[Row]) -> int:
@@ -108,7 +123,7 @@ def _below_title(name: str, rows: Sequence[Row]) -> int:
                 continue
             if _is_clearly_title(rows[:position], row, below):
                 return position
-        elif not (position == 1 and apart and _is_names(row) and _heads_values(row, below)):
+        elif not _ends_preamble(rows[:position], row, below, apart=apart):
             continue
         raise Failure(
             f"{name}: line {rows[0].line} could be the header, or a title above the header on line {row.line}. "
