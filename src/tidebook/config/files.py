@@ -75,6 +75,9 @@ class FileDestination(Model):
     connection: Annotated[str | None, "The store that holds the files. Default: the project's folder."] = None
     format: Annotated[WrittenFormat | None, "Default: by the name, else `hive.storage_format`."] = None
     encrypt: Annotated[Gpg | None, "Encrypt each file with GPG."] = None
+    for_spreadsheet: Annotated[bool, "CSV and TSV: put ' before text that a spreadsheet would run as a formula."] = (
+        False
+    )
     allow_empty: Annotated[bool, "Let a re-run that finds no rows remove the unit's earlier rows."] = False
     shared: Annotated[bool, "Accept files of this pattern that other environments or projects wrote."] = False
 
@@ -87,6 +90,8 @@ class FileDestination(Model):
         literal = "".join(part for part in self.files.parts if isinstance(part, str))
         if "*" in literal or (self.files.source.endswith("/") and self.format != "delta"):
             yield "files", "Under `to`, `files` names one file for each unit, as in out/${window.start.date}.csv."
+        if self.for_spreadsheet and (self.format or format_of(self.files.source)) not in ("csv", "tsv"):
+            yield "for_spreadsheet", "`for_spreadsheet` is for csv and tsv. Set `format` to one, or remove it."
         if self.format == "delta" and self.encrypt:
             yield "encrypt", "A Delta table cannot be encrypted with GPG. Use the store's own encryption."
         if self.encrypt and self.encrypt.key and self.encrypt.passphrase:

@@ -90,7 +90,7 @@ class Folder:
         """The rows as a local file, encrypted if the destination is."""
         draft = task.scratch() / "output"
         with draft.open("wb") as sink:
-            write_rows(reader, sink, format, name)
+            write_rows(reader, sink, format, name, for_spreadsheet=self.config.for_spreadsheet)
         return gpg.encrypt(task, self.config.encrypt, draft, name) if self.config.encrypt else draft
 
     def schema(self) -> pa.Schema | None:

@@ -6,7 +6,6 @@ import re
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import PurePosixPath
 from typing import IO, Any
 
@@ -19,13 +18,19 @@ from tidebook.connectors.formats.spelling import as_objects, as_text, join
 from tidebook.errors import Failure
 
 _ROW_GROUP = 64 * MB
+_SEPARATORS = {"csv": ",", "tsv": "\t"}
 
 
-def write_rows(reader: pa.RecordBatchReader, sink: IO[bytes], format: str, name: str) -> None:
+def write_rows(
+    reader: pa.RecordBatchReader, sink: IO[bytes], format: str, name: str, *, for_spreadsheet: bool = False
+) -> None:
     """A `name` that ends in .gz, .zst, .bz2 or .zip compresses all but `raw`. The sink is left open."""
     try:
         with _compressed(sink, "" if format == "raw" else name) as stream:
-            _WRITERS[format](reader, stream)
+            if format in _SEPARATORS:
+                _write_csv(reader, stream, _SEPARATORS[format], for_spreadsheet=for_spreadsheet)
+            else:
+                _WRITERS[format](reader, stream)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
         raise Failure(f"{name} cannot be written as {format}: {error}. Cast the column under `derive`.") from None
 
@@ -66,12 +71,14 @@ def _write_lines(lines: pa.Array, sink: IO[bytes]) -> None:
         sink.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
 
 
-def _write_csv(reader: pa.RecordBatchReader, sink: IO[bytes], separator: str) -> None:
+def _write_csv(reader: pa.RecordBatchReader, sink: IO[bytes], separator: str, *, for_spreadsheet: bool) -> None:
     """Empty text is quoted and null is not, so that the two can be told apart."""
 
     def cells(column: pa.Array) -> pa.Array:
         text = as_text(column)
         if not pa.types.is_primitive(column.type) and not pa.types.is_decimal(column.type):
+            if for_spreadsheet and not isinstance(column.type, pa.JsonType):  # In JSON, only a number begins so.
+                text = pc.if_else(pc.match_substring_regex(text, "^[-=+@\t\r]"), join("'", text), text)
             needy = pc.match_substring_regex(text, '^$|^ | $|[,;|\t"\r\n]')
             if needy.true_count:
                 text = pc.if_else(needy, join('"', pc.replace_substring(text, '"', '""'), '"'), text)
@@ -139,8 +146,6 @@ def _write_raw(reader: pa.RecordBatchReader, sink: IO[bytes]) -> None:
 
 
 _WRITERS: dict[str, Callable[[pa.RecordBatchReader, IO[bytes]], None]] = {
-    "csv": partial(_write_csv, separator=","),
-    "tsv": partial(_write_csv, separator="\t"),
     "json": _write_json,
     "jsonl": _write_json_lines,
     "parquet": _write_parquet,
