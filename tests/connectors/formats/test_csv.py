@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import random
 
 import pytest
@@ -26,6 +27,7 @@ SAVED_AS = {
     "padded title": "Sales report;;\n;;\nid;name;amount\n1;Ann;10\n2;Bo Li;20\n",
     "comment": "# exported nightly\nid,name,amount\n1,Ann,10\n2,Bo Li,20\n",
     "totals": "id,name,amount\n1,Ann,10\n2,Bo Li,20\n\nTotal,,30\n",
+    "files joined with a gap": "id,name,amount\n1,Ann,10\n\nid,name,amount\n2,Bo Li,20\n",
     "joined files": "\ufeffid,name,amount\n1,Ann,10\n\ufeffid,name,amount\n2,Bo Li,20\n",
 }
 
@@ -42,6 +44,10 @@ DOUBTFUL = {
     "a footer": ("name,amount\nAnn,10\nBo,20\n(2 rows)\n", "skip_last"),
     "a title or one column": ("name\nSmith, John\nDoe, Jane\n", "skip: 1"),
     "two tables": ("kind,n\na,1\n\nid,name,amount\n1,Ann,10\n2,Bo,20\n", "skip: 3"),
+    "a wide preamble": ("Account;DE123\nPeriod;January\n\nDate;Amount\n2024-01-01;5,50\n2024-01-02;6,00", "skip: 3"),
+    "a preamble with a figure": ("Account;Main\nBalance;5,00\n\nDate;Amount\n2024-01-01;5,50\n", "skip: 3"),
+    "a preamble with no gap": ("Account;DE1\nPeriod;May\nDate;Amount\n2024-05-01;5,50\n2024-05-02;6,00", "skip: 2"),
+    "thousands or decimals among semicolons": ("Artikel;Menge\nA;1.200\nB;950\nC;12.500\n", "`decimal"),
     "no header": ("1,Ann,10\n2,Bo,20\n", "names"),
     "two separators": ("name;price, net\nAnn;1,5\n", "separator"),
     "one name twice": ("id,ID\n1,2\n", "two columns named `ID`"),
@@ -149,3 +155,16 @@ def test_any_values_survive_wherever_the_blocks_are_cut(load, monkeypatch, seed)
             writer.writerow("xy")
     assert load.rejects("a.csv", buffer.getvalue(), separator=",") == ragged
     assert load.project.rows("select n, a, b from t order by n") == list(map(tuple, rows))
+
+
+@pytest.mark.parametrize(("setting", "mark"), [("", ""), ("for_spreadsheet: true", "'")])
+def test_formulas_are_disarmed_only_for_a_spreadsheet(project, setting, mark):
+    texts = ["=1+1", "+a", "-a,b", "@a", "\ta", "\ra"]
+    project.write("in.json", json.dumps([{"=t": value, "n": -1.5} for value in [*texts, "a=b", None]]))
+    project.configure(f"jobs: {{copy: {{from: {{files: in.json}}, to: {{files: out.csv, {setting}}}}}}}")
+    project("run")
+    with (project.root / "out.csv").open(newline="") as written:
+        header, *rows = csv.reader(written)
+    assert header[:2] == [f"{mark}=t", "n"]
+    assert [row[:2] for row in rows] == [[value, "-1.5"] for value in [*(mark + each for each in texts), "a=b", ""]]
+    project("verify")

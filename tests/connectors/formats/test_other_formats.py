@@ -185,3 +185,22 @@ def test_a_sheet_that_cannot_be_read_rightly_is_refused(load, cells, named):
 )
 def test_wrong_settings_are_found_before_anything_runs(load, settings, named):
     assert named in load.run("a.csv", CSV, status=2, **settings).text
+
+
+def test_number_cells_are_numbers_and_text_cells_keep_their_spelling(load):
+    cells = {"A1": "rate", "B1": "label", "C1": "section", "A2": 1.234, "B2": "1,50", "C2": "1.10"}
+    load("a.xlsx", workbook(Data=cells | {"A3": 2.345, "B3": "2,50", "C3": 1.2}))
+    assert load.project.rows("select (rate * 1000)::int, label, section from t") == [
+        (1234, "1,50", "1.10"),
+        (2345, "2,50", "1.2"),
+    ]
+
+
+def test_text_cells_are_numbers_where_decimal_is_set(load):
+    load("a.xlsx", workbook(Data={"A1": "price", "A2": "1,50", "A3": 1.25}), decimal=",")
+    assert load.project.rows("select (sum(price) * 100)::int from t") == [(275,)]
+
+
+def test_a_preamble_as_wide_as_the_sheet_names_skip(load):
+    cells = {"A1": "Account", "B1": "DE123", "A2": "Period", "B2": "January", "A4": "Day", "B4": "Amount"}
+    assert "`skip: 3`" in load.refusal("a.xlsx", workbook(Data=cells | {"A5": "2024-01-01", "B5": 5.5}))

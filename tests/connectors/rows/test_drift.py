@@ -137,3 +137,40 @@ def test_typed_values_are_never_rounded_into_a_declared_type(load):
         "d": ["VARCHAR", "1"],
     }
     assert [line for line, _ in load.rejects()] == [2, 3, 4]
+
+
+@pytest.mark.parametrize("units", [["", "t"], ["t", ""], ["t_"], ["_t"]])
+def test_an_empty_string_is_null_among_times_in_any_order(load, units):
+    for unit in units:
+        values = ['"2024-01-31T10:00:00Z"' if mark == "t" else '""' for mark in unit or "_"]
+        load.json(at=values, note=['"x"' if value != '""' else value for value in values], blank=['""'] * len(values))
+    load.run()
+    assert load.query('select typeof("at"), count("at"), min(note), max(blank) from t group by 1') == [
+        ("TIMESTAMP WITH TIME ZONE", 1, "", "")
+    ]
+    load.project("verify")
+
+
+@pytest.mark.parametrize(("first", "then"), [('"cus_1"', '{"id":"cus_2"}'), ('"NA"', "[1]"), ('""', "5")])
+def test_a_text_column_takes_other_kinds_only_if_declared(load, first, then):
+    load.json(v=[first])
+    load.json(v=[then])
+    assert "Column `v` is text, and the new values are" in load.fail()
+    load.configure("columns: {v: text}")
+    load.run("--full")
+    assert load.table()["v"] == ["VARCHAR", first.strip('"'), then]
+
+
+def test_an_element_that_begins_to_repeat_stops_the_load(load):
+    load.deliver("<all><r><v>a</v></r><r><v>b</v></r></all>", "xml")
+    load.deliver("<all><r><v>a</v><v>b</v></r><r><v>a</v></r></all>", "xml")
+    assert "Column `v` is text, and the new values are json" in load.fail()
+
+
+@pytest.mark.parametrize("content", ["Error: export timed out", '{"error": "quota exceeded"}'])
+def test_an_error_message_in_place_of_a_file_adds_no_column(load, content):
+    load.csv(id=["1"], name=["a"])
+    load.deliver("ID,name\n")
+    load.deliver(content)
+    assert "names none of the destination's columns" in load.fail()
+    assert list(load.table()) == ["id", "name"]

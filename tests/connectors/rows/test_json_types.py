@@ -36,7 +36,7 @@ def test_values_arrive_exactly(load):
         "digits": ["VARCHAR", "12", "13"],
         "day": ["DATE", "2024-01-31"],
         "at": ["TIMESTAMPTZ", "2024-01-31 08:00:00+00"],
-        "almost": ["VARCHAR", "2024-01-31", ""],
+        "almost": ["DATE", "2024-01-31"],
         "wrong": ["VARCHAR", "2024-01-31", "2024-02-30"],
         "zones": ["VARCHAR", "2024-01-31T10:00:00Z", "2024-01-31T10:00:00"],
         "never": ["VARCHAR", "2024-01-31T10:00:00.123456789Z", "0001-01-01T00:00:00Z"],
@@ -177,3 +177,11 @@ def test_python_values_keep_their_types(load):
     ]
     assert load.query("select typeof(id), typeof(clock), typeof(float) from t") == [("UUID", "TIME", "DOUBLE")]
     load.project("verify")
+
+
+@pytest.mark.parametrize("long", ["1.2345678901234567e-25", "0.33333333333333333333"])
+def test_a_number_that_no_type_holds_with_the_rest_names_text(load, long):
+    load.json(p=[long, "1e19"])
+    message = load.fail()
+    assert f"`{long}` has more digits than double holds" in message
+    assert "as text" in message

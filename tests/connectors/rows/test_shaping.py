@@ -195,3 +195,31 @@ def test_validate_finds_mistakes(load, setting, words):
 def test_validate_finds_a_date_format_that_cannot_be_read_by(load):
     load.configure(source="date_format: HH:mm")
     assert "needs a year and a month" in load.project("validate", status=2).text
+
+
+def test_expressions_over_columns_with_no_value_yet_give_null(load):
+    load.configure(
+        "derive: {y: year(d), next: d + 1, safe: 'coalesce(amt, 0)', both: year(d) * amt}", "rules: {up: amt > 0}"
+    )
+    load.csv(id=["1"], d=[""], amt=["NA"])
+    load.csv(id=["2"], d=["2024-01-31"], amt=["2"])
+    load.run()
+    assert load.query('select y, next::text, safe, "both" from t order by id') == [
+        (None, None, 0, None),
+        (2024, "2024-02-01", 2, 4048),
+    ]
+
+
+def test_the_fields_of_an_object_that_is_always_null_are_null(load):
+    load.configure("flatten: true", "derive: {loud: upper(user_name)}")
+    load.json(id=["1"], user=["null"])
+    load.json(id=["2"], user=['{"name":"ann"}'])
+    load.json(id=["3"], user=["null"])
+    load.run()
+    assert load.table()["loud"] == ["VARCHAR", None, "ANN"]
+
+
+def test_an_expression_over_an_absent_column_names_columns(load):
+    load.configure("derive: {loud: upper(name)}")
+    load.json(id=["1"])
+    assert "declare it in `columns`" in load.fail()

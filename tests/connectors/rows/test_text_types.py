@@ -15,6 +15,12 @@ def test_numbers_arrive_exactly(load):
         fine=["0.1234567890123456789", "12"],
         power=["1.5e3", "2e-05"],
         vast=["1e+300", "0.5", "-inf"],
+        alone=["1e300"],
+        point=["5.", "6"],
+        dotted=["5.", "6.5"],
+        three=["1.200", "950", "12.500"],
+        own=["1.2345678901234566e-25", "1.000000000000000038e-25", "12.5"],
+        prices=["1.5", "1.50", "2.05"],
         change=["+1.5", "-2", "+3"],
     )
     load.run()
@@ -27,6 +33,12 @@ def test_numbers_arrive_exactly(load):
         "fine": ["DECIMAL(38,19)", "0.1234567890123456789", "12.0000000000000000000"],
         "power": ["DECIMAL(18,5)", "1500.00000", "0.00002"],
         "vast": ["DOUBLE", "1e+300", "0.5", "-inf"],
+        "alone": ["DOUBLE", "1e+300"],
+        "point": ["BIGINT", "5", "6"],
+        "dotted": ["DECIMAL(18,1)", "5.0", "6.5"],
+        "three": ["DECIMAL(18,3)", "1.200", "950.000", "12.500"],
+        "own": ["DOUBLE", "1.2345678901234566e-25", "1e-25", "12.5"],
+        "prices": ["DECIMAL(18,2)", "1.50", "1.50", "2.05"],
         "change": ["DECIMAL(18,1)", "1.5", "-2.0", "3.0"],
     }
 
@@ -39,6 +51,8 @@ def test_codes_and_names_stay_text(load):
         "title": ["1984", "Emma", "Ulysses", "300"],
         "hex": ["0x10", "0x11"],
         "batch": ["12e3", "1045"],
+        "hash": ["1e234", "10452"],
+        "section": ["1.1", "1.10", "1.2", "2"],
         "version": ["1.2.3", "1.10.24", "2.0.1"],
         "address": ["192.168.100.200", "172.217.169.110"],
         "part": ["1234-56-78", "9876-54-32"],
@@ -103,13 +117,15 @@ def test_other_spellings_are_read_where_the_values_prove_them(load):
         grouped=["1,234.50", "12", "1,234,567"],
         swiss=["1'234", "5"],
         french=["1\u202f234,5"],
-        money=["$1,200.00", "($3.50)", "-$4"],
-        euro=["12,50 €"],
+        cents=["12,50", "3,00"],
         ledger=["10.50-", "3.00"],
         day_first=["01/02/2024", "13/02/2024"],
         month_first=["1/2/2024 12:05 AM", "2/13/2024 3:00 pm"],
         dotted=["31.01.2024"],
         named=["31 Jan 2024", "February 1, 2024", "02-MAR-2024", "2024/4/5"],
+        tweet=["Wed Jan 31 10:00:00 +0000 2024", "Sat Feb  3 10:00:00 UTC 2024"],
+        log=["31/Jan/2024:10:00:00 +0100"],
+        spoken=["Jan 31, 2024 at 10:00 AM", "Feb 1, 2024 at 3:05\u202fPM"],
         mail=["Wed, 31 Jan 2024 10:00:00 +0100"],
     )
     load.run()
@@ -118,13 +134,15 @@ def test_other_spellings_are_read_where_the_values_prove_them(load):
         "grouped": ["DECIMAL(18,2)", "1234.50", "12.00", "1234567.00"],
         "swiss": ["BIGINT", "1234", "5"],
         "french": ["DECIMAL(18,1)", "1234.5"],
-        "money": ["DECIMAL(18,2)", "1200.00", "-3.50", "-4.00"],
-        "euro": ["DECIMAL(18,2)", "12.50"],
+        "cents": ["DECIMAL(18,2)", "12.50", "3.00"],
         "ledger": ["DECIMAL(18,2)", "-10.50", "3.00"],
         "day_first": ["DATE", "2024-02-01", "2024-02-13"],
         "month_first": ["TIMESTAMP", "2024-01-02 00:05:00", "2024-02-13 15:00:00"],
         "dotted": ["DATE", "2024-01-31"],
         "named": ["DATE", "2024-01-31", "2024-02-01", "2024-03-02", "2024-04-05"],
+        "tweet": ["TIMESTAMPTZ", "2024-01-31 10:00:00+00", "2024-02-03 10:00:00+00"],
+        "log": ["TIMESTAMPTZ", "2024-01-31 09:00:00+00"],
+        "spoken": ["TIMESTAMP", "2024-01-31 10:00:00", "2024-02-01 15:05:00"],
         "mail": ["TIMESTAMPTZ", "2024-01-31 09:00:00+00"],
     }
 
@@ -136,7 +154,11 @@ def test_other_spellings_are_read_where_the_values_prove_them(load):
         (["1.5", "2.5", "3,5"], "3,5", "`decimal`"),
         (["5", "123 456"], "123 456", "`thousands"),
         (["5", "12%"], "12%", "`columns`"),
-        (["$5", "€5"], "€5", "`columns`"),
+        (["5", "$5.00"], "$5.00", "`columns`"),
+        (["555.123.456"], "555.123.456", "`thousands"),
+        (["1,2", "3,4", "5", "1,20"], "1,2", "`decimal"),
+        (["2024-01-31 10:00:00 EST"], "2024-01-31 10:00:00 EST", "`date_format`"),
+        (["Wed Jan 31 10:00:00 CEST 2024"], "Wed Jan 31 10:00:00 CEST 2024", "`date_format`"),
         (["1", "2", "oops", "3"], "oops", "`nulls`"),
         (["1.5", "-", "-", "-"], "-", "`nulls`"),
         (["1.5", "2.5", "3.5O"], "3.5O", "`columns`"),
@@ -208,3 +230,34 @@ def test_the_nycflights13_files_load_with_no_settings(load):
     assert load.query("select typeof(time_hour), max(pressure)::double from weather group by 1") == [
         ("TIMESTAMP WITH TIME ZONE", 1042.1)
     ]
+
+
+def test_a_currency_sign_is_dropped_only_from_a_declared_number(load):
+    load.configure("columns: {money: 'decimal(18,2)', euro: 'decimal(18,2)'}")
+    load.csv(money=["$1,200.00", "($3.50)", "-$4"], euro=["12,50 €"])
+    load.run()
+    assert load.table() == {"money": ["DECIMAL(18,2)", "1200.00", "-3.50", "-4.00"], "euro": ["DECIMAL(18,2)", "12.50"]}
+
+
+def test_a_key_with_fractions_keeps_its_spelling(load):
+    load.configure(to="key: code")
+    load.csv(code=["1.1", "1.2"], title=["Intro", "Two"])
+    load.csv(code=["1.10"], title=["Tenth"])
+    load.run()
+    assert load.table()["code"] == ["VARCHAR", "1.1", "1.2", "1.10"]
+
+
+def test_a_key_of_whole_numbers_never_widens_to_fractions(load):
+    load.configure(to="key: code")
+    load.csv(code=["1"], title=["Intro"])
+    load.csv(code=["1.0"], title=["Other"])
+    assert "column `code`: `1.0` does not fit" in load.fail()
+
+
+def test_the_letters_of_a_zone_are_passed_over_only_if_the_date_format_has_them(load):
+    load.configure(source="date_format: dd/MM/yyyy")
+    load.csv(at=["2024-01-31 10:00:00 EST"], name=["x"])
+    assert "time zone by letters" in load.fail()
+    load.configure(source="date_format: \"yyyy-MM-dd HH:mm:ss 'EST'\"")
+    load.run()
+    assert load.table()["at"] == ["TIMESTAMP", "2024-01-31 10:00:00"]

@@ -1,10 +1,10 @@
-"""Columns that so far hold only `NA` and the like. They are text, and become null if numbers or dates follow."""
+"""Columns that so far hold only `NA`, `""` and the like. They are text, and become null if numbers or dates follow."""
 
 import pyarrow as pa
 
 from tidebook.connectors.databases.columns import by_name, content
 from tidebook.connectors.databases.table import Table
-from tidebook.connectors.rows import MARKERS, takes_markers
+from tidebook.connectors.rows import MARKERS, takes_markers, widen
 
 
 def undecided(table: Table, real_text: set[str]) -> set[str]:
@@ -15,7 +15,7 @@ def undecided(table: Table, real_text: set[str]) -> set[str]:
     database, found = table.database, set()
     first = database.fetch(f"select {database.quote_all(texts)} from {table.sql} limit 1")  # It clears most columns.
     for name, value in zip(texts, first[0], strict=True) if first else ():
-        is_marker = database.among(f"lower({database.quote(name)})", MARKERS - {""})
+        is_marker = database.among(f"lower({database.quote(name)})", MARKERS)
         if (value is not None and str(value).lower() not in MARKERS) or table.has_rows(f"not {is_marker}"):
             real_text.add(name)
         elif table.has_rows(is_marker):
@@ -29,7 +29,11 @@ def decide(table: Table, incoming: pa.Schema) -> None:
     for column in incoming:
         old = existing.get(column.name.lower())
         kind = database.stored(column.type) if old and old.type == pa.string() else None
-        if old and kind and takes_markers(kind) and old.name in undecided(table, set()):
+        if old and kind and kind not in (old.type, pa.null()) and old.name in undecided(table, set()):
+            is_empty = f"{database.quote(old.name)} = ''"  # That means null only among times.
+            if not takes_markers(kind) or (not pa.types.is_temporal(kind) and table.has_rows(is_empty)):
+                widen(old.name, old.type, kind)  # Fails unless text holds the new values.
+                continue
             table.receipts.forget_checksums()
             database.execute(f"update {table.sql} set {database.quote(old.name)} = null")
             database.retype(table.name, old.with_type(pa.null()), kind)

@@ -78,7 +78,9 @@ class _Body:
         rejects: list[tuple[str, int, str]] = []
         grid = self._by_arrow(block, last=last) or self._by_record(block, rejects, last=last)
         check_record(len(self._rest), f"{source.name}: the row on line {self._line}", _UNPAIRED)
-        yield (grid.without_totals(source, whole=whole) if last else grid).batch(source, self._header)
+        yield (grid.without_totals(source, whole=whole) if last else grid).batch(
+            source, self._header, dialect.separator
+        )
         if rejects:
             yield reject_batch(rejects, Origin(source.name, 1, "line"))
 

@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -23,12 +24,14 @@ if TYPE_CHECKING:
 
 _BATCH_CELLS = 500_000
 _NOTES = re.compile(r"read ?me|notes?|info|about|cover|instructions", re.IGNORECASE)
+_FRACTION = re.compile(r"\s*[-+]?(?:[0-9]{1,3}(?:[.,][0-9]{3})+|[0-9]*)[.,][0-9]+\s*")
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c\s[^<>]*?\br="([A-Z]{1,3})([0-9]{1,9})"[^<>]*(?<!/)>')
 _UNCOMPUTED = re.compile(rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
 
 def read_excel(source: Input) -> Iterator[pa.RecordBatch]:
-    rows = _rows(source, _open_sheet(source))
+    text_fractions: defaultdict[int, set[int]] = defaultdict(set)
+    rows = _rows(source, _open_sheet(source), text_fractions)
     if not (sample := list(islice(rows, SAMPLE))):
         return
     header, taken = find_header(source, sample)
@@ -42,7 +45,13 @@ def read_excel(source: Input) -> Iterator[pa.RecordBatch]:
             block = (block + following)[: -drop or None]
         fitting = [Row(line, [*cells, *[None] * width][:width]) for line, cells in block if not any(cells[width:])]
         grid = Grid.of(fitting, width)
-        yield (grid.without_totals(source, whole=whole) if last else grid).batch(source, header)
+        grid = grid.without_totals(source, whole=whole) if last else grid
+        stored_as_text = frozenset(
+            name
+            for position, name in enumerate(header.names)
+            if position in text_fractions and not text_fractions[position].isdisjoint(grid.lines.to_pylist())
+        )
+        yield grid.batch(source, header, stored_as_text=stored_as_text)
         if len(fitting) < len(block):
             reason = f"The row has more cells than the {width} `names`."
             rejects = [("\t".join(c or "" for c in cells), line, reason) for line, cells in block if any(cells[width:])]
@@ -109,13 +118,18 @@ def _check_sheet(source: Input, sheet: IO[bytes]) -> None:
             )
 
 
-def _rows(source: Input, sheet: "CalamineSheet | None") -> Iterator[Row]:
+def _rows(source: Input, sheet: "CalamineSheet | None", text_fractions: defaultdict[int, set[int]]) -> Iterator[Row]:
+    """Notes in `text_fractions`, for each column, the lines where a cell such as 1.10 is stored as text."""
     if sheet is None or sheet.start is None:
         return
     decimal = source.reading.decimal or ("," if source.reading.thousands == "." else ".")
+    wants_numbers = source.reading.decimal or source.reading.thousands
     for line, values in enumerate(sheet.iter_rows(preserve_errors=True, empty_as_none=True), 1):
         cells = [None if value is None else _text(value, decimal) for value in values]
         if line > (source.reading.skip or 0) and any(cells):
+            for position, value in enumerate(() if wants_numbers else values):
+                if isinstance(value, str) and _FRACTION.fullmatch(value):
+                    text_fractions[position].add(line)
             yield Row(line, cells)
 
 

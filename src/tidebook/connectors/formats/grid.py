@@ -25,7 +25,9 @@ class Grid:
             return Grid([column[:-1] for column in self.columns], self.lines[:-1])
         return self
 
-    def batch(self, source: Input, header: Header) -> pa.RecordBatch:
+    def batch(
+        self, source: Input, header: Header, separator: str | None = None, stored_as_text: frozenset[str] | None = None
+    ) -> pa.RecordBatch:
         """A column with no name, which a trailing separator makes, is kept only if it has values."""
         kept = [
             (name, column)
@@ -33,4 +35,5 @@ class Grid:
             if cell or (column.null_count < len(column) and column.buffers()[2].size)
         ]
         origin = Origin(source.name, 1, "line", self.lines)
-        return text_batch([name for name, _ in kept], [column for _, column in kept], origin, source.style)
+        style = source.style._replace(separator=separator)
+        return text_batch([name for name, _ in kept], [column for _, column in kept], origin, style, stored_as_text)

@@ -35,6 +35,8 @@ class TextStyle(NamedTuple):
     thousands: str | None = None
     date_format: str | None = None
     nulls: tuple[str, ...] = ()
+    separator: str | None = None
+    """That of a CSV file. Semicolons are the custom where the comma is the decimal mark."""
 
 
 PLAIN = TextStyle()
@@ -47,17 +49,23 @@ class Notes(NamedTuple):
     file: str | None = None
     broken: Mapping[int, tuple[str, str]] = {}
     """The rows that could not be parsed, by index, with their raw text and the reason. Their cells are null."""
+    stored_as_text: frozenset[str] | None = None
+    """For a spreadsheet, whose cells have kinds: the columns in which a text cell looks like a fraction."""
 
 
 def text_batch(
-    names: Sequence[str], arrays: Sequence[pa.Array], origin: Origin, style: TextStyle = PLAIN
+    names: Sequence[str],
+    arrays: Sequence[pa.Array],
+    origin: Origin,
+    style: TextStyle = PLAIN,
+    stored_as_text: frozenset[str] | None = None,
 ) -> pa.RecordBatch:
     """Arrays that are not strings keep their types."""
     columns: list[tuple[str, Form, pa.Array]] = [
         (name, "text" if array.type in (pa.string(), pa.large_string()) else "typed", array)
         for name, array in zip(names, arrays, strict=True)
     ]
-    notes = Notes(origin, style._replace(nulls=tuple(style.nulls or ())))
+    notes = Notes(origin, style._replace(nulls=tuple(style.nulls or ())), stored_as_text=stored_as_text)
     return make_batch(columns, len(arrays[0]) if arrays else 0, notes)
 
 

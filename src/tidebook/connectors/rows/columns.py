@@ -15,10 +15,13 @@ from tidebook.connectors.rows.json_values import to_json, unquote
 from tidebook.connectors.rows.plans import Plan, Step, Target
 from tidebook.connectors.rows.scalars import as_json, as_text
 from tidebook.connectors.rows.text_profile import TextProfile
-from tidebook.connectors.rows.types import JSON, needs_value_check, standard, type_name, way_out, widen
+from tidebook.connectors.rows.types import JSON, is_number, needs_value_check, standard, type_name, way_out, widen
 from tidebook.errors import Failure
 
 _EXACT = TextStyle(decimal=".")
+_STORED_AS_TEXT = (
+    "has numbers that are stored as text, so it loads as text. For numbers, declare its type in `columns`."
+)
 
 
 class Profile(Protocol):
@@ -66,11 +69,13 @@ class Column:
             )
         return _Typed(kind, target.type if target.declared else standard(kind))
 
-    def settle(self, commas_elsewhere: bool = False) -> None:
+    def settle(self, commas_elsewhere: bool = False, *, stored_as_text: bool = False) -> None:
         # Values that have a type go first, and steer those that have none.
         for key, profile in sorted(self._profiles.items(), key=lambda item: not isinstance(item[1], _Typed)):
             known = self.target.type if types.is_null(self.type) else self.type
             self._plans[key] = profile.plan(known, commas_elsewhere)
+            if stored_as_text and known is None and is_number(self._plans[key].type):
+                self._plans[key] = profile.plan(pa.string(), commas_elsewhere)._replace(remark=_STORED_AS_TEXT)
             self.type = widen(self.target.name, self.type, self._plans[key].type)
 
     def read(self, form: Form, style: TextStyle, values: pa.Array) -> tuple[pa.Array, pa.Array | None, Plan]:

@@ -74,6 +74,13 @@ class DateColumn:
                 "names no time zone, and others do. Declare the column in `columns`: as timestamptz to read it in the "
                 "job's zone, or as text."
             )
+        if abbreviated := {shape for shape, fields in profile.shapes.items() if fields.get("abbreviation")}:
+            doubtful |= abbreviated
+            doubt = (
+                "names its time zone by letters, which mean different zones in different countries. Set `date_format` "
+                "under `from` with the letters in quotes, such as \"yyyy-MM-dd HH:mm:ss 'EST'\", to read the time as "
+                f"the clock showed it, {_OR_TEXT}"
+            )
         if not profile.fits:
             advice = f"is outside the years 1678 to 2261, and others have nanoseconds. List it in `nulls`, {_OR_TEXT}"
         kind = target.type

@@ -19,7 +19,8 @@ Spellings = tuple[str, ...]
 
 _DAY, _MONTH, _YEAR = r"(?P<day>\d\d?)", r"(?P<month>\d\d?)", r"(?P<year>\d{4})"
 _CLOCK = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
-_TIME = rf"(?:(?:T|,? +){_CLOCK} ?(?P<half>[AP]M)? ?{ZONE}?)?"
+_ANY_ZONE = rf"(?:{ZONE}|(?P<abbreviation>(?-i:[A-Z]{{1,4}}T|MSK|MES?Z)))"
+_TIME = rf"(?:(?:[T:]|,? +(?:at )?){_CLOCK}[{SPACES}]?(?P<half>[AP]M)? ?{_ANY_ZONE}?)?"
 _MARK = r"(?P<mark>[-/.])"
 _SHORT_YEAR = r"(?P<year>\d{4}|\d\d)"
 # 1.2.24 is far more often a version than a date.
@@ -33,6 +34,7 @@ CLEAR: Spellings = (
     rf"{_YEAR}{_MARK}{_MONTH}(?P=mark){_DAY}{_TIME}",
     rf"(?:{WEEKDAY},? )?{_DAY}(?:st|nd|rd|th|\.)?[-/ ]?{MONTH_NAME}[.,]?[-/ ]?{_SHORT_YEAR}{_TIME}",
     rf"(?:{WEEKDAY},? )?{MONTH_NAME}\.?[-/ ]{_DAY}(?:st|nd|rd|th)?,?[-/ ]{_YEAR}{_TIME}",
+    rf"(?:{WEEKDAY} )?{MONTH_NAME} +{_DAY} {_CLOCK}(?: {_ANY_ZONE})? {_YEAR}",
 )
 DAY_FIRST: Spellings = (*CLEAR, rf"{_NOT_A_VERSION}{_DAY}{_MARK}{_MONTH}(?P=mark){_SHORT_YEAR}{_TIME}")
 MONTH_FIRST: Spellings = (*CLEAR, rf"{_NOT_A_VERSION}{_MONTH}{_MARK}{_DAY}(?P=mark){_SHORT_YEAR}{_TIME}")

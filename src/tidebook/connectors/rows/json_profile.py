@@ -6,10 +6,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidebook.config.shaping import MAX_PRECISION
-from tidebook.connectors.rows.arrays import present
+from tidebook.connectors.rows.arrays import among, present, without
 from tidebook.connectors.rows.dates import ISO, DateProfile, read_dates
 from tidebook.connectors.rows.json_values import unquote
-from tidebook.connectors.rows.numbers import Extent, Spelling, cast_numbers, read_numbers, spell
+from tidebook.connectors.rows.numbers import Extent, Spelling, cast_numbers, read_numbers, spell, too_long
 from tidebook.connectors.rows.plans import Plan, Target
 from tidebook.connectors.rows.scalars import as_json, read_booleans, reader_for
 from tidebook.connectors.rows.shapes import count_shapes
@@ -31,12 +31,18 @@ class JsonProfile:
         self._strings = 0
         self._all_dates = target.type != pa.string()
 
+    @property
+    def _takes_all_as_text(self) -> bool:
+        return self._target.type == pa.string() and (self._target.declared or self._target.is_secret)
+
     def observe(self, values: pa.Array) -> None:
-        if not present(values) or (self._kinds and self._target.type in (JSON, pa.string())):
+        if not present(values) or (self._kinds and (self._target.type == JSON or self._takes_all_as_text)):
             return
         firsts = pc.binary_slice(values.view(pa.binary()), 0, 1)
         kinds = {_KINDS.get(first, "number") for first in pc.unique(firsts).drop_null().to_pylist()}
         self._kinds |= kinds
+        if self._target.type in (JSON, pa.string()):
+            return
         if self._target.type is None and (len(self._kinds) > 1 or "nested" in kinds):
             return
         if "number" in kinds:
@@ -55,8 +61,10 @@ class JsonProfile:
 
     def _observe_strings(self, values: pa.Array) -> None:
         first = values.drop_null()[0].as_py()
-        if self._target.type is None and not (first[1:5].isdigit() and first[5:6] == "-"):
+        if self._target.type is None and first != '""' and not (first[1:5].isdigit() and first[5:6] == "-"):
             self._all_dates = False
+            return
+        if not present(values := _without_empty(values)):
             return
         texts = unquote(values)
         self._strings += present(values)
@@ -70,7 +78,8 @@ class JsonProfile:
         if not self._kinds:
             return target.empty_plan
         kind = self._infer() if known is None else known
-        if kind == JSON:
+        # Objects would be JSON text beside bare strings. As json, they are refused by a column that is text.
+        if kind == JSON or (kind == pa.string() and "nested" in self._kinds and not self._takes_all_as_text):
             return Plan(JSON, as_json)
         if kind == pa.string():
             return Plan(kind, unquote)
@@ -81,21 +90,28 @@ class JsonProfile:
         )
         if is_number(kind):
             kind = self._extent.type_for([*self._numbers.values(), Spelling(0, 0)], known)
+            if self._kinds == {"number"}:
+                advice = too_long(kind)
             if self._kinds == {"number"} and not self._odd_numbers:
                 return Plan(kind, partial(cast_numbers, kind=kind, measured=True), advice=advice)
             return Plan(kind, partial(read_numbers, spellings=self._numbers, decimal=".", kind=kind), advice=advice)
         if is_moment(kind):
             kind = (common_type(kind, self._dates.type) if self._dates.shapes else None) or kind
             read = partial(read_dates, profile=self._dates, shapes=self._dates.shapes, kind=kind)
-            return Plan(kind, lambda values: read(unquote(values)), advice=advice)
+            return Plan(kind, lambda values: read(unquote(values)), _without_empty, advice)
         if kind == pa.bool_():
             return Plan(kind, read_booleans, advice=advice)
         return Plan(kind, lambda values: reader_for(kind, lenient=False)(unquote(values)), advice=advice)
 
     def _infer(self) -> pa.DataType:
         if self._kinds == {"string"}:
-            return self._dates.type if self._all_dates else pa.string()
+            return self._dates.type if self._all_dates and self._strings else pa.string()
         if self._kinds == {"boolean"}:
             return pa.bool_()
         huge = any(s.whole > MAX_PRECISION and not s.scale and not s.exponent for s in self._numbers.values())
         return pa.int64() if self._kinds == {"number"} and not huge and not self._odd_numbers else JSON
+
+
+def _without_empty(values: pa.Array) -> pa.Array:
+    """Among times, an empty string means that there is none."""
+    return without(values, among(values, ['""']))

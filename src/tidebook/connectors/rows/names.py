@@ -1,5 +1,6 @@
 """From a source's fields to columns: flattening, and names that a table can hold."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 import pyarrow.compute as pc
@@ -33,14 +34,24 @@ class Names:
         for top in chunk.columns:
             if top.name.lower() == "_unit":
                 continue
-            wanted = self._flatten is True or (self._flatten and top.name.lower() in self._flatten)
-            for path, cells in self._fields(top.name, top) if wanted else [(top.name, top)]:
+            for path, cells in self._fields(top.name, top) if self._flattens(top.name) else [(top.name, top)]:
                 name = self.spelling(_usable(cells.name, from_file))
                 if name in found:
                     raise same_column(found[name][0], path)
                 found[name] = path, cells._replace(name=name)
                 check_width(len(found))
         return [cells for _, cells in found.values()]
+
+    def fields_of_null(self, name: str, sql: str) -> list[str]:
+        """The names in `sql` that flattening could have made of this column, had it held objects."""
+        parts = name.split("_")
+        tops = ("_".join(parts[:count]) for count in range(1, len(parts) + 1))
+        if name.lower() in self.flattened or not any(map(self._flattens, tops)):
+            return []
+        return re.findall(rf"(?<!\w){re.escape(name.lower())}_\w+", sql.lower())
+
+    def _flattens(self, name: str) -> bool:
+        return self._flatten if isinstance(self._flatten, bool) else name.lower() in self._flatten
 
     def _fields(self, path: str, cells: Cells) -> Iterator[tuple[str, Cells]]:
         name, form, values = cells

@@ -15,11 +15,11 @@ from pyarrow import types
 from tidebook.config.shaping import MAX_PRECISION
 from tidebook.connectors.rows.arrays import among, bytes_of, longest, map_distinct, only, text
 from tidebook.connectors.rows.shapes import CURRENCIES, SPACES, shapes_of
-from tidebook.connectors.rows.types import common_type, decimal_for, digits, integer_range, is_exact
+from tidebook.connectors.rows.types import common_type, decimal_for, digits, integer_range, is_exact, type_name
 
 _SIGN = f"[{CURRENCIES}%]|USD|EUR|GBP|CHF|JPY"
 _NUMBER = re.compile(
-    rf"(?P<open>\()?(?P<minus>[-+])?(?:(?P<before>{_SIGN}) ?(?P<inner>-)?)?(?P<body>[09.,' ]*[09])"
+    rf"(?P<open>\()?(?P<minus>[-+])?(?:(?P<before>{_SIGN}) ?(?P<inner>-)?)?(?P<body>[09.,' ]*[09]\.?)"
     rf"(?P<exponent>[eE][-+]?[09]{{1,3}})?(?: ?(?P<after>{_SIGN}))?(?P<close>(?(open)\)|-?))"
 )
 _INFINITY = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
@@ -57,7 +57,7 @@ def spell(shape: str, decimal: str, thousands: str | None = None) -> Spelling | 
     signs = [mark for mark in match.group("open", "minus", "inner") if mark] + re.findall("-", match["close"])
     whole, point, fraction = match["body"].partition(decimal)
     group = _group(whole, thousands or ",.' ")
-    if group is None or len(signs) > 1 or (point and not fraction.isdigit()):
+    if group is None or len(signs) > 1 or (fraction and not fraction.isdigit()):
         return None
     count, sign = len(whole.replace(group, "")), match["before"] or match["after"] or ""
     odd_sign = bool(match["close"]) or signs == ["+"]
@@ -70,7 +70,7 @@ def spell(shape: str, decimal: str, thousands: str | None = None) -> Spelling | 
         padded=count > 1 and whole[0] == "0",
         code_like=not (point or sign) and (odd_sign or (match["exponent"] or "").isalnum()),
         exponent=bool(match["exponent"]),
-        plain=tidy == shape and not (group or sign or odd_sign or point == ","),
+        plain=tidy == shape and not (group or sign or odd_sign or point == "," or (point and not fraction)),
     )
 
 
@@ -122,6 +122,12 @@ class Extent:
         checked = not self.beyond_int64 and self.whole <= _INT64_DIGITS and all(s.plain for s in spellings)
         own = pa.int64() if not scale and whole <= _INT64_DIGITS + checked else decimal_for(whole, scale)
         return own if known is None else common_type(known, own)
+
+
+def too_long(kind: pa.DataType) -> str:
+    """Advice about a number that the type which was chosen for its column does not hold."""
+    reason = f", and the column's numbers span more than a decimal's {MAX_PRECISION}" if types.is_floating(kind) else ""
+    return f"has more digits than {type_name(kind)} holds{reason}. Declare the column as text in `columns`."
 
 
 def read_numbers(values: pa.Array, spellings: Mapping[str, Spelling], decimal: str, kind: pa.DataType) -> pa.Array:

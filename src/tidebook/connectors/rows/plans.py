@@ -24,6 +24,8 @@ class Target(NamedTuple):
     declared: bool = False
     zone: str | None = None
     """For times that name none, in a column declared as zoned."""
+    is_key: bool = False
+    is_secret: bool = False
 
     @property
     def empty_plan(self) -> "Plan":

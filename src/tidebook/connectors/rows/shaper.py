@@ -137,10 +137,15 @@ class Shaper:
         columns |= {
             name: values for name, values in rows.columns.items() if name not in columns or values.type != pa.null()
         }
+        present = {name.lower() for name in columns}
+        for name in [name for name, values in rows.columns.items() if values.type == pa.null()]:
+            fields = self._survey.names.fields_of_null(name, expression.source)
+            columns |= {field: pa.nulls(count) for field in fields if field not in present}
+        untyped = [name for name in columns if self._survey.target(name).type is None]
         parts, at = [], 0
         for sql, size in self._renderings(rows, expression):
             part = {name: values.slice(at, size) for name, values in columns.items()}
-            parts.append(evaluate(self._task, what, sql, part, size))
+            parts.append(evaluate(self._task, what, sql, part, size, untyped))
             at += size
         kind = reduce(partial(widen, what), (part.type for part in parts))
         return pa.concat_arrays([convert(what, part, kind) for part in parts])

@@ -29,17 +29,19 @@ class Survey:
         self._declared = {name.lower(): arrow_type(kind) for name, kind in job.columns.items()}
         self._derived = {name.lower() for name in job.derive}
         self._secret = {name.lower() for name in job.encrypt}
-        self._parsed = 0
+        self._keys = {name.lower() for name in getattr(job.to, "key", None) or ()} - self._derived
+        self._stored_as_text: set[str] | None = None
+        self._rows = self._parsed = 0
 
     def target(self, name: str) -> Target:
         lower = name.lower()
         if lower in self._declared:
             return Target(name, self._declared[lower], True, self._task.project.zone_of(self._task.job).key)
         if lower in self._secret:
-            return Target(name, pa.string())
+            return Target(name, pa.string(), is_secret=True)
         # What the destination has for a column that `derive` replaces says nothing about the source's.
         known = None if lower in self._derived else self.known.get(name)
-        return Target(name, None if known is None or types.is_null(known) else known)
+        return Target(name, None if known is None or types.is_null(known) else known, is_key=lower in self._keys)
 
     def observe(self, chunk: Chunk) -> Chunk:
         """Returns the chunk with its columns flattened and named."""
@@ -49,6 +51,10 @@ class Survey:
                 self.columns[cells.name] = Column(self.target(cells.name))
         check_width(len(self.columns))
         self.from_files |= any(span.notes.file is not None for span in chunk.spans)
+        for span in chunk.spans:
+            if (names := span.notes.stored_as_text) is not None:
+                self._stored_as_text = {*(self._stored_as_text or ()), *map(str.lower, names)}
+        self._rows += chunk.rows
         self._parsed += chunk.rows - len(chunk.broken())
         side_by_side(
             lambda cells: self.columns[cells.name].observe(cells.form, chunk.style, cells.values),
@@ -59,11 +65,18 @@ class Survey:
 
     def settle(self) -> None:
         job = self._task.job
+        if not self._rows and self.columns and self.known and self.known.keys().isdisjoint(self.columns):
+            raise Failure(
+                f"The source has no rows, and its header, `{', '.join(self.columns)[:200]}`, names none of the "
+                "destination's columns. It may be an error message in place of the data. Get it again."
+            )
         commas = any(
             column.has_decimal_commas and column.target.type != pa.string() for column in self.columns.values()
         )
-        for column in self.columns.values():
-            column.settle(commas)
+        for name, column in self.columns.items():
+            as_text = name.lower() in (self._stored_as_text or ())
+            # A spreadsheet's number cells mean what they say, whatever marks its text cells have.
+            column.settle(commas and (as_text or self._stored_as_text is None), stored_as_text=as_text)
             for remark in column.remarks:
                 self._task.log.notice(f"Column `{column.target.name}` {remark}")
         for name, column in list(self.columns.items()):

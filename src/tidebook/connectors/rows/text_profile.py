@@ -112,6 +112,8 @@ class TextProfile:
             surprising = fitting > _FEW * others.total() and not any(shape.isdigit() for shape in others)
             remark = f"is mostly {kind}, but loads as text because of the rest. To reject those, declare its type."
             return Plan(pa.string(), remark=remark if surprising else "")
+        if kind == "numbers" and (why := self._numbers.why_text(target, shapes)):
+            return Plan(pa.string(), remark=f"{why}, so it loads as text. For numbers, declare its type in `columns`.")
         advice = (
             f"stands among {kind}. If it means null, list it in `nulls` under `from`. Otherwise declare the column in "
             "`columns`: as text to keep such values, or with its type to reject their rows."

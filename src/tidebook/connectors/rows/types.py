@@ -132,7 +132,7 @@ def _wider(old: pa.DataType, new: pa.DataType) -> pa.DataType | None:
         zone = getattr(old, "tz", None)
         unit = "ns" if "ns" in (getattr(old, "unit", None), getattr(new, "unit", None)) else "us"
         return pa.timestamp(unit, zone) if zone == getattr(new, "tz", None) else None
-    if (is_bytes(old) and is_bytes(new)) or (old == pa.string() and new in (JSON, pa.uuid())):
+    if (is_bytes(old) and is_bytes(new)) or (old == pa.string() and new == pa.uuid()):
         return old
     if types.is_nested(old) and types.is_nested(new):
         return _wider_nested(old, new)
