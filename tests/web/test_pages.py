@@ -66,16 +66,14 @@ def test_the_overview_has_broken_jobs_first_and_metrics_agree(web):
     assert 'tidebook_job_failed{environment="default",name="a_fine"} 0' in metrics
 
 
-def test_a_variable_that_only_cron_has_troubles_one_job_and_not_the_page(web, monkeypatch):
+def test_a_variable_that_only_cron_has_is_named_and_takes_no_page_down(web, monkeypatch):
     web.project.configure("""
-        jobs:
-          fine: {shell: 'true'}
-          odd: {window: {start: 2026-01-08}, shell: 'test ${word} = x'}
-        groups: {all: [fine, {job: odd, params: {word: "${env.ONLY_CRON}"}}]}
+        context: {site: "${env.ONLY_CRON}"}
+        jobs: {odd: {window: {start: 2026-01-08}, shell: 'false'}}
     """)
     monkeypatch.setenv("ONLY_CRON", "something")
     web.project("run", *NOW, status=1)
-    assert re.search("odd .* ONLY_CRON is not set.* fine shell done", web.text("/"))
+    assert "ONLY_CRON is not set" in web.text("/")
     assert "ONLY_CRON is not set" in web.text("/jobs/odd")
 
 

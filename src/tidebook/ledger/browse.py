@@ -79,14 +79,14 @@ class Browse(Book):
             ("environment = ?", wanted.environment), ("unit_key = ?", wanted.key), _among("job", wanted.jobs)
         )
         is_id = wanted.batch is not None and wanted.batch.isdecimal() and len(wanted.batch) < 19
+        # `|| ''` and `+ 0` leave one index that fits: attempts_of_batch for an id, and else attempts_to_search.
         where, values = _all(
-            (f"series_id IN (SELECT id FROM series WHERE {series})", *of_series),
+            (f"series_id{' + 0' * is_id} IN (SELECT id FROM series WHERE {series})", *of_series),
             _among("status", [wanted.status] if wanted.status else list(Status)),  # to reach the index's dates
             ("business_date >= ?", wanted.first_date),
             ("business_date <= ?", wanted.last_date and f"{wanted.last_date} 99"),
-            ("batch_id = ?", int(wanted.batch or 0) if is_id else None),
+            ("batch_id = ? AND batch_id <> -1", int(wanted.batch or 0) if is_id else None),
             ("batch_id IN (SELECT id FROM batches WHERE name = ?)", None if is_id else wanted.batch),
-            # `|| ''` and `+ 0` leave attempts_to_search, which holds every column here, as the only index that fits.
             _among("context || ''", contexts),
         )
         latest = "SELECT id, series_id, status, business_date, batch_id, context FROM attempts WHERE id < ?"

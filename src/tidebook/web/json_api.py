@@ -17,6 +17,7 @@ from tidebook.api.outputs import Output, Rejects
 from tidebook.api.run_book import Request
 from tidebook.api.run_detail import AttemptDetail, RunDetail
 from tidebook.api.schedules import ScheduleStatus
+from tidebook.errors import UsageError
 from tidebook.web.inputs import Current, Filter, Id, Offset, OptionalId
 
 
@@ -57,6 +58,8 @@ class Call(BaseModel):
     stages: list[str] = []
 
     def request(self) -> Request:
+        if any("\ud800" <= character <= "\udfff" for character in json.dumps(vars(self), ensure_ascii=False)):
+            raise UsageError("The call holds half of a surrogate pair, which is not text.")
         given = {name: value for name, value in (self.params or {}).items() if value is not None}
         params = {name: value if isinstance(value, str) else json.dumps(value) for name, value in given.items()}
         return Request(**{**self.model_dump(), "params": params})

@@ -62,6 +62,8 @@ def _explain(request: Request, error: Exception) -> Response:
     match error:
         case HTTPException():
             return refusal(request, error.status_code, f"{error.detail}.")
+        case RequestValidationError() if any(one["type"] == "json_invalid" for one in error.errors()):
+            return refusal(request, 422, "The body is not valid JSON.")
         case RequestValidationError():
             # Without the values, which may be secret.
             mistakes = (f"`{'.'.join(map(str, one['loc'][1:])) or 'body'}`: {one['msg']}." for one in error.errors())

@@ -121,6 +121,7 @@ CREATE TABLE attempts (
 CREATE INDEX attempts_of_run ON attempts (run_id);
 CREATE INDEX attempts_of_unit ON attempts (series_id, window_start);
 CREATE INDEX attempts_to_search ON attempts (series_id, status, business_date, batch_id, context);
+CREATE INDEX attempts_of_batch ON attempts (batch_id) WHERE batch_id <> -1;
 CREATE INDEX attempts_by_context ON attempts (context);
 CREATE INDEX attempts_running ON attempts (run_id) WHERE status = 'RUNNING';
 
