@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tidebook.api.runs import execute
 from tidebook.connectors.protocol import Receipt, Tally
+from tidebook.errors import Failure, UsageError
 from tidebook.planning.units import Unit
 from tidebook.runner import receipts
 from tidebook.runner.binding import Binding
@@ -34,12 +35,14 @@ class Verification(NamedTuple):
     rows: int
     differences: list[Difference]
     repaired: int = 0
+    error: str | None = None
+    """Why the job could not be checked."""
 
 
 def verify(project: Project, names: Sequence[str], repair: bool) -> list[Verification]:
     with project.session() as session:
         loads = [binding for binding in Work(session, names, project.call()).listed() if binding.job.keeps_receipts]
-        found = [_compare(binding) for binding in loads]
+        found = [_try_to_compare(binding) for binding in loads]
     calls = [project.call(entry=load.call.entry, origin=load.call.origin, zone=load.call.zone) for load in loads]
     return [
         _repair(project, one, call) if repair and one.differences else one
@@ -56,11 +59,18 @@ def _repair(project: Project, found: Verification, call: Call) -> Verification:
         result = execute(session, "repair", project.work(session, [job.name], replace(call, only=units, repair=True)))
         for ended in (one for one in result.jobs if not one.units and (one.message or one.waiting)):
             session.log.notice(f"{ended.name}: {ended.message or ended.waiting}")
-        after = _compare(Binding(session, job, call))
+        after = _try_to_compare(Binding(session, job, call))
         done = set(session.ledger.units.tokens(session.environment, job.name)[1].values())
     # A lost unit that could not be loaded is now in neither the ledger nor the destination, and still wrong.
     left = after.differences + [lost for lost in found.differences if lost.unit and lost.unit not in done]
     return after._replace(differences=left, repaired=max(0, len(found.differences) - len(left)))
+
+
+def _try_to_compare(binding: Binding) -> Verification:
+    try:
+        return _compare(binding)
+    except (Failure, UsageError) as error:
+        return Verification(binding.job.name, binding.zone, 0, 0, [], error=binding.session.secrets.mask(str(error)))
 
 
 def _compare(binding: Binding) -> Verification:

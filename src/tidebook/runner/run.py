@@ -178,9 +178,12 @@ class Run:
 
 
 def exit_status(result: Result) -> int:
-    jobs = result.jobs()
-    nothing_ran = any(job.refused for job in jobs) and not any(job.units for job in jobs)
+    nothing_ran = _any_refused(result) and not result.all_units()
     return 2 if nothing_ran else EXIT_STATUS[result.status]
+
+
+def _any_refused(result: Result) -> bool:
+    return result.refused or any(map(_any_refused, result.parts))
 
 
 def _since(began: float) -> timedelta:
