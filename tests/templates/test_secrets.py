@@ -32,6 +32,7 @@ def knowing(*values):
         quote_plus,
         html.escape,
         lambda text: json.dumps(text)[1:-1],
+        lambda text: json.dumps(json.dumps(text)[1:-1])[1:-1],
         lambda text: repr(text)[1:-1],
         lambda text: text.replace("'", "''"),
         lambda text: text.encode().hex(),
