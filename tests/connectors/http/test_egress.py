@@ -175,3 +175,12 @@ def test_what_only_looks_like_delivery_fails(api, project, send, reply, tolerate
 def test_a_batch_template_must_use_the_rows(api, project):
     project.configure(f"jobs: {{a: {{from: {{table: t}}, to: {{url: '{api.url}', batch: 9, json: {{a: b}}}}}}}}")
     assert "no row would be sent" in project("validate", status=2).text
+
+
+def test_a_web_page_is_no_proof_of_delivery(api, project, send):
+    send()
+    api.on("/items", Reply("<!DOCTYPE html><form>Sign in</form>", headers={"Content-Type": "text/html"}))
+    assert "statuses: {empty: 200}" in project("run", "send", status=1).text
+    api.on("/items", Reply("OK", headers={"Content-Type": "text/html"}), {"message": "Created"})
+    project("run", "send")
+    assert [body["id"] for body in bodies(api)] == [1, 1, 2, 3, 4, 5]

@@ -156,18 +156,71 @@ def test_an_error_with_status_200_is_never_the_end_of_the_data(api, load, second
         (page(1, links={"next": "/items?page=2"}), "{next_url: links.next}"),
         (page(1, meta={"next_cursor": "a"}), "{cursor: meta.next_cursor, param: PARAMETER}"),
         (page(1, **{"@odata.nextLink": "/items?s=1"}), '{next_url: "@odata.nextLink"}'),
+        (page(1, page=1, total_pages=3), "{page: PARAMETER}"),
+        (page(1, page=0, nbPages=3), "{page: PARAMETER, first: 0}"),
+        (page(1, current_page=1, last_page=3), "{page: PARAMETER}"),
+        (page(1, links=[{"rel": "self", "href": "/a"}, {"rel": "next", "href": "/b"}]), "{next_url: links}"),
+        (
+            Reply(page(1), headers={"X-WP-Total": 6, "X-WP-TotalPages": 3}),
+            '{page: PARAMETER, total: "header:X-WP-Total"}',
+        ),
+        (page(1, offset="itr/rec"), "{cursor: offset, param: PARAMETER}"),
+        (page(1, LastEvaluatedKey={"id": 1}, Count=1), "{cursor: LastEvaluatedKey, param: PARAMETER}"),
+        (page(1, cursor="x"), "{cursor: cursor, param: PARAMETER}"),
         (page(1, total=2), "{offset: PARAMETER, total: total}"),
         (Reply(page(1), headers={"X-Next-Cursor": "a"}), '{cursor: "header:X-Next-Cursor", param: PARAMETER}'),
     ],
 )
-def test_a_first_page_with_no_paginate_fails_and_suggests_the_setting(api, load, reply, suggestion):
+def test_a_first_page_with_no_paginate_fails_and_suggests_the_setting(api, load, project, reply, suggestion):
     api.on("/items", reply)
     assert f"paginate: {suggestion}" in load.fails("records: data")
+    assert project.json("preview", "items")["suggestions"] == {"paginate": suggestion}
+
+
+def test_a_head_beside_the_list_of_records_tells_of_more(api, load):
+    api.on("/items", lambda request: [{"page": 1, "pages": 2, "total": 2}, [{"id": int(request.query.get("p", 1))}]])
+    assert "paginate: {page: PARAMETER, total: 0.total}" in load.fails('records: "1"')
+    assert load('records: "1"\npaginate: {page: p, total: 0.total}') == [1, 2]
+
+
+def test_a_list_of_links_is_followed_by_its_next(api, load):
+    own, following = {"rel": "self", "href": "/items"}, {"rel": "next", "href": "/items?p=2"}
+    api.on("/items", page(1, links=[own, following]), page(2, links=[own]))
+    assert load("records: data\npaginate: {next_url: links}") == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("more", "last", "setting"),
+    [
+        ("<has_more>true</has_more>", "<has_more>false</has_more>", "{page: PARAMETER, more: has_more}"),
+        ("<next>/items?p=2</next>", "<next/>", "{next_url: next}"),
+        ('<link rel="next" href="/items?p=2"/>', '<link rel="self" href="/items"/>', "{next_url: link}"),
+    ],
+)
+def test_xml_tells_of_more_and_is_paginated(api, load, more, last, setting):
+    def xml(id, around):
+        body = f"<r><items><i><id>{id}</id><next>/data</next></i></items>{around}</r>"
+        return Reply(body, headers={"Content-Type": "application/xml"})
+
+    api.on("/items", xml(1, more), xml(1, more), xml(2, last))
+    assert f"paginate: {setting}" in load.fails("records: items.i")
+    assert load(f"records: items.i\npaginate: {setting}") == [1, 2]
+    assert load("records: items.i") == [2]
 
 
 @pytest.mark.parametrize(
     "around",
-    [{"has_more": False, "next_cursor": "a"}, {"next": None, "total": 1}, {"links": {"next": ""}, "error": None}],
+    [
+        {"has_more": False, "next_cursor": "a"},
+        {"next": None, "total": 1},
+        {"links": {"next": ""}, "error": None},
+        {"page": 1, "total_pages": 1, "cursor": "x"},
+        {"current_page": 3, "last_page": 3, "total": 5},
+        {"links": [{"rel": "self", "href": "/items"}], "offset": 0, "LastEvaluatedKey": None},
+        {"cursor": "x", "has_more": False},
+        {"cursor": "x", "total": 1},
+        {"title": "A book", "pages": 320},
+    ],
 )
 def test_a_whole_reply_needs_no_paginate(api, load, around):
     api.on("/items", page(1, **around))
@@ -256,3 +309,52 @@ def test_derive_sees_the_page_and_the_unit(api, load, project):
     api.on("/items", page(1, next="a"), page(2))
     load(CURSOR, "for_each: {region: [eu]}\nderive: {page: '${page.number}', region: '${region}'}")
     assert project.rows("select id, page, region from items order by id") == [(1, 1, "eu"), (2, 2, "eu")]
+
+
+@pytest.mark.parametrize("setting", [OFFSET, COUNTED])
+def test_offsets_that_count_from_one_are_noticed(api, load, setting):
+    api.on("/items", lambda request: page(*range(1, 7)[max(int(request.query["offset"]) - 1, 0) :][:3], total=6))
+    assert "`first: 1`" in load.fails(setting)
+    assert load(setting.replace("}", ", first: 1}")) == [1, 2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize("ids", [[1, 2, 3, 3, 4], [1, 1, 1, 1, 2]])
+def test_equal_rows_may_lie_across_two_pages(api, load, ids):
+    api.on("/items", lambda request: page(*ids[int(request.query["offset"]) :][:3]))
+    assert load(OFFSET) == ids
+
+
+def test_an_empty_page_that_repeats_its_cursor_is_the_end_unless_it_tells_of_more(api, load):
+    api.on("/items", page(1, next="a"), page(next="a", has_more=True))
+    assert "loop" in load.fails(CURSOR)
+    api.on("/items", page(1, next="a"), page(next="a"))
+    assert load(CURSOR) == [1]
+
+
+@pytest.mark.parametrize(
+    ("pages", "ids"),
+    [
+        ([page(1, next=7), page(2, next=0), Reply(status=400)], [1, 2]),
+        ([page(1, next=0), page(next=0)], [1]),
+        ([page(1, next="0")], [1]),
+    ],
+)
+def test_a_cursor_of_zero_is_the_end(api, load, pages, ids):
+    api.on("/items", *pages)
+    assert load(CURSOR) == ids
+
+
+def test_a_404_ends_numbered_pages_only_after_one_that_says_it_is_the_last(api, load):
+    for around in ({"next": "/items?p=2"}, {}, {"next": None, "count": 2}):
+        api.on("/items", page(1, **around), Reply(status=404))
+        assert "404" in load.fails("records: data\npaginate: {page: p}")
+    api.on("/items", page(1, next="/items?p=2", count=2), page(2, next=None, count=2), Reply(status=404))
+    assert load("records: data\npaginate: {page: p}") == [1, 2]
+
+
+@pytest.mark.parametrize(("setting", "message"), [(CURSOR, "Zu viele Anfragen"), (OFFSET, "quota exceeded")])
+def test_a_message_in_place_of_a_page_is_not_a_missing_list(api, load, setting, message):
+    api.on("/items", page(1, next="a"), {"message": message})
+    assert message in load.fails(f"{setting}\nmissing_records: empty")
+    api.on("/items", page(1, next="a"), {"message": "No more results"})
+    assert load(f"{setting}\nmissing_records: empty") == [1]

@@ -155,3 +155,51 @@ def test_a_path_goes_under_the_connection(api, load):
 def test_validate_finds_mistakes(load, project, setting, message):
     load.configure(setting)
     assert message in project("validate", status=2).text
+
+
+def test_a_lone_message_is_a_row_only_if_the_job_says_so(api, load, project):
+    for message in ("API rate limit exceeded", "hello"):
+        api.on("/items", {"message": message})
+        assert message in load.fails()
+    load.configure('records: "."')
+    project("run")
+    assert project.rows("select message from items") == [("hello",)]
+
+
+def test_a_web_page_is_kept_raw_only_under_an_html_name(api, project):
+    api.on("/report", Reply("<html>Sign in</html>", headers={"Content-Type": "text/html"}))
+    project.configure(f"jobs: {{report: {{from: {{url: '{api.url}/report', format: raw}}, to: {{files: o/r.csv}}}}}}")
+    assert "HTML page" in project("run", status=1).text
+    assert not (project.root / "o/r.csv").exists()
+    project.edit("r.csv", "r.html")
+    project("run")
+    assert project.lines("o/r.html") == ["<html>Sign in</html>"]
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "encoding", "setting"),
+    [
+        ("n\nMüller\n", "text/csv; charset=ISO-8859-1", "latin-1", ""),
+        ('[{"n": "Müller"}]', 'application/json; charset="UTF-16"', "utf-16", ""),
+        ("<a><b><n>Müller</n></b></a>", "text/xml; charset=ISO-8859-1", "latin-1", "records: b"),
+        ("n\nMüller\n", "text/csv; charset=ISO-8859-1", "utf-8", "encoding: utf-8"),
+        ("n\nMüller\n", "text/csv; charset=binary", "utf-8", ""),
+    ],
+)
+def test_the_declared_charset_is_the_default_encoding(api, load, project, text, kind, encoding, setting):
+    api.on("/items", Reply(text.encode(encoding), headers={"Content-Type": kind}))
+    load.configure(setting)
+    project("run")
+    assert project.rows("select n from items") == [("Müller",)]
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["json: {k: '${env.K}'}", "json: {login: [{password: Lit7pLm9Zw}]}", "form: {password: Lit7pLm9Zw}"],
+)
+def test_a_secret_in_a_body_that_the_server_quotes_is_masked(api, load, monkeypatch, body):
+    monkeypatch.setenv("K", 'Qx"\\7pLm9Zw')
+    api.on("/items", lambda request: Reply({"error": f"bad {request.body.decode()}"}, 400))
+    said = load.fails(body)
+    assert "***" in said
+    assert "7pLm9Zw" not in said + load.everything_kept()

@@ -1,5 +1,6 @@
 """A request and its reply, and how each is shown in a message."""
 
+import codecs
 import io
 import mmap
 import re
@@ -34,6 +35,9 @@ SHORTEST_SECRET = 8
 EXACT_JSON = msgspec.json.Decoder(float_hook=Decimal)
 JSON_ENCODER = msgspec.json.Encoder(decimal_format="number")
 
+_WEB_PAGE = re.compile(
+    rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*|<!--[^>]*-->\s*)*<(!doctype html|html|head|body|form)\b", re.IGNORECASE
+)
 _LINK = re.compile(r'<([^>]*)>((?:[^<"]|"[^"]*")*)')
 _RELATION = re.compile(r';\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]*))', re.IGNORECASE)
 _FIELD = re.compile(r'("([^"]{1,60})"\s*:\s*")(?:[^"\\]|\\.)*')
@@ -133,6 +137,22 @@ class Reply:
 
     def failure(self, problem: str) -> Failure:
         return Failure(self.explain(problem))
+
+    @property
+    def is_web_page(self) -> bool:
+        return bool(_WEB_PAGE.match(self.start(1000)))
+
+    @property
+    def charset(self) -> str | None:
+        """The encoding that it declares, unless UTF-8 reads that too or it is none that Python knows."""
+        found = re.search(r';\s*charset="?([\w.:-]+)', self.headers.get("content-type", ""), re.IGNORECASE)
+        if not found or self.start(3) == codecs.BOM_UTF8:
+            return None
+        try:
+            "".encode(found[1])
+        except (LookupError, UnicodeError):
+            return None
+        return None if codecs.lookup(found[1]).name in ("utf-8", "ascii") else found[1]
 
     @property
     def in_memory(self) -> bool:

@@ -21,6 +21,7 @@ from tidebook.connectors.formats.limits import MB
 from tidebook.connectors.formats.text import text_blocks
 from tidebook.connectors.http import signs
 from tidebook.connectors.http.messages import Reply, Request
+from tidebook.connectors.http.xml_signs import xml_signs
 from tidebook.task import Task
 
 _MEDIA_TYPES: dict[str, Format] = {
@@ -33,7 +34,7 @@ _MEDIA_TYPES: dict[str, Format] = {
     "spreadsheet": "excel",
     "[/+]xml": "xml",
 }
-_WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|body|form)\b", re.IGNORECASE)
+_HTML_NAME = re.compile(r"\.x?html?\b", re.IGNORECASE)
 _PACKED = re.compile(rb"\x1f\x8b|PK\x03\x04|BZh|\x28\xb5\x2f\xfd")
 _LINES = re.compile(rb"\{[^\n]*\}\r?\n\{")
 _ONE_BATCH = 16 * MB
@@ -54,6 +55,8 @@ def format_for(config: HttpSource, reply: Reply) -> Format | None:
 
 class Page:
     def __init__(self, task: Task, config: HttpSource, request: Request, reply: Reply, format: Format | None) -> None:
+        if not config.given("encoding") and (charset := reply.charset):
+            config = config.replace(encoding=charset)
         self._task, self._config = task, config
         self.request, self.reply, self.format = request, reply, format
         self.is_void = reply.status == 204 or reply.status in request.statuses.empty
@@ -65,10 +68,13 @@ class Page:
         """It is one document, in which paths can be followed."""
         if self.is_json and not plain:
             self._unpack()
+        self.is_xml = format == "xml" and not self.is_void and reply.in_memory and not _PACKED.match(reply.start(4))
+        """Likewise."""
         self.is_list = True
         self.count = 0
         """Its rows, once `batches` has ended."""
         self._header: list[str] = []
+        self._ends: list[pa.RecordBatch] = []
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         if self.is_void:
@@ -77,11 +83,19 @@ class Page:
         for batch in self._json_batches() if self.is_json else self._file_batches(self.reply.open(), self._config):
             self.count += batch.num_rows
             self._header = self._header or batch.schema.names
+            if batch.num_rows and self._config.pagination.offset:
+                self._ends = [self._ends[0] if self._ends else batch[:1], batch[-1:]]
             yield batch
         if self.is_json and self._path:
             around = signs.body_signs(self.reply, self._path, depth=1)
             if sign := signs.error_sign(around, rows=self.count):
                 raise self.reply.failure(f"The reply reports an error in `{sign.path}`, so it is not taken as data.")
+
+    @property
+    def ends(self) -> list[object]:
+        """Its first and last row, once `batches` has ended. Only pages that go by offset keep them."""
+        rows = (row for batch in self._ends for row in batch.to_pylist())
+        return [{name: cell for name, cell in row.items() if cell is not None} for row in rows]
 
     def check_is_like(self, first: "Page") -> None:
         if self.is_list != first.is_list and not self.is_void:
@@ -91,6 +105,8 @@ class Page:
 
     @cached_property
     def signs(self) -> list[signs.Sign]:
+        if self.is_xml:
+            return [*xml_signs(self.reply.start(self.reply.size), self._config), *signs.header_signs(self.reply)]
         if not self.is_json or self._config.records == ".":
             return signs.header_signs(self.reply)
         is_wrapper = not self.is_list and self.wrapped_lists()
@@ -135,15 +151,23 @@ class Page:
             raise reply.failure("The data is not ready (202). Wait with `before`, or set `statuses: {retry: 202}`.")
         if reply.status == 206 and reply.headers.get("content-range", "").startswith("bytes"):
             raise reply.failure("The reply is only a part of the file (206). Remove any Range header.")
-        if self.format == "raw":
-            return
-        if _WEB_PAGE.match(reply.start(1000)):
-            raise reply.failure("The reply is an HTML page, such as a login form, and no data. Check `url` and `auth`.")
+        if reply.is_web_page and not self._wants_html:
+            raise reply.failure(
+                "The reply is an HTML page, such as a login form, and no data. Check `url` and `auth`."
+                + " To keep a web page, end the file's name in .html." * (self.format == "raw")
+            )
         if not (self.is_json and self._config.records) and signs.is_only_an_error(reply):
             raise reply.failure("The reply reports an error, so it is not taken as data.")
+        if self.is_json and not self._config.records and signs.lone_message(reply):
+            raise reply.failure('The reply is only a message, as errors are. If it is the data, set `records: "."`.')
         says_json = "json" in reply.headers.get("content-type", "") and reply.start(2) == b'{"'
         if says_json and self.format in ("csv", "tsv", "fixed"):
             raise reply.failure(f"The reply is JSON and not {self.format}. Check `url` and `format`.")
+
+    @property
+    def _wants_html(self) -> bool:
+        files = getattr(self._task.job.to, "files", None)
+        return self.format == "raw" and bool(files and _HTML_NAME.search(files.source))
 
     @cached_property
     def _records(self) -> msgspec.Raw | None:

@@ -1,8 +1,11 @@
 """From one page to the next, and the proof that the last one was the last."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
+
+import msgspec
 
 from tidebook.config.http import HttpSource
 from tidebook.config.pagination import Spot
@@ -10,7 +13,7 @@ from tidebook.connectors.formats.json_path import MissingPath
 from tidebook.connectors.http import signs
 from tidebook.connectors.http.addresses import follow
 from tidebook.connectors.http.client import moved
-from tidebook.connectors.http.messages import Request
+from tidebook.connectors.http.messages import Reply, Request
 from tidebook.connectors.http.pages import Page
 from tidebook.errors import Transient
 
@@ -31,9 +34,13 @@ class Pager:
         self._page_size = self._idle = 0
         self._contents: set[int] = set()
         self._asked = {_identity(self.first)}
+        self._last: Page | None = None
+        self._first_ends: list[object] = []
+        self._has_pointed = self._sent_zero = False
 
     def after(self, page: Page) -> Request | None:
         """The request that follows a page which has been read, or None if all rows are there."""
+        self._last = page
         self.pages += 1
         self.rows += page.count
         self._page_size = max(self._page_size, page.count) if self._style.page else page.count
@@ -51,6 +58,29 @@ class Pager:
             self._asked.add(identity)
         return following
 
+    def is_past_the_end(self, refusal: Reply) -> bool:
+        """Some servers have no empty page after the last numbered one, but a 404."""
+        if refusal.status != 404 or 404 in self._config.statuses.failed or not self._counter or not self._last:
+            return False
+        return not self._style.total and not self._style.more and signs.says_last(self._last.signs, self.rows)
+
+    def starts_over(self, page: Page) -> bool:
+        """Whether a first cursor of 0 proves to have meant the end, by leading to the first page again."""
+        return self._sent_zero and self.pages == 1 and not page.is_void and page.fingerprint in self._contents
+
+    def check_origin(self, page: Page, read: Callable[[Request], Page]) -> None:
+        """A server that counts from 1 and takes 0 for 1 gives the first page's last row again on the second."""
+        if self.pages == 1:
+            self._first_ends = page.ends
+        if self.pages != 2 or self._start or not (ends := self._first_ends) or not page.count:
+            return
+        # Rows may well be equal, so the proof is that offset 1 gives the same page as offset 0.
+        if ends[0] != ends[1] == page.ends[0] and read(self._numbered(0, 1)).ends == ends:
+            raise page.reply.failure(
+                f"Page 2 starts with the last row of page 1, and `{self._counter}` gives the same rows for 0 and 1. "
+                "If the server counts from 1, add `first: 1` to `paginate`."
+            )
+
     def expected(self) -> Iterator[Request]:
         """The coming requests, if the server goes on filling pages as it has. Only a total makes them known."""
         if self._counter and self._total and self._page_size:
@@ -67,12 +97,33 @@ class Pager:
         if self._counter:
             self._check_progress(page)
             return self._next_number(page, more)
+        if self.pages > 1 and not page.count and page.is_json:
+            self._check_is_no_excuse(page)
         following = None if more is False else self._pointed_to(page)
+        self._has_pointed |= following is not None
+        if following and not more and self._marks_the_end(page, following):
+            following = None
         if following:
             self._check_progress(page)
         elif more:
             raise page.reply.failure(f"`{self._style.more}` says that more follows, but not where. Check `paginate`.")
         return following
+
+    def _check_is_no_excuse(self, page: Page) -> None:
+        if (message := signs.lone_message(page.reply)) and not signs.says_no_rows(message):
+            raise page.reply.failure(f"Page {self.pages - 1} led here, but the reply is only a message, and no page.")
+
+    def _marks_the_end(self, page: Page, following: Request) -> bool:
+        """Some last pages have a cursor all the same: 0, or on an empty page the one that led there."""
+        is_zero = bool(self._style.cursor and str(_value(page, self._style.cursor)) == "0")
+        stays = not page.count and _identity(following) == _identity(page.request)
+        if not (is_zero or stays) or signs.more_flag(page.signs) or signs.greater_total(page.signs, self.rows):
+            return False
+        if self.rows < (self._total or 0):
+            return False
+        # As the first cursor, 0 may be a row's id, so it is tried.
+        self._sent_zero = self.pages == 1 and _identity(following) not in self._asked
+        return not self._sent_zero
 
     def _next_number(self, page: Page, more: bool | None) -> Request | None:
         if self.pages == 1 and self._style.page and self._style.first is None and _has_earlier_page(page):
@@ -91,6 +142,9 @@ class Pager:
         style, reply = self._style, page.reply
         spot = style.cursor or style.next_url
         pointer = _value(page, spot) if spot else reply.link("next")
+        if style.next_url and isinstance(pointer, list):
+            with suppress(msgspec.ValidationError):
+                pointer = signs.next_link(pointer)
         if pointer is None or pointer is False or pointer == "":
             return None
         if style.param and (not isinstance(pointer, list | dict) or page.request.json is not None):
@@ -131,6 +185,8 @@ class Pager:
             raise page.reply.failure(
                 f"Page {self.pages} holds the same rows as an earlier one, so the server ignores `{self._counter}`. "
                 "Check that parameter's name. If the server repeats its last page, add `total` or `more`."
+                + " If it counts from 1, set `first: 1`."
+                * (self.pages == 2 and not self._start)
             )
         self._idle = self._idle + 1 if repeated or fingerprint is None else 0
         if self._idle >= MOST_IDLE_PAGES:
@@ -144,6 +200,8 @@ class Pager:
             raise reply.failure(
                 f"The total at `{style.total}` is {self._total:,}, but the pages held {self.rows:,} rows. "
                 "Check `paginate`. If the server caps a search, use shorter windows."
+                + f" If it does not count from {self._start}, set `first`."
+                * bool(self._counter)
             )
         if page.is_void and reply.status >= 300 and self.pages > 1 and not self._counter:
             raise reply.failure(f"Page {self.pages - 1} led here, so the status {reply.status} cannot mean the end.")
@@ -161,7 +219,7 @@ class Pager:
                 )
             return
         # A cursor that was never there may be misspelt. One that has worked is trusted when it ends.
-        unproven = self.pages == 1 and not self._counter
+        unproven = self.pages == 1 and not self._counter and not self._has_pointed
         sign = signs.more_flag(page.signs) or (signs.next_pointer(page.signs) if unproven else None)
         if sign or (unproven and reply.link("next") and (style.cursor or style.next_url)):
             where = f"`{sign.path}`" if sign else "the Link header"
@@ -178,8 +236,12 @@ def _has_earlier_page(page: Page) -> bool:
 
 
 def _value(page: Page, spot: Spot) -> Any:
+    if spot.part != "header" and page.is_xml:
+        return next((msgspec.json.decode(sign.value) for sign in page.signs if sign.path == spot.name), None)
     if spot.part != "header" and not page.is_json:
-        raise page.reply.failure(f"`{spot}` can be read only from plain JSON. Use `header:NAME` or the Link header.")
+        raise page.reply.failure(
+            f"`{spot}` can be read only from JSON, or plain XML of up to 16 MB. Use `header:NAME` or the Link header."
+        )
     try:
         value = page.reply.at(spot)
     except MissingPath:

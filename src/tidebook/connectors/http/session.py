@@ -4,7 +4,6 @@ import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from copy import copy
 from functools import cache
 
 from tidebook.config.http import Call, Conversation, Fields, names_in
@@ -51,6 +50,7 @@ class Session:
         query = self._fields(call.query, scope)
         if not self._opening_step(call):
             self._private.update(pair for pair in (*query, *query_of(url)) if _is_private(*pair, scope))
+        self._note_secrets_in(call.json, scope)
         return Request(
             method=call.verb,
             url=with_query(url, query),
@@ -88,13 +88,28 @@ class Session:
         return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:32]}"
 
     def _fields(self, fields: Fields, scope: Scope) -> Pairs:
-        """One that is named like a credential is taken for one, unless it comes from the unit's key or rows."""
-        pairs, data = [], {*dict(self.task.unit.key), *self._per_request}
+        pairs = []
         for name, template in ((name, template) for name, given in fields.items() for template in given or ()):
             pairs.append((name, text := template.render(scope)))
-            if SECRET_NAME.search(name) and len(text) >= SHORTEST_SECRET and not names_in(template) & data:
-                scope.secrets.add(text)
+            if SECRET_NAME.search(name):
+                self._note_secret(template, text)
         return tuple(pairs)
+
+    def _note_secrets_in(self, tree: object, scope: Scope, name: str = "", depth: int = 0) -> None:
+        if isinstance(tree, Mapping):
+            for key, item in tree.items():
+                self._note_secrets_in(item, scope, str(render_json(key, scope)), depth + 1)
+        elif isinstance(tree, list | tuple):
+            for item in tree:
+                self._note_secrets_in(item, scope, name, depth)
+        elif SECRET_NAME.search(name) and (depth == 1 or name.lower() != "key"):  # Deeper down, it names a field.
+            self._note_secret(tree, str(render_json(tree, scope)))
+
+    def _note_secret(self, template: object, text: str) -> None:
+        """A field that is named like a credential is taken for one, unless it comes from the unit's key or rows."""
+        data = {*dict(self.task.unit.key), *self._per_request}
+        if len(text) >= SHORTEST_SECRET and not names_in(template) & data:
+            self.scope.secrets.add(text)
 
     def _mark(self, request: Request) -> str:
         return self.key_for(request.method, request.url, request.body)
@@ -143,14 +158,17 @@ def open_session(task: Task, config: Conversation) -> Iterator[Session]:
 @cache
 def _root(url: Url) -> Url:
     """The part of a URL's template that decides its origin: all before the path."""
-    root, written = copy(url), ""
+    written = ""
     for position, part in enumerate(url.parts):
         if isinstance(part, str):
             if path := re.search(r"(?<![:/])/|\?", written + part):
-                root.parts = (*url.parts[:position], part[: path.start() - len(written)])
-                break
+                slots = [slot for slot in url.parts[:position] if not isinstance(slot, str)]
+                # Not a copy, which would bring along the names that the whole URL has cached.
+                root = Url(url.source)
+                root.parts, root.slots = (*url.parts[:position], part[: path.start() - len(written)]), slots
+                return root
             written += part
-    return root
+    return url
 
 
 def _is_private(name: str, value: str, scope: Scope) -> bool:

@@ -5,6 +5,7 @@ These guesses never steer a load. They stop one that would otherwise end early i
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -12,15 +13,31 @@ import msgspec
 from tidebook.connectors.http.messages import Reply
 
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_LIST = msgspec.json.Decoder(list[msgspec.Raw])
 _NOTHING = re.compile(rb'null|false|0|-1|\[\s*\]|\{\s*\}|"(0|null|none|ok|success|false)?"', re.IGNORECASE)
 _MORE = re.compile(r"(has|is)?more(results|pages|records|data|items|available)?|has_?next(page)?|istruncated")
 _DONE = re.compile(r"done|islast(page)?|last|lastpage|endofstream")
 _NEXT = re.compile(
     r"(odata)?next(page|records)?(url|uri|link|href|token|cursor|offset|key|marker)?|continuation(token)?"
+    r"|nextcursormark"
 )
+_CURSOR = re.compile(r"(end)?cursor|offset|lastevaluatedkey")
+"""These also stand on last pages, so they count only where nothing marks the end."""
+_PAGE = re.compile(r"(current)?page(number|num|no|index)?")
+_PAGES = re.compile(r"(total|num|numberof|nb)?pages|(total)?pagecount|lastpage")
 _TOTAL = re.compile(r"total(count|results|size|items|records|rows|elements|entries)?|(odata)?count|numfound")
 _EARLIER = re.compile(r"(has)?prev(ious)?(page)?(url|link)?")
-_ERROR_FIELDS = re.compile(r"errors?(code|message|description|uri)?|message|code|status|ok|success|details?|requestid")
+_MESSAGE = re.compile(r"message|msg|details?")
+_ERROR_FIELDS = re.compile(
+    rf"errors?(code|message|description|uri)?|{_MESSAGE.pattern}|code|status(code)?|ok|success|requestid|documentationurl"
+)
+_TURNED_AWAY = re.compile(
+    rb"(limit|quota)\b.*(exceed|reach|exhaust)|exceeded.*(limit|quota)|rate.limited|too many requests|throttled"
+    rb"|unauthori[sz]ed|forbidden|(access|permission) denied|(invalid|expired|bad) (\w+ )?(token|key|credentials)"
+    rb"|(token|session) (is |has )?(invalid|expired)|server error|unavailable|try again",
+    re.IGNORECASE,
+)
+_NO_ROWS = re.compile(rb"\bno (more|\w+ found|results|records|data|items)|nothing|empty|end of", re.IGNORECASE)
 _DEEPEST = 4
 
 
@@ -36,8 +53,23 @@ class Sign(NamedTuple):
         return not _NOTHING.fullmatch(self.value) and not self.value.startswith(b"{")
 
 
+class _Link(msgspec.Struct):
+    rel: str
+    href: str
+
+
 def _plain(name: str) -> str:
     return re.sub(r"[^a-z]", "", name.lower())
+
+
+def text_sign(path: str, name: str, text: str) -> Sign:
+    is_bare = re.fullmatch(r"0|[1-9][0-9]*|true|false", text)
+    return Sign(path, _plain(name), text.encode() if is_bare else msgspec.json.encode(text))
+
+
+def next_link(links: object) -> str | None:
+    """In a list of `{rel, href}`. Raises ValidationError for anything else."""
+    return next((link.href for link in msgspec.convert(links, list[_Link]) if link.rel == "next"), None)
 
 
 def body_signs(reply: Reply, records: str | None, depth: int = _DEEPEST) -> list[Sign]:
@@ -47,25 +79,42 @@ def body_signs(reply: Reply, records: str | None, depth: int = _DEEPEST) -> list
 
 
 def _fields(document: bytes | memoryview | msgspec.Raw, prefix: str, records: str | None, depth: int) -> Iterator[Sign]:
-    if not depth or not bytes(memoryview(document)[:200]).lstrip().startswith(b"{"):
-        return
-    for name, value in _OBJECT.decode(document).items():
+    for name, value in _members(document, prefix, records) if depth else ():
         if (path := prefix + name) != records:
             # In `links.next.href` and `paging.next.after`, the field that matters is `next`.
             inherited = _plain(prefix.removesuffix(".").rpartition(".")[2]) == "next"
             yield Sign(path, "next" if inherited else _plain(name), bytes(memoryview(value)[:200]))
             yield from _fields(value, f"{path}.", records, depth - 1)
+            if _plain(name) in ("link", "links"):
+                with suppress(msgspec.ValidationError):
+                    yield Sign(path, "next", msgspec.json.encode(next_link(msgspec.json.decode(value))))
+
+
+def _members(
+    document: bytes | memoryview | msgspec.Raw, prefix: str, records: str | None
+) -> Iterator[tuple[str, msgspec.Raw]]:
+    opening = bytes(memoryview(document)[:200]).lstrip()[:1]
+    if opening == b"{":
+        yield from _OBJECT.decode(document).items()
+    elif opening == b"[" and records and records.startswith(prefix):
+        # Of a list, only the item that leads to the records, and the head of `[{"page": 1}, [...]]`.
+        items = _LIST.decode(document)
+        step, _, deeper = records.removeprefix(prefix).partition(".")
+        if step.isdecimal() and int(step) < len(items):
+            if deeper:
+                yield step, items[int(step)]
+            elif memoryview(items[int(step)])[0] == ord("["):
+                yield from ((str(place), item) for place, item in enumerate(items[:3]))
 
 
 def header_signs(reply: Reply) -> list[Sign]:
     signs = []
     for name, value in reply.headers.itermerged():
-        plain = _plain(name.lower().removeprefix("x-").removeprefix("pagination-"))
+        plain = _plain(name.lower().removeprefix("x-").removeprefix("pagination-").removeprefix("wp-"))
         if plain == "contentrange":
             plain, value = "total", "" if value.startswith("bytes") else value.rpartition("/")[2]
-        text = value if value.isdigit() or value in ("true", "false") else f'"{value}"'
         if plain != "count":
-            signs.append(Sign(f"header:{name}", "nextcursor" if plain == "sforcelocator" else plain, text.encode()))
+            signs.append(text_sign(f"header:{name}", "nextcursor" if plain == "sforcelocator" else plain, value))
     return signs
 
 
@@ -86,9 +135,46 @@ def next_pointer(signs: list[Sign]) -> Sign | None:
     return next((sign for sign in signs if _NEXT.fullmatch(sign.name) and sign.is_set), None)
 
 
+def _bare_cursor(signs: list[Sign]) -> Sign | None:
+    for sign in signs:
+        # An `offset` that is a number says where this page starts.
+        is_number = sign.name == "offset" and sign.value.strip(b'"').isdigit()
+        is_whole = sign.is_set or (sign.name == "lastevaluatedkey" and not _NOTHING.fullmatch(sign.value))
+        if _CURSOR.fullmatch(sign.name) and is_whole and not is_number:
+            return sign
+    return None
+
+
+def _numbers(signs: list[Sign], names: re.Pattern[str]) -> Iterator[tuple[Sign, int]]:
+    for sign in signs:
+        if names.fullmatch(sign.name) and (digits := sign.value.strip(b'"')).isdigit():
+            yield sign, int(digits)
+
+
+def _position(signs: list[Sign]) -> tuple[Sign, int, int] | None:
+    """The field that counts the pages, this page's number and that count."""
+    page = next((number for _, number in _numbers(signs, _PAGE)), None)
+    for sign, pages in _numbers(signs, _PAGES):
+        if page is not None or sign.name != "pages":  # A book has `pages` too.
+            return sign, 1 if page is None else page, pages
+    return None
+
+
 def greater_total(signs: list[Sign], rows: int) -> Sign | None:
-    totals = (sign for sign in signs if _TOTAL.fullmatch(sign.name) and sign.value.isdigit())
-    return next((sign for sign in totals if int(sign.value) > rows), None)
+    return next((sign for sign, total in _numbers(signs, _TOTAL) if total > rows and sign.value.isdigit()), None)
+
+
+def says_last(signs: list[Sign], rows: int | None) -> bool:
+    if more_flag(signs) or next_pointer(signs):
+        return False
+    if position := _position(signs):
+        return max(position[1], 1) >= position[2]
+    if rows is not None and greater_total(signs, rows):
+        return False
+    return any(total == rows for sign, total in _numbers(signs, _TOTAL) if sign.name != "count") or any(
+        _NEXT.fullmatch(sign.name) or (_is_flag(sign) and (_MORE.fullmatch(sign.name) or _DONE.fullmatch(sign.name)))
+        for sign in signs
+    )
 
 
 def earlier_page(signs: list[Sign]) -> Sign | None:
@@ -105,10 +191,15 @@ def suggested_setting(signs: list[Sign], rows: int | None) -> tuple[Sign, str] |
     more = f", more: {flag.path}" if flag and flag.value == b"true" else ""
     if pointer and re.match(rb'"(https?:|\\?/|\?)', pointer.value):
         return pointer, f"{{next_url: {_quoted(pointer.path)}}}"
-    if cursor := pointer or (flag and next((sign for sign in signs if sign.name.endswith("cursor")), None)):
+    bare = None if rows == 0 or says_last(signs, rows) else _bare_cursor(signs)
+    if cursor := pointer or (flag and next((sign for sign in signs if sign.name.endswith("cursor")), None)) or bare:
         return flag or cursor, f"{{cursor: {_quoted(cursor.path)}, param: PARAMETER{more}}}"
     if flag:
         return flag, f"{{page: PARAMETER{more}}}"
+    if (position := _position(signs)) and position[2] > 1:
+        count, page, pages = position
+        counted = f", total: {_quoted(total.path)}" if total else ""
+        return (count, f"{{page: PARAMETER{', first: 0' * (page == 0)}{counted}}}") if page < pages else None
     return (total, f"{{offset: PARAMETER, total: {_quoted(total.path)}}}") if total else None
 
 
@@ -126,19 +217,38 @@ def error_sign(signs: list[Sign], *, rows: int) -> Sign | None:
             return sign
         if not rows and (sign.name, sign.value) in (("ok", b"false"), ("success", b"false"), ("status", b'"error"')):
             return sign
+        if not rows and _MESSAGE.fullmatch(sign.name) and sign.value[:1] == b'"' and _TURNED_AWAY.search(sign.value):
+            return sign
     return None
 
 
 def is_only_an_error(reply: Reply) -> bool:
     """Whether a reply that would pass for a record, or for a CSV header, is an error and nothing else."""
+    return error_sign(_status_fields(reply), rows=0) is not None
+
+
+def lone_message(reply: Reply) -> Sign | None:
+    """The text of a reply that holds nothing else, and does not say that all went well."""
+    fields = _status_fields(reply)
+    if any(re.fullmatch(rb'true|"ok"|"success"', sign.value, re.IGNORECASE) for sign in fields):
+        return None
+    return next((sign for sign in fields if _MESSAGE.fullmatch(sign.name) and sign.value[:1] == b'"'), None)
+
+
+def says_no_rows(message: Sign) -> bool:
+    return bool(_NO_ROWS.search(message.value))
+
+
+def _status_fields(reply: Reply) -> list[Sign]:
+    """All its fields, if none of them can be data."""
     if reply.size > 10_000:
-        return False
+        return []
     try:
         signs = list(_fields(reply.document, "", None, 1))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return False
+        return []
     others = [sign for sign in signs if not _ERROR_FIELDS.fullmatch(sign.name) and sign.value != b"null"]
-    return not others and error_sign(signs, rows=0) is not None
+    return [] if others else signs
 
 
 def record_lists(signs: list[Sign]) -> list[str]:

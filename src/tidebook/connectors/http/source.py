@@ -1,12 +1,14 @@
 """`from: {url}`."""
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 
 import pyarrow as pa
 
 from tidebook.config.http import HttpSource, names_in
-from tidebook.connectors.http.messages import Refused
+from tidebook.connectors.http.messages import Refused, Request
 from tidebook.connectors.http.pages import Page, format_for
 from tidebook.connectors.http.paging import Pager
 from tidebook.connectors.http.prefetch import Prefetcher
@@ -49,17 +51,33 @@ class HttpReader:
         with closing(Prefetcher(session)) as prefetcher:
             request = pager.first
             while True:
-                reply = prefetcher.fetch(request, pager.expected())
+                try:
+                    reply = prefetcher.fetch(request, pager.expected())
+                except Refused as error:
+                    if pager.is_past_the_end(error.reply):
+                        return
+                    raise
                 session.spend(request)
                 page = Page(task, config, request, reply, first.format if first else format_for(config, reply))
+                if pager.starts_over(page):
+                    return
                 first = first or page
                 variables = page_variables(session, page, pager)
                 for batch in page.batches():
                     yield with_variables(batch, variables) if variables else batch
                 page.check_is_like(first)
-                if not (following := pager.after(page)):
+                following = pager.after(page)
+                pager.check_origin(page, partial(self._read_aside, session))
+                if not following:
                     return
                 request = following
+
+    def _read_aside(self, session: Session, request: Request) -> Page:
+        """A page whose rows are looked at and not loaded."""
+        reply = session.send(request)
+        page = Page(session.task, self._config, request, reply, format_for(self._config, reply))
+        deque(page.batches(), maxlen=0)
+        return page
 
 
 def page_variables(session: Session, page: Page, pager: Pager) -> dict[str, Value]:
