@@ -33,6 +33,27 @@ def test_merge_prefers_the_greater_newest_column(load):
 
 
 @pytest.mark.mode("merge")
+def test_a_unit_does_not_lose_to_its_own_earlier_row(load):
+    load.configure(to={"key": "id", "newest": "at"})
+    deliver_days(load, [(1, "wrong", 2030)])
+    load.run()
+    deliver_days(load, [(1, "corrected", 2024)])
+    load.redo(1)
+    assert load.rows("id", "v") == [(1, "corrected")]
+    load.verify()
+
+
+@pytest.mark.mode("merge")
+def test_newest_compares_text_only_if_it_is_declared_as_text(load):
+    load.configure(to={"key": "id", "newest": "at"})
+    deliver_days(load, [(1, "a", "v9"), (1, "b", "v10")])
+    assert "`columns: {at: " in load.run(status=1).text
+    load.configure(to={"key": "id", "newest": "at"}, columns={"AT": "text"})
+    load.run()
+    assert load.rows("v") == [("a",)]
+
+
+@pytest.mark.mode("merge")
 def test_merge_tells_apart_keys_that_differ_only_in_case_or_spaces(load):
     load.configure(days=2, to={"key": ["id", "v"]})
     deliver_days(load, [(1, "a"), (1, "A")], [(1, "a "), (1, "a"), (1, "á")])

@@ -12,7 +12,7 @@ from tidebook.connectors.databases.drift import Drift, drift, evolve, fit
 from tidebook.connectors.databases.history import VALIDITY, history
 from tidebook.connectors.databases.incoming import Incoming
 from tidebook.connectors.databases.markers import decide
-from tidebook.connectors.databases.merge import merge
+from tidebook.connectors.databases.merge import check_newest, merge
 from tidebook.connectors.databases.rejects import prepare_rejects, write_rejects
 from tidebook.connectors.databases.table import Table
 from tidebook.connectors.databases.watermark import tail_of
@@ -45,6 +45,8 @@ def write_unit(
     current, strays = _earlier_units(task, table)
     seen.fence(task, current)
     _check_names(config, rows)
+    if rows.tally.rows:
+        check_newest(task, config, rows.schema)
     indexes = [] if table.has_units else [[UNIT]]
     indexes += [list(config.key)] if config.key and rows.tally.rows else []
     _evolve(task, config, table, seen, rows)

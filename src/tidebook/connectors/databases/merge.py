@@ -5,10 +5,13 @@ from collections.abc import Collection
 import pyarrow as pa
 
 from tidebook.config.tables import TableDestination, TableName
-from tidebook.connectors.databases.columns import UNIT, content, is_customised
+from tidebook.connectors.databases.columns import UNIT, content, find, is_customised, is_text
 from tidebook.connectors.databases.receipts import rank
 from tidebook.connectors.databases.table import NOTHING, Table, moved
 from tidebook.connectors.databases.write import Write, Written
+from tidebook.errors import Failure
+from tidebook.planning.units import ALWAYS
+from tidebook.task import Task
 
 
 def merge(write: Write) -> Written:
@@ -19,7 +22,7 @@ def merge(write: Write) -> Written:
     new, whole = write.latest_by_key(names)
     key = [column.name for column in write.key]
     owners = owners_of(table, new, key)
-    whole &= not drop_losers(table, new, write.unit, owners, write.config, damaged=write.task.repair)
+    whole &= not drop_losers(table, new, write.unit, owners, write.config, correcting=corrects_itself(write.task))
     displaced = table.tallies(write.database.key_in(new, key)) if any(owners) else {}
     upsert(table, new, key, names, clashing=bool(owners))
     table.account(displaced, {}, but=[write.unit])
@@ -27,6 +30,29 @@ def merge(write: Write) -> Written:
     added = write.rows.tally if verbatim else table.tally(write.unit, write.database.key_in(new, key))
     changed = displaced != ({write.unit: added} if added.rows else {})
     return Written(held and moved(held, displaced.get(write.unit, NOTHING), added), changed)
+
+
+def corrects_itself(task: Task) -> bool:
+    """Whether the unit's new rows beat its earlier ones whatever `newest` says.
+
+    A file or a window that is read again is a correction. Other units gather many pulls, and a late one may be stale.
+    """
+    source = task.job.from_
+    is_bounded = task.unit.window != ALWAYS or hasattr(source, "files")
+    return task.repair or (is_bounded and not getattr(source, "watermark", None))
+
+
+def check_newest(task: Task, config: TableDestination, incoming: pa.Schema) -> None:
+    if not config.newest or (column := find(incoming, config.newest)) is None:
+        return
+    if (is_text(column.type) or column.type == pa.json_()) and column.name.lower() not in map(
+        str.lower, task.job.columns
+    ):
+        raise Failure(
+            f"`newest` names `{column.name}`, which is text, so 9 would be newer than 10. Declare its type, as in "
+            f"`columns: {{{column.name}: timestamptz}}`, with `date_format` or `derive` if it needs parsing. "
+            "If its order as text is the right one, declare it as `text`."
+        )
 
 
 def owners_of(table: Table, new: TableName, key: list[str]) -> list[str | None]:
@@ -46,7 +72,7 @@ def drop_losers(
     owners: list[str | None],
     config: TableDestination,
     *,
-    damaged: bool = False,
+    correcting: bool = False,
 ) -> bool:
     """Remove from `new` the rows that lose to one in the table, and say whether there may have been any."""
     database, key = table.database, [column.name for column in table.fields(config.key)]
@@ -56,7 +82,7 @@ def drop_losers(
     loses = database.among(f"t.{UNIT}", later)
     for column in table.fields([config.newest] if config.newest else []):
         loses = _by_newest(table, column, loses)
-    if damaged:
+    if correcting:
         loses = f"({loses}) and (t.{UNIT} is null or t.{UNIT} <> {database.literal(unit)})"
     losing = f"select {database.quote_all(key, 'n.')} {_pairs(table, new, key)} where {loses}"
     losers = database.temporary("_tidebook_losers", losing)
