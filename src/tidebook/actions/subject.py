@@ -8,7 +8,6 @@ import pyarrow as pa
 from tidebook.config.checks import Examined
 from tidebook.config.tables import TableName
 from tidebook.connectors.databases.columns import find, is_text
-from tidebook.connectors.databases.duck import DuckDB
 from tidebook.connectors.databases.session import Session
 from tidebook.connectors.databases.source import dated_within
 from tidebook.connectors.databases.statements import only_query
@@ -31,8 +30,6 @@ _LONGEST_SHOWN = 60
 class Subject:
     def __init__(self, task: Task, session: Session, config: Examined) -> None:
         self.session, self.zone = session, task.project.zone_of(task.job)
-        if isinstance(session, DuckDB):
-            _leave_room(session)
         known = None
         if config.table:
             table = session.locate(TableName.parse(config.table.render(task.scope)))
@@ -97,12 +94,6 @@ class Subject:
         """The types of a result whose columns hold values of these. A driver's own report can lose a zone."""
         fields = [column.with_name(alias(place)) for place, column in enumerate(columns) if column]
         return pa.schema(fields) if self._is_table else None
-
-
-def _leave_room(duckdb: DuckDB) -> None:
-    """Where it may use all its memory, a `group by` of some millions of keys runs out of it and does not spill."""
-    amount, unit = duckdb.fetch("select current_setting('memory_limit')")[0][0].split()
-    duckdb.execute(f"set operator_memory_limit = '{float(amount) / 2} {unit}'")
 
 
 def alias(place: int) -> str:

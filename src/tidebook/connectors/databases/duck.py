@@ -18,6 +18,12 @@ from tidebook.connectors.rows import tally_of, tally_sql
 from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.task import StopSignal
 
+_LEAVE_ROOM = (
+    "set operator_memory_limit = concat(split_part(current_setting('memory_limit'), ' ', 1)::double / 2, "
+    "split_part(current_setting('memory_limit'), ' ', 2))"
+)
+"""Given all the memory, a `group by` of millions of keys runs out and does not spill. Only a session can set this."""
+
 
 class DuckDB(Database):
     dialect = "duckdb"
@@ -27,6 +33,7 @@ class DuckDB(Database):
         self, cursor: duckdb.DuckDBPyConnection, catalog: str, writing: threading.Lock, label: str, stop: StopSignal
     ) -> None:
         self.cursor, self._catalog, self._writing, self.label, self.stop = cursor, catalog, writing, label, stop
+        cursor.execute(_LEAVE_ROOM)
 
     def execute(self, sql: str) -> int | None:
         with self.calling_driver():
@@ -121,17 +128,17 @@ class DuckDB(Database):
         return TableName(table.schema or "main", table.name)
 
     def columns(self, table: TableName) -> pa.Schema | None:
-        with self.calling_driver():
-            try:  # Unlike `execute`, this leaves the transaction alive if there is no such table.
-                found = self.cursor.sql(f"describe {self.table_sql(table)}").fetchall()
-            except duckdb.CatalogException:
-                return None
+        if not self.exists(table):
+            return None
+        found = self.fetch(f"describe {self.table_sql(table)}")
         columns = [(pa.field(name, self._arrow_type(kind)), key or default) for name, kind, _, key, default, _ in found]
         return pa.schema(customised(column) if special else column for column, special in columns)
 
     def exists(self, table: TableName) -> bool:
         with self.calling_driver(), suppress(duckdb.CatalogException):
-            self.cursor.sql(f"select 1 from {self.table_sql(table)}")
+            # A query would take a missing table named `csv` for a file. Unlike `execute`, `sql` leaves the
+            # transaction alive when it fails.
+            self.cursor.sql(f"from pragma_table_info({self.literal(self.table_sql(table))})")
             return True
         return False
 

@@ -7,7 +7,11 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-_SETTINGS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+_SETTINGS = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,  # Or a table that is not there is looked for among our Python variables.
+}
 
 
 def connect_duckdb(
@@ -21,7 +25,7 @@ def connect_duckdb(
 
 @cache
 def _calculator(**settings: Any) -> duckdb.DuckDBPyConnection:
-    return connect_duckdb(enable_external_access=False, python_enable_replacements=False, temp_directory="", **settings)
+    return connect_duckdb(enable_external_access=False, temp_directory="", **settings)
 
 
 def calculator(**settings: Any) -> duckdb.DuckDBPyConnection:
