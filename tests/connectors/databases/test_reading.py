@@ -174,3 +174,15 @@ def test_a_wrong_password_is_not_retried_or_shown(project, db, jobs):
     project.edit("retry: 1", "retry: 3")
     text = project("run", "copy", status=1).text + project("logs", 1).text
     assert "Cannot connect" in text and "wr%40ng" not in text and "wr@ng" not in text and "attempt 2" not in text
+
+
+@only("mariadb")
+@pytest.mark.parametrize(("source", "to"), [("table: src", "warehouse"), ("sql: select * from src", "db")])
+def test_a_tinyint_1_that_holds_other_numbers_is_an_integer(project, db, jobs, source, to):
+    db("create table src (n tinyint(1), flag bool)", "insert into src values (5, true)")
+    jobs(copy=f"from: {{connection: db, {source}}}, to: {{connection: {to}, table: t}}")
+    for value in (5, 1):
+        db(f"update src set n = {value}")
+        project("run", "copy")
+        assert repr(project.rows("select n, flag from t", "--connection", to)) == f"[({value}, True)]"
+    project("verify")

@@ -6,6 +6,8 @@ import shutil
 import pytest
 
 only_duckdb = pytest.mark.parametrize("db", ["duckdb"], indirect=True)
+only_postgresql = pytest.mark.parametrize("db", [pytest.param("postgresql", marks=pytest.mark.server)], indirect=True)
+SEED = "from: {files: in.csv}, to: {table: src}"
 
 
 def daily(to="", table="t", folder="in", days=2):
@@ -210,3 +212,72 @@ def test_postgresql_views_keep_their_grants_and_long_names_are_not_cut(project, 
 def test_validate_finds_settings_that_would_lose_or_double_rows(project, jobs, job, message):
     jobs(load=job)
     assert message in project("validate", status=2).text
+
+
+@only_duckdb
+@pytest.mark.parametrize("name", ["pa", "duckdb", "table", "csv", "xlsx"])
+def test_a_table_may_be_named_like_a_python_variable_or_a_kind_of_file(project, db, jobs, name):
+    jobs(load=daily(table=name, days=1))
+    deliver(project, 1, {"id": 1})
+    project("run")
+    project("verify")
+    assert db(f'select id from "{name}"') == [(1,)]
+
+
+@only_duckdb
+@pytest.mark.parametrize(("source", "kept"), [("files: in.csv", "late"), ("table: src", "first")])
+def test_an_older_row_corrects_a_file_but_not_a_job_that_pulls_on_every_run(project, db, jobs, source, kept):
+    jobs(load=f"from: {{{source}}}, to: {{connection: db, table: t, key: id, newest: u}}", seed=SEED)
+    for row in ("1,first,2030-01-01", "1,late,2024-01-01"):
+        project.write("in.csv", f"id,v,u\n{row}\n")
+        project("run", "seed")
+        project("run", "load")
+    assert db("select v from t") == [(kept,)]
+
+
+@only_postgresql
+@pytest.mark.parametrize("connection", ["warehouse", "db"])
+def test_postgresql_is_not_left_to_cut_or_round_a_value(project, db, jobs, connection):
+    def load(value, status, job=""):
+        source = f'from: {{connection: {connection}, sql: "select {value}"}}'
+        jobs(load=f"{source}, to: {{connection: db, table: t}}, {job}")
+        return project("run", "load", status=status).text
+
+    db("create table t (v varchar(3), at_ timestamp(0))")
+    assert "is varchar(3), and a value has 6 characters" in load("'ab    ' as v", 1)
+    fraction = "'ab ' as v, timestamp '2026-01-01 10:00:00.5' as at_"
+    advice = """derive: {at_: "date_trunc('second', at_)"}"""
+    assert advice in load(fraction, 1)
+    load(fraction, 0, advice)
+    assert db("select v, at_::text from t") == [("ab ", "2026-01-01 10:00:00")]
+
+
+@only_postgresql
+@pytest.mark.parametrize("name", ["xmin", "n" * 64])
+def test_a_name_that_postgresql_refuses_has_a_way_out(project, db, jobs, name):
+    project.write("in.csv", f"id,{name}\n1,2\n")
+    jobs(load="from: {files: in.csv}, to: {connection: db, table: t}")
+    assert "`names` with `skip: 1`" in project("run", status=1).text
+    project.edit("in.csv", "in.csv, names: [id, n], skip: 1")
+    project("run")
+    assert db("select id, n from t") == [(1, 2)]
+
+
+@pytest.mark.server
+@pytest.mark.parametrize("db", ["mariadb"], indirect=True)
+def test_a_row_too_wide_for_mariadb_has_a_way_out(project, db, jobs):
+    jobs(load=daily(days=1))
+    deliver(project, 1, {f"c{n}": "some text here of thirty chars" for n in range(300)})
+    assert "Select fewer" in project("run", status=1).text
+
+
+@only_duckdb
+def test_a_job_that_cannot_be_verified_does_not_hide_the_others(project, db, jobs):
+    jobs(load=daily(days=1), other="from: {files: in/*.jsonl}, to: {table: t}")
+    deliver(project, 1, {"id": 1})
+    project("run")
+    project.write("test.duckdb", "no database")
+    broken, other = project.json("verify", status=1)
+    assert "test.duckdb" in broken["error"]
+    assert (other["rows"], other["error"]) == (1, None)
+    assert "load: not checked" in project("verify", status=1).text

@@ -13,6 +13,9 @@ INSTANT = pa.timestamp("us", "UTC")
 NO_VALUE_YET = "Tidebook: no value yet"
 """The comment on a column of nulls, in a database that has no type for one."""
 
+BY_QUERY = "in a query under `from.sql`; load a file or an API into the warehouse first, and query that table"
+"""How to rename or leave out a column, for which a load has no setting."""
+
 ANY_NUMBER = pa.decimal256(76, 75)
 """Stands for PostgreSQL's `numeric` with no precision, which takes every exact number as it is."""
 

@@ -20,6 +20,7 @@ class Database(Session):
     temporary_schema: ClassVar[str] = "temp"
     longest_name: ClassVar[int | None] = None
     """In bytes."""
+    system_columns: ClassVar[tuple[str, ...]] = ()
     unit_type = "text"
     """The type of a column of unit ids, which must compare byte by byte."""
 

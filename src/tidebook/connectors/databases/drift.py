@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tidebook.connectors.databases.columns import ANY_NUMBER, UNIT_COLUMN, by_name, is_exact, native_type
+from tidebook.connectors.databases.columns import ANY_NUMBER, BY_QUERY, UNIT_COLUMN, by_name, is_exact, native_type
 from tidebook.connectors.databases.database import Database
 from tidebook.connectors.databases.table import Table
 from tidebook.connectors.rows import convert, needs_value_check, same_checksum, widen
@@ -21,7 +21,7 @@ def drift(table: Table, incoming: pa.Schema) -> Drift:
     found = Drift([], [])
     for column in (*incoming, UNIT_COLUMN):
         if (old := existing.get(column.name.lower())) is None:
-            _check_length(database, "column", column.name)
+            _check_column_name(database, column.name)
             found.added.append(pa.field(column.name, database.stored(column.type), metadata=_native(column)))
         elif (kind := _holding_both(database, old, column.type)) != old.type:
             found.widened.append((old, kind))
@@ -40,7 +40,7 @@ def evolve(table: Table, change: Drift) -> None:
             table.receipts.forget_checksums()
         database.retype(table.name, old, kind)
     if not table.exists:
-        _check_length(database, "table", table.name.name)
+        _check_length(database, "table", table.name.name, "Give it a shorter one.")
         database.create(table.name, pa.schema(change.added))
     else:
         for column in change.added:
@@ -74,9 +74,16 @@ def _native(column: pa.Field) -> dict[str, str] | None:
     return {"native": native} if (native := native_type(column)) else None
 
 
-def _check_length(database: Database, what: str, name: str) -> None:
+def _check_column_name(database: Database, name: str) -> None:
+    advice = f"Rename it {BY_QUERY}. For CSV or Excel, `names` with `skip: 1` replaces the header."
+    _check_length(database, "column", name, advice)
+    if name in database.system_columns:
+        raise Failure(f"{database.label} keeps the column name `{name}` for itself. {advice}")
+
+
+def _check_length(database: Database, what: str, name: str, advice: str) -> None:
     if database.longest_name and len(name.encode()) > database.longest_name:
         raise Failure(
             f"The {what} name `{name}` is longer than the {database.longest_name} bytes that {database.label} "
-            "allows. Give it a shorter one."
+            f"allows. {advice}"
         )

@@ -17,6 +17,7 @@ from tidebook.connectors.databases.incoming import ROW
 from tidebook.connectors.databases.opening import open_database
 from tidebook.connectors.databases.source import column_of, unit_query
 from tidebook.connectors.databases.table import NOTHING
+from tidebook.connectors.databases.values import check_fits, is_bounded
 from tidebook.connectors.databases.watermark import Progress
 from tidebook.connectors.rows import convert, needs_value_check
 from tidebook.errors import Failure
@@ -81,6 +82,8 @@ class _Held:
         database = self._database
         pairs = [pair for pair in zip(self.schema, columns, strict=True) if not pa.types.is_null(pair[0].type)]
         for given, column in pairs:
+            for batch in self.read(given.name) if is_bounded(column) else ():
+                check_fits(column, batch.column(0))
             if column.type not in (given.type, ANY_NUMBER) and needs_value_check(given.type, column.type):
                 for batch in self.read(given.name):
                     convert(given.name, batch.column(0), column.type)

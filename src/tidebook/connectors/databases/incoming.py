@@ -8,7 +8,7 @@ import pyarrow as pa
 from tidebook.config.tables import TableName
 from tidebook.connectors.databases.columns import ANY_NUMBER, UNIT_COLUMN
 from tidebook.connectors.databases.database import Database
-from tidebook.connectors.databases.values import conformed
+from tidebook.connectors.databases.values import check_fits, conformed, is_bounded
 from tidebook.connectors.protocol import Tally
 from tidebook.connectors.rows import Staged
 
@@ -43,13 +43,20 @@ def insert(
     *,
     numbered: bool = False,
 ) -> None:
+    bounded = {place: column for place, column in enumerate(columns) if is_bounded(column)}
     pairs = zip(columns, rows.schema.types, strict=True)
     columns = pa.schema((column.name, kind if column.type == ANY_NUMBER else column.type) for column, kind in pairs)
     schema = pa.schema([*columns, UNIT_COLUMN, *([pa.field(ROW, pa.int64())] if numbered else [])])
 
+    def checked() -> Iterator[pa.RecordBatch]:
+        for batch in rows:
+            for place, column in bounded.items():
+                check_fits(column, batch.column(place))
+            yield batch
+
     def batches() -> Iterator[pa.RecordBatch]:
         done, label = 0, pa.scalar(unit, pa.string())
-        for batch in conformed(rows, columns):
+        for batch in conformed(checked(), columns):
             database.stop.check()
             own = [pa.repeat(label, len(batch)), *([pa.arange(done, done + len(batch))] if numbered else [])]
             yield pa.record_batch([*batch.columns, *own], schema=schema)

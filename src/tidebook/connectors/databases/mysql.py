@@ -3,7 +3,7 @@
 import hashlib
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any
@@ -15,7 +15,7 @@ import pymysql
 from tidebook.config.tables import TableName
 from tidebook.connectors.databases import mysql_types
 from tidebook.connectors.databases.address import Address
-from tidebook.connectors.databases.columns import customised, is_text
+from tidebook.connectors.databases.columns import BY_QUERY, customised, is_text
 from tidebook.connectors.databases.database import Database
 from tidebook.connectors.databases.session import Literal
 from tidebook.errors import Failure, TidebookError, Transient
@@ -24,6 +24,7 @@ from tidebook.task import StopSignal
 _PASSING_CODES = (1040, 1053, 1205, 1213, 1927, 2003, 2006, 2013)
 """Too many clients, shutdowns, lock time-outs, deadlocks and lost connections."""
 _ABSENT_CODES = (1049, 1146)
+_TOO_WIDE_CODES = (1117, 1118)
 _STATEMENT_BYTES = 2**20
 _FETCH_ROWS = 8192
 
@@ -69,6 +70,24 @@ class MySQL(Database):
             selected = ", ".join(f"{name} * 1e0 as {name}" if is_float else name for name, is_float in names)
             sql = f"select {selected} from ({sql}\n) q"
         return self.read(sql, schema)
+
+    def with_true_types(
+        self, query: str, known: pa.Schema | None, numbers: Collection[str]
+    ) -> tuple[str, pa.Schema | None]:
+        """BOOL is TINYINT(1), which may as well hold 5. Only the values tell which is meant."""
+        source = f"({query}\n) q"
+        schema = known or self.read(f"select * from {source} limit 0").read_all().schema
+        flags = [column.name for column in schema if column.type == pa.bool_()]
+        counts = {name for name in flags if name.lower() in numbers}
+        if unsure := [name for name in flags if name not in counts]:
+            tests = ", ".join(f"max({self.quote(name)} not in (0, 1))" for name in unsure)
+            found = self.fetch(f"select {tests} from {source}")[0]
+            counts.update(name for name, is_count in zip(unsure, found, strict=True) if is_count)
+        if not counts:
+            return query, known
+        selected = (f"{self.quote(name)} + 0 as " * (name in counts) + self.quote(name) for name in schema.names)
+        known = known and pa.schema(column for column in known if column.name not in counts)
+        return f"select {', '.join(selected)} from {source}", known
 
     def _batches(self, cursor: Any, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         with self.calling_driver():
@@ -121,6 +140,11 @@ class MySQL(Database):
             cursor.execute(f"kill query {self._connection.thread_id():d}")
 
     def explain(self, error: Exception) -> TidebookError:
+        if error.args[0] in _TOO_WIDE_CODES:
+            return Failure(
+                f"The rows have more columns than {self.label} can keep in one table ({error.args[-1].split('.')[0]}). "
+                f"Select fewer, or share them among several tables, {BY_QUERY}."
+            )
         return (Transient if error.args[0] in _PASSING_CODES else Failure)(f"{self.label}: {error.args[-1]}")
 
     def quote(self, name: str) -> str:

@@ -17,6 +17,7 @@ from tidebook.connectors.databases.database import Database
 from tidebook.connectors.databases.postgres_bulk import read_bulk
 from tidebook.connectors.databases.postgres_views import views_set_aside
 from tidebook.connectors.databases.statements import split
+from tidebook.connectors.databases.values import check_fits, is_bounded
 from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.task import StopSignal
 
@@ -28,6 +29,7 @@ class Postgres(Database):
     dialect = "postgres"
     driver_errors = (psycopg.Error,)
     longest_name = 63
+    system_columns = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
     temporary_schema = "pg_temp"
     unit_type = 'text collate "C"'
 
@@ -205,6 +207,10 @@ class Postgres(Database):
                 self.execute(f"alter table {target} drop column {self.quote(column.name)}")
         names = [column.name for column in wanted if not pa.types.is_null(column.type)]
         now = by_name(self.columns(old))
+        for name in names:
+            if is_bounded(column := now[name.lower()]):
+                for batch in self.read(f"select {self.quote(name)} from {self.table_sql(new)}"):
+                    check_fits(column, batch.column(0))
         into = self.quote_all(now[name.lower()].name for name in names)
         self.execute(f"insert into {target} ({into}) select {self.quote_all(names)} from {self.table_sql(new)}")
         return self.drop(new)

@@ -1,7 +1,7 @@
 """One session with a database, as far as reading needs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import date, datetime
 from decimal import Decimal
@@ -35,6 +35,12 @@ class Session(ABC):
     def extract(self, sql: str, known: pa.Schema | None = None) -> pa.RecordBatchReader:
         """Like `read`, for a large result that needs neither this session's transaction nor its temporary tables."""
         return self.read(sql, known)
+
+    def with_true_types(
+        self, query: str, known: pa.Schema | None, numbers: Collection[str]
+    ) -> tuple[str, pa.Schema | None]:
+        """For databases whose types can belie their values. `numbers` names, in lower case, those wanted as such."""
+        return query, known
 
     def first_value(self, source: str, column: str) -> pa.RecordBatchReader:
         """Any one value of a column that is not null."""

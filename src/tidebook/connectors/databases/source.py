@@ -62,7 +62,10 @@ def unit_query(session: Session, task: Task, seen: Seen, config: TableSource) ->
         query = only_query(config.sql.render(task.scope, session.dialect), session.dialect)
         source = f"({query}\n) q"
     conditions = list(_conditions(session, task, seen, config, source, known))
-    return f"select * from {source} where {' and '.join(conditions)}" if conditions else query, known
+    query = f"select * from {source} where {' and '.join(conditions)}" if conditions else query
+    numbers = {column.name.lower() for column in seen.schema or () if pa.types.is_integer(column.type)}
+    numbers.update(name.lower() for name, kind in task.job.columns.items() if "int" in kind.name)
+    return session.with_true_types(query, known, numbers)
 
 
 def column_of(columns: pa.Schema, setting: str, name: str) -> pa.Field:

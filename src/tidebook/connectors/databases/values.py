@@ -1,14 +1,17 @@
 """Values on their way into a column of another type. Nothing is left for the database to round."""
 
+import re
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tidebook.connectors.databases.columns import is_bytes, is_list, is_text
+from tidebook.connectors.databases.columns import is_bytes, is_list, is_text, native_type
 from tidebook.connectors.rows import convert
+from tidebook.errors import Failure
 
 _JSON = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
 
@@ -50,6 +53,35 @@ def in_microseconds(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_timestamp(kind):
         return pa.timestamp("us", kind.tz)
     return pa.time64("us") if pa.types.is_time(kind) else kind
+
+
+def is_bounded(column: pa.Field) -> bool:
+    """Whether its owner gave it a size to which the database would cut or round a value without a word."""
+    return bool(_longest(column)) or (pa.types.is_timestamp(column.type) and column.type.unit in ("s", "ms"))
+
+
+def _longest(column: pa.Field) -> int | None:
+    found = re.fullmatch(r"character varying\((\d+)\)", native_type(column))
+    return int(found[1]) if found else None
+
+
+def check_fits(column: pa.Field, values: pa.Array) -> None:
+    name = column.name
+    if (longest := _longest(column)) and is_text(values.type):
+        if (length := pc.max(pc.utf8_length(values)).as_py() or 0) > longest:
+            raise Failure(
+                f"Column `{name}` is varchar({longest}), and a value has {length:,} characters, spaces included. "
+                "Widen the column, or shorten the value with `derive`."
+            )
+    elif pa.types.is_timestamp(values.type) and is_bounded(column):
+        try:
+            values.cast(pa.timestamp(column.type.unit, values.type.tz))
+        except pa.ArrowInvalid:
+            unit = "second" if column.type.unit == "s" else "millisecond"
+            raise Failure(
+                f"Column `{name}` keeps whole {unit}s, and a value has a fraction of one. Give the column a precision "
+                f"of 6, or drop the fraction with `derive: {{{name}: \"date_trunc('{unit}', {name})\"}}`."
+            ) from None
 
 
 def conformed(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
