@@ -140,6 +140,8 @@ def _launch(settings: dict[str, str]) -> Any:
     if not os.environ.get("JAVA_HOME") and not shutil.which("java"):
         raise Failure("Spark needs Java 17 or later. Install it, or set JAVA_HOME.")
     conf = SparkConf(False).setAll([pair for pair in settings.items() if _READ_AT_LAUNCH.match(pair[0])])
+    # If Java dies, Py4J logs a traceback for each call, and on the root logger.
+    logging.getLogger().addFilter(lambda record: "py4j" not in record.pathname)
     reading, writing = os.pipe()
     said: deque[str] = deque(maxlen=40)
 

@@ -59,9 +59,12 @@ class Work(ExitStack):
                 ended.set()
                 self._inside = False
         except Exception as error:
-            if not type(error).__module__.startswith(("pyspark", "py4j", "grpc")):
+            is_gone = isinstance(error, ConnectionError) or type(error).__name__ == "Py4JNetworkError"
+            if not is_gone and not type(error).__module__.startswith(("pyspark", "py4j", "grpc")):
                 raise
             self.site.stop.check()
+            if is_gone:
+                raise Failure("Spark has ended. If it ran out of memory, raise `spark.driver.memory`.") from error
             raise _explained(error) from error
 
     def sql(self, query: str) -> Frame:
