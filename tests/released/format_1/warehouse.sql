@@ -1,0 +1,13 @@
+BEGIN TRANSACTION;
+CREATE TABLE `_tidebook_receipts` (`format` INTEGER, `table_name` TEXT, `unit` TEXT, `job` TEXT, `unit_key` TEXT, `window_start` INTEGER, `window_end` INTEGER, `environment` TEXT, `token` TEXT, `pulled_rows` INTEGER, `pulled_checksum` TEXT, `held_rows` INTEGER, `held_checksum` TEXT, `watermark` TEXT, `as_of` INTEGER, `began_at` INTEGER, `changed_at` INTEGER, `basis` TEXT, `version` TEXT);
+INSERT INTO "_tidebook_receipts" VALUES(1,'days','table/2026-01-01T00:00:00Z/region=eu','table','region=eu',1767225600000000,1767312000000000,'default','b8251d608f59dd3d62d093b8',1,'a42781:1812c2e4d4d2be1f',1,'a42781:1812c2e4d4d2be1f',NULL,1767398400000000,1798701534608659,1798701535265115,'{"layout":"with a window as merge by day","params":{}}',NULL);
+INSERT INTO "_tidebook_receipts" VALUES(1,'days','table/2026-01-02T00:00:00Z/region=eu','table','region=eu',1767312000000000,1767398400000000,'default','e426fc2f2b0ce9696b0d91b9',1,'a42781:4b97d91d93838038',1,'a42781:4b97d91d93838038',NULL,1767398400000000,1798701534620572,1798701535283476,'{"layout":"with a window as merge by day","params":{}}',NULL);
+CREATE TABLE `days` (`day` TEXT, `region` TEXT, `n` INTEGER, `_unit` TEXT);
+INSERT INTO "days" VALUES('2026-01-01','eu',7,'table/2026-01-01T00:00:00Z/region=eu');
+INSERT INTO "days" VALUES('2026-01-02','eu',7,'table/2026-01-02T00:00:00Z/region=eu');
+CREATE INDEX _tidebook_36f55b406c050f00 on `_tidebook_receipts` (`table_name`, `unit`);
+CREATE INDEX _tidebook_905a42c65287e548 on `_tidebook_receipts` (`table_name`, `job`, `unit_key`, `window_end`);
+CREATE INDEX _tidebook_18e862e3c67d43bd on `_tidebook_receipts` (`table_name`, `held_rows`);
+CREATE INDEX _tidebook_69621eaed75f7c7f on `days` (`_unit`);
+CREATE INDEX _tidebook_94275063d2e22bd2 on `days` (`day`);
+COMMIT;

@@ -1,0 +1,51 @@
+"""What a released version stored opens whole in this one.
+
+Each folder here is a project as that format version left it, with its SQLite files as SQL text. None is ever edited.
+"""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from support.project import Workspace
+
+NOW = ("--now", "2026-01-04")
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("format_*")), ids=lambda folder: folder.name)
+def released(request, tmp_path, monkeypatch):
+    root = shutil.copytree(request.param, tmp_path / "released")
+    for dump, database in (("ledger.sql", ".tidebook/ledger.db"), ("warehouse.sql", "warehouse.db")):
+        (root / database).parent.mkdir(exist_ok=True)
+        with closing(sqlite3.connect(root / database)) as db:
+            db.executescript((root / dump).read_text())
+    monkeypatch.setenv("TIDEBOOK_KEY", "a-key-for-this-test-alone-0123456789")
+    return Workspace(root)
+
+
+def ran(project):
+    return sorted(unit["unit"] for job in project.json("run", *NOW)["jobs"] for unit in job["units"])
+
+
+def test_the_ledger_goes_on_where_it_was_and_encrypted_values_open(released):
+    assert [run["status"] for run in released.json("history")] == ["FAILED"]
+    released("verify")
+    assert ran(released) == [
+        "files/2026-01-03T00:00:00Z",
+        "greet/2026-01-02T00:00:00Z",
+        "greet/2026-01-03T00:00:00Z",
+        "table/2026-01-03T00:00:00Z/region=eu",
+    ]
+    assert released.lines("greetings") == ["open sesame"] * 2
+    assert released.rows("select count(*) from days") == [(3,)]
+
+
+def test_the_receipts_restore_a_lost_ledger(released):
+    released.lose_ledger()
+    assert [unit for unit in ran(released) if "greet" not in unit] == [
+        "files/2026-01-03T00:00:00Z",
+        "table/2026-01-03T00:00:00Z/region=eu",
+    ]
