@@ -24,13 +24,15 @@ _LINGER = 1.0
 _SLICE = 0.5
 """Seconds of work before the file is handed to a process that waits. Shorter turns would go on opening it."""
 _TICK = 0.05
+_SETTINGS = {"write_buffer_row_group_count": 1}
+"""Each full row group goes to the file at once, so that a large load does not hold several for each thread."""
 _HELD = -1
 """In place of a thread, for a session that will not end to let another process have its turn."""
 
 
 class DuckFile:
     def __init__(self, path: Path, label: str, settings: dict[str, Any]) -> None:
-        self._path, self._label, self._settings = path, label, settings
+        self._path, self._label, self._settings = path, label, _SETTINGS | settings
         self._turn = Turn(path)
         self._connection: duckdb.DuckDBPyConnection | None = None
         self._catalog = ""

@@ -40,4 +40,5 @@ class Spool:
     def discard(self) -> None:
         if self._path:
             self._path.unlink()
+            pa.default_memory_pool().release_unused()  # Or it would add to what the destination takes next.
         self._path, self._held, self._bytes, self._written = None, [], 0, 0
