@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from benchmarks.bench import HERE, Bench
 
-SLOW_SECONDS = 15
-"""A peer that takes longer is run only once."""
+SLOW_SECONDS, SLOW_PEER_SECONDS = 20, 5
+"""What takes longer is not run again."""
 
 
 class Wrong(Exception):
@@ -62,7 +62,8 @@ def race(bench: Bench, contenders: Iterable[Contender], peers: list[str], repeat
     runs = [(contender, []) for contender in contenders if contender.peer in (None, *peers)]
     for _ in range(repeat):
         for contender, figures in runs:
-            if not any(figure.fault or (contender.peer and figure.wall > SLOW_SECONDS) for figure in figures):
+            slow = SLOW_PEER_SECONDS if contender.peer else SLOW_SECONDS
+            if not any(figure.fault for figure in figures) and not (figures and figures[0].wall > slow):
                 figures.append(_measure(bench, contender))
     return [_median(figures) for _, figures in runs]
 

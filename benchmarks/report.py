@@ -4,7 +4,7 @@ import os
 import platform
 from importlib.metadata import version
 
-from benchmarks.contest import Case, Figure
+from benchmarks.contest import SLOW_PEER_SECONDS, SLOW_SECONDS, Case, Figure
 
 MOST_GROWTH = 12
 MOST_MEGABYTES = 600
@@ -15,6 +15,7 @@ def heading(scale: float, repeat: int) -> str:
     return (
         f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}, "
         f"{versions}. Scale {scale:g}, median of {repeat}, load average {os.getloadavg()[0]:.1f} at the start.\n"
+        f"What takes over {SLOW_SECONDS} s is run once, as is a peer that takes over {SLOW_PEER_SECONDS} s.\n"
         "CPU time counts child processes but not servers. Memory is the peak of the largest process.\n\n"
         "| Work | By | Wall s | CPU s | Peak MB | Tidebook's wall ÷ this | Tidebook's CPU ÷ this | Target |\n"
         "| --- | --- | --: | --: | --: | --: | --: | --- |"
