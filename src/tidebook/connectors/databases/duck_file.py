@@ -24,7 +24,7 @@ _LINGER = 1.0
 _SLICE = 0.5
 """Seconds of work before the file is handed to a process that waits. Shorter turns would go on opening it."""
 _TICK = 0.05
-_SETTINGS = {"write_buffer_row_group_count": 1}
+_SETTINGS: dict[str, Any] = {"write_buffer_row_group_count": 1}
 """Each full row group goes to the file at once, so that a large load does not hold several for each thread."""
 _HELD = -1
 """In place of a thread, for a session that will not end to let another process have its turn."""
