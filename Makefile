@@ -7,8 +7,9 @@ UV := $(BIN)/uv
 demo: .venv/core
 	$(BIN)/tidebook demo
 
+# For example: make test ARGS="-m 'not server'". The tests start many processes, which must not each compile the source.
 test: .venv/dev
-	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

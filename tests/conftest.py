@@ -54,3 +54,12 @@ def any_ledger(request, project):
     """Runs a test once with each kind of ledger."""
     if request.param == "postgresql":
         project.ledger = new_database(request, "postgresql", project.root)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a server which is slow to start stay in one process."""
+    for item in items:
+        for name in ("spark", "test_dask", "test_browser"):
+            if item.get_closest_marker("server") and name in (item.path.parent.name, item.path.stem):
+                item.add_marker(pytest.mark.xdist_group(name))

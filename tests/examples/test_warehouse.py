@@ -79,7 +79,6 @@ def outcome(project):
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("part", range(3))
 def test_a_kill_at_any_point_of_a_batch_ends_in_the_same_tables_and_states(warehouse, tmp_path, part):
     run = ("run", "shop", "--now", "2026-01-02")
