@@ -9,7 +9,7 @@ demo: .venv/core
 
 # For example: make test ARGS="-m 'not server'". The tests start many processes, which must not each compile the source.
 test: .venv/dev
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 4 --dist loadgroup $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

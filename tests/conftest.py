@@ -1,3 +1,4 @@
+import gc
 import os
 import time
 
@@ -23,8 +24,9 @@ def private_master_key(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def project(tmp_path):
+def project(request, tmp_path):
     workspace = Workspace(tmp_path / "project")
+    workspace.hides_pandas = request.path.parent.name != "spark"
     yield workspace
     workspace.end_processes()
 
@@ -38,7 +40,7 @@ def api():
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
-    if report.skipped and os.environ.get("TIDEBOOK_TEST_NO_SKIPS"):
+    if report.skipped and os.environ.get("TIDEBOOK_TEST_EVERYTHING"):
         report.outcome, report.longrepr = "failed", f"Skips are not allowed here: {report.longrepr[2]}"
     return report
 
@@ -63,3 +65,9 @@ def pytest_collection_modifyitems(items):
         for name in ("spark", "test_dask", "test_browser"):
             if item.get_closest_marker("server") and name in (item.path.parent.name, item.path.stem):
                 item.add_marker(pytest.mark.xdist_group(name))
+
+
+def pytest_collection_finish():
+    """Spare the collector from going through every module and test, again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)

@@ -77,7 +77,7 @@ def test_a_session_prints_what_the_page_shows(project, name):
             done = subprocess.run(
                 ["bash", "-c", command],
                 cwd=project.root,
-                env={**os.environ, "PATH": path},
+                env=project.environment({**os.environ, "PATH": path}),
                 capture_output=True,
                 text=True,
             )

@@ -34,7 +34,7 @@ def test_the_demo_runs_when_installed_outside_the_checkout(tmp_path, source):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    uv = (sys.executable, "-m", "uv", "--quiet")
+    uv = (sys.executable, "-m", "uv", "--quiet", "--offline")  # setting up the tests has filled its cache
     if source == "wheel":
         run(*uv, "build", "--wheel", ROOT, "--out-dir", "dist")
         (package,) = (tmp_path / "dist").glob("*.whl")

@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from support.killed import sweep
 from support.project import Workspace, finish
 from support.servers import ROOT
 
@@ -79,13 +80,12 @@ def outcome(project):
     )
 
 
-@pytest.mark.parametrize("part", range(3))
-def test_a_kill_at_any_point_of_a_batch_ends_in_the_same_tables_and_states(warehouse, tmp_path, part):
+def test_a_kill_at_any_point_of_a_batch_ends_in_the_same_tables_and_states(warehouse, tmp_path):
     run = ("run", "shop", "--now", "2026-01-02")
     undisturbed = Workspace(shutil.copytree(warehouse.root, tmp_path / "undisturbed"))
     undisturbed(*run)
     # Just after one commit and just before the next are the same state, so every other boundary is all of them.
-    for boundary in range(2 + 2 * part, 1000, 6):
+    for boundary in sweep(2, 2):
         killed = Workspace(shutil.copytree(warehouse.root, tmp_path / str(boundary)))
         runner = killed.start(*run, kill_at=boundary)
         finish(runner, status=None)

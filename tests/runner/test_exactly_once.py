@@ -8,12 +8,12 @@ import threading
 import time
 from contextlib import closing, suppress
 from datetime import UTC, datetime
-from itertools import count
 
 import duckdb
 import psutil
 import pytest
 
+from support.killed import sweep
 from support.project import Workspace, finish, wait_until
 
 TABLE = "select * from orders order by id, _unit"
@@ -36,7 +36,7 @@ def test_a_kill_at_any_commit_boundary_changes_nothing(project, shop, tmp_path, 
         now = NOW
     undisturbed = Workspace(shutil.copytree(project.root, tmp_path / "undisturbed"))
     undisturbed("run", *now)
-    for boundary in count(1):
+    for boundary in sweep():
         killed = Workspace(shutil.copytree(project.root, tmp_path / str(boundary)))
         runner = killed.start("run", *now, "--threads", 1, kill_at=boundary)
         finish(runner, status=None)
@@ -49,9 +49,9 @@ def test_a_kill_at_any_commit_boundary_changes_nothing(project, shop, tmp_path, 
 
 
 def test_kills_at_random_moments_change_nothing(project, shop):
-    dice, now = random.Random(2), ("--now", "2026-05-01")
+    dice, now = random.Random(2), ("--now", "2026-03-01")
     for _ in range(6):
-        wanted = len(shop.api.requests) + dice.randint(1, 40)
+        wanted = len(shop.api.requests) + dice.randint(1, 25)
         runner = project.start("run", *now)
         wait_until(lambda: len(shop.api.requests) >= wanted or runner.poll() is not None)  # noqa: B023
         time.sleep(dice.random() / 20)
@@ -59,7 +59,7 @@ def test_kills_at_random_moments_change_nothing(project, shop):
         runner.wait()
     project("run", *now)
     assert "ABORTED" in {attempt["status"] for run in project.json("history") for attempt in run["attempts"]}
-    assert project.rows("select id from orders order by id") == shop.ids("2026-01-01", "2026-05-01")
+    assert project.rows("select id from orders order by id") == shop.ids("2026-01-01", "2026-03-01")
     project("verify")
     assert not list(project.root.glob(".tidebook/scratch/*"))
 

@@ -26,6 +26,11 @@ _forks.set_forkserver_preload(
 )
 
 
+def sweep(first=1, step=1):
+    """Boundaries to kill at. A long sweep takes them all in CI, and a sample otherwise."""
+    return itertools.count(first, step if os.environ.get("TIDEBOOK_TEST_EVERYTHING") else step * 7)
+
+
 class Doomed:
     """Enough of Popen for `finish`."""
 

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 from textwrap import dedent
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ class Workspace:
     def __init__(self, root):
         self.root = root
         self.processes = []
+        self.hides_pandas = False
         self.ledger = None
         """A PostgreSQL database that every config of this project uses as its ledger."""
         root.mkdir(parents=True, exist_ok=True)
@@ -87,9 +89,15 @@ class Workspace:
             )
         else:
             options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, **options}
+            options["env"] = self.environment(options.get("env", os.environ))
             process = subprocess.Popen([sys.executable, "-m", "tidebook", *args], cwd=self.root, **options)
         self.processes.append(process)
         return process
+
+    def environment(self, base):
+        """For a process that is started, so that it sees what a plain install has."""
+        paths = filter(None, (self.hides_pandas and str(Path(__file__).with_name("no_pandas")), base.get("PYTHONPATH")))
+        return {**base, "PYTHONPATH": os.pathsep.join(paths)}
 
     def end_processes(self):
         for process in self.processes:
