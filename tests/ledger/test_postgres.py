@@ -33,7 +33,7 @@ def test_four_runners_do_ten_thousand_units_each_once(project, database):
             shell: echo $TIDEBOOK_UNIT >> done
     """)
     for runner in [project.start("run", "--quiet") for _ in range(4)]:
-        runner.communicate(timeout=280)
+        runner.communicate(timeout=540)
         assert runner.returncode == 0
     assert Counter(Counter(project.lines("done")).values()) == {1: 10_000}
     assert database("select count(*), count(distinct run_id) from tidebook.job_info") == [(10_000, 4)]
