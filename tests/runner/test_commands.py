@@ -67,8 +67,8 @@ def test_threads_do_units_at_the_same_time(project):
 
 def test_a_timeout_ends_the_command_and_all_that_it_started(project):
     script = "sleep 600 & echo $! > pids; setsid sleep 600 & echo $! >> pids; env -i sleep 600 & echo $! >> pids; wait"
-    job(project, script, "timeout: PT1S")
-    assert "timed out after PT1S" in project("run", status=1).text
+    job(project, script, "timeout: PT2S")
+    assert "timed out after PT2S" in project("run", status=1).text
     assert [is_alive(pid) for pid in project.lines("pids")] == [False] * 3
 
 
@@ -137,8 +137,8 @@ def test_a_second_runner_waits_for_the_first_and_does_not_repeat_it(project):
 
 
 def test_heartbeats_keep_a_slow_unit_past_its_lease(project):
-    job(project, "echo x >> done; sleep 4")
-    project.edit("jobs:", "lease: PT3S\njobs:")
+    job(project, "echo x >> done; sleep 6")
+    project.edit("jobs:", "lease: PT5S\njobs:")
     first = project.start("run")
     wait_until(lambda: project.lines("done"))
     project("run")

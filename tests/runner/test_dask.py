@@ -17,7 +17,7 @@ from distributed import Client
 
 from support.api import Reply
 from support.databases import new_database
-from support.project import finish, wait_until
+from support.project import finish, freeze_while_idle, wait_until
 from support.servers import free_port, serving
 from support.stores import new_store
 
@@ -266,7 +266,7 @@ def test_a_check_runs_on_a_worker_and_its_findings_are_recorded(project, cluster
 def test_a_rate_limit_holds_across_workers(project, cluster, api):
     api.on("/rows", [{"id": 1}])
     project.configure(f"""
-        connections: {{api: {{url: "{api.url}", rate: 4/s}}}}
+        connections: {{api: {{url: "{api.url}", rate: 2/s}}}}
         jobs:
           pull:
             for_each: {{n: [1, 2, 3, 4, 5, 6, 7, 8]}}
@@ -276,8 +276,8 @@ def test_a_rate_limit_holds_across_workers(project, cluster, api):
     project("run")
     times = [request.at for request in api.to("/rows")]
     assert len(set(workers_used(project))) == 2
-    # Each worker keeping the rate by itself would send these eight in less than a second.
-    assert len(times) == 8 and times[-1] - times[0] > 1.4
+    # Each worker keeping the rate by itself would send these eight in a second and a half.
+    assert len(times) == 8 and times[-1] - times[0] > 2.2
 
 
 @pytest.mark.server
@@ -375,7 +375,7 @@ def test_a_runner_frozen_past_its_lease_cannot_commit(project, cluster, postgres
     """)
     frozen = project.start("run", *NOW)
     wait_until(lambda: api.requests)
-    frozen.send_signal(signal.SIGSTOP)
+    freeze_while_idle(frozen, project)
     thawed.set()  # Its worker lives on, and now has the rows.
     project.edit("lease: PT3S", "lease: PT1M")
     project("run", *NOW)

@@ -3,18 +3,15 @@
 import random
 import shutil
 import signal
-import sqlite3
 import threading
 import time
-from contextlib import closing, suppress
 from datetime import UTC, datetime
 
 import duckdb
-import psutil
 import pytest
 
 from support.killed import sweep
-from support.project import Workspace, finish, wait_until
+from support.project import Workspace, finish, freeze_while_idle, wait_until
 
 TABLE = "select * from orders order by id, _unit"
 NOW = ("--now", "2026-01-03")
@@ -99,21 +96,6 @@ def test_a_runner_that_was_given_up_for_dead_cannot_commit(project, shop):
     frozen.send_signal(signal.SIGCONT)
     assert "another runner took" in finish(frozen, status=1).lower()
     assert project.rows("select id from orders order by id") == shop.ids("2026-01-01", "2026-01-02")
-
-
-def freeze_while_idle(runner, project):
-    """SIGSTOP at a moment when the runner has neither file open for writing, or it would block everyone."""
-
-    def frozen():
-        runner.send_signal(signal.SIGSTOP)
-        wait_until(lambda: psutil.Process(runner.pid).status() == psutil.STATUS_STOPPED)
-        with closing(sqlite3.connect(project.root / ".tidebook/ledger.db", timeout=0)) as db, suppress(sqlite3.Error):
-            db.execute("begin immediate")
-            if not any("warehouse" in file.path for file in psutil.Process(runner.pid).open_files()):
-                return True
-        return runner.send_signal(signal.SIGCONT)
-
-    wait_until(frozen)
 
 
 def test_rows_at_the_edges_of_a_day_land_in_one_window_each(project, shop):

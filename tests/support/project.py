@@ -3,13 +3,17 @@
 import json
 import os
 import shutil
+import signal
+import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing, suppress
 from pathlib import Path
 from textwrap import dedent
 from typing import NamedTuple
 
+import psutil
 from click.testing import CliRunner
 
 from support.killed import Doomed
@@ -118,3 +122,18 @@ def wait_until(condition, seconds=60):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)
     return result
+
+
+def freeze_while_idle(runner, project):
+    """SIGSTOP at a moment when the runner has neither file open for writing, or it would block everyone."""
+
+    def frozen():
+        runner.send_signal(signal.SIGSTOP)
+        wait_until(lambda: psutil.Process(runner.pid).status() == psutil.STATUS_STOPPED)
+        with closing(sqlite3.connect(project.root / ".tidebook/ledger.db", timeout=0)) as db, suppress(sqlite3.Error):
+            db.execute("begin immediate")
+            if not any("warehouse" in file.path for file in psutil.Process(runner.pid).open_files()):
+                return True
+        return runner.send_signal(signal.SIGCONT)
+
+    wait_until(frozen)
