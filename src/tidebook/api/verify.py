@@ -79,10 +79,10 @@ def _compare(binding: Binding) -> Verification:
     own: dict[str, Receipt] = {}
     measured: dict[str, Tally] = {}
     busy: set[str] = set()
-    for target in receipts.targets(binding, {unit.key for unit in recorded.values()} or Survey(binding).items):
-        before = target.destination.receipts()
-        measured.update(target.destination.measure())
-        after = target.destination.receipts()
+    for destination in receipts.targets(binding, {unit.key for unit in recorded.values()} or Survey(binding).items):
+        before = destination.receipts()
+        measured.update(destination.measure())
+        after = destination.receipts()
         busy.update(receipt.unit.id for receipt in {*before} ^ {*after})
         own.update((receipt.unit.id, receipt) for receipt in after if receipts.is_own(binding, receipt))
     # What a runner is loading meanwhile cannot be judged now.

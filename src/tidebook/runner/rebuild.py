@@ -18,17 +18,17 @@ def rebuild(run: Run, binding: Binding, do: Callable[[Survey], Result]) -> Resul
     done = list(run.ledger.units.tokens(session.environment, job.name)[1].values())
     keep: set[str] = set()
     had_rows: set[Unit] = set()
-    for target in receipts.targets(binding, Survey(binding).items):
-        found = target.destination.receipts()
-        receipts.check_neighbours(binding, target, found)
+    for destination in receipts.targets(binding, Survey(binding).items):
+        found = destination.receipts()
+        receipts.check_neighbours(binding, destination, found)
         done += [receipt.unit for receipt in found if receipts.is_own(binding, receipt)]
         had_rows.update(receipt.unit for receipt in found if receipts.is_own(binding, receipt) and receipt.held.rows)
-        keep |= receipts.sharers(binding, target, found)
+        keep |= receipts.sharers(binding, destination, found)
     surveys = list(_surveys(binding, done))
     keys = [key for survey in surveys for key in survey.items]
     targets = receipts.targets(binding, keys)
-    for target in targets:
-        target.destination.begin_rebuild(job.name)
+    for destination in targets:
+        destination.begin_rebuild(job.name)
     run.ledger.units.forget(session.environment, job.name)
     parts = [do(survey) for survey in surveys]
     whole = combine("entry", job.name, parts)
@@ -44,9 +44,9 @@ def rebuild(run: Run, binding: Binding, do: Callable[[Survey], Result]) -> Resul
         message = f"{which} had rows and now has none, so nothing was swapped in. If that is right, set `allow_empty`."
         whole = replace(whole, status=Status.FAILED, message=message)
     if whole.status.ok and not whole.waiting:
-        for target in targets:
+        for destination in targets:
             run.ledger.runs.check(run.id)
-            target.destination.finish_rebuild(job.name, keep)
+            destination.finish_rebuild(job.name, keep)
     elif not run.stopping:
         receipts.mend(binding, keys)  # the destination is as it was, so the ledger must be too
     return replace(whole, kind="job", parts=(), units=whole.all_units())

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 from tidebook.connectors.protocol import Destination, Receipt
 from tidebook.connectors.registry import open_destination
@@ -15,28 +14,17 @@ from tidebook.runner.run import Run
 from tidebook.times import Instant
 
 
-@dataclass
-class Target:
-    """A table or folder, and the keys of a job that go to it."""
-
-    destination: Destination
-    keys: set[Key] = field(default_factory=set)
-
-
-def targets(binding: Binding, keys: Iterable[Key]) -> list[Target]:
+def targets(binding: Binding, keys: Iterable[Key]) -> list[Destination]:
     """Most jobs have one. A destination's name may hold values of the key, though."""
     job = binding.job
     if not job.to or not job.keeps_receipts:
         return []
-    varying = binding.used_by(job.to)
-    by_values: dict[Key, Target] = {}
-    by_name: dict[str, Target] = {}
-    for key in keys:
-        values = tuple(pair for pair in key if pair[0] in varying and pair[0] not in ("file", "business_date"))
-        if values not in by_values:
-            destination = open_destination(binding.session.site(binding.scope.child(dict(values))), job)
-            by_values[values] = by_name.setdefault(destination.target, Target(destination))
-        by_values[values].keys.add(key)
+    varying = binding.used_by(job.to) - {"file", "business_date"}
+    naming = (tuple(pair for pair in key if pair[0] in varying) for key in keys)
+    sites = (binding.session.site(binding.scope.child(dict(values))) for values in dict.fromkeys(naming))
+    by_name: dict[str, Destination] = {}
+    for destination in (open_destination(site, job) for site in sites):
+        by_name.setdefault(destination.target, destination)
     return list(by_name.values())
 
 
@@ -48,9 +36,9 @@ def mend(binding: Binding, keys: Iterable[Key]) -> None:
     # The ledger is read first. A commit comes before its entry, so a unit that is missing below is really gone.
     looked_at, recorded = session.ledger.units.tokens(session.environment, job.name)
     found: dict[str, Receipt] = {}
-    for target in targets(binding, {*keys, *(unit.key for unit in recorded.values())}):
-        receipts = target.destination.receipts()
-        check_neighbours(binding, target, receipts)
+    for destination in targets(binding, {*keys, *(unit.key for unit in recorded.values())}):
+        receipts = destination.receipts()
+        check_neighbours(binding, destination, receipts)
         found.update((receipt.token, receipt) for receipt in receipts if is_own(binding, receipt))
     if found.keys() == recorded.keys():
         return
@@ -97,9 +85,9 @@ def _as_success(receipt: Receipt) -> tuple[Unit, Success, Instant]:
     return receipt.unit, Success(*done, *receipt.pulled, receipt.watermark), receipt.changed_at
 
 
-def check_neighbours(binding: Binding, target: Target, receipts: list[Receipt]) -> None:
+def check_neighbours(binding: Binding, destination: Destination, receipts: list[Receipt]) -> None:
     """Refuse to load the same rows a second time under another environment's or another job's name."""
-    session, job, where = binding.session, binding.job, target.destination.target
+    session, job, where = binding.session, binding.job, destination.target
     if getattr(job.to, "shared", False):
         return
     for other in {receipt.environment for receipt in receipts} - {session.environment}:
@@ -111,7 +99,7 @@ def check_neighbours(binding: Binding, target: Target, receipts: list[Receipt]) 
     jobs = {receipt.unit.job for receipt in receipts}
     if job.name in jobs or binding.full:
         return
-    for other in sorted(jobs - sharers(binding, target, receipts)):
+    for other in sorted(jobs - sharers(binding, destination, receipts)):
         rename = f"If it is now called `{job.name}`: {command(session, 'rename', other, job.name)}. "
         raise Refusal(
             f"{where} holds the rows of job `{other}`, which no longer loads it. "
@@ -120,7 +108,7 @@ def check_neighbours(binding: Binding, target: Target, receipts: list[Receipt]) 
         )
 
 
-def sharers(binding: Binding, target: Target, receipts: list[Receipt]) -> set[str]:
+def sharers(binding: Binding, destination: Destination, receipts: list[Receipt]) -> set[str]:
     """The other jobs that have rows in a target, and a right to: it is `shared`, or they still load it."""
     keys = {receipt.unit.job: receipt.unit.key for receipt in receipts if receipt.unit.job != binding.job.name}
 
@@ -131,7 +119,7 @@ def sharers(binding: Binding, target: Target, receipts: list[Receipt]) -> set[st
             theirs = targets(Binding(binding.session, binding.session.project.jobs[name], binding.call), [keys[name]])
         except Failure:
             return True  # its destination takes a parameter that this call does not have
-        return any(one.destination.target == target.destination.target for one in theirs)
+        return any(one.target == destination.target for one in theirs)
 
     return {name for name in keys if getattr(binding.job.to, "shared", False) or loads_it(name)}
 

@@ -5,7 +5,7 @@ from tidebook.runner import receipts
 from tidebook.runner.binding import Binding
 from tidebook.runner.session import Session
 from tidebook.runner.survey import Survey
-from tidebook.runner.takeover import dead_runs
+from tidebook.runner.takeover import live_runs
 
 
 def rename_batch(session: Session, old: str, new: str) -> None:
@@ -21,7 +21,7 @@ def rename_batch(session: Session, old: str, new: str) -> None:
 def _check_quiet(session: Session, old: str) -> None:
     if old in session.project.names:
         raise UsageError(f"`{old}` is still in the project. Rename it in the config first.")
-    if {holder.id for holder in session.ledger.runs.runners()} - dead_runs(session.ledger).keys():
+    if live_runs(session.ledger):
         raise UsageError("A run is under way. Rename when it has ended.")
 
 
@@ -33,12 +33,12 @@ def rename_job(binding: Binding, old: str) -> None:
     keys = {unit.key for unit in ledger.units.tokens(environment, old)[1].values()}
     targets = receipts.targets(binding, keys or Survey(binding).items)
     in_ledger = ledger.units.jobs(environment)
-    found = (receipt for target in targets for receipt in target.destination.receipts())
+    found = (receipt for destination in targets for receipt in destination.receipts())
     in_destination = {receipt.unit.job for receipt in found if receipt.environment == environment}
     if old not in (known := in_ledger | in_destination):
         raise UsageError(f"No unit was done under the name `{old}`.{suggest(old, known - {new})}")
     if new in in_ledger or {old, new} <= in_destination:
         raise UsageError(f"`{new}` has finished units of its own, so it cannot take over those of `{old}`.")
-    for target in targets:
-        target.destination.rename(environment, old, new)
+    for destination in targets:
+        destination.rename(environment, old, new)
     session.writable_ledger().units.rename(environment, old, new)

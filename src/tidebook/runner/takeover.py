@@ -39,6 +39,10 @@ def dead_runs(ledger: Ledger) -> dict[int, Holder]:
     return {holder.id: holder for holder in ledger.runs.runners() if is_dead(holder)}
 
 
+def live_runs(ledger: Ledger) -> set[int]:
+    return {holder.id for holder in ledger.runs.runners() if not is_dead(holder)}
+
+
 def take_over(project: Project, ledger: Ledger, log: Log, own_run: int | None) -> None:
     # The order matters: a run that is ended can claim and commit no more, and only then do its units become free.
     for run_id, holder in dead_runs(ledger).items():

@@ -6,6 +6,7 @@ import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
 from tidebook.connectors.databases.values import is_span, plain
+from tidebook.connectors.rows.duck import quote
 
 _TYPES = [
     ('"NULL"', pa.null()),
@@ -75,6 +76,6 @@ def type_sql(kind: pa.DataType) -> str:
     if pa.types.is_list(kind):
         return f"{type_sql(kind.value_type)}[]"
     if pa.types.is_struct(kind):
-        parts = ('"' + part.name.replace('"', '""') + f'" {type_sql(part.type)}' for part in kind)
+        parts = (f"{quote(part.name)} {type_sql(part.type)}" for part in kind)
         return f"STRUCT({', '.join(parts)})"
     return _SQL[str(kind)]
