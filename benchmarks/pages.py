@@ -70,7 +70,7 @@ def write_project(folder):
         "schedules": {"hourly": {"cron": "@hourly", "run": ["all"]}},
     }
     (folder / "tidebook.yml").write_text(json.dumps(config))
-    with Project(folder).session() as session:
+    with Project(folder).caller.session() as session:
         session.writable_ledger()
 
 

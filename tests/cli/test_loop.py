@@ -1,3 +1,4 @@
+import json
 import os
 import shlex
 import time
@@ -76,13 +77,26 @@ def test_a_failed_day_is_tried_once_a_call_also_after_its_alert(project, loop, m
 def test_a_failed_day_that_slides_out_of_range_stays_visible_with_a_command_that_works(project, loop, monkeypatch):
     broken = project.write("broken-2026-05-08", "")
     loop("--look_back", 2, status=1)
-    assert "2026-05-08 failed, and is no longer tried" in loop("--look_back", 2, now="2026-05-12").err
+    assert "2026-05-08 failed, and is no longer tried" in loop("--look_back", 2, now="2026-05-12", status=1).err
     assert days(project) == [8, 9, 10, 11]
     (gap,) = project.json("status", "--state_dir", "state", "--now", "2026-05-12")["jobs"][0]["gaps"]
     broken.unlink()
     monkeypatch.chdir(project.root.parent)
     project(*shlex.split(gap["command"])[1:])
     assert days(project) == [8]
+    monkeypatch.chdir(project.root)
+    loop("--look_back", 2, now="2026-05-12")
+
+
+def test_a_failed_day_out_of_range_is_named_apart_from_the_next_and_can_be_given_up(project, loop):
+    project.write("broken-2026-05-08", "")
+    broken = project.write("broken-2026-05-09", "")
+    loop("--look_back", 2, status=1)
+    assert "j: 2026-05-08 failed, and is no longer tried" in loop("--look_back", 2, now="2026-05-11", status=1).err
+    broken.unlink()
+    assert json.loads(loop("--look_back", 2, "--json", now="2026-05-11", status=1).out)["exit_status"] == 1
+    project.write("state/js_j/20260508/SUCCESS", "")
+    loop("--look_back", 2, now="2026-05-11")
 
 
 def test_the_state_of_loopdays_is_honoured(project, loop, mailbox):

@@ -139,6 +139,17 @@ def test_a_run_shows_rejects_and_the_results_of_checks_and_reconciliations(web):
     assert "t from load id bigint amount bigint" in web.text("/groups/all?outputs=1")
 
 
+def test_the_rejects_of_a_load_into_files_are_shown(web):
+    web.project.write("in.csv", "id,amount\n1,5\n2,-3\n3,-4\n")
+    web.project.configure("""
+        jobs:
+          load: {from: {files: in.csv}, to: {files: "out/${file.stem}.csv"}, rules: {positive: amount > 0}, tolerate: 2}
+    """)
+    web.project("run")
+    assert re.search(r"rejects.jsonl .* in.csv 3 .*positive.*-3.* in.csv 4", web.text("/attempts/1/rejects"))
+    assert [row["line"] for row in web.get("/api/attempts/1/rejects?limit=1")["rows"]] == [3]
+
+
 def test_a_group_shows_the_schemas_of_tables_that_do_not_exist_yet(web):
     web.project.configure("""
         jobs:
@@ -158,6 +169,7 @@ def test_a_batch_is_shown_as_dates_by_stages(web):
         "STG FND Message 2026-01-09 3 FAILED OPEN .*exit code 1.* 2026-01-08 2 SUCCESS SUCCESS 2026-01-07 1",
         web.text("/batches/sales"),
     )
+    assert "stage STG 2026-01-07" in re.sub(r"<[^>]*>", "", web.get("/runs/1"))
 
 
 def test_history_is_filtered_and_paged(web):

@@ -1,22 +1,19 @@
 """Results as plain data, with times in ISO 8601. `--json`, the HTTP API and the pages all show these."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import tzinfo
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
+from tidebook.api.commands.status.batches import BatchStatus
+from tidebook.api.commands.status.jobs import JobStatus
 from tidebook.config.project import Project
 from tidebook.ledger.reports import AttemptReport, RunReport
 from tidebook.ledger.runs import Status
+from tidebook.planning import units
 from tidebook.planning.plan import Planned
-from tidebook.planning.units import ALWAYS, Unit, Window
+from tidebook.planning.units import ALWAYS, Window
 from tidebook.times import SECOND, Instant, iso
-
-if TYPE_CHECKING:
-    from tidebook.api.batches import BatchStatus
-    from tidebook.api.status import JobStatus
 
 T = TypeVar("T")
 
@@ -42,19 +39,34 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class Stretch:
+    """Both edges are None where there is no window."""
+
+    start: str | None
+    end: str | None
+
+
+@dataclass(frozen=True)
+class Unit(Stretch):
+    job: str
+    unit: str
+    """Its id."""
+    label: str
+    key: dict[str, str]
+
+
+@dataclass(frozen=True)
+class PlannedUnit(Unit):
+    reason: str
+
+
+@dataclass(frozen=True)
+class Attempt(PlannedUnit):
     id: int
     run_id: int
     environment: str
-    job: str
-    unit: str
-    label: str
-    start: str | None
-    end: str | None
-    key: dict[str, str]
     number: int
     module: str
-    reason: str
     business_date: str
     batch_id: int
     stage_id: int
@@ -69,20 +81,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class PlannedUnit:
-    job: str
-    unit: str
-    label: str
-    start: str | None
-    end: str | None
-    key: dict[str, str]
-    reason: str
-
-
-@dataclass(frozen=True)
-class Gap:
-    start: str | None
-    end: str | None
+class Gap(Stretch):
     label: str
     bounds: tuple[str, str] | None
     """The `start` and `end` of a backfill of it."""
@@ -96,11 +95,9 @@ class Gap:
 
 
 @dataclass(frozen=True)
-class Job:
+class Job(Stretch):
     name: str
     state: str
-    start: str | None
-    end: str | None
     units: dict[str, int]
     rows: int | None
     last_success: str | None
@@ -118,10 +115,8 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class BatchDate:
+class BatchDate(Stretch):
     batch_id: int
-    start: str | None
-    end: str | None
     label: str
     status: Status
     stages: dict[str, Stage]
@@ -139,12 +134,8 @@ def time_json(instant: Instant | None, zone: tzinfo) -> str | None:
     return None if instant is None else iso(instant, zone)
 
 
-def window_json(window: Window, zone: tzinfo) -> dict[str, Any]:
+def _edges(window: Window, zone: tzinfo) -> dict[str, Any]:
     return {name: time_json(None if window == ALWAYS else edge, zone) for name, edge in window._asdict().items()}
-
-
-def unit_json(unit: Unit, zone: tzinfo) -> dict[str, Any]:
-    return {"job": unit.job, "unit": unit.id, **window_json(unit.window, zone), "key": dict(unit.key)}
 
 
 def timing(started_at: Instant, ended_at: Instant | None, zone: tzinfo) -> dict[str, Any]:
@@ -157,25 +148,25 @@ def of_run(run: RunReport, project: Project) -> Run:
     return Run(**{**run._asdict(), **times, "names": run.names.split()})
 
 
-def of_attempt(attempt: AttemptReport, project: Project) -> Attempt:
-    times = timing(attempt.started_at, attempt.ended_at, project.timezone)
-    return Attempt(**{**attempt._asdict(), **times, **_labelled(attempt.unit, project)})
+def of_unit(unit: units.Unit, project: Project) -> Unit:
+    zone = project.zone_of(project.jobs[unit.job]) if unit.job in project.jobs else project.timezone
+    return Unit(**_edges(unit.window, zone), job=unit.job, unit=unit.id, label=unit.describe(zone), key=dict(unit.key))
 
 
 def of_planned(planned: Planned, project: Project) -> PlannedUnit:
-    return PlannedUnit(**_labelled(planned.unit, project), reason=planned.reason)
+    return PlannedUnit(**vars(of_unit(planned.unit, project)), reason=planned.reason)
 
 
-def _labelled(unit: Unit, project: Project) -> dict[str, Any]:
-    zone = project.zone_of(project.jobs[unit.job]) if unit.job in project.jobs else project.timezone
-    return {**unit_json(unit, zone), "label": unit.describe(zone)}
+def of_attempt(attempt: AttemptReport, project: Project) -> Attempt:
+    times = timing(attempt.started_at, attempt.ended_at, project.timezone)
+    return Attempt(**{**attempt._asdict(), **times, **vars(of_unit(attempt.unit, project))})
 
 
 def of_job(job: JobStatus) -> Job:
     gaps = [
         Gap(
-            **window_json(gap.stretch, job.zone),
-            label=Unit(job.name, gap.key, gap.stretch).describe(job.zone),
+            **_edges(gap.stretch, job.zone),
+            label=units.Unit(job.name, gap.key, gap.stretch).describe(job.zone),
             bounds=None if gap.stretch == ALWAYS else gap.stretch.bounds(job.zone),
             key=dict(gap.key),
             **{name: getattr(gap, name) for name in ("state", "units", "command", "message", "run_id", "attempt_id")},
@@ -185,7 +176,7 @@ def of_job(job: JobStatus) -> Job:
     return Job(
         name=job.name,
         state=job.state,
-        **window_json(job.extent, job.zone),
+        **_edges(job.extent, job.zone),
         units={str(state): count for state, count in job.counts.items()},
         rows=job.rows,
         last_success=time_json(job.last_success, job.zone),
@@ -199,7 +190,7 @@ def of_batch(batch: BatchStatus) -> Batch:
     dates = [
         BatchDate(
             batch_id=date.id,
-            **window_json(date.window, batch.zone),
+            **_edges(date.window, batch.zone),
             label=date.window.describe(batch.zone),
             status=date.status,
             stages={name: Stage(s.id, s.status, s.run_id, s.message) for name, s in date.stages.items()},

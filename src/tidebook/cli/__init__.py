@@ -6,36 +6,15 @@ from typing import Any
 
 import click
 
-from tidebook.cli.options import place_options
+from tidebook.cli.options import project_options
 from tidebook.errors import TidebookError, UsageError, suggest
 
-_COMMANDS = {
-    "init": "init",
-    "demo": "demo",
-    "validate": "config",
-    "schema": "config",
-    "params": "config",
-    "plan": "running",
-    "preview": "preview",
-    "run": "running",
-    "backfill": "running",
-    "status": "status",
-    "history": "history",
-    "logs": "history",
-    "verify": "verify",
-    "query": "query",
-    "stop": "stop",
-    "batch": "batch",
-    "component": "component",
-    "export": "export",
-    "loop": "loop",
-    "rename": "upkeep",
-    "prune": "prune",
-    "ledger": "upkeep",
-    "secret": "secret",
-    "serve": "serve",
-    "launched": "serve",
-}
+# In the order that --help lists them.
+_COMMANDS = (
+    *("init", "demo", "validate", "schema", "params", "plan", "preview", "run", "backfill"),
+    *("status", "history", "logs", "verify", "query", "stop", "batch", "component", "export", "loop"),
+    *("rename", "prune", "ledger", "secret", "serve"),
+)
 
 
 class CommandLine(click.Group):
@@ -45,7 +24,7 @@ class CommandLine(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in _COMMANDS:
             ctx.fail(f"There is no command `{cmd_name}`.{suggest(cmd_name, _COMMANDS)}")
-        command: click.Command = getattr(import_module(f"{__name__}.{_COMMANDS[cmd_name]}"), cmd_name)
+        command: click.Command = getattr(import_module(f"{__name__}.commands.{cmd_name}"), cmd_name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -60,7 +39,7 @@ class CommandLine(click.Group):
 
 @click.group(cls=CommandLine, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="tidebook", message="tidebook %(version)s")
-@place_options
+@project_options
 def command_line() -> None:
     """Run date-driven data jobs and keep the books on them.
 

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from tidebook.cli.options import wants_json
-from tidebook.cli.output import counted, plain, print_json
+from tidebook.cli.output import plain, print_json
+from tidebook.wording import counted
 
 if TYPE_CHECKING:
-    from tidebook.api.dry_run import DryJob
+    from tidebook.api.commands.dry_run import DryJob
 
 
 def finish_dry_run(jobs: list[DryJob], quiet: bool) -> NoReturn:
@@ -37,7 +38,7 @@ def _print(job: DryJob) -> None:
     for command in job.commands:
         click.echo(indent(plain(command), "  | ", lambda _: True))
     for name, columns in job.outputs:
-        click.echo(plain(f"  -> {name}{': columns unknown' * (columns is None)}"))
+        click.echo(plain(f"  -> {name}: columns unknown" if columns is None else f"  -> {name}"))
         width = max(map(len, columns or [""]))
         for column, kind in (columns or {}).items():
             click.echo(plain(f"       {column:{width}}  {kind}"))

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from tidebook.wording import is_utf8
+
 if TYPE_CHECKING:
     from tidebook.api import Project
     from tidebook.runner.results import Observer
@@ -20,7 +22,7 @@ def pairs(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -
     for text in texts:
         if not text.partition("=")[0] or "=" not in text:
             raise click.BadParameter("write it as NAME=VALUE.")
-        if any("\ud800" <= character <= "\udfff" for character in text):
+        if not is_utf8(text):
             raise click.BadParameter("it holds bytes that are not UTF-8.")
     return dict(text.split("=", 1) for text in texts)
 
@@ -41,14 +43,14 @@ def folder_option(command: F) -> F:
     return _shared("-C", "folder", metavar="DIR", help="The project's folder, or a state folder of `loop`.")(command)
 
 
-def clock_options(command: F) -> F:
+def now_and_json_options(command: F) -> F:
     command = _shared("--json", "json", is_flag=True, help="Print the result as JSON.")(command)
     return _shared("--now", "now", metavar="TIME", help="Plan, and record what was covered, as of that time.")(command)
 
 
-def place_options(command: F) -> F:
+def project_options(command: F) -> F:
     for option in (
-        clock_options,
+        now_and_json_options,
         _shared("-p", "--param", "params", metavar="NAME=VALUE", multiple=True, help="Set a parameter."),
         _shared("-e", "--environment", "environment", metavar="ENV", help="Use an environment."),
         folder_option,
@@ -58,6 +60,7 @@ def place_options(command: F) -> F:
 
 
 group_option = click.option("--group", metavar="NAME", help="With the job's parameters in this group or batch.")
+quiet_option = click.option("-q", "--quiet", is_flag=True, help="Print nothing unless something fails.")
 threads_option = click.option("--threads", type=click.IntRange(1), metavar="N", help="Units to do at once.")
 date_option = click.option(
     "--date", metavar="DATE", help="The business date. A job with windows does only that date's."

@@ -1,13 +1,13 @@
 """Printing results, as text for people and as JSON for programs."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from datetime import tzinfo
 from typing import Any
 
 import click
+
+from tidebook.cli.options import wants_json
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _COLOURS = {"SUCCESS": "green", "WARNING": "yellow", "FAILED": "red", "ABORTED": "red", "RUNNING": "cyan"}
@@ -34,6 +34,13 @@ def print_json(value: Any) -> None:
     click.echo(to_json(value, indent=2))
 
 
+def print_result(document: Any, text: str) -> None:
+    if wants_json():
+        print_json(document)
+    else:
+        click.echo(text)
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     rows = list(rows)
     cells = [[plain(str("" if cell is None else cell)).replace("\n", " ") for cell in row] for row in (header, *rows)]
@@ -47,17 +54,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 def _is_number(value: Any) -> bool:
     return hasattr(value, "as_integer_ratio") and not isinstance(value, bool)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def took(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    if minutes < 1:
-        return f"{seconds:.1f} s"
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
 def time_text(instant: int, zone: tzinfo) -> str:

@@ -8,9 +8,10 @@ from datetime import UTC, tzinfo
 
 import click
 
-from tidebook.cli.output import coloured, counted, plain, took
+from tidebook.cli.output import coloured, plain
 from tidebook.planning.units import Unit
 from tidebook.runner.results import Observer, Result, UnitResult
+from tidebook.wording import counted, took
 
 
 class Notices(Observer):
@@ -46,6 +47,18 @@ class Lines(Notices):
         )
         message = f": {plain(result.message)}" if result.message else ""
         self.say(f"{plain(which)} {coloured(result.status)} ({', '.join(str(d) for d in details if d)}){message}")
+
+
+class LinesWithOutput(Lines):
+    """It also passes on what commands print."""
+
+    def __init__(self, to_stderr: bool) -> None:
+        super().__init__()
+        self._to_stderr = to_stderr
+
+    def output(self, text: str) -> None:
+        with suppress(OSError):
+            click.echo(text, nl=False, err=self._to_stderr, color=True)
 
 
 class Bars(Lines):

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
-from tidebook.api.live import LiveProject
+from tidebook.api.reloading import ReloadingProject
 from tidebook.errors import TidebookError
 
 _FIRE_SECONDS = 1
@@ -16,8 +16,8 @@ _LATE_SECONDS = 60
 class Scheduler:
     """Its threads may be cut off at any instant, since a firing that has not begun is taken up by the next server."""
 
-    def __init__(self, live: LiveProject, say: Callable[[str], None]) -> None:
-        self._live, self._say = live, say
+    def __init__(self, reloading: ReloadingProject, say: Callable[[str], None]) -> None:
+        self._reloading, self._say = reloading, say
         self._problems: list[str] = []
 
     def start(self) -> None:
@@ -26,8 +26,8 @@ class Scheduler:
             threading.Thread(target=self._repeat, args=(work, seconds), daemon=True).start()
 
     def _fire(self) -> None:
-        project = self._live.current()
-        if (problems := self._live.problems) != self._problems:
+        project = self._reloading.current()
+        if (problems := self._reloading.problems) != self._problems:
             self._problems = problems
             self._tell(
                 "\n".join(("The config is broken, so the last good one stays in use.", *problems))
@@ -38,7 +38,7 @@ class Scheduler:
             self._tell(f"Schedule {name} started run {run_id}.")
 
     def _alert(self) -> None:
-        self._live.current().schedules.alert_late()
+        self._reloading.current().schedules.alert_late()
 
     def _repeat(self, work: Callable[[], None], seconds: float) -> None:
         told = None

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import RedirectResponse
 
 from tidebook.api import Project, run_book
-from tidebook.api.flows import Prompt
+from tidebook.api.board.prompts import Prompt
 from tidebook.errors import Failure, UsageError
 from tidebook.web.inputs import Current, Id, pairs
 from tidebook.web.render import link, other_environment, render
@@ -62,16 +62,13 @@ def _request(project: Project, fields: dict[str, str]) -> run_book.Request:
     def under(prefix: str) -> dict[str, str]:
         return {name.removeprefix(prefix): value for name, value in fields.items() if name.startswith(prefix) and value}
 
-    params, keys, name = (
-        under("param.") | pairs(fields.get("more", "").splitlines()),
-        under("key."),
-        fields.get("name", ""),
-    )
+    name, keys = fields.get("name", ""), under("key.")
+    params = under("param.") | pairs(fields.get("more", "").splitlines())
     # A key can come from `for_each`, which narrows the run, or from a parameter, which the run must be given.
-    job = project.config.jobs.get(name)
-    for chosen in keys.keys() & {*project.config.context, *(job.params if job else ())} - {
-        *(job.for_each if job else ())
-    }:
+    parameters = {*project.config.context}
+    if job := project.config.jobs.get(name):
+        parameters = {*parameters, *job.params} - {*job.for_each}
+    for chosen in keys.keys() & parameters:
         params[chosen] = keys.pop(chosen)
     date, start, end = (fields.get(one, "").strip() or None for one in ("date", "start", "end"))
     full, partial, resume = (flag in fields for flag in _FLAGS)

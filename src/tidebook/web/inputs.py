@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import Depends, Path, Query, Request
 
 from tidebook.api import Project
-from tidebook.api.search import Wanted
+from tidebook.api.run_book.search import Wanted
 from tidebook.errors import UsageError
 
 _LARGEST_ID = 2**62
@@ -16,7 +16,7 @@ Offset = Annotated[int, Query(ge=0, le=_LARGEST_ID // 2)]
 
 
 def _project(request: Request, environment: str | None = None) -> Project:
-    project: Project = request.app.state.live.current().using(environment=environment)
+    project: Project = request.app.state.reloading.current().using(environment=environment)
     request.state.project = project
     return project
 

@@ -4,21 +4,25 @@ import csv
 import io
 import json
 from collections.abc import Iterator
+from itertools import islice
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
 
-from tidebook.api.board import BatchTable, JobDetail, Overview
+from tidebook.api.board.flows import BatchTable, FlowSummary, GroupGraph
+from tidebook.api.board.jobs import JobDetail, Overview
+from tidebook.api.board.outputs import Output
+from tidebook.api.board.prompts import Prompt
 from tidebook.api.documents import Attempt, Page, PlannedUnit, Run
-from tidebook.api.flows import FlowSummary, GroupGraph, Prompt
-from tidebook.api.outputs import Output, Rejects
 from tidebook.api.run_book import Request
-from tidebook.api.run_detail import AttemptDetail, RunDetail
-from tidebook.api.schedules import ScheduleStatus
+from tidebook.api.run_book.detail import AttemptDetail, RunDetail
+from tidebook.api.run_book.rejects import Rejects
+from tidebook.api.schedules.clockwork import ScheduleStatus
 from tidebook.errors import UsageError
 from tidebook.web.inputs import Current, Filter, Id, Offset, OptionalId
+from tidebook.wording import is_utf8
 
 
 class Problem(BaseModel):
@@ -58,7 +62,7 @@ class Call(BaseModel):
     stages: list[str] = []
 
     def request(self) -> Request:
-        if any("\ud800" <= character <= "\udfff" for character in json.dumps(vars(self), ensure_ascii=False)):
+        if not is_utf8(json.dumps(vars(self), ensure_ascii=False)):
             raise UsageError("The call holds half of a surrogate pair, which is not text.")
         given = {name: value for name, value in (self.params or {}).items() if value is not None}
         params = {name: value if isinstance(value, str) else json.dumps(value) for name, value in given.items()}
@@ -153,10 +157,9 @@ def run(
 @router.get("/runs/{run_id}/log", response_class=PlainTextResponse)
 def log(project: Current, run_id: Id, attempt: OptionalId = None) -> Response:
     """The whole log of a run, or of one of its attempts."""
-    project.runs.get(run_id, limit=0)
     lines = project.logs(run_id, attempt)
     # In pieces, since each one costs a hop to another thread.
-    pieces = iter(lambda: "".join(f"{line}\n" for _, line in zip(range(1000), lines, strict=False)), "")
+    pieces = iter(lambda: "".join(f"{line}\n" for line in islice(lines, 1000)), "")
     return StreamingResponse(pieces, media_type="text/plain")
 
 

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
-from tidebook.errors import NotFound
+from tidebook.config.project import DEFAULT_ENVIRONMENT
 from tidebook.web.inputs import Current, Filter, Id, Offset, OptionalId
 from tidebook.web.render import render
 
@@ -48,9 +48,7 @@ def run(
     detail = project.runs.get(run_id, status=status, before=before, limit=_ATTEMPTS_LISTED)
     shown = attempt or detail.telling_attempt
     focus = project.runs.attempt(shown) if shown else None
-    if focus and focus.run_id != run_id:
-        raise NotFound(f"Attempt {shown} belongs to run {focus.run_id}.")
-    if detail.environment in ("default", *project.config.environments):
+    if detail.environment in (DEFAULT_ENVIRONMENT, *project.config.environments):
         request.state.project = project.using(environment=detail.environment)
     log = project.runs.tail(run_id, attempt, lines=_LOG_LINES)
     return render(request, "run", run=detail, focus=focus, chosen=attempt, status=status, log=log)

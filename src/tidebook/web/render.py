@@ -11,32 +11,15 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tidebook.web import drawing
+from tidebook.wording import brief, counted, took
 
 
 def _moment(time: str | None, seconds: bool = False) -> str:
     return (time or "")[: 19 if seconds else 16].replace("T", " ")
 
 
-def _took(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    minutes, rest = divmod(round(seconds), 60)
-    if minutes < 1:
-        return f"{seconds:.{2 if seconds < 1 else 1}f} s"
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
-
-
 def _number(value: int | None) -> str:
     return "" if value is None else f"{value:,}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def _brief(text: str | None, width: int = 160) -> str:
-    line = (text or "").partition("\n")[0]
-    return line if len(line) <= width else f"{line[: width - 1]}…"
 
 
 def _pairs(values: Mapping[str, Any]) -> str:
@@ -52,7 +35,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.filters.update(moment=_moment, took=_took, number=_number, counted=_counted, brief=_brief, pairs=_pairs)
+_TEMPLATES.filters.update(moment=_moment, took=took, number=_number, counted=counted, brief=brief, pairs=_pairs)
 _TEMPLATES.globals.update(drawing=drawing)
 
 
@@ -63,7 +46,7 @@ def link(environment: str | None, /, *parts: object, **query: Any) -> str:
 
 
 def other_environment(request: Request, environment: str) -> str | None:
-    return None if environment == request.app.state.live.environment else environment
+    return None if environment == request.app.state.reloading.environment else environment
 
 
 def render(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:
@@ -73,7 +56,7 @@ def render(request: Request, template: str, status: int = 200, /, **values: Any)
         project=project,
         link=partial(link, project and other_environment(request, project.environment)),
         may_act=getattr(request.state, "role", None) == "operator",
-        problems=request.app.state.live.problems if project else [],
+        problems=request.app.state.reloading.problems if project else [],
         **values,
     )
     return HTMLResponse(page.encode(errors="replace"), status)

@@ -11,7 +11,7 @@ from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from tidebook.api.live import LiveProject
+from tidebook.api.reloading import ReloadingProject
 from tidebook.errors import NotFound, TidebookError, UsageError
 from tidebook.web import forms, json_api, login, monitoring, pages
 from tidebook.web.guard import Access, Guard
@@ -19,7 +19,7 @@ from tidebook.web.render import refusal
 
 
 class Server:
-    def __init__(self, live: LiveProject, access: Access, host: str, port: int) -> None:
+    def __init__(self, reloading: ReloadingProject, access: Access, host: str, port: int) -> None:
         try:
             self._socket = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         except OSError as error:
@@ -30,7 +30,7 @@ class Server:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
         self.url = f"http://{shown}:{self._socket.getsockname()[1]}"
-        self._app = _application(live, access)
+        self._app = _application(reloading, access)
 
     def run(self) -> None:
         # No access log: the login link holds the token.
@@ -40,12 +40,12 @@ class Server:
         uvicorn.Server(config).run([self._socket])
 
 
-def _application(live: LiveProject, access: Access) -> FastAPI:
+def _application(reloading: ReloadingProject, access: Access) -> FastAPI:
     # FastAPI's own documentation pages load scripts from the internet.
     app = FastAPI(
         title="Tidebook", version=version("tidebook"), openapi_url="/api/openapi.json", docs_url=None, redoc_url=None
     )
-    app.state.live, app.state.access = live, access
+    app.state.reloading, app.state.access = reloading, access
     # The guard checks the token. This only tells the OpenAPI document so.
     app.include_router(json_api.router, dependencies=[Depends(HTTPBearer(auto_error=False))])
     app.include_router(monitoring.router)

@@ -1,0 +1,58 @@
+"""`Project.board`: how jobs, groups and batches stand."""
+
+from tidebook.api.arguments import check_known
+from tidebook.api.board.flows import BatchTable, FlowSummary, GroupGraph, batch_table, flow_summaries, group_graph
+from tidebook.api.board.jobs import JobDetail, Overview, job_detail, overview_of
+from tidebook.api.board.outputs import Output, outputs_of
+from tidebook.api.board.prompts import Prompt, prompts_of
+from tidebook.api.caller import Caller
+from tidebook.api.commands.status.batches import batch_statuses
+from tidebook.runner.batch import BatchNode
+from tidebook.runner.binding import Binding
+from tidebook.runner.work import Work
+
+
+class Board:
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+
+    def overview(self) -> Overview:
+        with self._caller.session() as session:
+            return overview_of(session, Work(session, (), self._caller.call()).every_job())
+
+    def job(self, name: str, *, until: str | None = None, key: str | None = None, keys_from: int = 0) -> JobDetail:
+        """Its calendar has the four months up to the date `until`, for one key such as `region=eu` or for all."""
+        check_known("job", name, self._caller.config.jobs)
+        with self._caller.session() as session:
+            work = Work(session, (), self._caller.call())
+            listed = (binding for binding in work.every_job() if binding.job.name == name)
+            binding = next(listed, None) or Binding(session, session.project.jobs[name], work.call)
+            return job_detail(binding, until, key, keys_from)
+
+    def flows(self) -> list[FlowSummary]:
+        """Every group and batch, with its latest run."""
+        with self._caller.session() as session:
+            return flow_summaries(session)
+
+    def group(self, name: str) -> GroupGraph:
+        check_known("group", name, self._caller.config.groups)
+        with self._caller.session() as session:
+            return group_graph(session, name)
+
+    def outputs(self, group: str) -> list[Output]:
+        """The schema of each table that a group writes. This opens their databases."""
+        check_known("group", group, self._caller.config.groups)
+        with self._caller.session() as session:
+            return outputs_of(Work(session, [group], self._caller.call()).bindings())
+
+    def batch(self, name: str, *, dates_from: int = 0) -> list[BatchTable]:
+        """Dates by stages, for each context that the batch has been run in."""
+        check_known("batch", name, self._caller.config.batches)
+        with self._caller.session() as session:
+            statuses = batch_statuses(BatchNode(session, name, self._caller.call()))
+        return [batch_table(status, dates_from) for status in statuses]
+
+    def prompts(self, name: str) -> list[Prompt]:
+        """The context columns and parameters that a run of this job, group or batch takes."""
+        with self._caller.session() as session:
+            return prompts_of(session.project, Work(session, [name], self._caller.call()).bindings())

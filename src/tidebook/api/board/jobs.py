@@ -1,0 +1,89 @@
+"""Every job at a glance, and one job in detail."""
+
+from dataclasses import dataclass
+
+from tidebook.api import documents
+from tidebook.api.board.calendar import Calendar, calendar
+from tidebook.api.board.prompts import usual_params
+from tidebook.api.commands.status.coverage import State
+from tidebook.api.commands.status.jobs import JobStatus, status_or_problem
+from tidebook.api.run_book.search import search_runs
+from tidebook.api.schedules.clockwork import ScheduleStatus, clockworks
+from tidebook.api.schedules.late import Expectations
+from tidebook.ledger.runs import Status
+from tidebook.runner.binding import Binding
+from tidebook.runner.session import Session
+from tidebook.times import iso
+
+_BROKEN_FIRST = ("failed", "late", "running", "missing", "stale", "in grace", "done")
+_MOST_GAPS = 50
+_MOST_RUNNING = 100
+
+
+@dataclass(frozen=True)
+class JobSummary(documents.Job):
+    description: str
+    module: str
+    extent: tuple[str, str] | None
+    """The first and last date or time that the strip covers."""
+    strip: list[State]
+    late: str | None
+    """Why it is late."""
+    next_run: str | None
+    health: str
+    """Its state, or `late` where that is the worse news."""
+
+
+@dataclass(frozen=True)
+class JobDetail(JobSummary):
+    needs: list[str]
+    usual_params: dict[str, str]
+    """What its group entry or its one schedule gives it, and a run of the job alone would lack."""
+    calendar: Calendar
+
+
+@dataclass(frozen=True)
+class Overview:
+    environment: str
+    now: str
+    jobs: list[JobSummary]
+    """Broken first, each with its first gap only."""
+    running: list[documents.Run]
+    schedules: list[ScheduleStatus]
+
+
+def overview_of(session: Session, bindings: list[Binding]) -> Overview:
+    expectations = Expectations(session)
+    jobs = [_summary(binding, status_or_problem(binding, most_gaps=1), expectations) for binding in bindings]
+    running = search_runs(session, None, Status.RUNNING, None, _MOST_RUNNING).items
+    return Overview(
+        environment=session.environment,
+        now=iso(session.now, session.project.timezone),
+        jobs=sorted(jobs, key=lambda job: (_BROKEN_FIRST.index(job.health), job.name)),
+        running=[run for run in running if run.status == Status.RUNNING],  # not those that have died
+        schedules=[clockwork.status() for clockwork in clockworks(session)],
+    )
+
+
+def job_detail(binding: Binding, until: str | None, key: str | None, keys_from: int) -> JobDetail:
+    status = status_or_problem(binding, most_gaps=_MOST_GAPS)
+    return JobDetail(
+        **vars(_summary(binding, status, Expectations(binding.session))),
+        needs=list(binding.job.needs),
+        usual_params=usual_params(binding),
+        calendar=calendar(binding, status, until, key, keys_from),
+    )
+
+
+def _summary(binding: Binding, status: JobStatus, expectations: Expectations) -> JobSummary:
+    late, job = expectations.lateness(binding, status), binding.job
+    return JobSummary(
+        **vars(documents.of_job(status)),
+        description=job.description,
+        module=job.action,
+        extent=status.extent.bounds(status.zone) if job.window and status.strip else None,
+        strip=status.strip,
+        late=late,
+        next_run=documents.time_json(expectations.next_run(job.name), status.zone),
+        health="late" if late and status.state != "failed" else status.state,
+    )

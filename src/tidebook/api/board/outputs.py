@@ -1,0 +1,52 @@
+"""The schemas of the tables that jobs write. Unlike the ledger, these may be slow to reach or locked."""
+
+from dataclasses import dataclass
+
+from tidebook.config.tables import TableDestination, TableName
+from tidebook.errors import Failure
+from tidebook.runner.binding import Binding
+
+
+@dataclass(frozen=True)
+class Output:
+    job: str
+    table: str
+    columns: dict[str, str]
+    """Names and types."""
+    note: str | None = None
+    """Why there are none."""
+
+
+def outputs_of(bindings: list[Binding]) -> list[Output]:
+    """SQL and components get a dry run. A load shows its table as it is, since looking must not call on its source."""
+    from tidebook.api.commands.dry_run import dry_run
+
+    found = {binding.job.name: [output] for binding in bindings if (output := _loaded_output(binding))}
+    for job in dry_run(binding for binding in bindings if binding.job.sql or binding.job.component):
+        note = next(iter((*job.errors, *job.unknown)), None)
+        outputs = [Output(job.job, name, columns or {}, None if columns else note) for name, columns in job.outputs]
+        found[job.job] = [Output(job.job, "Unknown", {}, note)] if note and not outputs else outputs
+    return [output for name in dict.fromkeys(one.job.name for one in bindings) for output in found.get(name, ())]
+
+
+def _loaded_output(binding: Binding) -> Output | None:
+    """For a job with keys, that of the first."""
+    if not isinstance(to := binding.job.to, TableDestination):
+        return None
+    from tidebook.connectors.databases import open_database
+    from tidebook.connectors.databases.address import writable_address_of
+    from tidebook.connectors.databases.columns import content
+    from tidebook.connectors.databases.table import Table
+    from tidebook.connectors.rows import type_name
+
+    session, job = binding.session, binding.job.name
+    try:
+        site = session.site(binding.scope.child(dict(next(binding.identity.items()).key)))
+        if not writable_address_of(site, to.connection).is_absent:
+            with open_database(site, to.connection, "read") as database:
+                if (table := Table(database, TableName.parse(to.table.render(site.scope)))).exists:
+                    columns = {column.name: type_name(column.type) for column in content(table.columns)}
+                    return Output(job, session.secrets.mask(str(table.name)), columns)
+    except Failure as error:
+        return Output(job, to.table.source, {}, session.secrets.mask(str(error)))
+    return Output(job, to.table.source, {}, "It has not been loaded yet.")

@@ -1,0 +1,47 @@
+"""The parameters that a form for a run asks for, and those that it fills in."""
+
+from dataclasses import dataclass, replace
+
+from tidebook.config.graph import jobs_named
+from tidebook.config.project import Project
+from tidebook.config.references import SYSTEM_PARAMETERS, declared_parameters, unknown_roots
+from tidebook.planning.parameters import ENTRY, INVOCATION
+from tidebook.runner.binding import Binding
+from tidebook.runner.explain import explain
+
+
+@dataclass(frozen=True)
+class Prompt:
+    name: str
+    is_context: bool
+    defaults: list[str]
+    """What it is if none is given. Jobs may differ, and secrets are masked."""
+
+
+def prompts_of(project: Project, bindings: list[Binding]) -> list[Prompt]:
+    defaults: dict[str, dict[str, None]] = {column: {} for column in project.context}
+    for binding in bindings:
+        job, explained = binding.job, explain(binding, binding.scope)
+        taken = {*project.context, *job.params, *(declared_parameters(project, job) & binding.mentioned)}
+        for parameter in sorted((taken | unknown_roots(project, job)) - {*SYSTEM_PARAMETERS, *job.for_each}):
+            values = [explained[parameter]["value"]] if parameter in explained else []
+            defaults.setdefault(parameter, {}).update(dict.fromkeys(values))
+    return [Prompt(parameter, parameter in project.context, list(values)) for parameter, values in defaults.items()]
+
+
+def usual_params(binding: Binding) -> dict[str, str]:
+    """Only constants that are no secrets, since a call's parameters are not templates."""
+    project, session = binding.session.project, binding.session
+    scheduled = [
+        schedule.params_of(item)
+        for schedule in project.schedules.values()
+        for item in schedule.run
+        if binding.job.name in jobs_named(project, item.name) and schedule.environment in (None, session.environment)
+    ]
+    if len(scheduled) == 1:
+        binding = Binding(session, binding.job, replace(binding.call, invocation=scheduled[0]))
+    return {
+        name: one["value"]
+        for name, one in explain(binding, binding.scope).items()
+        if one["from"] in (INVOCATION, ENTRY) and binding.values[name].source == one["value"]
+    }

@@ -1,0 +1,69 @@
+"""What every call begins with: a project, an environment, parameters and a time."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from tidebook.api.arguments import When, read_now, read_time
+from tidebook.config.job import Job
+from tidebook.config.load import load_project
+from tidebook.config.project import DEFAULT_ENVIRONMENT, Project
+from tidebook.planning.parameters import PARTIAL, RESUME
+from tidebook.runner.advice import command
+from tidebook.runner.binding import Binding
+from tidebook.runner.call import Call
+from tidebook.runner.results import Observer
+from tidebook.runner.session import Session
+from tidebook.task import Site
+from tidebook.templates import Text
+from tidebook.times import Instant
+
+
+@dataclass(frozen=True)
+class Caller:
+    config: Project
+    environment: str
+    params: Mapping[str, str]
+    now: Instant | None
+    """None for the real time."""
+    observer: Observer
+
+    @classmethod
+    def at(
+        cls,
+        folder: Path,
+        environment: str | None = None,
+        params: Mapping[str, str] = {},
+        now: When | None = None,
+        observer: Observer | None = None,
+    ) -> Self:
+        config = load_project(folder, params)
+        instant = None if now is None else read_now(now, config)
+        return cls(config, DEFAULT_ENVIRONMENT, {}, instant, observer or Observer()).using(environment, params)
+
+    def __post_init__(self) -> None:
+        self.config.environment(self.environment)  # refuses one that does not exist
+
+    def using(self, environment: str | None = None, params: Mapping[str, str] = {}) -> Self:
+        given = {name: str(value) for name, value in params.items()}
+        environment = environment or given.get("environment") or self.environment
+        return replace(self, environment=environment, params={**self.params, **given})
+
+    def session(self) -> Session:
+        return Session(self.config, self.environment, self.now, self.observer)
+
+    def call(self, *, date: When | None = None, partial: bool = False, resume: bool = False, **more: Any) -> Call:
+        flags = {name: "Y" for name, on in ((PARTIAL, partial), (RESUME, resume)) if on}
+        dated = {} if date is None else {"business_date": str(read_time(date, "--date"))}
+        values = {**self.params, **flags, **dated}
+        return Call(invocation={name: Text.literal(value) for name, value in values.items()}, **more)
+
+    def command(self, *words: str) -> str:
+        """A command line for this project and environment, to show to the user."""
+        with self.session() as session:
+            return command(session, *words)
+
+    def site(self, session: Session) -> Site:
+        """For using a connection outside any job."""
+        return session.site(Binding(session, Job().named(""), self.call()).scope)

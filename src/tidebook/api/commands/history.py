@@ -1,0 +1,39 @@
+"""Past runs and their logs."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tidebook.api.arguments import read_status
+from tidebook.api.lookup import find_attempt, find_run, seen_attempts, seen_runs
+from tidebook.errors import UsageError, suggest
+from tidebook.ledger.browse import NEWEST
+from tidebook.ledger.reports import AttemptReport, RunReport
+from tidebook.runner.logs import Line, log_path, read_log
+from tidebook.runner.session import Session
+
+
+class PastRun(NamedTuple):
+    run: RunReport
+    attempts: list[AttemptReport]
+
+
+def past_runs(session: Session, name: str | None, status: str | None, limit: int) -> list[PastRun]:
+    ledger = session.ledger
+    if (
+        name
+        and name not in session.project.names
+        and not ledger.browse.runs(session.environment, name, None, NEWEST, 1)
+    ):
+        raise UsageError(f"Nothing is called `{name}`.{suggest(name, session.project.names)}")
+    runs = ledger.browse.runs(session.environment, name or None, read_status(status), NEWEST, limit)
+    return [
+        PastRun(run, seen_attempts(session, ledger.reports.attempts(run_id=run.id)[::-1]))
+        for run in seen_runs(session, runs)
+    ]
+
+
+def log_lines(session: Session, run_id: int | None, attempt_id: int | None) -> Iterator[Line]:
+    run_id = find_run(session, run_id).id if attempt_id is None else find_attempt(session, attempt_id, run_id).run_id
+    if not (path := log_path(session.project, run_id, attempt_id)).exists():
+        raise UsageError(f"The log {path} is not there. It is on the machine that did the run, unless it was pruned.")
+    return read_log(session.project, run_id, attempt_id)

@@ -1,0 +1,42 @@
+"""What `preview` and the dry run share: looking at a unit with nothing written."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pyarrow as pa
+
+from tidebook.connectors.detached import detached_task
+from tidebook.connectors.http.sample import ShownRequest
+from tidebook.connectors.inputs import lookups
+from tidebook.planning.units import Unit
+from tidebook.runner.binding import Binding
+from tidebook.task import Item, Task
+
+ROWS_TYPED = 1000
+
+
+@contextmanager
+def sampling_task(binding: Binding, unit: Unit, item: Item) -> Iterator[Task]:
+    """Its job encrypts nothing, since that would make a master key."""
+    site = binding.session.site(binding.unit_scope(unit, item.variables))
+    with detached_task(site, binding.job.replace(encrypt=()), unit, item.version) as task:
+        yield task
+
+
+def with_variables(task: Task) -> Task:
+    """Those that an attempt would be given. This reads the job's `lookup`."""
+    given = {"job_instance_id": "-1", "idempotency_key": task.idempotency_key}
+    return replace(task, scope=task.scope.child({**given, **lookups(task)}))
+
+
+def first_rows(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        yield batch.slice(0, rows)
+        if (rows := rows - batch.num_rows) <= 0:
+            return
+
+
+def request_text(request: ShownRequest) -> str:
+    headers = (f"{name}: {value}" for name, value in request.headers.items())
+    return "\n".join(filter(None, (f"{request.method} {request.url}", *headers, request.body)))

@@ -1,0 +1,44 @@
+"""Where each date of a batch stands."""
+
+from datetime import tzinfo
+from typing import NamedTuple
+
+from tidebook.ledger.batches import BatchState
+from tidebook.ledger.runs import Status
+from tidebook.planning.units import Key
+from tidebook.runner.advice import command
+from tidebook.runner.batch import BatchNode
+from tidebook.runner.takeover import dead_runs
+
+
+class BatchStatus(NamedTuple):
+    name: str
+    zone: tzinfo
+    context: Key
+    stages: list[str]
+    dates: list[BatchState]
+    """Oldest first. A date that is due and not yet opened has the id -1."""
+    command: str
+
+
+def batch_statuses(node: BatchNode) -> list[BatchStatus]:
+    """One for each context that the batch has been run in."""
+    session, own = node.session, node.dates.line
+    dead, statuses = dead_runs(session.ledger), []
+    for line in session.ledger.batches.lines(session.environment, node.name) or [own]:
+        states = [_as_it_is(state, set(dead)) for state in node.dates.states(line=line)]
+        states += [BatchState(-1, window, Status.OPEN, {}) for window in node.dates.due(states)]
+        run = command(session, "run", node.name, params=dict(line.context_key) if line != own else {})
+        dates = sorted(states, key=lambda state: state.window)
+        statuses.append(BatchStatus(node.name, node.binding.zone, line.context_key, node.batch.stage_names, dates, run))
+    return statuses
+
+
+def _as_it_is(state: BatchState, dead: set[int]) -> BatchState:
+    """A stage whose runner has died is open, though the next run is the one to record that."""
+    lost = {
+        name: stage._replace(status=Status.OPEN, message=f"Run {stage.run_id} died during this stage.")
+        for name, stage in state.stages.items()
+        if stage.status == Status.RUNNING and stage.run_id in dead
+    }
+    return state._replace(status=Status.OPEN, stages={**state.stages, **lost}) if lost else state

@@ -1,0 +1,84 @@
+"""Which stretches of a job's time are in which state."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import pairwise
+from typing import Literal, TypeAlias
+
+from tidebook.planning.plan import Reason, Series, wants
+from tidebook.planning.timeline import Timeline
+from tidebook.planning.units import ALWAYS, Key, Window, gaps, join, touches
+from tidebook.runner.survey import Survey
+
+State: TypeAlias = Literal["failed", "running", "missing", "stale", "in grace", "done"]
+
+_STRIP_CELLS = 60
+WORST_FIRST: tuple[State, ...] = ("failed", "running", "missing", "stale", "in grace")
+_STATES: dict[Reason, State] = {
+    Reason.FAILED: "failed",
+    Reason.RUNNING: "running",
+    Reason.NEW: "missing",
+    Reason.STALE: "stale",
+    Reason.IN_GRACE: "in grace",
+    Reason.OPEN: "in grace",
+}
+
+Stretches: TypeAlias = dict[State, list[Window]]
+"""The time that is not simply done."""
+Coverage: TypeAlias = dict[Key, Stretches]
+"""A key's stretches do not overlap."""
+
+
+def coverage_of(survey: Survey, series: list[Series]) -> tuple[Window, Coverage]:
+    """From the earliest window on record, so that what has slid out of a relative `start` stays in sight."""
+    timeline = survey.rules.timeline
+    starts = [span.window.start for one in series for span in one.history.spans[:1]]
+    starts += [record.window.start for one in series for record in one.history.records[:1]]
+    failed_ends = [r.window.end for one in series for r in one.history.records if r.state != "done"]
+    seen = Window(min([timeline.due.start, *starts]), max([timeline.due.end, *failed_ends]))
+    extent = timeline.widen(seen) or Window(timeline.due.start, timeline.due.start)
+    rules = replace(survey.rules, within=extent)
+    coverage: Coverage = {}
+    for one in series:
+        wanted: Stretches = defaultdict(list)
+        for want in wants(one, rules):
+            if want.reason in _STATES and (whole := timeline.widen(want.stretch)):
+                wanted[_STATES[want.reason]].append(whole)
+        taken: list[Window] = []
+        coverage[one.key] = {}
+        for state in WORST_FIRST:
+            coverage[one.key][state] = gaps(extent, [*gaps(extent, wanted[state]), *taken]) if wanted[state] else []
+            taken += coverage[one.key][state]
+    return extent, coverage
+
+
+def worst(states: Iterable[State]) -> State:
+    present = set(states)
+    return next((state for state in WORST_FIRST if state in present), "done")
+
+
+def of_all_keys(coverage: Coverage) -> Stretches:
+    return {state: join(one for stretches in coverage.values() for one in stretches[state]) for state in WORST_FIRST}
+
+
+def state_in(stretches: Stretches, window: Window) -> State:
+    return worst(state for state, windows in stretches.items() if touches(windows, window))
+
+
+def strip(timeline: Timeline, extent: Window, coverage: Coverage) -> list[State]:
+    """A cell for each window, or for each key if there are no windows. Past the strip's width, the worst shows."""
+    if extent == ALWAYS:
+        states = [state_in(coverage[key], ALWAYS) for key in sorted(coverage)]
+        return [worst(states[first:last]) for first, last in _cells(0, len(states))]
+    if timeline.count(extent) <= _STRIP_CELLS and timeline.unsplit_from is None:
+        cells = list(timeline.windows(extent))
+    else:
+        cells = [Window(*edges) for edges in _cells(*extent)]
+    stretches = of_all_keys(coverage)
+    return [state_in(stretches, cell) for cell in cells]
+
+
+def _cells(start: int, end: int) -> list[tuple[int, int]]:
+    edges = (start + (end - start) * n // _STRIP_CELLS for n in range(_STRIP_CELLS + 1))
+    return [(first, last) for first, last in pairwise(edges) if first < last]

@@ -1,0 +1,45 @@
+"""From a call to its work, or to a UsageError before anything has run."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tidebook.api.arguments import When, check_names, check_spelling, read_range
+from tidebook.errors import UsageError
+from tidebook.runner.call import Call
+from tidebook.runner.guards import check_distinct
+from tidebook.runner.session import Session
+from tidebook.runner.survey import Survey
+from tidebook.runner.work import Work
+
+
+def checked_work(session: Session, names: Sequence[str], call: Call) -> Work:
+    work = Work(session, names, call)
+    bindings = [*work.bindings(), *work.other_bindings()]
+    check_names(session.project, (binding.job for binding in bindings), call.invocation)
+    check_spelling(bindings, call.invocation)
+    for binding in bindings:
+        binding.check()
+        Survey(binding).check_call()
+        if binding.within and binding.job.name in names:
+            Survey(binding).describe_range()  # refuses a range that holds no window
+    check_distinct(work.bindings())
+    return work
+
+
+def backfill_work(session: Session, name: str, start: When | None, end: When | None, call: Call) -> Work:
+    """It tells the session's observer which whole windows the range comes to."""
+    if (start is None) != (end is None):
+        raise UsageError("A backfill needs both `start` and `end`.")
+    project = session.project
+    named = project.jobs.get(name) or project.batches.get(name)
+    within = None if start is None else read_range(start, end, project.zone_of(named) if named else project.timezone)
+    work = checked_work(session, [name], replace(call, redo=True, within=within))
+    bindings = [batch.binding for batch in work.batches] or work.listed()
+    windowed = [binding for binding in bindings if binding.call.redo and binding.job.window]
+    if windowed and not within:
+        raise UsageError("Give the range with --start and --end.")
+    if within and not windowed:
+        raise UsageError("There is no `window` here to take a range of. Leave out --start and --end.")
+    for binding in windowed:
+        session.observer.notice(Survey(binding).describe_range())
+    return work

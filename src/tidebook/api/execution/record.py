@@ -1,0 +1,52 @@
+"""What a run keeps of its call, so that it can be repeated."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from tidebook.config.model import templates
+from tidebook.config.references import parts_of
+from tidebook.errors import Failure
+from tidebook.planning.units import Window
+from tidebook.runner.call import Call
+from tidebook.runner.session import Session
+from tidebook.runner.work import Work
+from tidebook.templates import Text, Url
+
+_PLAIN = ("threads", "keys", "redo", "full", "stages", "session", "group")
+
+
+def record_call(session: Session, work: Work) -> str | None:
+    """A parameter that holds a secret is recorded as null."""
+    call = work.call
+    if call.only is not None:
+        return None
+    given = {name: value.source for name, value in call.invocation.items() if value is not None}
+    if given:
+        _notice_passwords(session, work)
+    params = {name: text if session.secrets.mask(text) == text else None for name, text in given.items()}
+    return json.dumps({"params": params, "within": call.within, **{name: getattr(call, name) for name in _PLAIN}})
+
+
+def _notice_passwords(session: Session, work: Work) -> None:
+    """A parameter that stands for the password in a URL is known as a secret only once the URL is rendered."""
+    for binding in work.bindings():
+        for template in templates(parts_of(session.project, binding.job, session.environment)):
+            if isinstance(template, Url):
+                with suppress(Failure):
+                    template.render(binding.scope)
+
+
+def obstacle(record: dict[str, Any] | None) -> str | None:
+    """Why a run with this record cannot be repeated."""
+    if record is None:
+        return "It was a repair by `verify`. Run `tidebook verify --repair` again."
+    if secret := [name for name, value in record.get("params", {}).items() if value is None]:
+        return f"It was given a secret in `{'`, `'.join(secret)}`, and secrets are not recorded. Start a new run."
+    return None
+
+
+def recorded_call(record: dict[str, Any]) -> Call:
+    plain: dict[str, Any] = {name: record[name] for name in _PLAIN} | {"stages": tuple(record["stages"])}
+    invocation = {name: Text.literal(value) for name, value in record["params"].items()}
+    return Call(invocation=invocation, within=record["within"] and Window(*record["within"]), **plain)

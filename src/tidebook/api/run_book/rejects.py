@@ -1,0 +1,90 @@
+"""The rows that a load turned away, read from wherever its destination keeps them."""
+
+import json
+import re
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any
+
+from tidebook.api.caller import Caller
+from tidebook.config.files import FileDestination
+from tidebook.config.http import HttpDestination
+from tidebook.config.tables import TableDestination, TableName
+from tidebook.ledger.reports import AttemptReport
+from tidebook.planning.parameters import SYSTEM
+from tidebook.planning.units import Unit
+from tidebook.runner.binding import Binding
+from tidebook.task import Site
+
+_COLUMNS = ("file", "line", "reason", "raw")
+
+
+@dataclass(frozen=True)
+class Rejects:
+    table: str | None = None
+    """The table that holds them."""
+    file: str | None = None
+    """The file that holds them, for a load into files."""
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    """Each with `file`, `line`, `reason` and `raw`."""
+    note: str | None = None
+    """Why they cannot be shown."""
+
+
+def rejects_of(caller: Caller, attempt: AttemptReport, limit: int) -> Rejects:
+    params = {name: one["value"] for name, one in attempt.params.items() if one["from"] != SYSTEM}
+    caller = caller.using(attempt.environment, {name: value for name, value in params.items() if value != "***"})
+    unit, job = attempt.unit, caller.config.job(attempt.unit.job)
+    with caller.session() as session:
+        site = session.site(Binding(session, job, caller.call()).unit_scope(unit, {}))
+        match job.to:
+            case FileDestination() as to:
+                found = _in_file(site, to, unit, limit)
+            case (TableDestination() as place) | HttpDestination(responses=place) if place:
+                found = _in_table(site, place.connection, place.table.render(site.scope), unit, limit)
+            case HttpDestination():
+                found = _in_table(site, "warehouse", re.sub(r"\W", "_", job.name), unit, limit)
+            case _:
+                found = Rejects()
+        mask = session.secrets.mask
+        rows = [
+            {name: mask(cell) if isinstance(cell, str) else cell for name, cell in row.items()} for row in found.rows
+        ]
+        return replace(found, table=found.table and mask(found.table), file=found.file and mask(found.file), rows=rows)
+
+
+def _in_table(site: Site, connection: str, name: str, unit: Unit, limit: int) -> Rejects:
+    from tidebook.connectors.databases import open_database
+    from tidebook.connectors.databases.address import writable_address_of
+    from tidebook.connectors.databases.table import Table
+    from tidebook.connectors.spark.choice import spark_of
+
+    if spark_of(site, connection):
+        return Rejects(table=f"{name}_rejects", note="That table is in Spark. Read it with `tidebook query`.")
+    if writable_address_of(site, connection).is_absent:
+        return Rejects()
+    with open_database(site, connection, "read") as database:
+        if not (table := Table(database, TableName.parse(name)).rejects()).has_units:
+            return Rejects()
+        columns, where = ", ".join(map(database.quote, _COLUMNS)), table.of_units([unit.id])
+        rows = database.fetch(f"select {columns} from {table.sql} where {where} order by 1, 2 limit {limit:d}")
+    return Rejects(table=str(table.name), rows=[dict(zip(_COLUMNS, row, strict=True)) for row in rows])
+
+
+def _in_file(site: Site, to: FileDestination, unit: Unit, limit: int) -> Rejects:
+    from tidebook.connectors.files.books import page_name
+    from tidebook.connectors.files.destination import open_writer
+    from tidebook.connectors.files.folder import Folder, rejects_name
+
+    folder = open_writer(site, to)
+    assert isinstance(folder, Folder)
+    path = folder.path(rejects_name(to, page_name(site.environment, unit)))
+    if not folder.store.stat(path):
+        return Rejects()
+    if to.encrypt:
+        return Rejects(file=folder.store.describe(path), note="That file is encrypted, like the job's other files.")
+    with folder.store.open(path) as stream:
+        records = [json.loads(line) for line in islice(stream, limit)]
+    return Rejects(
+        file=folder.store.describe(path), rows=[{name: one.get(name) for name in _COLUMNS} for one in records]
+    )

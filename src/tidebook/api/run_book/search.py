@@ -1,0 +1,53 @@
+"""Runs and attempts, filtered and a page at a time."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypedDict
+
+from tidebook.api import documents
+from tidebook.api.arguments import When, read_status, read_time
+from tidebook.api.documents import Attempt, Page, Run
+from tidebook.api.lookup import seen_attempts, seen_runs
+from tidebook.config.graph import jobs_named
+from tidebook.ledger.browse import NEWEST, AttemptFilter
+from tidebook.runner.session import Session
+
+
+class Wanted(TypedDict, total=False):
+    name: str | None
+    """A job, or a group or batch for its jobs."""
+    key: str | None
+    status: str | None
+    start: When | None
+    """The first business date."""
+    end: When | None
+    batch: str | None
+    """A batch's name, or a `batch_id`."""
+    context: Mapping[str, str]
+
+
+def search_runs(session: Session, name: str | None, status: str | None, before: int | None, limit: int) -> Page[Run]:
+    runs = session.ledger.browse.runs(session.environment, name, read_status(status), before or NEWEST, limit + 1)
+    items = [documents.of_run(run, session.project) for run in seen_runs(session, runs[:limit])]
+    return Page(items, items[-1].id if items and len(runs) > limit else None)
+
+
+def search_attempts(session: Session, wanted: Wanted, before: int | None, limit: int) -> Page[Attempt]:
+    name, start, end = wanted.get("name"), wanted.get("start"), wanted.get("end")
+    conditions = AttemptFilter(
+        session.environment,
+        jobs=(jobs_named(session.project, name) or [name]) if name else None,
+        key=wanted.get("key"),
+        status=read_status(wanted.get("status")),
+        first_date=read_time(start, "start").isoformat()[:10] if start else None,
+        last_date=read_time(end, "end").isoformat()[:10] if end else None,
+        batch=wanted.get("batch"),
+        context=wanted.get("context", {}),
+    )
+    return attempt_page(session, session.ledger.browse.attempt_ids(conditions, before or NEWEST, limit + 1), limit)
+
+
+def attempt_page(session: Session, ids: Sequence[int], limit: int) -> Page[Attempt]:
+    """One id more than `limit` says that there is another page."""
+    found = seen_attempts(session, session.ledger.reports.attempts(ids=ids[:limit]))
+    items = [documents.of_attempt(attempt, session.project) for attempt in found]
+    return Page(items, items[-1].id if items and len(ids) > limit else None)

@@ -1,0 +1,34 @@
+from typing import Any
+
+import click
+
+from tidebook.cli.options import (
+    group_option,
+    open_project,
+    pairs,
+    project_options,
+    quiet_option,
+    threads_option,
+)
+from tidebook.cli.results import finish
+
+
+@click.command()
+@click.argument("name")
+@click.option("--start", metavar="TIME", help="The first date or time.")
+@click.option("--end", metavar="TIME", help="The last date, which is included, or a time, which is not.")
+@click.option("--key", "keys", metavar="NAME=VALUE", multiple=True, callback=pairs, help="Only this key.")
+@threads_option
+@group_option
+@quiet_option
+@project_options
+def backfill(name: str, start: str | None, end: str | None, quiet: bool, **options: Any) -> None:
+    """Do a range again, whatever the ledger says."""
+    from tidebook.cli.progress import showing_progress
+
+    if (start is None) != (end is None):
+        raise click.UsageError("Give both --start and --end.")
+    with showing_progress(quiet) as observer:
+        project = open_project(observer)
+        result = project.backfill(name, start, end, **options)
+    finish(project.caller, result, quiet)

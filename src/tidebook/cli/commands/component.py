@@ -1,0 +1,56 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tidebook.cli.options import folder, open_project, project_options, wants_json
+from tidebook.cli.output import plain, print_json
+
+if TYPE_CHECKING:
+    from tidebook.api.commands.component import Purpose, Verdict
+
+_PURPOSES: dict[Purpose, str] = {
+    "check": "Check the metadata against the signature, and that dry and full runs give the same columns.",
+    "test": "Run the test cases against their fixtures, with qualified names and with session names.",
+    "capture": "Run the test cases, and write their results as the fixtures.",
+}
+
+
+@click.group()
+def component() -> None:
+    """Check and test SQL components. No project is needed."""
+
+
+def _add_command(purpose: Purpose, description: str) -> None:
+    @component.command(purpose, help=f"{description}\n\nDIR is a component's folder, or a whole extension's.")
+    @click.argument("name", metavar="[DIR]", default=".")
+    @click.option("--connection", metavar="NAME", help="Run in this database of the project, not in DuckDB in memory.")
+    @project_options
+    def command(name: str, connection: str | None) -> None:
+        from tidebook.api.commands.component import try_components
+
+        caller = open_project().caller if connection else None
+        verdicts = try_components(Path(folder()), name, purpose, caller, connection or "warehouse")
+        if wants_json():
+            print_json([verdict._asdict() for verdict in verdicts])
+        else:
+            _print(verdicts, "captured" if purpose == "capture" else "ok")
+        tried = {one.component for one in verdicts if one.case or one.problems}
+        for untried in sorted({one.component for one in verdicts} - tried):
+            click.echo(plain(f"{untried} has no case in test/test.json, so its dry run was not compared."), err=True)
+        if any(verdict.problems for verdict in verdicts):
+            raise click.exceptions.Exit(1)
+
+
+def _print(verdicts: list[Verdict], success: str) -> None:
+    for verdict in verdicts:
+        what = f"{verdict.component}, case {verdict.case}" if verdict.case else verdict.component
+        click.echo(plain(f"{what}: {'FAILED' if verdict.problems else success}"))
+        for problem in verdict.problems:
+            click.echo(plain(f"  {problem}"))
+
+
+for _purpose, _description in _PURPOSES.items():
+    _add_command(_purpose, _description)

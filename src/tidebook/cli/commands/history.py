@@ -1,0 +1,66 @@
+from __future__ import annotations
+
+from datetime import tzinfo
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tidebook.cli.options import ID, open_project, project_options, wants_json
+from tidebook.cli.output import print_json, print_table, time_text
+from tidebook.wording import brief, took
+
+if TYPE_CHECKING:
+    from tidebook.ledger.reports import AttemptReport, RunReport
+
+_MESSAGE_WIDTH = 100
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("--status", metavar="STATUS", help="Only runs that ended this way, such as FAILED.")
+@click.option("--attempts", is_flag=True, help="List each attempt of those runs.")
+@click.option("-n", "--limit", type=ID, default=20, show_default=True, metavar="N", help="How many runs.")
+@project_options
+def history(name: str | None, status: str | None, attempts: bool, limit: int) -> None:
+    """List past runs, newest first."""
+    project = open_project()
+    config, past = project.config, project.history(name, status=status, limit=limit)
+    zones = {name: config.zone_of(job) for name, job in config.jobs.items()}
+    zone = config.timezone
+    if wants_json():
+        from tidebook.api.documents import of_attempt, of_run
+
+        print_json(
+            [{**vars(of_run(run, config)), "attempts": [of_attempt(a, config) for a in its]} for run, its in past]
+        )
+    elif not past:
+        click.echo("There is no such run yet.")
+    elif attempts:
+        tried = (a for one in past for a in reversed(one.attempts) if name not in config.jobs or a.unit.job == name)
+        header = ("Run", "Attempt", "Job", "Unit", "Try", "Status", "Started", "Took", "Rows", "Message")
+        print_table(header, (_attempt_row(attempt, zones.get(attempt.unit.job, zone)) for attempt in tried))
+    else:
+        header = ("Run", "Command", "Status", "Started", "Took", "Done", "Failed", "Aborted", "Rows", "Message")
+        print_table(header, (_run_row(*one, zone) for one in past))
+
+
+def _attempt_row(attempt: AttemptReport, zone: tzinfo) -> tuple[Any, ...]:
+    which = (attempt.run_id, attempt.id, attempt.unit.job, attempt.unit.describe(zone), attempt.number)
+    return *which, attempt.status, *_timing(attempt, zone), attempt.row_count, brief(attempt.message, _MESSAGE_WIDTH)
+
+
+def _run_row(run: RunReport, attempts: list[AttemptReport], zone: tzinfo) -> tuple[Any, ...]:
+    what = brief(f"{run.command} {run.names}", 40)
+    return run.id, what, run.status, *_timing(run, zone), *_counts(attempts), brief(run.message, _MESSAGE_WIDTH)
+
+
+def _timing(report: RunReport | AttemptReport, zone: tzinfo) -> tuple[str, str]:
+    seconds = None if report.ended_at is None else (report.ended_at - report.started_at) / 1e6
+    return time_text(report.started_at, zone), took(seconds)
+
+
+def _counts(attempts: list[AttemptReport]) -> tuple[int, int, int, int | None]:
+    rows = [attempt.row_count for attempt in attempts if attempt.row_count is not None]
+    statuses = [attempt.status for attempt in attempts]
+    failed, aborted = (sum(status == wanted for status in statuses) for wanted in ("FAILED", "ABORTED"))
+    return sum(status.ok for status in statuses), failed, aborted, sum(rows) if rows else None

@@ -1,0 +1,67 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from tidebook.cli.options import date_option, open_project, project_options, wants_json
+from tidebook.cli.output import plain, print_json, print_table
+
+if TYPE_CHECKING:
+    from tidebook.api.commands.preview import Preview
+
+_WIDEST_CELL = 40
+
+
+@click.command()
+@click.argument("job")
+@date_option
+@click.option("--rows", type=click.IntRange(0, 10_000), default=5, metavar="N", help="Rows to show. Default: 5.")
+@click.option("--send", is_flag=True, help="Allow requests that may have effects, such as a POST.")
+@project_options
+def preview(job: str, date: str | None, rows: int, send: bool) -> None:
+    """Show a source's first rows, and write nothing."""
+    from tidebook.api.documents import of_unit
+
+    project = open_project()
+    found = project.preview(job, date=date, rows=rows, send=send)
+    unit = of_unit(found.unit, project.config)
+    if wants_json():
+        print_json(
+            {
+                **vars(unit),
+                "request": found.request and found.request._asdict(),
+                "columns": found.columns,
+                "rows": [dict(zip(found.columns, row, strict=True)) for row in found.rows],
+                "rejects": found.rejects,
+                "suggestions": found.suggestions,
+            }
+        )
+    else:
+        click.echo(plain(f"{job} {unit.label}".strip()))
+        _print(found)
+
+
+def _print(found: Preview) -> None:
+    from tidebook.api.commands.sampling import request_text
+
+    if found.request:
+        click.echo(plain(f"\n{request_text(found.request)}"))
+    click.echo()
+    if found.columns:
+        print_table(("Column", "Type"), found.columns.items())
+        click.echo()
+    if found.rows:
+        print_table(list(found.columns), ([_short(cell) for cell in row] for row in found.rows))
+    else:
+        click.echo("No rows to show.")
+    for reject in found.rejects:
+        click.echo(plain(f"Rejected: {reject}"))
+    if found.suggestions:
+        click.echo("\nAdd under `from`:")
+        for key, value in found.suggestions.items():
+            click.echo(plain(f"  {key}: {value}"))
+
+
+def _short(cell: object) -> object:
+    return f"{cell[: _WIDEST_CELL - 1]}…" if isinstance(cell, str) and len(cell) > _WIDEST_CELL else cell

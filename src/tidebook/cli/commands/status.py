@@ -1,0 +1,97 @@
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+import click
+
+from tidebook.cli.options import open_project, project_options, wants_json
+from tidebook.cli.output import coloured, plain, print_json, time_text
+from tidebook.wording import counted
+
+if TYPE_CHECKING:
+    from tidebook.api.commands.status.batches import BatchStatus
+    from tidebook.api.commands.status.coverage import State
+    from tidebook.api.commands.status.jobs import JobStatus
+    from tidebook.ledger.batches import BatchState
+
+_GAPS_LISTED = 10
+_CELLS: dict[State, tuple[str, str]] = {
+    "done": ("█", "green"),
+    "in grace": ("▒", "green"),
+    "stale": ("~", "yellow"),
+    "missing": ("·", "yellow"),
+    "running": (">", "cyan"),
+    "failed": ("X", "red"),
+}
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@click.option("--all", "everything", is_flag=True, help=f"List every gap, not the first {_GAPS_LISTED} of each job.")
+@click.option("--check", is_flag=True, help="End with status 1 if there is a gap.")
+@project_options
+def status(names: tuple[str, ...], everything: bool, check: bool) -> None:
+    """Show coverage, gaps, and the command that fills each."""
+    project = open_project()
+    jobs, batches, most = project.status(*names), project.batches(*names), None if everything else _GAPS_LISTED
+    if wants_json():
+        from tidebook.api.documents import of_batch, of_job
+
+        print_json({"jobs": [of_job(job) for job in jobs], "batches": [of_batch(batch) for batch in batches]})
+    else:
+        for batch in batches:
+            _print_batch(batch, most)
+        for job in jobs:
+            _print_job(job, most)
+        shown = {state for job in jobs for state in job.strip}
+        legend = "  ".join(f"{_cell(state)} {state}" for state in _CELLS if state in shown)
+        click.echo(legend if jobs else "The project has no jobs.")
+    if check and (any(job.gaps or job.problem for job in jobs) or any(map(_unfinished, batches))):
+        raise click.exceptions.Exit(1)
+
+
+def _cell(state: State) -> str:
+    symbol, colour = _CELLS[state]
+    return click.style(symbol, fg=colour)
+
+
+def _print_job(job: JobStatus, most: int | None) -> None:
+    facts = [f"{job.counts[state]:,} {state}" for state in _CELLS if job.counts.get(state)] or ["no units yet"]
+    if job.rows is not None:
+        facts.append(counted(job.rows, "row"))
+    if job.last_success:
+        facts.append(f"last success {time_text(job.last_success, job.zone)}")
+    click.echo(f"{click.style(job.name, bold=True)}: {', '.join(facts)}")
+    if job.strip:
+        first, last = job.extent.bounds(job.zone) if job.extent.describe(job.zone) else ("", "")
+        click.echo(f"  {' '.join(filter(None, (first, ''.join(map(_cell, job.strip)), last)))}")
+    if job.problem:
+        click.echo(f"  {click.style('cannot run', fg='red')}: {plain(job.problem)}")
+    for gap in job.gaps[:most]:
+        where = (gap.stretch.describe(job.zone), *(f"{name}={value}" for name, value in gap.key))
+        size = f"({gap.units:,} units)" if gap.units > 1 else ""
+        cause = f": {gap.message.splitlines()[0]} (run {gap.run_id})" if gap.message else ""
+        click.echo(plain(f"  {' '.join(filter(None, (gap.state, *where, size)))}{cause}\n    {gap.command}"))
+    if hidden := len(job.gaps) - len(job.gaps[:most]):
+        click.echo(f"  and {counted(hidden, 'more gap')}, which --all lists")
+    click.echo()
+
+
+def _unfinished(batch: BatchStatus) -> list[BatchState]:
+    return [date for date in batch.dates if date.status not in ("SUCCESS", "ABORTED")]
+
+
+def _print_batch(batch: BatchStatus, most: int | None) -> None:
+    title = " ".join((f"batch {batch.name}", *(f"{name}={value}" for name, value in batch.context)))
+    counts = ", ".join(f"{n:,} {status}" for status, n in Counter(date.status for date in batch.dates).items())
+    click.echo(f"{click.style(plain(title), bold=True)}: {counts or 'no dates yet'}")
+    dates = _unfinished(batch)
+    for date in dates[:most]:
+        stages = [(name, date.stages.get(name)) for name in batch.stages]
+        cells = "  ".join(f"{name} {coloured(stage.status if stage else 'OPEN')}" for name, stage in stages)
+        why = next((stage.message for _, stage in stages if stage and stage.message), "").partition("\n")[0]
+        click.echo(f"  {date.window.describe(batch.zone)}  {cells}  {plain(why)}".rstrip())
+    if hidden := len(dates) - len(dates[:most]):
+        click.echo(f"  and {counted(hidden, 'more date')}, which --all lists")
+    click.echo(f"    {batch.command}\n" if dates else "")

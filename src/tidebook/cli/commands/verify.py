@@ -1,0 +1,56 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tidebook.cli.options import open_project, project_options, wants_json
+from tidebook.cli.output import plain, print_json
+from tidebook.wording import counted
+
+if TYPE_CHECKING:
+    from tidebook.api.commands.verify import Verification
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@click.option("--repair", is_flag=True, help="Load the units that differ again.")
+@project_options
+def verify(names: tuple[str, ...], repair: bool) -> None:
+    """Check the destinations against the ledger.
+
+    The status is 1 if there is a difference, or a job cannot be checked.
+    """
+    from tidebook.cli.progress import Lines
+
+    project = open_project(Lines())
+    jobs = project.verify(*names, repair=repair)
+    if wants_json():
+        print_json([_document(job) for job in jobs])
+    elif not jobs:
+        click.echo("No job here loads a table or files, so there is nothing to verify.")
+    else:
+        for job in jobs:
+            _print_job(job)
+            if job.differences and repair:
+                click.echo(f"  To rebuild everything: {project.caller.command('run', job.job, '--full')}")
+            elif job.differences:
+                click.echo(f"  To load them again: {project.caller.command('verify', job.job, '--repair')}")
+    if any(job.differences or job.error for job in jobs):
+        raise click.exceptions.Exit(1)
+
+
+def _document(job: Verification) -> dict[str, Any]:
+    fields = {name: getattr(job, name) for name in ("job", "units", "rows", "repaired", "error")}
+    return {**fields, "differences": [{"unit": found.unit_id, "problem": found.problem} for found in job.differences]}
+
+
+def _print_job(job: Verification) -> None:
+    if job.error:
+        click.echo(plain(f"{job.job}: not checked: {job.error}"))
+        return
+    repaired = f", {job.repaired:,} repaired" if job.repaired else ""
+    verdict = counted(len(job.differences), "difference") if job.differences else "no difference"
+    click.echo(f"{job.job}: {counted(job.units, 'unit')}, {counted(job.rows, 'row')}{repaired}, {verdict}")
+    for found in job.differences:
+        click.echo(plain(f"  {found.unit_id}: {found.problem}"))
