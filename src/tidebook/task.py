@@ -2,7 +2,7 @@
 
 import tempfile
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -65,6 +65,12 @@ class StopSignal:
     def check(self) -> None:
         if self.reason:
             raise type(self.reason)(*self.reason.args)
+
+    def between(self, items: Iterable[T]) -> Iterator[T]:
+        """The items, with a `check` before each."""
+        for item in items:
+            self.check()
+            yield item
 
     def sleep(self, seconds: float) -> None:
         self._event.wait(seconds)

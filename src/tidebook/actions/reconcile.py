@@ -12,7 +12,7 @@ from tidebook.actions.spelling import is_number, spell
 from tidebook.actions.subject import Subject, conclude, shown, shown_key, verdict
 from tidebook.config.checks import Margin, Reconcile
 from tidebook.connectors.databases import open_reader
-from tidebook.connectors.databases.spool import Spool
+from tidebook.connectors.rows.spool import Spool
 from tidebook.errors import Failure
 from tidebook.ledger.findings import MOST_DETAILS, Detail, Finding
 from tidebook.task import Outcome, Task

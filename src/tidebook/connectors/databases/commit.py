@@ -45,10 +45,12 @@ def write_unit(
     current, strays = _earlier_units(task, table)
     seen.fence(task, current)
     _check_names(config, rows)
-    if rows.tally.rows:
+    if rows.count:
         check_newest(task, config, rows.schema)
-    indexes = [] if table.has_units else [[UNIT]]
-    indexes += [list(config.key)] if config.key and rows.tally.rows else []
+    # A table of one unit has no use for an index on it, which would take a fifth of the load's time.
+    joins_others = table.exists and not (current or strays)
+    indexes = [[UNIT]] if (not table.has_units if table.database.commits_at_ddl else joins_others) else []
+    indexes += [list(config.key)] if config.key and rows.count else []
     _evolve(task, config, table, seen, rows)
     if table.database.commits_at_ddl:
         _index(table, indexes)
@@ -68,7 +70,7 @@ def write_unit(
     if current or strays:
         table.receipts.remove(write.superseded)
     table.receipts.write(seen.next_receipt(task, pulled, written.held or table.tally(write.unit), watermark))
-    return Outcome(rows.tally.rows if is_news else 0, staged.rejected if staged else 0, pulled.checksum, watermark)
+    return Outcome(rows.count if is_news else 0, staged.rejected if staged else 0, pulled.checksum, watermark)
 
 
 def _earlier_units(task: Task, table: Table) -> tuple[list[Receipt], list[str]]:
@@ -91,7 +93,7 @@ def _earlier_units(task: Task, table: Table) -> tuple[list[Receipt], list[str]]:
 
 def _check_names(config: TableDestination, rows: Incoming) -> None:
     for setting, names in (("key", config.key), ("newest", [config.newest] if config.newest else [])):
-        for name in names if rows.tally.rows else ():
+        for name in names if rows.count else ():
             if find(rows.schema, name) is None:
                 raise Failure(f"`{setting}` names `{name}`, which the rows lack.{suggest(name, rows.schema.names)}")
     for column in VALIDITY if config.write_mode == "history" else ():
@@ -103,7 +105,7 @@ def _evolve(task: Task, config: TableDestination, table: Table, seen: Seen, rows
     is_history = config.write_mode == "history"
     decide(table, rows.schema)
     evolve(table, _drift(table, seen, pa.schema([*rows.schema, *(VALIDITY if is_history else ())])))
-    if is_history and rows.tally.rows and task.unit.window != ALWAYS:
+    if is_history and rows.count and task.unit.window != ALWAYS:
         columns = [pa.field(column.name, column.type) for column in (*table.fields(config.key), VALIDITY[0])]
         fit(sightings := table.sightings(), pa.schema(columns))
         table.database.index(sightings.name, columns)

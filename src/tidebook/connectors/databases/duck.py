@@ -15,6 +15,7 @@ from tidebook.connectors.databases.database import Database
 from tidebook.connectors.databases.session import BATCH_ROWS
 from tidebook.connectors.protocol import Tally
 from tidebook.connectors.rows import tally_of, tally_sql
+from tidebook.connectors.rows.duck import Stream
 from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.task import StopSignal
 
@@ -23,6 +24,8 @@ _LEAVE_ROOM = (
     "split_part(current_setting('memory_limit'), ' ', 2))"
 )
 """Given all the memory, a `group by` of millions of keys runs out and does not spill. Only a session can set this."""
+_ROW_GROUP = 122_880
+_LARGEST_BATCH = 64 * 2**20
 
 
 class DuckDB(Database):
@@ -78,15 +81,16 @@ class DuckDB(Database):
 
         def batches() -> Iterator[pa.RecordBatch]:
             try:
-                yield from rows
+                yield from _in_row_groups(rows)
             except Exception as error:  # DuckDB would hand it back as text, with a traceback in it.
                 failures.append(error)
 
-        stream = pa.RecordBatchReader.from_batches(rows.schema, batches())
-        self.cursor.register("_tidebook_stream", stream)
+        self.cursor.register("_tidebook_stream", Stream(pa.RecordBatchReader.from_batches(rows.schema, batches())))
         try:
             names = self.quote_all(rows.schema.names)
+            self.execute("reset operator_memory_limit")  # With half the memory, only one thread would write.
             self.execute(f"insert into {self.table_sql(table)} ({names}) select * from _tidebook_stream")
+            self.execute(_LEAVE_ROOM)
         finally:
             if failures:
                 raise failures[0]
@@ -165,6 +169,20 @@ class DuckDB(Database):
     def tallies(self, query: str, columns: pa.Schema) -> dict[str, Tally]:
         found = self.fetch(f"select {UNIT}, count(*), {tally_sql(content(columns))} from ({query}) group by 1")
         return {unit: tally_of(rows, value) for unit, rows, value in found if unit is not None}
+
+
+def _in_row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """DuckDB's threads each write a whole row group at once. Batches of any other size they copy and merge in turn."""
+    held: list[pa.RecordBatch] = []
+    for batch in batches:
+        while len(batch) >= (room := _ROW_GROUP - sum(map(len, held))):
+            yield pa.concat_batches([*held, batch[:room]])
+            held, batch = [], batch[room:]
+        held.append(batch)
+        if sum(one.get_total_buffer_size() for one in held) > _LARGEST_BATCH:
+            yield from held
+            held = []
+    yield from held
 
 
 def _schema(result: duckdb.DuckDBPyRelation) -> pa.Schema:

@@ -22,7 +22,7 @@ VALIDITY = (pa.field(VALID_FROM, INSTANT), pa.field(VALID_TO, INSTANT))
 
 def history(write: Write) -> Written:
     held, table, database = write.inherit(), write.table, write.database
-    if not write.rows.tally.rows:
+    if not write.rows.count:
         return Written(held, changed=False)
     values, key = content(table.columns), [column.name for column in write.key]
     moment = database.literal(_moment(write))

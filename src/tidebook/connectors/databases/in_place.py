@@ -44,7 +44,7 @@ def load_in_place(task: Task) -> Outcome | None:
         seen = writer.look(task, database)
         query, _ = unit_query(database, task, seen, source)
         rows = _Held(database, query)
-        if rows.tally.rows < task.job.min_rows or rows.has_nulls(destination.key):
+        if rows.count < task.job.min_rows or rows.has_nulls(destination.key):
             return None
         progress = Progress(task, seen, source)
         if source.watermark:
@@ -69,6 +69,7 @@ class _Held:
         table = database.temporary("_tidebook_result", f"select {kept} from ({query}\n) q")
         self.sql, self.schema = database.table_sql(table), database.columns(table) or pa.schema([])
         self.tally = database.tallies(f"select r.*, 'all' as {UNIT} from {self.sql} r", self.schema).get("all", NOTHING)
+        self.count = self.tally.rows
 
     def read(self, name: str) -> pa.RecordBatchReader:
         return self._database.read(f"select {self._database.quote(name)} from {self.sql}", self.schema)

@@ -17,7 +17,11 @@ ROW = "_tidebook_row"
 
 class Incoming(Protocol):
     schema: pa.Schema
-    tally: Tally
+    count: int
+
+    @property
+    def tally(self) -> Tally:
+        """It is cheaper after `insert` than before."""
 
     def insert(self, table: TableName, columns: pa.Schema, unit: str, *, numbered: bool = False) -> None:
         """`columns` has the table's column for each of ours. With `numbered`, ROW keeps the order of the source."""
@@ -28,10 +32,16 @@ class Streamed:
 
     def __init__(self, database: Database, staged: Staged) -> None:
         self._database, self._staged = database, staged
-        self.schema, self.tally = staged.schema, staged.tally
+        self.schema, self.count = staged.schema, staged.count
+        if database.commits_at_ddl:
+            staged.check()
+
+    @property
+    def tally(self) -> Tally:
+        return self._staged.tally
 
     def insert(self, table: TableName, columns: pa.Schema, unit: str, *, numbered: bool = False) -> None:
-        insert(self._database, table, self._staged.reader(), columns, unit, numbered=numbered)
+        insert(self._database, table, self._staged.stream(), columns, unit, numbered=numbered)
 
 
 def insert(

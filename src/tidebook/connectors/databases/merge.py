@@ -16,7 +16,7 @@ from tidebook.task import Task
 
 def merge(write: Write) -> Written:
     held, table = write.inherit(), write.table
-    if not write.rows.tally.rows:
+    if not write.rows.count:
         return Written(held, changed=False)
     names = write.columns.names
     new, whole = write.latest_by_key(names)

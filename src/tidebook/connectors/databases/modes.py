@@ -14,8 +14,8 @@ def replace(write: Write) -> Written:
     table = write.table
     if write.tail is None:
         if not write.config.allow_empty:
-            write.seen.guard_empty(write.rows.tally.rows)
-            if write.strays and not write.rows.tally.rows:
+            write.seen.guard_empty(write.rows.count)
+            if write.strays and not write.rows.count:
                 _refuse_empty()
         table.delete(table.of_units(write.superseded))
         write.insert()
@@ -23,7 +23,7 @@ def replace(write: Write) -> Written:
 
     held, tail = write.inherit(), write.tail.condition(write.database, table.columns)
     before = table.tally(write.unit, tail)
-    if before.rows and not write.rows.tally.rows and not write.config.allow_empty:
+    if before.rows and not write.rows.count and not write.config.allow_empty:
         _refuse_empty()
     if write.is_verbatim and moved(NOTHING, added=write.rows.tally) == before:
         return Written(held, changed=False)
@@ -53,7 +53,7 @@ def append(write: Write) -> Written:
 def _append_missing(write: Write, held: Tally | None) -> Written:
     """For rows of which some were appended before: add only those that the unit does not hold yet."""
     table, database, columns = write.table, write.database, write.columns
-    if not write.rows.tally.rows:
+    if not write.rows.count:
         return Written(held, changed=False)
     tail = write.tail.condition(database, table.columns) if write.tail else "1 = 1"
     before = table.tally(write.unit, tail)
@@ -87,7 +87,7 @@ def overwrite(write: Write) -> Written:
         if ordered and outranks and holder.unit.job == unit.job:
             write.task.log.notice(f"{table.name} keeps the rows of {holder.unit.id}, which is later.")
             return Written(NOTHING)
-    if not write.config.allow_empty and not write.rows.tally.rows:
+    if not write.config.allow_empty and not write.rows.count:
         Seen(holders).guard_empty(0)
         if table.has_rows():
             _refuse_empty()

@@ -78,12 +78,12 @@ class Postgres(Database):
             yield from copy
 
     def load(self, table: TableName, rows: pa.RecordBatchReader) -> None:
-        sql = f"copy {self.table_sql(table)} ({self.quote_all(rows.schema.names)}) from stdin csv"
+        sql = f"copy {self.table_sql(table)} ({self.quote_all(rows.schema.names)}) from stdin"
         cursor = self._connection.cursor()
         # This writer has its own thread, so the server parses one batch while we format the next.
         with self.calling_driver(), cursor.copy(sql.encode(), writer=QueuedLibpqWriter(cursor)) as copy:
-            for batch in rows:
-                copy.write(postgres_rows.to_csv(batch))
+            for batch in filter(len, rows):  # The writer takes an empty write for the end.
+                copy.write(postgres_rows.to_copy(batch))
 
     def begin(self, lock: TableName | None) -> None:
         # Each statement must see what the last holder of the lock committed, whatever the server's default.
@@ -185,7 +185,8 @@ class Postgres(Database):
         )
         wanted = f"array[{', '.join(map(self.literal, names))}]"
         indexes = f"select 1 from pg_index where indrelid = {self.literal(target)}::regclass and indpred is null"
-        if not self.fetch(f"{indexes} and {leading} = {wanted}"):
+        owned = f"select 1 from pg_class where oid = {self.literal(target)}::regclass and pg_has_role(relowner, 'usage')"
+        if self.fetch(f"{owned} and not exists ({indexes} and {leading} = {wanted})"):
             self.execute(f"create index on {target} ({self.quote_all(names)})")
             # The planner needs statistics to use it. Those of an empty table would make the first joins quadratic.
             if self.fetch(f"select 1 from {target} limit 1"):

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidebook.connectors.databases.columns import INSTANT, decimal
-from tidebook.connectors.databases.spool import Spool
+from tidebook.connectors.rows.spool import Spool
 from tidebook.connectors.databases.text import parse, to_text
 from tidebook.connectors.databases.values import in_microseconds, is_span, plain
 from tidebook.errors import Failure

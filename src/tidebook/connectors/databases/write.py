@@ -64,7 +64,7 @@ class Write:
         return kept and not is_customised(self.table.columns)
 
     def insert(self) -> None:
-        if self.rows.tally.rows:
+        if self.rows.count:
             self.rows.insert(self.table.name, self.columns, self.unit)
 
     def inherit(self) -> Tally | None:

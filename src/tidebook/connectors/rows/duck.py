@@ -36,7 +36,7 @@ def calculator(**settings: Any) -> duckdb.DuckDBPyConnection:
 class Stream:
     """Given a table itself, DuckDB would import Arrow's dataset module and start its threads to scan it."""
 
-    def __init__(self, table: pa.Table | pa.RecordBatch) -> None:
+    def __init__(self, table: pa.Table | pa.RecordBatch | pa.RecordBatchReader) -> None:
         self._table = table
 
     def __arrow_c_schema__(self) -> object:

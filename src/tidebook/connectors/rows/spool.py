@@ -1,7 +1,12 @@
-"""Batches kept for a later pass: in memory while they are small, and then in a file."""
+"""Batches kept for a later pass: in memory while they are small, and then in a file that has no name."""
 
+import os
+import tempfile
+import weakref
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from pathlib import Path
+from typing import IO
 
 import pyarrow as pa
 
@@ -11,34 +16,43 @@ MEMORY_BYTES = 8 * 2**20
 class Spool:
     """Each batch may have a schema of its own."""
 
-    def __init__(self, scratch: Callable[[], Path]) -> None:
-        self._scratch = scratch
+    def __init__(self, folder: Callable[[], Path | str] = tempfile.gettempdir) -> None:
+        self._folder = folder
         self._held: list[pa.RecordBatch] = []
         self._bytes = 0
-        self._path: Path | None = None
-        self._written = 0
+        self._file: IO[bytes] | None = None
+        self._offsets = [0]
+
+    @property
+    def is_on_disk(self) -> bool:
+        return self._file is not None
 
     def add(self, batch: pa.RecordBatch) -> None:
         self._held.append(batch)
         self._bytes += batch.get_total_buffer_size() + sum(map(len, (batch.schema.metadata or {}).values()))
         if self._bytes > MEMORY_BYTES:
-            self._path = self._path or self._scratch() / "rows.arrows"
-            with pa.OSFile(str(self._path), "ab") as file:
-                for held in self._held:
-                    with pa.ipc.new_stream(file, held.schema) as writer:
-                        writer.write_batch(held)
-            self._written += len(self._held)
-            self._held, self._bytes = [], 0
+            self._write()
+
+    def _write(self) -> None:
+        if self._file is None:
+            self._file = tempfile.TemporaryFile(dir=self._folder())  # noqa: SIM115 (it lasts as long as the spool)
+            weakref.finalize(self, self._file.close)
+        with pa.OSFile(os.dup(self._file.fileno()), "w") as sink:
+            for batch in self._held:
+                with pa.ipc.new_stream(sink, batch.schema) as writer:
+                    writer.write_batch(batch)
+                self._offsets.append(sink.tell())
+        self._held, self._bytes = [], 0
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        if self._path:
-            with pa.OSFile(str(self._path)) as file:  # Not mapped, or it would count as the process's memory.
-                for _ in range(self._written):
-                    yield from pa.ipc.open_stream(file)
+        if self._file:
+            with pa.OSFile(os.dup(self._file.fileno())) as source:  # Mapped, it would count as the process's memory.
+                for start, end in pairwise(self._offsets):
+                    yield from pa.ipc.open_stream(source.get_stream(start, end - start))
         yield from self._held
 
     def discard(self) -> None:
-        if self._path:
-            self._path.unlink()
+        if self._file:
+            self._file.close()
             pa.default_memory_pool().release_unused()  # Or it would add to what the destination takes next.
-        self._path, self._held, self._bytes, self._written = None, [], 0, 0
+        self._file, self._held, self._bytes, self._offsets = None, [], 0, [0]

@@ -31,7 +31,13 @@ class Survey:
         self._secret = {name.lower() for name in job.encrypt}
         self._keys = {name.lower() for name in getattr(job.to, "key", None) or ()} - self._derived
         self._stored_as_text: set[str] | None = None
-        self._rows = self._parsed = 0
+        self.rows = self._parsed = 0
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the second pass will keep every row, and give each column the type that it has here."""
+        job = self._task.job
+        return self._parsed == self.rows and not (job.columns or job.derive or job.rules or job.encrypt or self.key)
 
     def target(self, name: str) -> Target:
         lower = name.lower()
@@ -54,7 +60,7 @@ class Survey:
         for span in chunk.spans:
             if (names := span.notes.stored_as_text) is not None:
                 self._stored_as_text = {*(self._stored_as_text or ()), *map(str.lower, names)}
-        self._rows += chunk.rows
+        self.rows += chunk.rows
         self._parsed += chunk.rows - len(chunk.broken())
         side_by_side(
             lambda cells: self.columns[cells.name].observe(cells.form, chunk.style, cells.values),
@@ -65,7 +71,7 @@ class Survey:
 
     def settle(self) -> None:
         job = self._task.job
-        if not self._rows and self.columns and self.known and self.known.keys().isdisjoint(self.columns):
+        if not self.rows and self.columns and self.known and self.known.keys().isdisjoint(self.columns):
             raise Failure(
                 f"The source has no rows, and its header, `{', '.join(self.columns)[:200]}`, names none of the "
                 "destination's columns. It may be an error message in place of the data. Get it again."

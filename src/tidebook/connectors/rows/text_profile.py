@@ -127,7 +127,8 @@ class TextProfile:
 
 def _blank(nulls: Collection[str], values: pa.Array) -> pa.Array:
     if len(nulls) == 1 and "" in nulls:  # The usual case, and lengths are ten times quicker to compare.
-        return without(values, pc.equal(pc.binary_length(values), pa.scalar(0, pa.int32())))
+        lengths = pc.binary_length(values)
+        return values if pc.min(lengths).as_py() else without(values, pc.equal(lengths, pa.scalar(0, pa.int32())))
     return without(values, among(values, nulls)) if nulls else values
 
 

@@ -1,7 +1,8 @@
 """Arrow's kernels and file writes release the GIL, so the work on a big chunk is spread over threads."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
@@ -11,6 +12,7 @@ R = TypeVar("R")
 
 _WORTH_THREADS = 10_000
 """Rows. For fewer, handing work over costs more than it saves."""
+_MOST_PENDING = 3
 
 
 def side_by_side(work: Callable[[T], R], columns: Sequence[T], rows: int) -> list[R]:
@@ -18,18 +20,28 @@ def side_by_side(work: Callable[[T], R], columns: Sequence[T], rows: int) -> lis
 
 
 def consume(items: Iterable[T], work: Callable[[T], object], rows: Callable[[T], int]) -> None:
-    """Work on the items in order, each while the next is being made. They are made on the calling thread."""
-    with ThreadPoolExecutor(1, "rows") as behind:
-        last: Future[object] | None = None
+    """Work on the items in order, each while the next are being made. They are made on the calling thread."""
+    for _ in passing(items, work, rows):
+        pass
+
+
+def passing(items: Iterable[T], work: Callable[[T], object], rows: Callable[[T], int]) -> Iterator[T]:
+    """Like `consume`, and hands each item on without waiting for the work on it."""
+    pending: deque[Future[object]] = deque()
+    behind = ThreadPoolExecutor(1, "rows")
+    try:
         for item in items:
-            if last:
-                last.result()
-            if rows(item) >= _WORTH_THREADS:
-                last = behind.submit(work, item)
+            if pending or rows(item) >= _WORTH_THREADS:
+                pending.append(behind.submit(work, item))
             else:
                 work(item)
-        if last:
-            last.result()
+            while len(pending) > _MOST_PENDING:
+                pending.popleft().result()
+            yield item
+        while pending:
+            pending.popleft().result()
+    finally:
+        behind.shutdown(cancel_futures=True)
 
 
 @cache

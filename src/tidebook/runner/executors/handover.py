@@ -67,7 +67,10 @@ class Receiver:
         self._spools[spool].add(pa.ipc.open_stream(piece).read_next_batch())
 
     def commit(self, seen: Seen, summary: dict[str, Any], watermark: str | None) -> Outcome:
-        return self._destination.commit(self._task, seen, Staged.restore(summary, **self._spools), watermark)
+        return self._destination.commit(self._task, seen, self._staged(summary), watermark)
 
     def keep_rejects(self, summary: dict[str, Any]) -> None:
-        self._destination.keep_rejects(self._task, Staged.restore(summary, **self._spools))
+        self._destination.keep_rejects(self._task, self._staged(summary))
+
+    def _staged(self, summary: dict[str, Any]) -> Staged:
+        return Staged.restore(self._task, summary, **self._spools)
