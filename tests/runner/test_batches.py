@@ -208,3 +208,61 @@ def test_what_waited_in_a_partial_stage_is_done_once_it_can_be(project):
     project("run", "--now", "2026-01-02", "--stage", "S", status=3)
     broken.unlink()
     assert ran(project).startswith("S1 F1")
+
+
+DAILY = "window: {start: 2026-01-01}, "
+ONE_STAGE = "stages: [{name: S, groups: [ga, gw, gb]}]"
+TWO_STAGES = "stages: [{name: S, groups: ga}, {name: F, groups: [gw, gb]}]"
+THREE_STAGES = "stages: [{name: S, groups: ga}, {name: M, groups: gw}, {name: F, groups: gb}]"
+
+
+def days_week_days(project, stages, a="", b=""):
+    """`b` needs the three days of `w`, which needs `a`. Without a window, `a` and `b` go by the business date."""
+    project.configure(f"""
+        jobs:
+          a: {{{a}shell: "test ! -e broken${{business_date[9]}}; echo a${{business_date[9]}} >> ran"}}
+          w: {{window: {{start: 2026-01-01, every: P3D}}, needs: a, shell: echo w >> ran}}
+          b: {{{b}needs: w, shell: "echo b${{business_date[9]}} >> ran"}}
+        groups: {{ga: [a], gw: [w], gb: [b]}}
+        batches: {{sales: {{window: {{start: 2026-01-01}}, {stages}}}}}
+    """)
+
+
+@pytest.mark.parametrize(
+    ("stages", "a", "b"),
+    [(ONE_STAGE, DAILY, ""), (TWO_STAGES, "", ""), (TWO_STAGES, "", DAILY), (THREE_STAGES, "", "")],
+)
+def test_days_that_need_a_week_that_needs_days_are_each_done_once_and_in_order(project, stages, a, b):
+    days_week_days(project, stages, a, b)
+    project("run", "--now", "2026-01-02")
+    assert ran(project) == "a1 a2 a3 w b1 b2 b3"
+    assert (ran(project), states(project)) == ("", ["SUCCESS"] * 3)
+
+
+def test_a_failed_later_date_holds_back_the_days_that_need_its_week_and_is_tried_once_a_run(project):
+    days_week_days(project, TWO_STAGES)
+    broken = project.write("broken3", "")
+    assert ran(project, status=1) == "a1 a2"
+    assert len(project.json("history")[0]["attempts"]) == 3
+    assert "Waits for stage S of 2026-01-03" in project("status", *NOW).out
+    broken.unlink()
+    assert ran(project) == "a3 w b1 b2 b3"
+
+
+@pytest.mark.parametrize(("stages", "before"), [(ONE_STAGE, ""), (TWO_STAGES, "a1 a2")])
+def test_a_need_is_not_run_for_a_later_date_whose_condition_is_false(project, stages, before):
+    days_week_days(
+        project, stages.replace("name: S", "name: S, when: 'select ${window.start.epoch} < 1767398400'"), DAILY, DAILY
+    )
+    assert ran(project) == before
+    project.edit("< 1767398400", "> 0")
+    assert f"{before} {ran(project)}".strip() == "a1 a2 a3 w b1 b2 b3"
+
+
+@pytest.mark.parametrize(
+    ("stages", "a", "way_out"),
+    [(ONE_STAGE, "", "Give it a `window`"), (f"{TWO_STAGES}, pairs: [[S, F]]", DAILY, "Remove that pair")],
+)
+def test_a_date_that_needs_later_dates_which_cannot_run_ahead_is_refused(project, stages, a, way_out):
+    days_week_days(project, stages, a)
+    assert way_out in project("validate", status=2).err

@@ -192,3 +192,40 @@ def test_statements_run_again_in_a_new_warehouse(project):
         project("run", *BEFORE)
         project("run", *BEFORE)
         assert project.rows("select count(*) from days") == [(3,)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("params: {region: eu}", "params: {region: {default: eu, scope: key}}"),
+        ("params: {region: {default: eu, scope: key}}", "params: {region: eu}"),
+        ("params: {region: eu}", "for_each: {region: [eu]}"),
+    ],
+)
+def test_a_command_whose_keys_get_other_names_does_not_repeat_its_history(project, old, new):
+    project.configure(f"jobs: {{j: {{window: {{start: 2026-01-01}}, {old}, shell: 'echo ${{region}} >> done'}}}}")
+    project("run", *BEFORE)
+    project.edit(old, new)
+    message = project("run", *AFTER, status=2).err
+    project.edit("2026-01-01", repr(re.search(r"`start: (\S+)`", message)[1]))
+    project("run", *AFTER)
+    assert len(project.lines("done")) == 5
+    project.edit("2026-01-04T00:00:00Z", "2026-01-01")
+    follow(project, message, "--full", *AFTER)
+    project("run", *AFTER)
+    assert len(project.lines("done")) == 10
+
+
+def test_a_key_parameter_that_only_some_calls_pass_is_no_edit(project):
+    project.configure("""
+        jobs:
+          j:
+            window: {start: 2026-01-03}
+            params: {region: {scope: key}}
+            shell: "echo ${region ?: 'all'} >> done"
+    """)
+    project("run", *BEFORE)
+    project("run", "-p", "region=eu", *BEFORE)
+    project("run", *AFTER)
+    project("run", "-p", "region=eu", *AFTER)
+    assert project.lines("done") == ["all", "eu", "all", "all", "eu", "eu"]

@@ -70,6 +70,16 @@ class Batch(Model):
     def stage_names(self) -> list[str]:
         return [stage.name for stage in self.stages or () if stage]
 
+    @property
+    def ordered_pairs(self) -> list[list[str]]:
+        return [sorted(pair, key=self.stage_names.index) for pair in self.pairs]
+
+    def stages_ahead_of(self, stage: str) -> list[str]:
+        """The earlier stages that can go on to later dates while this one waits, as no pair holds them back."""
+        place = self.stage_names.index
+        held = (place(first) for first, second in self.ordered_pairs if place(second) >= place(stage))
+        return self.stage_names[: min([place(stage), *held])]
+
     def complaints(self) -> Iterator[Complaint]:
         names = self.stage_names
         if not names:

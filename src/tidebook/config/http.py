@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from tidebook.config.auth import Auth, HeaderName, Tls
 from tidebook.config.formats import Reading
-from tidebook.config.model import EMPTY, Complaint, Model, Parsed, templates
+from tidebook.config.model import EMPTY, Complaint, Model, Parsed, names_in
 from tidebook.config.pagination import Pagination, ReplySpot
 from tidebook.config.scalars import Json, Positive, TimeLimit, Variable
 from tidebook.templates import Header, Text, Url
@@ -47,11 +47,6 @@ Method: TypeAlias = Annotated[str, Parsed(_parse_method)]
 Status: TypeAlias = Annotated[int, Parsed(_parse_status, ("integer",))]
 Size: TypeAlias = Annotated[int, Parsed(_parse_size)]
 Fields: TypeAlias = Mapping[str, tuple[Text, ...] | None]
-
-
-def names_in(*parts: object) -> set[str]:
-    """The variables that the templates in these parts of a section use."""
-    return {path[0] for template in templates(parts) for path in template.names | template.optional_names}
 
 
 class HttpSettings(Model):

@@ -10,6 +10,7 @@ from tidebook.config.decode import Decoder
 from tidebook.config.document import Document, is_null
 from tidebook.config.graph import batch_entries, jobs_in
 from tidebook.config.job import Job
+from tidebook.config.later_dates import later_date_problems
 from tidebook.config.model import Located, fields, templates
 from tidebook.config.problems import ConfigError, Location, Problem
 from tidebook.config.project import Project, ProjectFile
@@ -61,6 +62,7 @@ def load_files(root: Path, paths: list[Path], params: Collection[str] = ()) -> P
     _inherit_windows(project)
     problems += link_components(project)
     problems += reference_problems(project)
+    problems = problems or list(later_date_problems(project))
     if problems:
         raise ConfigError([*problems, *unknown_names(project, project.jobs.values(), params)])
     return project

@@ -110,6 +110,11 @@ def templates(value: object) -> Iterator[Template]:
     return (part for _, part in walk(value) if isinstance(part, Template))
 
 
+def names_in(*values: object) -> set[str]:
+    """The variables that the templates in these values use."""
+    return {path[0] for template in templates(values) for path in template.names | template.optional_names}
+
+
 class Located(dict[str, Any]):
     """A mapping of user-chosen names that remembers where each stands."""
 

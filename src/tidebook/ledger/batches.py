@@ -37,6 +37,10 @@ class BatchState(NamedTuple):
     status: Status
     stages: Mapping[str, StageState]
 
+    @classmethod
+    def unopened(cls, window: Window) -> "BatchState":
+        return cls(-1, window, Status.OPEN, {})
+
     def is_done(self, stage: str) -> bool:
         """A stage that was added after the batch ended counts as done."""
         return self.stages[stage].status.ok if stage in self.stages else self.status.ok

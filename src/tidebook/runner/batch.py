@@ -17,11 +17,11 @@ from tidebook.planning.units import join, key_text
 from tidebook.runner import receipts
 from tidebook.runner.batch_dates import BatchDates
 from tidebook.runner.call import Call
-from tidebook.runner.flow import GroupNode, JobNode, group_node
-from tidebook.runner.gates import declared_gates, order_gates
+from tidebook.runner.flow import GroupNode, JobNode, group_node, with_needs
+from tidebook.runner.gates import NEEDS, declared_gates, needs_gates, order_gates
 from tidebook.runner.links import link_needs
 from tidebook.runner.results import Result, combine
-from tidebook.runner.revisit import has_work, unsettled, with_needs
+from tidebook.runner.revisit import has_work, unsettled
 from tidebook.runner.run import Run
 from tidebook.runner.session import Session
 from tidebook.runner.survey import Survey
@@ -37,6 +37,9 @@ class BatchNode:
         self._stages = [stage for stage in self.batch.stages if not call.stages or stage.name in call.stages]
         self._any_date = self._nodes(None)
         self.all_jobs = link_needs(session, list(self._any_date.values()))
+        self._tried: set[int] = set()
+        """The stages, by id, that this run has started."""
+        self._waits_for_later_dates = False
 
     def jobs(self) -> Iterator[JobNode]:
         return (job for node in self._any_date.values() for job in node.jobs())
@@ -61,7 +64,7 @@ class BatchNode:
     def plan(self) -> list[Planned]:
         """As if no stage were held back."""
         states = self.dates.states(self.binding.within)
-        states += [BatchState(-1, window, Status.OPEN, {}) for window in self.dates.due(states)]
+        states += map(BatchState.unopened, self.dates.due(states))
         planned = []
         for state in sorted(self._to_visit(states), key=lambda state: state.window):
             nodes = self._nodes(state)
@@ -103,19 +106,24 @@ class BatchNode:
 
     def _run(self, run: Run, step_id: int) -> Result:
         self._prepare(run)
-        parts, visited = list[Result](), set[int]()
+        parts: dict[str, Result] = {}
+        visited: set[int] = set()
         # Work at one date can make another date stale, so look again until no new date turns up.
         while pending := [s for s in self._to_visit(self.dates.states(self.binding.within)) if s.id not in visited]:
             unfinished = {state.id: state for state in self.dates.states() if not state.status.ok}
+            tried_before, self._waits_for_later_dates = len(self._tried), False
             for state in pending:
                 if run.stopping:
-                    return replace(combine("batch", self.name, parts), status=Status.ABORTED, message=run.stop_reason)
+                    so_far = combine("batch", self.name, list(parts.values()))
+                    return replace(so_far, status=Status.ABORTED, message=run.stop_reason)
                 visited.add(state.id)
                 earlier = [other for other in unfinished.values() if other.window < state.window]
-                parts += self._visit(run, step_id, state, earlier)
+                parts |= {result.name: result for result in self._visit(run, step_id, state, earlier)}
                 unfinished.pop(state.id, None)
                 unfinished |= {after.id: after for after in self.dates.states(state.window) if not after.status.ok}
-        return combine("batch", self.name, parts)
+            if self._waits_for_later_dates and len(self._tried) > tried_before:
+                visited -= unfinished.keys()
+        return combine("batch", self.name, list(parts.values()))
 
     def _visit(self, run: Run, step_id: int, state: BatchState, earlier: list[BatchState]) -> Iterator[Result]:
         if state.stages.keys() != set(self.batch.stage_names):
@@ -127,7 +135,10 @@ class BatchNode:
         link_needs(self.session, list(nodes.values()))
         for n, stage in enumerate(self.batch.stages):
             name = f"{stage.name} {state.window.describe(self.binding.zone)}"
-            if stage in self._stages and (self._is_due(state, stage) or has_work(nodes[stage.name])):
+            if state.stages[stage.name].id in self._tried:
+                if not state.is_done(stage.name):
+                    return
+            elif stage in self._stages and (self._is_due(state, stage) or has_work(nodes[stage.name])):
                 run.introduce("stage", name, "", ", ".join(self.batch.stage_names[n + 1 : n + 2]))
                 step = Step("stage", stage.name, **nodes[stage.name].binding.identity.step_columns(), parent_id=step_id)
                 result = self._run_stage(run, step, stage, state, nodes[stage.name], earlier)
@@ -144,6 +155,7 @@ class BatchNode:
         batches, row = run.ledger.batches, state.stages[stage.name]
         try:
             gates = list(order_gates(self.binding, self.batch, stage, earlier))
+            gates = gates or list(needs_gates(self.dates, stage, state.window, node))
             gates = gates or list(declared_gates(self.binding, stage, state.window))
         except Failure as error:
             result = Result("stage", stage.name, Status.FAILED, self.session.secrets.mask(str(error)))
@@ -152,11 +164,13 @@ class BatchNode:
         run.ended.append((self.binding, Result("stage", stage.name, Status.SUCCESS)))
         batches.record_gates(row.id, gates)
         if shut := next((gate for gate in gates if not gate.met), None):
+            self._waits_for_later_dates |= shut.kind == NEEDS
             self.session.log.info(f"stage: {stage.name} waits {shut.detail}")
             return Result("stage", stage.name, Status.SUCCESS, waiting=f"Waits {shut.detail}.")
         return self._record(run, row, lambda: run.step(step, lambda step_id: node.run_members(run, "stage", step_id)))
 
     def _record(self, run: Run, row: StageState, work: Callable[[], Result]) -> Result:
+        self._tried.add(row.id)
         if not run.ledger.batches.start_stage(row.id, run.id):
             return Result("stage", "", Status.SUCCESS, waiting="The batch was aborted.")
         result = work()

@@ -58,6 +58,15 @@ class BatchDates:
             raise UsageError(f"Batch `{self.name}` has over {MAX_DATES:,} dates to open. Check its `window`.")
         return [window for gap in missing for window in timeline.windows(gap)]
 
+    def closed(self, stretch: Window) -> list[BatchState]:
+        """The dates of a stretch that have ended and were not aborted, with those that are yet to be opened."""
+        timeline, states = self.binding.timeline, self.states(stretch)
+        scheduled = stretch.clip(Window(timeline.due.start, timeline.reach.end)) if self.batch.window else None
+        for gap in gaps(scheduled, [state.window for state in states]) if scheduled else ():
+            states += map(BatchState.unopened, timeline.windows(gap))
+        ended = (state for state in states if state.window.end <= self.session.as_of)
+        return sorted((state for state in ended if state.status != Status.ABORTED), key=lambda state: state.window)
+
     def open(self, dates: list[Window], *, again: bool = False) -> int:
         named = [(date, str(self.binding.business_date(Unit(self.name, (), date)))) for date in dates]
         batches = self.session.writable_ledger().batches

@@ -114,6 +114,13 @@ class GroupNode:
         return result
 
 
+def with_needs(node: GroupNode | JobNode) -> Iterator[JobNode]:
+    """Its jobs, each after those that it pulls in."""
+    for job in node.jobs():
+        yield from (need for pulled in job.pulled_needs for need in with_needs(pulled))
+        yield job
+
+
 def _anything_succeeded(result: Result) -> bool:
     if result.kind == "job":
         return (result.status.ok and not result.waiting) or any(unit.status.ok for unit in result.units)

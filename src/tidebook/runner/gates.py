@@ -1,4 +1,4 @@
-"""What can hold a stage back: the order of dates, `pairs`, `wait_for` and `when`."""
+"""What can hold a stage back: the order of dates, `pairs`, `needs`, `wait_for` and `when`."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,15 +10,42 @@ from tidebook.planning.units import Unit, Window, gaps
 from tidebook.runner.batch_dates import BatchDates
 from tidebook.runner.binding import Binding
 from tidebook.runner.call import Call
+from tidebook.runner.flow import GroupNode, with_needs
+from tidebook.times import Instant
+
+NEEDS = "needs"
 
 
 def order_gates(binding: Binding, batch: Batch, stage: Stage, earlier: Sequence[BatchState]) -> Iterator[Gate]:
     """`earlier` are the earlier dates that are not finished. Only gates that are shut are worth recording."""
-    names = batch.stage_names
-    partners = [b for pair in batch.pairs for a, b in [sorted(pair, key=names.index)] if a == stage.name]
+    partners = [second for first, second in batch.ordered_pairs if first == stage.name]
     for kind, name in (("order", stage.name), *(("pair", partner) for partner in partners)):
         if state := next((s for s in earlier if s.status != Status.ABORTED and not s.is_done(name)), None):
             yield Gate(kind, f"for stage {name} of {state.window.describe(binding.zone)}", met=False)
+
+
+def needs_gates(dates: BatchDates, stage: Stage, date: Window, node: GroupNode) -> Iterator[Gate]:
+    """A day that needs its week does work of the week's later dates, so it waits until those have come this far."""
+    binding, ahead = dates.binding, _running_ahead(node, date)
+    later = dates.closed(Window(date.end, max(ahead.values()))) if ahead else []
+    for name in dates.batch.stages_ahead_of(stage.name)[-1:]:
+        if state := next((state for state in later if not state.is_done(name)), None):
+            yield Gate(NEEDS, f"for stage {name} of {state.window.describe(binding.zone)}", met=False)
+            return
+    for state in later if any(job.name in ahead for job in node.jobs()) else ():
+        if shut := next((gate for gate in declared_gates(binding, stage, state.window) if not gate.met), None):
+            yield Gate(NEEDS, f"on behalf of {state.window.describe(binding.zone)} {shut.detail}", met=False)
+            return
+
+
+def _running_ahead(node: GroupNode, date: Window) -> dict[str, Instant]:
+    """The jobs that a stage runs for windows that end after its date, each with the last such end."""
+    ends: dict[str, Instant] = {}
+    for job in with_needs(node):
+        whole = job.binding.within and job.binding.timeline.widen(job.binding.within)
+        if whole and whole.end > ends.get(job.name, date.end):
+            ends[job.name] = whole.end
+    return ends
 
 
 def declared_gates(binding: Binding, stage: Stage, window: Window) -> Iterator[Gate]:

@@ -8,8 +8,8 @@ from tidebook.config.job import ACTIONS
 from tidebook.errors import Refusal, UsageError
 from tidebook.planning.basis import Basis
 from tidebook.planning.history import History
-from tidebook.planning.plan import Planned
-from tidebook.planning.units import ALWAYS, Key, Window, join
+from tidebook.planning.plan import Planned, Reason
+from tidebook.planning.units import ALWAYS, Key, Window, join, touches
 from tidebook.runner.advice import command, redo_command, start_over
 from tidebook.runner.binding import Binding
 from tidebook.times import Instant, iso
@@ -36,14 +36,19 @@ def check_layout(binding: Binding, histories: Mapping[Key, History], keys: Colle
     if not job.to or not keys:
         return
     context = binding.session.project.context
-    names = {name for name, _ in next(iter(keys))} - context.keys()
+    names = _key_names(binding, next(iter(keys)))
     defaults = {(name, default.render(binding.scope)) for name, default in context.items() if default}
     for key in (key for key, history in histories.items() if history.spans):
-        if (old := {name for name, _ in key} - context.keys()) != names:
+        if (old := _key_names(binding, key)) != names:
             raise _changed(binding, f"have the key names [{_listed(old)}], and now they are [{_listed(names)}]")
         for name, value in defaults.intersection(key):
             if name not in job.for_each:
                 raise _changed(binding, f"were done with {name}={value} before that became the context's default")
+
+
+def _key_names(binding: Binding, key: Key) -> set[str]:
+    """Without context columns, which are in a key only when they are not at their default."""
+    return {name for name, _ in key} - binding.session.project.context.keys()
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -94,22 +99,48 @@ def check_edges(binding: Binding, planned: Sequence[Planned], histories: Mapping
     }
     session = binding.session
     if cut := session.ledger.units.cut_by(session.environment, binding.job.name, sorted(edges)):
-        done_until = iso(histories[cut.key].spans[-1].window.end, binding.zone)
-        history = histories[cut.key]
-        has_gaps = len(join(span.window for span in history.spans)) > 1 or any(
-            r.state != "done" for r in history.records
-        )
-        first = "fill its gaps with the edit undone, and then " * has_gaps
         raise Refusal(
             f"The windows of job `{binding.job.name}` have changed, and a new one would cut through "
             f"{cut.describe(binding.zone)}, which is already done. Undo the edit to `every`, `start` or the time zone; "
-            f"or {first}go on from `start: {done_until}`; or do everything again: {start_over(binding)}"
+            f"or {_go_on(binding, histories[cut.key])}; or do everything again: {start_over(binding)}"
         )
+
+
+def _go_on(binding: Binding, history: History) -> str:
+    done = join(span.window for span in history.spans)
+    has_gaps = len(done) > 1 or any(record.state != "done" for record in history.records)
+    first = "fill its gaps with the edit undone, and then " if has_gaps else ""
+    return f"{first}go on from `start: {iso(done[-1].end, binding.zone)}`"
 
 
 def _inside_a_span(history: History, edge: Instant) -> bool:
     before = bisect_left(history.spans, edge, key=lambda span: span.window.start)
     return before > 0 and edge < history.spans[before - 1].window.end
+
+
+def check_not_rekeyed(binding: Binding, planned: Sequence[Planned], histories: Mapping[Key, History]) -> None:
+    """A job that is no load would take its whole history for new once its keys have other names."""
+    new = [unit for unit, reason in planned if reason == Reason.NEW]
+    if binding.job.to or not new:
+        return
+    names, stretches = _key_names(binding, new[0].key), join(unit.window for unit in new)
+    for key, history in histories.items():
+        old = _key_names(binding, key)
+        for span in history.spans if old != names else ():
+            if touches(stretches, span.window) and not _left_out(binding, old ^ names, Basis.parse(span.basis)):
+                go_on = f"; or {_go_on(binding, history)}" if binding.job.window else ""
+                raise Refusal(
+                    f"Job `{binding.job.name}` has changed: its finished units have the key names [{_listed(old)}], "
+                    f"and now they are [{_listed(names)}]. Going on would repeat them. "
+                    f"Undo the edit{go_on}; or do everything again: {start_over(binding)}"
+                )
+
+
+def _left_out(binding: Binding, names: set[str], before: Basis) -> bool:
+    """Whether these are key parameters that one call passed and another did without, which takes no edit."""
+    required = {path[0] for template in binding.templates for path in template.names}
+    optional = {name for name, one in binding.job.params.items() if one.scope == "key" and one.default is None}
+    return names <= optional - required and all(before.params.get(name) is None for name in names)
 
 
 def check_not_renamed(binding: Binding, *, is_new: bool) -> None:

@@ -39,19 +39,21 @@ def _link(session: Session, job: JobNode, listed: Mapping[str, list[JobNode]], o
                 not stretch or stretch.start == stretch.end or not upstream.within or upstream.within.contains(stretch)
             )
             if not entries or not reaches:
-                call = replace(upstream.call, redo=False, full=False, keys={}, only=None, repair=False, within=stretch)
+                within = stretch if upstream.job.window else None
+                call = replace(upstream.call, redo=False, full=False, keys={}, only=None, repair=False, within=within)
                 job.pulled_needs.append(_pulled(session, need, call, listed, ordered))
     ordered.append(job)
 
 
 def _needed(binding: Binding, upstream: Binding) -> Window | None:
-    """The stretch of a need that a call for some windows takes. None if the call is not limited."""
-    if not binding.within:
+    """The stretch of a need that a call for some windows or a batch's date takes. None if the call is not limited."""
+    asked = binding.call.batch_date if binding.identity.is_dated else binding.within
+    if not asked:
         return None
-    whole = binding.timeline.widen(binding.within)
+    whole = binding.timeline.widen(asked)
     if whole and whole.end <= binding.session.as_of:
         whole = whole.clip(Window(ALWAYS.start, upstream.timeline.due.end))
-    return whole or Window(binding.within.start, binding.within.start)
+    return whole or Window(asked.start, asked.start)
 
 
 def _pulled(

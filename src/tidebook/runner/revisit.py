@@ -6,7 +6,7 @@ from tidebook.ledger.batches import BatchState
 from tidebook.ledger.runs import Status
 from tidebook.planning.plan import Reason, Want, wants
 from tidebook.planning.units import ALWAYS, Window
-from tidebook.runner.flow import GroupNode, JobNode
+from tidebook.runner.flow import GroupNode, JobNode, with_needs
 from tidebook.runner.survey import Survey
 
 
@@ -37,12 +37,6 @@ def has_work(stage: GroupNode) -> bool:
         ):
             return True
     return False
-
-
-def with_needs(node: GroupNode | JobNode) -> Iterator[JobNode]:
-    for job in node.jobs():
-        yield from (need for pulled in job.pulled_needs for need in with_needs(pulled))
-        yield job
 
 
 def _wants(survey: Survey) -> Iterator[Want]:

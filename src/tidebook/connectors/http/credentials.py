@@ -8,7 +8,8 @@ from urllib3 import HTTPHeaderDict
 from urllib3.util import parse_url
 
 from tidebook.config.auth import BasicAuth, BearerAuth, HeaderAuth, OAuth2Auth, QueryAuth
-from tidebook.config.http import HttpSettings, names_in
+from tidebook.config.http import HttpSettings
+from tidebook.config.model import names_in
 from tidebook.connectors.http.addresses import Origin, origin_of, query_of, with_query, without
 from tidebook.connectors.http.client import Client
 from tidebook.connectors.http.cookies import Cookies

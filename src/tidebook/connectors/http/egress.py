@@ -7,7 +7,8 @@ from dataclasses import replace
 import msgspec
 import pyarrow as pa
 
-from tidebook.config.http import HttpDestination, names_in
+from tidebook.config.http import HttpDestination
+from tidebook.config.model import names_in
 from tidebook.connectors.http import signs
 from tidebook.connectors.http.messages import EXACT_JSON, JSON_ENCODER, Refused, Reply, Request, redact
 from tidebook.connectors.http.outbox import Entry, Outbox, Parcel

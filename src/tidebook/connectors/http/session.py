@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 
-from tidebook.config.http import Call, Conversation, Fields, names_in
+from tidebook.config.http import Call, Conversation, Fields
+from tidebook.config.model import names_in
 from tidebook.connectors.http.addresses import Pairs, follow, is_absolute, query_of, under, with_query
 from tidebook.connectors.http.client import Client, in_doubt
 from tidebook.connectors.http.cookies import Cookies

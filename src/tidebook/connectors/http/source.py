@@ -7,7 +7,8 @@ from functools import partial
 
 import pyarrow as pa
 
-from tidebook.config.http import HttpSource, names_in
+from tidebook.config.http import HttpSource
+from tidebook.config.model import names_in
 from tidebook.connectors.http.messages import Refused, Request
 from tidebook.connectors.http.pages import Page, format_for
 from tidebook.connectors.http.paging import Pager

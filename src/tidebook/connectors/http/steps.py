@@ -8,7 +8,8 @@ from dataclasses import replace
 
 import msgspec
 
-from tidebook.config.http import Conversation, Step, Until, names_in
+from tidebook.config.http import Conversation, Step, Until
+from tidebook.config.model import names_in
 from tidebook.connectors.formats.json_path import MissingPath
 from tidebook.connectors.http.messages import EXACT_JSON, SECRET_NAME, SHORTEST_SECRET, Refused, Reply, Request
 from tidebook.connectors.http.session import Session
