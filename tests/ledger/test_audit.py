@@ -7,6 +7,8 @@ import pytest
 
 from tidebook.config.context import AUDIT_COLUMNS
 
+pytestmark = pytest.mark.usefixtures("any_ledger")
+
 WITH_CONTEXT = [
     "job_info",
     "batch_control",
@@ -42,12 +44,23 @@ PROJECT = """
 
 @pytest.fixture
 def client(project):
-    """Plain SQLite, with nothing of Tidebook's."""
+    """The database's own driver, with nothing of Tidebook's. Times come as SQLite spells them: in UTC, with no zone."""
+
+    def connect():
+        if not project.ledger:
+            return sqlite3.connect(f"file:{project.root}/.tidebook/ledger.db?mode=ro", uri=True)
+        connection = project.ledger.connect()
+        connection.execute("set search_path = tidebook")
+        return connection
+
+    def spelt(value):
+        return str(value.astimezone(UTC).replace(tzinfo=None)) if isinstance(value, datetime) else value
 
     def ask(sql):
-        with closing(sqlite3.connect(f"file:{project.root}/.tidebook/ledger.db?mode=ro", uri=True)) as db:
-            db.row_factory = sqlite3.Row
-            return [dict(row) for row in db.execute(sql)]
+        with closing(connect()) as db:
+            cursor = db.execute(sql)
+            columns = [column[0] for column in cursor.description]
+            return [dict(zip(columns, map(spelt, row), strict=True)) for row in cursor]
 
     return ask
 
@@ -104,13 +117,14 @@ def test_a_new_context_column_shows_at_once_and_reaches_other_clients_with_the_n
     project("run")
     project.edit("crm}", "crm, order: SG}")
     for table in WITH_CONTEXT:
-        project("query", "--ledger", f"select t.`order` from {table} t")
+        project("query", "--ledger", f'select t."order" from {table} t')
     assert "order" not in client("select * from job_info")[0]
     project("run")
-    assert client("select `order` from job_info order by job_instance_id") == [{"order": None}, {"order": "SG"}]
-    version = client("pragma schema_version")
+    assert client('select t."order" from job_info t order by job_instance_id') == [{"order": None}, {"order": "SG"}]
+    made = "select 'job_info'::regclass::oid" if project.ledger else "pragma schema_version"
+    before = client(made)
     project("run")
-    assert client("pragma schema_version") == version
+    assert client(made) == before
 
 
 def test_each_attempt_keeps_its_own_context_where_the_unit_is_shared(project):
@@ -134,12 +148,14 @@ def test_a_project_that_never_ran_has_empty_audit_tables_and_stays_untouched(pro
     for table in (*WITH_CONTEXT, "job_info_param"):
         assert project.json("query", "--ledger", f"select * from {table}") == []
     assert not (project.root / ".tidebook").exists()
+    assert not project.ledger or not project.ledger("select 1 from pg_namespace where nspname = 'tidebook'")
 
 
 def test_every_column_is_documented_and_kept_from_the_context(project, client):
     project.configure("jobs: {j: {shell: 'true'}}")
     project("run")
-    columns = {row["name"] for table in WITH_CONTEXT for row in client(f"pragma table_info({table})")}
+    one_row = "select t.* from (select 1) one left join {} t on false"
+    columns = {name for table in WITH_CONTEXT for name in client(one_row.format(table))[0]}
     assert columns == AUDIT_COLUMNS
     manual = (Path(__file__).parents[2] / "docs/audit.md").read_text()
     assert not [name for name in columns if f"`{name}`" not in manual]

@@ -40,11 +40,12 @@ def test_four_runners_do_ten_thousand_units_each_once(project, database):
 
 
 class Relay:
-    """Passes a connection on, and drops it at every seventh commit: in turn before and after the server has it."""
+    """Passes a connection on. With `drops` it cuts every seventh commit: in turn before and after the server has it."""
 
-    def __init__(self, port):
-        self._target, self._listener = port, socket.create_server(("127.0.0.1", 0))
-        self.port, self.commits = self._listener.getsockname()[1], 0
+    def __init__(self, database, drops):
+        self._target, self._listener = urlsplit(database.url).port, socket.create_server(("127.0.0.1", 0))
+        self.url = database.url.replace(str(self._target), str(self._listener.getsockname()[1])) + "?sslmode=disable"
+        self._drops, self.round_trips, self.commits = drops, 0, 0
         threading.Thread(target=self._accept, daemon=True).start()
 
     def _accept(self):
@@ -57,9 +58,10 @@ class Relay:
     def _pass(self, source, sink, upstream):
         with suppress(OSError):
             while data := source.recv(1 << 16):
+                self.round_trips += upstream
                 if b"COMMIT\0" in data and upstream:
                     self.commits += 1
-                if b"COMMIT\0" in data and self.commits % 14 == (0 if upstream else 7):
+                if self._drops and b"COMMIT\0" in data and self.commits % 14 == (0 if upstream else 7):
                     break
                 sink.sendall(data)
         for end in (source, sink):
@@ -72,14 +74,24 @@ class Relay:
 
 
 def test_connections_that_drop_around_commits_lose_and_double_nothing(project, database):
-    port = urlsplit(database.url).port
-    relay = Relay(port)
-    project.configure(f"ledger: {database.url.replace(str(port), str(relay.port))}?sslmode=disable\n{DAYS}")
+    relay = Relay(database, drops=True)
+    project.configure(f"ledger: {relay.url}\n{DAYS}")
     project("run")
     relay.close()
     assert relay.commits > 40
     assert len(project.lines("done")) == len(set(project.lines("done"))) == 20
     assert database("select status, count(*) from tidebook.job_info group by 1") == [("SUCCESS", 20)]
+
+
+def test_a_unit_takes_few_round_trips_and_two_commits(project, database):
+    relay = Relay(database, drops=False)
+    project.configure(f"ledger: {relay.url}\n{DAYS.replace('2026-01-20', '2026-04-11')}")
+    project("run", "--now", "2026-01-02")
+    relay.round_trips = relay.commits = 0
+    project("run", "--now", "2026-05-01")
+    relay.close()
+    assert len(project.lines("done")) == 101
+    assert relay.round_trips < 100 * 16 and relay.commits < 100 * 2.5
 
 
 def test_a_runner_frozen_past_its_lease_cannot_commit(project, database, api):
@@ -136,3 +148,12 @@ def test_looking_creates_nothing_a_query_cannot_write_and_the_password_is_never_
     project.edit("etl:p", "etl:wrong-p")
     text = project("run", status=1).text
     assert "cannot be reached" in text and "wrong-p" not in text
+
+
+def test_odd_text_in_a_parameter_is_recorded_as_it_is(project, database):
+    project.ledger = database
+    project.configure(DAYS.replace("2026-01-20", "2026-01-02").replace("shell: 'echo", "shell: 'echo ${v}"))
+    value = "it's 100% \\'; a? $1 é"
+    project("run", "-p", f"v={value}")
+    assert "nothing to do" in project("run", "-p", f"v={value}").out
+    assert value in project("run", "-p", "v=other", status=2).err

@@ -5,6 +5,8 @@ import pytest
 
 from support.project import finish, wait_until
 
+pytestmark = pytest.mark.usefixtures("any_ledger")
+
 ALL = ("prune", "--older-than", "PT0S")
 DAYS = """
     jobs:

@@ -7,11 +7,13 @@ from typing import NamedTuple
 from tidebook.errors import Stopped
 from tidebook.ledger.database import Book, reads, writes
 from tidebook.ledger.notes import unit_owner
-from tidebook.ledger.runs import Runs, Status
-from tidebook.ledger.units import OF_JOB, THE_UNIT, Neighbour, Success, Units, last_alert
+from tidebook.ledger.runs import ASKED_TO_STOP, TAKEN_OVER, Runs, Status
+from tidebook.ledger.units import OF_JOB, THE_UNIT, Neighbour, Success, Units, context_text, last_alert
 from tidebook.planning.plan import Reason
 from tidebook.planning.units import Unit, Window, parse_key
 from tidebook.times import Instant
+
+_STILL_CLAIMED = "id = ? AND status = 'RUNNING' AND (SELECT r.status FROM runs r WHERE r.id = run_id) = 'RUNNING'"
 
 
 class Ticket(NamedTuple):
@@ -70,7 +72,7 @@ class Claims(Book):
 
     def _claim(self, ticket: Ticket, params: Mapping[str, object]) -> Claim | Held | None:
         if Runs(self.db).check(ticket.run_id):
-            raise Stopped("The run was asked to stop.")
+            raise Stopped(ASKED_TO_STOP)
         units, window = Units(self.db), ticket.unit.window
         series_id = units.series_id(ticket.environment, ticket.unit, ticket.context)
         neighbours = units.neighbours(series_id, window)
@@ -93,35 +95,35 @@ class Claims(Book):
             window_end=window.end,
             number=failures + 1,
             params=json.dumps(params),
-            context=self.db.value("SELECT context FROM series WHERE id = ?", series_id),
+            context=context_text(ticket.unit, ticket.context),
             status=Status.RUNNING,
             started_at=self.db.now,
         )
-        last_success = self.db.value(
+        self.db.send(
             "INSERT INTO units (series_id, window_start, window_end, state, run_id, attempt_id, failures, alerted_at) "
             "VALUES (?, ?, ?, 'running', ?, ?, ?, ?) ON CONFLICT (series_id, window_start, window_end) "
-            "DO UPDATE SET state = 'running', run_id = excluded.run_id, attempt_id = excluded.attempt_id "
-            "RETURNING token",
+            "DO UPDATE SET state = 'running', run_id = excluded.run_id, attempt_id = excluded.attempt_id",
             *(series_id, *window, ticket.run_id, attempt_id, failures, last_alert(neighbours)),
         )
+        last_success = next((neighbour.token for neighbour in neighbours if neighbour.window == window), None)
         return Claim(attempt_id, series_id, window, failures + 1, self.db.now, last_success)
 
-    @reads
     def confirm(self, claim: Claim) -> None:
-        if not self.db.rows(
-            "SELECT 1 FROM attempts a JOIN runs r ON r.id = a.run_id "
-            "WHERE a.id = ? AND a.status = 'RUNNING' AND r.status = 'RUNNING'",
-            claim.attempt_id,
-        ):
-            raise Stopped("This run was silent for longer than its lease, and another runner took its units over.")
+        if not self.db.rows(f"SELECT 1 FROM attempts WHERE {_STILL_CLAIMED}", claim.attempt_id):
+            raise Stopped(TAKEN_OVER)
 
     def succeed(self, claim: Claim, ticket: Ticket, success: Success, rejected: int, warning: str | None) -> None:
         def record() -> None:
-            self.confirm(claim)
-            self._end(claim, Status.WARNING if warning else Status.SUCCESS, warning, success.row_count, rejected)
-            self.db.rows("DELETE FROM notes WHERE owner = ?", unit_owner(ticket.environment, ticket.unit))
+            status = Status.WARNING if warning else Status.SUCCESS
+            if not self.db.rows(
+                "UPDATE attempts SET status = ?, message = ?, ended_at = ?, row_count = ?, rejected = ? "
+                f"WHERE {_STILL_CLAIMED} RETURNING id",
+                *(status, warning, self.db.now, success.row_count, rejected, claim.attempt_id),
+            ):
+                raise Stopped(TAKEN_OVER)
             by = {"run_id": ticket.run_id, "attempt_id": claim.attempt_id}
             Units(self.db).succeed(claim.series_id, claim.window, success, **by)
+            self.db.send("DELETE FROM notes WHERE owner = ?", unit_owner(ticket.environment, ticket.unit))
 
         self.db.transact(record, write=True, lane=ticket.lane)
 
@@ -138,11 +140,15 @@ class Claims(Book):
     @writes
     def release(self, claim: Claim, status: Status, message: str, *, counts: bool) -> None:
         """Give a unit back undone. If this does not count as a failure, a unit that was new is new again."""
-        if not self._end(claim, status, message):
+        if not self.db.rows(
+            "UPDATE attempts SET status = ?, message = ?, ended_at = ?, rejected = 0 "
+            "WHERE id = ? AND status = 'RUNNING' RETURNING id",
+            *(status, message, self.db.now, claim.attempt_id),
+        ):
             return
         unit = (claim.series_id, *claim.window)
-        self.db.rows(f"UPDATE units SET state = 'failed', failures = failures + ? WHERE {THE_UNIT}", int(counts), *unit)
-        self.db.rows(f"DELETE FROM units WHERE {THE_UNIT} AND failures = 0 AND token IS NULL", *unit)
+        self.db.send(f"UPDATE units SET state = 'failed', failures = failures + ? WHERE {THE_UNIT}", int(counts), *unit)
+        self.db.send(f"DELETE FROM units WHERE {THE_UNIT} AND failures = 0 AND token IS NULL", *unit)
 
     @reads
     def abandoned(self) -> list[Abandoned]:
@@ -154,17 +160,6 @@ class Claims(Book):
             Abandoned(Claim(attempt_id, series_id, Window(start, end), number, began_at, None), *rest)
             for attempt_id, series_id, start, end, number, began_at, *rest in rows
         ]
-
-    def _end(
-        self, claim: Claim, status: Status, message: str | None, rows: int | None = None, rejected: int = 0
-    ) -> bool:
-        return bool(
-            self.db.rows(
-                "UPDATE attempts SET status = ?, message = ?, ended_at = ?, row_count = ?, rejected = ? "
-                "WHERE id = ? AND status = 'RUNNING' RETURNING id",
-                *(status, message, self.db.now, rows, rejected, claim.attempt_id),
-            )
-        )
 
 
 def _meets(neighbour: Neighbour, ticket: Ticket) -> bool:

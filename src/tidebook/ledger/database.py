@@ -33,9 +33,13 @@ class Database(ABC):
         """The database's clock at the start of the current transaction."""
 
     def rows(self, sql: str, *values: Any) -> list[tuple[Any, ...]]:
-        """Run a statement whose values stand as `?`."""
+        """Run a statement whose values stand as `?`. One that only reads needs no transaction."""
         with self._turn:
             return self._execute(sql, values)
+
+    def send(self, sql: str, *values: Any) -> None:
+        """Run a statement of a writing transaction that gives no rows. It may travel with the commit."""
+        self.rows(sql, *values)
 
     def value(self, sql: str, *values: Any) -> Any:
         rows = self.rows(sql, *values)

@@ -1,6 +1,6 @@
 """Small named texts, and locks."""
 
-from tidebook.ledger.database import Book, Database, reads, writes
+from tidebook.ledger.database import Book, Database, writes
 from tidebook.ledger.runs import Holder
 from tidebook.planning.units import Unit
 
@@ -16,12 +16,10 @@ class Notes(Book):
         super().__init__(db)
         self._owner = owner
 
-    @reads
     def get(self, name: str) -> str | None:
         value: str | None = self.db.value("SELECT value FROM notes WHERE owner = ? AND name = ?", self._owner, name)
         return value
 
-    @reads
     def all(self) -> dict[str, str]:
         return dict(self.db.rows("SELECT name, value FROM notes WHERE owner = ?", self._owner))
 

@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 from zlib import crc32
 
 import psycopg
+from psycopg.sql import quote as literal
 
 from tidebook.errors import UsageError
 from tidebook.ledger.database import Database, LedgerError
@@ -42,6 +43,7 @@ class Postgres(Database):
         self._lease_ms = min(max(lease.about // 1000, 1000), 2**31 - 1)
         self._writing: str | None = None
         """The id of the writing transaction that is under way."""
+        self._unsent: list[str] = []
         self._connection = self._connect()
 
     def _connect(self) -> psycopg.Connection[Any]:
@@ -59,6 +61,33 @@ class Postgres(Database):
         except psycopg.Error as error:
             raise _Dropped(f"The ledger cannot be reached: {error}") from None
         return connection
+
+    def rows(self, sql: str, *values: Any) -> list[tuple[Any, ...]]:
+        with self._turn:
+            if self._in_transaction:
+                self._send_unsent()
+                return self._execute(sql, values)
+            deadline = time.monotonic() + _PATIENCE
+            while True:
+                try:
+                    return self._execute(sql, values)
+                except _Dropped:
+                    self._writing = None
+                    self._reconnect(deadline)
+
+    def send(self, sql: str, *values: Any) -> None:
+        # Only a text without parameters can hold several statements, so the driver writes the values into it.
+        literals = (literal(value, self._connection) for value in _storable(values))
+        self._unsent.append(re.sub(r"\?", lambda _: next(literals), sql))
+
+    def commit(self) -> None:
+        self._unsent.append("COMMIT")
+        self._send_unsent()
+
+    def _send_unsent(self) -> None:
+        statements, self._unsent = self._unsent, []
+        if statements:
+            self._execute("; ".join(statements), ())
 
     def transact(self, work: Callable[[], T], *, write: bool, lane: str | None = None) -> T:
         """A transaction that a dropped connection has undone is done again, and one that got through is not."""
@@ -92,7 +121,7 @@ class Postgres(Database):
         # Once the lock can be had, that transaction is over. After a crash the server may not know its id at all.
         status = f"pg_xact_status('{transaction}')"
         known = f"'{transaction}' < pg_snapshot_xmax(pg_current_snapshot())"
-        return bool(self.value(f"{self._lock}; SELECT CASE WHEN {known} THEN {status} = 'committed' END"))
+        return bool(self._execute(f"{self._lock}; SELECT CASE WHEN {known} THEN {status} = 'committed' END", ())[0][0])
 
     def _execute(self, sql: str, values: tuple[Any, ...]) -> list[tuple[Any, ...]]:
         texts = _storable(values)
@@ -110,17 +139,18 @@ class Postgres(Database):
     def _begin(self, write: bool, lane: str | None) -> Instant:
         self._writing = None
         if not write:
-            return int(self.value(f"BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT {_CLOCK}"))
+            return int(self._execute(f"BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT {_CLOCK}", ())[0][0])
         lock = self._lock
         if lane:
             own = f"SELECT pg_advisory_xact_lock(hashtext('tidebook lane'), {crc32(lane.encode()) >> 1})"
             lock = f"{lock.replace('xact_lock', 'xact_lock_shared')}; {own}"
-        ((now, self._writing),) = self.rows(
-            f"BEGIN ISOLATION LEVEL READ COMMITTED; {lock}; SELECT {_CLOCK}, pg_current_xact_id()::text"
+        ((now, self._writing),) = self._execute(
+            f"BEGIN ISOLATION LEVEL READ COMMITTED; {lock}; SELECT {_CLOCK}, pg_current_xact_id()::text", ()
         )
         return int(now)
 
     def _rollback(self) -> None:
+        self._unsent = []
         with suppress(psycopg.Error):
             self._connection.execute("ROLLBACK")
 

@@ -9,6 +9,9 @@ from tidebook.errors import Stopped
 from tidebook.ledger.database import Book, reads, writes
 from tidebook.times import Instant
 
+TAKEN_OVER = "This run was silent for longer than its lease, and another runner took its units over."
+ASKED_TO_STOP = "The run was asked to stop."
+
 
 class Status(StrEnum):
     OPEN = "OPEN"
@@ -80,12 +83,11 @@ class Runs(Book):
     def heartbeat(self, run_id: int, lease: int) -> None:
         self.db.rows("UPDATE runs SET expires_at = ? WHERE id = ?", self.db.now + lease, run_id)
 
-    @reads
     def check(self, run_id: int) -> str | None:
         """Raises Stopped if the run was given up for dead. Returns how it was asked to stop, if it was."""
         rows = self.db.rows("SELECT stop FROM runs WHERE id = ? AND status = 'RUNNING'", run_id)
         if not rows:
-            raise Stopped("This run was silent for longer than its lease, and another runner took its units over.")
+            raise Stopped(TAKEN_OVER)
         stop: str | None = rows[0][0]
         return stop
 

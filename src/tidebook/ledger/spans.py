@@ -34,4 +34,4 @@ def _take(db: Database, series_id: int, window: Window) -> list[Span]:
 
 def _put(db: Database, series_id: int, spans: list[Span]) -> None:
     for span in spans:
-        db.rows("INSERT INTO spans VALUES (?, ?, ?, ?, ?)", series_id, *span.window, span.basis, span.version)
+        db.send("INSERT INTO spans VALUES (?, ?, ?, ?, ?)", series_id, *span.window, span.basis, span.version)

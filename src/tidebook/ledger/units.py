@@ -45,6 +45,11 @@ class Neighbour(NamedTuple):
     token: str | None
     basis: str | None
     checksum: str | None
+    row_count: int | None
+
+
+def context_text(unit: Unit, context: Mapping[str, str | None]) -> str:
+    return json.dumps({name: dict(unit.key).get(name, value) for name, value in context.items()})
 
 
 def last_alert(neighbours: Iterable[Neighbour]) -> Instant | None:
@@ -119,7 +124,9 @@ class Units(Book):
         mended = set()
         for unit in lost:
             if series_id := left_alone(unit):
-                self._remove(series_id, unit.window)
+                for recorded in self.neighbours(series_id, unit.window):
+                    if recorded.window == unit.window:
+                        self._remove(series_id, recorded)
                 spans.uncover(self.db, series_id, unit.window)
                 if unit.window.start < planned_from and not self.neighbours(series_id, unit.window):
                     self._fail(series_id, unit.window, 0)
@@ -173,7 +180,7 @@ class Units(Book):
 
     def series_id(self, environment: str, unit: Unit, context: Mapping[str, str | None]) -> int:
         identity: dict[str, Any] = {"environment": environment, "job": unit.job, "unit_key": key_text(unit.key)}
-        columns = json.dumps({name: dict(unit.key).get(name, value) for name, value in context.items()})
+        columns = context_text(unit, context)
         for series_id, stored in self.db.rows(
             "SELECT id, context FROM series WHERE environment = ? AND job = ? AND unit_key = ?", *identity.values()
         ):
@@ -182,15 +189,14 @@ class Units(Book):
             return int(series_id)
         return self.db.insert("series", **identity, context=columns)
 
-    def _remove(self, series_id: int, window: Window) -> None:
-        sql = f"DELETE FROM units WHERE {THE_UNIT} RETURNING token, row_count"
-        for token, row_count in self.db.rows(sql, series_id, *window):
-            if token:
-                self._add_to_totals(series_id, -1, row_count and -row_count)
+    def _remove(self, series_id: int, unit: Neighbour) -> None:
+        self.db.send(f"DELETE FROM units WHERE {THE_UNIT}", series_id, *unit.window)
+        if unit.token:
+            self._add_to_totals(series_id, -1, unit.row_count and -unit.row_count)
 
     def _add_to_totals(self, series_id: int, units: int, rows: int | None) -> None:
         totals = "succeeded = succeeded + ?, row_count = coalesce(row_count + ?, row_count, ?)"
-        self.db.rows(f"UPDATE series SET {totals} WHERE id = ?", units, rows, rows, series_id)
+        self.db.send(f"UPDATE series SET {totals} WHERE id = ?", units, rows, rows, series_id)
 
     def _fail(self, series_id: int, window: Window, failures: int) -> None:
         sql = "INSERT INTO units (series_id, window_start, window_end, state, failures) VALUES (?, ?, ?, 'failed', ?)"
@@ -213,16 +219,18 @@ class Units(Book):
         superseded = self.neighbours(series_id, window)
         same = [n for n in superseded if n.window == window and n.checksum and n.checksum == success.checksum]
         for neighbour in superseded:
-            self._remove(series_id, neighbour.window)
             if neighbour.token and not window.contains(neighbour.window):
                 spans.uncover(self.db, series_id, neighbour.window)
+        spans.cover(self.db, series_id, Span(window, success.basis, success.version))
+        # Nothing below reads, so it can all travel with the commit.
+        for neighbour in superseded:
+            self._remove(series_id, neighbour)
         changed_at = same[0].changed_at if same else self.db.now
         inherited = {"changed_at": changed_at, "alerted_at": last_alert(superseded)}
         columns = {"done_at": self.db.now, **inherited, **success._asdict(), **columns}
-        self.db.rows(
+        self.db.send(
             f"INSERT INTO units (series_id, window_start, window_end, state, {', '.join(columns)}) "
             f"VALUES (?, ?, ?, 'done'{', ?' * len(columns)})",
             *(series_id, *window, *columns.values()),
         )
         self._add_to_totals(series_id, 1, success.row_count)
-        spans.cover(self.db, series_id, Span(window, success.basis, success.version))

@@ -11,7 +11,7 @@ from datetime import timedelta
 
 from tidebook.errors import Failure, Stopped, TidebookError, UsageError
 from tidebook.ledger.database import LedgerError
-from tidebook.ledger.runs import Status, Step
+from tidebook.ledger.runs import ASKED_TO_STOP, Status, Step
 from tidebook.runner.binding import Binding
 from tidebook.runner.logs import LogFile, log_path
 from tidebook.runner.results import Result
@@ -55,7 +55,7 @@ class Run:
 
     @property
     def stop_reason(self) -> str:
-        return str(self.stop.reason or "The run was asked to stop.")
+        return str(self.stop.reason or ASKED_TO_STOP)
 
     def introduce(self, kind: str, name: str, description: str, following: str) -> None:
         about = f", description: {description}" if description else ""
