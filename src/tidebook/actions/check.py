@@ -7,7 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from tidebook.actions.spelling import spell
-from tidebook.actions.subject import Subject, alias, conclude, shown_key, verdict
+from tidebook.actions.subject import Subject, alias
+from tidebook.actions.verdicts import conclude, explained, shown_key, verdict
 from tidebook.config.checks import Check, Freshness
 from tidebook.connectors.databases import Database, open_reader
 from tidebook.connectors.databases.columns import INSTANT
@@ -64,8 +65,7 @@ class _Checker:
             query = self._subject.select([f"({rule}\n)" if typed else "1"], f"1 = 0 and {breaking}")
             kind = self._session.read(query).read_all().schema.types[0]
         except Failure as error:
-            cause = str(error).split("\nLINE ")[0].strip()
-            raise type(error)(f"The rule `{name}` cannot be evaluated. {cause}") from error
+            raise explained(error, f"The rule `{name}` cannot be evaluated.") from error
         if typed and kind not in (pa.bool_(), pa.null()):
             raise Failure(f"The rule `{name}` is neither true nor false. Write a condition, such as amount > 0.")
         return breaking

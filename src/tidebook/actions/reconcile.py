@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from tidebook.actions.pairing import Groups, Pair, paired
 from tidebook.actions.spelling import is_number, spell
-from tidebook.actions.subject import Subject, conclude, shown, shown_key, verdict
+from tidebook.actions.subject import Subject
+from tidebook.actions.verdicts import conclude, explained, shown, shown_key, verdict
 from tidebook.config.checks import Margin, Reconcile
 from tidebook.connectors.databases import open_reader
 from tidebook.connectors.rows.spool import Spool
@@ -130,8 +131,7 @@ def _measure(task: Task, config: Reconcile, side: str) -> _Side:
                     else [spell(*pair, subject.zone)[0].as_py() for pair in zip(batch.columns, types, strict=True)]
                 )
     except Failure as error:
-        cause = str(error).split("\nLINE ")[0].strip()
-        raise type(error)(f"The {side} cannot be measured. {cause}") from error
+        raise explained(error, f"The {side} cannot be measured.") from error
     return _Side(Groups(subject.name, types, size, spool), aggregates, totals)
 
 

@@ -1,7 +1,7 @@
-"""The rows that a check or one side of a reconciliation looks at, and how either ends."""
+"""The rows that a check or one side of a reconciliation looks at."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import pyarrow as pa
 
@@ -12,9 +12,8 @@ from tidebook.connectors.databases.session import Session
 from tidebook.connectors.databases.source import dated_within
 from tidebook.connectors.databases.statements import only_query
 from tidebook.errors import Failure, suggest
-from tidebook.ledger.runs import Status
 from tidebook.planning.units import Window
-from tidebook.task import Outcome, Task
+from tidebook.task import Task
 
 # A collation may take `a`, `A` and `a ` for one value. Grouping by these as well keeps them apart.
 _BYTEWISE = {
@@ -24,7 +23,6 @@ _BYTEWISE = {
     "sqlite": "cast({} as blob)",
 }
 _OF_ONE_COLUMN = re.compile(r"(min|max|sum)\(\s*(\w+)\s*\)", re.IGNORECASE)
-_LONGEST_SHOWN = 60
 
 
 class Subject:
@@ -98,22 +96,3 @@ class Subject:
 
 def alias(place: int) -> str:
     return f"tidebook_{place}"
-
-
-def verdict(failed: object, warn: bool) -> Status:
-    return Status.SUCCESS if not failed else Status.WARNING if warn else Status.FAILED
-
-
-def shown(task: Task, value: str | None) -> str:
-    text = "null" if value is None else task.scope.secrets.mask(value)
-    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}…"
-
-
-def shown_key(task: Task, key: Mapping[str, str | None]) -> str:
-    return " ".join(f"{name}={shown(task, value)}" for name, value in key.items())
-
-
-def conclude(problems: Sequence[str], warn: bool, rows: int | None = None) -> Outcome:
-    if problems and not warn:
-        raise Failure(" ".join(problems))
-    return Outcome(rows=rows, warning=" ".join(problems) or None)

@@ -5,9 +5,9 @@ from datetime import date, datetime, tzinfo
 from typing import TypeAlias
 
 from tidebook.config.job import Job
+from tidebook.config.names import SYSTEM_PARAMETERS, declared_parameters, unknown_names
 from tidebook.config.problems import ConfigError
 from tidebook.config.project import Project
-from tidebook.config.references import SYSTEM_PARAMETERS, declared_parameters, unknown_names
 from tidebook.errors import NotFound, UsageError, suggest
 from tidebook.ledger.runs import Status
 from tidebook.planning.parameters import ALIASES, CONTROLS

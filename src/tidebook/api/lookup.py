@@ -9,11 +9,11 @@ from tidebook.runner.takeover import dead_runs
 
 def find_run(session: Session, run_id: int | None) -> RunReport:
     """With no id, the latest."""
-    if not (runs := session.ledger.reports.runs(run_id=run_id, limit=1)):
+    if not (run := session.ledger.reports.run(run_id)):
         raise NotFound(
             "Nothing has run yet." if run_id is None else f"There is no run {run_id}. See `tidebook history`."
         )
-    return seen_runs(session, runs)[0]
+    return seen_runs(session, [run])[0]
 
 
 def find_attempt(session: Session, attempt_id: int, run_id: int | None = None) -> AttemptReport:
@@ -33,6 +33,6 @@ def seen_runs(session: Session, runs: list[RunReport]) -> list[RunReport]:
 def seen_attempts(session: Session, attempts: list[AttemptReport]) -> list[AttemptReport]:
     """Likewise for the attempts of such a run, until their commands have been ended and their units freed."""
     run_ids = {attempt.run_id for attempt in attempts if attempt.status == Status.RUNNING}
-    runs = seen_runs(session, [run for run_id in run_ids for run in session.ledger.reports.runs(run_id=run_id)])
+    runs = seen_runs(session, [run for run_id in run_ids if (run := session.ledger.reports.run(run_id))])
     lost = {(run.id, Status.RUNNING) for run in runs if run.status == Status.ABORTED}
     return [a._replace(status=Status.ABORTED) if (a.run_id, a.status) in lost else a for a in attempts]

@@ -2,38 +2,41 @@
 
 from collections.abc import Iterator, Mapping
 from math import prod
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
 from tidebook.config.alerts import Alerts
 from tidebook.config.checks import Check, Reconcile, check_complaints
 from tidebook.config.files import FileDestination, FileSource
+from tidebook.config.http import HttpDestination, HttpSource
 from tidebook.config.inputs import EachRow, RowQuery
 from tidebook.config.keys import MAX_KEYS, Parameter, Sequence
-from tidebook.config.loads import DestinationConfig, SourceConfig
 from tidebook.config.model import EMPTY, Complaint, Model, fields
 from tidebook.config.python import Function, PythonSource
-from tidebook.config.scalars import Count, Json, Positive, Span, TimeLimit, Variable
+from tidebook.config.scalars import Count, Json, Period, Positive, TimeLimit, Variable
 from tidebook.config.shaping import Shaping
-from tidebook.config.tables import table_complaints
+from tidebook.config.tables import Mode, TableDestination, TableSource, table_complaints
 from tidebook.config.windows import Windowing
 from tidebook.templates import FilePath, Shell, Sql
 from tidebook.times import SECOND, Duration
 
 ACTIONS = ("shell", "python", "sql", "from", "component", "check", "reconcile")
 
+SourceConfig: TypeAlias = HttpSource | FileSource | TableSource | PythonSource
+DestinationConfig: TypeAlias = TableDestination | HttpDestination | FileDestination
+
 
 class Retry(Model):
     SHORT = "attempts"
 
     attempts: Annotated[Positive | None, "Attempts for a unit in one run. Default: 1, or 3 for most loads."] = None
-    wait: Annotated[Span, "The wait before the second attempt. It doubles after each."] = Duration(micros=SECOND)
+    wait: Annotated[Period, "The wait before the second attempt. It doubles after each."] = Duration(micros=SECOND)
 
 
 class Job(Shaping):
     description: Annotated[str, "What the job is for."] = ""
 
     window: Annotated[Windowing | None, "How time is cut into units."] = None
-    cooldown: Annotated[Span, "A unit that succeeded is left alone this long."] = Duration()
+    cooldown: Annotated[Period, "A unit that succeeded is left alone this long."] = Duration()
     for_each: Annotated[
         Mapping[Variable, Sequence | tuple[str, ...]], "One unit for each value. Several names multiply."
     ] = EMPTY
@@ -46,7 +49,7 @@ class Job(Shaping):
     timeout: Annotated[TimeLimit | None, "The longest that one attempt may take."] = None
     threads: Annotated[Positive | None, "Units done at once. Default: 1, and 4 for loads."] = None
     compute: Annotated[str | None, "The cluster that does the units, unless the parameter `compute` is set."] = None
-    pause: Annotated[Span, "The wait between one unit and the next."] = Duration()
+    pause: Annotated[Period, "The wait between one unit and the next."] = Duration()
     max_units: Annotated[Positive | None, "The most units that one run does, oldest first."] = None
     min_units: Annotated[Count, "The run fails if the job has fewer units than this to do."] = 0
     min_rows: Annotated[Count, "A unit with fewer rows fails and publishes nothing."] = 0
@@ -74,7 +77,7 @@ class Job(Shaping):
 
     @property
     def action(self) -> str:
-        key = next(key for key in ACTIONS if self.given(key))
+        key = self._actions()[0]
         return "load" if key == "from" else key
 
     @property
@@ -90,8 +93,19 @@ class Job(Shaping):
         return bool(self.python) or isinstance(self.from_, PythonSource)
 
     @property
+    def starts_processes(self) -> bool:
+        return bool(self.shell) or self.calls_python
+
+    @property
     def keeps_receipts(self) -> bool:
-        return self.to is not None and "url" not in self.to.TAGS
+        return isinstance(self.to, TableDestination | FileDestination)
+
+    @property
+    def write_mode(self) -> Mode | None:
+        """None unless it loads a table or files."""
+        if isinstance(self.to, TableDestination):
+            return self.to.write_mode
+        return "replace" if self.keeps_receipts else None
 
     @property
     def lists_files(self) -> FileSource | None:
@@ -132,8 +146,11 @@ class Job(Shaping):
         if prod(sizes) > MAX_KEYS:
             yield "for_each", f"`for_each` multiplies to {prod(sizes):,} keys. The limit is {MAX_KEYS:,}."
 
+    def _actions(self) -> list[str]:
+        return [key for key in ACTIONS if getattr(self, fields(Job)[key].attribute)]
+
     def _action_complaints(self) -> Iterator[Complaint]:
-        actions = [key for key in ACTIONS if getattr(self, fields(Job)[key].attribute)]
+        actions = self._actions()
         if len(actions) > 1:
             yield actions[1], f"A job has one action, and this has `{actions[0]}` too. Split it into two jobs."
         elif self.from_ and not self.to:

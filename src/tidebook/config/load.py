@@ -12,9 +12,10 @@ from tidebook.config.graph import batch_entries, jobs_in
 from tidebook.config.job import Job
 from tidebook.config.later_dates import later_date_problems
 from tidebook.config.model import Located, fields, templates
+from tidebook.config.names import unknown_names
 from tidebook.config.problems import ConfigError, Location, Problem
 from tidebook.config.project import Project, ProjectFile
-from tidebook.config.references import reference_problems, unknown_names
+from tidebook.config.references import reference_problems
 from tidebook.errors import UsageError
 
 FILE_NAMES = ("tidebook.yml", "tidebook.yaml")

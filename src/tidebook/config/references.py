@@ -1,32 +1,18 @@
-"""Checks of the names that one part of a project uses for another.
+"""Checks of what one part of a project says of another.
 
 These also run on a project that has other mistakes, so any value may be None.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator
 
-from tidebook.config.components import outputs_of, outputs_used
 from tidebook.config.context import context_complaints
-from tidebook.config.graph import batch_entries, entries, graph_problems, jobs_in, jobs_named
-from tidebook.config.job import Job
-from tidebook.config.model import Model, templates, walk
+from tidebook.config.graph import graph_problems
+from tidebook.config.model import Model, walk
+from tidebook.config.names import RESERVED, SYSTEM_PARAMETERS, names_used, why_unknown
 from tidebook.config.problems import Problem
 from tidebook.config.project import Project
 from tidebook.errors import UsageError, suggest
-from tidebook.templates import Template, Text
-
-SYSTEM_PARAMETERS = (
-    "job_config_name",
-    "environment",
-    "job_instance_id",
-    "batch_id",
-    "stage_id",
-    "business_date",
-    "job_group",
-    "stage",
-    "idempotency_key",
-)
-RESERVED = (*SYSTEM_PARAMETERS, "window", "env")
+from tidebook.templates import Template
 
 
 def reference_problems(project: Project) -> Iterator[Problem]:
@@ -35,7 +21,7 @@ def reference_problems(project: Project) -> Iterator[Problem]:
         known = {"env", "window", *SYSTEM_PARAMETERS, *project.context, *batch.params}
         known.update(name for environment in project.environments.values() for name in environment.params)
         for at, part in walk(batch.stages):
-            messages = (_unknown(path, known) for path in part.names) if isinstance(part, Template) else ()
+            messages = (why_unknown(path, known) for path in part.names) if isinstance(part, Template) else ()
             yield from (Problem(at, message) for message in messages if message)
     connections = {"warehouse", *project.connections}
     connections.update(name for environment in project.environments.values() for name in environment.connections)
@@ -63,84 +49,3 @@ def reference_problems(project: Project) -> Iterator[Problem]:
 
 def unknown_compute(name: str, known: Collection[str]) -> str:
     return f"There is no compute `{name}`.{suggest(name, known) or ' Define it under the top-level key `compute`.'}"
-
-
-def names_used(templates: Iterable[Template], values: Mapping[str, Text], via: tuple[str, ...] = ()) -> set[str]:
-    """The names that templates use, directly or through the parameters that they use."""
-    used: set[str] = set()
-    for path in {path for template in templates for path in (*template.names, *template.optional_names)}:
-        name = next((name for n in range(len(path), 1, -1) if (name := ".".join(path[:n])) in values), path[0])
-        if name in via:
-            raise UsageError(f"Parameter `{name}` is defined by itself: {' -> '.join((*via, name))}.")
-        used |= {name, *(names_used([values[name]], values, (*via, name)) if name in values else ())}
-    return used
-
-
-def parts_of(project: Project, job: Job, environment: str | None = None) -> list[Model]:
-    """The job and the connections that it uses, in one environment or in all."""
-    used = {getattr(part, "connection", None) for _, part in walk(job)}
-    if environment:
-        layers = [project.connections_in(environment)]
-    else:
-        layers = [dict(project.connections), *(dict(layer.connections) for layer in project.environments.values())]
-    return [job, *(connection for layer in layers for name, connection in layer.items() if name in used)]
-
-
-def declared_parameters(project: Project, job: Job) -> set[str]:
-    """Whatever some layer of the project may give the job."""
-    layers = [project.context, job.params, *(environment.params for environment in project.environments.values())]
-    layers += [entry.params for entry in entries(project) if job.name in jobs_in(project, entry)]
-    for batch in project.batches.values():
-        if any(job.name in jobs_in(project, entry) for entry in batch_entries(batch)):
-            layers.append(batch.params)
-    for schedule in project.schedules.values():
-        for item in filter(None, schedule.run or ()):
-            if (schedule.params or item.params) and job.name in jobs_named(project, item.name):
-                layers += [schedule.params, item.params]
-    return set().union(*layers)
-
-
-def _known_names(project: Project, job: Job) -> set[str]:
-    parts = walk(parts_of(project, job))
-    variables = {name for _, part in parts if isinstance(part, Model) for name in part.variables()}
-    outputs = {".".join(output) for output in outputs_used(project, job)}
-    return {"env", *SYSTEM_PARAMETERS, *declared_parameters(project, job), *variables, *outputs}
-
-
-def unknown_roots(project: Project, job: Job) -> set[str]:
-    """The parameters that a job uses and that only a call can give."""
-    known = _known_names(project, job)
-    paths = (path for template in templates(parts_of(project, job)) for path in template.names)
-    return set() if job.given("each_row") else {path[0] for path in paths if _unknown(path, known)}
-
-
-def unknown_names(project: Project, jobs: Iterable[Job], given: Collection[str]) -> Iterator[Problem]:
-    """The names in these jobs' templates that nothing supplies."""
-    for job in jobs:
-        parts = list(walk(parts_of(project, job)))
-        repaired = [entry.job or "" for entry in entries(project) if entry.on_failure == job.name]
-        sources = [job, *(project.jobs[name] for name in repaired if name in project.jobs)]
-        known = {*given}.union(*(_known_names(project, source) for source in sources))
-        for at, part in parts:
-            for path in part.names if isinstance(part, Template) else ():
-                if any(source.given("each_row") for source in sources) and path[0] != "window":
-                    continue  # It may be a column, and those are known only when the rows are read.
-                if message := _unknown(path, known):
-                    if outputs := outputs_of(project.jobs.get(path[0])):
-                        message = f"`${{{'.'.join(path)}}}` is no output of that job.{suggest(path[-1], outputs)}"
-                    yield Problem(at, message)
-
-
-def _unknown(path: tuple[str, ...], known: set[str]) -> str | None:
-    name = path[0]
-    if name == "window":
-        if name not in known:
-            return "`window` is unknown, because the job has none. Add one such as `window: {start: 2026-01-01}`."
-        if path[1:2] not in (("start",), ("end",)):
-            return f"`{'.'.join(path[:2])}` is unknown. Did you mean `window.start` or `window.end`?"
-    if name in known or any(".".join(path[:n]) in known for n in range(2, len(path) + 1)):
-        return None
-    if name.isupper() and name.lower() not in known:
-        return f"`${{{name}}}` is unknown. Did you mean `${{env.{name}}}` or `${name}`?"
-    hint = suggest(name, known)
-    return f"`${{{name}}}` is unknown.{hint if 'mean' in hint else ' Declare it under `params`, or pass it with -p.'}"

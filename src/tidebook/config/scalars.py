@@ -52,7 +52,7 @@ Positive: TypeAlias = Annotated[int, at_least(1)]
 Name: TypeAlias = Annotated[str, Parsed(_parse_name)]
 Variable: TypeAlias = Annotated[str, Parsed(_parse_variable)]
 Zone: TypeAlias = Annotated[ZoneInfo, Parsed(parse_zone)]
-Span: TypeAlias = Annotated[Duration, Parsed(Duration.parse)]
+Period: TypeAlias = Annotated[Duration, Parsed(Duration.parse)]
 TimeLimit: TypeAlias = Annotated[Duration, Parsed(_parse_limit)]
 
 JSON_TREE = object()

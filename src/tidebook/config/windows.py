@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Annotated, TypeAlias
 
 from tidebook.config.model import Complaint, Model, Parsed
-from tidebook.config.scalars import Span, Zone
+from tidebook.config.scalars import Period, Zone
 from tidebook.errors import suggest
 from tidebook.times import HOUR, SECOND, Duration, end_instant, parse_time, to_instant
 
@@ -38,7 +38,7 @@ def _parse_edge(text: str) -> date | Duration:
     return Duration.parse(text) if text[:1] in "Pp" else parse_time(text)
 
 
-Step: TypeAlias = Annotated[Duration, Parsed(_parse_step)]
+Every: TypeAlias = Annotated[Duration, Parsed(_parse_step)]
 Edge: TypeAlias = Annotated[date | Duration, Parsed(_parse_edge)]
 
 
@@ -47,7 +47,7 @@ class _Stretch(Model):
     end: Annotated[Edge | None, "Like `start`. A date includes its day. Default: now."] = None
     timezone: Annotated[Zone | None, "Overrides the project's time zone."] = None
     open: Annotated[bool, "Also run the unfinished last window, and again until it closes."] = False
-    grace: Annotated[Span, "Re-run a window until it has been loaded this long after its end."] = Duration()
+    grace: Annotated[Period, "Re-run a window until it has been loaded this long after its end."] = Duration()
 
     def complaints(self) -> Iterator[Complaint]:
         start, end, zone = self.start, self.end, self.timezone or UTC
@@ -59,14 +59,14 @@ class _Stretch(Model):
 class Range(_Stretch):
     """A stretch of time that is cut into windows of one length."""
 
-    every: Annotated[Step, "hour, day, week, month, year, an ISO 8601 duration, or none."] = STEPS["day"]
+    every: Annotated[Every, "hour, day, week, month, year, an ISO 8601 duration, or none."] = STEPS["day"]
 
 
 class Windowing(_Stretch):
     SHORT = "every"
 
     every: Annotated[
-        Step | tuple[Range, ...],
+        Every | tuple[Range, ...],
         "hour, day, week, month, year, an ISO 8601 duration, none, or a list of ranges with their own `every`.",
     ] = STEPS["day"]
 

@@ -11,7 +11,7 @@ from itertools import chain, islice
 from tidebook.config.job import Job
 from tidebook.config.keys import MAX_KEYS
 from tidebook.config.model import Model, templates, walk
-from tidebook.config.references import RESERVED, names_used, parts_of
+from tidebook.config.names import RESERVED, names_used, parts_of
 from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.connectors.input_rows import open_rows, values
 from tidebook.errors import Failure, suggest

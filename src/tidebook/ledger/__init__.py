@@ -12,12 +12,14 @@ from tidebook.ledger.changes import Changes
 from tidebook.ledger.claims import Claims
 from tidebook.ledger.database import Database
 from tidebook.ledger.findings import Findings
-from tidebook.ledger.launches import Launches, Schedules
+from tidebook.ledger.launches import Launches
+from tidebook.ledger.locks import Locks
 from tidebook.ledger.migrate import migrate
-from tidebook.ledger.notes import Locks, Notes
+from tidebook.ledger.notes import Notes
 from tidebook.ledger.prune import Pruning
 from tidebook.ledger.reports import Reports
 from tidebook.ledger.runs import Runs
+from tidebook.ledger.schedules import Schedules
 from tidebook.ledger.sqlite import SQLite
 from tidebook.ledger.units import Units
 from tidebook.ledger.views import Views

@@ -75,10 +75,17 @@ class Outbox(Book):
             runs_again=bool(last and not problem),
         )
         if any(news):
-            self.post(job, channels, compose(news))
+            self._post(job, channels, compose(news))
 
     @writes
-    def post(self, job: str, channels: Sequence[str], alert: str) -> None:
+    def queue_late(self, environment: str, job: str, as_of: Instant, channels: Sequence[str], alert: str) -> None:
+        """Store the alert, unless one has been stored for this job within a day."""
+        notes = Notes(self.db, f"late/{environment}")
+        if (last := notes.get(job)) is None or int(last) <= as_of - DAY:
+            notes.set(job, str(as_of))
+            self._post(job, channels, alert)
+
+    def _post(self, job: str, channels: Sequence[str], alert: str) -> None:
         for channel in channels:
             self.db.insert("outbox", job=job, channel=channel, alert=alert)
 

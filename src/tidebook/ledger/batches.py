@@ -10,7 +10,7 @@ from tidebook.planning.units import ALWAYS, Key, Window, key_text, parse_key
 from tidebook.times import Instant
 
 
-class Line(NamedTuple):
+class BatchKey(NamedTuple):
     """One batch in one environment and context. Its dates follow each other."""
 
     environment: str
@@ -52,28 +52,28 @@ class Gate(NamedTuple):
     met: bool
 
 
-_OF_LINE = "b.environment = ? AND b.name = ? AND b.context_key = ?"
+_OF_KEY = "b.environment = ? AND b.name = ? AND b.context_key = ?"
 
 
 class Batches(Book):
     @reads
-    def states(self, line: Line, within: Window = ALWAYS) -> list[BatchState]:
+    def states(self, key: BatchKey, within: Window = ALWAYS) -> list[BatchState]:
         """Oldest first."""
         found: dict[int, tuple[Window, Status, dict[str, StageState]]] = {}
         for batch_id, start, end, status, name, stage_id, stage_status, *rest in self.db.rows(
             "SELECT b.id, b.window_start, b.window_end, b.status, s.name, s.id, s.status, s.run_id, s.message, s.as_of "
-            f"FROM batches b JOIN stages s ON s.batch_id = b.id WHERE {_OF_LINE} "
+            f"FROM batches b JOIN stages s ON s.batch_id = b.id WHERE {_OF_KEY} "
             "AND b.window_end > ? AND b.window_start < ? ORDER BY b.window_start, s.id",
-            *(*line.columns(), *within),
+            *(*key.columns(), *within),
         ):
             stages = found.setdefault(batch_id, (Window(start, end), Status(status), {}))[2]
             stages[name] = StageState(stage_id, Status(stage_status), *rest)
         return [BatchState(batch_id, *state) for batch_id, state in found.items()]
 
     @reads
-    def lines(self, environment: str, name: str) -> list[Line]:
+    def keys(self, environment: str, name: str) -> list[BatchKey]:
         sql = "SELECT DISTINCT context_key FROM batches WHERE environment = ? AND name = ? ORDER BY 1"
-        return [Line(environment, name, parse_key(key)) for (key,) in self.db.rows(sql, environment, name)]
+        return [BatchKey(environment, name, parse_key(key)) for (key,) in self.db.rows(sql, environment, name)]
 
     @reads
     def stage_names(self, environment: str) -> dict[str, set[str]]:
@@ -91,7 +91,7 @@ class Batches(Book):
     @writes
     def open(
         self,
-        line: Line,
+        key: BatchKey,
         dates: Iterable[tuple[Window, str]],
         stages: Sequence[str],
         context: Mapping[str, str | None],
@@ -101,11 +101,11 @@ class Batches(Book):
         """Open the dates that no batch overlaps, and with `again` those that have ended too. Returns how many."""
         opened = 0
         for window, business_date in dates:
-            there = self.states(line, window)
+            there = self.states(key, window)
             if not there:
                 batch_id = self.db.insert(
                     "batches",
-                    **dict(zip(Line._fields, line.columns(), strict=True)),
+                    **dict(zip(BatchKey._fields, key.columns(), strict=True)),
                     context=json.dumps(context),
                     window_start=window.start,
                     window_end=window.end,

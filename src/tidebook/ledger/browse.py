@@ -1,11 +1,11 @@
 """History a page at a time. Each query reads an index or a bounded stretch, and never all the attempts."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
+from tidebook.ledger.conditions import all_of, among
 from tidebook.ledger.database import Book, reads
-from tidebook.ledger.reports import RunReport
 from tidebook.ledger.runs import Status
 from tidebook.ledger.units import OF_JOB
 from tidebook.planning.units import Window
@@ -58,36 +58,24 @@ class Point(NamedTuple):
 
 class Browse(Book):
     @reads
-    def runs(self, environment: str, name: str | None, status: str | None, before: int, limit: int) -> list[RunReport]:
-        where, values = _all(
-            ("environment = ?", environment),
-            ("id < ?", before),
-            ("status = ?", status),
-            ("(names = ? OR id IN (SELECT run_id FROM steps WHERE name = ?))", name, name),
-        )
-        sql = f"SELECT {', '.join(RunReport._fields)} FROM runs WHERE {where} ORDER BY id DESC LIMIT ?"
-        reports = (RunReport(*row) for row in self.db.rows(sql, *values, limit))
-        return [report._replace(status=Status(report.status)) for report in reports]
-
-    @reads
     def attempt_ids(self, wanted: AttemptFilter, before: int, limit: int) -> list[int]:
         """Newest first. What is common fills a page from the latest attempts, and what is rare is found by index."""
         contexts = self._contexts_with(wanted.context) if wanted.context else None
         if contexts == [] or wanted.jobs == []:
             return []
-        series, of_series = _all(
-            ("environment = ?", wanted.environment), ("unit_key = ?", wanted.key), _among("job", wanted.jobs)
+        series, of_series = all_of(
+            ("environment = ?", wanted.environment), ("unit_key = ?", wanted.key), among("job", wanted.jobs)
         )
         is_id = wanted.batch is not None and wanted.batch.isdecimal() and len(wanted.batch) < 19
         # `|| ''` and `+ 0` leave one index that fits: attempts_of_batch for an id, and else attempts_to_search.
-        where, values = _all(
+        where, values = all_of(
             (f"series_id{' + 0' * is_id} IN (SELECT id FROM series WHERE {series})", *of_series),
-            _among("status", [wanted.status] if wanted.status else list(Status)),  # to reach the index's dates
+            among("status", [wanted.status] if wanted.status else list(Status)),  # to reach the index's dates
             ("business_date >= ?", wanted.first_date),
             ("business_date <= ?", wanted.last_date and f"{wanted.last_date} 99"),
             ("batch_id = ? AND batch_id <> -1", int(wanted.batch or 0) if is_id else None),
             ("batch_id IN (SELECT id FROM batches WHERE name = ?)", None if is_id else wanted.batch),
-            _among("context || ''", contexts),
+            among("context || ''", contexts),
         )
         latest = "SELECT id, series_id, status, business_date, batch_id, context FROM attempts WHERE id < ?"
         rows = self.db.rows(
@@ -110,7 +98,7 @@ class Browse(Book):
 
     @reads
     def attempt_ids_of_run(self, run_id: int, status: str | None, before: int, limit: int) -> list[int]:
-        where, values = _all(("run_id = ?", run_id), ("id < ?", before), ("status = ?", status))
+        where, values = all_of(("run_id = ?", run_id), ("id < ?", before), ("status = ?", status))
         sql = f"SELECT id FROM attempts WHERE {where} ORDER BY id DESC LIMIT ?"
         return [attempt_id for (attempt_id,) in self.db.rows(sql, *values, limit)]
 
@@ -144,7 +132,7 @@ class Browse(Book):
     @reads
     def trend_by_window(self, environment: str, job: str, key: str | None, within: Window) -> list[Point]:
         """The rows and the time of the units that are done, summed over keys."""
-        where, values = _all(("u.window_start >= ? AND u.window_start < ?", *within), ("s.unit_key = ?", key))
+        where, values = all_of(("u.window_start >= ? AND u.window_start < ?", *within), ("s.unit_key = ?", key))
         rows = self.db.rows(
             "SELECT u.window_start, CAST(sum(u.row_count) AS BIGINT), "
             "CAST(sum((SELECT ended_at - started_at FROM attempts WHERE id = u.attempt_id)) AS BIGINT) "
@@ -162,13 +150,3 @@ class Browse(Book):
             *(job, environment, limit),
         )
         return [Point(*row) for row in reversed(rows)]
-
-
-def _among(column: str, values: Collection[str] | None) -> tuple[Any, ...]:
-    return ("", None) if values is None else (f"{column} IN ({', '.join('?' * len(values))})", *values)
-
-
-def _all(*conditions: tuple[Any, ...]) -> tuple[str, list[Any]]:
-    """Each condition is SQL followed by its values. One whose value is None is left out."""
-    given = [condition for condition in conditions if None not in condition]
-    return " AND ".join(sql for sql, *_ in given), [value for _, *values in given for value in values]

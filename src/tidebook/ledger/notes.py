@@ -1,7 +1,6 @@
-"""Small named texts, and locks."""
+"""Small named texts."""
 
 from tidebook.ledger.database import Book, Database, writes
-from tidebook.ledger.runs import Holder
 from tidebook.planning.units import Unit
 
 
@@ -28,18 +27,3 @@ class Notes(Book):
         self.db.rows("DELETE FROM notes WHERE owner = ? AND name = ?", self._owner, name)
         if value is not None:
             self.db.rows("INSERT INTO notes VALUES (?, ?, ?)", self._owner, name, value)
-
-
-class Locks(Book):
-    @writes
-    def acquire(self, name: str, lock_id: int, *, machine: str, pid: int, lease: int) -> Holder:
-        """Returns whoever has the lock now."""
-        now = self.db.now
-        sql = "INSERT INTO locks VALUES (?, ?, ?, ?, ?) ON CONFLICT (name) DO NOTHING"
-        self.db.rows(sql, name, lock_id, machine, pid, now + lease)
-        sql = "SELECT id, machine, pid, expires_at < ? FROM locks WHERE name = ?"
-        return Holder(*self.db.rows(sql, now, name)[0])
-
-    @writes
-    def release(self, name: str, lock_id: int) -> None:
-        self.db.rows("DELETE FROM locks WHERE name = ? AND id = ?", name, lock_id)

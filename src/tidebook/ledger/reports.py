@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tidebook.ledger.conditions import all_of, among
 from tidebook.ledger.database import Book, reads
 from tidebook.ledger.runs import Status
 from tidebook.planning.units import Unit, Window, parse_key
@@ -48,15 +49,22 @@ class Totals(NamedTuple):
 
 
 class Reports(Book):
-    @reads
-    def runs(
-        self, /, *, run_id: int | None = None, name: str | None = None, limit: int = 20, **equal: Any
-    ) -> list[RunReport]:
-        """The latest runs that match, newest first."""
-        where, values = _matching({"id": run_id, **equal})
-        if name:
-            where += " AND EXISTS (SELECT 1 FROM steps WHERE steps.run_id = runs.id AND steps.name = ?)"
-            values.append(name)
+    def run(self, run_id: int | None) -> RunReport | None:
+        """With no id, the latest."""
+        return next(iter(self._runs(("id = ?", run_id), limit=1)), None)
+
+    def runs(self, environment: str, name: str | None, status: str | None, before: int, limit: int) -> list[RunReport]:
+        """Newest first."""
+        return self._runs(
+            ("environment = ?", environment),
+            ("id < ?", before),
+            ("status = ?", status),
+            ("(names = ? OR id IN (SELECT run_id FROM steps WHERE name = ?))", name, name),
+            limit=limit,
+        )
+
+    def _runs(self, *conditions: tuple[Any, ...], limit: int) -> list[RunReport]:
+        where, values = all_of(*conditions)
         sql = f"SELECT {', '.join(RunReport._fields)} FROM runs WHERE {where} ORDER BY id DESC LIMIT ?"
         reports = (RunReport(*row) for row in self.db.rows(sql, *values, limit))
         return [report._replace(status=Status(report.status)) for report in reports]
@@ -68,22 +76,14 @@ class Reports(Book):
         attempt_id: int | None = None,
         ids: Sequence[int] | None = None,
         run_id: int | None = None,
-        environment: str | None = None,
-        job: str | None = None,
-        status: str | None = None,
-        limit: int = 2**62,
     ) -> list[AttemptReport]:
-        """The latest attempts that match, newest first."""
-        where, values = _matching(
-            {"a.id": attempt_id, "a.run_id": run_id, "s.environment": environment, "s.job": job, "a.status": status}
-        )
-        if ids is not None:
-            where += f" AND a.id IN ({', '.join(map(str, (0, *ids)))})"
+        """Newest first."""
+        where, values = all_of(("a.id = ?", attempt_id), ("a.run_id = ?", run_id), among("a.id", ids))
         plain = (f"{'s' if name == 'environment' else 'a'}.{name}" for name in AttemptReport._fields[:-3])
         rows = self.db.rows(
             f"SELECT {', '.join(plain)}, a.status, s.job, s.unit_key, a.window_start, a.window_end, a.params "
-            f"FROM attempts a JOIN series s ON s.id = a.series_id WHERE {where} ORDER BY a.id DESC LIMIT ?",
-            *(*values, limit),
+            f"FROM attempts a JOIN series s ON s.id = a.series_id WHERE {where} ORDER BY a.id DESC",
+            *values,
         )
         return [
             AttemptReport._make(
@@ -112,8 +112,3 @@ class Reports(Book):
             if status == Status.FAILED and not self.db.rows(tried, run_id, step_id):
                 return str(message)
         return None
-
-
-def _matching(equal: Mapping[str, Any]) -> tuple[str, list[Any]]:
-    given = {column: value for column, value in equal.items() if value is not None}
-    return " AND ".join(["1 = 1", *(f"{column} = ?" for column in given)]), list(given.values())

@@ -138,8 +138,8 @@ class Units(Book):
         return len(mended)
 
     @writes
-    def adopt(self, environment: str, basis: str, units: Iterable[tuple[Unit, int | None]]) -> None:
-        """Take in another tool's units, each with its failures or None if it succeeded. Only news is taken."""
+    def take_in(self, environment: str, basis: str, units: Iterable[tuple[Unit, int | None]]) -> None:
+        """Record another tool's units, each with its failures or None if it succeeded. Only news is taken."""
         for unit, failures in units:
             series_id = self.series_id(environment, unit, {})
             known = self.neighbours(series_id, unit.window)

@@ -89,7 +89,7 @@ class BatchNode:
 
     def run(self, run: Run, parent_id: int | None, following: str) -> Result:
         run.introduce("batch", self.name, self.batch.description, following)
-        lane = key_text(self.dates.line.context_key)
+        lane = key_text(self.dates.key.context_key)
         step = Step("batch", self.name, **self.binding.identity.step_columns(), lane=lane, exclusive=True)
         return run.step(step, lambda step_id: self._run(run, step_id))
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from tidebook.config.job import Job
 from tidebook.config.windows import Windowing
 from tidebook.errors import Refusal, UsageError
-from tidebook.ledger.batches import BatchState, Line
+from tidebook.ledger.batches import BatchKey, BatchState
 from tidebook.ledger.runs import Status
 from tidebook.planning.units import ALWAYS, Unit, Window, gaps, join, make_key
 from tidebook.runner.advice import command
@@ -28,13 +28,13 @@ class BatchDates:
         """A batch has windows, parameters and a context just as a job has."""
 
     @property
-    def line(self) -> Line:
-        return Line(self.session.environment, self.name, make_key(self.binding.identity.fixed_key))
+    def key(self) -> BatchKey:
+        return BatchKey(self.session.environment, self.name, make_key(self.binding.identity.fixed_key))
 
-    def states(self, within: Window | None = None, line: Line | None = None) -> list[BatchState]:
+    def states(self, within: Window | None = None, key: BatchKey | None = None) -> list[BatchState]:
         return [
             self._since_closing(state)
-            for state in self.session.ledger.batches.states(line or self.line, within or ALWAYS)
+            for state in self.session.ledger.batches.states(key or self.key, within or ALWAYS)
         ]
 
     def _since_closing(self, state: BatchState) -> BatchState:
@@ -70,7 +70,7 @@ class BatchDates:
     def open(self, dates: list[Window], *, again: bool = False) -> int:
         named = [(date, str(self.binding.business_date(Unit(self.name, (), date)))) for date in dates]
         batches = self.session.writable_ledger().batches
-        return batches.open(self.line, named, self.batch.stage_names, self.binding.context, again=again)
+        return batches.open(self.key, named, self.batch.stage_names, self.binding.context, again=again)
 
     def open_due(self) -> None:
         """Raises Refusal rather than do dates again because the batch has another name, zone or `every`."""

@@ -7,7 +7,8 @@ from functools import cached_property
 from tidebook.config.compute import Compute, DaskCompute
 from tidebook.config.job import Job
 from tidebook.config.model import Model, templates
-from tidebook.config.references import SYSTEM_PARAMETERS, declared_parameters, names_used, parts_of, unknown_compute
+from tidebook.config.names import SYSTEM_PARAMETERS, declared_parameters, names_used, parts_of
+from tidebook.config.references import unknown_compute
 from tidebook.config.scalars import parse_integer
 from tidebook.connectors.spark.support import check_supported
 from tidebook.errors import Failure, UsageError

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tidebook.config.references import SYSTEM_PARAMETERS
+from tidebook.config.names import SYSTEM_PARAMETERS
 from tidebook.errors import Failure
 from tidebook.planning.parameters import SYSTEM
 from tidebook.planning.units import Key

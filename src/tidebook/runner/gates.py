@@ -68,7 +68,7 @@ def _other_batch(binding: Binding, awaited: Awaited, window: Window) -> Gate:
     names, timeline = [awaited.stage] if awaited.stage else batch.stage_names, other.binding.timeline
     done = [state.window for state in other.states(window) if all(map(state.is_done, names))]
     needed = window.clip(Window(timeline.reach.start, timeline.pieces[-1].extent.end))
-    which = " ".join((f"batch {awaited.batch}", *(f"{name}={value}" for name, value in other.line.context_key)))
+    which = " ".join((f"batch {awaited.batch}", *(f"{name}={value}" for name, value in other.key.context_key)))
     what = f"for stage {awaited.stage} of {which}" if awaited.stage else f"for {which}"
     return Gate("wait_for", what, met=not needed or not gaps(needed, done))
 

@@ -18,7 +18,7 @@ from tidebook.times import Instant, iso
 def check_distinct(bindings: Iterable[Binding]) -> None:
     """Two entries of one load, with other values and the same units, would each replace the other's rows."""
     first: dict[tuple[str, Key], Binding] = {}
-    for binding in (one for one in bindings if one.job.to and one.job.to.layout.startswith(("replace", "overwrite"))):
+    for binding in (one for one in bindings if one.job.write_mode in ("replace", "overwrite")):
         other = first.setdefault((binding.job.name, next(binding.identity.items()).key), binding)
         differing = set(binding.identity.differs_from(other.identity.basis_text))
         if differing and not differing & binding.used_by(binding.job.to):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
-from tidebook.config.references import SYSTEM_PARAMETERS, names_used
+from tidebook.config.names import SYSTEM_PARAMETERS, names_used
 from tidebook.errors import Failure, UsageError, suggest
 from tidebook.planning.basis import Basis
 from tidebook.planning.parameters import COMPUTE, CONTROLS, INVOCATION, PARTIAL, RESUME, SYSTEM
@@ -70,9 +70,7 @@ class Identity:
         call = self._binding.call
         for name in lists.keys() & {*call.invocation, *call.entry} & self._binding.values.keys():
             if (value := self._binding.text(name) or "") not in lists[name]:
-                raise UsageError(
-                    f"Job `{self._job.name}` has no unit with {name}={value}.{suggest(value, lists[name])[:300]}"
-                )
+                raise no_such_unit(self._job.name, name, value, lists[name])
             lists[name] = (value,)
         for values in product(*lists.values()):
             yield Item(make_key({**self.fixed_key, **dict(zip(lists, values, strict=True))}), {}, self.session_version)
@@ -136,6 +134,10 @@ class Identity:
         chain = {name, *names_used([values[name]], values)}
         encrypted = any(values[link].ciphertexts for link in chain & values.keys())
         return encrypted or "env" in chain or not chain.isdisjoint(self._binding.credentials)
+
+
+def no_such_unit(job: str, name: str, value: str, known: Iterable[str]) -> UsageError:
+    return UsageError(f"Job `{job}` has no unit with {name}={value}.{suggest(value, known)[:300]}")
 
 
 def _date_key(date: Value) -> str:

@@ -93,8 +93,8 @@ def _resumed_from(run: Run, binding: Binding, step: Step) -> Instant | None:
     `--resume` takes up failed runs. A killed run is always taken up in a batch, and by a job that appends, which
     would otherwise add that run's rows twice.
     """
-    resume, to = binding.flag(RESUME), binding.job.to
-    if binding.full or not (resume or binding.call.batch_date or (to and to.layout.startswith("append"))):
+    resume = binding.flag(RESUME)
+    if binding.full or not (resume or binding.call.batch_date or binding.job.write_mode == "append"):
         return None
     return run.ledger.runs.unfinished_since(step.signature, run.id, failures_too=resume)
 

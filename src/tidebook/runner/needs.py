@@ -68,7 +68,7 @@ def stale_units(binding: Binding) -> dict[Key, list[Record]]:
     changes, stale = session.ledger.changes, defaultdict[Key, set[Record]](set)
     for need in job.needs:
         upstream = Binding(session, session.project.jobs[need], binding.call)
-        since = int(session.ledger.notes(_cursors(binding)).get(need) or 0)
+        since = int(session.ledger.notes(_freshness_owner(binding)).get(need) or 0)
         if not (recorded := changes.recorded_since(session.environment, need, since)):
             continue
         placed = {
@@ -94,10 +94,10 @@ def note_freshness(binding: Binding) -> None:
     horizon = ledger.changes.horizon(binding.session.environment, binding.job.name)
     if not stale_units(binding):
         for need in binding.job.needs:
-            ledger.notes(_cursors(binding)).set(need, str(horizon))
+            ledger.notes(_freshness_owner(binding)).set(need, str(horizon))
 
 
-def _cursors(binding: Binding) -> str:
+def _freshness_owner(binding: Binding) -> str:
     return f"fresh/{binding.session.environment}/{binding.job.name}"
 
 

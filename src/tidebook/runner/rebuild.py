@@ -33,13 +33,7 @@ def rebuild(run: Run, binding: Binding, do: Callable[[Survey], Result]) -> Resul
     parts = [do(survey) for survey in surveys]
     whole = combine("entry", job.name, parts)
     emptied = [one.unit for one in whole.all_units() if one.rows == 0 and one.unit in had_rows]
-    if (
-        emptied
-        and whole.status.ok
-        and job.to
-        and job.to.layout.startswith("replace")
-        and not getattr(job.to, "allow_empty", False)
-    ):
+    if emptied and whole.status.ok and job.write_mode == "replace" and not getattr(job.to, "allow_empty", False):
         which = emptied[0].describe(binding.zone) or job.name
         message = f"{which} had rows and now has none, so nothing was swapped in. If that is right, set `allow_empty`."
         whole = replace(whole, status=Status.FAILED, message=message)

@@ -9,6 +9,7 @@ from tidebook.planning.plan import Planned, Reason, Rules, Series, plan
 from tidebook.planning.units import ALWAYS, Key, Window, make_key
 from tidebook.runner import guards
 from tidebook.runner.binding import Binding
+from tidebook.runner.identity import no_such_unit
 from tidebook.runner.needs import stale_units
 from tidebook.runner.outputs import IN_SESSION
 from tidebook.runner.takeover import dead_runs
@@ -40,9 +41,7 @@ class Survey:
             if name not in (names := {name for key in items for name, _ in key}):
                 raise UsageError(f"Job `{self.job.name}` has no key `{name}`.{suggest(name, names)}")
             if value not in (values := {dict(key).get(name, "") for key in items}):
-                raise UsageError(
-                    f"Job `{self.job.name}` has no unit with {name}={value}.{suggest(value, values)[:300]}"
-                )
+                raise no_such_unit(self.job.name, name, value, values)
             items = {key: item for key, item in items.items() if (name, value) in key}
         return items
 
@@ -148,8 +147,7 @@ class Survey:
 
 def _appends_once(binding: Binding) -> bool:
     """A batch adds each date's rows once, even if it has lost track of its dates."""
-    to = binding.job.to
-    return bool(binding.call.batch_date and binding.identity.is_dated and to and to.layout.startswith("append"))
+    return bool(binding.call.batch_date and binding.identity.is_dated and binding.job.write_mode == "append")
 
 
 def _within(outer: Item, inner: Item) -> Item:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from tidebook.config.graph import jobs_named
+from tidebook.config.names import SYSTEM_PARAMETERS, declared_parameters, unknown_roots
 from tidebook.config.project import Project
-from tidebook.config.references import SYSTEM_PARAMETERS, declared_parameters, unknown_roots
 from tidebook.planning.parameters import ENTRY, INVOCATION
 from tidebook.runner.binding import Binding
 from tidebook.runner.explain import explain

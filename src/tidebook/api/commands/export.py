@@ -13,7 +13,7 @@ from tidebook.components.jobs import call_of
 from tidebook.components.outputs import Owner
 from tidebook.config.components import outputs_used
 from tidebook.config.model import templates
-from tidebook.config.references import declared_parameters, names_used
+from tidebook.config.names import declared_parameters, names_used
 from tidebook.config.tables import TableName
 from tidebook.connectors.databases.address import writable_address_of
 from tidebook.errors import Failure, UsageError, suggest

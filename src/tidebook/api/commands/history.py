@@ -22,10 +22,10 @@ def past_runs(session: Session, name: str | None, status: str | None, limit: int
     if (
         name
         and name not in session.project.names
-        and not ledger.browse.runs(session.environment, name, None, NEWEST, 1)
+        and not ledger.reports.runs(session.environment, name, None, NEWEST, 1)
     ):
         raise UsageError(f"Nothing is called `{name}`.{suggest(name, session.project.names)}")
-    runs = ledger.browse.runs(session.environment, name or None, read_status(status), NEWEST, limit)
+    runs = ledger.reports.runs(session.environment, name or None, read_status(status), NEWEST, limit)
     return [
         PastRun(run, seen_attempts(session, ledger.reports.attempts(run_id=run.id)[::-1]))
         for run in seen_runs(session, runs)

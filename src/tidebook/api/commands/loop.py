@@ -78,7 +78,7 @@ class Loop:
         with caller.session() as session:
             binding = Binding(session, caller.config.job(self.name), caller.call())
             due, units = binding.timeline.due, session.writable_ledger().units
-            units.adopt(session.environment, binding.identity.basis_text, self._loop_days_state())
+            units.take_in(session.environment, binding.identity.basis_text, self._loop_days_state())
             run = execute(session, "loop", checked_work(session, [self.name], replace(binding.call, within=due)))
             failed = of_all_keys(job_status(binding, most_gaps=0).coverage)["failed"]
             left = {

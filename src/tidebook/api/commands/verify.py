@@ -50,7 +50,7 @@ def verify(caller: Caller, names: Sequence[str], repair: bool) -> list[Verificat
 def _repair(caller: Caller, found: Verification, call: Call) -> Verification:
     job = caller.config.job(found.job)
     # Rows that were appended, or kept as history, are more than the source can give again.
-    reloadable = job.to is not None and not job.to.layout.startswith(("append", "history"))
+    reloadable = job.to is not None and job.write_mode not in ("append", "history")
     units = tuple(difference.unit for difference in found.differences if difference.unit and reloadable)
     with caller.session() as session:
         result = execute(session, "repair", checked_work(session, [job.name], replace(call, only=units, repair=True)))

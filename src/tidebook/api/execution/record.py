@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from tidebook.config.model import templates
-from tidebook.config.references import parts_of
+from tidebook.config.names import parts_of
 from tidebook.errors import Failure
 from tidebook.planning.units import Window
 from tidebook.runner.call import Call

@@ -26,7 +26,7 @@ class Wanted(TypedDict, total=False):
 
 
 def search_runs(session: Session, name: str | None, status: str | None, before: int | None, limit: int) -> Page[Run]:
-    runs = session.ledger.browse.runs(session.environment, name, read_status(status), before or NEWEST, limit + 1)
+    runs = session.ledger.reports.runs(session.environment, name, read_status(status), before or NEWEST, limit + 1)
     items = [documents.of_run(run, session.project) for run in seen_runs(session, runs[:limit])]
     return Page(items, items[-1].id if items and len(runs) > limit else None)
 

@@ -8,8 +8,8 @@ from tidebook.api.arguments import check_known
 from tidebook.api.documents import time_json
 from tidebook.api.execution.background import Order, Part, reserve, spawn
 from tidebook.errors import needs_extra
-from tidebook.ledger.launches import Firing
 from tidebook.ledger.runs import Status
+from tidebook.ledger.schedules import Firing
 from tidebook.runner.call import Call
 from tidebook.runner.session import Session
 from tidebook.runner.takeover import dead_runs, take_over

@@ -80,5 +80,5 @@ def alert_late(caller: Caller) -> None:
                 command = run_command(binding, anywhere=True)
                 body = f"{why}\n\nTo run it now:\n  {command}\n"
                 alert = alert_json(binding, "late", body, status="late", commands=[command])
-                session.writable_ledger().schedules.tell_late(session.environment, name, session.as_of, channels, alert)
+                session.writable_ledger().outbox.queue_late(session.environment, name, session.as_of, channels, alert)
         send_alerts(session)

@@ -2,7 +2,7 @@
 
 from tidebook.config.files import FileDestination
 from tidebook.config.formats import format_of
-from tidebook.config.references import declared_parameters
+from tidebook.config.names import declared_parameters
 from tidebook.connectors.files.locate import locate
 from tidebook.connectors.files.plain import FileWriter
 from tidebook.connectors.protocol import Destination

@@ -7,7 +7,7 @@ from collections.abc import Generator
 from types import SimpleNamespace
 from typing import Any
 
-from tidebook.config.references import SYSTEM_PARAMETERS
+from tidebook.config.names import SYSTEM_PARAMETERS
 from tidebook.errors import Transient
 from tidebook.processes import child_process, exit_text, follow
 from tidebook.task import Task

@@ -14,7 +14,7 @@ from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.processes import end_processes
 from tidebook.runner.executors.cluster import Cluster, in_background
 from tidebook.runner.executors.desk import Desk
-from tidebook.runner.executors.line import Call, Cut, End, Line, Pulse, Reply, portable
+from tidebook.runner.executors.line import Cut, End, Line, Pulse, Reply, Request, portable
 from tidebook.runner.executors.worker import do_unit
 from tidebook.task import Outcome, Task
 
@@ -33,7 +33,7 @@ class _Lost(Transient):
 
 
 def dispatch(cluster: Cluster, task: Task) -> Outcome:
-    if task.job.shell or task.job.calls_python:
+    if task.job.starts_processes:
         task.resources.rest()
         _end_strays(cluster.client, task)
     if outcome := _committed(task, cluster.in_doubt.get(task.unit)):
@@ -89,7 +89,7 @@ async def _end_processes(token: str) -> None:
 class _Attempt:
     def __init__(self, cluster: Cluster, task: Task, desk: Desk) -> None:
         self._cluster, self._client, self._task, self._desk = cluster, cluster.client, task, desk
-        self._has_processes = bool(task.job.shell or task.job.calls_python)
+        self._has_processes = task.job.starts_processes
         self._worker: str | None = None
         self._began = self._pulsed = time.monotonic()
         self._stopping_since: float | None = None
@@ -111,7 +111,7 @@ class _Attempt:
             while not isinstance(message := line.receive(), End):
                 if isinstance(message, Cut):
                     raise self._lost(message.why)
-                if isinstance(message, Call):
+                if isinstance(message, Request):
                     self._admit(message)
                     calls.submit(self._serve, line, message)
                 self._tend(line, future)
@@ -122,7 +122,7 @@ class _Attempt:
             task.progress.set(_RUNNING, None)
         raise message.result
 
-    def _admit(self, call: Call) -> None:
+    def _admit(self, call: Request) -> None:
         """Dask gives a lost worker's task to another, whatever `retries` says. That one never gets the order."""
         if call.method == "order":
             if self._worker:
@@ -131,7 +131,7 @@ class _Attempt:
             if self._has_processes:
                 self._task.progress.set(_RUNNING, f"{self._task.token} {get_address_host(call.args[0])}")
 
-    def _serve(self, line: Line, call: Call) -> None:
+    def _serve(self, line: Line, call: Request) -> None:
         try:
             line.send(Reply(call.id, attrgetter(call.method)(self._desk)(*call.args)))
         except Exception as caught:

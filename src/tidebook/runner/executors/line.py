@@ -23,7 +23,7 @@ _TICK_SECONDS = 0.1
 _CLOSE_SECONDS = 2
 
 
-class Call(NamedTuple):
+class Request(NamedTuple):
     """A worker calls a method of the runner's `Desk`."""
 
     id: bytes
@@ -54,7 +54,7 @@ class Cut(NamedTuple):
     why: str
 
 
-Message: TypeAlias = Call | Reply | Pulse | End | Cut
+Message: TypeAlias = Request | Reply | Pulse | End | Cut
 
 
 def portable(error: Exception) -> tuple[TidebookError, str]:

@@ -32,7 +32,7 @@ def commits_on_runner(site: Site, job: Job) -> bool:
 def needs_project_folder(site: Site, job: Job) -> bool:
     source = job.from_
     reads_folder = isinstance(source, FileSource) and _is_folder(site, source.connection, source.files)
-    return bool(job.shell or job.calls_python or reads_folder)
+    return job.starts_processes or reads_folder
 
 
 def _database_file(site: Site, connection: str) -> str | None:

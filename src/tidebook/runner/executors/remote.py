@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 from tidebook.errors import TidebookError, Transient
-from tidebook.runner.executors.line import Call, Cut, Line, Pulse, Reply
+from tidebook.runner.executors.line import Cut, Line, Pulse, Reply, Request
 from tidebook.task import Resources, StopSignal
 from tidebook.templates import Secrets
 
@@ -28,7 +28,7 @@ class Runner:
         self._gone: str | None = None
 
     def call(self, method: str, *args: Any) -> Any:
-        call, answer = Call(os.urandom(8), method, args), Future[Reply]()
+        call, answer = Request(os.urandom(8), method, args), Future[Reply]()
         with self._lock:
             if self._gone:
                 raise Transient(self._gone)

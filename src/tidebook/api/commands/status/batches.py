@@ -23,14 +23,14 @@ class BatchStatus(NamedTuple):
 
 def batch_statuses(node: BatchNode) -> list[BatchStatus]:
     """One for each context that the batch has been run in."""
-    session, own = node.session, node.dates.line
+    session, own = node.session, node.dates.key
     dead, statuses = dead_runs(session.ledger), []
-    for line in session.ledger.batches.lines(session.environment, node.name) or [own]:
-        states = [_as_it_is(state, set(dead)) for state in node.dates.states(line=line)]
-        states += [BatchState(-1, window, Status.OPEN, {}) for window in node.dates.due(states)]
-        run = command(session, "run", node.name, params=dict(line.context_key) if line != own else {})
+    for key in session.ledger.batches.keys(session.environment, node.name) or [own]:
+        states = [_as_it_is(state, set(dead)) for state in node.dates.states(key=key)]
+        states += map(BatchState.unopened, node.dates.due(states))
+        run = command(session, "run", node.name, params=dict(key.context_key) if key != own else {})
         dates = sorted(states, key=lambda state: state.window)
-        statuses.append(BatchStatus(node.name, node.binding.zone, line.context_key, node.batch.stage_names, dates, run))
+        statuses.append(BatchStatus(node.name, node.binding.zone, key.context_key, node.batch.stage_names, dates, run))
     return statuses
 
 
