@@ -8,9 +8,9 @@ import duckdb
 import pyarrow as pa
 
 from tidebook.actions.spelling import is_moment, is_number, spell
-from tidebook.connectors.rows.spool import Spool
 from tidebook.connectors.rows import connect_duckdb
 from tidebook.connectors.rows.duck import Stream, calculator
+from tidebook.connectors.rows.spool import Spool
 from tidebook.errors import Failure
 from tidebook.task import Task
 

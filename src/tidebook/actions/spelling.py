@@ -7,9 +7,9 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidebook.connectors.databases.columns import is_exact, is_text
 from tidebook.connectors.databases.text import to_text
 from tidebook.connectors.databases.values import conform, is_span, plain
+from tidebook.connectors.rows.types import is_exact, is_text
 
 
 def is_number(kind: pa.DataType) -> bool:

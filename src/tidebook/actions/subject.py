@@ -7,10 +7,11 @@ import pyarrow as pa
 
 from tidebook.config.checks import Examined
 from tidebook.config.tables import TableName
-from tidebook.connectors.databases.columns import find, is_text
+from tidebook.connectors.databases.columns import find
 from tidebook.connectors.databases.session import Session
 from tidebook.connectors.databases.source import dated_within
 from tidebook.connectors.databases.statements import only_query
+from tidebook.connectors.rows.types import is_text
 from tidebook.errors import Failure, suggest
 from tidebook.planning.units import Window
 from tidebook.task import Task

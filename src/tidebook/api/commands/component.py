@@ -1,7 +1,6 @@
 """Checking and testing components, with no project."""
 
 import json
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +13,7 @@ from tidebook.components.fixtures import Case, as_fixture, differences, read_cas
 from tidebook.components.trial import Trial
 from tidebook.config.component_metadata import find_component, read_json, read_metadata
 from tidebook.connectors.databases import Database, open_database
-from tidebook.connectors.databases.duck import DuckDB
+from tidebook.connectors.databases.duck import DuckDB, Opened
 from tidebook.connectors.rows import connect_duckdb
 from tidebook.errors import Failure, UsageError
 from tidebook.task import StopSignal
@@ -71,7 +70,7 @@ def _folders(root: Path, name: str) -> list[Path]:
 def _database(caller: Caller | None, connection: str) -> Iterator[tuple[Database, Secrets]]:
     if caller is None:
         with connect_duckdb(enable_external_access=False, temp_directory="") as cursor:
-            yield DuckDB(cursor, "memory", threading.Lock(), "DuckDB", StopSignal()), Secrets(Path(".env"))
+            yield DuckDB(cursor, Opened(cursor), "DuckDB", StopSignal()), Secrets(Path(".env"))
         return
     with caller.session() as session, open_database(caller.site(session), connection) as database:
         yield database, session.secrets

@@ -12,9 +12,9 @@ import sqlalchemy as sa
 from tidebook.config.tables import TableName
 from tidebook.connectors.databases.address import Address
 from tidebook.connectors.databases.session import BATCH_ROWS, Literal, Session
-from tidebook.connectors.rows.spool import Spool
 from tidebook.connectors.databases.values import conformed, plain, to_json
 from tidebook.connectors.rows import widen
+from tidebook.connectors.rows.spool import Spool
 from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.task import Site, StopSignal
 

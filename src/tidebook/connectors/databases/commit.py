@@ -79,9 +79,8 @@ def _earlier_units(task: Task, table: Table) -> tuple[list[Receipt], list[str]]:
         table.database.drop(table.sightings().name)
         return [], []
     receipts, strays = table.receipts.overlapping(task.unit)
-    if not receipts and not strays and table.receipts.are_none():
-        table.receipts.note_strays()
-        receipts, strays = table.receipts.overlapping(task.unit)
+    if not receipts and not strays:
+        strays = _unlisted_strays(task, table)
     for receipt in receipts:
         if receipt.environment != task.environment and receipt.unit.id == task.unit.id:
             raise Failure(
@@ -89,6 +88,17 @@ def _earlier_units(task: Task, table: Table) -> tuple[list[Receipt], list[str]]:
                 "Give each environment its own connection or table."
             )
     return [receipt for receipt in receipts if receipt.environment == task.environment], strays
+
+
+def _unlisted_strays(task: Task, table: Table) -> list[str]:
+    """Rows outlive their receipts only by someone's hand. With no index, one look for any serves the whole run."""
+    database, receipts = table.database, table.receipts
+    if not database.has_indexes and task.resources.get(("covered", database.label, table.name), receipts.cover_table):
+        return []
+    if receipts.are_none():
+        receipts.note_strays()
+        return receipts.overlapping(task.unit)[1]
+    return [task.unit.id] if table.has_rows(table.of_units([task.unit.id])) else []
 
 
 def _check_names(config: TableDestination, rows: Incoming) -> None:

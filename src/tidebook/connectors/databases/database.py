@@ -17,6 +17,7 @@ from tidebook.connectors.rows import tally_by_unit
 class Database(Session):
     commits_at_ddl: ClassVar[bool] = False
     """Whether a change to a table's columns or indexes ends the transaction."""
+    has_indexes: ClassVar[bool] = True
     temporary_schema: ClassVar[str] = "temp"
     longest_name: ClassVar[int | None] = None
     """In bytes."""

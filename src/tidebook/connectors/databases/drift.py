@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tidebook.connectors.databases.columns import ANY_NUMBER, BY_QUERY, UNIT_COLUMN, by_name, is_exact, native_type
+from tidebook.connectors.databases.columns import ANY_NUMBER, BY_QUERY, UNIT_COLUMN, by_name, native_type
 from tidebook.connectors.databases.database import Database
 from tidebook.connectors.databases.table import Table
 from tidebook.connectors.rows import convert, needs_value_check, same_checksum, widen
+from tidebook.connectors.rows.types import is_exact
 from tidebook.errors import Failure
 
 

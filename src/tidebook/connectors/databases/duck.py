@@ -19,24 +19,34 @@ from tidebook.connectors.rows.duck import Stream
 from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.task import StopSignal
 
-_LEAVE_ROOM = (
-    "set operator_memory_limit = concat(split_part(current_setting('memory_limit'), ' ', 1)::double / 2, "
-    "split_part(current_setting('memory_limit'), ' ', 2))"
-)
-"""Given all the memory, a `group by` of millions of keys runs out and does not spill. Only a session can set this."""
 _ROW_GROUP = 122_880
 _LARGEST_BATCH = 64 * 2**20
+
+
+class Opened:
+    """What the sessions on an open file share."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+        ((self.catalog, memory),) = connection.execute(
+            "select current_database(), current_setting('memory_limit')"
+        ).fetchall()
+        amount, unit = memory.split()
+        self.half_the_memory = f"{float(amount) / 2} {unit}"
+        self.connection, self.writing = connection, threading.Lock()
 
 
 class DuckDB(Database):
     dialect = "duckdb"
     driver_errors = (duckdb.Error,)
+    has_indexes = False
 
-    def __init__(
-        self, cursor: duckdb.DuckDBPyConnection, catalog: str, writing: threading.Lock, label: str, stop: StopSignal
-    ) -> None:
-        self.cursor, self._catalog, self._writing, self.label, self.stop = cursor, catalog, writing, label, stop
-        cursor.execute(_LEAVE_ROOM)
+    def __init__(self, cursor: duckdb.DuckDBPyConnection, opened: Opened, label: str, stop: StopSignal) -> None:
+        self.cursor, self._opened, self.label, self.stop = cursor, opened, label, stop
+        self._leave_room()
+
+    def _leave_room(self) -> None:
+        """Given all the memory, a `group by` of millions of keys runs out and does not spill."""
+        self.cursor.execute(f"set operator_memory_limit = '{self._opened.half_the_memory}'")
 
     def execute(self, sql: str) -> int | None:
         with self.calling_driver():
@@ -90,7 +100,7 @@ class DuckDB(Database):
             names = self.quote_all(rows.schema.names)
             self.execute("reset operator_memory_limit")  # With half the memory, only one thread would write.
             self.execute(f"insert into {self.table_sql(table)} ({names}) select * from _tidebook_stream")
-            self.execute(_LEAVE_ROOM)
+            self._leave_room()
         finally:
             if failures:
                 raise failures[0]
@@ -99,13 +109,13 @@ class DuckDB(Database):
     @contextmanager
     def transaction(self, lock: TableName | None = None) -> Iterator[None]:
         # One writer at a time: DuckDB lets two transactions both replace the same empty slice of a table.
-        while not self._writing.acquire(timeout=0.1):
+        while not self._opened.writing.acquire(timeout=0.1):
             self.stop.check()
         try:
             with super().transaction():
                 yield
         finally:
-            self._writing.release()
+            self._opened.writing.release()
 
     def begin(self, lock: TableName | None) -> None:
         self.execute("begin")
@@ -126,7 +136,7 @@ class DuckDB(Database):
     def table_sql(self, table: TableName | str) -> str:
         table = self.locate(TableName.parse(table)) if isinstance(table, str) else table
         # Without the catalog, a schema that is named like the file would be ambiguous.
-        return ("" if table.schema == "temp" else f"{self.quote(self._catalog)}.") + super().table_sql(table)
+        return ("" if table.schema == "temp" else f"{self.quote(self._opened.catalog)}.") + super().table_sql(table)
 
     def locate(self, table: TableName) -> TableName:
         return TableName(table.schema or "main", table.name)
@@ -157,7 +167,7 @@ class DuckDB(Database):
 
     def create(self, table: TableName, columns: pa.Schema) -> None:
         if table.schema != "main":
-            self.execute(f"create schema if not exists {self.quote(self._catalog)}.{self.quote(table.schema)}")
+            self.execute(f"create schema if not exists {self.quote(self._opened.catalog)}.{self.quote(table.schema)}")
         super().create(table, columns)
 
     def retype(self, table: TableName, old: pa.Field, kind: pa.DataType) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 import duckdb
 
 from tidebook.connectors.databases.database import Database
-from tidebook.connectors.databases.duck import DuckDB
+from tidebook.connectors.databases.duck import DuckDB, Opened
 from tidebook.connectors.databases.pool import Access
 from tidebook.connectors.databases.turns import Turn
 from tidebook.connectors.rows import connect_duckdb
@@ -34,23 +34,21 @@ class DuckFile:
     def __init__(self, path: Path, label: str, settings: dict[str, Any]) -> None:
         self._path, self._label, self._settings = path, label, _SETTINGS | settings
         self._turn = Turn(path)
-        self._connection: duckdb.DuckDBPyConnection | None = None
-        self._catalog = ""
+        self._opened: Opened | None = None
         self._read_only = True
         self._users: Counter[int] = Counter()
         """Open sessions, by thread."""
         self._state = threading.Condition()
         self._opening = False
-        self._writing = threading.Lock()
         self._opened_at = self._used_at = 0.0
 
     @contextmanager
     def session(self, site: Site, access: Access) -> Iterator[Database]:
         thread = _HELD if access == "hold" else threading.get_ident()
-        connection = self._enter(site, thread, read_only=access == "read")
+        opened = self._enter(site, thread, read_only=access == "read")
         try:
-            with connection.cursor() as cursor:
-                database = DuckDB(cursor, self._catalog, self._writing, self._label, site.stop)
+            with opened.connection.cursor() as cursor:
+                database = DuckDB(cursor, opened, self._label, site.stop)
                 if access == "read":
                     database.execute("begin transaction read only")
                 yield database
@@ -67,59 +65,59 @@ class DuckFile:
 
     def close(self) -> None:
         with self._state:
-            if self._connection:
+            if self._opened:
                 try:
-                    self._connection.close()
+                    self._opened.connection.close()
                 finally:
-                    self._connection = None
+                    self._opened = None
                     self._turn.give_up()
                     self._state.notify_all()
 
-    def _enter(self, site: Site, thread: int, *, read_only: bool) -> duckdb.DuckDBPyConnection:
+    def _enter(self, site: Site, thread: int, *, read_only: bool) -> Opened:
         with self._state:
-            while self._connection or self._opening:
+            while self._opened or self._opening:
                 fits = read_only or not self._read_only
-                if self._connection and fits and (thread in self._users or not self._is_due()):
+                if self._opened and fits and (thread in self._users or not self._is_due()):
                     self._users[thread] += 1
-                    return self._connection
+                    return self._opened
                 if thread in self._users:
                     raise Failure(f"{self._label} cannot be written while this unit is still reading it.")
-                if self._connection and not self._users:
+                if self._opened and not self._users:
                     self.close()
                 else:
                     self._state.wait(_TICK)
                     site.stop.check()
             # Once a run has written, it will again: it does not go back to a read-only file.
             self._opening, self._read_only = True, self._read_only and read_only
-        connection = None
+        opened = None
         try:
-            connection = self._open(site)
-            return connection
+            opened = self._open(site)
+            return opened
         finally:
             with self._state:
-                self._opening, self._connection, self._opened_at = False, connection, time.monotonic()
-                if connection:
+                self._opening, self._opened, self._opened_at = False, opened, time.monotonic()
+                if opened:
                     self._users[thread] += 1
-                    threading.Thread(target=self._close_when_idle, args=(connection,), daemon=True).start()
+                    threading.Thread(target=self._close_when_idle, args=(opened,), daemon=True).start()
                 self._state.notify_all()
 
     def _is_due(self) -> bool:
         return _HELD not in self._users and time.monotonic() - self._opened_at > _SLICE and self._turn.is_awaited()
 
-    def _close_when_idle(self, connection: duckdb.DuckDBPyConnection) -> None:
-        while self._connection is connection:
+    def _close_when_idle(self, opened: Opened) -> None:
+        while self._opened is opened:
             time.sleep(_TICK)
             with self._state:
-                idle = time.monotonic() - self._used_at if self._connection is connection and not self._users else 0
+                idle = time.monotonic() - self._used_at if self._opened is opened and not self._users else 0
                 if idle > _LINGER or (idle > _TICK and self._turn.is_awaited()):
                     self.close()
 
-    def _open(self, site: Site) -> duckdb.DuckDBPyConnection:
-        opened: list[duckdb.DuckDBPyConnection] = []
+    def _open(self, site: Site) -> Opened:
+        connections: list[duckdb.DuckDBPyConnection] = []
 
         def attempt() -> str | None:
             try:
-                opened.append(connect_duckdb(str(self._path), read_only=self._read_only, **self._settings))
+                connections.append(connect_duckdb(str(self._path), read_only=self._read_only, **self._settings))
             except duckdb.Error as error:
                 if "Could not set lock" not in str(error):
                     raise Failure(f"Cannot open {self._label}: {error}") from error
@@ -133,6 +131,5 @@ class DuckFile:
         except BaseException:
             self._turn.give_up()
             raise
-        opened[0].execute("set global file_search_path = ?", [str(site.project.root)])
-        self._catalog = opened[0].execute("select current_database()").fetchall()[0][0]
-        return opened[0]
+        connections[0].execute("set global file_search_path = ?", [str(site.project.root)])
+        return Opened(connections[0])

@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta, tzinfo
 
 import pyarrow as pa
 
-from tidebook.connectors.databases.columns import is_text
 from tidebook.connectors.databases.session import Session
+from tidebook.connectors.rows.types import is_text
 from tidebook.errors import Failure
 from tidebook.planning.units import Window
 from tidebook.times import SECOND, Instant, to_datetime

@@ -5,10 +5,11 @@ from collections.abc import Collection
 import pyarrow as pa
 
 from tidebook.config.tables import TableDestination, TableName
-from tidebook.connectors.databases.columns import UNIT, content, find, is_customised, is_text
+from tidebook.connectors.databases.columns import UNIT, content, find, is_customised
 from tidebook.connectors.databases.receipts import rank
 from tidebook.connectors.databases.table import NOTHING, Table, moved
 from tidebook.connectors.databases.write import Write, Written
+from tidebook.connectors.rows.types import is_text
 from tidebook.errors import Failure
 from tidebook.planning.units import ALWAYS
 from tidebook.task import Task

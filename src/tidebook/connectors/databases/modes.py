@@ -17,7 +17,8 @@ def replace(write: Write) -> Written:
             write.seen.guard_empty(write.rows.count)
             if write.strays and not write.rows.count:
                 _refuse_empty()
-        table.delete(table.of_units(write.superseded))
+        if write.seen.receipts or write.strays:
+            table.delete(table.of_units(write.superseded))
         write.insert()
         return Written(write.rows.tally if write.is_verbatim else None)
 
@@ -44,7 +45,7 @@ def append(write: Write) -> Written:
             "what each of them read. Restore the table, or start it afresh with `tidebook run --full`."
         )
     by_watermark = getattr(write.task.job.from_, "watermark", None)
-    if (by_watermark and receipts) or write.strays or (not receipts and held and held.rows):
+    if (by_watermark and receipts) or write.strays:
         return _append_missing(write, held)
     write.insert()
     return Written(moved(held, added=write.rows.tally) if held and write.is_verbatim else None)

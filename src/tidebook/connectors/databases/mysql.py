@@ -15,9 +15,10 @@ import pymysql
 from tidebook.config.tables import TableName
 from tidebook.connectors.databases import mysql_types
 from tidebook.connectors.databases.address import Address
-from tidebook.connectors.databases.columns import BY_QUERY, customised, is_text
+from tidebook.connectors.databases.columns import BY_QUERY, customised
 from tidebook.connectors.databases.database import Database
 from tidebook.connectors.databases.session import Literal
+from tidebook.connectors.rows.types import is_text
 from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.task import StopSignal
 

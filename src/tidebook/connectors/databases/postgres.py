@@ -184,8 +184,9 @@ class Postgres(Database):
             f"join pg_attribute on attrelid = indrelid and attnum = number order by place limit {len(names)})"
         )
         wanted = f"array[{', '.join(map(self.literal, names))}]"
-        indexes = f"select 1 from pg_index where indrelid = {self.literal(target)}::regclass and indpred is null"
-        owned = f"select 1 from pg_class where oid = {self.literal(target)}::regclass and pg_has_role(relowner, 'usage')"
+        oid = f"{self.literal(target)}::regclass"
+        indexes = f"select 1 from pg_index where indrelid = {oid} and indpred is null"
+        owned = f"select 1 from pg_class where oid = {oid} and pg_has_role(relowner, 'usage')"
         if self.fetch(f"{owned} and not exists ({indexes} and {leading} = {wanted})"):
             self.execute(f"create index on {target} ({self.quote_all(names)})")
             # The planner needs statistics to use it. Those of an empty table would make the first joins quadratic.

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from tidebook.connectors.databases.columns import ANY_NUMBER, decimal
-from tidebook.connectors.rows.spool import Spool
 from tidebook.connectors.databases.text import from_hex, from_text, to_text
 from tidebook.connectors.rows.arrays import any_of, bytes_of, extent, text
+from tidebook.connectors.rows.spool import Spool
 from tidebook.errors import Failure
 
 _CHUNK_BYTES = 4 * 2**20

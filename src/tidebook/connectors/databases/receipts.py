@@ -89,6 +89,11 @@ class Receipts:
     def are_none(self) -> bool:
         return not self._database.fetch(f"select 1 from {self._sql} where {self._mine} limit 1")
 
+    def cover_table(self) -> bool:
+        """Whether every unit that has rows in the table is listed here."""
+        loaded = f"select {UNIT} from {self._database.table_sql(self._table)} where {UNIT} is not null"
+        return not self._database.fetch(f"{loaded} except select unit from {self._sql} where {self._mine} limit 1")
+
     def note_strays(self) -> None:
         """For a table that has rows of units and no receipts: list the units, so that each can be replaced."""
         found = self._database.fetch(f"select distinct {UNIT} from {self._database.table_sql(self._table)}")

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tidebook.config.tables import TableName, TableSource
 from tidebook.connectors.databases.address import address_of
-from tidebook.connectors.databases.columns import find, is_text
+from tidebook.connectors.databases.columns import find
 from tidebook.connectors.databases.filters import in_window
 from tidebook.connectors.databases.opening import open_database, open_reader
 from tidebook.connectors.databases.session import Session
@@ -15,6 +15,7 @@ from tidebook.connectors.databases.statements import only_query
 from tidebook.connectors.databases.watermark import Progress, tail_of
 from tidebook.connectors.protocol import Seen
 from tidebook.connectors.rows import Origin, typed_batch
+from tidebook.connectors.rows.types import is_text
 from tidebook.errors import Failure, suggest
 from tidebook.planning.units import ALWAYS, Window
 from tidebook.task import Site, Task

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidebook.connectors.databases.columns import INSTANT, decimal
-from tidebook.connectors.rows.spool import Spool
 from tidebook.connectors.databases.text import parse, to_text
 from tidebook.connectors.databases.values import in_microseconds, is_span, plain
+from tidebook.connectors.rows.spool import Spool
 from tidebook.errors import Failure
 
 # A name with TEXT in it keeps SQLite from turning the value into a number, which would round it.

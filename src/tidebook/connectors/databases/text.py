@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidebook.connectors.databases.columns import is_bytes
+from tidebook.connectors.rows.types import is_bytes
 from tidebook.errors import Failure
 
 _UUID_PARTS = ((0, 8), (8, 12), (12, 16), (16, 20), (20, 32))

@@ -9,32 +9,18 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidebook.connectors.databases.columns import is_bytes, is_list, is_text, native_type
+from tidebook.connectors.databases.columns import native_type
 from tidebook.connectors.rows import convert
+from tidebook.connectors.rows.types import is_bytes, is_list, is_text, standard
 from tidebook.errors import Failure
 
 _JSON = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
 
 
 def plain(kind: pa.DataType) -> pa.DataType:
-    """One type for all those that differ only in how Arrow lays them out."""
-    if pa.types.is_dictionary(kind):
-        return plain(kind.value_type)
-    if is_text(kind):
-        return pa.string()
-    if is_bytes(kind):
-        return pa.binary()
-    if is_list(kind):
-        return pa.list_(plain(kind.value_type))
-    if pa.types.is_timestamp(kind):
-        return pa.timestamp("ns" if kind.unit == "ns" else "us", kind.tz and "UTC")
-    if pa.types.is_time32(kind):
-        return pa.time64("us")
-    return {pa.date64(): pa.date32(), pa.float16(): pa.float32()}.get(kind, kind) if _is_simple(kind) else kind
-
-
-def _is_simple(kind: pa.DataType) -> bool:
-    return not isinstance(kind, pa.BaseExtensionType) and not pa.types.is_nested(kind)
+    """Like `standard`, and a database has only one type for bytes and one for lists."""
+    kind = standard(kind)
+    return pa.binary() if is_bytes(kind) else pa.list_(plain(kind.value_type)) if is_list(kind) else kind
 
 
 def is_span(kind: pa.DataType) -> bool:

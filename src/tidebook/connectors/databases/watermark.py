@@ -15,10 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidebook.config.tables import TableSource
-from tidebook.connectors.databases.columns import INSTANT, find, is_exact, is_text
+from tidebook.connectors.databases.columns import INSTANT, find
 from tidebook.connectors.databases.filters import compare_time
 from tidebook.connectors.databases.session import Session
 from tidebook.connectors.protocol import Seen
+from tidebook.connectors.rows.types import is_exact, is_text
 from tidebook.errors import Failure
 from tidebook.task import Task
 from tidebook.times import to_datetime

@@ -44,7 +44,6 @@ class Write:
 
     @property
     def superseded(self) -> list[str]:
-        """The unit itself is always among them, in case its rows have outlived its receipt."""
         return sorted({self.unit, *self.strays, *(receipt.unit.id for receipt in self.seen.receipts)})
 
     @property
@@ -74,7 +73,7 @@ class Write:
         if self.task.repair or self.strays:
             return None
         if not self.seen.receipts:
-            return self.table.tally(self.unit) if self.table.has_rows(self.table.of_units([self.unit])) else NOTHING
+            return NOTHING
         held = NOTHING
         for receipt in self.table.receipts.of(self.superseded).values():
             held = moved(held, added=receipt.held)

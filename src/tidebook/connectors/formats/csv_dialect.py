@@ -53,15 +53,20 @@ class Dialect:
             elif whole := self._record.match(text, position):
                 found, raw = whole, whole[1]
                 lines += raw.count("\n") + raw.count("\r") - raw.count("\r\n")
-                cells = [
-                    inside.replace(quote * 2, quote) if quote else bare.rstrip(self.spaces) or None
-                    for quote, inside, bare in self._cells.findall(raw + self.separator)
-                ]
+                cells = self._split(raw)
             elif not last and self._unfinished.fullmatch(text, position):
                 return
             position = found.end()
             yield Record(line, raw, cells, position)
             line += lines
+
+    def _split(self, raw: str) -> list[str | None]:
+        if not self.quote or self.quote not in raw:
+            return [cell.strip(self.spaces) or None for cell in raw.split(self.separator)]
+        return [
+            inside.replace(quote * 2, quote) if quote else bare.rstrip(self.spaces) or None
+            for quote, inside, bare in self._cells.findall(raw + self.separator)
+        ]
 
     def sample(self, text: str, line: int) -> list[Record]:
         """The first records that are not blank."""

@@ -36,14 +36,14 @@ def calculator(**settings: Any) -> duckdb.DuckDBPyConnection:
 class Stream:
     """Given a table itself, DuckDB would import Arrow's dataset module and start its threads to scan it."""
 
-    def __init__(self, table: pa.Table | pa.RecordBatch | pa.RecordBatchReader) -> None:
-        self._table = table
+    def __init__(self, source: pa.Table | pa.RecordBatch | pa.RecordBatchReader) -> None:
+        self.source = source
 
     def __arrow_c_schema__(self) -> object:
-        return self._table.schema.__arrow_c_schema__()
+        return self.source.schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._table.__arrow_c_stream__(requested_schema)
+        return self.source.__arrow_c_stream__(requested_schema)
 
 
 def quote(name: str) -> str:

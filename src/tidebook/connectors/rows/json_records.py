@@ -1,5 +1,6 @@
 """JSON records as columns of raw values. No number is parsed here, so none can be rounded."""
 
+import json
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import chain
@@ -20,13 +21,9 @@ Bytes = bytes | bytearray | memoryview | Raw
 
 _NULL = Raw(b"null")
 _SEPARATOR = b"\x1f"  # JSON holds no control character but white space.
+_HEAD = 2**16
+"""Bytes in which the first record is looked for."""
 
-
-class _Head(msgspec.Struct, array_like=True):
-    first: dict[str, Raw] = {}
-
-
-_HEAD = msgspec.json.Decoder(_Head)
 _VALUE = msgspec.json.Decoder(Raw)
 _VALUES = msgspec.json.Decoder(list[Raw])
 _OBJECT = msgspec.json.Decoder(dict[str, Raw])
@@ -95,7 +92,9 @@ def _layout(names: tuple[str, ...]) -> tuple[Callable[[Bytes], list[Any]], Seque
 
 
 def _join_alike(array: Bytes) -> tuple[dict[str, bytes], int]:
-    names = tuple(_HEAD.decode(array).first)
+    # Only the standard library reads the start of a document without going through the rest.
+    head = bytes(memoryview(array)[:_HEAD]).decode(errors="replace").lstrip()[1:].lstrip()
+    names = tuple(json.JSONDecoder().raw_decode(head)[0] if head.startswith("{") else ())
     check_width(len(names))
     decode, getters = _layout(names)
     records = decode(array)

@@ -9,13 +9,13 @@ from functools import cache, lru_cache, partial
 from hashlib import blake2b
 from typing import Any
 
-import duckdb
 import pyarrow as pa
 from pyarrow import types
 
 from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.connectors.protocol import Tally
 from tidebook.connectors.rows.duck import Stream, calculator, quote
+from tidebook.connectors.rows.types import is_bytes
 
 _BYTES_PER_QUERY = 32 * 2**20
 _PROBE = "hash(-7::HUGEINT, true, 0.5::DECIMAL(38,38), 'more than twelve bytes', 'é', 0.1::DOUBLE, TIMESTAMP 'epoch')"
@@ -26,7 +26,7 @@ _calculator = partial(calculator, threads=1, enable_optimizer=False)
 
 def tally(reader: pa.RecordBatchReader) -> Tally:
     rows = total = 0
-    for count, value in _query(reader, f"SELECT count(*), {tally_sql(reader.schema)} FROM rows"):
+    for count, value in _query(reader, "SELECT count(*), CHECKSUM FROM rows"):
         rows, total = rows + count, total + (value or 0)
     return tally_of(rows, total)
 
@@ -34,7 +34,7 @@ def tally(reader: pa.RecordBatchReader) -> Tally:
 def tally_by_unit(reader: pa.RecordBatchReader) -> dict[str, Tally]:
     """Rows that belong to no unit are left out."""
     found: dict[str, Tally] = {}
-    sql = f"SELECT _unit, count(*), {tally_sql(reader.schema)} FROM rows WHERE _unit IS NOT NULL GROUP BY _unit"
+    sql = "SELECT _unit, count(*), CHECKSUM FROM rows WHERE _unit IS NOT NULL GROUP BY _unit"
     for unit, count, value in _query(reader, sql):
         found[unit] = add(found.get(unit, tally_of(0, 0)), tally_of(count, value))
     return found
@@ -108,7 +108,7 @@ def _parts(column: str, kind: pa.DataType) -> str:
     if types.is_timestamp(kind):
         nanoseconds = f"coalesce(epoch_ns({column}) % 1000, 0)" if kind.unit == "ns" else "0"
         return f"{column}::{'TIMESTAMPTZ' if kind.tz else 'TIMESTAMP'}, {nanoseconds}"
-    if types.is_binary(kind) or types.is_large_binary(kind) or types.is_fixed_size_binary(kind):
+    if is_bytes(kind):
         return column
     return column if kind == pa.string() else f"{column}::VARCHAR"
 
@@ -119,18 +119,38 @@ def _combined(cells: list[str]) -> str:
     return f"xor({_combined(cells[:half])}, {_combined(cells[half:])})" if half else cells[0]
 
 
-def _query(reader: pa.RecordBatchReader, sql: str) -> Iterator[tuple[Any, ...]]:
-    """Run `sql` on a part of the rows at a time, because DuckDB reads ahead without limit."""
-    with _calculator() as cursor:
-        for table in _tables(reader):
-            padded = table if table.num_columns else pa.table({"_unit": pa.nulls(table.num_rows)})
-            yield from cursor.register("rows", Stream(padded)).execute(_parsed(sql)).fetchall()
+def _query(reader: pa.RecordBatchReader, template: str) -> Iterator[tuple[Any, ...]]:
+    """Run the query on a part of the rows at a time, because DuckDB reads ahead without limit."""
+    for table in _tables(reader):
+        padded = table if table.num_columns else pa.table({"_unit": pa.nulls(table.num_rows)})
+        idle = _idle_queries(template, padded.schema)
+        try:
+            query = idle.pop()
+        except IndexError:
+            query = _Prepared(template.replace("CHECKSUM", tally_sql(padded.schema)), padded.schema)
+        found = query.run(padded)
+        idle.append(query)
+        yield from found
+
+
+class _Prepared:
+    """A query on any rows of one schema. Planning it takes longer than running it on a small unit."""
+
+    def __init__(self, sql: str, schema: pa.Schema) -> None:
+        self._nothing = pa.Table.from_batches([], schema)
+        self._rows = Stream(self._nothing)
+        self._cursor = _calculator().register("rows", self._rows).execute(f"PREPARE query AS {sql}")
+
+    def run(self, table: pa.Table) -> list[tuple[Any, ...]]:
+        self._rows.source = table
+        found = self._cursor.execute("EXECUTE query").fetchall()
+        self._rows.source = self._nothing
+        return found
 
 
 @lru_cache(maxsize=32)
-def _parsed(sql: str) -> duckdb.Statement:
-    with _calculator() as cursor:
-        return cursor.extract_statements(sql)[0]
+def _idle_queries(template: str, schema: pa.Schema) -> list[_Prepared]:
+    return []
 
 
 def _tables(reader: pa.RecordBatchReader) -> Iterator[pa.Table]:

@@ -25,6 +25,7 @@ _NAMED = {
     "uuid": pa.uuid(),
     "bytes": pa.binary(),
 }
+_NAMES = {str(kind): name for name, kind in _NAMED.items()}
 _SHORT_PRECISION = 18  # Up to here a decimal is stored in 8 bytes.
 
 
@@ -36,7 +37,7 @@ def type_name(kind: pa.DataType) -> str:
     """As `columns` spells it, where it has a name for it."""
     if types.is_decimal(kind):
         return f"decimal({kind.precision},{kind.scale})"
-    return next((name for name, named in _NAMED.items() if named == standard(kind)), str(kind))
+    return _NAMES.get(str(standard(kind)), str(kind))
 
 
 def standard(kind: pa.DataType) -> pa.DataType:
@@ -77,8 +78,17 @@ def is_moment(kind: pa.DataType) -> bool:
     return bool(types.is_date(kind) or types.is_timestamp(kind))
 
 
+def is_text(kind: pa.DataType) -> bool:
+    return bool(types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind))
+
+
 def is_bytes(kind: pa.DataType) -> bool:
-    return bool(types.is_binary(kind) or types.is_large_binary(kind))
+    tests = (types.is_binary, types.is_large_binary, types.is_fixed_size_binary, types.is_binary_view)
+    return any(test(kind) for test in tests)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
 
 
 def takes_markers(kind: pa.DataType) -> bool:
@@ -153,7 +163,7 @@ def _wider_exact(old: pa.DataType, new: pa.DataType) -> pa.DataType:
 
 
 def _wider_nested(old: pa.DataType, new: pa.DataType) -> pa.DataType | None:
-    if _is_list(old) and _is_list(new):
+    if is_list(old) and is_list(new):
         item = common_type(old.value_type, new.value_type)
         return None if item is None else old if item == old.value_type else pa.list_(item)
     if types.is_struct(old) and types.is_struct(new):
@@ -162,10 +172,6 @@ def _wider_nested(old: pa.DataType, new: pa.DataType) -> pa.DataType | None:
             fields[field.name] = common_type(fields.get(field.name, pa.null()), field.type)
         return None if any(kind is None for kind in fields.values()) else pa.struct(fields)
     return None
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
 
 
 def _covers(wide: pa.DataType, narrow: pa.DataType) -> bool:

@@ -5,8 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from tidebook.connectors.databases.columns import is_list
 from tidebook.connectors.databases.values import in_microseconds, is_span, plain, signed
+from tidebook.connectors.rows.types import is_list
 from tidebook.errors import Failure, needs_extra
 
 _NAMES = {

@@ -2,7 +2,6 @@
 
 import re
 import tempfile
-import threading
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
 from itertools import count
@@ -18,9 +17,10 @@ from tidebook.config.tables import TableName
 from tidebook.connectors.databases import Database, open_database
 from tidebook.connectors.databases.address import Address, address_of
 from tidebook.connectors.databases.columns import find
-from tidebook.connectors.databases.duck import DuckDB
+from tidebook.connectors.databases.duck import DuckDB, Opened
 from tidebook.connectors.databases.statements import Statement
 from tidebook.connectors.rows import connect_duckdb
+from tidebook.connectors.rows.duck import quote
 from tidebook.errors import Failure
 from tidebook.task import Site
 
@@ -96,9 +96,9 @@ class DuckShadow(Shadow):
         cursor = exits.enter_context(connect_duckdb(temp_directory=folder))
         catalog = address.path.name.partition(".")[0]
         catalog += "_db" * (catalog.lower() in ("", "main", "memory", "temp", "system"))
-        self.database = database = DuckDB(cursor, catalog, threading.Lock(), address.label, site.stop)
+        cursor.execute(f"attach ':memory:' as {quote(catalog)}; use {quote(catalog)}")
+        self.database = database = DuckDB(cursor, Opened(cursor), address.label, site.stop)
         database.execute(f"set file_search_path = {database.literal(str(site.project.root))}")
-        database.execute(f"attach ':memory:' as {database.quote(catalog)}; use {database.quote(catalog)}")
         if not address.is_absent:
             self._attach(site, str(address.path))
             database.execute(f"copy from database _real to {database.quote(catalog)} (schema); detach _real")
