@@ -10,11 +10,17 @@ from benchmarks.bench import HERE, Bench
 from benchmarks.contest import Case, Contender
 
 ROWS_A_DAY = 5000
+ONE_FILE = "from: {files: in/orders.csv}, to: {table: orders}"
 ORDERS_TABLE = f"create table orders ({', '.join(f'{name} {type}' for name, type in data.ORDER_TYPES.items())})"
 
 
 def _ours(check, job: str, top: str = "", name: str = "Tidebook", **more) -> Contender:
     return Contender(name, ["tidebook", "run", "orders"], check, f"{top}\njobs:\n  orders: {{{job}}}\n", **more)
+
+
+def _inbox(folder: Path, then=lambda _: None) -> dict:
+    """Makes a folder the project's `in`. A file's path is stored in every row, so its length should not be chance."""
+    return {"prepare": lambda project: ((project / "in").symlink_to(folder), then(project))}
 
 
 def _floor(name: str, check, *arguments, **more) -> Contender:
@@ -42,7 +48,7 @@ def api(style: str, bench: Bench, rows: int) -> Iterator[Contender]:
 
 def csv(bench: Bench, rows: int) -> Iterator[Contender]:
     path, check = data.orders_csv(bench, rows), partial(data.holds, data.orders(rows), data.ORDER_VALUES)
-    yield _ours(check(), f"from: {{files: '{path}'}}, to: {{table: orders}}")
+    yield _ours(check(), ONE_FILE, **_inbox(path.parent))
     yield _floor("`read_csv`", check(), "csv", path, target=1.4)
     yield _dlt("`read_csv_duckdb`", check("bench.orders"), "csv", path, target=1)
 
@@ -67,8 +73,7 @@ def to_postgres(bench: Bench, rows: int) -> Iterator[Contender]:
         server.run("dw", rf"\copy {table} to '{folder}/back.csv' csv header")
         data.holds(data.orders(rows), data.ORDER_VALUES, "read_csv('back.csv', all_varchar = true)")(folder)
 
-    job = f"from: {{files: '{path}'}}, to: {{table: orders}}"
-    yield _ours(check, job, f"connections: {{warehouse: '{url}'}}", **fresh)
+    yield _ours(check, ONE_FILE, f"connections: {{warehouse: '{url}'}}", **_inbox(path.parent, fresh["prepare"]))
     copy = server.psql("dw", ORDERS_TABLE, rf"\copy orders from '{path}' csv header")
     yield Contender(r"`\copy`", copy, check, target=1.25, **fresh)
     yield _floor("ADBC", check, "to_postgres", path, url, **fresh)
@@ -79,17 +84,17 @@ def windows(bench: Bench, days: int) -> Iterator[Contender]:
     rows, last = days * ROWS_A_DAY, date.fromisoformat(data.FIRST_DAY) + timedelta(days - 1)
     check = data.holds(data.orders(rows, days), data.ORDER_VALUES)
     window = f"window: {{start: {data.FIRST_DAY}, end: {last}, every: day}}"
-    source = f"from: {{files: '{data.daily_csvs(bench, rows, days)}/${{window.start.date}}.csv'}}"
-    contender = _ours(check, f"{window}, {source}, to: {{table: orders}}")
+    job = f"{window}, from: {{files: 'in/${{window.start.date}}.csv'}}, to: {{table: orders}}"
+    contender = _ours(check, job, **_inbox(data.daily_csvs(bench, rows, days)))
     yield contender._replace(command=[*contender.command, "--now", last + timedelta(1)])
-    job = f"from: {{files: '{data.orders_csv(bench, rows, days)}'}}, to: {{table: orders}}"
-    yield _ours(check, job, name="Tidebook, as one file", target=2)
+    whole = _inbox(data.orders_csv(bench, rows, days).parent)
+    yield _ours(check, ONE_FILE, name="Tidebook, as one file", target=2, **whole)
 
 
 def small_files(bench: Bench, files: int) -> Iterator[Contender]:
     folder = data.daily_csvs(bench, files * 100, files)
     check = data.holds(data.orders(files * 100, files), data.ORDER_VALUES, "read_parquet('out/*.parquet')")
-    yield _ours(check, f"from: {{files: '{folder}/*.csv'}}, to: {{files: 'out/${{file.stem}}.parquet'}}")
+    yield _ours(check, "from: {files: 'in/*.csv'}, to: {files: 'out/${file.stem}.parquet'}", **_inbox(folder))
     yield _floor("a pyarrow loop", check, "to_parquet", folder)
 
 

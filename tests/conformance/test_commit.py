@@ -61,6 +61,21 @@ def test_a_unit_that_fails_publishes_nothing(load):
     assert load.rows("id", "v") == BOTH
 
 
+def test_a_unit_too_large_for_memory_publishes_nothing_until_its_last_value_fits(load):
+    rows = [{"id": id, "v": f"{id:04}" + "x" * 20_000} for id in range(500)]
+    load.configure()
+    load.deliver(1, *FIRST)
+    load.run()
+    load.deliver(1, *rows, {"id": 0.1, "v": "wide"}, {"id": 10**38, "v": "wide"}, {"id": 10**38 + 1, "v": "wide"})
+    assert "column `id`" in load.redo(1, status=1).text
+    assert load.rows("id", "v") == BOTH[:2]
+
+    load.deliver(1, *rows)
+    load.redo(1)
+    assert load.rows("id", "v") == [(row["id"], row["v"]) for row in rows]
+    load.verify()
+
+
 def test_the_receipts_restore_a_ledger_that_was_deleted(load):
     two_days(load)
     load.run()

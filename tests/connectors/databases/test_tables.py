@@ -122,6 +122,36 @@ def test_rows_that_lost_their_receipts_are_not_doubled(project, db, jobs, to, ev
     project("verify")
 
 
+@pytest.mark.parametrize("to", ["", "mode: append"])
+def test_a_unit_that_alone_lost_its_receipt_is_not_doubled(project, db, jobs, to):
+    jobs(load=daily(to))
+    deliver(project, 1, {"id": 1})
+    deliver(project, 2, {"id": 2})
+    project("run", "load")
+    db("delete from _tidebook_receipts where unit like '%01-02%'")
+    assert "1 unit done" in project("run", "load").text
+    assert db("select id from t order by id") == [(1,), (2,)]
+    project("verify")
+
+
+@only_duckdb
+def test_rows_keep_their_order_across_row_groups(project, db, jobs):
+    jobs(load="from: {files: in.csv}, to: {connection: db, table: t}")
+    project.write("in.csv", "id,v\n" + "".join(f"{id},{'x' * 30}\n" for id in range(260_000)))
+    project("run", "load")
+    assert db("select count(*), count(*) filter (id = rowid) from t") == [(260_000, 260_000)]
+    project("verify")
+
+
+@only_postgresql
+def test_units_are_indexed_once_there_are_two(project, db, jobs):
+    jobs(load=daily())
+    for day, indexes in ((1, []), (2, [("t__unit_idx",)])):
+        deliver(project, day, {"id": day})
+        redo(project, day)
+        assert db("select indexname from pg_indexes where tablename = 't'") == indexes
+
+
 @only_duckdb
 @pytest.mark.parametrize("to", ["", "key: id"])
 def test_a_coarser_window_supersedes_the_finer_ones(project, db, jobs, to):
