@@ -9,6 +9,13 @@ jobs:
     params: {country: NO, code: 007, version: 1.10, at: 12:30}
     shell: echo ${country} ${code} ${version} ${at} > out
 """
+TWO_BATCHES = """
+jobs: {j: {shell: "echo ${window.start}"}}
+groups: {g: [j]}
+batches:
+  a: {window: {start: 2026-02-01}, stages: [{name: S, groups: g}]}
+  b: {window: {start: 2026-01-01}, stages: [{name: S, groups: g}]}
+"""
 
 
 def errors(project):
@@ -55,6 +62,10 @@ def test_all_errors_come_at_once_with_file_line_and_a_suggestion(project):
         ("jobs: {j: {shell: echo ${business_date}}}", "Put quotes round"),
         ("# nothing yet\n", "is empty"),
         ("```yaml\njobs: {}\n```", "Remove the ```"),
+        ("jobs:\n  j:\n    shell: ! grep -q error log", "Put quotes round"),
+        ("jobs: {j: {shell: date, params: {token: !env TOKEN}}}", "`!env`"),
+        ("jobs: {j: {<<: daily, shell: date}}", "`<<: *name`"),
+        (TWO_BATCHES, "Give it a `window`"),
         ("timezone:\u00a0UTC\njobs: {}", "no-break space"),
         ("- a\n- b", "takes keys with values"),
         ("jobs: {j: date}", "takes keys with values"),
@@ -137,3 +148,9 @@ def test_the_json_schema_accepts_a_project_and_refuses_a_misspelt_key(project):
     }
     assert Draft202012Validator(schema).is_valid({"jobs": {"j": job}, "connections": {"crm": "sqlite:///crm.db"}})
     assert not Draft202012Validator(schema).is_valid({"jobs": {"j": {**job, "treads": 2}}})
+
+
+def test_an_empty_action_does_not_hide_the_real_one(project):
+    project.configure("jobs: {j: {shell: [], sql: create table t as select 1 as n}}")
+    project("run")
+    assert project.rows("select n from t") == [(1,)]

@@ -229,3 +229,15 @@ def test_a_key_parameter_that_only_some_calls_pass_is_no_edit(project):
     project("run", *AFTER)
     project("run", "-p", "region=eu", *AFTER)
     assert project.lines("done") == ["all", "eu", "all", "all", "eu", "eu"]
+
+
+def test_a_former_default_of_the_context_is_not_loaded_a_second_time(project):
+    project.configure("""
+        context: {system: crm}
+        jobs: {j: {window: {start: 2026-01-03}, from: {sql: "select ${system} as id"}, to: {table: orders}}}
+    """)
+    project("run", *BEFORE)
+    project.edit("crm", "erp")
+    follow(project, project("run", "-p", "system=crm", *BEFORE, status=2).err, "--full", *BEFORE)
+    project("run", "-p", "system=crm", *BEFORE)
+    assert ids(project).count(("crm",)) == 1

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from tidebook.config.document import Document, is_null, merged
+from tidebook.config.document import Document, is_null, items_of, merged
 from tidebook.config.model import Located, Model, Parsed, fields
 from tidebook.config.problems import Problem
 from tidebook.config.scalars import JSON_TREE, parse_boolean, parse_integer
@@ -54,8 +54,7 @@ class Decoder:
         if get_origin(chosen) is Mapping:
             return self._mapping(node, *get_args(chosen))
         if get_origin(chosen) is tuple:
-            items = node.value if isinstance(node, SequenceNode) else [node]
-            return tuple(self.decode(item, get_args(chosen)[0], key) for item in items)
+            return tuple(self.decode(item, get_args(chosen)[0], key) for item in items_of(node))
         return self._scalar(node, chosen, key)
 
     def _report(self, node: Node, message: str) -> None:
@@ -95,6 +94,8 @@ class Decoder:
                 self._report(name, f"`{name.value}` is already set on line {first}. Remove or rename one of the two.")
             elif name.value != "<<":
                 entries[name.value] = name, value
+            elif not all(isinstance(source, MappingNode) for source in items_of(value)):
+                self._report(name, "`<<` takes the keys of an anchor. Write `<<: *name`.")
         for name, value in merged(node):
             entries.setdefault(str(name.value), (name, value))
         return entries

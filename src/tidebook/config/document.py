@@ -1,7 +1,7 @@
 """A YAML file as nodes. Nodes keep each scalar's spelling and line, which loading to Python values would lose."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import yaml
@@ -49,7 +49,7 @@ class Document:
 
     def _compose(self, text: str) -> Node | None:
         try:
-            self._check_size(text)
+            self._check_size(self._without_tags(yaml.parse(text, yaml.CBaseLoader)))
             root: Node | None = yaml.compose(text, yaml.CBaseLoader)
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -72,12 +72,20 @@ class Document:
             return " Put quotes round a value that holds `${…}` or `: `."
         return " Check the indentation, quotes and brackets here and just above."
 
-    def _check_size(self, text: str) -> None:
+    def _without_tags(self, events: Iterable[yaml.Event]) -> Iterator[yaml.Event]:
+        """YAML takes a leading `!` off a value, which would turn `! grep` into `grep`, and `!env NAME` into `NAME`."""
+        for event in events:
+            if (tag := getattr(event, "tag", None)) and tag.startswith("!"):
+                advice = "Put quotes round a value that starts with `!`. For a variable, write `${env.NAME}`."
+                raise self._error(_line_of(event), f"`{tag}` is a YAML tag, and Tidebook has none. {advice}")
+            yield event
+
+    def _check_size(self, events: Iterable[yaml.Event]) -> None:
         """Refuse nesting that would overflow the composer's stack, and aliases that multiply without bound."""
         count = 0
         sizes: dict[str | None, int] = {}
         opened: list[tuple[str | None, int]] = []
-        for event in yaml.parse(text, yaml.CBaseLoader):
+        for event in events:
             count += 1
             if isinstance(event, yaml.CollectionStartEvent):
                 opened.append((event.anchor, count))
@@ -89,19 +97,27 @@ class Document:
                 count += sizes.get(event.anchor, 0)
             if len(opened) > MAX_DEPTH or count > MAX_NODES:
                 limit = f"{MAX_DEPTH} levels of nesting or {MAX_NODES:,} values, aliases expanded"
-                line = event.start_mark.line + 1 if event.start_mark else 1
-                raise self._error(line, f"The file is over the limit of {limit}.")
+                raise self._error(_line_of(event), f"The file is over the limit of {limit}.")
+
+
+def _line_of(event: yaml.Event) -> int:
+    return event.start_mark.line + 1 if event.start_mark else 1
 
 
 def is_null(node: Node) -> bool:
     return isinstance(node, ScalarNode) and not node.style and node.value in _NULLS
 
 
+def items_of(node: Node) -> list[Node]:
+    """A single value stands for a list of one."""
+    return list(node.value) if isinstance(node, SequenceNode) else [node]
+
+
 def merged(node: MappingNode) -> Iterator[tuple[Node, Node]]:
     """The entries that `<<: *anchor` brings into a mapping, the strongest first."""
     for key, value in node.value:
         if key.value == "<<":
-            for source in value.value if isinstance(value, SequenceNode) else [value]:
+            for source in items_of(value):
                 if isinstance(source, MappingNode):
                     yield from (entry for entry in source.value if entry[0].value != "<<")
                     yield from merged(source)

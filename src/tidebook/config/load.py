@@ -1,6 +1,6 @@
 """Reading a project: its main file, the files that it includes, and the checks across them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from glob import glob
 from pathlib import Path
 from typing import Any, cast
@@ -60,7 +60,7 @@ def load_files(root: Path, paths: list[Path], params: Collection[str] = ()) -> P
                 Problem(files[-1].at("include"), f"Only {paths[0].name} can have `include`. Move it there.")
             )
     project = Project(**_combine(files, problems), root=root, files=(*paths, *included), is_loop=False)
-    _inherit_windows(project)
+    problems += _inherit_windows(project)
     problems += link_components(project)
     problems += reference_problems(project)
     problems = problems or list(later_date_problems(project))
@@ -69,14 +69,17 @@ def load_files(root: Path, paths: list[Path], params: Collection[str] = ()) -> P
     return project
 
 
-def _inherit_windows(project: Project) -> None:
+def _inherit_windows(project: Project) -> Iterator[Problem]:
     """A job of a batch that uses `${window…}` and has no `window` gets the batch's."""
-    jobs = cast(dict[str, Job], project.jobs)
-    for batch in project.batches.values():
+    jobs, heirs = cast(dict[str, Job], project.jobs), set()
+    for batch in (batch for batch in project.batches.values() if batch.window):
         for name in (name for entry in batch_entries(batch) for name in jobs_in(project, entry)):
             uses_window = any(path[0] == "window" for template in templates(jobs[name]) for path in template.names)
-            if batch.window and uses_window and not jobs[name].given("window"):
+            if uses_window and not jobs[name].given("window"):
                 jobs[name] = jobs[name].replace(window=batch.window)
+                heirs.add(name)
+            elif name in heirs and repr(jobs[name].window) != repr(batch.window):
+                yield Problem(jobs[name].at(), f"`{name}` is in batches with different windows. Give it a `window`.")
 
 
 def _read(path: Path, root: Path, problems: list[Problem]) -> ProjectFile:

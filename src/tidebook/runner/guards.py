@@ -30,12 +30,17 @@ def check_distinct(bindings: Iterable[Binding]) -> None:
 
 def check_layout(binding: Binding, histories: Mapping[Key, History], keys: Collection[Key]) -> None:
     job, now = binding.job, binding.identity.basis.layout
-    for basis in {span.basis for history in histories.values() for span in history.spans}:
-        if (before := Basis.parse(basis).layout) != now:
-            raise _changed(binding, f"were done {before}, and now it runs {now}")
+    context = binding.session.project.context
+    chosen = [(name, value) for name, value in binding.identity.fixed_key.items() if name in context]
+    for before in map(Basis.parse, {span.basis for history in histories.values() for span in history.spans}):
+        if before.layout != now:
+            raise _changed(binding, f"were done {before.layout}, and now it runs {now}")
+        # A context column is in the basis only while it is at its default, and in the key only while it is not.
+        for name, value in chosen if job.to or job.settles else ():
+            if before.params.get(name) == value:
+                raise _changed(binding, f"were done with {name}={value} when that was the context's default")
     if not job.to or not keys:
         return
-    context = binding.session.project.context
     names = _key_names(binding, next(iter(keys)))
     defaults = {(name, default.render(binding.scope)) for name, default in context.items() if default}
     for key in (key for key, history in histories.items() if history.spans):
