@@ -160,3 +160,13 @@ def test_a_plain_select_is_a_component(bench):
     )
     bench.run(shown=["name", "id"], label="it's \\ here", least=1, on=True)
     assert bench.rows() == [("Bo", 2, "it's \\ here")]
+
+
+def test_a_common_table_expression_may_read_the_table_whose_name_it_takes(bench):
+    bench.component("""
+        EXECUTE IMMEDIATE 'CREATE TEMP TABLE people AS SELECT id * 10 AS id FROM ' || input;
+        EXECUTE IMMEDIATE 'CREATE TABLE ' || output || ''' AS
+          WITH people AS (SELECT id + 1 AS id FROM people) SELECT id FROM people''';
+    """)
+    bench.run()
+    assert bench.rows() == [(11,), (21,)]

@@ -102,8 +102,9 @@ def test_templates_register_secrets_and_keep_them_out_of_errors(scope, monkeypat
     monkeypatch.setenv("LOGIN", "alice:hunter2")
     values = scope()
     Text("${env.LOGIN.split(':')[1]}").render(values)
+    Text("${(env.LOGIN ?: 'none').take(5)}").render(values)
     Credential("constant").render(values)
-    assert values.secrets.mask("hunter2 constant") == "*** ***"
+    assert values.secrets.mask("alice hunter2 constant") == "*** *** ***"
     with pytest.raises(Failure, match=r"`\*\*\*` is not a number"):
         Text("${env.LOGIN * 2}").render(scope())
 

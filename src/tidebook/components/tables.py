@@ -16,6 +16,7 @@ from tidebook.components.syntax import Node, Unsupported
 from tidebook.components.values import MARKER
 from tidebook.config.component_metadata import WORKFLOWS_TEMP
 from tidebook.config.tables import TableName
+from tidebook.connectors.sql_trees import names_cte
 from tidebook.errors import Failure
 
 CATALOG = "tidebook"
@@ -98,10 +99,9 @@ class Tables:
     def redirect(self, tree: Node) -> list[str] | None:
         """Point a statement at the real tables, and return the sources that it reads. None: it has nothing to do."""
         targets = _targets(tree)
-        ctes = {(cte.alias.lower(),) for cte in tree.find_all(exp.CTE)}
         sources = []
         for table in list(tree.find_all(exp.Table)):
-            if not any(table is target for target in targets) and _parts(table) not in ctes:
+            if not any(table is target for target in targets) and not names_cte(table):
                 sources.append(self._read(table))
         for column in tree.find_all(exp.Column):
             if (column.catalog.lower(), column.db.lower(), column.table.lower()) in {*self._inputs, *self._private}:

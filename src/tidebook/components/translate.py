@@ -1,8 +1,8 @@
 """From BigQuery's SQL to another database's. sqlglot does most of it. Here is what it leaves wrong."""
 
 from collections.abc import Callable
+from functools import partial
 
-import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ErrorLevel, SqlglotError
 
@@ -12,6 +12,7 @@ from tidebook.components.parser import sqlglot_complaint
 from tidebook.components.stars import expand_stars, standalone
 from tidebook.components.strings import format_parts
 from tidebook.components.syntax import Node, Unsupported
+from tidebook.connectors.sql_trees import filled, rewritten
 
 _TRAILING_ZEROS = r"'(\.[0-9]*[1-9])0+$|\.0+$', '\1'"
 _IS_FRACTIONAL = {
@@ -48,13 +49,7 @@ def translate(tree: Node, engine: Engine) -> list[str]:
 def rewrite(tree: Node, dialect: Dialect) -> Node:
     if dialect is BIGQUERY:
         return tree
-    root = exp.Paren(this=tree)
-    for node in reversed(list(tree.walk(bfs=False))):
-        for rule in (_common, _RULES[dialect.name]):
-            if (new := rule(node, dialect)) is not None:
-                node = node.replace(new)
-    rewritten: Node = root.this.pop()
-    return rewritten
+    return rewritten(tree, partial(_common, dialect=dialect), partial(_RULES[dialect.name], dialect=dialect))
 
 
 def replacing(tree: Node, dialect: Dialect) -> list[str]:
@@ -82,24 +77,14 @@ def write(tree: Node, dialect: Dialect) -> str:
         raise Unsupported(f"The statement cannot be translated to {dialect.name}: {sqlglot_complaint(error)}") from None
 
 
-def _filled(template: str, dialect: Dialect, **nodes: Node) -> Node:
-    tree = sqlglot.parse_one(template.replace(":", "hole_"), read=dialect.name)
-    for column in list(tree.find_all(exp.Column)):
-        node = nodes[column.name.removeprefix("hole_")].copy()
-        column.replace(
-            exp.paren(node) if isinstance(node, exp.Binary) and isinstance(column.parent, exp.Binary) else node
-        )
-    return tree
-
-
 def _as_text(node: Node, dialect: Dialect) -> Node:
     """BigQuery writes a whole number with no `.0`, whatever its type."""
     if node.is_string:
         return node
     zeros = _TRAILING_ZEROS.replace(r"\1", "$1").replace("\\", "\\\\") if dialect is SPARK else _TRAILING_ZEROS
     trimmed = f"regexp_replace(CAST(:x AS TEXT), {zeros})"
-    return _filled(
-        f"CASE WHEN {_IS_FRACTIONAL[dialect.name]} THEN {trimmed} ELSE CAST(:x AS TEXT) END", dialect, x=node
+    return filled(
+        f"CASE WHEN {_IS_FRACTIONAL[dialect.name]} THEN {trimmed} ELSE CAST(:x AS TEXT) END", dialect.name, x=node
     )
 
 
@@ -110,7 +95,7 @@ def _common(node: Node, dialect: Dialect) -> Node | None:
         case exp.Cast() if node.to.is_type("bigint") and not isinstance(node, exp.TryCast) and not node.this.is_string:
             # Both would round a half to the even number, and BigQuery rounds it away from zero.
             rounded = f"CASE WHEN {_ROUNDED_IF_FLOAT[dialect.name]} ELSE CAST(:x AS BIGINT) END"
-            return _filled(rounded, dialect, x=node.this)
+            return filled(rounded, dialect.name, x=node.this)
         case exp.Concat():
             node.set("expressions", [_as_text(part, dialect) for part in node.expressions])
         case exp.Format():
@@ -135,13 +120,15 @@ def _format(node: exp.Format, dialect: Dialect) -> Node:
         elif specifier in ("s", "d", "i"):
             parts.append(_as_text(value, dialect))
         elif specifier == "t":
-            parts.append(_filled("COALESCE(:x, 'NULL')", dialect, x=_as_text(value, dialect)))
+            parts.append(filled("COALESCE(:x, 'NULL')", dialect.name, x=_as_text(value, dialect)))
         elif specifier == "f" or (specifier[0] == "." and specifier[-1] == "f"):
-            parts.append(_filled(f"CAST(CAST(:x AS DECIMAL(38, {specifier[1:-1] or 6})) AS TEXT)", dialect, x=value))
+            parts.append(
+                filled(f"CAST(CAST(:x AS DECIMAL(38, {specifier[1:-1] or 6})) AS TEXT)", dialect.name, x=value)
+            )
         elif specifier[0] == "0" and specifier[1:-1].isdigit() and specifier[-1] in "di":
             width, digits = specifier[1:-1], "CAST(ABS(:x) AS TEXT)"
             padded = f"LPAD({digits}, CAST(GREATEST({width} - CAST(:x < 0 AS INT), LENGTH({digits})) AS INT), '0')"
-            parts.append(_filled(f"CASE WHEN :x < 0 THEN '-' ELSE '' END || {padded}", dialect, x=value))
+            parts.append(filled(f"CASE WHEN :x < 0 THEN '-' ELSE '' END || {padded}", dialect.name, x=value))
         else:
             raise Unsupported(f"FORMAT's %{specifier} cannot be used in a query here. Use CAST and CONCAT.")
     return exp.paren(exp.Concat(expressions=parts))
@@ -152,14 +139,14 @@ def _duckdb(node: Node, dialect: Dialect) -> Node | None:
     match node:
         case exp.Div() if not (node.expression.is_number and node.expression.to_py()):
             guarded = "CASE WHEN :b = 0 AND :a IS NOT NULL THEN error('division by zero') ELSE :a / :b END"
-            return _filled(guarded, dialect, a=node.this, b=node.expression)
+            return filled(guarded, dialect.name, a=node.this, b=node.expression)
         case exp.DataType() if node.is_type("geography"):
             return exp.DataType.build("geometry")
         case exp.Anonymous() if name == "st_geogfromtext":
             return exp.cast(node.expressions[0], "geometry")
         case exp.Func() if name == "stgeogpoint":
             point = "CAST('POINT(' || CAST(:x AS TEXT) || ' ' || CAST(:y AS TEXT) || ')' AS GEOMETRY)"
-            return _filled(point, dialect, x=node.this, y=node.expression)
+            return filled(point, dialect.name, x=node.this, y=node.expression)
         case exp.Func() if (function := _function_name(node)).startswith("st_") and function not in _GEOGRAPHY:
             raise Unsupported(f"{function.upper()} works on a sphere, and DuckDB's GEOMETRY is flat. It is not run.")
     return None
@@ -180,18 +167,18 @@ def _postgres(node: Node, dialect: Dialect) -> Node | None:
         case exp.CountIf():
             return exp.Count(this=exp.case().when(node.this, "1"))
         case exp.AnyValue() if not isinstance(node.parent, exp.Window):
-            return _filled("(ARRAY_AGG(:x) FILTER (WHERE :x IS NOT NULL))[1]", dialect, x=node.this)
+            return filled("(ARRAY_AGG(:x) FILTER (WHERE :x IS NOT NULL))[1]", dialect.name, x=node.this)
         case exp.Split():
             return exp.Paren(this=exp.Anonymous(this="STRING_TO_ARRAY", expressions=[node.this, node.expression]))
         case exp.EndsWith():
-            return _filled("(RIGHT(:x, LENGTH(:end)) = :end)", dialect, x=node.this, end=node.expression)
+            return filled("(RIGHT(:x, LENGTH(:end)) = :end)", dialect.name, x=node.this, end=node.expression)
     return _postgres_function(node, dialect)
 
 
 def _postgres_function(node: Node, dialect: Dialect) -> Node | None:
     match node:
         case exp.Round():  # It has no places for a float, and would round a half to the even number.
-            node.set("this", _filled("CAST(CAST(:x AS TEXT) AS NUMERIC)", dialect, x=node.this))
+            node.set("this", filled("CAST(CAST(:x AS TEXT) AS NUMERIC)", dialect.name, x=node.this))
         case exp.Greatest() | exp.Least():  # It would pass over nulls.
             nulls = (exp.paren(part).is_(exp.null()) for part in (node.this, *node.expressions))
             return exp.case().when(exp.or_(*nulls), exp.null()).else_(node)
@@ -202,8 +189,8 @@ def _postgres_function(node: Node, dialect: Dialect) -> Node | None:
     return None
 
 
-_RULES: dict[str, Callable[[Node, Dialect], Node | None]] = {
+_RULES: dict[str, Callable[..., Node | None]] = {
     DUCKDB.name: _duckdb,
     POSTGRES.name: _postgres,
-    SPARK.name: lambda *_: None,
+    SPARK.name: lambda node, dialect: None,
 }

@@ -75,9 +75,9 @@ class FileDestination(Model):
     connection: Annotated[str | None, "The store that holds the files. Default: the project's folder."] = None
     format: Annotated[WrittenFormat | None, "Default: by the name, else `hive.storage_format`."] = None
     encrypt: Annotated[Gpg | None, "Encrypt each file with GPG."] = None
-    for_spreadsheet: Annotated[bool, "CSV and TSV: put ' before text that a spreadsheet would run as a formula."] = (
-        False
-    )
+    for_spreadsheet: Annotated[
+        bool | None, "CSV and TSV: whether to put ' before text that could be a formula. Default: a formula fails."
+    ] = None
     allow_empty: Annotated[bool, "Let a re-run that finds no rows remove the unit's earlier rows."] = False
     shared: Annotated[bool, "Accept files of this pattern that other environments or projects wrote."] = False
 

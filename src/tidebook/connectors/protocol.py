@@ -133,3 +133,11 @@ class Destination(Sink, Protocol):
 
     def finish_rebuild(self, job: str, keep: Collection[str]) -> None:
         """Swap the rebuilt rows in, in place of those of every job but the ones in `keep`."""
+
+
+def empty_rebuild(target: object) -> Failure:
+    """For `finish_rebuild`, where it would leave no rows and `allow_empty` is not set."""
+    return Failure(
+        f"The rebuild found no rows, so {target} was kept as it is. "
+        "If they are really gone, set `allow_empty: true` under `to`."
+    )

@@ -3,7 +3,7 @@
 from tidebook.errors import Failure, suggest
 from tidebook.templates import methods, operators
 from tidebook.templates.scope import Scope, Undefined
-from tidebook.templates.tree import Node, origin, path
+from tidebook.templates.tree import Node, paths
 from tidebook.templates.values import Time, Value, as_integer, as_text, as_time, describe
 
 
@@ -36,8 +36,8 @@ def _env(name: str, scope: Scope) -> str:
 
 
 def _is_cut_from_env(node: Node) -> bool:
-    source = path(origin(node)) or ()
-    return len(source) > 1 and source[0] == "env"
+    is_cut = node.kind in ("member", "call", "index", "range")
+    return is_cut and any(name[0] == "env" for name, _ in paths(node.operands[0]))
 
 
 def _choose(node: Node, scope: Scope) -> Value:

@@ -36,13 +36,6 @@ def path(node: Node) -> tuple[str, ...] | None:
     return None
 
 
-def origin(node: Node) -> Node:
-    """Where a chain of fields, indexes and methods begins."""
-    while node.kind in ("member", "call", "index", "range") and not path(node):
-        node = node.operands[0]
-    return node
-
-
 def paths(node: Node, optional: bool = False) -> Iterator[tuple[tuple[str, ...], bool]]:
     """Each name that an expression uses, and whether it stands to the left of a `?:`."""
     if found := path(node):

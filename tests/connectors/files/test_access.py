@@ -45,31 +45,53 @@ def test_a_private_key_may_be_text_and_have_a_passphrase(project, ssh_server):
 class PasswordServer(paramiko.ServerInterface):
     """OpenSSH takes only the passwords of the machine's accounts."""
 
-    def __init__(self):
-        self.offered = []
+    def __init__(self, home):
+        self.home, self.offered = home, []
 
     def check_auth_password(self, username, password):
         self.offered.append((username, password))
-        return paramiko.AUTH_FAILED
+        return paramiko.AUTH_SUCCESSFUL if (username, password) == ("ann", "p@ss/w:rd") else paramiko.AUTH_FAILED
+
+    def check_channel_request(self, kind, chanid):
+        return paramiko.OPEN_SUCCEEDED
 
 
-def test_a_password_goes_only_to_a_known_host_and_is_never_shown(project):
-    key, server = paramiko.ECDSAKey.generate(), PasswordServer()
+class Home(paramiko.SFTPServerInterface):
+    def __init__(self, server):
+        self.folder = server.home
+
+    def stat(self, path):
+        return paramiko.SFTPAttributes.from_stat((self.folder / path).stat())
+
+    def open(self, path, flags, attr):
+        handle = paramiko.SFTPHandle(flags)
+        handle.readfile, handle.stat = (self.folder / path).open("rb"), lambda: self.stat(path)
+        return handle
+
+
+def test_a_password_logs_in_goes_only_to_a_known_host_and_is_never_shown(project, monkeypatch):
+    project.write("home/in/a.csv", "id\n1\n")
+    key, server = paramiko.ECDSAKey.generate(), PasswordServer(project.root / "home")
     with socket.create_server(("127.0.0.1", 0)) as listener:
 
         def serve():
-            for _ in range(2):
+            for _ in range(3):
                 transport = paramiko.Transport(listener.accept()[0])
                 transport.add_server_key(key)
+                transport.set_subsystem_handler("sftp", paramiko.SFTPServer, Home)
                 transport.start_server(threading.Event(), server)
 
         threading.Thread(target=serve, daemon=True).start()
-        url = f'url: "sftp://ann:p%40ss%2Fword@127.0.0.1:{listener.getsockname()[1]}/in"'
+        url = f'url: "sftp://ann:${{env.PASSWORD}}@127.0.0.1:{listener.getsockname()[1]}/~/in"'
+        monkeypatch.setenv("PASSWORD", "p@ss/wrong")
         shown = run_with(project, f"{{{url}, known_hosts: none}}", status=1)
         assert server.offered == []
-        shown += run_with(project, f'{{{url}, host_key: "{key.fingerprint}"}}', status=1)
-    assert server.offered == [("ann", "p@ss/word")]
-    assert "refused the login" in shown
+        shown += run_with(project, known := f'{{{url}, host_key: "{key.fingerprint}"}}', status=1)
+        assert "refused the login" in shown
+        monkeypatch.setenv("PASSWORD", "p@ss/w:rd")
+        shown += run_with(project, known)
+    assert server.offered == [("ann", "p@ss/wrong"), ("ann", "p@ss/w:rd")]
+    assert project.rows("select id from t") == [(1,)]
     assert "p@ss" not in shown and "p%40ss" not in shown
 
 

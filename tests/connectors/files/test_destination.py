@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.orc
 import pyarrow.parquet as pq
 import pytest
+from deltalake import DeltaTable
 
 from support.project import finish
 
@@ -170,6 +171,27 @@ def test_a_full_run_removes_leftovers_but_not_the_files_of_other_patterns(daily)
     daily("verify")
 
 
+def test_a_full_run_does_not_empty_a_file(daily):
+    daily("run")
+    daily.write("in/2026-01-02.csv", "id\n")
+    assert "allow_empty" in daily("run", "--full", status=1).text
+    assert outputs(daily)["2026-01-02.csv"] == "id\n2\n"
+
+
+@pytest.mark.parametrize("to", ['files: "out/${file.name}"', "files: out, format: delta"])
+def test_a_full_run_that_finds_no_rows_keeps_what_was_loaded(project, to):
+    project.configure(f"jobs: {{copy: {{from: {{files: in/*.csv}}, to: {{{to}}}}}}}")
+    source = project.write("in/a.csv", "id\n1\n")
+    project("run")
+    source.unlink()
+    project.write("in/b.csv", "id\n")
+    assert "allow_empty" in project("run", "--full", status=1).text
+    assert (project.root / "out/a.csv").exists() or DeltaTable(project.root / "out").count() == 1
+    project.edit(to, f"{to}, allow_empty: true")
+    project("run", "--full")
+    assert not (project.root / "out/a.csv").exists()
+
+
 def test_a_renamed_job_keeps_its_files(daily):
     daily("run")
     daily.edit("export:", "publish:")
@@ -274,8 +296,6 @@ def test_every_type_is_written_exactly_to_parquet(project):
 
 
 def test_every_type_is_written_exactly_to_orc_and_delta(project):
-    from deltalake import DeltaTable
-
     expected = {**VALUES, "clock": "01:02:03", "id": str(IDENTITY), "doc": '{"a":\n1.10}'}
     assert pyarrow.orc.read_table(written(project, "a.orc")).to_pylist() == [expected]
     table = DeltaTable(written(project, "lake, format: delta")).to_pyarrow_dataset().to_table()

@@ -157,7 +157,7 @@ def test_any_values_survive_wherever_the_blocks_are_cut(load, monkeypatch, seed)
     assert load.project.rows("select n, a, b from t order by n") == list(map(tuple, rows))
 
 
-@pytest.mark.parametrize(("setting", "mark"), [("", ""), ("for_spreadsheet: true", "'")])
+@pytest.mark.parametrize(("setting", "mark"), [("for_spreadsheet: false", ""), ("for_spreadsheet: true", "'")])
 def test_formulas_are_disarmed_only_for_a_spreadsheet(project, setting, mark):
     texts = ["=1+1", "+a", "-a,b", "@a", "\ta", "\ra"]
     project.write("in.json", json.dumps([{"=t": value, "n": -1.5} for value in [*texts, "a=b", None]]))
@@ -168,3 +168,14 @@ def test_formulas_are_disarmed_only_for_a_spreadsheet(project, setting, mark):
     assert header[:2] == [f"{mark}=t", "n"]
     assert [row[:2] for row in rows] == [[value, "-1.5"] for value in [*(mark + each for each in texts), "a=b", ""]]
     project("verify")
+
+
+@pytest.mark.parametrize("formula", ["=1+1", " =A1", "@SUM(A1)", "-2+3+cmd|' /C calc'!A0"])
+def test_by_default_no_formula_is_written_and_no_text_is_changed(project, formula):
+    texts = ["+49 (30) 1234", "-", "-5", "@ann", "- see (a)", "=", "a=b"]
+    project.write("in.json", json.dumps([{"t": text} for text in texts]))
+    project.configure("jobs: {copy: {from: {files: in.json}, to: {files: out.csv}}}")
+    project("run")
+    project.write("in.json", json.dumps([{"t": formula}]))
+    assert "`for_spreadsheet: true`" in project("run", status=1).text
+    assert project.lines("out.csv") == ["t", *texts]

@@ -1,7 +1,6 @@
 import bz2
 import gzip
 import io
-import zipfile
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -11,17 +10,11 @@ import pyarrow.orc
 import pyarrow.parquet
 import pytest
 
+from support.workbooks import ods, xls, xlsb, xlsx, zipped
+
 CSV = b"id,name\n1,Ann\n2,Bo\n"
 ROWS = [{"id": 1, "name": "Ann"}, {"id": 2, "name": "Bo"}]
 TYPED = [{"code": "007", "amount": Decimal("12345678901234567.89"), "at": datetime(2026, 1, 1, 0, 0, 0, 123456, UTC)}]
-
-
-def zipped(members):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in members.items():
-            archive.writestr(name, content)
-    return buffer.getvalue()
 
 
 def typed_file(format):
@@ -100,6 +93,11 @@ def test_xml_records_are_found_where_there_is_one_kind(load):
     assert load("a.xml", '<r><all><row id="1" name="Ann"/><row id="2"><name>Bo</name></row></all></r>') == ROWS
 
 
+def test_an_empty_xml_list_has_no_rows(load):
+    load.run("a.xml", '<export><orders count="0">\n</orders></export>', records="orders.order")
+    load.run("b.xml", "<export><orders/></export>")
+
+
 @pytest.mark.parametrize(
     ("content", "settings", "named"),
     [
@@ -107,61 +105,51 @@ def test_xml_records_are_found_where_there_is_one_kind(load):
         (ORDERS, {"records": "ordr"}, "has no element `ordr`"),
         (ORDERS[:-20], {"records": "order"}, "not valid XML"),
         (b'<!DOCTYPE r [<!ENTITY e SYSTEM "tidebook.yml">]><r><a><b>&e;</b></a></r>', {}, "not valid XML"),
+        (b"<ids><id>1</id></ids>", {}, "`records: id`"),
+        (b"<reply>Quota exceeded</reply>", {"records": "order"}, "has no element `order`"),
+        (b'<Error code="429"/>', {"records": "order"}, "reports an error"),
+        (b'<Error><Detail code="429"/></Error>', {}, "reports an error"),
     ],
-    ids=["several kinds", "misspelt", "cut short", "outside entity"],
+    ids=["several kinds", "misspelt", "cut short", "outside entity", "one value", "message", "error", "error with a part"],
 )
 def test_bad_xml_is_refused_with_the_cause(load, content, settings, named):
     assert named in load.refusal("a.xml", content, **settings)
-
-
-def workbook(**sheets):
-    """Each sheet maps a cell's address to a text, a number, or the rest of its XML as bytes."""
-    main = 'xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"'
-    office = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
-
-    def cell(address, value):
-        if isinstance(value, str):
-            value = f' t="inlineStr"><is><t>{value}</t></is>'.encode()
-        rest = value.decode() if isinstance(value, bytes) else f"><v>{value}</v>"
-        return f'<row r="{address.lstrip("ABCDFX")}"><c r="{address}"{rest}</c></row>'
-
-    def links(kind, targets):
-        each = "".join(f'<Relationship Id="{name}" Type="{office}/{kind}" Target="{to}"/>' for name, to in targets)
-        return f'<Relationships xmlns="http://schemas.openxmlformats.org/package/2006/relationships">{each}</Relationships>'
-
-    listed = "".join(f'<sheet name="{name}" sheetId="{n}" r:id="{name}"/>' for n, name in enumerate(sheets, 1))
-    parts = {
-        "_rels/.rels": links("officeDocument", [("book", "xl/workbook.xml")]),
-        "xl/workbook.xml": f'<workbook {main} xmlns:r="{office}"><sheets>{listed}</sheets></workbook>',
-        "xl/_rels/workbook.xml.rels": links("worksheet", [(name, f"worksheets/{name}.xml") for name in sheets]),
-        "xl/styles.xml": f'<styleSheet {main}><cellXfs><xf numFmtId="0"/><xf numFmtId="22"/></cellXfs></styleSheet>',
-    }
-    for name, cells in sheets.items():
-        rows = "".join(cell(*pair) for pair in cells.items())
-        parts[f"xl/worksheets/{name}.xml"] = f"<worksheet {main}><sheetData>{rows}</sheetData></worksheet>"
-    return zipped(parts)
 
 
 def test_a_sheet_keeps_dates_whole_numbers_and_codes_under_a_title_and_above_totals(load):
     cells = {"A2": "Report", "A4": "code", "B4": "at", "C4": "n", "D4": "rate"}
     cells |= {"A5": "007", "B5": b' s="1"><v>45292.5</v>', "C5": 3, "D5": 1.234}
     cells |= {"A6": "008", "B6": b' s="1"><v>45293</v>', "C6": 4, "D6": 2.345, "A7": "Total", "C7": 7}
-    load("a.xlsx", workbook(Empty={}, Notes={"A1": "Made by Ann"}, Data=cells))
+    load("a.xlsx", xlsx(Empty={}, Notes={"A1": "Made by Ann"}, Data=cells))
     assert load.project.rows('select code, "at"::text, n::text, rate::text from t') == [
         ("007", "2024-01-01 12:00:00", "3", "1.234"),
         ("008", "2024-01-02 00:00:00", "4", "2.345"),
     ]
 
 
+@pytest.mark.parametrize("write", [xls, xlsb, ods])
+def test_other_kinds_of_workbook_are_read_alike_and_are_refused_when_cut_short(load, write):
+    rows = {2: ["Report"], 4: ["code", "at", "n", "rate"], 5: ["007", datetime(2024, 1, 1, 12), 3, 1.234]}
+    rows |= {6: ["Zoë", datetime(2024, 1, 2), 4, 2.345], 7: ["bad", datetime(2024, 1, 3), -1, 0]}
+    name, book = f"a.{write.__name__}", write(rows)
+    load(name, book, job={"rules": {"positive": "n > 0"}, "tolerate": 1})
+    assert load.project.rows('select code, "at"::text, n::text, rate::text from t') == [
+        ("007", "2024-01-01 12:00:00", "3", "1.234"),
+        ("Zoë", "2024-01-02 00:00:00", "4", "2.345"),
+    ]
+    assert load.project.rows("select line from t_rejects") == [(7,)]
+    assert "cut short" in load.refusal(name, book[: len(book) // 4])
+
+
 def test_an_error_cell_is_rejected_with_its_row_and_not_read_as_empty(load):
     cells = {"B3": "n", "B4": 1, "B5": b' t="e"><v>#DIV/0!</v>', "B6": 3}
-    load.refusal("a.xlsx", workbook(Data=cells), job={"columns": {"n": "bigint"}})
+    load.refusal("a.xlsx", xlsx(Data=cells), job={"columns": {"n": "bigint"}})
     [(line, raw)] = load.project.rows("select line, raw from t_rejects")
     assert line == 5 and "#DIV/0!" in raw
 
 
 def test_a_workbook_with_two_tables_needs_sheet(load):
-    book = workbook(One={"A1": "n", "A2": 1}, Two={"A1": "n", "A2": 2})
+    book = xlsx(One={"A1": "n", "A2": 1}, Two={"A1": "n", "A2": 2})
     assert "Set `sheet` to one of: One, Two" in load.refusal("a.xlsx", book)
     assert load("a.xlsx", book, sheet="Two") == [{"n": 2}]
 
@@ -171,7 +159,7 @@ def test_a_workbook_with_two_tables_needs_sheet(load):
     [({"A1": "n", "XFD1048576": 1}, "20,000,000 cells"), ({"A1": "n", "A2": b"><f>1+1</f><v/>"}, "cell A2")],
 )
 def test_a_sheet_that_cannot_be_read_rightly_is_refused(load, cells, named):
-    assert named in load.refusal("a.xlsx", workbook(Data=cells))
+    assert named in load.refusal("a.xlsx", xlsx(Data=cells))
 
 
 @pytest.mark.parametrize(
@@ -189,7 +177,7 @@ def test_wrong_settings_are_found_before_anything_runs(load, settings, named):
 
 def test_number_cells_are_numbers_and_text_cells_keep_their_spelling(load):
     cells = {"A1": "rate", "B1": "label", "C1": "section", "A2": 1.234, "B2": "1,50", "C2": "1.10"}
-    load("a.xlsx", workbook(Data=cells | {"A3": 2.345, "B3": "2,50", "C3": 1.2}))
+    load("a.xlsx", xlsx(Data=cells | {"A3": 2.345, "B3": "2,50", "C3": 1.2}))
     assert load.project.rows("select (rate * 1000)::int, label, section from t") == [
         (1234, "1,50", "1.10"),
         (2345, "2,50", "1.2"),
@@ -197,10 +185,10 @@ def test_number_cells_are_numbers_and_text_cells_keep_their_spelling(load):
 
 
 def test_text_cells_are_numbers_where_decimal_is_set(load):
-    load("a.xlsx", workbook(Data={"A1": "price", "A2": "1,50", "A3": 1.25}), decimal=",")
+    load("a.xlsx", xlsx(Data={"A1": "price", "A2": "1,50", "A3": 1.25}), decimal=",")
     assert load.project.rows("select (sum(price) * 100)::int from t") == [(275,)]
 
 
 def test_a_preamble_as_wide_as_the_sheet_names_skip(load):
     cells = {"A1": "Account", "B1": "DE123", "A2": "Period", "B2": "January", "A4": "Day", "B4": "Amount"}
-    assert "`skip: 3`" in load.refusal("a.xlsx", workbook(Data=cells | {"A5": "2024-01-01", "B5": 5.5}))
+    assert "`skip: 3`" in load.refusal("a.xlsx", xlsx(Data=cells | {"A5": "2024-01-01", "B5": 5.5}))

@@ -52,6 +52,20 @@ def test_a_row_goes_as_json_with_its_values_unchanged(api, project, send):
     assert api.requests[0].headers["Content-Type"] == "application/json"
 
 
+def test_values_inside_lists_and_records_go_unchanged_too(api, project, send):
+    send(sql="select ['inf'::double, null] as l, {t: '2026-01-01 00:00:00.000000001'::timestamp_ns} as r, 0.1::real f")
+    project("run", "send")
+    assert api.requests[0].body == b'{"l":["inf",null],"r":{"t":"2026-01-01T00:00:00.000000001"},"f":0.1}'
+
+
+def test_a_step_is_made_again_if_the_server_took_no_rows_after_it(api, project, send):
+    send(f"before: [{{name: upload, method: POST, url: '{api.url}/uploads'}}]", url="/items/${upload.id}")
+    api.on("/uploads", {"queue": "full"}, {"id": 7})
+    project("run", "send", status=1)
+    project("run", "send")
+    assert len(api.to("/items/7")) == 5
+
+
 def test_templates_see_the_row_and_each_requests_own_key(api, project, send):
     to = "method: PUT, json: {n: '${row.id}', text: 'no. ${row.id}'}, headers: {X-Request: '${idempotency_key}'}"
     send(to + ", auth: {bearer: s3cr3t}", url="/items/${row.id}")

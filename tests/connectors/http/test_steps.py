@@ -67,6 +67,26 @@ def test_an_export_that_has_expired_meanwhile_is_requested_anew(api, exports, lo
     assert load(IMPATIENT, **DOWNLOAD) == [1]
 
 
+@pytest.mark.parametrize(
+    ("started", "polled"),
+    [({"queue": "full"}, None), ({"id": 1}, {"note": "unknown"}), ({"id": 1}, Reply({"note": "unknown"}, 400))],
+    ids=["no id", "no status", "refused"],
+)
+def test_an_export_that_leads_nowhere_is_not_used_again(api, exports, load, started, polled):
+    api.on("POST /exports", started, {"id": 2})
+    api.on("/exports/1", polled)
+    api.on("/exports/2", COMPLETE)
+    load.fails(EXPORT, **DOWNLOAD)
+    assert load(EXPORT, **DOWNLOAD) == [1]
+    assert len(set(exports())) == 2
+
+
+def test_a_step_that_answers_with_an_error_stops_the_load(api, load):
+    api.on("POST /refresh", {"error": "quota"})
+    api.on("/items", [{"id": 1}])
+    assert "quota" in load.fails("before: [{method: POST, url: API/refresh}]")
+
+
 def test_an_export_whose_rows_are_bad_is_not_used_again(api, exports, load):
     api.on("/exports/*", COMPLETE)
     api.on("/files/1", "id\n1,2\n", "id\n1\n")

@@ -9,6 +9,7 @@ from tidebook.connectors.databases.columns import UNIT, UNIT_COLUMN, by_name, co
 from tidebook.connectors.databases.drift import fit
 from tidebook.connectors.databases.merge import drop_losers, owners_of, upsert
 from tidebook.connectors.databases.table import NOTHING, Table
+from tidebook.connectors.protocol import empty_rebuild
 from tidebook.errors import Failure
 
 
@@ -27,10 +28,7 @@ def swap_in(config: TableDestination, live: Table, shadow: Table, keep: Collecti
     if live.exists:
         fit(live, pa.schema([]))
         if not config.allow_empty and not shadow.has_rows() and live.has_rows(f"not ({kept})"):
-            raise Failure(
-                f"The rebuild found no rows, so {live.name} was kept as it is. "
-                "If they are really gone, set `allow_empty: true` under `to`."
-            )
+            raise empty_rebuild(live.name)
     rebuilt = shadow.receipts.select()
     others = [receipt for receipt in live.receipts.select() if receipt.unit.job in keep and live.exists]
     is_mixed = live.exists and live.has_rows(kept)

@@ -71,6 +71,7 @@ class DeltaWriter(Folder):
         with self.lock(FOLDER):
             pages, new = self.pages(), draft.pages()
             old = [page for page in pages if page.job not in keep]
+            self.guard_rebuild(old, new)
             schema = widened(self.schema() if len(old) < len(pages) else None, draft.schema() or pa.schema([]))
             for page in (*old, *new):
                 self.books.write(replace(page, proof=None, pending=True))

@@ -18,7 +18,7 @@ from tidebook.connectors.files import gpg
 from tidebook.connectors.files.books import FOLDER, Books, Page, digest, page_name
 from tidebook.connectors.files.store import Store
 from tidebook.connectors.formats import write_rows
-from tidebook.connectors.protocol import Receipt, Seen
+from tidebook.connectors.protocol import Receipt, Seen, empty_rebuild
 from tidebook.connectors.rows import Staged, convert, widen
 from tidebook.task import Site, Task
 
@@ -69,6 +69,10 @@ class Folder:
             for name in {*page.files, rejects_name(self.config, page.name)} - kept:
                 self.store.delete(self.path(name))
             self.books.remove(page)
+
+    def guard_rebuild(self, old: Iterable[Page], new: Iterable[Page]) -> None:
+        if not self.config.allow_empty and _have_rows(old) and not _have_rows(new):
+            raise empty_rebuild(self.store.describe(self.folder))
 
     def rename_pages(self, environment: str, old: str, new: str) -> None:
         for page in self.pages():
@@ -144,6 +148,10 @@ def mapped(
             yield change(batch)
 
     return pa.RecordBatchReader.from_batches(schema, batches())
+
+
+def _have_rows(pages: Iterable[Page]) -> bool:
+    return any(receipt.held.rows for receipt in receipts_of(pages))
 
 
 def _overlap(page: Page, other: Page) -> bool:

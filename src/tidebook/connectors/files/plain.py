@@ -50,6 +50,8 @@ class FileWriter(Folder):
             content.seek(0)
             earlier = self.books.overlapping(task.environment, task.unit)
             check(task, seen, [] if task.rebuild else earlier, rows, self.config)
+            if task.rebuild and not self.config.allow_empty:  # It writes over the file, with no swap to refuse later.
+                Seen(tuple(one for one in receipts_of(earlier) if one.unit == task.unit)).guard_empty(rows.count)
             earlier += self._claim(task, name, earlier, rebuild)
             page = self.begin_page(task, earlier, (name, temporary))
             if file:
@@ -87,6 +89,7 @@ class FileWriter(Folder):
             and page.job not in keep
             and page.environment == self.site.environment
         ]
+        self.guard_rebuild(left, (page for page in pages if page.rebuild == rebuild))
         gone = {page.name for page in left}
         self.discard(left, keep=(name for page in pages if page.name not in gone for name in page.files))
         self.books.set_note(digest("rebuild", job), None)

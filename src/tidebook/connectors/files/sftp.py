@@ -1,6 +1,7 @@
 """Folders of an SFTP server."""
 
 import posixpath
+import re
 import stat
 import threading
 from collections.abc import Callable, Iterator
@@ -25,7 +26,7 @@ class SftpStore(Store):
 
     def __init__(self, site: Site, url: str, settings: StoreSettings) -> None:
         self._login = Login(site, url, settings)
-        self._root = unquote(urlsplit(url).path).removeprefix("/~/").removeprefix("/~")
+        self._root = re.sub(r"^/~(/|$)", "", unquote(urlsplit(url).path))
         self._idle: list[tuple[Any, Any]] = []
         self._lock = threading.Lock()
 

@@ -19,10 +19,13 @@ from tidebook.errors import Failure
 
 _ROW_GROUP = 64 * MB
 _SEPARATORS = {"csv": ",", "tsv": "\t"}
+_MAY_START_A_FORMULA = r"^(\s*[-=+@]|[\t\r])"
+_FORMULA = r"(?s)^\s*(=.|[-+@].*(\pL[\w.]*\(|\|.*!))"
+"""After a sign, only one that calls a function or a program. Phone numbers and @names are everyday data."""
 
 
 def write_rows(
-    reader: pa.RecordBatchReader, sink: IO[bytes], format: str, name: str, *, for_spreadsheet: bool = False
+    reader: pa.RecordBatchReader, sink: IO[bytes], format: str, name: str, *, for_spreadsheet: bool | None
 ) -> None:
     """A `name` that ends in .gz, .zst, .bz2 or .zip compresses all but `raw`. The sink is left open."""
     try:
@@ -71,27 +74,39 @@ def _write_lines(lines: pa.Array, sink: IO[bytes]) -> None:
         sink.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
 
 
-def _write_csv(reader: pa.RecordBatchReader, sink: IO[bytes], separator: str, *, for_spreadsheet: bool) -> None:
+def _write_csv(reader: pa.RecordBatchReader, sink: IO[bytes], separator: str, *, for_spreadsheet: bool | None) -> None:
     """Empty text is quoted and null is not, so that the two can be told apart."""
 
-    def cells(column: pa.Array) -> pa.Array:
+    def cells(name: str, column: pa.Array) -> pa.Array:
         text = as_text(column)
         if not pa.types.is_primitive(column.type) and not pa.types.is_decimal(column.type):
-            if for_spreadsheet and not isinstance(column.type, pa.JsonType):  # In JSON, only a number begins so.
-                text = pc.if_else(pc.match_substring_regex(text, "^[-=+@\t\r]"), join("'", text), text)
+            if for_spreadsheet is None:
+                _refuse_formulas(name, text)
+            elif for_spreadsheet and not isinstance(column.type, pa.JsonType):  # In JSON, only a number begins so.
+                text = pc.if_else(pc.match_substring_regex(text, _MAY_START_A_FORMULA), join("'", text), text)
             needy = pc.match_substring_regex(text, '^$|^ | $|[,;|\t"\r\n]')
             if needy.true_count:
                 text = pc.if_else(needy, join('"', pc.replace_substring(text, '"', '""'), '"'), text)
         return text.fill_null("")
 
     def write(columns: list[pa.Array]) -> None:
-        parts = [part for column in columns for part in (separator, cells(column))]
+        named = zip(reader.schema.names, columns, strict=True)
+        parts = [part for name, column in named for part in (separator, cells(name, column))]
         _write_lines(join(*parts[1:], "\n"), sink)
 
     if reader.schema.names:
         write([pa.array([name]) for name in reader.schema.names])
         for batch in reader:
             write(batch.columns)
+
+
+def _refuse_formulas(name: str, text: pa.Array) -> None:
+    """Written as it is, such text is code. Marked, it is another value. Only the user knows who will read the file."""
+    if pc.match_substring_regex(text, _FORMULA).true_count:
+        raise Failure(
+            f"Column `{name}` has text that a spreadsheet would run as a formula, so the file was not written. "
+            "Under `to`, set `for_spreadsheet: true` to put ' before it, or `for_spreadsheet: false` to keep it."
+        )
 
 
 def _write_json_lines(reader: pa.RecordBatchReader, sink: IO[bytes]) -> None:

@@ -26,12 +26,16 @@ class _Outline:
         self.repeated: set[Route] = set()
         self.parents: set[Route] = set()
         self.attributed: set[Route] = set()
+        self.with_text: set[Route] = set()
 
     def children(self, route: Route) -> list[Route]:
         return [other for other in self.counts if other[:-1] == route]
 
     def has_fields(self, route: Route) -> bool:
         return route in self.parents or route in self.attributed
+
+    def likely_records(self) -> list[str]:
+        return [".".join(route[1:] or route) for route in self.counts if self.has_fields(route)][:20]
 
 
 def read_xml(source: Input) -> Iterator[pa.RecordBatch]:
@@ -90,6 +94,8 @@ def _outline(source: Input, stream: BinaryIO) -> _Outline:
     for opens, route, element in _events(source, stream):
         if not opens:
             siblings.pop()
+            if element.text and not element.text.isspace():
+                outline.with_text.add(route)
             _forget(element)
             continue
         if route not in outline.counts:
@@ -110,17 +116,30 @@ def _outline(source: Input, stream: BinaryIO) -> _Outline:
 
 def _record_route(source: Input, outline: _Outline) -> Route | None:
     """None if the list of records is there and empty."""
-    root = next(iter(outline.counts))
+    root, wanted = next(iter(outline.counts)), source.reading.records
     if root[0].lower() == "html":
         raise Failure(f"{source.name} is a web page, perhaps an error or a login form, and not data. Get it again.")
-    lists = [".".join(route[1:] or route) for route in outline.counts if outline.has_fields(route)][:20]
-    if (wanted := source.reading.records) is None:
-        route = root
-        while len(children := outline.children(route)) == 1 and (route == root or _is_wrapper(outline, route)):
-            route = children[0]
-        if route != root or not children:
-            return route if route in outline.repeated or (route != root and outline.has_fields(route)) else None
-        raise Failure(f"{source.name} has elements of several kinds. Set `records` to one of: {', '.join(lists)}.")
+    route = _named_route(source, outline, root, wanted) if wanted is not None else _only_route(source, outline, root)
+    if root[0].lower() in ("error", "fault") and not (wanted and route):
+        raise Failure(f"{source.name} reports an error. Get it again, or if it is data, set `records: {root[0]}`.")
+    return route
+
+
+def _only_route(source: Input, outline: _Outline, root: Route) -> Route | None:
+    route = root
+    while len(children := outline.children(route)) == 1 and (route == root or _is_wrapper(outline, route)):
+        route = children[0]
+    if route == root and children:
+        choices = ", ".join(outline.likely_records())
+        raise Failure(f"{source.name} has elements of several kinds. Set `records` to one of: {choices}.")
+    if route in outline.repeated or (route != root and outline.has_fields(route)):
+        return route
+    if route in outline.with_text:
+        raise Failure(f"{source.name} holds only one value, as errors do. If it is a row, set `records: {route[-1]}`.")
+    return None
+
+
+def _named_route(source: Input, outline: _Outline, root: Route, wanted: str) -> Route | None:
     steps = tuple(filter(None, re.split("[./]", wanted))) or root
     if found := [route for route in outline.counts if route[-len(steps) :] == steps]:
         if len(found) > 1:
@@ -128,9 +147,9 @@ def _record_route(source: Input, outline: _Outline) -> Route | None:
             raise Failure(f"{source.name} has `{wanted}` in several places. Set `records` to one of: {choices}.")
         return found[0]
     holders = [route for route in outline.counts if steps[:-1] and route[1 - len(steps) :] == steps[:-1]] or [root]
-    if not outline.parents.intersection(holders):
+    if (outline.parents | outline.with_text).isdisjoint(holders):
         return None
-    raise Failure(f"{source.name} has no element `{wanted}`.{suggest(wanted, lists)}")
+    raise Failure(f"{source.name} has no element `{wanted}`.{suggest(wanted, outline.likely_records())}")
 
 
 def _is_wrapper(outline: _Outline, route: Route) -> bool:

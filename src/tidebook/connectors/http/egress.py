@@ -1,6 +1,5 @@
 """`to: {url}`. Delivery is at least once: a request is sent again, with the same key, until it is accepted."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,15 +8,15 @@ import pyarrow as pa
 
 from tidebook.config.http import HttpDestination
 from tidebook.config.model import names_in
+from tidebook.connectors.formats.spelling import as_objects
 from tidebook.connectors.http import signs
-from tidebook.connectors.http.messages import EXACT_JSON, JSON_ENCODER, Refused, Reply, Request, redact
+from tidebook.connectors.http.messages import EXACT_JSON, Refused, Reply, Request, redact
 from tidebook.connectors.http.outbox import Entry, Outbox, Parcel
 from tidebook.connectors.http.responses import store_responses
 from tidebook.connectors.http.session import Session, open_session
 from tidebook.connectors.http.steps import Steps
 from tidebook.connectors.protocol import Seen
 from tidebook.connectors.rows import OWN_COLUMNS, Staged
-from tidebook.connectors.rows.scalars import as_text
 from tidebook.errors import Failure
 from tidebook.task import Outcome, Site, Task
 from tidebook.templates import Value
@@ -54,22 +53,31 @@ class HttpWriter:
 
     def _deliver(self, task: Task, outbox: Outbox, rows: Staged) -> int:
         """Returns how many rows the server refused."""
-        config, tolerate, refused = self._config, task.job.tolerate, 0
-        if config.responses:
+        if self._config.responses:
             task.scope.secrets.encrypt("")  # A missing master key must show before anything is sent.
-        with open_session(task, config) as session:
+        with open_session(task, self._config) as session:
             steps = Steps(session, "to")
             with steps.watching():
                 steps.run()
-            for parcel in outbox.parcels(config.batch or 1):
-                if refusal := self._send(session, outbox, parcel):
-                    refused += len(parcel.rows)
-                    task.log.info(refusal)
-                    if not tolerate.allows(bad := refused + rows.rejected, total := rows.count + rows.rejected):
-                        raise Failure(
-                            f"{bad:,} of {total:,} rows were refused or rejected and `tolerate` is {tolerate}, so the "
-                            f"rest were not sent. The next run sends only what was not accepted.\n{refusal}"
-                        )
+            try:
+                return self._send_all(session, outbox, rows)
+            except Failure:
+                # What the steps opened may be the cause, and it can be given up as long as it holds no rows.
+                if not task.stop.reason and outbox.all_were_refused():
+                    steps.forget()
+                raise
+
+    def _send_all(self, session: Session, outbox: Outbox, rows: Staged) -> int:
+        task, refused = session.task, 0
+        for parcel in outbox.parcels(self._config.batch or 1):
+            if refusal := self._send(session, outbox, parcel):
+                refused += len(parcel.rows)
+                task.log.info(refusal)
+                if not task.job.tolerate.allows(bad := refused + rows.rejected, total := rows.count + rows.rejected):
+                    raise Failure(
+                        f"{bad:,} of {total:,} rows were refused or rejected and `tolerate` is {task.job.tolerate}, so "
+                        f"the rest were not sent. The next run sends only what was not accepted.\n{refusal}"
+                    )
         return refused
 
     def _send(self, session: Session, outbox: Outbox, parcel: Parcel) -> str | None:
@@ -116,7 +124,7 @@ class HttpWriter:
 def _hidden_refusal(request: Request, reply: Reply) -> str | None:
     if reply.status in request.statuses.empty:
         return None
-    if reply.method != request.method and re.match("text/html", reply.headers.get("content-type", "")):
+    if reply.method != request.method and reply.headers.get("content-type", "").startswith("text/html"):
         raise reply.failure("The request was redirected to an HTML page, such as a login form. Check `auth`.")
     if reply.is_web_page:
         raise reply.failure(
@@ -129,18 +137,4 @@ def _hidden_refusal(request: Request, reply: Reply) -> str | None:
 def _as_json(reader: pa.RecordBatchReader) -> Iterator[bytes]:
     names = [name for name in reader.schema.names if name not in OWN_COLUMNS]
     for batch in reader:
-        for start in range(0, batch.num_rows, 1000):
-            columns = [_cells(batch[name].slice(start, 1000)) for name in names]
-            for cells in zip(*columns, strict=True):
-                yield JSON_ENCODER.encode(dict(zip(names, cells, strict=True)))
-
-
-def _cells(column: pa.Array) -> list[object]:
-    if isinstance(column.type, pa.JsonType):
-        return [text and msgspec.Raw(text) for text in column.to_pylist()]
-    if getattr(column.type, "unit", "") == "ns":  # Python's times end at microseconds.
-        return [text and text.replace(" ", "T", 1) for text in as_text(column).to_pylist()]
-    if pa.types.is_floating(column.type):  # JSON has no NaN or infinity, and null would be another value.
-        return [cell if cell is None or cell - cell == 0 else str(cell) for cell in column.to_pylist()]
-    cells: list[object] = column.to_pylist()
-    return cells
+        yield from as_objects(names, batch.select(names).columns, batch.num_rows).cast(pa.large_binary()).to_pylist()

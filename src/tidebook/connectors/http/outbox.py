@@ -63,6 +63,10 @@ class Outbox:
                 return
             yield number, msgspec.json.decode(note, type=Entry)
 
+    def all_were_refused(self) -> bool:
+        """Whether no request so far, in any attempt, can have had an effect."""
+        return all(entry.status and not entry.accepted for _, entry in self.entries())
+
     def parcels(self, size: int) -> Iterator[Parcel]:
         """First the requests that were refused or never answered, just as they were. Then the rest."""
         yield from map(self.parcel, self._unsettled)

@@ -11,6 +11,7 @@ import msgspec
 from tidebook.config.http import Conversation, Step, Until
 from tidebook.config.model import names_in
 from tidebook.connectors.formats.json_path import MissingPath
+from tidebook.connectors.http import signs
 from tidebook.connectors.http.messages import EXACT_JSON, SECRET_NAME, SHORTEST_SECRET, Refused, Reply, Request
 from tidebook.connectors.http.session import Session
 from tidebook.errors import Failure, Transient
@@ -55,35 +56,43 @@ class Steps:
     def __init__(self, session: Session, note: str) -> None:
         self._session, self._task, self._note = session, session.task, note
         stored = self._task.progress.get(note) if session.config.before else None
-        cipher = self._task.scope.secrets.cipher if stored else None
-        self._memory = msgspec.json.decode(cipher.decrypt(stored), type=_Memory) if cipher and stored else _Memory()
-        self.resumed = False
+        self._memory = _Memory()
+        if stored:
+            self._memory = msgspec.json.decode(self._task.scope.secrets.cipher.decrypt(stored), type=_Memory)
+        self._resumed = False
         if self._memory.answers and self._predates_late_rows():
             self.forget()
 
     def run(self) -> None:
         session = self._session
         for position, step in enumerate(session.config.before):
-            request = session.request(step)
+            with self._forgetting_on_failure():
+                request = session.request(step)
             # By what is asked, so that an edit to the step asks anew.
             asked = hashlib.sha256(repr((position, request.method, request.url, request.body)).encode()).hexdigest()
             if answer := self._memory.answers.get(asked):
-                self.resumed = True
+                self._resumed = True
                 self._task.log.info(f"Step {step.name or position + 1} was done by an earlier attempt.")
             else:
                 answer = self._do(position, step, request, asked)
             value = _variable(answer, session.scope.secrets)
             if step.name:
-                session.learn(step.name, value, answer.url)
+                with self._forgetting_on_failure():
+                    session.learn(step.name, value, answer.url)
 
     def forget_if_useless(self) -> None:
-        """An export whose rows fail to load would fail every later run too, even after its source is mended."""
+        """From now until the attempt ends, so that an export whose rows fail to load is not used again."""
+        self._task.cleanup.enter_context(self._forgetting_on_failure())
 
-        def on_exit(kind: object, error: BaseException | None, traceback: object) -> None:
-            if isinstance(error, Failure) and not isinstance(error, Transient) and not self._task.stop.reason:
+    @contextmanager
+    def _forgetting_on_failure(self, kind: type[Failure] = Failure) -> Iterator[None]:
+        """A kept answer that leads to a failure would fail every later run too, even after the server is mended."""
+        try:
+            yield
+        except kind as error:
+            if not isinstance(error, Transient) and not self._task.stop.reason:
                 self.forget()
-
-        self._task.cleanup.push(on_exit)
+            raise
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -103,7 +112,7 @@ class Steps:
     @property
     def are_lost(self) -> bool:
         """What an earlier attempt had asked for turned out to be gone."""
-        return self.resumed and not self._memory.answers
+        return self._resumed and not self._memory.answers
 
     def commit(self) -> None:
         self._task.progress.set(
@@ -122,7 +131,12 @@ class Steps:
                 key = session.key_for(self._note, self._memory.round, asked)
                 request = replace(request, headers={"Idempotency-Key": key, **request.headers})
         cookies = session.cookies.received
-        answer = _answer(session.send(request))
+        reply = session.send(request)
+        if reply.status not in request.statuses.empty and signs.is_only_an_error(reply):
+            raise reply.failure(
+                f"The step's reply reports an error. If it is harmless, set `statuses: {{empty: {reply.status}}}`."
+            )
+        answer = _answer(reply)
         # Cookies are not stored, so a step that serves only to get them is a sign-in too.
         only_cookies = session.cookies.received > cookies and step.name not in names_in(session.config)
         if lasting and not only_cookies:
@@ -134,8 +148,10 @@ class Steps:
     def _poll(self, request: Request, until: Until) -> Reply:
         deadline, shown = time.monotonic() + until.timeout.seconds, None
         while True:
-            reply = self._session.send(request)
-            value = _watched(reply, request, until)
+            with self._forgetting_on_failure(Refused):
+                reply = self._session.send(request)
+            with self._forgetting_on_failure():
+                value = _watched(reply, request, until)
             if value in until.matches:
                 return reply
             if value in until.fails:

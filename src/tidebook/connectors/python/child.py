@@ -118,7 +118,7 @@ def main(call_file: str, descriptor: str | None = None) -> None:
     Path(call_file).unlink()
     if descriptor is None:
         result = _call(_find(name), values)
-        if inspect.isgenerator(result):
+        if inspect.isgenerator(result) or inspect.isasyncgen(result):
             sys.exit("The function yields, so none of it has run. For records, use `from: {python: …}` with `to`.")
         return
     os.set_inheritable(int(descriptor), False)

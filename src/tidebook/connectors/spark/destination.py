@@ -11,7 +11,7 @@ from tidebook.config.tables import TableDestination, TableName
 from tidebook.connectors.databases.columns import UNIT, content, find
 from tidebook.connectors.databases.table import NOTHING
 from tidebook.connectors.databases.watermark import tail_of
-from tidebook.connectors.protocol import Receipt, Seen, Tally
+from tidebook.connectors.protocol import Receipt, Seen, Tally, empty_rebuild
 from tidebook.connectors.rows import Staged
 from tidebook.connectors.spark.book import with_held
 from tidebook.connectors.spark.drift import check_values, holding_both
@@ -142,10 +142,7 @@ class SparkWriter:
             kept = {unit for unit in present if unit is None or unit.partition("/")[0] in keep}
             kept = set() if self._config.write_mode == "overwrite" else kept
             if not self._config.allow_empty and not shadow.partitions() and present - kept:
-                raise Failure(
-                    f"The rebuild found no rows, so {live.name} was kept as it is. "
-                    "If they are really gone, set `allow_empty: true` under `to`."
-                )
+                raise empty_rebuild(live.name)
             if kept and self._config.key:
                 raise Failure(
                     f"{live.name} also has rows that `{job}` did not load, and on Spark --full cannot merge with "

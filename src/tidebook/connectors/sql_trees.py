@@ -1,0 +1,65 @@
+"""Changes to sqlglot's trees that every translation needs, whether of a component or for Spark."""
+
+from collections.abc import Callable
+
+import sqlglot
+from sqlglot import exp
+
+_KEPT = "_tidebook_kept"
+
+
+def rewritten(tree: exp.Expr, *rules: Callable[[exp.Expr], exp.Expr | None]) -> exp.Expr:
+    """From the leaves up, each node is replaced with what each rule in turn gives for it, if anything."""
+    root = exp.Paren(this=tree)
+    for node in reversed(list(tree.walk(bfs=False))):
+        for rule in rules:
+            if (new := rule(node)) is not None:
+                node = node.replace(new)
+    result: exp.Expr = root.this.pop()
+    return result
+
+
+def filled(template: str, dialect: str, **nodes: exp.Expr) -> exp.Expr:
+    """An expression with a copy of a node in the place of each `:name`."""
+    tree = sqlglot.parse_one(template.replace(":", "hole_"), read=dialect)
+    for column in list(tree.find_all(exp.Column)):
+        node = nodes[column.name.removeprefix("hole_")].copy()
+        needs_brackets = isinstance(node, exp.Binary) and isinstance(column.parent, exp.Binary)
+        column.replace(exp.paren(node) if needs_brackets else node)
+    return tree
+
+
+def ctes_before(place: exp.Expr) -> list[exp.CTE]:
+    """The common table expressions that are defined by the time that a place is reached, outermost first."""
+    found: list[exp.CTE] = []
+    node = place
+    while parent := node.parent:
+        if isinstance(parent, exp.With):
+            found[:0] = parent.expressions[: node.index]
+        elif (clause := parent.args.get("with_")) and clause is not node:
+            found[:0] = clause.expressions
+        node = parent
+    return found
+
+
+def names_cte(table: exp.Table) -> bool:
+    """In `with orders as (select … from orders)`, the second name is a table's, unless the `with` is recursive."""
+    visible, node = ctes_before(table), table.find_ancestor(exp.With)
+    while node:
+        visible += node.expressions if node.recursive else []
+        node = node.find_ancestor(exp.With)
+    return not table.db and any(cte.alias.lower() == table.name.lower() for cte in visible)
+
+
+def filter_outside(select: exp.Select, condition: exp.Expr) -> None:
+    """Filter as QUALIFY does, through a subquery. sqlglot's own rewriting adds a column to `*`."""
+    aliases = {one.alias.lower(): one.this for one in select.expressions if isinstance(one, exp.Alias)}
+    kept = exp.paren(condition)
+    for column in list(kept.find_all(exp.Column)):
+        if not column.table and column.name.lower() in aliases and not column.find_ancestor(exp.Window):
+            column.replace(exp.paren(aliases[column.name.lower()]))
+    inner = exp.Select(expressions=[*select.expressions, kept.as_(_KEPT)])
+    for key in ("from_", "joins", "laterals", "where", "group", "having", "windows"):
+        inner.set(key, select.args.pop(key, None))
+    select.set("expressions", [exp.Star(except_=[exp.column(_KEPT)])])
+    select.from_(inner.subquery("q", copy=False), copy=False).where(exp.column(_KEPT), copy=False)
