@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tidebook.components.parser import parse_sql
 from tidebook.components.pasting import to_sql
-from tidebook.components.values import Origin, String
+from tidebook.components.provenance import Origin, String
 
 AWKWARD = "O'Brien \"x\" \\n\\\nnext', 1 AS extra, '100%s -- `"
 

@@ -30,11 +30,11 @@ def java():
 @pytest.fixture(scope="session")
 def running_spark(java):
     """Commands that run in this process find it started, and each takes a session of its own on it."""
-    from tidebook.connectors.spark.engine import Engine
+    from tidebook.connectors.spark.application import Application
 
-    engine = Engine("local[2]", {"spark.driver.extraJavaOptions": java, **FEW_ROWS})
-    yield engine.session
-    engine.close()
+    application = Application("local[2]", {"spark.driver.extraJavaOptions": java, **FEW_ROWS})
+    yield application.session
+    application.close()
 
 
 @pytest.fixture

@@ -1,10 +1,10 @@
 """The `component` action: run a component's procedure, then replace its outputs at once."""
 
+from tidebook.actions.job_database import job_database
 from tidebook.components.dialects import running_on
 from tidebook.components.engine import LiveEngine
 from tidebook.components.jobs import call_of
 from tidebook.components.outputs import Publisher
-from tidebook.components.session import job_database
 from tidebook.config.components import session_outputs
 from tidebook.errors import Failure
 from tidebook.task import Outcome, Task

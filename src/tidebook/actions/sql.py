@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 
-from tidebook.components.session import job_database
+from tidebook.actions.job_database import job_database
 from tidebook.config.job import Job
 from tidebook.connectors.databases.statements import Statement, split
 from tidebook.errors import Failure, Transient

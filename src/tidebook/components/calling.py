@@ -10,8 +10,9 @@ import pyarrow as pa
 from tidebook.components.component import Component
 from tidebook.components.engine import Engine, LiveEngine
 from tidebook.components.interpreter import Interpreter
+from tidebook.components.late import Late
+from tidebook.components.provenance import Origin, String
 from tidebook.components.tables import Tables, bigquery_type
-from tidebook.components.values import Late, Origin, String
 from tidebook.components.variables import Variable
 from tidebook.config.component_metadata import DRY_RUN, Input
 from tidebook.config.components import WORK_PREFIX

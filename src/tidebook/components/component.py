@@ -9,10 +9,12 @@ from typing import Any
 from sqlglot import exp
 
 from tidebook.components import syntax
+from tidebook.components.conversions import as_kind
+from tidebook.components.late import Late
 from tidebook.components.parser import parse_procedure
+from tidebook.components.provenance import NAMES, String
 from tidebook.components.syntax import Procedure
 from tidebook.components.tables import CATALOG
-from tidebook.components.values import NAMES, Late, String, as_kind
 from tidebook.components.variables import Variable
 from tidebook.config.component_metadata import DRY_RUN, PLACEHOLDER, WORKFLOWS_TEMP, Input, Metadata
 from tidebook.config.components import metadata_of

@@ -6,9 +6,11 @@ from typing import Any
 from sqlglot import exp
 
 from tidebook.components import strings
-from tidebook.components.runner import StatementRunner
+from tidebook.components.conversions import as_string
+from tidebook.components.late import is_late
+from tidebook.components.provenance import String
+from tidebook.components.statements import SqlStatements
 from tidebook.components.syntax import Node
-from tidebook.components.values import String, as_string, is_late
 from tidebook.components.variables import Variables
 from tidebook.errors import Failure
 
@@ -24,14 +26,14 @@ _STRING_FUNCTIONS: dict[type[Node], Callable[..., Any]] = {
 class Evaluator:
     """Does here what builds or chooses a string, and has a database do the rest."""
 
-    def __init__(self, variables: Variables, runner: StatementRunner) -> None:
-        self._variables, self._runner = variables, runner
+    def __init__(self, variables: Variables, statements: SqlStatements) -> None:
+        self._variables, self._statements = variables, statements
 
     def value(self, node: Node, kind: str | None = None) -> Any:
         """`kind` is the type that is expected, for a result that is known only when an export is called."""
         found = self._build(node, kind)
         found = self._choose(node, kind) if found is NotImplemented else found
-        return self._runner.calculate(node, kind) if found is NotImplemented else found
+        return self._statements.calculate(node, kind) if found is NotImplemented else found
 
     def _build(self, node: Node, kind: str | None) -> Any:
         match node:

@@ -6,14 +6,15 @@ from typing import Any
 from sqlglot import exp
 
 from tidebook.components import syntax
+from tidebook.components.conversions import as_kind, as_string
 from tidebook.components.engine import Engine
 from tidebook.components.expressions import Evaluator
 from tidebook.components.parser import parse_sql
 from tidebook.components.pasting import to_sql
-from tidebook.components.runner import StatementRunner
+from tidebook.components.provenance import Origin, String
+from tidebook.components.statements import SqlStatements
 from tidebook.components.syntax import ERROR_MESSAGE, ROW_COUNT, Body, Node, Procedure, Statement, Unsupported
 from tidebook.components.tables import Tables
-from tidebook.components.values import Origin, String, as_kind, as_string
 from tidebook.components.variables import Variable, Variables
 from tidebook.errors import Failure, Transient
 
@@ -30,8 +31,8 @@ class Interpreter:
     ) -> None:
         """`check` raises if the work is to stop."""
         self.variables = Variables({**arguments, ROW_COUNT: Variable(None, "INT64")})
-        self._runner = StatementRunner(engine, tables, self.variables)
-        self.value = Evaluator(self.variables, self._runner).value
+        self._statements = SqlStatements(engine, tables, self.variables)
+        self.value = Evaluator(self.variables, self._statements).value
         self._check, self._line = check, 0
 
     def call(self, procedure: Procedure) -> None:
@@ -72,7 +73,7 @@ class Interpreter:
             case syntax.Return():
                 self.leave()
             case syntax.Plain():
-                self.set(ROW_COUNT, self._runner.execute(statement.tree))
+                self.set(ROW_COUNT, self._statements.execute(statement.tree))
 
     # What an export does differently
 
@@ -120,7 +121,7 @@ class Interpreter:
             return [self.value(node, kinds[0])]
         if isinstance(node, exp.Subquery):
             (query := node.this.copy()).set("kind", None)  # SELECT AS STRUCT
-            return self._runner.only_row(query, kinds)
+            return self._statements.only_row(query, kinds)
         if not isinstance(node, exp.Tuple | exp.Struct) or len(node.expressions) != len(kinds):
             raise Unsupported(f"SET needs {len(kinds)} values in brackets, or a SELECT AS STRUCT.")
         return [self.value(part, kind) for part, kind in zip(node.expressions, kinds, strict=True)]
@@ -139,6 +140,8 @@ class Interpreter:
             raise Failure("EXECUTE IMMEDIATE has no statement. If any part of its text is null, all of it is.")
         using = {name: self.value(node) for name, node in statement.using}
         for tree in trees[:-1] if statement.into else trees:
-            self.set(ROW_COUNT, self._runner.execute(tree, using))
+            self.set(ROW_COUNT, self._statements.execute(tree, using))
         if statement.into:
-            self._set_all(statement.into, self._runner.only_row(trees[-1], self._kinds(statement.into), using, text))
+            self._set_all(
+                statement.into, self._statements.only_row(trees[-1], self._kinds(statement.into), using, text)
+            )

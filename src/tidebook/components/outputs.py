@@ -15,8 +15,8 @@ from tidebook.planning.units import Unit
 from tidebook.task import Outcome, Task
 from tidebook.times import DAY, iso
 
-MARK = "Tidebook component output: "
-KEPT_FOR = 30 * DAY
+_OPENING = "Tidebook component output: "
+_KEPT_FOR = 30 * DAY
 
 _LOCK = TableName("tidebook", "component outputs")
 
@@ -32,8 +32,8 @@ class Owner(NamedTuple):
     @classmethod
     def of(cls, comment: str | None) -> Self | None:
         with suppress(ValueError, TypeError):
-            if comment and comment.startswith(MARK):
-                return cls(**json.loads(comment.removeprefix(MARK)))
+            if comment and comment.startswith(_OPENING):
+                return cls(**json.loads(comment.removeprefix(_OPENING)))
         return None
 
     @classmethod
@@ -48,7 +48,7 @@ class Owner(NamedTuple):
         return str(self).partition('"component":')[0]
 
     def __str__(self) -> str:
-        return MARK + json.dumps(self._asdict())
+        return _OPENING + json.dumps(self._asdict())
 
 
 class Publisher:
@@ -102,7 +102,7 @@ class Publisher:
                 database.execute(f"create schema if not exists {database.quote(table.schema)}")
             database.drop(table)
             database.execute(f"create table {target} as select * from {source}")
-        expires = iso(self._task.as_of + KEPT_FOR) if table.name.startswith(WORK_PREFIX) else None
+        expires = iso(self._task.as_of + _KEPT_FOR) if table.name.startswith(WORK_PREFIX) else None
         database.execute(f"comment on table {target} is {database.literal(str(self._owner._replace(expires=expires)))}")
 
     def _measure(self, results: list[TableName]) -> Outcome:

@@ -4,12 +4,12 @@ import re
 
 from sqlglot.dialects.bigquery import BigQuery
 
+from tidebook.components.provenance import NAMES, NEEDS_ESCAPE, Origin, Piece, String
 from tidebook.components.syntax import Unsupported
-from tidebook.components.values import NAMES, NEEDS_ESCAPE, Origin, Piece, String
-from tidebook.templates.sql_dialects import DIALECTS
+from tidebook.templates.sql_lexicon import lexicon_of
 from tidebook.templates.template import HOLE
 
-_BIGQUERY = DIALECTS["bigquery"]
+_BIGQUERY = lexicon_of("bigquery")
 
 
 def to_sql(string: String) -> str:
@@ -17,29 +17,25 @@ def to_sql(string: String) -> str:
     outline = "".join(piece.text if piece.origin is Origin.CODE else HOLE for piece in string.pieces)
     if outline.count(HOLE) != len(holes):
         raise Unsupported("The statement holds a NUL character.")
-    done, at, remaining = [], 0, iter(holes)
-    while token := _BIGQUERY.tokens.search(outline, at):
-        end = token.end()
-        if token.lastgroup == "block":
-            end = closing + 2 if (closing := outline.find("*/", end)) >= 0 else len(outline)
-        text, *rest = (whole := outline[token.start() : end]).split(HOLE)
+    done, remaining = [], iter(holes)
+    for token in _BIGQUERY.tokens(outline):
+        text, *rest = token.text.split(HOLE)
         for following in rest:
-            text += _pasted(next(remaining), token.lastgroup, whole, text) + following
-        done += [outline[at : token.start()], text]
-        at = end
-    return "".join(done) + outline[at:]
+            text += _pasted(next(remaining), token.kind, token.text, text) + following
+        done.append(text)
+    return "".join(done)
 
 
-def _pasted(piece: Piece, place: str | None, token: str, before: str) -> str:
-    if place in ("comment", "block"):
+def _pasted(piece: Piece, place: str, token: str, before: str) -> str:
+    if place == "comment":
         return ""
     if place == "word":
         return _bare(piece, token)
-    if (len(before) - len(before.rstrip("\\"))) % 2 and place != "odd":
+    if (len(before) - len(before.rstrip("\\"))) % 2 and place != "raw":
         raise _refusal(piece, "after a backslash, which would change it")
     if place == "string" and piece.origin not in (Origin.DERIVED, Origin.MIXED):
         return _BIGQUERY.escape(piece.text if piece.unescaped is None else piece.unescaped, token[0])
-    if place == "odd":
+    if place == "raw":
         if token[-1] in piece.text or re.search(r"[\r\n]|\\$", piece.text):
             raise _refusal(piece, "into a raw string, which cannot hold its quote, line break or last backslash")
     elif piece.origin is not Origin.DERIVED and NEEDS_ESCAPE.search(piece.text):

@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any
 
+from tidebook.components.conversions import as_node, as_string
+from tidebook.components.late import Late, is_late
+from tidebook.components.provenance import NEEDS_ESCAPE, Origin, String
 from tidebook.components.syntax import Unsupported
-from tidebook.components.values import NEEDS_ESCAPE, Late, Origin, String, as_node, as_string, is_late
 from tidebook.errors import Failure
 
 _SPECIFIER = re.compile(r"%([-+ #0']*[0-9]{0,3}(?:\.[0-9]{1,2})?[a-zA-Z%])")

@@ -19,7 +19,7 @@ from tidebook.planning.parameters import resolve
 from tidebook.planning.units import Key, key_text, make_key
 from tidebook.task import Item, Site, Task
 from tidebook.templates import Credential, Secrets, Template, Time, Value, to_text
-from tidebook.templates.keys import CIPHERTEXT
+from tidebook.templates.cipher import CIPHERTEXT
 
 
 def lookups(task: Task) -> dict[str, Value]:

@@ -7,8 +7,9 @@ from pathlib import Path
 from threading import RLock
 
 from tidebook.errors import Failure
-from tidebook.templates.keys import CIPHERTEXT, Cipher, environment_keys, master_keys
+from tidebook.templates.cipher import CIPHERTEXT, Cipher
 from tidebook.templates.masking import Forms, StreamMask
+from tidebook.templates.master_keys import environment_keys, master_keys
 
 
 class Secrets:
@@ -84,6 +85,7 @@ class Secrets:
             return self._cipher
 
     def _master_keys(self, *, create: bool) -> list[str]:
+        """A cluster's worker asks its runner instead."""
         return master_keys(create=create)
 
     def _read_dotenv(self) -> dict[str, str | None]:

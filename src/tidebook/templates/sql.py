@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tidebook.templates.scope import Scope
-from tidebook.templates.sql_dialects import ANSI, DIALECTS, Dialect
+from tidebook.templates.sql_lexicon import Lexicon, Token, lexicon_of
 from tidebook.templates.sql_literals import bare_literal, quoted_name
 from tidebook.templates.syntax import Slot
 from tidebook.templates.template import HOLE, Template, nul_free_text, rendering, slot_value
@@ -18,59 +18,46 @@ class Sql(Template):
     modifiers = ("raw", "identifier")
 
     def render(self, scope: Scope, dialect: str) -> str:
-        """`dialect` is a name that sqlglot uses."""
         outline, slots = self._outline(scope)
-        return _Writer(DIALECTS.get(dialect, ANSI), iter(slots), scope).code(outline) if slots else outline
+        return _Writer(lexicon_of(dialect), iter(slots), scope).code(outline) if slots else outline
 
 
 @dataclass
 class _Writer:
     """Fills the holes of an outline, taking the slots in order."""
 
-    dialect: Dialect
+    lexicon: Lexicon
     slots: Iterator[Slot]
     scope: Scope
 
     def code(self, text: str) -> str:
-        pieces, at = [], 0
+        pieces = []
         before = ""  # The last stretch of code, without comments and with single spaces.
-        while token := self.dialect.tokens.search(text, at):
-            end = self._comment_end(text, token.end()) if token.lastgroup == "block" else token.end()
-            gap, piece = text[at : token.start()], text[token.start() : end]
-            before = re.sub(r"\s+", " ", before + gap)[-80:]
-            if token.lastgroup in ("comment", "block"):
-                piece = re.sub(HOLE, lambda _: self._skip(), piece)
-            else:
-                piece = self._token(token, before, text[end : end + 80]) if HOLE in piece else piece
-                before += piece[-80:]
-            pieces += [gap, piece]
-            at = end
-        return "".join(pieces) + text[at:]
-
-    def _comment_end(self, text: str, at: int) -> int:
-        depth = 1
-        for mark in re.compile(r"/\*|\*/" if self.dialect.nested_comments else r"\*/").finditer(text, at):
-            depth += 1 if mark[0] == "/*" else -1
-            if not depth:
-                return mark.end()
-        return len(text)
+        for token in self.lexicon.tokens(text):
+            if token.kind == "comment":
+                pieces.append(re.sub(HOLE, lambda _: self._skip(), token.text))
+                continue
+            piece = self._token(token, before, text[token.end : token.end + 80]) if HOLE in token.text else token.text
+            pieces.append(piece)
+            before = re.sub(r"\s+", " ", before + piece[-80:])[-80:]
+        return "".join(pieces)
 
     def _skip(self) -> str:
         next(self.slots)
         return "?"
 
-    def _token(self, token: re.Match[str], before: str, after: str) -> str:
-        text, dialect = token[0], self.dialect
-        match token.lastgroup:
+    def _token(self, token: Token, before: str, after: str) -> str:
+        text, lexicon = token.text, self.lexicon
+        match token.kind:
             case "string":
-                return self._fill(text, lambda value: dialect.escape(value, text[0]), dialect.backslashes)
+                return self._fill(text, lambda value: lexicon.escape(value, text[0]), lexicon.backslashes)
             case "escaped":
-                return self._fill(text, lambda value: dialect.escape(value, "'", backslashes=True), True)
+                return self._fill(text, lambda value: lexicon.escape(value, "'", backslashes=True), True)
             case "name":
-                return self._fill(text, lambda value: dialect.escape_name(value, text[0]), dialect.name_backslashes)
+                return self._fill(text, lambda value: lexicon.escape_name(value, text[0]), lexicon.name_backslashes)
             case "dollar":
-                return self._dollar_quoted(text, token["tag"], before)
-            case "odd":
+                return self._dollar_quoted(text, before)
+            case "raw":
                 with rendering(next(self.slots), self.scope):
                     raise ValueError("a value cannot be escaped in a raw or Unicode string. Use an ordinary string.")
         return re.sub(r"[^.]*\0[^.]*", lambda part: self._word(part[0], text == HOLE, before, after), text)
@@ -83,11 +70,12 @@ class _Writer:
             with rendering(slot, self.scope):
                 if backslashes and (len(filled) - len(filled.rstrip("\\"))) % 2:
                     raise ValueError("the backslash before it would escape the value's first character. Double it.")
-                needs_quotes = slot.modifier == "identifier" and text[0] not in self.dialect.name_quotes
-                filled += escape(quoted_name(value, self.dialect) if needs_quotes else value) + following
+                needs_quotes = slot.modifier == "identifier" and text[0] not in self.lexicon.name_quotes
+                filled += escape(quoted_name(value, self.lexicon) if needs_quotes else value) + following
         return filled
 
-    def _dollar_quoted(self, text: str, tag: str, before: str) -> str:
+    def _dollar_quoted(self, text: str, before: str) -> str:
+        tag = text[: text.index("$", 1) + 1]
         inside = text[len(tag) : -len(tag)]
         # The body of a function or a DO block is code again.
         body = self.code(inside) if _OPENS_BODY.search(before) else self._fill(inside, str)
@@ -103,7 +91,7 @@ class _Writer:
             if slot.modifier == "identifier":
                 value = slot_value(slot, self.scope)
                 return ", ".join(
-                    quoted_name(name, self.dialect) for name in (value if isinstance(value, list) else [value])
+                    quoted_name(name, self.lexicon) for name in (value if isinstance(value, list) else [value])
                 )
             if not alone:
                 return _name_part(nul_free_text(slot, self.scope))
@@ -111,7 +99,7 @@ class _Writer:
                 raise ValueError(
                     "the value would run into the string or sign beside it. Put an operator and a space between them."
                 )
-            return bare_literal(slot_value(slot, self.scope), self.dialect, before, after)
+            return bare_literal(slot_value(slot, self.scope), self.lexicon, before, after)
 
 
 def _name_part(text: str) -> str:

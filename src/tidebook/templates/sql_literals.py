@@ -7,7 +7,7 @@ an integer column and `'007'` a text one. A type is chosen here only where that 
 import re
 from decimal import Decimal
 
-from tidebook.templates.sql_dialects import Dialect
+from tidebook.templates.sql_lexicon import Lexicon
 from tidebook.templates.values import SqlName, Time, Value, is_number, to_text
 
 _CANONICAL_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
@@ -21,13 +21,13 @@ _IN_BEFORE = re.compile(r"\bin ?(\()? ?$", re.IGNORECASE)
 _TIME_TYPES = {"date": "DATE", "business": "TIMESTAMP", "iso": "TIMESTAMPTZ"}
 
 
-def bare_literal(value: Value, dialect: Dialect, before: str, after: str) -> str:
+def bare_literal(value: Value, lexicon: Lexicon, before: str, after: str) -> str:
     """`before` and `after` are the code on either side."""
     if isinstance(value, list):
-        return _list(value, dialect, before)
+        return _list(value, lexicon, before)
     in_arithmetic = _ARITHMETIC_BEFORE.search(before) or _ARITHMETIC_AFTER.match(after)
-    literal = _literal(value, dialect)
-    if isinstance(value, Time) and in_arithmetic and dialect.typed_times and not _TYPE_BEFORE.search(before):
+    literal = _literal(value, lexicon)
+    if isinstance(value, Time) and in_arithmetic and lexicon.typed_times and not _TYPE_BEFORE.search(before):
         return f"{_TIME_TYPES[value.style]} {literal}"
     if isinstance(value, str) and (number := _CANONICAL_NUMBER.fullmatch(value)):
         # DuckDB rounds '1.5' to 2 before it compares it with an integer column.
@@ -40,20 +40,20 @@ def bare_literal(value: Value, dialect: Dialect, before: str, after: str) -> str
     return literal
 
 
-def quoted_name(value: Value, dialect: Dialect) -> str:
+def quoted_name(value: Value, lexicon: Lexicon) -> str:
     if value is None or value == "":
         raise ValueError("a name cannot be empty or null.")
-    quote = dialect.name_quotes[0]
+    quote = lexicon.name_quotes[0]
     parts = value.parts if isinstance(value, SqlName) else (value,)
-    return ".".join(quote + dialect.escape_name(_text(part), quote) + quote for part in parts)
+    return ".".join(quote + lexicon.escape_name(_text(part), quote) + quote for part in parts)
 
 
-def _list(values: list[Value], dialect: Dialect, before: str) -> str:
+def _list(values: list[Value], lexicon: Lexicon, before: str) -> str:
     after_in = _IN_BEFORE.search(before)
     if values:
-        items = ", ".join(_literal(value, dialect) for value in values)
-    elif after_in and dialect.no_rows:
-        items = dialect.no_rows  # With NULL in its place, `not in` would match no row.
+        items = ", ".join(_literal(value, lexicon) for value in values)
+    elif after_in and lexicon.no_rows:
+        items = lexicon.no_rows  # With NULL in its place, `not in` would match no row.
     else:
         raise ValueError(
             "the list is empty, which SQL cannot say here. After `in`, but not `not in`, write `${ids ?: [null]}`."
@@ -61,14 +61,14 @@ def _list(values: list[Value], dialect: Dialect, before: str) -> str:
     return f"({items})" if (after_in and not after_in[1]) or before.endswith("-") else items
 
 
-def _literal(value: Value, dialect: Dialect) -> str:
+def _literal(value: Value, lexicon: Lexicon) -> str:
     if isinstance(value, SqlName):
-        return quoted_name(value, dialect)
+        return quoted_name(value, lexicon)
     if value is None or isinstance(value, bool):
         return to_text(value).upper()
     if is_number(value) and Decimal(str(value)).is_finite():
         return to_text(value)
-    return "'" + dialect.escape(_text(value), "'") + "'"
+    return lexicon.string(_text(value))
 
 
 def _text(value: Value) -> str:

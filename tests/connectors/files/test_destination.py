@@ -94,13 +94,13 @@ def test_each_unit_has_one_file_that_a_rerun_replaces_and_verify_proves(daily, s
 def test_a_receipt_of_the_first_release_still_opens(daily):
     daily.edit("end: 2026-01-02", "end: 2026-01-01")
     daily("run")
-    [page] = (daily.root / "out/_tidebook").glob("*/*.json")
-    assert page.relative_to(daily.root).as_posix() == FIRST_NAME
-    page.write_text(FIRST_RELEASE)
+    [manifest] = (daily.root / "out/_tidebook").glob("*/*.json")
+    assert manifest.relative_to(daily.root).as_posix() == FIRST_NAME
+    manifest.write_text(FIRST_RELEASE)
     shutil.rmtree(daily.root / "in")
     daily("run")
     daily("verify")
-    page.write_text('{"version": 99}')
+    manifest.write_text('{"version": 99}')
     assert "newer Tidebook" in daily("run", status=1).text
 
 
@@ -115,8 +115,8 @@ def test_the_next_run_finishes_a_killed_one_and_clears_what_it_left(daily):
         shutil.copytree(before, daily.root)
         process = daily.start("run", kill_at=boundary, env={**os.environ, "KILL_IN": "tidebook.connectors.files.local"})
         finish(process, status=None)
-        for page in (daily.root / "out/_tidebook").glob("*/*.json"):
-            for name in json.loads(page.read_text())["files"]:
+        for manifest in (daily.root / "out/_tidebook").glob("*/*.json"):
+            for name in json.loads(manifest.read_text())["files"]:
                 if name.endswith(".tmp"):
                     daily.write(f"out/{name}", "as a kill in the middle of writing leaves it")
         daily("run")
@@ -202,7 +202,7 @@ def test_a_renamed_job_keeps_its_files(daily):
     daily("verify")
 
 
-def test_a_folder_named_by_a_parameter_of_the_window_has_one_set_of_books(daily):
+def test_a_folder_named_by_a_parameter_of_the_window_has_one_set_of_manifests(daily):
     daily.edit('"out/${window.start.date}.csv"}', '"out/${day}/a.csv"}\n    params: {day: "${window.start.date}"}')
     daily("run")
     daily("verify")

@@ -110,7 +110,16 @@ def test_an_empty_xml_list_has_no_rows(load):
         (b'<Error code="429"/>', {"records": "order"}, "reports an error"),
         (b'<Error><Detail code="429"/></Error>', {}, "reports an error"),
     ],
-    ids=["several kinds", "misspelt", "cut short", "outside entity", "one value", "message", "error", "error with a part"],
+    ids=[
+        "several kinds",
+        "misspelt",
+        "cut short",
+        "outside entity",
+        "one value",
+        "message",
+        "error",
+        "error with a part",
+    ],
 )
 def test_bad_xml_is_refused_with_the_cause(load, content, settings, named):
     assert named in load.refusal("a.xml", content, **settings)

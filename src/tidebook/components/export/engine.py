@@ -6,8 +6,8 @@ from typing import Any
 from tidebook.components.dialects import POSTGRES
 from tidebook.components.engine import HIDDEN, Engine
 from tidebook.components.export.script import COLUMNS, Script
+from tidebook.components.late import Late
 from tidebook.components.outputs import Owner
-from tidebook.components.values import Late
 from tidebook.config.tables import TableName
 
 _SHAPE = "pg_temp._tidebook_shape"

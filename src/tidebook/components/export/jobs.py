@@ -13,13 +13,14 @@ from tidebook.components.calling import ComponentCall
 from tidebook.components.export.engine import ScriptEngine
 from tidebook.components.export.script import Script
 from tidebook.components.export.tracer import Tracer
+from tidebook.components.late import MARKER, Late
 from tidebook.components.outputs import Owner
 from tidebook.components.parser import sqlglot_complaint
+from tidebook.components.provenance import String
 from tidebook.components.stars import expand_stars
 from tidebook.components.syntax import ROW_COUNT, Unsupported
 from tidebook.components.tables import Tables
 from tidebook.components.translate import replacing
-from tidebook.components.values import MARKER, Late, String
 from tidebook.config.component_metadata import Input
 from tidebook.config.components import WORK_PREFIX
 

@@ -7,11 +7,13 @@ from typing import Any
 
 from sqlglot import exp
 
+from tidebook.components.conversions import as_node
 from tidebook.components.export.languages import Language
+from tidebook.components.late import MARK, MARKER, Late
+from tidebook.components.provenance import Origin, String
 from tidebook.components.syntax import Unsupported
 from tidebook.components.translate import rewrite, write
-from tidebook.components.values import MARK, MARKER, Late, Origin, String, as_node
-from tidebook.templates.sql_dialects import DIALECTS
+from tidebook.templates.sql_lexicon import Token, lexicon_of
 
 COLUMNS = "columns"
 """The kind of a variable that holds a list of columns, which is code."""
@@ -74,22 +76,17 @@ class Script:
 
     def spliced(self, sql: str) -> str:
         """An expression for this SQL with each marker filled in, as a literal, so that a value stays a value."""
-        parts, at, done = [], 0, 0
-        while token := DIALECTS[self.dialect.name].tokens.search(sql, at):
-            at = (
-                sql.index("*/", token.end()) + 2
-                if token.lastgroup == "block" and "*/" in sql[token.end() :]
-                else token.end()
-            )
-            if MARKER.search(token[0]):
-                parts += [self.quote(sql[done : token.start()]), self._filling(token)]
-                done = at
+        parts, done = [], 0
+        for token in lexicon_of(self.dialect.name).tokens(sql):
+            if token.kind != "comment" and MARKER.search(token.text):
+                parts += [self.quote(sql[done : token.end - len(token.text)]), self._filling(token)]
+                done = token.end
         return " || ".join(part for part in (*parts, self.quote(sql[done:])) if part != "''") or "''"
 
-    def _filling(self, token: re.Match[str]) -> str:
-        if token.lastgroup == "string":
-            return self.language.literal.format(self._joined(token[0]))
-        kind = self._kinds.get(marker := token[0].strip('"`'), "STRING")
+    def _filling(self, token: Token) -> str:
+        if token.kind == "string":
+            return self.language.literal.format(self._joined(token.text))
+        kind = self._kinds.get(marker := token.text.strip('"`'), "STRING")
         if kind == "STRING":
             _refuse("a name or code")
         if kind == COLUMNS:

@@ -5,12 +5,14 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from tidebook.components import syntax
+from tidebook.components.conversions import as_string
 from tidebook.components.engine import Engine
 from tidebook.components.export.script import Script
 from tidebook.components.interpreter import Interpreter
+from tidebook.components.late import Late, is_late
+from tidebook.components.provenance import String
 from tidebook.components.syntax import ERROR_MESSAGE, Body, Unsupported, assigned
 from tidebook.components.tables import Tables
-from tidebook.components.values import Late, String, as_string, is_late
 from tidebook.components.variables import Variable
 
 _KINDS = {bool: "BOOL", int: "INT64", float: "FLOAT64", String: "STRING"}

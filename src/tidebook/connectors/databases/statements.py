@@ -1,11 +1,9 @@
 """Cutting a user's SQL into statements, without parsing it: each database knows syntax that no parser does."""
 
-import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from tidebook.errors import Failure
-from tidebook.templates.sql_dialects import ANSI, DIALECTS
+from tidebook.templates.sql_lexicon import lexicon_of
 
 _READING = {"select", "with", "from", "values", "table", "pivot", "unpivot", "show", "describe", "desc", "summarize"}
 _ROUTINES = {"trigger", "procedure", "function", "event"}
@@ -21,10 +19,10 @@ class Statement(NamedTuple):
 def split(sql: str, dialect: str) -> list[Statement]:
     statements: list[Statement] = []
     start, words = 0, list[str]()
-    for word, end in _words(sql, dialect):
-        if word != ";":
-            words.append(word)
-        elif not _is_inside_routine(words):
+    for kind, text, end in lexicon_of(dialect).tokens(sql):
+        if kind == "word":
+            words.append(text.lower())
+        elif text == ";" and not _is_inside_routine(words):
             statements.append(Statement(sql[start : end - 1].strip(), tuple(words)))
             start, words = end, []
     statements.append(Statement(sql[start:].strip(), tuple(words)))
@@ -44,31 +42,6 @@ def only_query(sql: str, dialect: str) -> str:
             "query. To change data, use a job's `sql` action."
         )
     return statements[0].sql
-
-
-def _words(sql: str, dialect: str) -> Iterator[tuple[str, int]]:
-    """Each word and semicolon, with where it ends."""
-    rules, at = DIALECTS.get(dialect, ANSI), 0
-    while at < len(sql):
-        token = rules.tokens.search(sql, at)
-        for semicolon in re.finditer(";", sql[at : token.start() if token else None]):
-            yield ";", at + semicolon.end()
-        if not token:
-            return
-        at = token.end()
-        if token.lastgroup == "word":
-            yield token[0].lower(), at
-        elif token.lastgroup == "block":
-            at = _comment_end(sql, at, nested=rules.nested_comments)
-
-
-def _comment_end(sql: str, at: int, *, nested: bool) -> int:
-    depth = 1
-    for mark in re.compile(r"/\*|\*/" if nested else r"\*/").finditer(sql, at):
-        depth += 1 if mark[0] == "/*" else -1
-        if not depth:
-            return mark.end()
-    return len(sql)
 
 
 def _is_inside_routine(words: list[str]) -> bool:

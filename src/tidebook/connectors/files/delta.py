@@ -1,4 +1,4 @@
-"""A Delta table as a destination. Its columns' true types are kept in the books, since Delta has fewer."""
+"""A Delta table as a destination. Its columns' true types are kept in a note, since Delta has fewer."""
 
 import posixpath
 from collections.abc import Collection, Iterator, Mapping
@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from tidebook.config.files import FileDestination
-from tidebook.connectors.files.books import FOLDER, Page, Proof, digest
 from tidebook.connectors.files.delta_table import Table
-from tidebook.connectors.files.folder import Folder, check, conformed, mapped, receipts_of, widened
+from tidebook.connectors.files.folder import Folder, check_replaceable, conformed, mapped, receipts_of, widened
+from tidebook.connectors.files.manifests import FOLDER, Manifest, Proof, digest
 from tidebook.connectors.files.store import Store
 from tidebook.connectors.formats.portable import portable_batch, portable_schema
 from tidebook.connectors.protocol import Seen, Tally
@@ -30,12 +30,12 @@ class DeltaWriter(Folder):
     def target(self) -> str:
         return self._table.place
 
-    def pages(self) -> list[Page]:
-        return self._current(super().pages())
+    def own_manifests(self) -> list[Manifest]:
+        return self._current(super().own_manifests())
 
     def begin(self, task: Task) -> Seen:
         writer = self._draft(task.job.name) if task.rebuild else self
-        earlier = writer._current(writer.books.overlapping(task.environment, task.unit))
+        earlier = writer._current(writer.manifests.overlapping(task.environment, task.unit))
         return Seen(tuple(receipts_of(earlier)), writer.schema())
 
     def commit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> Outcome:
@@ -61,35 +61,35 @@ class DeltaWriter(Folder):
             if table := self._table.load():
                 batches = map(renamed, self._table.batches(table))
                 self._table.rewrite(self._table.schema(table), batches, scratch_dir(self.site.project))
-            self.rename_pages(environment, old, new)
+            self.rename_manifests(environment, old, new)
 
     def begin_rebuild(self, job: str) -> None:
-        self._erase(self._draft(job).folder)
+        self.store.delete_folder(self._draft(job).folder)
 
     def finish_rebuild(self, job: str, keep: Collection[str]) -> None:
         draft = self._draft(job)
         with self.lock(FOLDER):
-            pages, new = self.pages(), draft.pages()
-            old = [page for page in pages if page.job not in keep]
+            manifests, new = self.own_manifests(), draft.own_manifests()
+            old = [manifest for manifest in manifests if manifest.job not in keep]
             self.guard_rebuild(old, new)
-            schema = widened(self.schema() if len(old) < len(pages) else None, draft.schema() or pa.schema([]))
-            for page in (*old, *new):
-                self.books.write(replace(page, proof=None, pending=True))
+            schema = widened(self.schema() if len(old) < len(manifests) else None, draft.schema() or pa.schema([]))
+            for manifest in (*old, *new):
+                self.manifests.write(replace(manifest, proof=None, pending=True))
             self._forget_checksums(self.schema(), schema)
-            batches = self._table.batches(self._table.load() if len(old) < len(pages) else None)
+            batches = self._table.batches(self._table.load() if len(old) < len(manifests) else None)
             kept = (batch.filter(_of_jobs(batch["_unit"], keep)) for batch in batches)
             draft._forget_checksums(draft.schema(), schema)
             self._rewrite(schema, chain(kept, draft._table.batches(draft._table.load())))
             self.set_schema(schema)
-            names, identity = {page.name for page in new}, self._identity()
-            self.discard(page for page in old if page.name not in names)
-            for page in draft.pages():
-                self.books.write(replace(page, file_version=identity))
-        self._erase(draft.folder)
+            names, identity = {manifest.name for manifest in new}, self._identity()
+            self.discard(manifest for manifest in old if manifest.name not in names)
+            for manifest in draft.own_manifests():
+                self.manifests.write(replace(manifest, file_version=identity))
+        self.store.delete_folder(draft.folder)
 
     def _replace_unit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> None:
-        earlier = self.books.overlapping(task.environment, task.unit)
-        check(task, seen, self._current(earlier), rows, self.config)
+        earlier = self.manifests.overlapping(task.environment, task.unit)
+        check_replaceable(task, seen, self._current(earlier), rows, self.config)
         schema = self._widen(rows.schema)
         stored = _stored(schema)
 
@@ -106,10 +106,10 @@ class DeltaWriter(Folder):
 
         as_staged = all(stored.field(name).type == kind for name, kind in zip(schema.names, schema.types, strict=True))
         held = rows.tally if as_staged and schema == rows.schema else tally(unit_rows())
-        page = self.begin_page(task, earlier, ())
+        manifest = self.begin_manifest(task, earlier, ())
         self._table.commit(stored, confirmed(), {task.unit.id, *(other.unit.id for other in earlier)})
         proof = Proof.of(seen.next_receipt(task, rows.tally, held, watermark))
-        self.end_page(task, replace(page, proof=proof, file_version=self._identity()), earlier, ())
+        self.end_manifest(task, replace(manifest, proof=proof, file_version=self._identity()), earlier, ())
 
     def _widen(self, incoming: pa.Schema) -> pa.Schema:
         """Delta can add a column as it writes, but another type takes a rewrite of the table."""
@@ -132,26 +132,22 @@ class DeltaWriter(Folder):
         """If the new types hash differently, only counts can be verified until a unit is loaded again."""
         types = {field.name.lower(): field.type for field in schema}
         if not all(same_checksum(field.type, types.get(field.name.lower(), field.type)) for field in known or ()):
-            for page in self.pages():
-                if page.proof:
-                    self.books.write(replace(page, proof=replace(page.proof, held=(page.proof.held[0], None))))
+            for manifest in self.own_manifests():
+                if proof := manifest.proof:
+                    self.manifests.write(replace(manifest, proof=replace(proof, held=(proof.held[0], None))))
 
     def _identity(self) -> str | None:
         table = self._table.load()
         return str(table.metadata().id) if table else None
 
-    def _current(self, pages: list[Page]) -> list[Page]:
+    def _current(self, manifests: list[Manifest]) -> list[Manifest]:
         """A table that was deleted and made again does not have the rows of the receipts from before."""
-        identity = self._identity() if pages else None
-        return [page for page in pages if page.pending or page.file_version == identity]
+        identity = self._identity() if manifests else None
+        return [manifest for manifest in manifests if manifest.pending or manifest.file_version == identity]
 
     def _draft(self, job: str) -> "DeltaWriter":
         folder = posixpath.join(self.folder, FOLDER, f"rebuild-{digest(job)}")
         return DeltaWriter(self.site, self.config, self.store, folder)
-
-    def _erase(self, folder: str) -> None:
-        for entry in self.store.entries(folder) or ():
-            (self._erase if entry.is_folder else self.store.delete)(entry.path)
 
 
 def _stored(schema: pa.Schema) -> pa.Schema:

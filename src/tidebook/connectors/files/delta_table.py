@@ -12,6 +12,7 @@ from tidebook.connectors.files.local import LocalStore
 from tidebook.connectors.files.objects import ObjectStore
 from tidebook.connectors.files.store import Store
 from tidebook.errors import Failure, TidebookError, Transient, needs_extra
+from tidebook.templates.sql_lexicon import STANDARD
 
 with needs_extra("delta", "Delta Lake"):
     from deltalake import DeltaTable, write_deltalake
@@ -72,7 +73,7 @@ class Table:
 
         how: dict[str, Any] = {"schema_mode": "overwrite"}
         if units is not None:
-            how = {"schema_mode": "merge", "predicate": f"_unit in ({', '.join(map(_literal, units))})"}
+            how = {"schema_mode": "merge", "predicate": f"_unit in ({', '.join(map(STANDARD.string, units))})"}
         try:
             with self._errors():
                 reader = pa.RecordBatchReader.from_batches(schema, watched())
@@ -88,7 +89,3 @@ class Table:
         except (DeltaError, OSError, ValueError) as error:
             kind = Transient if isinstance(error, CommitFailedError | OSError) else Failure
             raise kind(f"The Delta table {self.place} cannot be used: {' '.join(str(error).split())[:500]}") from None
-
-
-def _literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"

@@ -1,4 +1,4 @@
-"""Choosing the writer for a `files` destination, and the folder that its books lie in."""
+"""Choosing the writer for a `files` destination, and the folder that its manifests lie in."""
 
 from tidebook.config.files import FileDestination
 from tidebook.config.formats import format_of

@@ -1,6 +1,6 @@
 """What plain files and Delta tables share as destinations.
 
-A store cannot write rows and receipt in one step. So a commit marks the unit's page as pending, writes the rows,
+A store cannot write rows and receipt in one step. So a commit marks the unit's manifest as pending, writes the rows,
 removes what they supersede, and then writes the receipt. A pending unit has no receipt as far as the runner can see,
 so after a kill it is done again, and each of those steps can be repeated.
 """
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from tidebook.config.files import FileDestination
 from tidebook.connectors.files import gpg
-from tidebook.connectors.files.books import FOLDER, Books, Page, digest, page_name
+from tidebook.connectors.files.manifests import FOLDER, Manifest, Manifests, digest, manifest_name
 from tidebook.connectors.files.store import Store
 from tidebook.connectors.formats import write_rows
 from tidebook.connectors.protocol import Receipt, Seen, empty_rebuild
@@ -26,7 +26,7 @@ from tidebook.task import Site, Task
 class Folder:
     def __init__(self, site: Site, config: FileDestination, store: Store, folder: str, pattern: str) -> None:
         self.site, self.config, self.store, self.folder, self.pattern = site, config, store, folder, pattern
-        self.books = Books(store, folder)
+        self.manifests = Manifests(store, folder)
 
     def path(self, name: str) -> str:
         return posixpath.join(self.folder, name)
@@ -34,55 +34,62 @@ class Folder:
     def lock(self, name: str) -> AbstractContextManager[None]:
         return self.site.vault.lock(f"files/{digest(self.store.describe(self.path(name)))}")
 
-    def pages(self) -> list[Page]:
+    def own_manifests(self) -> list[Manifest]:
         """A folder may hold other files under other patterns, and those are other destinations."""
         by_environment = ("environment",) in self.config.files.names
         return [
-            page
-            for page in self.books.pages()
-            if page.pattern == self.pattern and (not by_environment or page.environment == self.site.environment)
+            manifest
+            for manifest in self.manifests.all()
+            if manifest.pattern == self.pattern
+            and (not by_environment or manifest.environment == self.site.environment)
         ]
 
     def receipts(self) -> list[Receipt]:
-        pages = self.pages()
-        pending = [page for page in pages if page.pending]
-        return receipts_of(page for page in pages if not any(_overlap(page, other) for other in pending))
+        manifests = self.own_manifests()
+        pending = [manifest for manifest in manifests if manifest.pending]
+        return receipts_of(
+            manifest for manifest in manifests if not any(_overlap(manifest, other) for other in pending)
+        )
 
-    def begin_page(self, task: Task, earlier: Sequence[Page], files: Iterable[str]) -> Page:
+    def begin_manifest(self, task: Task, earlier: Sequence[Manifest], files: Iterable[str]) -> Manifest:
         """Mark the unit as pending, with the files that are about to be written."""
         unit = task.unit
-        blank = Page(environment=task.environment, job=unit.job, key=unit.key, window=unit.window, pattern=self.pattern)
-        page = next((page for page in earlier if page.name == blank.name), blank)
-        page = replace(page, pattern=self.pattern, pending=True, files=tuple(dict.fromkeys((*page.files, *files))))
-        self.books.write(page, task.confirm)
-        return page
+        blank = Manifest(
+            environment=task.environment, job=unit.job, key=unit.key, window=unit.window, pattern=self.pattern
+        )
+        manifest = next((manifest for manifest in earlier if manifest.name == blank.name), blank)
+        manifest = replace(
+            manifest, pattern=self.pattern, pending=True, files=tuple(dict.fromkeys((*manifest.files, *files)))
+        )
+        self.manifests.write(manifest, task.confirm)
+        return manifest
 
-    def end_page(self, task: Task, page: Page, earlier: Sequence[Page], keep: Sequence[str]) -> None:
-        for name in set(page.files) - set(keep):
+    def end_manifest(self, task: Task, manifest: Manifest, earlier: Sequence[Manifest], keep: Sequence[str]) -> None:
+        for name in set(manifest.files) - set(keep):
             self.store.delete(self.path(name))
-        self.discard([other for other in earlier if other.name != page.name], keep)
-        self.books.write(replace(page, pending=False, files=tuple(keep)), task.confirm)
+        self.discard([other for other in earlier if other.name != manifest.name], keep)
+        self.manifests.write(replace(manifest, pending=False, files=tuple(keep)), task.confirm)
 
-    def discard(self, pages: Iterable[Page], keep: Iterable[str] = ()) -> None:
+    def discard(self, manifests: Iterable[Manifest], keep: Iterable[str] = ()) -> None:
         kept = set(keep)
-        for page in pages:
-            for name in {*page.files, rejects_name(self.config, page.name)} - kept:
+        for manifest in manifests:
+            for name in {*manifest.files, rejects_name(self.config, manifest.name)} - kept:
                 self.store.delete(self.path(name))
-            self.books.remove(page)
+            self.manifests.remove(manifest)
 
-    def guard_rebuild(self, old: Iterable[Page], new: Iterable[Page]) -> None:
+    def guard_rebuild(self, old: Iterable[Manifest], new: Iterable[Manifest]) -> None:
         if not self.config.allow_empty and _have_rows(old) and not _have_rows(new):
             raise empty_rebuild(self.store.describe(self.folder))
 
-    def rename_pages(self, environment: str, old: str, new: str) -> None:
-        for page in self.pages():
-            if (page.environment, page.job) == (environment, old):
-                self.books.write(replace(page, job=new))
-                self.books.remove(page)
+    def rename_manifests(self, environment: str, old: str, new: str) -> None:
+        for manifest in self.own_manifests():
+            if (manifest.environment, manifest.job) == (environment, old):
+                self.manifests.write(replace(manifest, job=new))
+                self.manifests.remove(manifest)
 
     def keep_rejects(self, task: Task, rows: Staged) -> None:
         """Also removes those of an earlier attempt, if this one has none."""
-        name = rejects_name(self.config, page_name(task.environment, task.unit))
+        name = rejects_name(self.config, manifest_name(task.environment, task.unit))
         if not rows.rejected:
             self.store.delete(self.path(name))
             return
@@ -98,25 +105,29 @@ class Folder:
         return gpg.encrypt(task, self.config.encrypt, draft, name) if self.config.encrypt else draft
 
     def schema(self) -> pa.Schema | None:
-        stored = self.books.note(digest("schema", self.pattern))
+        stored = self.manifests.note(digest("schema", self.pattern))
         return pa.ipc.read_schema(pa.py_buffer(stored)) if stored else None
 
     def set_schema(self, schema: pa.Schema | None) -> None:
-        self.books.set_note(digest("schema", self.pattern), None if schema is None else schema.serialize().to_pybytes())
+        self.manifests.set_note(
+            digest("schema", self.pattern), None if schema is None else schema.serialize().to_pybytes()
+        )
 
 
-def receipts_of(pages: Iterable[Page]) -> list[Receipt]:
-    return [receipt for page in pages if (receipt := page.receipt)]
+def receipts_of(manifests: Iterable[Manifest]) -> list[Receipt]:
+    return [receipt for manifest in manifests if (receipt := manifest.receipt)]
 
 
-def check(task: Task, seen: Seen, earlier: Iterable[Page], rows: Staged, config: FileDestination) -> None:
+def check_replaceable(
+    task: Task, seen: Seen, earlier: Iterable[Manifest], rows: Staged, config: FileDestination
+) -> None:
     seen.fence(task, receipts_of(earlier))
     if not config.allow_empty:
         seen.guard_empty(rows.count)
 
 
-def rejects_name(config: FileDestination, page: str) -> str:
-    return f"{FOLDER}/{page}.rejects.jsonl{'.gpg' if config.encrypt else ''}"
+def rejects_name(config: FileDestination, manifest: str) -> str:
+    return f"{FOLDER}/{manifest}.rejects.jsonl{'.gpg' if config.encrypt else ''}"
 
 
 def widened(known: pa.Schema | None, incoming: pa.Schema) -> pa.Schema:
@@ -150,10 +161,10 @@ def mapped(
     return pa.RecordBatchReader.from_batches(schema, batches())
 
 
-def _have_rows(pages: Iterable[Page]) -> bool:
-    return any(receipt.held.rows for receipt in receipts_of(pages))
+def _have_rows(manifests: Iterable[Manifest]) -> bool:
+    return any(receipt.held.rows for receipt in receipts_of(manifests))
 
 
-def _overlap(page: Page, other: Page) -> bool:
-    same = (page.environment, page.job, page.key) == (other.environment, other.job, other.key)
-    return same and page.unit.window.overlaps(other.unit.window)
+def _overlap(manifest: Manifest, other: Manifest) -> bool:
+    same = (manifest.environment, manifest.job, manifest.key) == (other.environment, other.job, other.key)
+    return same and manifest.unit.window.overlaps(other.unit.window)

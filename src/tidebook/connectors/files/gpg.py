@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from tidebook.config.files import Gpg
-from tidebook.connectors.files.keys import key_bytes
+from tidebook.connectors.files.key_files import key_bytes
 from tidebook.connectors.formats.limits import FREE_EXPANSION, GREATEST_RATIO, check_expansion
 from tidebook.errors import Failure, needs_extra
 from tidebook.task import Task

@@ -81,6 +81,10 @@ class LocalStore(Store):
         with self._errors("delete", path):
             (self.root / path).unlink(missing_ok=True)
 
+    def delete_folder(self, folder: str) -> None:
+        super().delete_folder(folder)
+        shutil.rmtree(self.root / folder, ignore_errors=True)
+
     def still_open(self, paths: Collection[str]) -> set[str]:
         suspects = {str((self.root / path).resolve()): path for path in paths if _may_be_open(self.root / path)}
         if not suspects:

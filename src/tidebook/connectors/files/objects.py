@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from urllib.parse import urlsplit
 
 from tidebook.config.files import StoreSettings
-from tidebook.connectors.files.keys import key_text
+from tidebook.connectors.files.key_files import key_text
 from tidebook.connectors.files.store import Entry, Missing, Store
 from tidebook.connectors.formats.input import stream_of
 from tidebook.errors import Failure, Transient, needs_extra

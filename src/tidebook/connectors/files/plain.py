@@ -4,16 +4,17 @@ import hashlib
 import posixpath
 import uuid
 from collections.abc import Collection, Mapping
-from typing import BinaryIO
+from io import BufferedReader
+from typing import BinaryIO, cast
 
 import pyarrow as pa
 from msgspec.structs import replace
 
 from tidebook.config.files import FileDestination
 from tidebook.config.formats import format_of
-from tidebook.connectors.files.books import FOLDER, Page, Proof, digest, page_name
-from tidebook.connectors.files.folder import Folder, check, conformed, mapped, receipts_of, widened
+from tidebook.connectors.files.folder import Folder, check_replaceable, conformed, mapped, receipts_of, widened
 from tidebook.connectors.files.locate import locate
+from tidebook.connectors.files.manifests import FOLDER, Manifest, Proof, digest, manifest_name
 from tidebook.connectors.files.store import Missing, Store
 from tidebook.connectors.formats.input import stream_of
 from tidebook.connectors.protocol import Seen, Tally
@@ -33,7 +34,7 @@ class FileWriter(Folder):
 
     def begin(self, task: Task) -> Seen:
         typed = self._format_for(task, self._name(task)) in ("parquet", "orc")
-        earlier = [] if task.rebuild else self.books.overlapping(task.environment, task.unit)
+        earlier = [] if task.rebuild else self.manifests.overlapping(task.environment, task.unit)
         return Seen(tuple(receipts_of(earlier)), self.schema() if typed else None)
 
     def commit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> Outcome:
@@ -41,58 +42,54 @@ class FileWriter(Folder):
         format = self._format_for(task, name)
         schema = self._schema_for(rows, format)
         draft = self.written(task, mapped(task, rows, schema, lambda batch: conformed(batch, schema)), format, name)
-        temporary = f"{FOLDER}/{page_name(task.environment, task.unit)}.{digest(task.token)}.tmp"
+        temporary = f"{FOLDER}/{manifest_name(task.environment, task.unit)}.{digest(task.token)}.tmp"
         # No reader could open a file with no columns, so a unit that has none gets only a receipt.
         file = name if schema.names else None
-        rebuild = (self.books.note(digest("rebuild", task.job.name)) or b"").decode() if task.rebuild else None
+        rebuild = self._rebuild_of(task.job.name) if task.rebuild else None
         with self.lock(name), draft.open("rb") as content:
             held = Tally(rows.count, _checksum(content) if file else None)
             content.seek(0)
-            earlier = self.books.overlapping(task.environment, task.unit)
-            check(task, seen, [] if task.rebuild else earlier, rows, self.config)
-            if task.rebuild and not self.config.allow_empty:  # It writes over the file, with no swap to refuse later.
-                Seen(tuple(one for one in receipts_of(earlier) if one.unit == task.unit)).guard_empty(rows.count)
+            earlier = self.manifests.overlapping(task.environment, task.unit)
+            check_replaceable(task, seen, [] if task.rebuild else earlier, rows, self.config)
+            if task.rebuild and not self.config.allow_empty:  # Files are replaced now, with no swap to refuse later.
+                covered = (one for one in receipts_of(earlier) if task.unit.window.contains(one.unit.window))
+                Seen(tuple(covered)).guard_empty(rows.count)
             earlier += self._claim(task, name, earlier, rebuild)
-            page = self.begin_page(task, earlier, (name, temporary))
+            manifest = self.begin_manifest(task, earlier, (name, temporary))
             if file:
                 self.store.commit(_stoppable(task, content), self.path(name), self.path(temporary), task.confirm)
             self.keep_rejects(task, rows)
-            receipt = seen.next_receipt(task, rows.tally, held, watermark)
-            entry = self.store.stat(self.path(name))
-            page = replace(
-                page, proof=Proof.of(receipt), file=file, file_version=entry and entry.version, rebuild=rebuild
-            )
-            self.end_page(task, page, earlier, [name] if file else [])
+            proof = Proof.of(seen.next_receipt(task, rows.tally, held, watermark))
+            version = entry.version if (entry := self.store.stat(self.path(name))) else None
+            manifest = replace(manifest, proof=proof, file=file, file_version=version, rebuild=rebuild)
+            self.end_manifest(task, manifest, earlier, [name] if file else [])
         return Outcome(rows.count, rows.rejected, rows.tally.checksum, watermark)
 
     def measure(self) -> Mapping[str, Tally]:
         """Files are compared byte for byte, which needs no key for those that are encrypted."""
-        pages = [page for page in self.pages() if page.proof]
-        tallies = self.books.each(self._measure, pages)
-        return {page.unit.id: tally for page, tally in zip(pages, tallies, strict=True) if tally}
+        manifests = [manifest for manifest in self.own_manifests() if manifest.proof]
+        tallies = self.manifests.each(self._measure, manifests)
+        return {manifest.unit.id: tally for manifest, tally in zip(manifests, tallies, strict=True) if tally}
 
     def rename(self, environment: str, old: str, new: str) -> None:
-        self.rename_pages(environment, old, new)
+        self.rename_manifests(environment, old, new)
 
     def begin_rebuild(self, job: str) -> None:
-        self.books.set_note(digest("rebuild", job), uuid.uuid4().hex.encode())
+        self.manifests.set_note(digest("rebuild", job), uuid.uuid4().hex.encode())
         self.set_schema(None)
 
     def finish_rebuild(self, job: str, keep: Collection[str]) -> None:
-        rebuild = (self.books.note(digest("rebuild", job)) or b"").decode()
-        pages, ours = self.books.pages(), {page.name for page in self.pages()}
-        left = [
-            page
-            for page in pages
-            if page.name in ours
-            and page.rebuild != rebuild
-            and page.job not in keep
-            and page.environment == self.site.environment
-        ]
-        self.guard_rebuild(left, (page for page in pages if page.rebuild == rebuild))
-        gone = {page.name for page in left}
-        self.discard(left, keep=(name for page in pages if page.name not in gone for name in page.files))
-        self.books.set_note(digest("rebuild", job), None)
+        rebuild, environment = self._rebuild_of(job), self.site.environment
+        replaced = [one for one in self.own_manifests() if one.job not in keep and one.environment == environment]
+        old = {one.name: one for one in replaced if one.rebuild != rebuild}
+        self.guard_rebuild(old.values(), (one for one in replaced if one.name not in old))
+        in_use = (name for one in self.manifests.all() if one.name not in old for name in one.files)
+        self.discard(old.values(), keep=in_use)
+        self.manifests.set_note(digest("rebuild", job), None)
+
+    def _rebuild_of(self, job: str) -> str:
+        """The id of the rebuild that is under way, which marks the manifests that it has written."""
+        return (self.manifests.note(digest("rebuild", job)) or b"").decode()
 
     def _name(self, task: Task) -> str:
         """The unit's file, from the destination's folder."""
@@ -124,34 +121,34 @@ class FileWriter(Folder):
             self.set_schema(schema := widened(self.schema(), schema))
         return schema
 
-    def _claim(self, task: Task, name: str, earlier: list[Page], rebuild: str | None) -> list[Page]:
-        """Refuse a name that is another's. Returns the pages of units that a rebuild takes it from."""
+    def _claim(self, task: Task, name: str, earlier: list[Manifest], rebuild: str | None) -> list[Manifest]:
+        """Refuse a name that is another's. Returns the manifests of units that a rebuild takes it from."""
         entry = self.store.stat(self.path(name))
-        if not entry or any((page.file, page.file_version) == (name, entry.version) for page in earlier):
+        if not entry or any((manifest.file, manifest.file_version) == (name, entry.version) for manifest in earlier):
             return []
-        place, own = self.store.describe(self.path(name)), {page.name for page in earlier}
-        others = [page for page in self.books.pages() if name in page.files and page.name not in own]
-        if not others and not any(name in page.files for page in earlier):
+        place, own = self.store.describe(self.path(name)), {manifest.name for manifest in earlier}
+        others = [manifest for manifest in self.manifests.all() if name in manifest.files and manifest.name not in own]
+        if not others and not any(name in manifest.files for manifest in earlier):
             raise Failure(
                 f"{place} exists, and this unit did not write it. Move it away, or change `files` under `to`."
             )
-        for page in others:
-            abandoned = page.job not in task.project.jobs and not self.config.shared
-            outdated = rebuild and page.rebuild != rebuild and (page.job == task.job.name or abandoned)
-            if not outdated or page.environment != task.environment:
+        for other in others:
+            abandoned = other.job not in task.project.jobs and not self.config.shared
+            outdated = rebuild and other.rebuild != rebuild and (other.job == task.job.name or abandoned)
+            if not outdated or other.environment != task.environment:
                 raise Failure(
-                    f"{place} is the file of {page.unit.id} in environment `{page.environment}`, and this unit would "
+                    f"{place} is the file of {other.unit.id} in environment `{other.environment}`, and this unit would "
                     "overwrite it. Give each unit its own name, as with ${window.start.format('yyyyMMddHH')}, "
                     "${file.stem} or a key's value."
                 )
         return others
 
-    def _measure(self, page: Page) -> Tally | None:
-        rows = page.proof.held[0] if page.proof else 0
-        if not page.file:
+    def _measure(self, manifest: Manifest) -> Tally | None:
+        rows = manifest.proof.held[0] if manifest.proof else 0
+        if not manifest.file:
             return Tally(rows, None)
         try:
-            with self.store.open(self.path(page.file)) as content:
+            with self.store.open(self.path(manifest.file)) as content:
                 return Tally(rows, _checksum(content))
         except Missing:
             return None
@@ -166,7 +163,4 @@ def _stoppable(task: Task, content: BinaryIO) -> BinaryIO:
 
 
 def _checksum(content: BinaryIO) -> str:
-    checksum = hashlib.sha256()
-    while chunk := content.read(2**20):
-        checksum.update(chunk)
-    return f"sha256:{checksum.hexdigest()}"
+    return f"sha256:{hashlib.file_digest(cast(BufferedReader, content), 'sha256').hexdigest()}"

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from tidebook.config.files import StoreSettings
-from tidebook.connectors.files.keys import key_text
+from tidebook.connectors.files.key_files import key_text
 from tidebook.errors import Failure, Transient, needs_extra
 from tidebook.task import Site
 

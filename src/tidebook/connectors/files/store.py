@@ -52,6 +52,11 @@ class Store(ABC):
     def delete(self, path: str) -> None:
         """It is no error if the file is not there."""
 
+    def delete_folder(self, folder: str) -> None:
+        """With all that is in it, one file at a time."""
+        for entry in self.entries(folder) or ():
+            (self.delete_folder if entry.is_folder else self.delete)(entry.path)
+
     def still_open(self, paths: Collection[str]) -> set[str]:
         """Those of the files that a program is known to have open for writing."""
         return set()

@@ -10,8 +10,9 @@ from urllib3 import HTTPHeaderDict
 
 from tidebook.config.http import Endpoint, HttpSettings
 from tidebook.connectors.http.addresses import follow, origin_of
-from tidebook.connectors.http.messages import Refused, Reply, Request, redact
+from tidebook.connectors.http.messages import Refused, Reply, Request
 from tidebook.connectors.http.pacing import LONGEST_WAIT, Pace, asked_wait, back_off, wait_turn
+from tidebook.connectors.http.redaction import redact
 from tidebook.connectors.http.wire import Broken, Limits, Trust, Wire
 from tidebook.errors import Failure, Transient
 from tidebook.task import StopSignal, Task
@@ -24,13 +25,13 @@ _NOT_TAKEN_UP = (408, 425, 429)
 _LASTING = (501, 505)
 
 
-class Signer(Protocol):
-    def sign(self, request: Request) -> tuple[Request, bool]:
+class Authenticator(Protocol):
+    def authenticate(self, request: Request) -> tuple[Request, bool]:
         """The request as its origin may have it, and whether that origin is one of the credentials' own."""
 
     def notice(self, reply: Reply) -> None: ...
 
-    def renew(self, signed: Request) -> bool:
+    def renew(self, sent: Request) -> bool:
         """After a 401: whether there is a new token to try."""
 
     def advise(self, reply: Reply) -> str:
@@ -59,31 +60,31 @@ class Client:
         self._connection = endpoint.connection
         self._interval = (layers[0].rate or 0) if endpoint.connection else 0
 
-    def send(self, request: Request, signer: Signer, stop: StopSignal) -> Reply:
+    def send(self, request: Request, authenticator: Authenticator, stop: StopSignal) -> Reply:
         """A reply with a status of success or one classed as empty. Raises Transient only if repeating is safe."""
         failures, renewed = 0, False
         while True:
             try:
-                signed, reply, direct = self._follow(request, signer, stop)
+                sent, reply, direct = self._follow(request, authenticator, stop)
             except Broken as error:
                 problem, wait = str(error), None
                 safe = request.repeatable or not error.sent
             else:
-                if reply.status == HTTPStatus.UNAUTHORIZED and direct and not renewed and signer.renew(signed):
+                if reply.status == HTTPStatus.UNAUTHORIZED and direct and not renewed and authenticator.renew(sent):
                     renewed = True
                     continue
                 if _is_answer(request, reply):
                     return reply
-                wait = self._wait_after(request, reply, signer)
+                wait = self._wait_after(request, reply, authenticator)
                 problem = reply.explain(f"The server answered {_status(reply)}.")
                 safe = request.repeatable or (direct and _had_no_effect(request, reply))
             failures += 1
             self._prepare_retry(problem, failures, wait, safe, stop)
 
-    def _wait_after(self, request: Request, reply: Reply, signer: Signer) -> float | None:
+    def _wait_after(self, request: Request, reply: Reply, authenticator: Authenticator) -> float | None:
         wait = asked_wait(reply.headers)
         if not _may_pass(request, reply, wait):
-            advice = signer.advise(reply) if reply.status in (401, 403) else _advice(reply)
+            advice = authenticator.advise(reply) if reply.status in (401, 403) else _advice(reply)
             raise Refused(reply.explain(f"The server answered {_status(reply)}.{advice}"), reply)
         if wait and wait > LONGEST_WAIT:
             raise reply.failure(
@@ -104,50 +105,48 @@ class Client:
         say(f"Trying again in {seconds:.1f} s: {problem}")
         stop.sleep(seconds)
 
-    def _follow(self, request: Request, signer: Signer, stop: StopSignal) -> tuple[Request, Reply, bool]:
+    def _follow(self, request: Request, authenticator: Authenticator, stop: StopSignal) -> tuple[Request, Reply, bool]:
         """The last hop as it was sent, its reply, and whether the server has yet to act on the request."""
         direct = True
         for _ in range(_MOST_REDIRECTS + 1):
             try:
-                signed, reply = self._hop(request, signer, stop)
+                sent, reply = self._hop(request, authenticator, stop)
             except Broken as error:
                 error.sent |= not direct
                 raise
             if reply.status not in _REDIRECTS or "location" not in reply.headers or _is_classed(request, reply):
-                return signed, reply, direct or request.repeatable
+                return sent, reply, direct or request.repeatable
             direct &= reply.status in (307, 308)
             request = _redirected(request, reply)
         raise reply.failure(f"The server redirects more than {_MOST_REDIRECTS} times. Check the URL and `auth`.")
 
-    def _hop(self, request: Request, signer: Signer, stop: StopSignal) -> tuple[Request, Reply]:
+    def _hop(self, request: Request, authenticator: Authenticator, stop: StopSignal) -> tuple[Request, Reply]:
         task = self._task
         for name, interval in self._rates:
             wait_turn(task.resources.shared(("http pace", name), Pace), interval, stop)
         wait_turn(self._pace(request.url), self._interval, stop)
-        signed, own = signer.sign(request)  # After the waits, in which a token may expire.
+        sent, own = authenticator.authenticate(request)  # After the waits, in which a token may expire.
         trust = self._trust if own else Trust(self._trust.ca)
         wire = task.resources.get(("http wire", self._connection, trust), lambda: Wire(trust))
         try:
-            response, body, size = wire.exchange(
-                signed.method, signed.url, _headers(signed), signed.body, self._limits, stop
-            )
+            response, body, size = wire.exchange(sent.method, sent.url, _headers(sent), sent.body, self._limits, stop)
         except (Broken, Failure) as error:
-            problem = f"{signed.method} {redact(signed.url, task.scope.secrets)}: {error}"
+            problem = f"{sent.method} {redact(sent.url, task.scope.secrets)}: {error}"
             if isinstance(error, Broken):
                 raise Broken(problem, sent=error.sent) from None
             raise type(error)(problem) from None
         reply = Reply(
-            method=signed.method,
-            url=signed.url,
+            method=sent.method,
+            url=sent.url,
             status=response.status,
             headers=response.headers,
             body=body,
             size=size,
             secrets=task.scope.secrets,
         )
-        signer.notice(reply)
+        authenticator.notice(reply)
         task.log.info(f"{reply.method} {reply.place}: {reply.status}, {size:,} bytes")
-        return signed, reply
+        return sent, reply
 
     def _pace(self, url: str) -> Pace:
         return self._task.resources.shared(("http pace", self._connection or origin_of(url)), Pace)

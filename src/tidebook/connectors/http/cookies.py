@@ -7,7 +7,8 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from tidebook.connectors.http.addresses import Origin, origin_of
-from tidebook.connectors.http.messages import SHORTEST_SECRET, Reply
+from tidebook.connectors.http.messages import Reply
+from tidebook.connectors.http.redaction import SHORTEST_SECRET
 
 if TYPE_CHECKING:
     from http.cookiejar import CookieJar

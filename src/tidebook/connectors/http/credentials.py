@@ -13,8 +13,9 @@ from tidebook.config.model import names_in
 from tidebook.connectors.http.addresses import Origin, origin_of, query_of, with_query, without
 from tidebook.connectors.http.client import Client
 from tidebook.connectors.http.cookies import Cookies
-from tidebook.connectors.http.messages import SECRET_NAME, Reply, Request
+from tidebook.connectors.http.messages import Reply, Request
 from tidebook.connectors.http.oauth import Tokens, basic
+from tidebook.connectors.http.redaction import SECRET_NAME
 from tidebook.task import Task
 from tidebook.templates import Header, Scope
 
@@ -85,7 +86,7 @@ class Credentials:
         self._passes, self._cookies, self._private = passes, cookies, private
         private.update(pair for each in passes for pair in each.query.items())
 
-    def sign(self, request: Request) -> tuple[Request, bool]:
+    def authenticate(self, request: Request) -> tuple[Request, bool]:
         origin, url, headers = origin_of(request.url), request.url, HTTPHeaderDict()
         passes = [each for each in self._passes if each.admits(origin)]
         for each in passes:
@@ -108,11 +109,11 @@ class Credentials:
     def notice(self, reply: Reply) -> None:
         self._cookies.keep(reply)
 
-    def renew(self, signed: Request) -> bool:
-        auth = self._auth(origin_of(signed.url))
+    def renew(self, sent: Request) -> bool:
+        auth = self._auth(origin_of(sent.url))
         if not auth or not auth.tokens:
             return False
-        auth.tokens.access(rejected=signed.headers["Authorization"].removeprefix("Bearer "))
+        auth.tokens.access(rejected=sent.headers["Authorization"].removeprefix("Bearer "))
         return True
 
     def advise(self, reply: Reply) -> str:

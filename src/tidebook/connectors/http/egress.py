@@ -10,8 +10,9 @@ from tidebook.config.http import HttpDestination
 from tidebook.config.model import names_in
 from tidebook.connectors.formats.spelling import as_objects
 from tidebook.connectors.http import signs
-from tidebook.connectors.http.messages import EXACT_JSON, Refused, Reply, Request, redact
+from tidebook.connectors.http.messages import EXACT_JSON, Refused, Reply, Request
 from tidebook.connectors.http.outbox import Entry, Outbox, Parcel
+from tidebook.connectors.http.redaction import redact
 from tidebook.connectors.http.responses import store_responses
 from tidebook.connectors.http.session import Session, open_session
 from tidebook.connectors.http.steps import Steps

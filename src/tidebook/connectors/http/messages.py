@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from email.message import Message
 from functools import cached_property
 from typing import Any, BinaryIO
 from urllib.parse import urlencode
@@ -20,17 +21,9 @@ from tidebook.config.pagination import Spot
 from tidebook.connectors.formats.json_path import MissingPath, find
 from tidebook.connectors.formats.limits import DEEPEST_NESTING, LARGEST_DOCUMENT, MB
 from tidebook.connectors.http.addresses import Pairs, query_of, with_query
+from tidebook.connectors.http.redaction import redact
 from tidebook.errors import Failure, Transient
 from tidebook.templates import Secrets
-
-SECRET_NAME = re.compile(
-    r"authorization|cookie|secret|passw|signature|credential|session|jwt|^(key|sig|auth|sid)$|(api|access|private).?key"
-    r"|(?<!page)(?<!page.)(?<!next)(?<!next.)(?<!continuation)(?<!continuation.)token(?!.?type)",
-    re.IGNORECASE,
-)
-"""The names of headers, parameters and fields that hold credentials which nobody declared as such."""
-SHORTEST_SECRET = 8
-"""Of those. Masking the likes of `session=on` would garble the log."""
 
 EXACT_JSON = msgspec.json.Decoder(float_hook=Decimal)
 JSON_ENCODER = msgspec.json.Encoder(decimal_format="number")
@@ -40,8 +33,6 @@ _WEB_PAGE = re.compile(
 )
 _LINK = re.compile(r'<([^>]*)>((?:[^<"]|"[^"]*")*)')
 _RELATION = re.compile(r';\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]*))', re.IGNORECASE)
-_FIELD = re.compile(r'("([^"]{1,60})"\s*:\s*")(?:[^"\\]|\\.)*')
-_PARAMETER = re.compile(r'((?:^|[?&]|\\u0026)([\w.-]{1,60})=)[^&#"\s]*')
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,15 +76,6 @@ def _put(tree: Any, path: list[str], value: object) -> Any:
         return value
     branch = tree if isinstance(tree, dict) else {}
     return {**branch, path[0]: _put(branch.get(path[0]), path[1:], value)}
-
-
-def redact(text: str, secrets: Secrets) -> str:
-    """Mask the known secrets, and also the JSON fields and URL parameters that are named like one."""
-
-    def hide(match: re.Match[str]) -> str:
-        return f"{match[1]}***" if SECRET_NAME.search(match[2]) else match[0]
-
-    return _PARAMETER.sub(hide, _FIELD.sub(hide, secrets.mask(text)))
 
 
 class Refused(Failure):
@@ -145,14 +127,15 @@ class Reply:
     @property
     def charset(self) -> str | None:
         """The encoding that it declares, unless UTF-8 reads that too or it is none that Python knows."""
-        found = re.search(r';\s*charset="?([\w.:-]+)', self.headers.get("content-type", ""), re.IGNORECASE)
-        if not found or self.start(3) == codecs.BOM_UTF8:
+        header = Message()
+        header["Content-Type"] = self.headers.get("content-type", "")
+        if not (name := header.get_content_charset()) or self.start(3) == codecs.BOM_UTF8:
             return None
         try:
-            "".encode(found[1])
-        except (LookupError, UnicodeError):
+            "".encode(name)
+        except (LookupError, ValueError):
             return None
-        return None if codecs.lookup(found[1]).name in ("utf-8", "ascii") else found[1]
+        return None if codecs.lookup(name).name in ("utf-8", "ascii") else name
 
     @property
     def in_memory(self) -> bool:
@@ -169,9 +152,9 @@ class Reply:
     def document(self) -> bytes | memoryview:
         self.check_size()
         if isinstance(self.body, bytes):
-            return self.body.removeprefix(b"\xef\xbb\xbf")
+            return self.body.removeprefix(codecs.BOM_UTF8)
         mapped = memoryview(mmap.mmap(self.body.fileno(), 0, access=mmap.ACCESS_READ))
-        return mapped[3:] if bytes(mapped[:3]) == b"\xef\xbb\xbf" else mapped
+        return mapped[3:] if bytes(mapped[:3]) == codecs.BOM_UTF8 else mapped
 
     @contextmanager
     def parsing(self) -> Iterator[None]:

@@ -119,34 +119,34 @@ class Tokens:
 
     def _post(self, form: Pairs, stop: StopSignal) -> Reply:
         """Providers must accept the client's secret in a header, but some look for it only in the body."""
-        grant, signer = self._grant, _Provider(self._grant.url)
+        grant, authenticator = self._grant, _Provider(self._grant.url)
         if grant.secret and not self._held.secret_in_body:
             login = basic(quote_plus(grant.client), quote_plus(grant.secret), self._task.scope.secrets)
             request = Request(method="POST", url=grant.url, headers={"Authorization": login}, form=form)
             try:
-                return self._client.send(request, signer, stop)
+                return self._client.send(request, authenticator, stop)
             except Refused as error:
                 if error.reply.status not in (400, 401, 403):
                     raise
         form = (*form, ("client_id", grant.client), *([("client_secret", grant.secret)] if grant.secret else ()))
-        reply = self._client.send(Request(method="POST", url=grant.url, form=form), signer, stop)
+        reply = self._client.send(Request(method="POST", url=grant.url, form=form), authenticator, stop)
         self._held.secret_in_body = True
         return reply
 
 
 class _Provider:
-    """Signs nothing, since a token request carries its own credentials."""
+    """Adds nothing, since a token request carries its own credentials."""
 
     def __init__(self, url: str) -> None:
         self._origin = origin_of(url)
 
-    def sign(self, request: Request) -> tuple[Request, bool]:
+    def authenticate(self, request: Request) -> tuple[Request, bool]:
         return request, self._origin.admits(origin_of(request.url))
 
     def notice(self, reply: Reply) -> None:
         pass
 
-    def renew(self, signed: Request) -> bool:
+    def renew(self, sent: Request) -> bool:
         return False
 
     def advise(self, reply: Reply) -> str:

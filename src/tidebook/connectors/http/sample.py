@@ -7,9 +7,10 @@ import pyarrow as pa
 
 from tidebook.config.http import HttpSource
 from tidebook.connectors.http import signs
-from tidebook.connectors.http.messages import SECRET_NAME, Request, redact
+from tidebook.connectors.http.messages import Request
 from tidebook.connectors.http.pages import Page, format_for
 from tidebook.connectors.http.paging import Pager
+from tidebook.connectors.http.redaction import SECRET_NAME, redact
 from tidebook.connectors.http.session import open_session
 from tidebook.connectors.http.source import page_variables
 from tidebook.connectors.http.steps import Steps
@@ -45,7 +46,7 @@ def first_page(task: Task, config: HttpSource, *, send: bool) -> Sample:
         Steps(session, "from").run()
         pager = Pager(config, session.request(config))
         reply = session.send(pager.first)
-        shown = shown_request(session.signed(pager.first), task.scope.secrets)
+        shown = shown_request(session.as_sent(pager.first), task.scope.secrets)
     page, suggestions = Page(task, config, pager.first, reply, format_for(config, reply)), {}
     if not config.records and (lists := page.wrapped_lists()):
         suggestions["records"] = lists[0]

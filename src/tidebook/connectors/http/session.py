@@ -1,4 +1,4 @@
-"""One unit's requests to an API: built from the config, signed, and sharing cookies and variables."""
+"""One unit's requests to an API: built from the config, authenticated, and sharing cookies and variables."""
 
 import hashlib
 import re
@@ -12,7 +12,8 @@ from tidebook.connectors.http.addresses import Pairs, follow, is_absolute, query
 from tidebook.connectors.http.client import Client, in_doubt
 from tidebook.connectors.http.cookies import Cookies
 from tidebook.connectors.http.credentials import Credentials, make_pass, render_headers
-from tidebook.connectors.http.messages import SECRET_NAME, SHORTEST_SECRET, Reply, Request, redact
+from tidebook.connectors.http.messages import Reply, Request
+from tidebook.connectors.http.redaction import SECRET_NAME, SHORTEST_SECRET, redact
 from tidebook.errors import Failure, Stopped
 from tidebook.task import StopSignal, Task
 from tidebook.templates import Scope, Url, Value, render_json
@@ -80,8 +81,8 @@ class Session:
         if not request.repeatable:
             self._spent.add(self._mark(request))
 
-    def signed(self, request: Request) -> Request:
-        return self._credentials.sign(request)[0]
+    def as_sent(self, request: Request) -> Request:
+        return self._credentials.authenticate(request)[0]
 
     def key_for(self, *parts: object) -> str:
         """An idempotency key, in the shape of a UUID since some APIs take no other."""

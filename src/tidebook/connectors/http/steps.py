@@ -12,7 +12,8 @@ from tidebook.config.http import Conversation, Step, Until
 from tidebook.config.model import names_in
 from tidebook.connectors.formats.json_path import MissingPath
 from tidebook.connectors.http import signs
-from tidebook.connectors.http.messages import EXACT_JSON, SECRET_NAME, SHORTEST_SECRET, Refused, Reply, Request
+from tidebook.connectors.http.messages import EXACT_JSON, Refused, Reply, Request
+from tidebook.connectors.http.redaction import SECRET_NAME, SHORTEST_SECRET
 from tidebook.connectors.http.session import Session
 from tidebook.errors import Failure, Transient
 from tidebook.templates import Secrets, Value, to_text

@@ -9,10 +9,12 @@ from typing import Any
 
 import msgspec
 
+from tidebook.connectors.files.manifests import FOLDER
 from tidebook.connectors.protocol import Receipt, Tally
 from tidebook.errors import Failure
 
 LAYOUT = 1
+PATH = f"{FOLDER}/book.json"
 
 
 @dataclass(frozen=True)

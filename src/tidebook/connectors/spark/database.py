@@ -15,9 +15,10 @@ from tidebook.connectors.databases.database import Database
 from tidebook.connectors.databases.pool import Access
 from tidebook.connectors.databases.session import BATCH_ROWS, Literal
 from tidebook.connectors.databases.statements import split
+from tidebook.connectors.files.manifests import FOLDER
 from tidebook.connectors.spark import statements, translate, types
 from tidebook.connectors.spark.catalog import Catalog
-from tidebook.connectors.spark.table import OWN, draft_prefix, sweep
+from tidebook.connectors.spark.table import draft_prefix, sweep
 from tidebook.connectors.spark.work import Work
 from tidebook.errors import Failure
 from tidebook.task import Site, Task
@@ -30,7 +31,7 @@ class SparkPool:
             yield SparkDatabase(work)
 
     def close(self) -> None:
-        """The engine is a resource of its own."""
+        """The application is a resource of its own."""
 
 
 class SparkDatabase(Database):
@@ -65,8 +66,10 @@ class SparkDatabase(Database):
         """Through files, since Spark's driver would hold the whole result in memory."""
         work, warehouse = self._work, self._work.warehouse
         columns = work.columns(query := self.query(sql))
-        sweep(work, warehouse.path(OWN))
-        work.callback(warehouse.remove, folder := warehouse.path(OWN, draft_prefix(work) + secrets.token_hex(8)))
+        sweep(work, warehouse.path(FOLDER))
+        work.callback(
+            warehouse.store.delete_folder, folder := warehouse.path(FOLDER, draft_prefix(work) + secrets.token_hex(8))
+        )
         work.write(_by_position(query, columns), folder)
 
         def batches() -> Iterator[pa.RecordBatch]:

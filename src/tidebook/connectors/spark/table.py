@@ -19,15 +19,15 @@ import pyarrow as pa
 
 from tidebook.config.tables import TableName
 from tidebook.connectors.databases.columns import UNIT, UNIT_COLUMN
+from tidebook.connectors.files.manifests import FOLDER
 from tidebook.connectors.spark import types
-from tidebook.connectors.spark.book import Book, Pending
+from tidebook.connectors.spark.book import PATH, Book, Pending
 from tidebook.connectors.spark.choice import chosen_format
 from tidebook.connectors.spark.types import literal, quote
 from tidebook.connectors.spark.work import Work
 from tidebook.errors import Failure, Stopped
 from tidebook.task import Task
 
-OWN = "_tidebook"
 _NO_UNIT = "__HIVE_DEFAULT_PARTITION__"
 _ESCAPED = re.compile(r"""[\x00-\x1f"#%'*/:=?\\\x7f{\[\]^]""")
 _LONGEST_FOLDER_NAME = 255
@@ -40,7 +40,7 @@ class Table:
         if not fits_folder(name):
             raise Failure(f"On Spark a table is a folder, so `{name}` may have only letters, digits, `_` and `-`.")
         self._folder = self._warehouse.path(*([] if name.schema == "main" else [f"{name.schema}.db"]), name.name)
-        self._book_path = f"{self._folder}/{OWN}/book.json"
+        self._book_path = f"{self._folder}/{PATH}"
         self._is_locked = False
         self.book = self._read()
 
@@ -68,7 +68,7 @@ class Table:
             if self._warehouse.store.stat(self._book_path):
                 return self._read()
             raise Failure(
-                f"{self._warehouse.store.describe(self._folder)} has files and no {OWN}/book.json, so it is not "
+                f"{self._warehouse.store.describe(self._folder)} has files and no {PATH}, so it is not "
                 "Tidebook's table. Move it away, and load it with `from: {files: …}`."
             )
         return Book()
@@ -102,14 +102,14 @@ class Table:
 
     def new_draft(self) -> str:
         """A path for rows on their way here. It is removed when the work ends, unless the book names it."""
-        path = f"{self._folder}/{OWN}/{draft_prefix(self.work)}{secrets.token_hex(8)}"
+        path = f"{self._folder}/{FOLDER}/{draft_prefix(self.work)}{secrets.token_hex(8)}"
         self.work.callback(self._discard, path)
         return path
 
     def _discard(self, draft: str) -> None:
         pending = self._read().pending
         if not pending or pending.rows != posixpath.basename(draft):
-            self._warehouse.remove(draft)
+            self._warehouse.store.delete_folder(draft)
 
     def draft(self, query: str) -> str:
         self.work.write(query, path := self.new_draft())
@@ -117,12 +117,12 @@ class Table:
 
     def sweep(self) -> None:
         Table(self.work, self.name).settle()  # A draft that the book names is no leftover.
-        sweep(self.work, f"{self._folder}/{OWN}")
+        sweep(self.work, f"{self._folder}/{FOLDER}")
 
     def remove(self) -> None:
         """Not at once, so only for a table that nobody reads."""
         for folder in (*self.partitions().values(), self._folder):
-            self._warehouse.remove(folder)
+            self._warehouse.store.delete_folder(folder)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -173,7 +173,7 @@ class Table:
         if not (pending := self.book.pending):
             return
         if pending.rows:
-            draft = f"{self._folder}/{OWN}/{pending.rows}"
+            draft = f"{self._folder}/{FOLDER}/{pending.rows}"
             with self.work.calling() as spark:
                 writer = spark.table(self.work.read(draft, with_unit(self.columns))).write.partitionBy(UNIT)
                 writer.option("partitionOverwriteMode", "dynamic").save(
@@ -182,14 +182,14 @@ class Table:
         # Spark overwrites only the partitions that get rows.
         for unit, folder in self.partitions().items() if pending.emptied else ():
             if unit in pending.emptied:
-                self._warehouse.remove(folder)
+                self._warehouse.store.delete_folder(folder)
         # Listed first: once the book is clear, another attempt at the unit may make drafts of its own.
         store, attempt = self._warehouse.store, (pending.rows or "").partition("-")[0]
-        spent = store.entries(f"{self._folder}/{OWN}", lambda name: name.startswith(f"{attempt}-")) or []
+        spent = store.entries(f"{self._folder}/{FOLDER}", lambda name: name.startswith(f"{attempt}-")) or []
         spent += store.entries(self._folder, lambda name: name.startswith(".spark-staging")) or []
         self.commit(replace(self.book, pending=None))
         for entry in spent:
-            self._warehouse.remove(entry.path)
+            self._warehouse.store.delete_folder(entry.path)
 
 
 def located(name: TableName) -> TableName:
@@ -224,4 +224,4 @@ def sweep(work: Work, folder: str) -> None:
     if isinstance(work.site, Task) and (left := work.warehouse.store.entries(folder, lambda n: n.startswith(prefix))):
         work.site.confirm()  # So none of them is a later attempt's.
         for entry in left:
-            work.warehouse.remove(entry.path)
+            work.warehouse.store.delete_folder(entry.path)

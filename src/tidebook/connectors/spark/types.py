@@ -8,6 +8,7 @@ import pyarrow as pa
 from tidebook.connectors.databases.values import in_microseconds, is_span, plain, signed
 from tidebook.connectors.rows.types import is_list
 from tidebook.errors import Failure, needs_extra
+from tidebook.templates.sql_lexicon import lexicon_of
 
 _NAMES = {
     pa.null(): "string",  # Files have no type for a column that has had no value yet.
@@ -111,4 +112,4 @@ def quote_all(names: Iterable[str]) -> str:
 
 
 def literal(text: str) -> str:
-    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+    return lexicon_of("spark").string(text)

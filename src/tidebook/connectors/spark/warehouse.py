@@ -2,14 +2,14 @@
 
 import posixpath
 import re
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from tidebook.config.tables import TableName
 from tidebook.connectors.files.local import LocalStore
 from tidebook.connectors.files.locate import locate
-from tidebook.connectors.files.store import Entry, Store
+from tidebook.connectors.files.store import Store
+from tidebook.connectors.spark.book import PATH
 from tidebook.connectors.spark.choice import spark_of
 from tidebook.task import Site
 
@@ -36,18 +36,8 @@ class Warehouse:
             if name.endswith(".db"):
                 inner = self.store.entries(entry.path, _NAME.fullmatch) or ()
                 yield from (TableName(name[:-3], posixpath.basename(table.path)) for table in inner)
-            elif entry.is_folder and self.store.stat(f"{entry.path}/_tidebook/book.json"):
+            elif entry.is_folder and self.store.stat(f"{entry.path}/{PATH}"):
                 yield TableName("main", name)
-
-    def files(self, folder: str) -> Iterator[Entry]:
-        for entry in self.store.entries(folder) or ():
-            yield from self.files(entry.path) if entry.is_folder else [entry]
-
-    def remove(self, folder: str) -> None:
-        for file in self.files(folder):
-            self.store.delete(file.path)
-        if isinstance(self.store, LocalStore):
-            shutil.rmtree(self.store.root / folder, ignore_errors=True)
 
 
 def url_of(store: Store, path: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 
 from tidebook.connectors.spark import types
-from tidebook.connectors.spark.engine import Engine
+from tidebook.connectors.spark.application import Application
 from tidebook.connectors.spark.warehouse import Warehouse
 from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.task import Site
@@ -28,14 +28,14 @@ class Work(ExitStack):
     def __init__(self, site: Site) -> None:
         super().__init__()
         self.site, self.warehouse = site, Warehouse(site)
-        self._engine = Engine.of(site, self.warehouse.config)
+        self._application = Application.of(site, self.warehouse.config)
         self._inside = False
 
     @contextmanager
     def calling(self) -> Iterator[Any]:
         """Everything that touches Spark or a frame stands in this."""
         if self._inside:
-            yield self._engine.session
+            yield self._application.session
             return
         tag, ended = f"tidebook-{secrets.token_hex(8)}", threading.Event()
 
@@ -43,15 +43,15 @@ class Work(ExitStack):
             # Again and again, since a job that is still being planned cannot be cancelled yet.
             while not ended.wait(0.2):
                 with suppress(Exception):
-                    self._engine.cancel(tag)
+                    self._application.cancel(tag)
 
         try:
             self.site.stop.check()
-            spark = self._engine.session
+            spark = self._application.session
             self._inside = True
             try:
                 with (
-                    self._engine.tagging(tag),
+                    self._application.tagging(tag),
                     self.site.stop.calling(threading.Thread(target=cancel, daemon=True).start),
                 ):
                     yield spark

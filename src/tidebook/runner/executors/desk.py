@@ -11,7 +11,7 @@ from tidebook.config.project import Project
 from tidebook.errors import Failure
 from tidebook.runner.executors.placement import commits_on_runner, needs_project_folder
 from tidebook.task import Outcome, Task
-from tidebook.templates.keys import master_keys
+from tidebook.templates.master_keys import master_keys
 
 if TYPE_CHECKING:
     from tidebook.runner.executors.handover import Receiver

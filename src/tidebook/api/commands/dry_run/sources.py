@@ -16,7 +16,7 @@ from tidebook.connectors.databases import open_reader
 from tidebook.connectors.databases.session import Session
 from tidebook.connectors.databases.source import column_of
 from tidebook.connectors.databases.statements import only_query
-from tidebook.connectors.http.messages import redact
+from tidebook.connectors.http.redaction import redact
 from tidebook.connectors.http.sample import first_page, shown_request
 from tidebook.connectors.http.session import open_session
 from tidebook.connectors.protocol import Seen

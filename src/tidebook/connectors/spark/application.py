@@ -35,7 +35,7 @@ _READ_AT_LAUNCH = re.compile(r"spark\.(master|driver\.|jars|files$|kerberos\.)")
 _starting = threading.Lock()
 
 
-class Engine:
+class Application:
     def __init__(self, url: str, settings: dict[str, str]) -> None:
         self._url, self._settings = url, settings
         self._is_remote = url.startswith("sc://")
@@ -43,12 +43,12 @@ class Engine:
         self._stop: Callable[[], None] | None = None
 
     @staticmethod
-    def of(site: Site, config: SparkCompute) -> Engine:
+    def of(site: Site, config: SparkCompute) -> Application:
         url = config.spark.render(site.scope)
         for token in re.findall(r";token=([^;]+)", url):
             site.scope.secrets.add(token)
         settings = {name: value.render(site.scope) for name, value in config.settings.items()}
-        return site.resources.get(("spark", url, *sorted(settings.items())), lambda: Engine(url, settings))
+        return site.resources.get(("spark", url, *sorted(settings.items())), lambda: Application(url, settings))
 
     @property
     def session(self) -> Any:

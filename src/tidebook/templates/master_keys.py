@@ -1,67 +1,14 @@
-"""The master keys, and the format of what they encrypt.
-
-Stored values must open in every later release, so version 1 never changes:
-
-    ENC(v1.BODY)    BODY = unpadded URL-safe base64 of: key id (4 bytes), nonce (12), AES-256-GCM text and tag
-
-The AES key and the key id are HMAC-SHA256 of a fixed label under the master key's text.
-"""
+"""Where the master keys are kept, and how a new one is added."""
 
 import fcntl
 import os
-import re
-from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 from tidebook.errors import Failure, UsageError
 
-CIPHERTEXT = re.compile(r"ENC\(v([0-9]+)\.([A-Za-z0-9_-]*)\)")
 _SHORTEST_KEY = 32
-
-
-class Cipher:
-    """Encrypts under the first key and decrypts under any. It registers nothing as a secret."""
-
-    def __init__(self, keys: Sequence[str]) -> None:
-        import hmac
-
-        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
-        self._keys = {
-            hmac.digest(key, b"tidebook v1 id", "sha256")[:4]: AESGCM(hmac.digest(key, b"tidebook v1 key", "sha256"))
-            for key in map(str.encode, keys)
-        }
-        self._nonce = partial(hmac.digest, hmac.digest(keys[0].encode(), b"tidebook v1 nonce", "sha256"))
-
-    def encrypt(self, text: str, *, context: str | None = None) -> str:
-        """With a `context`, the same text in the same context always gives the same result."""
-        key_id, key = next(iter(self._keys.items()))
-        nonce = os.urandom(12) if context is None else self._nonce(f"{len(context)}:{context}{text}".encode(), "sha256")
-        nonce = nonce[:12]
-        return f"ENC(v1.{_encode(key_id + nonce + key.encrypt(nonce, text.encode(), key_id))})"
-
-    def decrypt(self, ciphertext: str) -> str:
-        from cryptography.exceptions import InvalidTag
-
-        match = CIPHERTEXT.fullmatch(ciphertext)
-        if not match:
-            raise Failure("An ENC(…) value is not in Tidebook's format. Make it with `tidebook secret encrypt`.")
-        name = f"{ciphertext[:19]}…)"
-        if match[1] != "1":
-            raise Failure(f"{name} was made by a later release of Tidebook. Upgrade to read it.")
-        try:
-            body = urlsafe_b64decode(match[2] + "==")
-            return self._keys[body[:4]].decrypt(body[4:16], body[16:], body[:4]).decode()
-        except KeyError:
-            raise Failure(
-                f"{name} was encrypted under a master key that is not in {_key_source()}. "
-                "Add that key, or encrypt the value again with `tidebook secret encrypt`."
-            ) from None
-        except (InvalidTag, ValueError):
-            raise Failure(f"{name} has been changed or cut short. Copy it again, or encrypt the value again.") from None
 
 
 def environment_keys() -> list[str]:
@@ -81,7 +28,7 @@ def master_keys(*, create: bool) -> list[str]:
         )
     if min(map(len, keys)) < _SHORTEST_KEY:
         raise Failure(
-            f"A master key in {_key_source()} has fewer than {_SHORTEST_KEY} characters. "
+            f"A master key in {key_source()} has fewer than {_SHORTEST_KEY} characters. "
             "Make one with `openssl rand -base64 32`."
         )
     return keys
@@ -105,16 +52,14 @@ def _key_file() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "tidebook" / "master.key"
 
 
-def _key_source() -> str:
+def key_source() -> str:
     return "TIDEBOOK_KEY" if environment_keys() else str(_key_file())
 
 
 def _new_key() -> str:
-    return _encode(os.urandom(32))
+    from secrets import token_urlsafe
 
-
-def _encode(data: bytes) -> str:
-    return urlsafe_b64encode(data).decode().rstrip("=")
+    return token_urlsafe(32)
 
 
 def _read(path: Path) -> list[str]:

@@ -8,10 +8,11 @@ from sqlglot import exp
 
 from tidebook.components.dialects import DUCKDB
 from tidebook.components.engine import Engine
+from tidebook.components.late import MARKER
+from tidebook.components.provenance import derive
 from tidebook.components.syntax import Node
 from tidebook.components.tables import Tables
 from tidebook.components.translate import rewrite, translate, write
-from tidebook.components.values import MARKER, derive
 from tidebook.components.variables import Variables, bind_using
 from tidebook.connectors.rows.duck import calculator
 from tidebook.errors import Failure
@@ -19,7 +20,7 @@ from tidebook.errors import Failure
 _VOLATILE = (exp.Uuid, exp.Rand, exp.CurrentDate, exp.CurrentTime, exp.CurrentDatetime, exp.CurrentTimestamp)
 
 
-class StatementRunner:
+class SqlStatements:
     def __init__(self, engine: Engine, tables: Tables, variables: Variables) -> None:
         self._engine, self._tables, self._variables = engine, tables, variables
 

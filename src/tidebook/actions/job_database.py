@@ -1,4 +1,4 @@
-"""The one database session that the SQL and component jobs of a `--session` run share."""
+"""The database of a SQL or component job. In a `--session` run, all such jobs take turns on one session."""
 
 import threading
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The `_tidebook` folder beside a destination's files: one small JSON page for each unit, holding its receipt.
+"""The `_tidebook` folder beside a destination's files: a JSON manifest for each unit, with its receipt and files.
 
     <owner>.json                a unit with no window; <owner> is a digest of environment, job and key
     <owner>/<start>_<end>.json  a unit with one
@@ -32,7 +32,7 @@ _WINDOW = re.compile(r"(-?[0-9]+)_(-?[0-9]+)\.json")
 
 
 class Proof(msgspec.Struct, frozen=True):
-    """A receipt without its unit."""
+    """A receipt as it is stored, without its unit."""
 
     token: str
     pulled: tuple[int, str | None]
@@ -49,9 +49,7 @@ class Proof(msgspec.Struct, frozen=True):
         return cls(*(getattr(receipt, name) for name in cls.__struct_fields__))
 
 
-class Page(msgspec.Struct, frozen=True, kw_only=True):
-    """All that the books say about one unit."""
-
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     version: int = _VERSION
     environment: str
     job: str
@@ -83,23 +81,23 @@ class Page(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def name(self) -> str:
-        return page_name(self.environment, self.unit)
+        return manifest_name(self.environment, self.unit)
 
 
 def digest(*values: object) -> str:
     return hashlib.sha256(msgspec.json.encode(values)).hexdigest()[:24]
 
 
-def page_name(environment: str, unit: Unit) -> str:
+def manifest_name(environment: str, unit: Unit) -> str:
     owner = digest(environment, unit.job, unit.key)
     return owner if unit.window == ALWAYS else f"{owner}/{unit.window.start}_{unit.window.end}"
 
 
-class Books:
+class Manifests:
     def __init__(self, store: Store, folder: str) -> None:
         self._store, self._folder = store, posixpath.join(folder, FOLDER)
 
-    def overlapping(self, environment: str, unit: Unit) -> list[Page]:
+    def overlapping(self, environment: str, unit: Unit) -> list[Manifest]:
         """Those of the same environment, job and key, oldest first."""
         owner = posixpath.join(self._folder, digest(environment, unit.job, unit.key))
 
@@ -111,17 +109,17 @@ class Books:
             return self._read([f"{owner}.json"])
         return self._read([entry.path for entry in self._store.entries(owner, overlaps) or ()])
 
-    def pages(self) -> list[Page]:
+    def all(self) -> list[Manifest]:
         owners = self._store.entries(self._folder, _OWNER.fullmatch) or []
         folders = [owner.path for owner in owners if owner.is_folder]
         inner = self.each(lambda folder: self._store.entries(folder, _WINDOW.fullmatch) or [], folders)
         return self._read([entry.path for entries in (owners, *inner) for entry in entries if not entry.is_folder])
 
-    def write(self, page: Page, confirm: Callable[[], None] = lambda: None) -> None:
-        self._put(f"{page.name}.json", msgspec.json.encode(page), confirm)
+    def write(self, manifest: Manifest, confirm: Callable[[], None] = lambda: None) -> None:
+        self._put(f"{manifest.name}.json", msgspec.json.encode(manifest), confirm)
 
-    def remove(self, page: Page) -> None:
-        self._store.delete(posixpath.join(self._folder, f"{page.name}.json"))
+    def remove(self, manifest: Manifest) -> None:
+        self._store.delete(posixpath.join(self._folder, f"{manifest.name}.json"))
 
     def note(self, name: str) -> bytes | None:
         return self._store.read(posixpath.join(self._folder, f"{name}.note"))
@@ -143,16 +141,16 @@ class Books:
         path = posixpath.join(self._folder, name)
         self._store.commit(io.BytesIO(content), path, f"{path}.tmp", confirm)
 
-    def _read(self, paths: list[str]) -> list[Page]:
-        return sorted(filter(None, self.each(self._page, paths)), key=lambda page: page.window)
+    def _read(self, paths: list[str]) -> list[Manifest]:
+        return sorted(filter(None, self.each(self._manifest, paths)), key=lambda manifest: manifest.window)
 
-    def _page(self, path: str) -> Page | None:
+    def _manifest(self, path: str) -> Manifest | None:
         if (content := self._store.read(path)) is None:
             return None
         try:
             if msgspec.json.decode(content, type=_Versioned).version > _VERSION:
                 raise Failure(f"{self._store.describe(path)} was written by a newer Tidebook. Upgrade this one.")
-            return msgspec.json.decode(content, type=Page)
+            return msgspec.json.decode(content, type=Manifest)
         except msgspec.DecodeError as error:
             raise Failure(
                 f"The receipt {self._store.describe(path)} is damaged: {error}. "

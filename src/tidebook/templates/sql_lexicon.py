@@ -1,12 +1,22 @@
 """How each SQL dialect quotes and comments. Any that is not listed is taken to follow the standard."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
+
+
+class Token(NamedTuple):
+    kind: str
+    """`word`, `name`, `string`, `escaped` (E'…'), `dollar` ($$…$$), `raw` (r'…' or U&'…'), `comment` or `other`."""
+    text: str
+    """A template's HOLE counts as a letter."""
+    end: int
 
 
 @dataclass(frozen=True)
-class Dialect:
+class Lexicon:
     string_quotes: tuple[str, ...] = ("'",)
     name_quotes: tuple[str, ...] = ('"',)
     line_comment: str = r"--[^\r\n]*"
@@ -23,9 +33,25 @@ class Dialect:
     no_rows: str | None = None
     """A subquery that stands for an empty list of any type."""
 
+    def tokens(self, sql: str) -> Iterator[Token]:
+        """All of the text, in order. Nothing is parsed, so any database's own syntax passes."""
+        at = 0
+        while found := self._token.match(sql, at):
+            is_block = found.lastgroup == "block"
+            end = self._comment_end(sql, found.end()) if is_block else found.end()
+            yield Token("comment" if is_block else str(found.lastgroup), sql[at:end], end)
+            at = end
+
+    def _comment_end(self, sql: str, at: int) -> int:
+        depth = 1
+        for mark in re.compile(r"/\*|\*/" if self.nested_comments else r"\*/").finditer(sql, at):
+            depth += 1 if mark[0] == "/*" else -1
+            if not depth:
+                return mark.end()
+        return len(sql)
+
     @cached_property
-    def tokens(self) -> re.Pattern[str]:
-        """Matches whatever changes the meaning of the text inside it, a word, or a slot among word characters."""
+    def _token(self) -> re.Pattern[str]:
         strings = "|".join(_quoted(quote, self.backslashes, self.doubles_quotes) for quote in self.string_quotes)
         names = "|".join(_quoted(quote, self.name_backslashes, True) for quote in self.name_quotes)
         escaped = _quoted("'", True, True)
@@ -36,10 +62,13 @@ class Dialect:
         )
         return re.compile(
             rf"(?P<comment>{self.line_comment})|(?P<block>/\*)|{postgres if self.postgres_strings else ''}"
-            rf"(?P<odd>(?:[Uu]&|[Rr][Bb]?|[Bb][Rr])(?:{strings}|{names}))|(?P<string>{strings})|(?P<name>{names})"
-            r"|(?P<word>[\w.\0][\w.$\0]*)",
+            rf"(?P<raw>(?:[Uu]&|[Rr][Bb]?|[Bb][Rr])(?:{strings}|{names}))|(?P<string>{strings})|(?P<name>{names})"
+            r"|(?P<word>[\w.\0][\w.$\0]*)|(?P<other>\s+|.)",
             re.DOTALL,
         )
+
+    def string(self, text: str) -> str:
+        return "'" + self.escape(text, "'") + "'"
 
     def escape(self, text: str, quote: str, *, backslashes: bool = False) -> str:
         if backslashes or self.backslashes:
@@ -64,14 +93,14 @@ def _quoted(opening: str, backslashes: bool, doubles: bool) -> str:
     return rf"{re.escape(opening)}(?:{escapes}(?!{closing}).)*+(?:{closing}|\Z)"
 
 
-ANSI = Dialect()
+STANDARD = Lexicon()
 _NO_ROWS = "select null where 1 = 0"
-_SPARK = Dialect(("'", '"'), ("`",), backslashes=True, doubles_quotes=False, expands_variables=True)
-DIALECTS = {
-    "duckdb": Dialect(postgres_strings=True, typed_times=True, no_rows=_NO_ROWS),
-    "postgres": Dialect(postgres_strings=True, typed_times=True),
-    "sqlite": Dialect(name_quotes=('"', "`", "["), line_comment=r"--[^\n]*", nested_comments=False, no_rows=_NO_ROWS),
-    "mysql": Dialect(
+_SPARK = Lexicon(("'", '"'), ("`",), backslashes=True, doubles_quotes=False, expands_variables=True)
+_LEXICONS = {
+    "duckdb": Lexicon(postgres_strings=True, typed_times=True, no_rows=_NO_ROWS),
+    "postgres": Lexicon(postgres_strings=True, typed_times=True),
+    "sqlite": Lexicon(name_quotes=('"', "`", "["), line_comment=r"--[^\n]*", nested_comments=False, no_rows=_NO_ROWS),
+    "mysql": Lexicon(
         ("'", '"'),
         ("`",),
         line_comment=r"(?:#|--(?=\s))[^\n]*",
@@ -79,7 +108,7 @@ DIALECTS = {
         backslashes=True,
         no_rows="select null from dual where 1 = 0",
     ),
-    "bigquery": Dialect(
+    "bigquery": Lexicon(
         ("'''", '"""', "'", '"'),
         ("`",),
         line_comment=r"(?:#|--)[^\r\n]*",
@@ -92,7 +121,12 @@ DIALECTS = {
     "databricks": _SPARK,
     "hive": _SPARK,
     # Read as standard SQL, these would let a backslash in a value swallow the closing quote.
-    "snowflake": Dialect(line_comment=r"(?://|--)[^\r\n]*", nested_comments=False, backslashes=True),
-    "redshift": Dialect(backslashes=True),
-    "clickhouse": Dialect(name_quotes=('"', "`"), backslashes=True, name_backslashes=True),
+    "snowflake": Lexicon(line_comment=r"(?://|--)[^\r\n]*", nested_comments=False, backslashes=True),
+    "redshift": Lexicon(backslashes=True),
+    "clickhouse": Lexicon(name_quotes=('"', "`"), backslashes=True, name_backslashes=True),
 }
+
+
+def lexicon_of(dialect: str) -> Lexicon:
+    """`dialect` is a name that sqlglot uses."""
+    return _LEXICONS.get(dialect, STANDARD)
