@@ -30,7 +30,7 @@ _EXTENSIONS: dict[str, Format] = {
     "ods": "excel",
     "xml": "xml",
 }
-_WRAPPINGS = re.compile(r"(\.(gz|gzip|zst|zstd|bz2|zip|gpg|pgp|asc))+$")
+_WRAPPINGS = re.compile(r"(?<=.)(\.(gz|gzip|zst|zstd|bz2|zip|gpg|pgp|asc))+$", re.IGNORECASE)
 _APPLIES_TO: dict[str, tuple[Format, ...]] = {
     "records": ("json", "jsonl", "xml"),
     "separator": ("csv", "tsv"),
@@ -43,10 +43,15 @@ _APPLIES_TO: dict[str, tuple[Format, ...]] = {
 }
 
 
+def unwrapped(name: str) -> str:
+    """Without the extensions of compression and encryption."""
+    return _WRAPPINGS.sub("", name)
+
+
 def format_of(name: str) -> Format | None:
     """By the extension of a path or URL, in any case, under those of compression and encryption."""
     path = re.split("[?#]", name)[0] if re.match("https?://", name) else name
-    _, dot, extension = _WRAPPINGS.sub("", path.lower()).rpartition(".")
+    _, dot, extension = unwrapped(path).lower().rpartition(".")
     return _EXTENSIONS.get(extension) if dot else None
 
 

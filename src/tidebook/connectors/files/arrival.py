@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from tidebook.config.files import FileSource
+from tidebook.config.formats import unwrapped
 from tidebook.connectors.files.store import Entry, Store
 from tidebook.errors import Failure
 from tidebook.task import Site
@@ -22,7 +23,7 @@ _BARE_COUNT = re.compile(r"([0-9]+)(?:\s+(?:rows|records))?")
 def variables(path: str) -> dict[str, Value]:
     """The stem is the name without its extensions: `orders.2026` for orders.2026.csv.gz."""
     name = PurePosixPath(path).name
-    stem = PurePosixPath(re.sub(r"(?i)(?<=.)(\.(gz|gzip|zst|zstd|bz2|zip|gpg|pgp|asc))+$", "", name)).stem
+    stem = PurePosixPath(unwrapped(name)).stem
     return {"file": {"path": path, "name": name, "stem": stem}}
 
 

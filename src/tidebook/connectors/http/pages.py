@@ -20,6 +20,7 @@ from tidebook.connectors.formats.json_path import MissingPath, find
 from tidebook.connectors.formats.limits import MB
 from tidebook.connectors.formats.text import text_blocks
 from tidebook.connectors.http import signs
+from tidebook.connectors.http.error_signs import error_sign, is_only_an_error, lone_message
 from tidebook.connectors.http.messages import Reply, Request
 from tidebook.connectors.http.xml_signs import xml_signs
 from tidebook.task import Task
@@ -88,7 +89,7 @@ class Page:
             yield batch
         if self.is_json and self._path:
             around = signs.body_signs(self.reply, self._path, depth=1)
-            if sign := signs.error_sign(around, rows=self.count):
+            if sign := error_sign(around, rows=self.count):
                 raise self.reply.failure(f"The reply reports an error in `{sign.path}`, so it is not taken as data.")
 
     @property
@@ -156,9 +157,9 @@ class Page:
                 "The reply is an HTML page, such as a login form, and no data. Check `url` and `auth`."
                 + " To keep a web page, end the file's name in .html." * (self.format == "raw")
             )
-        if not (self.is_json and self._config.records) and signs.is_only_an_error(reply):
+        if not (self.is_json and self._config.records) and is_only_an_error(reply):
             raise reply.failure("The reply reports an error, so it is not taken as data.")
-        if self.is_json and not self._config.records and signs.lone_message(reply):
+        if self.is_json and not self._config.records and lone_message(reply):
             raise reply.failure('The reply is only a message, as errors are. If it is the data, set `records: "."`.')
         says_json = "json" in reply.headers.get("content-type", "") and reply.start(2) == b'{"'
         if says_json and self.format in ("csv", "tsv", "fixed"):

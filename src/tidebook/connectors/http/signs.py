@@ -1,4 +1,4 @@
-"""What a reply says of itself beside its records: that it is an error, or that it is only a part.
+"""What a reply says of itself beside its records, above all that it is only a part.
 
 These guesses never steer a load. They stop one that would otherwise end early in silence.
 """
@@ -27,17 +27,6 @@ _PAGE = re.compile(r"(current)?page(number|num|no|index)?")
 _PAGES = re.compile(r"(total|num|numberof|nb)?pages|(total)?pagecount|lastpage")
 _TOTAL = re.compile(r"total(count|results|size|items|records|rows|elements|entries)?|(odata)?count|numfound")
 _EARLIER = re.compile(r"(has)?prev(ious)?(page)?(url|link)?")
-_MESSAGE = re.compile(r"message|msg|details?")
-_ERROR_FIELDS = re.compile(
-    rf"errors?(code|message|description|uri)?|{_MESSAGE.pattern}|code|status(code)?|ok|success|requestid|documentationurl"
-)
-_TURNED_AWAY = re.compile(
-    rb"(limit|quota)\b.*(exceed|reach|exhaust)|exceeded.*(limit|quota)|rate.limited|too many requests|throttled"
-    rb"|unauthori[sz]ed|forbidden|(access|permission) denied|(invalid|expired|bad) (\w+ )?(token|key|credentials)"
-    rb"|(token|session) (is |has )?(invalid|expired)|server error|unavailable|try again",
-    re.IGNORECASE,
-)
-_NO_ROWS = re.compile(rb"\bno (more|\w+ found|results|records|data|items)|nothing|empty|end of", re.IGNORECASE)
 _DEEPEST = 4
 
 
@@ -49,8 +38,12 @@ class Sign(NamedTuple):
     """The start of its JSON."""
 
     @property
+    def is_nothing(self) -> bool:
+        return bool(_NOTHING.fullmatch(self.value))
+
+    @property
     def is_set(self) -> bool:
-        return not _NOTHING.fullmatch(self.value) and not self.value.startswith(b"{")
+        return not self.is_nothing and not self.value.startswith(b"{")
 
 
 class _Link(msgspec.Struct):
@@ -75,16 +68,18 @@ def next_link(links: object) -> str | None:
 def body_signs(reply: Reply, records: str | None, depth: int = _DEEPEST) -> list[Sign]:
     """The fields round the records."""
     with reply.parsing():
-        return list(_fields(reply.document, "", records, depth))
+        return list(fields_of(reply.document, "", records, depth))
 
 
-def _fields(document: bytes | memoryview | msgspec.Raw, prefix: str, records: str | None, depth: int) -> Iterator[Sign]:
+def fields_of(
+    document: bytes | memoryview | msgspec.Raw, prefix: str, records: str | None, depth: int
+) -> Iterator[Sign]:
     for name, value in _members(document, prefix, records) if depth else ():
         if (path := prefix + name) != records:
             # In `links.next.href` and `paging.next.after`, the field that matters is `next`.
             inherited = _plain(prefix.removesuffix(".").rpartition(".")[2]) == "next"
             yield Sign(path, "next" if inherited else _plain(name), bytes(memoryview(value)[:200]))
-            yield from _fields(value, f"{path}.", records, depth - 1)
+            yield from fields_of(value, f"{path}.", records, depth - 1)
             if _plain(name) in ("link", "links"):
                 with suppress(msgspec.ValidationError):
                     yield Sign(path, "next", msgspec.json.encode(next_link(msgspec.json.decode(value))))
@@ -139,7 +134,7 @@ def _bare_cursor(signs: list[Sign]) -> Sign | None:
     for sign in signs:
         # An `offset` that is a number says where this page starts.
         is_number = sign.name == "offset" and sign.value.strip(b'"').isdigit()
-        is_whole = sign.is_set or (sign.name == "lastevaluatedkey" and not _NOTHING.fullmatch(sign.value))
+        is_whole = sign.is_set or (sign.name == "lastevaluatedkey" and not sign.is_nothing)
         if _CURSOR.fullmatch(sign.name) and is_whole and not is_number:
             return sign
     return None
@@ -205,50 +200,6 @@ def suggested_setting(signs: list[Sign], rows: int | None) -> tuple[Sign, str] |
 
 def _quoted(path: str) -> str:
     return path if re.fullmatch(r"[\w.]+", path) else f'"{path}"'
-
-
-def error_sign(signs: list[Sign], *, rows: int) -> Sign | None:
-    """Beside records only a list of `errors` counts: GraphQL reports with one that the records are incomplete."""
-    for sign in signs:
-        if "." in sign.path:
-            continue
-        listed = sign.name == "errors" and sign.value.startswith(b"[")
-        if sign.name in ("error", "errors") and not _NOTHING.fullmatch(sign.value) and (listed or not rows):
-            return sign
-        if not rows and (sign.name, sign.value) in (("ok", b"false"), ("success", b"false"), ("status", b'"error"')):
-            return sign
-        if not rows and _MESSAGE.fullmatch(sign.name) and sign.value[:1] == b'"' and _TURNED_AWAY.search(sign.value):
-            return sign
-    return None
-
-
-def is_only_an_error(reply: Reply) -> bool:
-    """Whether a reply that would pass for a record, or for a CSV header, is an error and nothing else."""
-    return error_sign(_status_fields(reply), rows=0) is not None
-
-
-def lone_message(reply: Reply) -> Sign | None:
-    """The text of a reply that holds nothing else, and does not say that all went well."""
-    fields = _status_fields(reply)
-    if any(re.fullmatch(rb'true|"ok"|"success"', sign.value, re.IGNORECASE) for sign in fields):
-        return None
-    return next((sign for sign in fields if _MESSAGE.fullmatch(sign.name) and sign.value[:1] == b'"'), None)
-
-
-def says_no_rows(message: Sign) -> bool:
-    return bool(_NO_ROWS.search(message.value))
-
-
-def _status_fields(reply: Reply) -> list[Sign]:
-    """All its fields, if none of them can be data."""
-    if reply.size > 10_000:
-        return []
-    try:
-        signs = list(_fields(reply.document, "", None, 1))
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return []
-    others = [sign for sign in signs if not _ERROR_FIELDS.fullmatch(sign.name) and sign.value != b"null"]
-    return [] if others else signs
 
 
 def record_lists(signs: list[Sign]) -> list[str]:

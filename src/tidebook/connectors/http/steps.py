@@ -11,7 +11,7 @@ import msgspec
 from tidebook.config.http import Conversation, Step, Until
 from tidebook.config.model import names_in
 from tidebook.connectors.formats.json_path import MissingPath
-from tidebook.connectors.http import signs
+from tidebook.connectors.http.error_signs import is_only_an_error
 from tidebook.connectors.http.messages import EXACT_JSON, Refused, Reply, Request
 from tidebook.connectors.http.redaction import SECRET_NAME, SHORTEST_SECRET
 from tidebook.connectors.http.session import Session
@@ -133,7 +133,7 @@ class Steps:
                 request = replace(request, headers={"Idempotency-Key": key, **request.headers})
         cookies = session.cookies.received
         reply = session.send(request)
-        if reply.status not in request.statuses.empty and signs.is_only_an_error(reply):
+        if reply.status not in request.statuses.empty and is_only_an_error(reply):
             raise reply.failure(
                 f"The step's reply reports an error. If it is harmless, set `statuses: {{empty: {reply.status}}}`."
             )
