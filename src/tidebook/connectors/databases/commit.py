@@ -12,14 +12,14 @@ from tidebook.connectors.databases.drift import Drift, drift, evolve, fit
 from tidebook.connectors.databases.history import VALIDITY, history
 from tidebook.connectors.databases.incoming import Incoming
 from tidebook.connectors.databases.markers import decide
-from tidebook.connectors.databases.merge import check_newest, merge
+from tidebook.connectors.databases.merge import check_key, merge
 from tidebook.connectors.databases.rejects import prepare_rejects, write_rejects
 from tidebook.connectors.databases.table import Table
 from tidebook.connectors.databases.watermark import tail_of
 from tidebook.connectors.databases.write import Write, Written
 from tidebook.connectors.protocol import Receipt, Seen
 from tidebook.connectors.rows import Staged, same_checksum
-from tidebook.errors import Conflict, Failure, suggest
+from tidebook.errors import Conflict, Failure
 from tidebook.planning.units import ALWAYS
 from tidebook.task import Outcome, Task
 
@@ -46,7 +46,7 @@ def write_unit(
     seen.fence(task, current)
     _check_names(config, rows)
     if rows.count:
-        check_newest(task, config, rows.schema)
+        check_key(task, config, rows.schema)
     # A table of one unit has no use for an index on it, which would take a fifth of the load's time.
     joins_others = table.exists and not (current or strays)
     indexes = [[UNIT]] if (not table.has_units if table.database.commits_at_ddl else joins_others) else []
@@ -102,10 +102,6 @@ def _unlisted_strays(task: Task, table: Table) -> list[str]:
 
 
 def _check_names(config: TableDestination, rows: Incoming) -> None:
-    for setting, names in (("key", config.key), ("newest", [config.newest] if config.newest else [])):
-        for name in names if rows.count else ():
-            if find(rows.schema, name) is None:
-                raise Failure(f"`{setting}` names `{name}`, which the rows lack.{suggest(name, rows.schema.names)}")
     for column in VALIDITY if config.write_mode == "history" else ():
         if find(rows.schema, column.name):
             raise Failure(f"The rows have a column `{column.name}`, which `history` sets itself. Leave it out.")

@@ -10,7 +10,7 @@ from tidebook.connectors.databases.receipts import rank
 from tidebook.connectors.databases.table import NOTHING, Table, moved
 from tidebook.connectors.databases.write import Write, Written
 from tidebook.connectors.rows.types import is_text
-from tidebook.errors import Failure
+from tidebook.errors import Failure, suggest
 from tidebook.planning.units import ALWAYS
 from tidebook.task import Task
 
@@ -43,7 +43,11 @@ def corrects_itself(task: Task) -> bool:
     return task.repair or (is_bounded and not getattr(source, "watermark", None))
 
 
-def check_newest(task: Task, config: TableDestination, incoming: pa.Schema) -> None:
+def check_key(task: Task, config: TableDestination, incoming: pa.Schema) -> None:
+    for setting, names in (("key", config.key), ("newest", [config.newest] if config.newest else [])):
+        for name in names:
+            if find(incoming, name) is None:
+                raise Failure(f"`{setting}` names `{name}`, which the rows lack.{suggest(name, incoming.names)}")
     if not config.newest or (column := find(incoming, config.newest)) is None:
         return
     if (is_text(column.type) or column.type == pa.json_()) and column.name.lower() not in map(

@@ -1,13 +1,17 @@
 """The modes that need no key: replace, append and overwrite."""
 
+from collections.abc import Collection, Iterable
+
+from tidebook.config.tables import TableName
 from tidebook.connectors.databases.columns import UNIT
 from tidebook.connectors.databases.receipts import rank
 from tidebook.connectors.databases.table import NOTHING, moved
 from tidebook.connectors.databases.write import Write, Written
-from tidebook.connectors.protocol import Seen, Tally
+from tidebook.connectors.protocol import Receipt, Seen, Tally
 from tidebook.connectors.rows import differs
 from tidebook.errors import Failure
 from tidebook.planning.units import ALWAYS
+from tidebook.task import Task
 
 
 def replace(write: Write) -> Written:
@@ -16,7 +20,7 @@ def replace(write: Write) -> Written:
         if not write.config.allow_empty:
             write.seen.guard_empty(write.rows.count)
             if write.strays and not write.rows.count:
-                _refuse_empty()
+                refuse_empty()
         if write.seen.receipts or write.strays:
             table.delete(table.of_units(write.superseded))
         write.insert()
@@ -25,7 +29,7 @@ def replace(write: Write) -> Written:
     held, tail = write.inherit(), write.tail.condition(write.database, table.columns)
     before = table.tally(write.unit, tail)
     if before.rows and not write.rows.count and not write.config.allow_empty:
-        _refuse_empty()
+        refuse_empty()
     if write.is_verbatim and moved(NOTHING, added=write.rows.tally) == before:
         return Written(held, changed=False)
     table.delete(f"{table.of_units([write.unit])} and {tail}")
@@ -40,10 +44,7 @@ def append(write: Write) -> Written:
         return replace(write)
     held = write.inherit()
     if write.task.repair and receipts:
-        raise Failure(
-            f"The unit's rows in {write.table.name} were appended by several runs, and the source no longer tells "
-            "what each of them read. Restore the table, or start it afresh with `tidebook run --full`."
-        )
+        refuse_repair(write.table.name)
     by_watermark = getattr(write.task.job.from_, "watermark", None)
     if (by_watermark and receipts) or write.strays:
         return _append_missing(write, held)
@@ -79,26 +80,39 @@ def _append_missing(write: Write, held: Tally | None) -> Written:
 
 
 def overwrite(write: Write) -> Written:
-    table, unit = write.table, write.task.unit
+    table = write.table
     holders = tuple(table.receipts.select("(held_rows > 0 or pulled_rows = 0)"))
-    # A run's units end in any order. Those with no window have an order only if they are files.
-    ordered = unit.window != ALWAYS or write.task.version is not None
-    for holder in holders:
-        outranks = holder.unit.id not in write.superseded and rank(holder.unit.id) > rank(unit.id)
-        if ordered and outranks and holder.unit.job == unit.job:
-            write.task.log.notice(f"{table.name} keeps the rows of {holder.unit.id}, which is later.")
-            return Written(NOTHING)
+    if is_outranked(write.task, table.name, holders, write.superseded):
+        return Written(NOTHING)
     if not write.config.allow_empty and not write.rows.count:
         Seen(holders).guard_empty(0)
         if table.has_rows():
-            _refuse_empty()
+            refuse_empty()
     table.delete("1 = 1")
     table.receipts.empty_all()
     write.insert()
     return Written(write.rows.tally if write.is_verbatim else None)
 
 
-def _refuse_empty() -> None:
+def is_outranked(task: Task, table: TableName, holders: Iterable[Receipt], superseded: Collection[str | None]) -> bool:
+    """Whether `overwrite` must leave the rows of a later unit, since a run's units end in any order."""
+    if task.unit.window == ALWAYS and task.version is None:  # Those with no window have an order only as files.
+        return False
+    for other in (holder.unit for holder in holders):
+        if other.job == task.unit.job and other.id not in superseded and rank(other.id) > rank(task.unit.id):
+            task.log.notice(f"{table} keeps the rows of {other.id}, which is later.")
+            return True
+    return False
+
+
+def refuse_repair(table: TableName) -> None:
+    raise Failure(
+        f"The unit's rows in {table} were appended by several runs, and the source no longer tells "
+        "what each of them read. Restore the table, or start it afresh with `tidebook run --full`."
+    )
+
+
+def refuse_empty() -> None:
     raise Failure(
         "The source gave no rows where some were loaded before, so those were kept. "
         "If they are really gone, set `allow_empty: true` under `to`."

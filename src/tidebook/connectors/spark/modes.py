@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tidebook.config.tables import TableDestination
-from tidebook.connectors.databases.columns import UNIT, content, find
+from tidebook.connectors.databases.columns import UNIT, content
 from tidebook.connectors.databases.incoming import ROW
-from tidebook.connectors.databases.merge import check_newest, corrects_itself
+from tidebook.connectors.databases.merge import check_key, corrects_itself
+from tidebook.connectors.databases.modes import is_outranked, refuse_empty, refuse_repair
 from tidebook.connectors.databases.receipts import rank, unit_of
 from tidebook.connectors.databases.table import NOTHING, moved
 from tidebook.connectors.protocol import Receipt, Seen, Tally
@@ -16,8 +17,8 @@ from tidebook.connectors.spark.incoming import Incoming
 from tidebook.connectors.spark.table import Table, of_units, with_unit
 from tidebook.connectors.spark.tallies import tallies
 from tidebook.connectors.spark.types import literal, quote, quote_all, select_as
-from tidebook.errors import Conflict, Failure, suggest
-from tidebook.planning.units import ALWAYS, Unit
+from tidebook.errors import Conflict, Failure
+from tidebook.planning.units import Unit
 from tidebook.task import Task
 
 
@@ -102,10 +103,7 @@ class Write:
         if not self._config.allow_empty and not self._rows.tally.rows:
             Seen(tuple(receipts)).guard_empty(0)
             if units & self._present:
-                raise Failure(
-                    "The source gave no rows where some were loaded before, so those were kept. "
-                    "If they are really gone, set `allow_empty: true` under `to`."
-                )
+                refuse_empty()
 
     def _replace(self) -> tuple[list[str], set[str | None]]:
         self._guard_empty(self._seen.receipts, self.superseded)
@@ -113,22 +111,14 @@ class Write:
 
     def _append(self) -> tuple[list[str], set[str | None]]:
         if self._task.repair and any(one.held.rows != one.pulled.rows for one in self._seen.receipts):
-            raise Failure(
-                f"The unit's rows in {self._table.name} were appended by several runs, and the source no longer "
-                "tells what each of them read. Restore the table, or start it afresh with `tidebook run --full`."
-            )
+            refuse_repair(self._table.name)
         earlier = [self._live(self.superseded)] if self.superseded & self._present and not self._task.repair else []
         return [*earlier, self._all_new], self.superseded
 
     def _overwrite(self) -> tuple[list[str], set[str | None]]:
-        unit = self._task.unit
         holders = [one for one in self._table.book.receipts if one.held.rows or not one.pulled.rows]
-        # A run's units end in any order. Those with no window have an order only if they are files.
-        for holder in holders if unit.window != ALWAYS or self._task.version is not None else ():
-            outranks = holder.unit.id not in self.superseded and rank(holder.unit.id) > rank(unit.id)
-            if outranks and holder.unit.job == unit.job:
-                self._task.log.notice(f"{self._table.name} keeps the rows of {holder.unit.id}, which is later.")
-                return [], self.superseded
+        if is_outranked(self._task, self._table.name, holders, self.superseded):
+            return [], self.superseded
         self._guard_empty(holders, self._present)
         return [self._all_new], self._present | self.superseded
 
@@ -138,10 +128,7 @@ class Write:
         owners = self.superseded & self._present
         if not rows.tally.rows:
             return [self._live(owners)] if owners else [], self.superseded
-        for setting, wanted in (("key", config.key), ("newest", [config.newest] if config.newest else [])):
-            for name in (name for name in wanted if find(rows.columns, name) is None):
-                raise Failure(f"`{setting}` names `{name}`, which the rows lack.{suggest(name, rows.columns.names)}")
-        check_newest(self._task, config, rows.columns)
+        check_key(self._task, config, rows.columns)
         key = quote_all(config.key)
         same_key = " and ".join(f"t.{name} = n.{name}" for name in map(quote, config.key))
 
