@@ -128,6 +128,11 @@ def test_shell_expansions_get_a_hint(source):
         "python3 -uc \"print('${v}')\"",
         "python - <<END\nprint('${v}')\nEND",
         "psql db -c \"select '${v}'\"",
+        "uv run python -W ignore -c \"print('${v}')\"",
+        "docker exec db mysql -e\"select '${v}'\"",
+        "docker exec -i db psql <<END\nselect '${v}'\nEND",
+        "echo \"select '${v}'\" | psql db",
+        "cat <<END | duckdb\nselect '${v}'\nEND",
         "sqlite3 db \"select '${v}'\"",
         "awk -F , '/${v}/' file",
         "ssh host load ${v}",
@@ -147,7 +152,18 @@ def test_code_for_another_reader_takes_only_plain_values(scope, source):
 
 @pytest.mark.parametrize(
     "source",
-    ["python etl.py -c ${v}", "bash etl.sh -c ${v}", "awk -v x=${v} '{}'", "echo eval ${v}", "curl -d a[${v}]=1"],
+    [
+        "python etl.py -c ${v}",
+        "bash etl.sh -c ${v}",
+        "awk -v x=${v} '{}'",
+        "echo eval ${v}",
+        "curl -d a[${v}]=1",
+        "timeout 60 tool export ${v}",
+        "sudo tool eval ${v}",
+        "./load.sh duckdb file ${v}",
+        "zcat ${v} | psql db",
+        "echo ${v} | psql -c 'copy t from stdin'",
+    ],
 )
 def test_ordinary_arguments_take_any_value(scope, source):
     assert list(Shell(source).render(scope(v="a ['b']")).env.values()) == ["a ['b']"]

@@ -9,7 +9,8 @@ ASSIGNMENT = re.compile(r"\w+(\[.*\])?\+?=", re.DOTALL)
 DECLARATIONS = {"declare", "typeset", "local", "readonly", "export"}
 
 _SHELL = re.compile(r"(ba|da|a|k|z|c|tc|fi)?sh|su|runuser")
-_WRAPPERS = {"builtin", "command", "exec", "env", "sudo", "nohup", "nice", "timeout", "time", "xargs", "sshpass"}
+_BUILTIN_WRAPPERS = {"builtin", "command", "time"}
+_WRAPPERS = {*_BUILTIN_WRAPPERS, "exec", "env", "sudo", "nohup", "nice", "timeout", "xargs", "sshpass"}
 _COMPARISONS = {"-eq", "-ne", "-lt", "-le", "-gt", "-ge"}
 _REPARSING = {"eval", "trap", "alias"}
 _REMOTE = {"ssh", "watch"}
@@ -18,6 +19,7 @@ _INTERPRETERS = {r"python[\d.]*": r"-[A-Za-z]*c", r"perl|ruby|node|Rscript": r"-
 _SQL_CLIENTS = {
     r"psql|duckdb|sqlite3": r"-[A-Za-z]*c|--command",
     r"mysql|mariadb|hive|beeline|spark-sql": r"-[A-Za-z]*e|--execute",
+    r"snowsql|sqlcmd|clickhouse(-client)?": r"-[qQ]|--query",
 }
 
 
@@ -28,13 +30,15 @@ def restrict(command: Command) -> None:
     names = [word.unquoted.rpartition("/")[2] for word in words]
     for position, name in enumerate(names):
         arguments = words[position + 1 :]
+        # Shells and interpreters are looked for among all the words, since `docker exec`, `uv run` and many more
+        # can start one. Other names mean a program only where one is known to run.
         runs = position == 0 or names[0] in _WRAPPERS
-        # A shell is looked for among all the words, since `docker run`, `find -exec` and many more can start one.
         if _SHELL.fullmatch(name):
             _shell(name, arguments, command if runs else Command())
-        if runs:
+        if all(before in _BUILTIN_WRAPPERS or before.startswith("-") for before in names[:position]):
             _builtin(name, arguments)
-            _restrict(_programs(name, arguments, command.inputs), Accepts.PLAIN, f"code that `{name}` runs")
+        code = _interpreted(name, arguments, _fed(command)) + (_operand_code(name, arguments, command) if runs else [])
+        _restrict(code, Accepts.PLAIN, f"code that `{name}` runs")
 
 
 def _shell(name: str, arguments: list[Word], command: Command) -> None:
@@ -82,24 +86,36 @@ def _declaration(name: str, arguments: list[Word]) -> None:
             word.restrict(Accepts.PLAIN, f"a name or array of `{name}`")
 
 
-def _programs(name: str, arguments: list[Word], inputs: list[Word]) -> list[Word]:
-    """The words that another language, or a shell elsewhere, will parse."""
+def _interpreted(name: str, arguments: list[Word], fed: list[Word]) -> list[Word]:
+    """The code of an interpreter or a SQL client: what follows its option, or else what it is fed."""
+    for names, code_option in _INTERPRETERS.items():
+        if re.fullmatch(names, name):
+            _, operands = _split_options(arguments, valued="WX")
+            own = arguments[: len(arguments) - len(operands) + 1]  # The rest belong to the script.
+            return _after(code_option, own) or (fed if not operands or operands[0].text == "-" else [])
+    for names, code_option in _SQL_CLIENTS.items():
+        if re.fullmatch(names, name):
+            return _after(code_option, arguments) or fed
+    return []
+
+
+def _operand_code(name: str, arguments: list[Word], command: Command) -> list[Word]:
+    """Code that no option announces."""
     options, operands = _split_options(arguments, valued="vF" if name.endswith("awk") else "oO")
     if name in _REMOTE:
         reads_script = len(operands) < 2 or any(_SHELL.fullmatch(word.unquoted) for word in arguments)
-        return arguments + inputs if reads_script else arguments
+        return arguments + command.inputs if reads_script else arguments
     if name in ("awk", "gawk", "mawk"):
         return [] if "-f" in options else operands[:1]
-    for names, code_option in _INTERPRETERS.items():
-        if re.fullmatch(names, name):
-            if any(re.fullmatch(code_option, option) for option in options):
-                return operands[:1]
-            return inputs if not operands or operands[0].text == "-" else []
-    for names, code_option in _SQL_CLIENTS.items():
-        if re.fullmatch(names, name):
-            after_file = operands[1:] if name in ("duckdb", "sqlite3") else []
-            return _after(code_option, arguments) or after_file or inputs
-    return []
+    return operands[1:] if name in ("duckdb", "sqlite3") else []
+
+
+def _fed(command: Command) -> list[Word]:
+    """The words that are known to reach its standard input as they are."""
+    if not (source := command.piped_from):
+        return command.inputs
+    echoes = source.words and source.words[0].text in ("echo", "printf")
+    return command.inputs + (source.words if echoes else _fed(source))
 
 
 def _split_options(arguments: list[Word], valued: str = "oO") -> tuple[list[str], list[Word]]:
@@ -112,9 +128,9 @@ def _split_options(arguments: list[Word], valued: str = "oO") -> tuple[list[str]
 
 
 def _after(option: str, arguments: list[Word]) -> list[Word]:
-    """The values of an option, as the next word or after `=`."""
+    """The values of an option, as the next word, after `=`, or in quotes right behind it."""
     following = [value for flag, value in pairwise(arguments) if re.fullmatch(option, flag.unquoted)]
-    return following + [word for word in arguments if re.match(f"({option})=", word.unquoted)]
+    return following + [word for word in arguments if re.match(f"['\"]?({option})[='\"].", word.text)]
 
 
 def _restrict_pipe(command: Command, reason: str) -> None:

@@ -329,3 +329,20 @@ def test_every_type_is_written_exactly_to_csv(project, name):
         "id": str(IDENTITY),
         "doc": '{"a":\n1.10}',
     }
+
+
+def test_intervals_endless_times_and_zones_in_lists_are_written_as_a_database_reads_them(project):
+    columns = {
+        "span": pa.array([(1, 2, 3_500_000_000)], pa.month_day_nano_interval()),
+        "day": pa.array([2**31 - 1], pa.date32()),
+        "moment": pa.array([1 - 2**63], pa.timestamp("us", "UTC")),
+        "zoned": pa.array([[0]], pa.list_(pa.timestamp("ms", "Europe/Berlin"))),
+    }
+    with pa.ipc.new_file(project.root / "in.arrow", (table := pa.table(columns)).schema) as file:
+        file.write(table)
+    project.write("source.py", "import pyarrow\ndef rows(): return pyarrow.ipc.open_file('in.arrow').read_all()")
+    project.configure("jobs: {export: {from: {python: 'source:rows'}, to: {files: out.jsonl}}}")
+    project("run")
+    assert project.lines("out.jsonl") == [
+        '{"span":"P1M2DT3.5S","day":"infinity","moment":"-infinity","zoned":["1970-01-01T00:00:00Z"]}'
+    ]

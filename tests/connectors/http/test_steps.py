@@ -116,6 +116,12 @@ def test_a_misspelt_until_path_fails_at_once(api, exports, load):
     assert "Check `until.path`" in load.fails(EXPORT, **DOWNLOAD)
 
 
+def test_a_reply_is_read_in_its_charset(api, load):
+    api.on("/who", Reply('{"name": "Zoë"}'.encode("latin-1"), headers={"Content-Type": "text/json; charset=latin-1"}))
+    api.on("/items", lambda request: [{"id": request.query["name"]}])
+    assert load("before: [{name: who, url: API/who}]\nquery: {name: '${who.name}'}") == ["Zoë"]
+
+
 def test_headers_of_a_reply_are_variables(api, load):
     api.on("POST /ask", Reply(status=202, headers={"Location": "items", "X-Job-Id": "7"}))
     api.on("/items", lambda request: [{"id": int(request.query["job"])}])

@@ -87,7 +87,7 @@ def conform(name: str, array: pa.Array, kind: pa.DataType) -> pa.Array:
         return pa.array([None if value is None else to_json(value) for value in values], kind)
     if is_span(array.type):
         spans = _spans(array)
-        return pa.array([span and _iso_span(*span) for span in spans] if is_text(kind) else spans, kind)
+        return pa.array([span and iso_span(*span) for span in spans] if is_text(kind) else spans, kind)
     return convert(name, array, kind)
 
 
@@ -103,5 +103,5 @@ def _spans(array: pa.Array) -> list[Any]:
     return [None if count is None else (0, 0, count * factor) for count in array.cast(pa.int64()).to_pylist()]
 
 
-def _iso_span(months: int, days: int, nanoseconds: int) -> str:
+def iso_span(months: int, days: int, nanoseconds: int) -> str:
     return f"P{months}M{days}DT{Decimal(nanoseconds).scaleb(-9).normalize():f}S"

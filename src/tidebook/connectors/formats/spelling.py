@@ -9,6 +9,9 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tidebook.connectors.databases.values import iso_span
+from tidebook.errors import Failure
+
 _TEXT = pa.large_string()
 
 
@@ -19,16 +22,17 @@ def as_text(column: pa.Array) -> pa.Array:
         return as_text(column.dictionary_decode())
     if pa.types.is_nested(kind):
         return as_json(column)
-    if kind == pa.uuid() or pa.types.is_interval(kind):
+    if kind == pa.uuid():
         return _each(column, str)
+    if pa.types.is_interval(kind):
+        return _each(column, lambda span: iso_span(*span))
     if isinstance(kind, pa.BaseExtensionType):
         return as_text(column.storage)
     if pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind):
         return _each(column, lambda value: b64encode(value).decode())
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_time(kind):
+        return _times(column)
     text = column.cast(_TEXT)
-    if pa.types.is_timestamp(kind) or pa.types.is_time(kind):
-        text = pc.replace_substring(text, " ", "T")
-        return pc.replace_substring_regex(text, r"\.0+(Z|$)", r"\1")
     if pa.types.is_duration(kind):
         scale = {"s": 0, "ms": 3, "us": 6, "ns": 9}[kind.unit]
         return _each(text, lambda count: f"PT{Decimal(count).scaleb(-scale).normalize():f}S")
@@ -72,6 +76,22 @@ def as_objects(names: list[str], columns: list[pa.Array], length: int) -> pa.Arr
 def join(*parts: pa.Array | str) -> pa.Array:
     values = [pa.scalar(part, _TEXT) if isinstance(part, str) else part for part in (*parts, "")]
     return pc.binary_join_element_wise(*values)
+
+
+def _times(column: pa.Array) -> pa.Array:
+    is_zoned = getattr(column.type, "tz", None)
+    text = (column.view(pa.timestamp(column.type.unit)) if is_zoned else column).cast(_TEXT)
+    beyond = pc.starts_with(text, "<")  # Arrow writes `<value out of range>` past the year 32767.
+    text = pc.replace_substring_regex(pc.replace_substring(text, " ", "T"), r"\.0+$", "")
+    text = join(text, "Z") if is_zoned else text
+    if not beyond.true_count:
+        return text
+    # DuckDB and PostgreSQL keep infinity at the two ends of the type.
+    counts, end = column.view(f"int{column.type.bit_width}"), 2 ** (column.type.bit_width - 1) - 1
+    late, early = pc.equal(counts, end), pc.less_equal(counts, -end)
+    if late.true_count + early.true_count < beyond.true_count:
+        raise Failure("A date is more than 32,767 years away, so it cannot be written. Cast its column to text.")
+    return pc.if_else(late, "infinity", pc.if_else(early, "-infinity", text))
 
 
 def _quoted(text: pa.Array) -> pa.Array:

@@ -196,7 +196,8 @@ def _answer(reply: Reply) -> _Answer:
     if reply.size > _LARGEST_REPLY:
         raise reply.failure(f"A step's reply is past the limit of {_LARGEST_REPLY:,} bytes. Fetch data with `url`.")
     headers = {_header_key(name): value for name, value in reply.headers.itermerged()}
-    return _Answer(reply.url, reply.status, headers, reply.open().read().decode("utf-8-sig", errors="replace"))
+    text = reply.open().read().decode(reply.charset or "utf-8-sig", errors="replace")
+    return _Answer(reply.url, reply.status, headers, text)
 
 
 def _variable(answer: _Answer, secrets: Secrets) -> Value:
