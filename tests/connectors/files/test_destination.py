@@ -214,8 +214,13 @@ def test_rejected_rows_are_kept_until_the_unit_is_clean(daily):
     daily("run", status=1)
     [rejects] = (daily.root / "out").rglob("*.rejects.jsonl")
     assert json.loads(rejects.read_text())["raw"] == "3,4,5"
-    daily.write("in/2026-01-01.csv", "id\n1\n")
+    daily.edit("export:", "export:\n    tolerate: 1")
     daily("run")
+    daily.edit("export:", "publish:")
+    daily("rename", "export", "publish")
+    [rejects] = (daily.root / "out").rglob("*.rejects.jsonl")
+    daily.write("in/2026-01-01.csv", "id\n1\n")
+    daily("backfill", "publish", "--start", "2026-01-01", "--end", "2026-01-01")
     assert not rejects.exists()
 
 

@@ -72,13 +72,13 @@ def _in_table(site: Site, connection: str, name: str, unit: Unit, limit: int) ->
 
 
 def _in_file(site: Site, to: FileDestination, unit: Unit, limit: int) -> Rejects:
-    from tidebook.connectors.files.books import page_name
     from tidebook.connectors.files.destination import open_writer
     from tidebook.connectors.files.folder import Folder, rejects_name
+    from tidebook.connectors.files.manifests import manifest_name
 
     folder = open_writer(site, to)
     assert isinstance(folder, Folder)
-    path = folder.path(rejects_name(to, page_name(site.environment, unit)))
+    path = folder.path(rejects_name(to, manifest_name(site.environment, unit)))
     if not folder.store.stat(path):
         return Rejects()
     if to.encrypt:

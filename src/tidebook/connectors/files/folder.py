@@ -7,7 +7,7 @@ so after a kill it is done again, and each of those steps can be repeated.
 
 import posixpath
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from tidebook.config.files import FileDestination
 from tidebook.connectors.files import gpg
 from tidebook.connectors.files.manifests import FOLDER, Manifest, Manifests, digest, manifest_name
-from tidebook.connectors.files.store import Store
+from tidebook.connectors.files.store import Missing, Store
 from tidebook.connectors.formats import write_rows
 from tidebook.connectors.protocol import Receipt, Seen, empty_rebuild
 from tidebook.connectors.rows import Staged, convert, widen
@@ -84,7 +84,12 @@ class Folder:
     def rename_manifests(self, environment: str, old: str, new: str) -> None:
         for manifest in self.own_manifests():
             if (manifest.environment, manifest.job) == (environment, old):
-                self.manifests.write(replace(manifest, job=new))
+                renamed = replace(manifest, job=new)
+                before, after = (self.path(rejects_name(self.config, one.name)) for one in (manifest, renamed))
+                with suppress(Missing), self.store.open(before) as rejects:
+                    self.store.commit(rejects, after, f"{after}.tmp", self.site.stop.check)
+                self.manifests.write(renamed)
+                self.store.delete(before)
                 self.manifests.remove(manifest)
 
     def keep_rejects(self, task: Task, rows: Staged) -> None:
