@@ -1,6 +1,16 @@
 from tidebook import Project
 
 DAILY = "jobs: {j: {window: {start: 2026-01-01}, shell: 'true'}}"
+BATCHES = """
+jobs:
+  copy: {shell: 'test ${window.start.date} != 2026-01-02'}
+  build: {shell: 'true ${window.start.date}'}
+  report: {shell: 'true ${window.start.date}'}
+groups: {ingest: [copy], model: [build], publish: [report]}
+batches:
+  sales: {window: {start: 2026-01-01}, stages: [{name: STG, groups: [ingest]}, {name: FND, groups: [model]}]}
+  board: {window: {start: 2026-01-01}, stages: [{name: OUT, groups: [publish], wait_for: {batch: sales}}]}
+"""
 
 
 def lateness(project, now):
@@ -58,6 +68,30 @@ def test_a_job_that_its_scheduled_run_never_came_to_is_late(project):
     opened = Project(project.root, now="2026-01-02")
     opened.runs.wait(opened.schedules.fire()["s"])
     assert lateness(project, "2026-01-02T00:01") == {"second": "Run 1 of schedule s ended before it came to this job."}
+
+
+def test_what_a_failed_stage_holds_back_is_late_only_once_the_runs_stop_too(project):
+    project.configure(BATCHES)
+    project("run", "--now", "2026-01-06T02:00", status=1)
+    jobs = Project(project.root, now="2026-01-06T03:00").board.overview().jobs
+    assert {(job.late, job.held_back) for job in jobs} == {(None, "Stage STG of batch sales failed for 2026-01-02.")}
+    assert lateness(project, "2026-01-08T03:00")["build"].startswith("Its window of 2026-01-06 is overdue")
+
+
+def test_an_aborted_date_is_not_late(project):
+    project.configure(BATCHES)
+    project("batch", "abort", "sales", "--date", "2026-01-02", "--now", "2026-01-06")
+    project("run", "sales", "--now", "2026-01-06T02:00")
+    assert lateness(project, "2026-01-06T03:00").keys() == {"report"}
+
+
+def test_a_scheduled_job_behind_a_failed_stage_is_held_back_and_not_late(project):
+    project.configure(BATCHES.replace("!= 2026-01-02", "= never") + 'schedules: {s: {cron: "@daily", run: [sales]}}')
+    Project(project.root, now="2026-01-01T12:00").schedules.fire()
+    opened = Project(project.root, now="2026-01-02")
+    opened.runs.wait(opened.schedules.fire()["s"])
+    job = opened.board.job("build")
+    assert (job.late, job.held_back) == (None, "Stage STG of batch sales failed for 2026-01-01.")
 
 
 def test_a_late_job_is_alerted_at_most_daily(project, mailbox):

@@ -172,6 +172,17 @@ def test_a_batch_is_shown_as_dates_by_stages(web):
     assert "stage STG 2026-01-07" in re.sub(r"<[^>]*>", "", web.get("/runs/1"))
 
 
+def test_a_job_behind_a_failed_stage_is_shown_as_held_back(web):
+    web.project.configure("""
+        jobs: {load: {shell: 'true ${window.start.date}'}}
+        groups: {loading: [load]}
+        batches: {sales: {window: {start: 2026-01-07}, stages: [{name: STG, groups: [loading], when: select nothing}]}}
+    """)
+    web.project("run", "sales", *NOW, status=1)
+    assert re.search("A batch needs attention.*Held back. Stage STG of batch sales failed", web.text("/"))
+    assert "Held back" in web.text("/jobs/load")
+
+
 def test_history_is_filtered_and_paged(web):
     web.project.configure(BATCH)
     web.project("run", "sales", *NOW, status=1)

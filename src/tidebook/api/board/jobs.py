@@ -29,6 +29,8 @@ class JobSummary(documents.Job):
     strip: list[State]
     late: str | None
     """Why it is late."""
+    held_back: str | None
+    """The failed stage that it waits behind."""
     next_run: str | None
     health: str
     """Its state, or `late` where that is the worse news."""
@@ -76,14 +78,15 @@ def job_detail(binding: Binding, until: str | None, key: str | None, keys_from: 
 
 
 def _summary(binding: Binding, status: JobStatus, expectations: Expectations) -> JobSummary:
-    late, job = expectations.lateness(binding, status), binding.job
+    job, delay = binding.job, expectations.delay(binding, status)
     return JobSummary(
         **vars(documents.of_job(status)),
         description=job.description,
         module=job.action,
         extent=status.extent.bounds(status.zone) if job.window and status.strip else None,
         strip=status.strip,
-        late=late,
+        late=delay.late,
+        held_back=delay.held_back,
         next_run=documents.time_json(expectations.next_run(job.name), status.zone),
-        health="late" if late and status.state != "failed" else status.state,
+        health="late" if delay.late and status.state != "failed" else status.state,
     )

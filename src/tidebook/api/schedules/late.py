@@ -1,14 +1,19 @@
 """Jobs that should have run and have not. Silence is a failure that no run will report."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from itertools import pairwise
+from typing import NamedTuple
 
 from tidebook.api.caller import Caller
 from tidebook.api.commands.status.jobs import JobStatus, status_or_problem
 from tidebook.api.schedules.clockwork import Clockwork, clockworks
+from tidebook.api.schedules.holds import Hold, holds_of
 from tidebook.config.graph import all_needs, jobs_named
+from tidebook.config.project import Project
 from tidebook.ledger.runs import Status
 from tidebook.planning.timeline import timeline
+from tidebook.planning.units import Window, gaps
 from tidebook.runner.advice import run_command
 from tidebook.runner.alerts import send_alerts, settings
 from tidebook.runner.alerts.message import alert_json
@@ -21,46 +26,82 @@ _SLACK = 300 * SECOND
 _RUNS_LOOKED_AT = 60
 
 
+class Delay(NamedTuple):
+    late: str | None = None
+    """Why the job is late."""
+    held_back: str | None = None
+    """The failed stage that it waits behind."""
+
+
 class Expectations:
     """When each job of one environment is expected to run."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self._clockworks: dict[str, list[Clockwork]] = defaultdict(list)
+        self._holds: dict[str, list[Hold]] = defaultdict(list)
         for clockwork in (one for one in clockworks(session) if one.environment == session.environment):
-            listed = {job for name in clockwork.schedule.names for job in jobs_named(session.project, name)}
-            for job in listed | all_needs(session.project, listed):
+            for job in _jobs_run_by(session.project, clockwork.schedule.names):
                 self._clockworks[job].append(clockwork)
+        for batch in session.project.batches:
+            holds = list(holds_of(session, batch))
+            for job in _jobs_run_by(session.project, [batch]):
+                self._holds[job] += holds
 
     def next_run(self, job: str) -> Instant | None:
         return min((clockwork.next_tick for clockwork in self._clockworks[job]), default=None)
 
-    def lateness(self, binding: Binding, status: JobStatus) -> str | None:
-        """Why the job is late, if it is."""
+    def delay(self, binding: Binding, status: JobStatus) -> Delay:
         session, name = self._session, binding.job.name
         times = session.ledger.browse.run_times(session.environment, name, _RUNS_LOOKED_AT)
-        if scheduled := self._clockworks[name]:
-            return next(filter(None, (self._missed_tick(one, times[-1] if times else 0) for one in scheduled)), None)
-        return None if status.counts.get("running") else self._overdue_window(binding, status, times)
+        untried, held_back = self._untried(binding, status)
+        if not (scheduled := self._clockworks[name]):
+            overdue = None if status.counts.get("running") else self._overdue_window(binding, untried, times)
+            return Delay(overdue, held_back)
+        last_ran = times[-1] if times else 0
+        if missed := _first(self._missed_tick(one, last_ran) for one in scheduled):
+            return Delay(missed, held_back)
+        if broke_off := _first(self._broke_off(one, last_ran) for one in scheduled):
+            failure = _first(hold.failure for hold in self._holds[name])
+            return Delay(held_back=failure) if failure else Delay(broke_off)
+        return Delay(held_back=held_back)
+
+    def _untried(self, binding: Binding, status: JobStatus) -> tuple[list[Window], str | None]:
+        """The missing windows that no batch accounts for, and the failure that accounts for others."""
+        untried: list[Window] = []
+        failure = None
+        for key, stretches in status.coverage.items() if binding.job.window else ():
+            missing = stretches["missing"]
+            for hold in (one for one in self._holds[binding.job.name] if {*one.context} <= {*key}):
+                # A batch's date does the windows that end on it.
+                held = [Window(*map(binding.timeline.floor, dates)) for dates in hold.dates]
+                rest = [part for stretch in missing for part in gaps(stretch, held)]
+                if rest != missing:
+                    missing, failure = rest, failure or hold.failure
+            untried += missing
+        return untried, failure
 
     def _missed_tick(self, clockwork: Clockwork, last_ran: Instant) -> str | None:
         last, tick = clockwork.last, clockwork.next_tick
-        if last_ran < tick < self._session.as_of - _SLACK:
-            when = f"{to_datetime(tick, clockwork.zone):%Y-%m-%d %H:%M}"
-            held = last and clockwork.last_status == Status.RUNNING
-            cause = f"its run {last.run_id} has not ended" if last and held else "no scheduler has fired it"
-            return f"Schedule {clockwork.name} was due at {when}, and {cause}."
-        broke_off = clockwork.last_status in (Status.FAILED, Status.ABORTED)
-        if last and last.run_id and broke_off and last_ran < self._session.ledger.browse.asked(last.run_id).as_of:
-            return f"Run {last.run_id} of schedule {clockwork.name} ended before it came to this job."
+        if not last_ran < tick < self._session.as_of - _SLACK:
+            return None
+        when = f"{to_datetime(tick, clockwork.zone):%Y-%m-%d %H:%M}"
+        is_running = last and clockwork.last_status == Status.RUNNING
+        cause = f"its run {last.run_id} has not ended" if last and is_running else "no scheduler has fired it"
+        return f"Schedule {clockwork.name} was due at {when}, and {cause}."
+
+    def _broke_off(self, clockwork: Clockwork, last_ran: Instant) -> str | None:
+        run_id = clockwork.last and clockwork.last.run_id
+        ended_badly = clockwork.last_status in (Status.FAILED, Status.ABORTED)
+        if run_id and ended_badly and last_ran < self._session.ledger.browse.asked(run_id).as_of:
+            return f"Run {run_id} of schedule {clockwork.name} ended before it came to this job."
         return None
 
-    def _overdue_window(self, binding: Binding, status: JobStatus, times: list[Instant]) -> str | None:
+    def _overdue_window(self, binding: Binding, untried: list[Window], times: list[Instant]) -> str | None:
         """The job's rhythm is a window's length, or the longest pause that its latest runs have made twice."""
         line, session = binding.timeline, self._session
-        untried = (stretch for found in status.coverage.values() for stretch in found["missing"])
         first = min((stretch.start for stretch in untried if stretch.end > line.due.start), default=None)
-        if binding.job.window is None or first is None:
+        if first is None:
             return None
         pauses = sorted(after - before for before, after in pairwise(times))
         rhythm = max([grid.step.about if (grid := line.pieces[-1].grid) else DAY, *pauses[-2:-1]])
@@ -70,13 +111,22 @@ class Expectations:
         return f"Its window of {since} is overdue, and nothing has tried it."
 
 
+def _jobs_run_by(project: Project, names: Iterable[str]) -> set[str]:
+    listed = {job for name in names for job in jobs_named(project, name)}
+    return listed | all_needs(project, listed)
+
+
+def _first(texts: Iterable[str | None]) -> str | None:
+    return next(filter(None, texts), None)
+
+
 def alert_late(caller: Caller) -> None:
     with caller.session() as session:
         expectations = Expectations(session)
         for binding in Work(session, (), caller.call()).every_job():
             name = binding.job.name
             channels = [channel for channel, _ in settings(session.project, name).items()]
-            if channels and (why := expectations.lateness(binding, status_or_problem(binding, most_gaps=0))):
+            if channels and (why := expectations.delay(binding, status_or_problem(binding, most_gaps=0)).late):
                 command = run_command(binding, anywhere=True)
                 body = f"{why}\n\nTo run it now:\n  {command}\n"
                 alert = alert_json(binding, "late", body, status="late", commands=[command])
