@@ -66,6 +66,7 @@ def test_query_prints_exact_values_and_only_reads(project):
     project.configure("jobs: {j: {from: {files: a.csv}, to: {table: t}}}")
     project("run")
     assert '{"id":9007199254740993,"price":0.10}' in project("query", "select id, price from t", "--json").out
+    assert project.rows("select 'nan'::double a, '-inf'::double b, null::double c") == [("nan", "-inf", None)]
     for sql in ("delete from t", "select 1; drop table t", "copy t to 'out.csv'", "select nothing from t"):
         project("query", sql, status=2)
     assert project.rows("select count(*) from t") == [(1,)]

@@ -1,7 +1,10 @@
 import doctest
 import re
 
+import pytest
+
 from tidebook import Project
+from tidebook.errors import UsageError
 
 from support.servers import ROOT
 
@@ -13,6 +16,22 @@ def test_the_documented_examples_run(project, monkeypatch):
     failed, attempted = doctest.testfile(str(page), module_relative=False)
     assert attempted
     assert not failed
+
+
+def test_a_parameter_of_none_falls_through_to_its_default(project):
+    project.configure("jobs: {j: {params: {region: eu}, shell: 'echo ${region}'}}")
+    assert Project(project.root, params={"region": None}).params("j")["region"]["value"] == "eu"
+
+
+def test_a_wrong_argument_is_refused(project):
+    project.configure("jobs: {j: {shell: 'true'}}")
+    opened = Project(project.root)
+    with pytest.raises(UsageError, match="from 1 up"):
+        opened.run("j", threads=-1)
+    with pytest.raises(UsageError, match="both `start` and `end`"):
+        opened.backfill("j", "2026-01-01")
+    with pytest.raises(UsageError, match="Did you mean `status`"):
+        opened.runs.attempts(stauts="FAILED")
 
 
 def test_either_ledger_answers_what_the_pages_ask(project, any_ledger):

@@ -88,6 +88,7 @@ def test_stopping_lets_the_unit_under_way_finish_unless_forced(web):
     gentle = web.start("wait")
     wait_until(lambda: len(web.project.lines("began")) == 2)
     web.post(f"/api/runs/{gentle}/stop")
+    assert web.project.json("stop", gentle) == {"id": gentle}
     assert "Stop now" in web.text(f"/runs/{gentle}")
     web.project.write("go", "")
     run = web.wait(gentle)

@@ -9,6 +9,7 @@ from tidebook.api.arguments import When, read_now, read_time
 from tidebook.config.job import Job
 from tidebook.config.load import load_project
 from tidebook.config.project import DEFAULT_ENVIRONMENT, Project
+from tidebook.errors import UsageError
 from tidebook.planning.parameters import PARTIAL, RESUME
 from tidebook.runner.advice import command
 from tidebook.runner.binding import Binding
@@ -34,7 +35,7 @@ class Caller:
         cls,
         folder: Path,
         environment: str | None = None,
-        params: Mapping[str, str] = {},
+        params: Mapping[str, object] = {},
         now: When | None = None,
         observer: Observer | None = None,
     ) -> Self:
@@ -45,19 +46,29 @@ class Caller:
     def __post_init__(self) -> None:
         self.config.environment(self.environment)  # refuses one that does not exist
 
-    def using(self, environment: str | None = None, params: Mapping[str, str] = {}) -> Self:
-        given = {name: str(value) for name, value in params.items()}
+    def using(self, environment: str | None = None, params: Mapping[str, object] = {}) -> Self:
+        given = {name: str(value) for name, value in params.items() if value is not None}
         environment = environment or given.get("environment") or self.environment
         return replace(self, environment=environment, params={**self.params, **given})
 
     def session(self) -> Session:
         return Session(self.config, self.environment, self.now, self.observer)
 
-    def call(self, *, date: When | None = None, partial: bool = False, resume: bool = False, **more: Any) -> Call:
+    def call(
+        self,
+        *,
+        date: When | None = None,
+        partial: bool = False,
+        resume: bool = False,
+        threads: int | None = None,
+        **more: Any,
+    ) -> Call:
+        if threads is not None and threads < 1:
+            raise UsageError(f"`threads` cannot be {threads}. Give a number from 1 up.")
         flags = {name: "Y" for name, on in ((PARTIAL, partial), (RESUME, resume)) if on}
         dated = {} if date is None else {"business_date": str(read_time(date, "--date"))}
         values = {**self.params, **flags, **dated}
-        return Call(invocation={name: Text.literal(value) for name, value in values.items()}, **more)
+        return Call(invocation={name: Text.literal(value) for name, value in values.items()}, threads=threads, **more)
 
     def command(self, *words: str) -> str:
         """A command line for this project and environment, to show to the user."""

@@ -45,7 +45,7 @@ class Project:
         folder: str | Path = ".",
         *,
         environment: str | None = None,
-        params: Mapping[str, str] | None = None,
+        params: Mapping[str, object] | None = None,
         now: When | None = None,
         observer: Observer | None = None,
     ) -> None:
@@ -58,7 +58,7 @@ class Project:
         project.caller = caller
         return project
 
-    def using(self, *, environment: str | None = None, params: Mapping[str, str] = {}) -> Project:
+    def using(self, *, environment: str | None = None, params: Mapping[str, object] = {}) -> Project:
         """The same project in another environment, or with more parameters."""
         return Project.of(self.caller.using(environment, params))
 

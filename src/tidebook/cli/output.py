@@ -1,5 +1,6 @@
 """Printing results, as text for people and as JSON for programs."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 from datetime import tzinfo
@@ -28,6 +29,12 @@ def to_json(value: Any, indent: int = 0) -> str:
 
     encoded = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode(value)
     return (msgspec.json.format(encoded, indent=indent) if indent else encoded).decode()
+
+
+def row_json(columns: Iterable[str], row: Iterable[Any]) -> dict[str, Any]:
+    """JSON has no NaN or infinity. They go as text, since null would pass them off as missing."""
+    cells = (str(cell) if isinstance(cell, float) and not math.isfinite(cell) else cell for cell in row)
+    return dict(zip(columns, cells, strict=True))
 
 
 def print_json(value: Any) -> None:

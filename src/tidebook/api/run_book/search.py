@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TypedDict
 
 from tidebook.api import documents
-from tidebook.api.arguments import When, read_status, read_time
+from tidebook.api.arguments import When, check_known, read_status, read_time
 from tidebook.api.documents import Attempt, Page, Run
 from tidebook.api.lookup import seen_attempts, seen_runs
 from tidebook.config.graph import jobs_named
@@ -32,6 +32,8 @@ def search_runs(session: Session, name: str | None, status: str | None, before: 
 
 
 def search_attempts(session: Session, wanted: Wanted, before: int | None, limit: int) -> Page[Attempt]:
+    for given in wanted:
+        check_known("filter", given, Wanted.__annotations__)
     name, start, end = wanted.get("name"), wanted.get("start"), wanted.get("end")
     conditions = AttemptFilter(
         session.environment,

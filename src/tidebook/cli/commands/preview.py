@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tidebook.cli.options import date_option, open_project, project_options, wants_json
-from tidebook.cli.output import plain, print_json, print_table
+from tidebook.cli.output import plain, print_json, print_table, row_json
 
 if TYPE_CHECKING:
     from tidebook.api.commands.preview import Preview
@@ -32,7 +32,7 @@ def preview(job: str, date: str | None, rows: int, send: bool) -> None:
                 **vars(unit),
                 "request": found.request and found.request._asdict(),
                 "columns": found.columns,
-                "rows": [dict(zip(found.columns, row, strict=True)) for row in found.rows],
+                "rows": [row_json(found.columns, row) for row in found.rows],
                 "rejects": found.rejects,
                 "suggestions": found.suggestions,
             }

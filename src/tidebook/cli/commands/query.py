@@ -4,7 +4,7 @@ from itertools import islice
 import click
 
 from tidebook.cli.options import open_project, project_options, wants_json
-from tidebook.cli.output import print_table, to_json
+from tidebook.cli.output import print_table, row_json, to_json
 
 _ROWS_SHOWN = 1000
 
@@ -32,6 +32,6 @@ def query(sql: str, connection: str | None, ledger: bool) -> None:
         out = sys.stdout
         out.write("[")
         for n, row in enumerate(rows):
-            out.write(f"{',' * bool(n)}\n{to_json(dict(zip(columns, row, strict=True)))}")
+            out.write(f"{',' * bool(n)}\n{to_json(row_json(columns, row))}")
         out.write("\n]\n")
         out.flush()
