@@ -51,6 +51,15 @@ def test_halves_nulls_and_patterns(bench):
     assert rows == [(3, 3, 3, None, 2, "o", False, 7)]
 
 
+def test_positions_weeks_and_escapes_count_as_in_bigquery(bench):
+    rows = bench.select(r"""
+        SELECT SUBSTR('hello', -3) AS a, SUBSTR('hello', id - 1, 2) AS b, SUBSTR('hello', -9, 2) AS c,
+          EXTRACT(WEEK FROM DATE '2026-01-03') AS d, EXTRACT(WEEK FROM DATE '2026-01-04') AS e,
+          'a_c' LIKE r'a\_c' AS f, 'abc' NOT LIKE r'a\_c' AS g, EXTRACT(WEEK(MONDAY) FROM DATE '2026-01-04') AS h
+        FROM IN_ WHERE id = 1""")
+    assert rows == [("llo", "he", "he", 0, 1, True, True, 0)]
+
+
 def test_division_by_zero_is_an_error(bench):
     assert "division by zero" in bench.select("SELECT id / score AS q FROM IN_", status=1)
     assert bench.select("SELECT SAFE_DIVIDE(3, score) AS q, (id + 1) / (id + id) AS r FROM IN_") == [

@@ -26,6 +26,7 @@ _ROUNDED_IF_FLOAT = {
     "THEN CAST(CAST(CAST(:x AS TEXT) AS NUMERIC) AS BIGINT)",
     SPARK.name: "typeof(:x) RLIKE '^(double|float|decimal)' THEN CAST(ROUND(CAST(:x AS DECIMAL(38, 18))) AS BIGINT)",
 }
+_DAYS = ("SUNDAY", "MONDAY", "TUESDAY", "WEDNESDAY", "THURSDAY", "FRIDAY", "SATURDAY")
 _GEOGRAPHY = ("st_astext", "st_asgeojson", "st_asbinary")
 
 
@@ -49,7 +50,7 @@ def translate(tree: Node, engine: Engine) -> list[str]:
 def rewrite(tree: Node, dialect: Dialect) -> Node:
     if dialect is BIGQUERY:
         return tree
-    return rewritten(tree, partial(_common, dialect=dialect), partial(_RULES[dialect.name], dialect=dialect))
+    return rewritten(tree, *(partial(rule, dialect=dialect) for rule in (_common, *_RULES[dialect.name])))
 
 
 def replacing(tree: Node, dialect: Dialect) -> list[str]:
@@ -134,12 +135,27 @@ def _format(node: exp.Format, dialect: Dialect) -> Node:
     return exp.paren(exp.Concat(expressions=parts))
 
 
+def _counting(node: Node, dialect: Dialect) -> Node | None:
+    """BigQuery counts a text from 1 or from its end, and weeks from the year's first Sunday or other named day."""
+    match node:
+        case exp.Substring() if (start := node.args.get("start")) and not (start.is_int and start.to_py() > 0):
+            place = "CASE WHEN :n < 0 THEN GREATEST(LENGTH(:x) + :n + 1, 1) WHEN :n = 0 THEN 1 ELSE :n END"
+            node.set("start", filled(f"CAST({place} AS INT)", dialect.name, x=node.this, n=start))
+        case exp.Extract() if (day := node.this.name.upper()) in ("WEEK", *_DAYS):
+            first = _DAYS.index(day) if day in _DAYS else 0
+            week = f"FLOOR((EXTRACT(DOY FROM :x) + 6 - (EXTRACT(DOW FROM :x) + {7 - first}) % 7) / 7.0)"
+            return filled(f"CAST({week} AS BIGINT)", dialect.name, x=node.expression)
+    return None
+
+
 def _duckdb(node: Node, dialect: Dialect) -> Node | None:
     name = node.name.lower() if isinstance(node, exp.Anonymous) else node.key
     match node:
         case exp.Div() if not (node.expression.is_number and node.expression.to_py()):
             guarded = "CASE WHEN :b = 0 AND :a IS NOT NULL THEN error('division by zero') ELSE :a / :b END"
             return filled(guarded, dialect.name, a=node.this, b=node.expression)
+        case exp.Like() if not isinstance(node.expression, exp.Any | exp.All):  # DuckDB has no escape unless told.
+            return exp.Escape(this=node.copy(), expression=exp.Literal.string("\\"))
         case exp.DataType() if node.is_type("geography"):
             return exp.DataType.build("geometry")
         case exp.Anonymous() if name == "st_geogfromtext":
@@ -172,7 +188,7 @@ def _postgres(node: Node, dialect: Dialect) -> Node | None:
             return exp.Paren(this=exp.Anonymous(this="STRING_TO_ARRAY", expressions=[node.this, node.expression]))
         case exp.EndsWith():
             return filled("(RIGHT(:x, LENGTH(:end)) = :end)", dialect.name, x=node.this, end=node.expression)
-    return _postgres_function(node, dialect)
+    return None
 
 
 def _postgres_function(node: Node, dialect: Dialect) -> Node | None:
@@ -189,8 +205,8 @@ def _postgres_function(node: Node, dialect: Dialect) -> Node | None:
     return None
 
 
-_RULES: dict[str, Callable[..., Node | None]] = {
-    DUCKDB.name: _duckdb,
-    POSTGRES.name: _postgres,
-    SPARK.name: lambda node, dialect: None,
+_RULES: dict[str, tuple[Callable[..., Node | None], ...]] = {
+    DUCKDB.name: (_counting, _duckdb),
+    POSTGRES.name: (_counting, _postgres, _postgres_function),
+    SPARK.name: (),
 }
