@@ -65,6 +65,6 @@ def test_an_array_survives_wherever_the_blocks_are_cut(load, monkeypatch, seed):
 
 
 def test_a_path_may_go_through_names_with_dots():
-    assert bytes(json_path.find(b'{"a": [0, {"@odata.next": 1.10}]}', "a.-1.@odata.next")) == b"1.10"
+    assert bytes(json_path.Node(b'{"a": [0, {"@odata.next": 1.10}]}').find("a.-1.@odata.next")) == b"1.10"
     with pytest.raises(json_path.MissingPath, match="`a` is null"):
-        json_path.find(b'{"a": null}', "a.b")
+        json_path.Node(b'{"a": null}').find("a.b")

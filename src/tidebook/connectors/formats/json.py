@@ -8,7 +8,7 @@ import msgspec
 import pyarrow as pa
 
 from tidebook.connectors.formats.input import Input, stream_of
-from tidebook.connectors.formats.json_path import MissingPath, find
+from tidebook.connectors.formats.json_path import MissingPath, Node
 from tidebook.connectors.formats.limits import DEEPEST_NESTING, LARGEST_DOCUMENT, MB, check_record, too_deep
 from tidebook.connectors.formats.text import BLOCK, count_lines, line_blocks, text_blocks
 from tidebook.connectors.rows import Origin, json_batch, json_lines_batch
@@ -58,7 +58,7 @@ def read_json(source: Input, *, lines: bool) -> Iterator[pa.RecordBatch]:
 def _document(source: Input, document: bytes | bytearray) -> Iterator[pa.RecordBatch]:
     path = source.reading.records
     try:
-        found = memoryview(find(document, path or ""))
+        found = memoryview(Node(document).find(path or ""))
     except MissingPath as error:
         raise Failure(f"{source.name}: {error}") from None
     except msgspec.DecodeError as error:
@@ -104,7 +104,7 @@ def _batch(source: Input, records: bytes, number: int) -> pa.RecordBatch:
         return json_batch(records, Origin(source.name, number, "record"))
     except Failure:
         try:
-            find(records, "")
+            Node(records).find("")
         except msgspec.DecodeError as error:  # A file deserves to be told where it is broken.
             raise _malformed(source, error, records, number) from None
         raise

@@ -1,6 +1,7 @@
 """Following a path such as `results.0.items` into a JSON document, without decoding what it passes."""
 
 import re
+from functools import cached_property
 
 import msgspec
 
@@ -14,29 +15,45 @@ class MissingPath(Failure):
     """The document is JSON, but has nothing at the path."""
 
 
-def find(document: bytes | bytearray | memoryview | msgspec.Raw, path: str) -> msgspec.Raw:
-    """An empty path, or `.`, is the whole document. Raises msgspec.DecodeError if that is not JSON."""
-    steps = path.split(".") if path.strip(".") else []
-    if not steps:
-        return _WHOLE.decode(document)
-    value, done = msgspec.Raw(document), 0
-    while done < len(steps):
-        place = f"`{'.'.join(steps[:done])}`" if done else "the document"
+class Node:
+    """A JSON value as it was written. However many paths lead through it, it is scanned once."""
+
+    def __init__(self, text: bytes | bytearray | memoryview | msgspec.Raw) -> None:
+        self.text = memoryview(text)
+
+    def start(self, size: int) -> bytes:
+        return bytes(self.text[:size])
+
+    @cached_property
+    def members(self) -> "dict[str, Node] | list[Node] | None":
+        """None for a plain value. Raises msgspec.DecodeError if the text is not JSON."""
         try:
-            level = _LEVEL.decode(value)
+            level = _LEVEL.decode(self.text)
         except msgspec.ValidationError:
-            found = bytes(memoryview(_WHOLE.decode(value))[:40]).decode(errors="replace")
-            raise MissingPath(f"There is nothing at `{path}`: {place} is {found}.") from None
-        if isinstance(level, list):
-            step = steps[done]
-            if not re.fullmatch(r"-?[0-9]{1,9}", step) or not -len(level) <= int(step) < len(level):
-                raise MissingPath(f"There is nothing at `{path}`: {place} is a list of {len(level):,}.")
-            value, done = level[int(step)], done + 1
-            continue
-        # A name may itself hold dots, as `@odata.nextLink` does, so the longest that fits is taken.
-        end = next((end for end in range(len(steps), done, -1) if ".".join(steps[done:end]) in level), None)
-        if end is None:
-            hint = suggest(steps[done], list(level)[:30])
-            raise MissingPath(f"There is nothing at `{path}`: {place} has no `{steps[done]}`.{hint}")
-        value, done = level[".".join(steps[done:end])], end
-    return value
+            return None
+        return list(map(Node, level)) if isinstance(level, list) else {name: Node(raw) for name, raw in level.items()}
+
+    def find(self, path: str) -> msgspec.Raw:
+        """An empty path, or `.`, is the whole document. Raises msgspec.DecodeError if that is not JSON."""
+        steps = path.split(".") if path.strip(".") else []
+        if not steps:
+            return _WHOLE.decode(self.text)
+        node, done = self, 0
+        while done < len(steps):
+            place = f"`{'.'.join(steps[:done])}`" if done else "the document"
+            if (level := node.members) is None:
+                found = bytes(memoryview(node.find(""))[:40]).decode(errors="replace")
+                raise MissingPath(f"There is nothing at `{path}`: {place} is {found}.")
+            if isinstance(level, list):
+                step = steps[done]
+                if not re.fullmatch(r"-?[0-9]{1,9}", step) or not -len(level) <= int(step) < len(level):
+                    raise MissingPath(f"There is nothing at `{path}`: {place} is a list of {len(level):,}.")
+                node, done = level[int(step)], done + 1
+                continue
+            # A name may itself hold dots, as `@odata.nextLink` does, so the longest that fits is taken.
+            end = next((end for end in range(len(steps), done, -1) if ".".join(steps[done:end]) in level), None)
+            if end is None:
+                hint = suggest(steps[done], list(level)[:30])
+                raise MissingPath(f"There is nothing at `{path}`: {place} has no `{steps[done]}`.{hint}")
+            node, done = level[".".join(steps[done:end])], end
+        return msgspec.Raw(node.text)

@@ -18,7 +18,7 @@ from urllib3 import HTTPHeaderDict
 
 from tidebook.config.http import Statuses
 from tidebook.config.pagination import Spot
-from tidebook.connectors.formats.json_path import MissingPath, find
+from tidebook.connectors.formats.json_path import MissingPath, Node
 from tidebook.connectors.formats.limits import DEEPEST_NESTING, LARGEST_DOCUMENT, MB
 from tidebook.connectors.http.addresses import Pairs, query_of, with_query
 from tidebook.connectors.http.redaction import redact
@@ -149,12 +149,11 @@ class Reply:
             )
 
     @cached_property
-    def document(self) -> bytes | memoryview:
+    def document(self) -> Node:
         self.check_size()
-        if isinstance(self.body, bytes):
-            return self.body.removeprefix(codecs.BOM_UTF8)
-        mapped = memoryview(mmap.mmap(self.body.fileno(), 0, access=mmap.ACCESS_READ))
-        return mapped[3:] if bytes(mapped[:3]) == codecs.BOM_UTF8 else mapped
+        body = self.body
+        text = memoryview(body if isinstance(body, bytes) else mmap.mmap(body.fileno(), 0, access=mmap.ACCESS_READ))
+        return Node(text[3:] if self.start(3) == codecs.BOM_UTF8 else text)
 
     @contextmanager
     def parsing(self) -> Iterator[None]:
@@ -177,7 +176,7 @@ class Reply:
                 raise MissingPath(f"The reply has no header `{spot.name}`.")
             return self.headers[spot.name]
         with self.parsing():
-            return EXACT_JSON.decode(find(self.document, spot.name))
+            return EXACT_JSON.decode(self.document.find(spot.name))
 
     def link(self, relation: str) -> str | None:
         for target, parameters in _LINK.findall(self.headers.get("link", "")):

@@ -108,7 +108,7 @@ class Tokens:
             advice = "Get a new `refresh_token` from it." if spent else "Check the settings under `oauth2`."
             raise error.reply.failure(f"The provider refused with status {error.reply.status}. {advice}") from None
         try:
-            answer = msgspec.json.decode(reply.document, type=_Answer, strict=False)
+            answer = msgspec.json.decode(reply.document.text, type=_Answer, strict=False)
         except (msgspec.DecodeError, RecursionError) as error:
             raise reply.failure(f"The provider gave no token ({error}). Check the settings under `oauth2`.") from None
         for secret in filter(None, (answer.access_token, answer.refresh_token)):

@@ -16,7 +16,7 @@ from tidebook.connectors import rows
 from tidebook.connectors.formats import read_rows
 from tidebook.connectors.formats.compression import unpack
 from tidebook.connectors.formats.input import Input, stream_of
-from tidebook.connectors.formats.json_path import MissingPath, find
+from tidebook.connectors.formats.json_path import MissingPath
 from tidebook.connectors.formats.limits import MB
 from tidebook.connectors.formats.text import text_blocks
 from tidebook.connectors.http import signs
@@ -174,7 +174,7 @@ class Page:
     def _records(self) -> msgspec.Raw | None:
         try:
             with self.reply.parsing():
-                found = find(self.reply.document, self._path)
+                found = self.reply.document.find(self._path)
             if found != msgspec.Raw(b"null"):
                 return found
             problem = f"`{self._path}` is null." if self._path else "The reply is null."

@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from tidebook.connectors.formats.json_path import Node
 from tidebook.connectors.http.messages import Reply
 
-_OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
-_LIST = msgspec.json.Decoder(list[msgspec.Raw])
 _NOTHING = re.compile(rb'null|false|0|-1|\[\s*\]|\{\s*\}|"(0|null|none|ok|success|false)?"', re.IGNORECASE)
 _MORE = re.compile(r"(has|is)?more(results|pages|records|data|items|available)?|has_?next(page)?|istruncated")
 _DONE = re.compile(r"done|islast(page)?|last|lastpage|endofstream")
@@ -71,34 +70,29 @@ def body_signs(reply: Reply, records: str | None, depth: int = _DEEPEST) -> list
         return list(fields_of(reply.document, "", records, depth))
 
 
-def fields_of(
-    document: bytes | memoryview | msgspec.Raw, prefix: str, records: str | None, depth: int
-) -> Iterator[Sign]:
+def fields_of(document: Node, prefix: str, records: str | None, depth: int) -> Iterator[Sign]:
     for name, value in _members(document, prefix, records) if depth else ():
         if (path := prefix + name) != records:
             # In `links.next.href` and `paging.next.after`, the field that matters is `next`.
             inherited = _plain(prefix.removesuffix(".").rpartition(".")[2]) == "next"
-            yield Sign(path, "next" if inherited else _plain(name), bytes(memoryview(value)[:200]))
+            yield Sign(path, "next" if inherited else _plain(name), value.start(200))
             yield from fields_of(value, f"{path}.", records, depth - 1)
             if _plain(name) in ("link", "links"):
                 with suppress(msgspec.ValidationError):
-                    yield Sign(path, "next", msgspec.json.encode(next_link(msgspec.json.decode(value))))
+                    yield Sign(path, "next", msgspec.json.encode(next_link(msgspec.json.decode(value.text))))
 
 
-def _members(
-    document: bytes | memoryview | msgspec.Raw, prefix: str, records: str | None
-) -> Iterator[tuple[str, msgspec.Raw]]:
-    opening = bytes(memoryview(document)[:200]).lstrip()[:1]
-    if opening == b"{":
-        yield from _OBJECT.decode(document).items()
-    elif opening == b"[" and records and records.startswith(prefix):
+def _members(document: Node, prefix: str, records: str | None) -> Iterator[tuple[str, Node]]:
+    opening = document.start(200).lstrip()[:1]
+    if opening == b"{" and isinstance(fields := document.members, dict):
+        yield from fields.items()
+    elif opening == b"[" and records and records.startswith(prefix) and isinstance(items := document.members, list):
         # Of a list, only the item that leads to the records, and the head of `[{"page": 1}, [...]]`.
-        items = _LIST.decode(document)
         step, _, deeper = records.removeprefix(prefix).partition(".")
         if step.isdecimal() and int(step) < len(items):
             if deeper:
                 yield step, items[int(step)]
-            elif memoryview(items[int(step)])[0] == ord("["):
+            elif items[int(step)].start(1) == b"[":
                 yield from ((str(place), item) for place, item in enumerate(items[:3]))
 
 
