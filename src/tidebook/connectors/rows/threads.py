@@ -19,6 +19,11 @@ def side_by_side(work: Callable[[T], R], columns: Sequence[T], rows: int) -> lis
     return list((_pool().map if rows >= _WORTH_THREADS else map)(work, columns))
 
 
+def meanwhile(work: Callable[[], R], *, worth_it: bool) -> Callable[[], R]:
+    """Start the work. Calling what is returned gives its result."""
+    return _pool().submit(work).result if worth_it else work
+
+
 def consume(items: Iterable[T], work: Callable[[T], object], rows: Callable[[T], int]) -> None:
     """Work on the items in order, each while the next are being made. They are made on the calling thread."""
     for _ in passing(items, work, rows):
