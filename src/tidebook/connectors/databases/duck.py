@@ -20,7 +20,8 @@ from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.task import StopSignal
 
 _ROW_GROUP = 122_880
-_LARGEST_BATCH = 64 * 2**20
+_LARGEST_BATCH = 40 * 2**20
+"""Each thread holds one outside DuckDB's memory limit, so rows that are wider go in as they come."""
 
 
 class Opened:
