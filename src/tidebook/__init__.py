@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tidebook.api import Project
+    from tidebook.api.run_book import Request
 
-__all__ = ["Project"]
+__all__ = ["Project", "Request"]
 
 
 def __getattr__(name: str) -> Any:
@@ -14,4 +15,8 @@ def __getattr__(name: str) -> Any:
         from tidebook.api import Project
 
         return Project
+    if name == "Request":
+        from tidebook.api.run_book import Request
+
+        return Request
     raise AttributeError(name)

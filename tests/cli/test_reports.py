@@ -6,6 +6,9 @@ import subprocess
 import sys
 
 import pytest
+from click.testing import CliRunner
+
+from tidebook.cli import command_line
 
 NOW = ("--now", "2026-01-11")
 JOB = """
@@ -61,12 +64,80 @@ def test_history_and_logs_lead_to_the_failure(troubled):
     assert [line["message"] for line in lines if line["level"] == "OUTPUT"] == ["no such day"]
 
 
+def test_a_secret_that_looks_like_an_id_or_a_key_breaks_neither_logs_nor_commands(project, monkeypatch):
+    monkeypatch.setenv("A", "job_instance_id 1")
+    monkeypatch.setenv("B", "production")
+    project.configure("""
+        jobs:
+          j:
+            params: {site: {default: eu, scope: key}}
+            shell: echo hello; test ${env.A} = ${env.B}${site}${business_date.date}
+          other: {shell: 'true'}
+    """)
+    project("run", "j", "--date", "2026-01-02", "-p", "site=production-eu", status=1)
+    project("run", "other")
+    assert "OUTPUT - hello" in project("logs", "j").out
+    assert "tidebook run j --date 2026-01-02 -p site=production-eu" in project("status", "j").out
+    assert "█" not in project("status", "other").out
+
+
+def test_status_offers_a_plain_run_once_for_all_that_is_due(troubled):
+    text = troubled("status", *NOW).out
+    assert text.count("tidebook ") == text.count("tidebook run j") == 1
+
+
+def test_status_says_when_the_ledger_or_the_warehouse_is_gone(project):
+    project.configure("jobs: {j: {from: {sql: select 1 as a}, to: {table: t}}}")
+    project("run")
+    project.lose_ledger()
+    assert "1 unit that the ledger lacks" in project("status").out
+    project("run")
+    project("status", "--check")
+    (project.root / "warehouse.duckdb").unlink()
+    assert "has lost 1 unit" in project.json("status", "--check", status=1)["jobs"][0]["mismatch"]
+
+
+def test_a_run_names_the_jobs_that_it_did_not_start_and_the_parameters_that_it_did_not_use(project):
+    project.configure("{jobs: {a: {shell: 'exit ${code}'}, b: {shell: 'true'}}, groups: {g: [a, b]}}")
+    result = project("run", "g", "-p", "code=1", "-p", "x=1", status=1)
+    assert "not started: b" in result.out
+    assert "parameter `x`" in result.err and "parameter `code`" not in result.err
+
+
+def test_a_backfill_with_no_end_does_one_date(project):
+    project.configure(JOB)
+    (job,) = project.json("backfill", "j", "--start", "2026-01-02", *NOW)["jobs"]
+    assert [unit["label"] for unit in job["units"]] == ["2026-01-02 region=eu", "2026-01-02 region=us"]
+
+
+def test_a_dry_run_of_a_batch_takes_its_latest_date_or_the_one_given(project):
+    project.configure("""
+        jobs: {j: {shell: 'echo ${business_date.date}'}}
+        groups: {g: [j]}
+        batches: {b: {window: {start: 2026-01-01}, stages: [{name: S, groups: [g]}]}}
+    """)
+    assert "echo 2026-01-10" in project("run", "b", "--dry-run", *NOW).out
+    for date in ("2026-01-03", "2026-01-11"):
+        assert f"echo {date}" in project("run", "b", "--dry-run", "--date", date, "--now", "2026-01-11T09:00").out
+
+
+def test_the_project_is_found_from_a_folder_below_it(project, monkeypatch):
+    project.configure("jobs: {j: {shell: 'touch here'}}")
+    monkeypatch.chdir(project.write("in/deep/a.csv", "").parent)
+    assert CliRunner().invoke(command_line, ["run"]).exit_code == 0
+    assert (project.root / "here").exists()
+
+
 def test_query_prints_exact_values_and_only_reads(project):
     project.write("a.csv", "id,price\n9007199254740993,0.10\n")
     project.configure("jobs: {j: {from: {files: a.csv}, to: {table: t}}}")
     project("run")
     assert '{"id":9007199254740993,"price":0.10}' in project("query", "select id, price from t", "--json").out
     assert project.rows("select 'nan'::double a, '-inf'::double b, null::double c") == [("nan", "-inf", None)]
+    odd = "select interval 1 month a, [interval 2 day] b, 'infinity'::date c"
+    assert project.rows(odd) == [("P1M0DT0S", ["P0M2DT0S"], "infinity")]
+    as_csv = project("query", "select id, price, 'a,\"b' c, null d, [1] e from t", "--csv").out
+    assert as_csv.splitlines() == ["id,price,c,d,e", '9007199254740993,0.10,"a,""b",,[1]']
     for sql in ("delete from t", "select 1; drop table t", "copy t to 'out.csv'", "select nothing from t"):
         project("query", sql, status=2)
     assert project.rows("select count(*) from t") == [(1,)]
@@ -89,7 +160,12 @@ def test_query_prints_exact_values_and_only_reads(project):
         ("backfill j --start 2026-01-05 --end 2026-01-01", "not after"),
         ("backfill j --start 2020-01-01 --end 2020-01-05", "no window in"),
         ("backfill j --start 2026-01-01 --end 2026-01-02 --key region=ue", "no unit with region=ue"),
+        ("run j --start 2026-01-01", "tidebook backfill"),
+        ("run j --stat x", "Did you mean '--stage'?"),
+        ("backfill j --start soon", "--start"),
         ("logs 7", "no run 7"),
+        ("logs j", "has not run yet"),
+        ("logs jj", "Did you mean `j`?"),
         ("status jj", "Did you mean `j`?"),
         ("query 'select 1'", "oaded"),
         ("rename gone j", "No unit was done"),

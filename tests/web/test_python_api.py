@@ -25,11 +25,13 @@ def test_a_parameter_of_none_falls_through_to_its_default(project):
 
 def test_a_wrong_argument_is_refused(project):
     project.configure("jobs: {j: {shell: 'true'}}")
-    opened = Project(project.root)
+    opened = Project(project.root / "tidebook.yml")
     with pytest.raises(UsageError, match="from 1 up"):
         opened.run("j", threads=-1)
-    with pytest.raises(UsageError, match="both `start` and `end`"):
-        opened.backfill("j", "2026-01-01")
+    with pytest.raises(UsageError, match="needs --start"):
+        opened.backfill("j", end="2026-01-01")
+    with pytest.raises(UsageError, match="an argument of its own"):
+        opened.run(["j"])
     with pytest.raises(UsageError, match="Did you mean `status`"):
         opened.runs.attempts(stauts="FAILED")
 

@@ -116,11 +116,11 @@ class Project:
         self, *names: str, date: When | None = None, stages: Sequence[str] = (), session: bool = False
     ) -> list[DryJob]:
         """What each job would send and which columns it would write. No table, file or state is changed."""
-        from tidebook.api.commands.dry_run import dry_run
+        from tidebook.api.commands.dry_run import dry_run, jobs_to_try
 
         call = self.caller.call(date=date, stages=tuple(stages), session=session)
         with self.caller.session() as opened:
-            return dry_run(checked_work(opened, names, call).bindings())
+            return dry_run(jobs_to_try(checked_work(opened, names, call)))
 
     def export(self, group: str, dialect: str, *, name: str | None = None, skip: Sequence[str] = ()) -> str:
         """A group's SQL and component jobs as one stored procedure, for `postgres` or `bigquery`."""
@@ -167,7 +167,7 @@ class Project:
         threads: int | None = None,
         group: str | None = None,
     ) -> RunResult:
-        """Do a range again whatever the ledger says. A date includes its whole day, and a time as `end` is excluded."""
+        """Do a range again whatever the ledger says, or with no `end` only `start`. A time as `end` is excluded."""
         call = self.caller.call(keys=keys or {}, threads=threads, group=group)
         with self.caller.session() as session:
             return execute(session, "backfill", backfill_work(session, name, start, end, call))
@@ -195,10 +195,10 @@ class Project:
     # After a run
 
     def status(self, *names: str) -> list[JobStatus]:
-        from tidebook.api.commands.status.jobs import job_status
+        from tidebook.api.commands.status.destinations import compared_status
 
         with self.caller.session() as session:
-            return [job_status(binding) for binding in Work(session, names, self.caller.call()).listed()]
+            return [compared_status(binding) for binding in Work(session, names, self.caller.call()).listed()]
 
     def batches(self, *names: str) -> list[BatchStatus]:
         """Where each date stands, for the batches among these names. With none, for all."""
@@ -214,11 +214,14 @@ class Project:
         with self.caller.session() as session:
             return past_runs(session, name, status, limit)
 
-    def logs(self, run_id: int | None = None, attempt_id: int | None = None) -> Iterator[Line]:
+    def logs(
+        self, run_id: int | None = None, attempt_id: int | None = None, *, name: str | None = None
+    ) -> Iterator[Line]:
+        """With no id, of the latest run, or the latest that included `name`."""
         from tidebook.api.commands.history import log_lines
 
         with self.caller.session() as session:
-            return log_lines(session, run_id, attempt_id)
+            return log_lines(session, run_id, attempt_id, name)
 
     def verify(self, *names: str, repair: bool = False) -> list[Verification]:
         from tidebook.api.commands.verify import verify

@@ -30,6 +30,15 @@ class CommandLine(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except click.NoSuchOption as error:
+            if error.option_name in ("--start", "--end") and ctx.invoked_subcommand == "run":
+                raise click.UsageError(
+                    "`run` takes no range. Use `tidebook backfill NAME --start A --end B`, or --date for one date."
+                ) from error
+            options = error.ctx.command.params if error.ctx else []
+            hidden = {name for option in options if getattr(option, "hidden", False) for name in option.opts}
+            shown = [name for name in error.possibilities or () if name not in hidden]
+            raise click.NoSuchOption(error.option_name, possibilities=shown, ctx=error.ctx) from error
         except BrokenPipeError:
             raise
         except (TidebookError, OSError) as error:

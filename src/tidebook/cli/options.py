@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -75,13 +76,20 @@ def folder() -> str:
     return str(click.get_current_context().meta.get("folder", "."))
 
 
+def project_folder() -> str:
+    """That of -C, or else the nearest at or above the current one."""
+    from tidebook.config.load import nearest_project
+
+    return click.get_current_context().meta.get("folder") or str(nearest_project(Path.cwd()))
+
+
 def open_project(observer: Observer | None = None) -> Project:
     from tidebook.api import Project
     from tidebook.cli.progress import Notices
 
     given = click.get_current_context().meta
     return Project(
-        folder(),
+        project_folder(),
         environment=given.get("environment"),
         params=given.get("params"),
         now=given.get("now"),

@@ -45,6 +45,8 @@ def _print_part(result: Result, indent: str) -> None:
     hidden = {id(part) for part in held[_HELD_LISTED:]}
     for part in (part for part in result.parts if id(part) not in hidden):
         _print_part(part, indent if result.kind == "entry" else f"{indent}  ")
+    if result.not_started:
+        click.echo(f"{indent}  not started: {', '.join(result.not_started)}")
     if hidden:
         click.echo(f"{indent}  and {counted(len(hidden), 'more stage')} waiting")
 

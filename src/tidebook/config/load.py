@@ -1,5 +1,6 @@
 """Reading a project: its main file, the files that it includes, and the checks across them."""
 
+import os
 from collections.abc import Collection, Iterator
 from glob import glob
 from pathlib import Path
@@ -29,12 +30,21 @@ def find_project_file(folder: Path) -> Path | None:
     return found[0] if found else None
 
 
+def nearest_project(start: Path) -> Path:
+    """Above `start`, only the user's own file counts: anyone can leave one in /tmp, and a project runs commands."""
+    if not find_project_file(start) and not (start / LOOP_JOBS).is_dir():
+        for folder in start.parents:
+            if path := find_project_file(folder):
+                return folder if path.lstat().st_uid == os.getuid() else start
+    return start
+
+
 def load_project(folder: Path, params: Collection[str] = ()) -> Project:
     """Raises ConfigError with every mistake at once. `params` are the names that the caller gives values for.
 
     Unknown names in templates are no reason by themselves to refuse the project, since another call may pass them.
     """
-    root = folder.resolve()
+    root = (folder.parent if folder.name in FILE_NAMES and folder.is_file() else folder).resolve()
     if path := find_project_file(root):
         return load_files(root, [path], params)
     if jobs := sorted((root / LOOP_JOBS).glob("*.yml")):

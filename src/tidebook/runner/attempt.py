@@ -85,7 +85,7 @@ class Worker:
         if claim is None or isinstance(claim, Held):
             return claim
         began, error, outcome = time.monotonic(), None, Outcome()
-        session.log.info(f"Running {self._cursor(unit)} (attempt {claim.number}, job_instance_id {claim.attempt_id})")
+        session.log.attempt_starts(self._cursor(unit), claim.number, claim.attempt_id)
         path = log_path(session.project, self.run.id, claim.attempt_id)
         with closing(LogFile(path, session.secrets, session.observer)) as log:
             try:

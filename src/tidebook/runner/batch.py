@@ -67,11 +67,15 @@ class BatchNode:
         states += map(BatchState.unopened, self.dates.due(states))
         planned = []
         for state in sorted(self._to_visit(states), key=lambda state: state.window):
-            nodes = self._nodes(state)
-            link_needs(self.session, list(nodes.values()))
-            for job in (job for stage in self._stages for job in with_needs(nodes[stage.name])):
+            for job in self.jobs_at(state):
                 planned += Survey(job.binding).look_ahead()
         return planned
+
+    def jobs_at(self, state: BatchState) -> list[JobNode]:
+        """Those of the chosen stages as they would run for one date, with the jobs that they need."""
+        nodes = self._nodes(state)
+        link_needs(self.session, list(nodes.values()))
+        return [job for stage in self._stages for job in with_needs(nodes[stage.name])]
 
     def _to_visit(self, states: list[BatchState]) -> list[BatchState]:
         states = [s for s in states if s.status != Status.ABORTED and s.window.start <= self.session.as_of]

@@ -107,6 +107,7 @@ class GroupNode:
 
         run.in_threads([work] * min(self.group.parallel, len(pending)))
         result = combine(kind, self.name, [results[n] for n in sorted(results)])
+        result = replace(result, not_started=[self.members[n].name for n in pending])
         if pending and run.stopping:
             return replace(result, status=Status.ABORTED, message=result.message or run.stop_reason)
         if partial and result.status == Status.FAILED and not result.stops and _anything_succeeded(result):

@@ -13,7 +13,7 @@ from tidebook.templates import Secrets
 
 _LONGEST_LINE = 1 << 16
 _LONGEST_TAIL = 1 << 18
-_STARTS_ATTEMPT = re.compile(r"Running task\..* \(attempt \d+, job_instance_id (\d+)\)")
+_STARTS_ATTEMPT = re.compile(r"Running .* \(attempt \d+, job_instance_id (\d+)\)")
 
 
 class Line(NamedTuple):
@@ -42,6 +42,10 @@ class LogFile:
 
     def info(self, message: str) -> None:
         self._write("INFO", self._secrets.mask(message))
+
+    def attempt_starts(self, what: str, number: int, attempt_id: int) -> None:
+        """Readers find the attempt's own log by this line, so masking must not reach the id."""
+        self._write("INFO", f"Running {self._secrets.mask(what)} (attempt {number}, job_instance_id {attempt_id})")
 
     def error(self, message: str) -> None:
         self._write("ERROR", self._secrets.mask(message))

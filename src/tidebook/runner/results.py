@@ -37,6 +37,8 @@ class Result:
     """It ends its group even under `partial`."""
     repairs: bool = False
     """It ran only because another job failed."""
+    not_started: Sequence[str] = ()
+    """The members that a group or stage stopped short of."""
 
     def all_units(self) -> list[UnitResult]:
         return [unit for job in self.jobs() for unit in job.units]

@@ -30,6 +30,8 @@ class Work:
 
     def __init__(self, session: Session, names: Sequence[str], call: Call) -> None:
         project, self.call = session.project, call
+        if not all(isinstance(name, str) for name in names):
+            raise UsageError('Give each name as an argument of its own, as in `run("a", "b")` or `run(*names)`.')
         self.names = list(dict.fromkeys(names or _outermost(project)))
         for name in self.names:
             if name not in project.names:
@@ -49,11 +51,12 @@ class Work:
         ]
         if call.group:
             self.nodes = [*_as_in_group(session, self.names, call)]
-        self._jobs = link_needs(session, self.nodes)
+        self.loose_jobs = link_needs(session, self.nodes)
+        """Those outside the batches."""
 
     def jobs(self) -> list[JobNode]:
         """In an order in which they can run, with the jobs that they need."""
-        return [*(job for batch in self.batches for job in batch.all_jobs), *self._jobs]
+        return [*(job for batch in self.batches for job in batch.all_jobs), *self.loose_jobs]
 
     def bindings(self) -> list[Binding]:
         return [job.binding for job in self.jobs()]
@@ -76,7 +79,7 @@ class Work:
 
     def plan(self) -> list[Planned]:
         planned = [one for batch in self.batches for one in batch.plan()]
-        planned += [one for job in self._jobs for one in Survey(job.binding).look_ahead()]
+        planned += [one for job in self.loose_jobs for one in Survey(job.binding).look_ahead()]
         return list(dict.fromkeys(planned))
 
     def do(self, run: Run) -> Result:

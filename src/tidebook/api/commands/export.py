@@ -37,7 +37,7 @@ def export(session: Session, group: str, call: Call, dialect: str, name: str, sk
     work = Work(session, [group], call)
     # Not `checked_work`: a parameter may have no value here, since it becomes an argument.
     check_names(session.project, (binding.job for binding in work.bindings()), call.invocation)
-    check_spelling(work.bindings(), call.invocation)
+    check_spelling(session, work.bindings(), call.invocation)
     if dialect not in LANGUAGES:
         raise UsageError(f"There is no dialect `{dialect}` to export to.{suggest(dialect, LANGUAGES)}")
     script, (bindings, left_out) = Script(LANGUAGES[dialect]), _chosen(work, skip)

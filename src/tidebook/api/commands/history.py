@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tidebook.api.arguments import read_status
 from tidebook.api.lookup import find_attempt, find_run, seen_attempts, seen_runs
-from tidebook.errors import UsageError, suggest
+from tidebook.errors import NotFound, UsageError, suggest
 from tidebook.ledger.browse import NEWEST
 from tidebook.ledger.reports import AttemptReport, RunReport
 from tidebook.runner.logs import Line, log_path, read_log
@@ -32,7 +32,11 @@ def past_runs(session: Session, name: str | None, status: str | None, limit: int
     ]
 
 
-def log_lines(session: Session, run_id: int | None, attempt_id: int | None) -> Iterator[Line]:
+def log_lines(session: Session, run_id: int | None, attempt_id: int | None, name: str | None) -> Iterator[Line]:
+    if name and run_id is None and attempt_id is None:
+        if not (latest := past_runs(session, name, None, 1)):
+            raise NotFound(f"`{name}` has not run yet.")
+        run_id = latest[0].run.id
     run_id = find_run(session, run_id).id if attempt_id is None else find_attempt(session, attempt_id, run_id).run_id
     if not (path := log_path(session.project, run_id, attempt_id)).exists():
         raise UsageError(f"The log {path} is not there. It is on the machine that did the run, unless it was pruned.")

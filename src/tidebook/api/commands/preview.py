@@ -53,7 +53,7 @@ def preview(binding: Binding, rows: int, send: bool) -> Preview:
     columns = [
         ["***"] * len(column)
         if name.lower() in hidden
-        else [_masked(cell, session.secrets) for cell in column_values(column)]
+        else [_masked(cell, session.secrets) for cell in column_values(column.combine_chunks())]
         for name, column in zip(table.column_names, table.columns, strict=True)
     ]
     return Preview(

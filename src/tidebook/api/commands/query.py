@@ -37,6 +37,25 @@ def query_connection(site: Site, connection: str, sql: str) -> Iterator[Rows]:
 def column_values(column: Any) -> list[Any]:
     import pyarrow as pa
 
-    # Python's times end at microseconds, so finer ones are shown as text rather than cut.
-    values: list[Any] = (column.cast(pa.string()) if getattr(column.type, "unit", "") == "ns" else column).to_pylist()
-    return values
+    from tidebook.connectors.formats.spelling import as_text
+
+    # Python's times end at microseconds and at the year 9999, so others are shown as text.
+    values: list[Any]
+    try:
+        values = (column.cast(pa.string()) if getattr(column.type, "unit", "") == "ns" else column).to_pylist()
+    except OverflowError:
+        values = as_text(column).to_pylist()
+    return [_with_iso_intervals(value) for value in values] if "interval" in str(column.type) else values
+
+
+def _with_iso_intervals(value: Any) -> Any:
+    """Python has no type for months and days, and Arrow's would print as three bare numbers."""
+    import pyarrow as pa
+
+    from tidebook.connectors.databases.values import iso_span
+
+    if isinstance(value, pa.MonthDayNano):
+        return iso_span(*value)
+    if isinstance(value, dict):
+        return {name: _with_iso_intervals(item) for name, item in value.items()}
+    return type(value)(map(_with_iso_intervals, value)) if isinstance(value, list | tuple) else value

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tidebook.api.arguments import When, check_names, check_spelling, read_range
+from tidebook.api.arguments import When, check_names, check_spelling, read_range, read_time
 from tidebook.errors import UsageError
 from tidebook.runner.call import Call
 from tidebook.runner.guards import check_distinct
@@ -16,7 +16,7 @@ def checked_work(session: Session, names: Sequence[str], call: Call) -> Work:
     work = Work(session, names, call)
     bindings = [*work.bindings(), *work.other_bindings()]
     check_names(session.project, (binding.job for binding in bindings), call.invocation)
-    check_spelling(bindings, call.invocation)
+    check_spelling(session, bindings, call.invocation)
     for binding in bindings:
         binding.check()
         Survey(binding).check_call()
@@ -28,8 +28,10 @@ def checked_work(session: Session, names: Sequence[str], call: Call) -> Work:
 
 def backfill_work(session: Session, name: str, start: When | None, end: When | None, call: Call) -> Work:
     """It tells the session's observer which whole windows the range comes to."""
-    if (start is None) != (end is None):
-        raise UsageError("A backfill needs both `start` and `end`.")
+    if start is not None:
+        read_time(start, "--start")
+    elif end is not None:
+        raise UsageError("A backfill with --end needs --start too.")
     project = session.project
     named = project.jobs.get(name) or project.batches.get(name)
     within = None if start is None else read_range(start, end, project.zone_of(named) if named else project.timezone)

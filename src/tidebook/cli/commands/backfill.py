@@ -15,7 +15,7 @@ from tidebook.cli.results import finish
 
 @click.command()
 @click.argument("name")
-@click.option("--start", metavar="TIME", help="The first date or time.")
+@click.option("--start", metavar="TIME", help="The first date or time. With no --end, the only one.")
 @click.option("--end", metavar="TIME", help="The last date, which is included, or a time, which is not.")
 @click.option("--key", "keys", metavar="NAME=VALUE", multiple=True, callback=pairs, help="Only this key.")
 @threads_option
@@ -26,8 +26,6 @@ def backfill(name: str, start: str | None, end: str | None, quiet: bool, **optio
     """Do a range again, whatever the ledger says."""
     from tidebook.cli.progress import showing_progress
 
-    if (start is None) != (end is None):
-        raise click.UsageError("Give both --start and --end.")
     with showing_progress(quiet) as observer:
         project = open_project(observer)
         result = project.backfill(name, start, end, **options)

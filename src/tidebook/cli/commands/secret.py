@@ -2,7 +2,7 @@ import sys
 
 import click
 
-from tidebook.cli.options import folder, folder_option
+from tidebook.cli.options import folder_option, project_folder
 from tidebook.wording import counted
 
 
@@ -37,7 +37,7 @@ def rotate(keep_key: bool) -> None:
     """Make a new master key, and rewrite the project's ENC(…) values under it."""
     from tidebook.api.commands.secret import rotate_secrets
 
-    key_file, values = rotate_secrets(folder(), new_key=not keep_key)
+    key_file, values = rotate_secrets(project_folder(), new_key=not keep_key)
     if key_file:
         click.echo(f"{key_file} has a new key. The old ones stay there, for values that are stored elsewhere.")
     click.echo(f"Rewrote {counted(values, 'value')} under the newest key.")

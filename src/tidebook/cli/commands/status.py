@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 import click
@@ -38,22 +39,29 @@ def status(names: tuple[str, ...], everything: bool, check: bool) -> None:
     if wants_json():
         from tidebook.api.documents import of_batch, of_job
 
-        print_json({"jobs": [of_job(job) for job in jobs], "batches": [of_batch(batch) for batch in batches]})
+        documents = [{**vars(of_job(job)), "mismatch": job.mismatch} for job in jobs]
+        print_json({"jobs": documents, "batches": [of_batch(batch) for batch in batches]})
     else:
         for batch in batches:
             _print_batch(batch, most)
         for job in jobs:
             _print_job(job, most)
-        shown = {state for job in jobs for state in job.strip}
+        shown = {state for job in jobs for state in _strip(job)}
         legend = "  ".join(f"{_cell(state)} {state}" for state in _CELLS if state in shown)
-        click.echo(legend if jobs else "The project has no jobs.")
-    if check and (any(job.gaps or job.problem for job in jobs) or any(map(_unfinished, batches))):
+        if legend or not jobs:
+            click.echo(legend or "The project has no jobs.")
+    if check and (any(job.gaps or job.problem or job.mismatch for job in jobs) or any(map(_unfinished, batches))):
         raise click.exceptions.Exit(1)
 
 
 def _cell(state: State) -> str:
     symbol, colour = _CELLS[state]
     return click.style(symbol, fg=colour)
+
+
+def _strip(job: JobStatus) -> list[State]:
+    """One cell with no date would say nothing that the counts do not."""
+    return job.strip if len(job.strip) > 1 or job.extent.describe(job.zone) else []
 
 
 def _print_job(job: JobStatus, most: int | None) -> None:
@@ -63,16 +71,20 @@ def _print_job(job: JobStatus, most: int | None) -> None:
     if job.last_success:
         facts.append(f"last success {time_text(job.last_success, job.zone)}")
     click.echo(f"{click.style(job.name, bold=True)}: {', '.join(facts)}")
-    if job.strip:
+    if _strip(job):
         first, last = job.extent.bounds(job.zone) if job.extent.describe(job.zone) else ("", "")
         click.echo(f"  {' '.join(filter(None, (first, ''.join(map(_cell, job.strip)), last)))}")
     if job.problem:
         click.echo(f"  {click.style('cannot run', fg='red')}: {plain(job.problem)}")
-    for gap in job.gaps[:most]:
+    if job.mismatch:
+        click.echo(f"  {click.style(plain(job.mismatch), fg='red')}")
+    for gap, following in zip_longest(job.gaps[:most], job.gaps[1:most]):
         where = (gap.stretch.describe(job.zone), *(f"{name}={value}" for name, value in gap.key))
         size = f"({gap.units:,} units)" if gap.units > 1 else ""
         cause = f": {gap.message.splitlines()[0]} (run {gap.run_id})" if gap.message else ""
-        click.echo(plain(f"  {' '.join(filter(None, (gap.state, *where, size)))}{cause}\n    {gap.command}"))
+        click.echo(plain(f"  {' '.join(filter(None, (gap.state, *where, size)))}{cause}"))
+        if not following or following.command != gap.command:
+            click.echo(plain(f"    {gap.command}"))
     if hidden := len(job.gaps) - len(job.gaps[:most]):
         click.echo(f"  and {counted(hidden, 'more gap')}, which --all lists")
     click.echo()

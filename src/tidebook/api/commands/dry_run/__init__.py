@@ -9,12 +9,16 @@ from tidebook.api.commands.dry_run.report import DryJob, Unknown
 from tidebook.api.commands.dry_run.shadows import Shadows
 from tidebook.api.commands.sampling import sampling_task, with_variables
 from tidebook.errors import Failure
+from tidebook.ledger.batches import BatchState
 from tidebook.planning.units import ALWAYS, Unit, Window
+from tidebook.runner.batch import BatchNode
 from tidebook.runner.binding import Binding
+from tidebook.runner.flow import JobNode
 from tidebook.runner.survey import Survey
+from tidebook.runner.work import Work
 from tidebook.task import Item
 
-__all__ = ["DryJob", "dry_run"]
+__all__ = ["DryJob", "dry_run", "jobs_to_try"]
 
 _MOST_KEYS = 100
 
@@ -22,6 +26,18 @@ _MOST_KEYS = 100
 def dry_run(bindings: Iterable[Binding]) -> list[DryJob]:
     with closing(Shadows()) as shadows:
         return [_job(binding, shadows).masked(binding.session.secrets) for binding in bindings]
+
+
+def jobs_to_try(work: Work) -> list[Binding]:
+    in_batches = (job for batch in work.batches for job in _at_latest_date(batch))
+    return [job.binding for job in (*in_batches, *work.loose_jobs)]
+
+
+def _at_latest_date(batch: BatchNode) -> list[JobNode]:
+    try:
+        return batch.jobs_at(BatchState.unopened(_latest_window(batch.binding)))
+    except Unknown:
+        return batch.all_jobs
 
 
 def _job(binding: Binding, shadows: Shadows) -> DryJob:
@@ -66,7 +82,8 @@ def _units(binding: Binding, shown: DryJob) -> Iterator[tuple[Unit, Item]]:
 
 def _latest_window(binding: Binding) -> Window:
     timeline = binding.timeline
-    end = min(timeline.due.end, binding.within.end if binding.within else ALWAYS.end)
+    asked = binding.within and timeline.widen(binding.within)
+    end = asked.end if asked else min(timeline.due.end, (binding.within or ALWAYS).end)
     for stretch in (Window(end - 1, end), Window(timeline.due.start, timeline.due.start + 1)):
         if window := next(timeline.windows(stretch), None):
             return window

@@ -48,6 +48,8 @@ class JobStatus:
     """The end of the latest window that has succeeded."""
     problem: str | None = None
     """What keeps the whole job from running."""
+    mismatch: str | None = None
+    """How the destination differs from the ledger, where it was looked at."""
 
     @property
     def state(self) -> State:
@@ -122,15 +124,15 @@ def _gaps(binding: Binding, coverage: Coverage) -> Iterator[Gap]:
             # Each key's failure has a cause of its own.
             is_shared = state != "failed" and len(keys) == len(coverage) > 1 and all(map(binding.identity.is_own, keys))
             if is_shared:
-                yield Gap(stretch, (), state, units * len(keys), _command(binding, state, stretch, ()))
+                yield Gap(stretch, (), state, units * len(keys), _command(binding, stretch, ()))
             else:
-                yield from (Gap(stretch, key, state, units, _command(binding, state, stretch, key)) for key in keys)
+                yield from (Gap(stretch, key, state, units, _command(binding, stretch, key)) for key in keys)
 
 
-def _command(binding: Binding, state: State, stretch: Window, key: Key) -> str:
+def _command(binding: Binding, stretch: Window, key: Key) -> str:
     """`run` for what is simply due, and `backfill` for the rest."""
     due, is_unsplit = binding.timeline.due, binding.timeline.unsplit_from is not None
-    if stretch.end == due.end and (is_unsplit or (state != "failed" and stretch.start >= due.start)):
+    if due.contains(stretch) or (is_unsplit and stretch.end == due.end):
         return run_command(binding, key)
     return redo_command(binding, stretch, key)
 
