@@ -154,3 +154,17 @@ def test_an_empty_action_does_not_hide_the_real_one(project):
     project.configure("jobs: {j: {shell: [], sql: create table t as select 1 as n}}")
     project("run")
     assert project.rows("select n from t") == [(1,)]
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "to: {table: 't_${file.stem}'}",
+        "to: {files: 'lake/${file.stem}', format: delta}",
+        "to: {files: 'out/${file.name}'}, window: {start: 2026-01-01}",
+    ],
+)
+def test_to_can_use_the_file_only_to_name_one_units_file(project, rest):
+    project.configure(f"jobs: {{j: {{from: {{files: 'in/*.csv'}}, {rest}}}}}")
+    ((_, _, message),) = errors(project)
+    assert "named after a file" in message or "cannot use `file`" in message

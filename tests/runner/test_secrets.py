@@ -3,6 +3,8 @@
 import base64
 from urllib.parse import quote
 
+import pytest
+
 from support.api import Reply
 
 SECRET = "p@ss/w:rd-42"
@@ -77,7 +79,46 @@ def test_a_folder_from_the_environment_is_not_stored_and_still_tells_files_apart
         project.write(f"{folder}/a.csv", "n\n1\n")
         project("run")
     assert project.rows("select count(*) from t") == [(2,)]
+    assert "drop-" not in str(project.rows("select _file, _unit from t"))
     assert b"drop-4f9a1" not in b"".join(path.read_bytes() for path in project.root.glob(".tidebook/**/*.*"))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_file_is_one_unit_however_its_folder_is_spelled(project, monkeypatch, order):
+    project.configure("jobs: {j: {from: {files: 'GLOB/*.csv'}, to: {table: t}}}")
+    monkeypatch.setenv("DROP", "in-1/drop-1")
+    monkeypatch.setenv("WHOLE", str(project.root / "in-1/drop-1"))
+    monkeypatch.setenv("TOP", "in-1")
+    monkeypatch.setenv("SUB", "drop-1")
+    spellings = ["${env.DROP}", "${env.WHOLE}", "${env.TOP}/${env.SUB}", "in-1/drop-1"][::order]
+    for n, (old, new) in enumerate(zip(["GLOB", *spellings], spellings, strict=False)):
+        project.edit(old, new)
+        project.write("in-1/drop-1/a.csv", f"n\n{n}\n")
+        if n == 3:
+            project.lose_ledger()
+        project("run")
+        assert project.rows("select n from t") == [(n,)]
+
+
+def test_a_common_value_is_masked_only_in_what_a_command_prints(project):
+    project.write(".env", "V=1\nSTAGE=prod\nDB_PW=tiger")
+    project.configure("""
+        jobs:
+          products:
+            for_each: {region: [prod-eu]}
+            shell: echo product ${env.STAGE} ${env.V} ${env.STAGE.toUpperCase()} x${env.DB_PW}; exit 1
+    """)
+    text = project("run", status=1).text + project("logs").text
+    assert "exit code 1" in text and "tidebook logs 1" in text and "region=prod-eu" in text
+    assert "product *** *** *** x***" in text and "tiger" not in text
+
+
+def test_a_common_value_is_a_secret_where_it_is_sent_as_one(project, api):
+    api.on("/data", lambda request: Reply({"error": "tiger and lion are wrong"}, 400))
+    project.write(".env", "A=tiger\nB=lion")
+    source = f"url: '{api.url}/data', auth: {{bearer: '${{env.A}}'}}, form: {{password: '${{env.B}}'}}"
+    project.configure(f"jobs: {{j: {{from: {{{source}}}, to: {{table: t}}}}}}")
+    assert "*** and *** are wrong" in project("run", status=1).text
 
 
 def test_a_parameter_that_is_a_password_anywhere_is_a_secret_everywhere(project):

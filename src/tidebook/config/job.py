@@ -10,7 +10,7 @@ from tidebook.config.files import FileDestination, FileSource
 from tidebook.config.http import HttpDestination, HttpSource
 from tidebook.config.inputs import EachRow, RowQuery
 from tidebook.config.keys import MAX_KEYS, Parameter, Sequence
-from tidebook.config.model import EMPTY, Complaint, Model, fields
+from tidebook.config.model import EMPTY, Complaint, Model, fields, names_in
 from tidebook.config.python import Function, PythonSource
 from tidebook.config.scalars import Count, Json, Period, Positive, TimeLimit, Variable
 from tidebook.config.shaping import Shaping
@@ -134,6 +134,7 @@ class Job(Shaping):
         yield from self._action_complaints()
         if self.from_ and isinstance(self.to, FileDestination):
             yield from (("to", why) for why in self.to.load_complaints(self.from_, windowed=bool(self.window)))
+        yield from self._file_complaints()
         yield from table_complaints(self)
         if self.given("with") and not self.component:
             yield "with", "`with` belongs to a `component`, and this job has none."
@@ -145,6 +146,20 @@ class Job(Shaping):
             yield "for_each", "A `for_each` list is empty, so the job would never run. Give it a value."
         if prod(sizes) > MAX_KEYS:
             yield "for_each", f"`for_each` multiplies to {prod(sizes):,} keys. The limit is {MAX_KEYS:,}."
+
+    def _file_complaints(self) -> Iterator[Complaint]:
+        if not isinstance(self.from_, FileSource) or "file" in {*self.params, *self.for_each, *self.lookup}:
+            return
+        if "file" not in names_in(self.to):
+            return
+        if self.window:
+            yield "to", "With a `window` a unit may have many files, so `to` cannot use `file`. Use `window.start`."
+        elif isinstance(self.to, TableDestination) or getattr(self.to, "format", None) == "delta":
+            yield (
+                "to",
+                "A table cannot be named after a file. Load one table, where `_file` tells the files apart, "
+                "or list the names in `for_each` and use that in both `files` and `table`.",
+            )
 
     def _actions(self) -> list[str]:
         return [key for key in ACTIONS if getattr(self, fields(Job)[key].attribute)]

@@ -79,6 +79,15 @@ class Units(Book):
         return {parse_key(key): History(*lists) for key, lists in found.items()}
 
     @reads
+    def done_keys(self, environment: str, job: str) -> set[Key]:
+        rows = self.db.rows(
+            "SELECT unit_key FROM series WHERE environment = ? AND job = ? "
+            "AND EXISTS (SELECT 1 FROM spans WHERE series_id = series.id)",
+            environment,
+            job,
+        )
+        return {parse_key(key) for (key,) in rows}
+
     def cut_by(self, environment: str, job: str, edges: Iterable[tuple[Key, Instant]]) -> Unit | None:
         """A unit that has succeeded and that one of these edges falls inside."""
         for key, edge in edges:

@@ -42,7 +42,7 @@ def run_job(run: Run, binding: Binding, parent_id: int | None, needs: Needs = ()
 def _do(run: Run, survey: Survey, step: Step, step_id: int, needs: Needs) -> Result:
     binding, job = survey.binding, survey.job
     if not binding.full:
-        receipts.mend_once(run, binding, lambda: survey.items)
+        receipts.mend_once(run, binding, lambda: survey.found)
     planned_at = run.ledger.now()
     histories = survey.histories()
     guards.check_not_renamed(binding, is_new=not histories and not binding.full)

@@ -33,10 +33,23 @@ class Survey:
         )
 
     @cached_property
+    def found(self) -> dict[Key, Item]:
+        """What `items` is made from. It does not rely on the ledger, so it serves to mend that."""
+        if self.binding.call.repairing:
+            return Survey(self.binding.call.repairing).found
+        return {item.key: item for fixed in self.binding.identity.items() for item in self._found_under(fixed)}
+
+    @cached_property
     def items(self) -> dict[Key, Item]:
         if self.binding.call.repairing:
             return Survey(self.binding.call.repairing).items
-        items = {item.key: item for fixed in self.binding.identity.items() for item in self._found_under(fixed)}
+        items = self.found
+        if self.job.lists_files:
+            from tidebook.connectors.files.keys import under_loaded_keys
+
+            items = under_loaded_keys(
+                items, self.session.ledger.units.done_keys(self.session.environment, self.job.name)
+            )
         for name, value in self.binding.call.keys.items():
             if name not in (names := {name for key in items for name, _ in key}):
                 raise UsageError(f"Job `{self.job.name}` has no key `{name}`.{suggest(name, names)}")

@@ -27,14 +27,14 @@ def test_an_offset_advances_by_the_rows_received(api, load):
 
 def test_page_numbers_go_on_past_a_short_page(api, load):
     api.on("/items", page(1, 2), page(3), page(4), page())
-    assert load("records: data\npaginate: {page: p, limit: per_page, size: 2}") == [1, 2, 3, 4]
+    assert load("records: data\npaginate: {page: p, first: 1, limit: per_page, size: 2}") == [1, 2, 3, 4]
     assert sent(api, "p") == ["1", "2", "3", "4"]
 
 
 @pytest.mark.parametrize(("setting", "says"), [("more: more", {"more": True}), ("total: total", {"total": 3})])
 def test_an_empty_page_is_not_the_end_while_the_server_says_there_is_more(api, load, setting, says):
     api.on("/items", page(1, **says), page(**says), page(2, 3, more=False, total=3))
-    assert load(f"records: data\npaginate: {{page: p, {setting}}}") == [1, 2, 3]
+    assert load(f"records: data\npaginate: {{page: p, first: 1, {setting}}}") == [1, 2, 3]
     assert len(api.requests) == 3
 
 
@@ -126,7 +126,7 @@ def test_a_total_can_come_from_a_header(api, load):
     assert "is 2, but the pages held 1" in load.fails('paginate: {total: "header:Content-Range"}')
 
 
-@pytest.mark.parametrize("setting", [OFFSET, COUNTED, "records: data\npaginate: {page: page}"])
+@pytest.mark.parametrize("setting", [OFFSET, COUNTED, "records: data\npaginate: {page: page, first: 1}"])
 def test_a_server_that_ignores_the_parameter_fails(api, load, setting):
     api.on("/items", lambda request: page(1, 2, 3, total=6, served=len(api.requests)))
     assert "ignores" in load.fails(setting)
@@ -202,7 +202,8 @@ def test_xml_tells_of_more_and_is_paginated(api, load, more, last, setting):
         body = f"<r><items><i><id>{id}</id><next>/data</next></i></items>{around}</r>"
         return Reply(body, headers={"Content-Type": "application/xml"})
 
-    api.on("/items", xml(1, more), xml(1, more), xml(2, last))
+    page_zero = [xml(1, more)] if setting.startswith("{page") else []
+    api.on("/items", xml(1, more), xml(1, more), *page_zero, xml(2, last))
     assert f"paginate: {setting}" in load.fails("records: items.i")
     assert load(f"records: items.i\npaginate: {setting}") == [1, 2]
     assert load("records: items.i") == [2]
@@ -257,6 +258,30 @@ def test_pages_that_count_from_zero_are_noticed(api, load):
     )
     assert "first: 0" in load.fails("records: data\npaginate: {page: p}")
     assert load("records: data\npaginate: {page: p, first: 0}") == [0, 1]
+
+
+@pytest.mark.parametrize("ids", [[0], [0, 1, 2]])
+def test_page_zero_is_found_when_no_reply_tells_of_it(api, load, ids):
+    api.on("/items", lambda request: page(*ids[int(request.query["p"]) :][:1]))
+    assert "first: 0" in load.fails("records: data\npaginate: {page: p}")
+    assert load("records: data\npaginate: {page: p, first: 0}") == ids
+
+
+@pytest.mark.parametrize("zero", [page(1), page(), {"error": "no such page"}, Reply({}, 400), Reply({}, 500)])
+def test_page_zero_is_asked_for_only_once_where_pages_count_from_one(api, load, zero):
+    api.on("/items", lambda request: {"0": zero, "1": page(1), "2": page(2)}.get(request.query["p"], page()))
+    for _ in range(2):
+        before = len(api.requests)
+        assert load("records: data\nattempts: 1\npaginate: {page: p}") == [1, 2]
+    assert sent(api, "p")[before:] == ["1", "2", "3"]
+
+
+def test_two_empty_pages_do_not_prove_where_pages_begin(api, load, project):
+    api.on("/items", page())
+    load.configure("records: data\npaginate: {page: p}")
+    project("run")
+    api.on("/items", lambda request: page(0) if request.query["p"] == "0" else page())
+    assert "first: 0" in project("run", status=1).text
 
 
 def test_an_empty_status_ends_numbered_pages_but_not_promised_ones(api, load):

@@ -261,3 +261,26 @@ def test_the_letters_of_a_zone_are_passed_over_only_if_the_date_format_has_them(
     load.configure(source="date_format: \"yyyy-MM-dd HH:mm:ss 'EST'\"")
     load.run()
     assert load.table()["at"] == ["TIMESTAMP", "2024-01-31 10:00:00"]
+
+
+@pytest.mark.parametrize(
+    ("values", "setting"),
+    [(["4.00638E+12", "4006381333931"], ""), (["4.00638E+12", "4E+12"], ""), (["4E+12"], "columns: {v: bigint}")],
+)
+def test_a_code_that_a_spreadsheet_shortened_stops_the_load(load, values, setting):
+    load.configure(setting)
+    load.csv(id=["1", "2"], v=values)
+    assert "spreadsheet has dropped" in load.fail()
+    load.configure('columns: {v: "decimal(38,0)"}')
+    load.run()
+
+
+def test_exponents_that_are_no_shortened_codes_load(load):
+    load.csv(exact=["4.006381333931E+12", "7"], measured=["4.00638E+12", "0.5"], huge=["6.02214E+23", "7"])
+    load.run()
+    assert load.table()["exact"] == ["BIGINT", "4006381333931", "7"]
+
+
+def test_the_suggested_date_format_has_the_files_marks(load):
+    load.csv(id=["1"], day=["01.03.2026"])
+    assert "dd.MM.yyyy or MM.dd.yyyy" in load.fail()

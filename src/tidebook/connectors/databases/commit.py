@@ -8,7 +8,7 @@ import pyarrow as pa
 from tidebook.config.tables import Mode, TableDestination
 from tidebook.connectors.databases import modes
 from tidebook.connectors.databases.columns import ANY_NUMBER, UNIT, by_name, find
-from tidebook.connectors.databases.drift import Drift, drift, evolve, fit
+from tidebook.connectors.databases.drift import Drift, announce, drift, evolve, fit
 from tidebook.connectors.databases.history import VALIDITY, history
 from tidebook.connectors.databases.incoming import Incoming
 from tidebook.connectors.databases.markers import decide
@@ -110,7 +110,10 @@ def _check_names(config: TableDestination, rows: Incoming) -> None:
 def _evolve(task: Task, config: TableDestination, table: Table, seen: Seen, rows: Incoming) -> None:
     is_history = config.write_mode == "history"
     decide(table, rows.schema)
-    evolve(table, _drift(table, seen, pa.schema([*rows.schema, *(VALIDITY if is_history else ())])))
+    change = _drift(table, seen, pa.schema([*rows.schema, *(VALIDITY if is_history else ())]))
+    if rows.count and table.exists:
+        announce(task, table, rows.schema)
+    evolve(table, change)
     if is_history and rows.count and task.unit.window != ALWAYS:
         columns = [pa.field(column.name, column.type) for column in (*table.fields(config.key), VALIDITY[0])]
         fit(sightings := table.sightings(), pa.schema(columns))

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from tidebook.connectors.databases.columns import ANY_NUMBER, BY_QUERY, UNIT_COLUMN, by_name, native_type
+from tidebook.connectors.databases.columns import ANY_NUMBER, BY_QUERY, UNIT_COLUMN, by_name, content, native_type
 from tidebook.connectors.databases.database import Database
 from tidebook.connectors.databases.table import Table
-from tidebook.connectors.rows import convert, needs_value_check, same_checksum, widen
+from tidebook.connectors.rows import OWN_COLUMNS, convert, needs_value_check, same_checksum, widen
 from tidebook.connectors.rows.types import is_exact
 from tidebook.errors import Failure
+from tidebook.task import Task
 
 
 class Drift(NamedTuple):
@@ -27,6 +28,21 @@ def drift(table: Table, incoming: pa.Schema) -> Drift:
         elif (kind := _holding_both(database, old, column.type)) != old.type:
             found.widened.append((old, kind))
     return found
+
+
+def announce(task: Task, table: Table, incoming: pa.Schema) -> None:
+    """Say once a run which columns are new and which are missing, since a renamed one loads as null in silence."""
+    had, has = ({column.name.lower(): column.name for column in content(one)} for one in (table.columns, incoming))
+    told: set[str] = task.resources.get(("drift", task.job.name, table.name), set)
+    news = (had.keys() ^ has.keys()) - told - OWN_COLUMNS
+    told |= news
+    if new := ", ".join(f"`{name}`" for lower, name in has.items() if lower in news):
+        task.log.notice(f"{task.job.name}: new in the source, and added to the table: {new}.")
+    if missing := ", ".join(f"`{name}`" for lower, name in had.items() if lower in news):
+        task.log.notice(
+            f"{task.job.name}: missing from the source, and so null in its rows: {missing}. "
+            "If that is expected, declare it in `columns`."
+        )
 
 
 def evolve(table: Table, change: Drift) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tidebook.config.files import FileSource
 from tidebook.connectors.files import arrival
+from tidebook.connectors.files.keys import stored_path
 from tidebook.connectors.files.locate import locate
 from tidebook.connectors.files.matching import match
 from tidebook.connectors.files.store import Entry, Missing, Store
@@ -14,7 +15,6 @@ from tidebook.connectors.protocol import Seen
 from tidebook.errors import Failure, Transient
 from tidebook.planning.units import ALWAYS
 from tidebook.task import Item, Site, Task
-from tidebook.templates import fingerprint
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -29,22 +29,13 @@ def list_items(site: Site, config: FileSource) -> list[Item]:
     reasons = arrival.unready(site, config, store, files)
     return [
         Item(
-            (("file", _key(site, config, file.path)),),
+            (("file", stored_path(file.path, config.files, site.scope.secrets)),),
             arrival.variables(file.path),
             file.version,
             reasons.get(file.path),
         )
         for file in files
     ]
-
-
-def _key(site: Site, config: FileSource, path: str) -> str:
-    """Keys are stored in the clear, so a part of the path that is a secret goes by its fingerprint."""
-    variables = sorted(name[1] for name in config.files.names if name[0] == "env")
-    secrets = [*map(site.scope.secrets.env, variables), *map(site.scope.secrets.decrypt, config.files.ciphertexts)]
-    for secret in filter(None, (secret.strip("/.") for secret in secrets)):
-        path = path.replace(secret, fingerprint(secret))
-    return path
 
 
 class FileReader:
@@ -109,9 +100,10 @@ class FileReader:
                 f"{name} is empty, with not even a header, as a failed export leaves it. "
                 "Get it again, or if that means no rows, set `allow_empty: true` under `to`."
             )
+        stored = stored_path(file.path, config.files, task.scope.secrets)
         with ExitStack() as opened:
             stream = opened.enter_context(store.open(file.path))
             if config.decrypt:
                 stream = opened.enter_context(gpg.decrypt(task, config.decrypt, stream, name, file.size).open("rb"))
             for batch in read_rows(task, stream, name, config, task.scratch):
-                yield with_file(with_variables(batch, arrival.variables(file.path)), file.path)
+                yield with_file(with_variables(batch, arrival.variables(file.path)), stored)

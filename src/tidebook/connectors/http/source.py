@@ -10,6 +10,7 @@ import pyarrow as pa
 from tidebook.config.http import HttpSource
 from tidebook.config.model import names_in
 from tidebook.connectors.http.messages import Refused, Request
+from tidebook.connectors.http.page_zero import check_page_zero
 from tidebook.connectors.http.pages import Page, format_for
 from tidebook.connectors.http.paging import Pager
 from tidebook.connectors.http.prefetch import Prefetcher
@@ -69,6 +70,8 @@ class HttpReader:
                 page.check_is_like(first)
                 following = pager.after(page)
                 pager.check_origin(page, partial(self._read_aside, session))
+                if page is first:
+                    check_page_zero(session, config, page)
                 if not following:
                     return
                 request = following

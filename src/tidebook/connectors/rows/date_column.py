@@ -95,10 +95,17 @@ class DateColumn:
     def _doubts(self, profile: DateProfile) -> tuple[set[str], str]:
         """The shapes that could mean two things, and what would settle it."""
         if short := {shape for shape, fields in profile.shapes.items() if len(fields["year"] or "") == 2}:
-            return short, f"has a year of two digits. Set `date_format` under `from`, such as dd/MM/yy, {_OR_TEXT}"
+            example = _like(profile, short, "dd/MM/yy")
+            return short, f"has a year of two digits. Set `date_format` under `from`, such as {example}, {_OR_TEXT}"
         if self._orders_differ and self._day_first.valid == self._month_first.valid:
-            return {shape for shape in profile.shapes if not match_date(shape, CLEAR)}, (
+            twofold = {shape for shape in profile.shapes if not match_date(shape, CLEAR)}
+            return twofold, (
                 "could be day first or month first. Set `date_format` under `from`, "
-                f"such as dd/MM/yyyy or MM/dd/yyyy, {_OR_TEXT}"
+                f"such as {_like(profile, twofold, 'dd/MM/yyyy or MM/dd/yyyy')}, {_OR_TEXT}"
             )
         return set(), ""
+
+
+def _like(profile: DateProfile, shapes: Collection[str], example: str) -> str:
+    """The example with the mark that these shapes have between day and month."""
+    return example.replace("/", min((profile.shapes[shape].get("mark") or "/" for shape in shapes), default="/"))

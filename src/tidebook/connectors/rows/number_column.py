@@ -21,6 +21,9 @@ _IP_ADDRESS = r"^((25[0-5]|2[0-4][0-9]|[01]?[0-9][0-9]?)(\.|$)){4}$"
 _WHOLE = re.compile("0|-?9+")
 _POWER = re.compile("9e9+")
 _SECTION = re.compile(r"(?:0|9{1,4})\.(9{1,3})")
+_SHORTENED = re.compile(r"-?9(?:[.,](9+))?E\+9{2,3}")
+_SHORTENED_LENGTHS = range(12, 23)
+"""Spreadsheets shorten whole numbers from 12 digits on, and codes have up to 22."""
 _HEAD = 256
 _OR_TEXT = "or declare the column as text in `columns`."
 
@@ -137,6 +140,11 @@ class NumberColumn:
                     'could have a decimal mark or a thousands mark. Set `decimal: ","` or `decimal: "."` under `from`, '
                     + _OR_TEXT
                 )
+        if shortened := self._shortened(target, spellings):
+            return shortened, (
+                "looks like a long number whose last digits a spreadsheet has dropped. Export the file again with the "
+                'column as text. If it is exact, declare the column in `columns` as double or "decimal(38,0)".'
+            )
         if target.declared:
             return set(), ""
         signs = sorted({spelling.sign for spelling in spellings.values()} - {""})
@@ -151,6 +159,22 @@ class NumberColumn:
                 'with a type such as "decimal(18,2)" to drop the sign, or as text to keep it.'
             )
         return self._codes(target, spellings, mark, continental)
+
+    def _shortened(self, target: Target, spellings: Mapping[str, Spelling]) -> set[str]:
+        """The shapes like 4.00638E+12 in a CSV column of whole numbers, which is what Excel makes of a barcode."""
+        kind, length = target.type, self._extent.whole
+        in_full = [spelling for spelling in spellings.values() if not spelling.exponent]
+        if not self._separator or length not in _SHORTENED_LENGTHS or self._extent.scale:
+            return set()
+        if any(spelling.scale for spelling in in_full):
+            return set()
+        if kind is not None and not types.is_integer(kind) and (target.declared or not is_exact(kind) or kind.scale):
+            return set()
+        places = {shape: len(found[1] or "") for shape in spellings if (found := _SHORTENED.fullmatch(shape.strip()))}
+        # With no number in full to compare, the sign is Excel's five places.
+        if not in_full and kind is None and 5 not in places.values():
+            return set()
+        return {shape for shape, count in places.items() if count + 1 < length}
 
     def _codes(
         self, target: Target, spellings: Mapping[str, Spelling], mark: str, continental: bool

@@ -11,6 +11,7 @@ import pyarrow as pa
 from tidebook.config.files import FileSource
 from tidebook.config.formats import format_of
 from tidebook.connectors.databases.incoming import ROW
+from tidebook.connectors.files.keys import stored_path
 from tidebook.connectors.files.local import LocalStore
 from tidebook.connectors.files.locate import locate
 from tidebook.connectors.files.source import FileReader
@@ -78,7 +79,8 @@ def _query(
         if format == "orc" and "timestamp" in str(columns):
             raise NeedsRunner("Spark gives a zone to ORC times that have none")
         schemas.add(columns)
-        parts.append(f"select {quote_all(columns.names)}, {literal(file.path)} as _file, {ROW} from ({query})")
+        stored = stored_path(file.path, config.files, task.scope.secrets)
+        parts.append(f"select {quote_all(columns.names)}, {literal(stored)} as _file, {ROW} from ({query})")
     if len(schemas) > 1:
         raise NeedsRunner("the files of one unit have different columns")
     return " union all ".join(parts)
