@@ -20,6 +20,11 @@ def brief(text: str | None, width: int = 160) -> str:
     return line if len(line) <= width else f"{line[: width - 1]}…"
 
 
+def inert(cell: object) -> object:
+    """A cell of CSV that a spreadsheet will not take for a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
 def is_utf8(text: str) -> bool:
     """Python puts lone surrogates for the bytes of an argument or path that are not, and JSON can spell them."""
     return not any("\ud800" <= character <= "\udfff" for character in text)

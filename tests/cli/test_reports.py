@@ -86,17 +86,6 @@ def test_status_offers_a_plain_run_once_for_all_that_is_due(troubled):
     assert text.count("tidebook ") == text.count("tidebook run j") == 1
 
 
-def test_status_says_when_the_ledger_or_the_warehouse_is_gone(project):
-    project.configure("jobs: {j: {from: {sql: select 1 as a}, to: {table: t}}}")
-    project("run")
-    project.lose_ledger()
-    assert "1 unit that the ledger lacks" in project("status").out
-    project("run")
-    project("status", "--check")
-    (project.root / "warehouse.duckdb").unlink()
-    assert "has lost 1 unit" in project.json("status", "--check", status=1)["jobs"][0]["mismatch"]
-
-
 def test_a_run_names_the_jobs_that_it_did_not_start_and_the_parameters_that_it_did_not_use(project):
     project.configure("{jobs: {a: {shell: 'exit ${code}'}, b: {shell: 'true'}}, groups: {g: [a, b]}}")
     result = project("run", "g", "-p", "code=1", "-p", "x=1", status=1)
@@ -136,8 +125,8 @@ def test_query_prints_exact_values_and_only_reads(project):
     assert project.rows("select 'nan'::double a, '-inf'::double b, null::double c") == [("nan", "-inf", None)]
     odd = "select interval 1 month a, [interval 2 day] b, 'infinity'::date c"
     assert project.rows(odd) == [("P1M0DT0S", ["P0M2DT0S"], "infinity")]
-    as_csv = project("query", "select id, price, 'a,\"b' c, null d, [1] e from t", "--csv").out
-    assert as_csv.splitlines() == ["id,price,c,d,e", '9007199254740993,0.10,"a,""b",,[1]']
+    as_csv = project("query", "select id, price, 'a,\"b' c, null d, [1] e, '=1' f from t", "--csv").out
+    assert as_csv.splitlines() == ["id,price,c,d,e,f", '9007199254740993,0.10,"a,""b",,[1],\'=1']
     for sql in ("delete from t", "select 1; drop table t", "copy t to 'out.csv'", "select nothing from t"):
         project("query", sql, status=2)
     assert project.rows("select count(*) from t") == [(1,)]

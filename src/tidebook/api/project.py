@@ -195,10 +195,10 @@ class Project:
     # After a run
 
     def status(self, *names: str) -> list[JobStatus]:
-        from tidebook.api.commands.status.destinations import compared_status
+        from tidebook.api.commands.status.jobs import job_status
 
         with self.caller.session() as session:
-            return [compared_status(binding) for binding in Work(session, names, self.caller.call()).listed()]
+            return [job_status(binding) for binding in Work(session, names, self.caller.call()).listed()]
 
     def batches(self, *names: str) -> list[BatchStatus]:
         """Where each date stands, for the batches among these names. With none, for all."""

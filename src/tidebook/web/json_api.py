@@ -22,7 +22,7 @@ from tidebook.api.run_book.rejects import Rejects
 from tidebook.api.schedules.clockwork import ScheduleStatus
 from tidebook.errors import UsageError
 from tidebook.web.inputs import Current, Filter, Id, Offset, OptionalId
-from tidebook.wording import is_utf8
+from tidebook.wording import inert, is_utf8
 
 
 class Problem(BaseModel):
@@ -38,7 +38,6 @@ _CSV_COLUMNS = (
     *("id", "run_id", "job", "module", "environment", "business_date", "start", "end", "unit", "status", "number"),
     *("started_at", "ended_at", "seconds", "row_count", "rejected", "batch_id", "stage_id", "message"),
 )
-_OPENS_A_FORMULA = ("=", "+", "-", "@")
 
 
 class Call(BaseModel):
@@ -213,9 +212,7 @@ def rejects(project: Current, attempt_id: Id, limit: Limit = 100) -> Rejects:
 def _csv_row(attempt: Attempt, context: list[str]) -> list[Any]:
     cells = [getattr(attempt, name) for name in _CSV_COLUMNS]
     cells += [attempt.params.get(name, {}).get("value") for name in context]
-    return [
-        f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(_OPENS_A_FORMULA) else cell for cell in cells
-    ]
+    return list(map(inert, cells))
 
 
 def _csv(rows: list[list[Any]]) -> str:

@@ -9,6 +9,7 @@ import click
 
 from tidebook.cli.options import open_project, project_options, wants_json
 from tidebook.cli.output import print_table, row_json, to_json
+from tidebook.wording import inert
 
 _ROWS_SHOWN = 1000
 
@@ -17,7 +18,9 @@ _ROWS_SHOWN = 1000
 @click.argument("sql")
 @click.option("--connection", metavar="NAME", help="The database to ask. Default: warehouse.")
 @click.option("--ledger", is_flag=True, help="Ask the ledger.")
-@click.option("--csv", "as_csv", is_flag=True, help="Print every row as CSV, with values spelled as by --json.")
+@click.option(
+    "--csv", "as_csv", is_flag=True, help="Print every row as CSV, with ' before text that could be a formula."
+)
 @project_options
 def query(sql: str, connection: str | None, ledger: bool, as_csv: bool) -> None:
     """Run a read-only SQL query."""
@@ -49,12 +52,12 @@ def _print_json(columns: list[str], rows: Iterable[Sequence[Any]]) -> None:
 
 def _print_csv(columns: list[str], rows: Iterable[Sequence[Any]]) -> None:
     writer = csv.writer(sys.stdout)
-    writer.writerow(columns)
+    writer.writerow(map(inert, columns))
     writer.writerows(map(_csv_cell, row) for row in rows)
 
 
 def _csv_cell(value: Any) -> Any:
     if value is None or isinstance(value, str | float):
-        return value
+        return inert(value)
     text = to_json(value)
     return json.loads(text) if text.startswith('"') else text

@@ -39,8 +39,7 @@ def status(names: tuple[str, ...], everything: bool, check: bool) -> None:
     if wants_json():
         from tidebook.api.documents import of_batch, of_job
 
-        documents = [{**vars(of_job(job)), "mismatch": job.mismatch} for job in jobs]
-        print_json({"jobs": documents, "batches": [of_batch(batch) for batch in batches]})
+        print_json({"jobs": [of_job(job) for job in jobs], "batches": [of_batch(batch) for batch in batches]})
     else:
         for batch in batches:
             _print_batch(batch, most)
@@ -50,7 +49,7 @@ def status(names: tuple[str, ...], everything: bool, check: bool) -> None:
         legend = "  ".join(f"{_cell(state)} {state}" for state in _CELLS if state in shown)
         if legend or not jobs:
             click.echo(legend or "The project has no jobs.")
-    if check and (any(job.gaps or job.problem or job.mismatch for job in jobs) or any(map(_unfinished, batches))):
+    if check and (any(job.gaps or job.problem for job in jobs) or any(map(_unfinished, batches))):
         raise click.exceptions.Exit(1)
 
 
@@ -76,8 +75,6 @@ def _print_job(job: JobStatus, most: int | None) -> None:
         click.echo(f"  {' '.join(filter(None, (first, ''.join(map(_cell, job.strip)), last)))}")
     if job.problem:
         click.echo(f"  {click.style('cannot run', fg='red')}: {plain(job.problem)}")
-    if job.mismatch:
-        click.echo(f"  {click.style(plain(job.mismatch), fg='red')}")
     for gap, following in zip_longest(job.gaps[:most], job.gaps[1:most]):
         where = (gap.stretch.describe(job.zone), *(f"{name}={value}" for name, value in gap.key))
         size = f"({gap.units:,} units)" if gap.units > 1 else ""

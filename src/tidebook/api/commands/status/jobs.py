@@ -48,8 +48,6 @@ class JobStatus:
     """The end of the latest window that has succeeded."""
     problem: str | None = None
     """What keeps the whole job from running."""
-    mismatch: str | None = None
-    """How the destination differs from the ledger, where it was looked at."""
 
     @property
     def state(self) -> State:
