@@ -27,6 +27,8 @@ def blocks(page):
 def test_every_config_is_valid(project, page):
     (project.root / "components").symlink_to(ROOT / "examples/components/components")
     for language, text in blocks(page):
+        if language == "sql" and (named := re.match(r"-- (\S+\.sql)\n", text)):
+            project.write(named[1], text)
         if language == "yaml":
             project.configure(text)
             project("validate")

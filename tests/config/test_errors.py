@@ -168,3 +168,18 @@ def test_to_can_use_the_file_only_to_name_one_units_file(project, rest):
     project.configure(f"jobs: {{j: {{from: {{files: 'in/*.csv'}}, {rest}}}}}")
     ((_, _, message),) = errors(project)
     assert "named after a file" in message or "cannot use `file`" in message
+
+
+@pytest.mark.parametrize(
+    ("jobs", "hint"),
+    [
+        ("{a: {shell: x, schedule: daily}}", "top-level `schedules`"),
+        ("{a: {shell: x, depends_on: b}}", "Did you mean `needs`?"),
+        ("{a: {from: {table: b}, to: {table: a, mode: upsert}}}", "Did you mean `merge`?"),
+        ("{a: {from: a.csv, to: {table: a}}}", "For example: `from: {files:"),
+        ("{a: {sql: select 1, to: {table: a}}}", "write `from: {sql: …}`"),
+    ],
+)
+def test_the_habits_of_other_tools_get_our_words(project, jobs, hint):
+    project.configure(f"jobs: {jobs}")
+    assert hint in project("validate", status=2).text

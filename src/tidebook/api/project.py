@@ -13,6 +13,7 @@ from tidebook.api.execution.checks import backfill_work, checked_work
 from tidebook.api.execution.foreground import RunResult, execute
 from tidebook.config.project import Project as Config
 from tidebook.planning.plan import Planned
+from tidebook.planning.units import Unit
 from tidebook.runner.binding import Binding
 from tidebook.runner.explain import explain_all
 from tidebook.runner.logs import Line
@@ -171,6 +172,21 @@ class Project:
         call = self.caller.call(keys=keys or {}, threads=threads, group=group)
         with self.caller.session() as session:
             return execute(session, "backfill", backfill_work(session, name, start, end, call))
+
+    def skip(
+        self,
+        job: str,
+        start: When,
+        end: When | None = None,
+        *,
+        keys: Mapping[str, str] | None = None,
+        group: str | None = None,
+    ) -> list[Unit]:
+        """Close the failed, missing and stale units of a range until a backfill, and return them."""
+        from tidebook.api.commands.skip import skip
+
+        with self.caller.session() as session:
+            return skip(session, job, start, end, self.caller.call(keys=keys or {}, group=group))
 
     def stop(self, run_id: int, *, force: bool = False) -> None:
         """Ask a run to stop, and return at once."""

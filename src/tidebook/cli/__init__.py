@@ -11,7 +11,7 @@ from tidebook.errors import TidebookError, UsageError, suggest
 
 # In the order that --help lists them.
 _COMMANDS = (
-    *("init", "demo", "validate", "schema", "params", "plan", "preview", "run", "backfill"),
+    *("init", "demo", "validate", "schema", "params", "plan", "preview", "run", "backfill", "skip"),
     *("status", "history", "logs", "verify", "query", "stop", "batch", "component", "export", "loop"),
     *("rename", "prune", "ledger", "secret", "serve"),
 )

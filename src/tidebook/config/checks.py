@@ -41,7 +41,7 @@ Tolerance: TypeAlias = Annotated[Margin, Parsed(Margin.parse, ("number", "string
 
 class Examined(Model):
     table: Annotated[Text | None, "A table or view, as `name` or `schema.name`."] = None
-    sql: Annotated[Sql | None, "A query, in place of a table."] = None
+    sql: Annotated[Sql | None, "A query or its .sql file, in place of a table."] = None
     connection: Annotated[str, "The database that holds the rows."] = "warehouse"
     time_column: Annotated[str | None, "A date or time column. Each unit looks at the rows in its window."] = None
 

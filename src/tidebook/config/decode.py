@@ -3,17 +3,20 @@
 import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
+from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from tidebook.config.document import Document, is_null, items_of, merged
+from tidebook.config.hints import example_of, instead_of
 from tidebook.config.model import Located, Model, Parsed, fields
-from tidebook.config.problems import Problem
+from tidebook.config.problems import ConfigError, Problem
 from tidebook.config.scalars import JSON_TREE, parse_boolean, parse_integer
+from tidebook.config.sql_files import names_a_file, read_sql_file
 from tidebook.errors import suggest
-from tidebook.templates import Text
+from tidebook.templates import Sql, Text
 
 _BUILTIN: dict[type, Callable[[str], Any]] = {int: parse_integer, bool: parse_boolean}
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(?P<fraction>\.[0-9]+)?")
@@ -37,8 +40,8 @@ def _shape(kind: Any) -> type[Node]:
 class Decoder:
     """A value that is wrong decodes to None, so that the rest of the file is still checked."""
 
-    def __init__(self, document: Document) -> None:
-        self.document = document
+    def __init__(self, document: Document, root: Path) -> None:
+        self.document, self.root = document, root
         self.problems: list[Problem] = []
 
     def decode(self, node: Node, kind: Any, key: str) -> Any:
@@ -70,7 +73,7 @@ class Decoder:
         if fitting:
             return fitting[0]
         wanted = " or ".join(dict.fromkeys(_SHAPES[_shape(choice)] for choice in choices))
-        hint = " Put quotes round it if it is text." if _SHAPES[ScalarNode] in wanted else ""
+        hint = " Put quotes round it if it is text." if _SHAPES[ScalarNode] in wanted else example_of(key)
         self._report(node, f"`{key}` takes {wanted}, not {_SHAPES[type(node)]}.{hint}")
         return None
 
@@ -108,7 +111,7 @@ class Decoder:
         misspelt = ""
         for key, (name, value) in entries.items():
             if key not in known:
-                misspelt += (hint := suggest(key, known))
+                misspelt += (hint := instead_of(key, known))
                 hint += " It holds a no-break space." if "\N{NO-BREAK SPACE}" in key else ""
                 self._report(name, f"`{key}` is not a key of `{section}`.{hint}")
                 continue
@@ -146,13 +149,18 @@ class Decoder:
         if get_origin(kind) is Literal:
             if text in get_args(kind):
                 return text
-            return self._report(node, f"`{key}` cannot be `{text}`.{suggest(text, get_args(kind))}")
+            return self._report(node, f"`{key}` cannot be `{text}`.{instead_of(text, get_args(kind))}")
         if get_origin(kind) is Annotated:
             parse = next(mark.parse for mark in get_args(kind) if isinstance(mark, Parsed))
         else:
             parse = _BUILTIN.get(kind, kind)
         try:
+            if kind is Sql and key in ("sql", "when") and names_a_file(text.strip(), self.root):
+                return read_sql_file(text.strip(), self.root)
             return parse(text)
+        except ConfigError as error:
+            self.problems += error.problems
+            return None
         except ValueError as error:
             return self._report(node, f"In `{key}`: {error}")
 

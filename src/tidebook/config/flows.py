@@ -52,7 +52,7 @@ class Stage(Model):
     groups: Annotated[tuple[str, ...], "The groups to run, in order."]
     partial: Annotated[bool, "Go on past a failure, and end with WARNING."] = False
     wait_for: Annotated[tuple[Awaited, ...], "Stages of other batches that must be done for the same date."] = ()
-    when: Annotated[Sql | None, "A query. The stage waits until its one value is true."] = None
+    when: Annotated[Sql | None, "A query, or its .sql file. The stage waits until its one value is true."] = None
     connection: Annotated[str, "The database in which `when` runs."] = "warehouse"
 
     def variables(self) -> Iterator[str]:

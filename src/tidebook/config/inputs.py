@@ -14,7 +14,7 @@ class RowQuery(Reading):
     SHORT = "table"
 
     table: Annotated[Text | None, "A table, as `name` or `schema.name`."] = None
-    sql: Annotated[Sql | None, "A query."] = None
+    sql: Annotated[Sql | None, "A query, or its .sql file."] = None
     files: Annotated[Glob | None, "A glob of files."] = None
     connection: Annotated[str | None, "The database or store. Default: `warehouse`, or the project's folder."] = None
     where: Annotated[Sql | None, "An SQL condition that the rows must meet."] = None

@@ -59,7 +59,7 @@ class Job(Shaping):
     shell: Annotated[tuple[Shell, ...], "A bash command, or a list of them to run in order."] = ()
     directory: Annotated[FilePath | None, "Where `shell` runs. Default: the project's folder."] = None
     python: Annotated[Function | None, "`module:function`: a function to call."] = None
-    sql: Annotated[tuple[Sql, ...], "Statements, or a list of them, to run in one transaction."] = ()
+    sql: Annotated[tuple[Sql, ...], "Statements or a .sql file, or a list of them, to run in one transaction."] = ()
     component: Annotated[str | None, "A component's folder, or the name of a built-in one."] = None
     with_: Annotated[Mapping[str, Json], "The component's inputs, and names for its output tables."] = EMPTY
     connection: Annotated[str, "The database in which `sql` or `component` runs."] = "warehouse"
@@ -170,6 +170,8 @@ class Job(Shaping):
             yield actions[1], f"A job has one action, and this has `{actions[0]}` too. Split it into two jobs."
         elif self.from_ and not self.to:
             yield "from", "A load needs `to` as well, such as `to: {table: orders}`."
+        elif self.sql and self.to:
+            yield "sql", "To load a query's rows into `to`, write `from: {sql: …}`."
         elif not self.from_:
             for key in filter(self.given, ("to", "min_rows", *fields(Shaping))):
                 yield key, f"`{key}` belongs to a load, and this job has no `from`."

@@ -17,6 +17,8 @@ from tidebook.config.names import unknown_names
 from tidebook.config.problems import ConfigError, Location, Problem
 from tidebook.config.project import Project, ProjectFile
 from tidebook.config.references import reference_problems
+from tidebook.config.sql_files import sql_files
+from tidebook.config.table_needs import link_tables
 from tidebook.errors import UsageError
 
 FILE_NAMES = ("tidebook.yml", "tidebook.yaml")
@@ -56,7 +58,8 @@ def watched_files(project: Project) -> list[Path]:
     """The project's files, and those that would be among them if it were loaded now."""
     patterns = [f"{LOOP_JOBS}/*.yml"] if project.is_loop else project.include
     matches = (match for pattern in patterns for match in glob(pattern, root_dir=project.root, recursive=True))  # noqa: PTH207
-    return [*project.files, *(project.root / match for match in matches)]
+    queries = (file.path for file in sql_files(project))
+    return [*project.files, *(project.root / name for name in (*matches, *queries))]
 
 
 def load_files(root: Path, paths: list[Path], params: Collection[str] = ()) -> Project:
@@ -73,7 +76,7 @@ def load_files(root: Path, paths: list[Path], params: Collection[str] = ()) -> P
     problems += _inherit_windows(project)
     problems += link_components(project)
     problems += reference_problems(project)
-    problems = problems or list(later_date_problems(project))
+    problems = problems or link_tables(project) or list(later_date_problems(project))
     if problems:
         raise ConfigError([*problems, *unknown_names(project, project.jobs.values(), params)])
     return project
@@ -103,7 +106,7 @@ def _read(path: Path, root: Path, problems: list[Problem]) -> ProjectFile:
         if path.name in FILE_NAMES:
             problems.append(Problem(Location(name, 1), "The file is empty. Begin it with `jobs:`."))
         return ProjectFile()
-    decoder = Decoder(document)
+    decoder = Decoder(document, root)
     file: ProjectFile | None = decoder.decode(document.root, ProjectFile, name)
     problems += decoder.problems
     return file or ProjectFile()

@@ -11,6 +11,7 @@ from tidebook.config.job import Job
 from tidebook.config.model import Model, templates, walk
 from tidebook.config.problems import Problem
 from tidebook.config.project import Project
+from tidebook.config.sql_files import SqlFile
 from tidebook.errors import UsageError, suggest
 from tidebook.templates import Template, Text
 
@@ -91,7 +92,7 @@ def unknown_names(project: Project, jobs: Iterable[Job], given: Collection[str])
                 if message := why_unknown(path, known):
                     if outputs := outputs_of(project.jobs.get(path[0])):
                         message = f"`${{{'.'.join(path)}}}` is no output of that job.{suggest(path[-1], outputs)}"
-                    yield Problem(at, message)
+                    yield Problem(part.place_of(path) if isinstance(part, SqlFile) else at, message)
 
 
 def why_unknown(path: tuple[str, ...], known: set[str]) -> str | None:

@@ -53,7 +53,7 @@ class TableSource(Model):
     TAGS = ("table", "sql")
 
     table: Annotated[Text | None, "A table or view to read, as `name` or `schema.name`."] = None
-    sql: Annotated[Sql | None, "A query to read."] = None
+    sql: Annotated[Sql | None, "A query to read, or its .sql file."] = None
     connection: Annotated[str, "The database to read."] = "warehouse"
     watermark: Annotated[str | None, "A time or number column that only grows. Each run reads what is new."] = None
     grace: Annotated[

@@ -29,6 +29,7 @@ class StageState(NamedTuple):
     """Why it failed, or what it waits for."""
     as_of: Instant | None = None
     """The planning time of the run that last started it."""
+    started_at: Instant | None = None
 
 
 class BatchState(NamedTuple):
@@ -61,8 +62,8 @@ class Batches(Book):
         """Oldest first."""
         found: dict[int, tuple[Window, Status, dict[str, StageState]]] = {}
         for batch_id, start, end, status, name, stage_id, stage_status, *rest in self.db.rows(
-            "SELECT b.id, b.window_start, b.window_end, b.status, s.name, s.id, s.status, s.run_id, s.message, s.as_of "
-            f"FROM batches b JOIN stages s ON s.batch_id = b.id WHERE {_OF_KEY} "
+            "SELECT b.id, b.window_start, b.window_end, b.status, s.name, s.id, s.status, s.run_id, s.message, "
+            f"s.as_of, s.started_at FROM batches b JOIN stages s ON s.batch_id = b.id WHERE {_OF_KEY} "
             "AND b.window_end > ? AND b.window_start < ? ORDER BY b.window_start, s.id",
             *(*key.columns(), *within),
         ):

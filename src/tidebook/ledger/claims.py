@@ -105,6 +105,7 @@ class Claims(Book):
             "DO UPDATE SET state = 'running', run_id = excluded.run_id, attempt_id = excluded.attempt_id",
             *(series_id, *window, ticket.run_id, attempt_id, failures, last_alert(neighbours)),
         )
+        units.reopen(series_id, window)
         last_success = next((neighbour.token for neighbour in neighbours if neighbour.window == window), None)
         return Claim(attempt_id, series_id, window, failures + 1, self.db.now, last_success)
 

@@ -5,16 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from tidebook.errors import UsageError
 from tidebook.ledger import spans
 from tidebook.ledger.database import Book, reads, writes
 from tidebook.planning.history import History, Record, Span
-from tidebook.planning.units import Key, Unit, Window, key_text, parse_key
+from tidebook.planning.units import Key, Unit, Window, join, key_text, parse_key
 from tidebook.times import Instant
 
 THE_UNIT = "series_id = ? AND window_start = ? AND window_end = ?"
 OF_JOB = "series s JOIN units u ON u.series_id = s.id WHERE s.environment = ? AND s.job = ?"
 _SERIES_OF_JOB = "SELECT id FROM series WHERE environment = ? AND job = ?"
-_RECORD = "SELECT s.unit_key, u.window_start, u.window_end, u.state, u.as_of, u.failures, u.attempt_id, u.run_id FROM "
+_RECORD = "SELECT s.unit_key, u.window_start, u.window_end, u.state, {as_of}, u.failures, u.attempt_id, u.run_id FROM "
+_DONE_AHEAD = "u.as_of > u.began_at"
 
 
 class Success(NamedTuple):
@@ -58,9 +60,14 @@ def last_alert(neighbours: Iterable[Neighbour]) -> Instant | None:
 
 class Units(Book):
     @reads
-    def histories(self, environment: str, job: str, lateness: int, also: Window | None = None) -> dict[Key, History]:
-        """With the records of units done less than `lateness` after their end, and of all that overlap `also`."""
-        found: dict[str, tuple[list[Span], list[Record]]] = defaultdict(lambda: ([], []))
+    def histories(
+        self, environment: str, job: str, lateness: int, also: Window | None = None, *, by_clock: bool = False
+    ) -> dict[Key, History]:
+        """With the records of units done less than `lateness` after their end, and of all that overlap `also`.
+
+        With `by_clock`, a unit that was done with a --now in the future counts as of the time when it really began.
+        """
+        found: dict[str, tuple[list[Span], list[Record], list[Window]]] = defaultdict(lambda: ([], [], []))
         for key, start, end, basis, version in self.db.rows(
             "SELECT s.unit_key, p.span_start, p.span_end, p.basis, p.version FROM series s JOIN spans p "
             "ON p.series_id = s.id WHERE s.environment = ? AND s.job = ? ORDER BY s.unit_key, p.span_start",
@@ -68,15 +75,27 @@ class Units(Book):
         ):
             found[key][0].append(Span(Window(start, end), basis, version))
         wanted = [("u.state <> 'done'", ()), ("u.as_of - u.window_end < ?", (lateness,))]
+        wanted += [(f"{_DONE_AHEAD} AND u.began_at - u.window_end < ?", (lateness,))] if by_clock else []
+        as_of = f"CASE WHEN {_DONE_AHEAD} THEN u.began_at ELSE u.as_of END" if by_clock else "u.as_of"
+        select = _RECORD.format(as_of=as_of)
         extra = [("u.window_end > ? AND u.window_start < ?", also)] if also else []
         rows = {
             row
             for condition, values in (*wanted, *extra)
-            for row in self.db.rows(f"{_RECORD} {OF_JOB} AND {condition}", environment, job, *values)
+            for row in self.db.rows(f"{select} {OF_JOB} AND {condition}", environment, job, *values)
         }
         for key, start, end, *rest in sorted(rows, key=lambda row: row[1:3]):
             found[key][1].append(Record(Window(start, end), *rest))
-        return {parse_key(key): History(*lists) for key, lists in found.items()}
+        for key, start, end in self.db.rows(
+            "SELECT s.unit_key, k.window_start, k.window_end FROM series s JOIN skips k ON k.series_id = s.id "
+            "WHERE s.environment = ? AND s.job = ?",
+            *(environment, job),
+        ):
+            found[key][2].append(Window(start, end))
+        return {
+            parse_key(key): History(done, records, skipped=join(skipped))
+            for key, (done, records, skipped) in found.items()
+        }
 
     @reads
     def done_keys(self, environment: str, job: str) -> set[Key]:
@@ -88,6 +107,7 @@ class Units(Book):
         )
         return {parse_key(key) for (key,) in rows}
 
+    @reads
     def cut_by(self, environment: str, job: str, edges: Iterable[tuple[Key, Instant]]) -> Unit | None:
         """A unit that has succeeded and that one of these edges falls inside."""
         for key, edge in edges:
@@ -159,6 +179,22 @@ class Units(Book):
                 self._fail(series_id, unit.window, failures)
 
     @writes
+    def skip(self, environment: str, context: Mapping[str, str | None], units: Iterable[Unit]) -> None:
+        """Close units until they are claimed again. Their failures are forgotten, and an earlier success stays."""
+        for unit in units:
+            series_id = self.series_id(environment, unit, context)
+            for near in self.neighbours(series_id, unit.window):
+                if near.state == "running":
+                    raise UsageError(f"Run {near.run_id} is doing {unit.id}. Wait for it to end, or stop it.")
+                if near.token:
+                    settled = "state = 'done', failures = 0, alerted_at = NULL"
+                    self.db.rows(f"UPDATE units SET {settled} WHERE {THE_UNIT}", series_id, *near.window)
+                else:
+                    self._remove(series_id, near)
+            self.reopen(series_id, unit.window)
+            self.db.rows("INSERT INTO skips VALUES (?, ?, ?, ?)", series_id, *unit.window, self.db.now)
+
+    @writes
     def forget(self, environment: str, job: str) -> None:
         for table in ("units", "spans"):
             self.db.rows(f"DELETE FROM {table} WHERE series_id IN ({_SERIES_OF_JOB})", environment, job)
@@ -176,6 +212,7 @@ class Units(Book):
             *(environment, new, old),
         ):
             self.db.rows("UPDATE attempts SET series_id = ? WHERE series_id = ?", old_id, new_id)
+            self.db.rows("DELETE FROM skips WHERE series_id = ?", new_id)
             self.db.rows("DELETE FROM series WHERE id = ?", new_id)
         self.db.rows("UPDATE series SET job = ? WHERE environment = ? AND job = ?", new, environment, old)
 
@@ -197,6 +234,11 @@ class Units(Book):
                 self.db.rows("UPDATE series SET context = ? WHERE id = ?", columns, series_id)
             return int(series_id)
         return self.db.insert("series", **identity, context=columns)
+
+    def reopen(self, series_id: int, window: Window) -> None:
+        self.db.send(
+            "DELETE FROM skips WHERE series_id = ? AND window_end > ? AND window_start < ?", series_id, *window
+        )
 
     def _remove(self, series_id: int, unit: Neighbour) -> None:
         self.db.send(f"DELETE FROM units WHERE {THE_UNIT}", series_id, *unit.window)

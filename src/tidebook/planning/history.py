@@ -31,3 +31,5 @@ class History(NamedTuple):
     """At least the units that are not done, and those that may still be in grace."""
     stale: Sequence[Record] = ()
     """Units whose needs have changed since they began."""
+    skipped: Sequence[Window] = ()
+    """The stretches that were closed by hand, as `join` leaves them."""

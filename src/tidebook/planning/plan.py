@@ -27,6 +27,9 @@ class Reason(StrEnum):
     ASKED = "asked for"
 
 
+UNDONE = (Reason.NEW, Reason.FAILED, Reason.RUNNING, Reason.STALE)
+
+
 class Planned(NamedTuple):
     unit: Unit
     reason: Reason
@@ -99,6 +102,8 @@ def wants(series: Series, rules: Rules) -> list[Want]:
     unsplit = rules.timeline.unsplit_from
     whole = ALWAYS.end if unsplit is None else unsplit
     found = _asked(series.history, focus, whole) if rules.redo else _unsettled(series, rules, focus, whole)
+    if (skipped := series.history.skipped) and not rules.redo:
+        found = (want._replace(stretch=rest) for want in found for rest in gaps(want.stretch, skipped))
     # Windows of `every: none` have no grid to be found on again, so they keep the edges that they were done with.
     return [
         want._replace(stretch=want.stretch if want.stretch.start >= whole else part)
@@ -118,7 +123,7 @@ def _asked(history: History, focus: Window, unsplit_from: Instant) -> Iterator[W
 
 
 def _unsettled(series: Series, rules: Rules, focus: Window, unsplit_from: Instant) -> Iterator[Want]:
-    spans, records, stale = series.history
+    spans, records, stale, skipped = series.history
     unsplit = Window(unsplit_from, ALWAYS.end)
     resting = {record.window for record in records if record.state == "done" and _cooling(record.as_of, rules)}
     unfinished = [record for record in records if record.state != "done"]
@@ -129,7 +134,10 @@ def _unsettled(series: Series, rules: Rules, focus: Window, unsplit_from: Instan
     covered = [span.window for span in spans]
     if rules.within is None and rules.timeline.unsplit_from is not None:
         # A relative `start` says only where the very first window begins.
-        left_off = [*(window.end for window in covered[-1:]), *(record.window.start for record in unfinished)]
+        left_off = [
+            *(window.end for window in covered[-1:] or skipped[:1]),
+            *(record.window.start for record in unfinished),
+        ]
         focus = Window(max(min([focus.start, *left_off]), rules.timeline.reach.start), focus.end)
     for gap in gaps(focus, covered):
         if not unsplit.contains(gap):

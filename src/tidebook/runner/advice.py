@@ -36,10 +36,18 @@ def redo_command(binding: Binding, stretch: Window, key: Key = (), *, anywhere: 
     """The command that does one stretch of a job again, for one key or for all."""
     if stretch == ALWAYS:
         return run_command(binding, key, anywhere=anywhere)
+    return _for_job(binding, key, "backfill", *_range(binding, stretch, key), anywhere=anywhere)
+
+
+def skip_command(binding: Binding, stretch: Window, key: Key) -> str:
+    return _for_job(binding, key, "skip", *_range(binding, stretch, key))
+
+
+def _range(binding: Binding, stretch: Window, key: Key) -> tuple[str, ...]:
     start, end = stretch.bounds(binding.zone)
     own = (pair for pair in key if pair[0] not in binding.identity.chosen_by_call)
     keys = (word for name, value in own for word in ("--key", f"{name}={value}"))
-    return _for_job(binding, key, "backfill", "--start", start, "--end", end, *keys, anywhere=anywhere)
+    return "--start", start, "--end", end, *keys
 
 
 def _for_job(binding: Binding, key: Key, verb: str, *words: str, anywhere: bool = False) -> str:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 
+from tidebook.config.sql_files import with_sql_place
 from tidebook.errors import Conflict, Failure, Stopped, TidebookError, Transient
 from tidebook.ledger.claims import Claim, Held, Ticket
 from tidebook.ledger.notes import unit_owner
@@ -30,6 +31,7 @@ from tidebook.runner.run import Run
 from tidebook.task import Item, Outcome, StopSignal, Task
 from tidebook.templates import Scope
 from tidebook.times import Instant
+from tidebook.wording import counted
 
 _LONGEST_WAIT = 600
 _MOST_CONFLICTS = 5
@@ -85,7 +87,8 @@ class Worker:
         if claim is None or isinstance(claim, Held):
             return claim
         began, error, outcome = time.monotonic(), None, Outcome()
-        session.log.attempt_starts(self._cursor(unit), claim.number, claim.attempt_id)
+        which = " ".join(f"{unit.job} {unit.describe(self.binding.zone)}".split())
+        session.log.attempt_starts(which, claim.number, claim.attempt_id)
         path = log_path(session.project, self.run.id, claim.attempt_id)
         with closing(LogFile(path, session.secrets, session.observer)) as log:
             try:
@@ -95,7 +98,7 @@ class Worker:
                 success = Success(*done, outcome.rows, outcome.checksum, outcome.watermark)
                 ledger.claims.succeed(claim, ticket, success, outcome.rejected, message)
                 status = Status.WARNING if message else Status.SUCCESS
-                rows = "" if outcome.rows is None else f", {outcome.rows} rows"
+                rows = "" if outcome.rows is None else f", {counted(outcome.rows, 'row')}"
                 log.info(f"{status}{rows}{f': {message}' if message else ''}")
             except TidebookError as caught:
                 error, counts = caught, not isinstance(caught, Stopped | Conflict)
@@ -136,6 +139,8 @@ class Worker:
     def _explain(self, error: TidebookError) -> str:
         """Code far below does not know the job, the folder or the environment that a command must name."""
         text = str(error).replace("tidebook run JOB --full", start_over(self.binding))
+        if isinstance(error, Failure):
+            text = with_sql_place(text, self.binding.job)
         return self.run.session.secrets.mask(text)[:_LONGEST_MESSAGE]
 
     def _ticket(self, planned: Planned) -> Ticket:
@@ -195,13 +200,3 @@ class Worker:
             confirm=lambda: ledger.claims.confirm(claim),
             cleanup=ExitStack(),
         )
-
-    def _cursor(self, unit: Unit) -> str:
-        group = self.binding.text("job_group") or unit.job
-        return f"task.{group}.step.{unit.job}.cur.{cursor_value(self.binding, unit)}"
-
-
-def cursor_value(binding: Binding, unit: Unit) -> str:
-    start = unit.window.describe(binding.zone).partition(" ")[0]
-    values = (" ".join(value.splitlines()) for _, value in unit.key)
-    return ",".join(filter(None, (start, *values))) or str(binding.business_date(unit))[:10]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from tidebook.config.job import Job
 from tidebook.config.windows import Windowing
 from tidebook.errors import Refusal, UsageError
-from tidebook.ledger.batches import BatchKey, BatchState
+from tidebook.ledger.batches import BatchKey, BatchState, StageState
 from tidebook.ledger.runs import Status
 from tidebook.planning.units import ALWAYS, Unit, Window, gaps, join, make_key
 from tidebook.runner.advice import command
@@ -39,10 +39,15 @@ class BatchDates:
 
     def _since_closing(self, state: BatchState) -> BatchState:
         """A stage that was run by hand before its date had closed is open again once the date is due."""
+
+        def ran_early(stage: StageState) -> bool:
+            times = (stage.as_of, stage.started_at if self.session.is_by_clock else None)
+            return any(time is not None and time < state.window.end for time in times)
+
         early = {
             name: stage._replace(status=Status.OPEN)
             for name, stage in state.stages.items()
-            if stage.status.ok and stage.as_of is not None and stage.as_of < state.window.end
+            if stage.status.ok and ran_early(stage)
         }
         is_due = self.batch.window and self.binding.timeline.due.contains(state.window)
         if not early or not is_due or state.status == Status.ABORTED:

@@ -9,18 +9,20 @@ from tidebook.ledger.runs import Status, Step
 from tidebook.planning.parameters import RESUME
 from tidebook.planning.plan import Planned, Reason
 from tidebook.runner import guards, receipts
-from tidebook.runner.attempt import Worker, cursor_value
+from tidebook.runner.attempt import Worker
 from tidebook.runner.binding import Binding
 from tidebook.runner.executors import threads_for
 from tidebook.runner.needs import blocked_by, note_freshness
+from tidebook.runner.notices import notice_edit, notice_no_units, notice_way_round
 from tidebook.runner.pool import work_through
 from tidebook.runner.rebuild import rebuild
 from tidebook.runner.results import Result, UnitResult, worst
 from tidebook.runner.run import Run
 from tidebook.runner.survey import Survey
 from tidebook.times import Instant
+from tidebook.wording import counted
 
-_CURSORS_SHOWN = 50
+_UNITS_SHOWN = 50
 
 Needs: TypeAlias = Sequence[tuple[Binding, Result | None]]
 """The jobs that one needs, each with its result if it was part of this run."""
@@ -47,6 +49,9 @@ def _do(run: Run, survey: Survey, step: Step, step_id: int, needs: Needs) -> Res
     histories = survey.histories()
     guards.check_not_renamed(binding, is_new=not histories and not binding.full)
     planned = survey.plan(histories)
+    notice_edit(binding, histories)
+    if not planned and not histories:
+        notice_no_units(survey)
     if len(planned) < job.min_units and not binding.call.revisit:
         raise Failure(f"The job has {len(planned)} units to do, and `min_units` is {job.min_units}.")
     planned, waiting = _ready(binding, planned, needs)
@@ -64,6 +69,7 @@ def _do(run: Run, survey: Survey, step: Step, step_id: int, needs: Needs) -> Res
     )
     results, untried = work_through(worker, planned)
     note_freshness(binding)
+    notice_way_round(binding, results)
     if len(planned) == job.max_units and any(one.reason == Reason.NEW for one in survey.plan(survey.histories())):
         waiting = waiting or "More units wait for the next run, because of `max_units`."
     result = replace(_summarise(binding, results), waiting=waiting)
@@ -104,9 +110,10 @@ def _announce(survey: Survey, planned: Sequence[Planned], threads: int) -> None:
     for item in survey.items.values():
         if item.waits_for:
             session.log.notice(f"{survey.job.name}: {', '.join(value for _, value in item.key)}: {item.waits_for}")
-    cursors = [cursor_value(binding, unit) for unit, _ in planned[:_CURSORS_SHOWN]]
-    more = f" and {len(planned) - len(cursors):,} more" if len(planned) > len(cursors) else ""
-    session.log.info(f"job: {survey.job.name}, THREAD: {threads}, CURSOR: {cursors}{more}, ACTION: {survey.job.action}")
+    shown = ", ".join(unit.describe(binding.zone) for unit, _ in planned[:_UNITS_SHOWN])
+    more = f" and {len(planned) - _UNITS_SHOWN:,} more" if len(planned) > _UNITS_SHOWN else ""
+    work = f"{counted(len(planned), 'unit')} to do on {counted(threads, 'thread')}{shown and f': {shown}'}{more}"
+    session.log.info(f"job: {survey.job.name}, action: {survey.job.action}, {work if planned else 'nothing to do'}")
     session.observer.job_started(survey.job.name, len(planned), binding.zone)
 
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 from tidebook.errors import Failure
 from tidebook.ledger.changes import Change
 from tidebook.planning.history import Record
-from tidebook.planning.plan import Planned, Reason, wants
+from tidebook.planning.plan import UNDONE, Planned, wants
 from tidebook.planning.units import ALWAYS, Key, Window, join, make_key, touches
 from tidebook.runner.binding import Binding
 
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from tidebook.runner.survey import Survey
 
 T = TypeVar("T")
-
-_UNDONE = (Reason.NEW, Reason.FAILED, Reason.RUNNING, Reason.STALE)
 
 
 class _ByKey(Generic[T]):
@@ -113,7 +111,7 @@ def blocked_by(upstream: Survey, binding: Binding, planned: Sequence[Planned]) -
         series.key: [
             upstream.binding.identity.time_of(series.key, timeline.widen(want.stretch) or want.stretch)
             for want in wants(series, rules)
-            if want.reason in _UNDONE
+            if want.reason in UNDONE
         ]
         for series in upstream.series(upstream.histories_now())
         if not upstream.items[series.key].waits_for

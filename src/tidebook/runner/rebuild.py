@@ -1,30 +1,31 @@
 """`--full`: doing all of a job again beside its destination, and swapping the result in."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from tidebook.ledger.runs import Status
-from tidebook.planning.units import Unit, Window
+from tidebook.planning.units import Key, Unit, Window, join, touches
 from tidebook.runner import receipts
 from tidebook.runner.binding import Binding
 from tidebook.runner.results import Result, combine
 from tidebook.runner.run import Run
 from tidebook.runner.survey import Survey
 from tidebook.templates import Text
+from tidebook.wording import counted
 
 
 def rebuild(run: Run, binding: Binding, do: Callable[[Survey], Result]) -> Result:
     session, job = run.session, binding.job
     done = list(run.ledger.units.tokens(session.environment, job.name)[1].values())
     keep: set[str] = set()
-    had_rows: set[Unit] = set()
+    held: dict[Unit, int] = {}
     for destination in receipts.targets(binding, Survey(binding).items):
         found = destination.receipts()
         receipts.check_neighbours(binding, destination, found)
-        done += [receipt.unit for receipt in found if receipts.is_own(binding, receipt)]
-        had_rows.update(receipt.unit for receipt in found if receipts.is_own(binding, receipt) and receipt.held.rows)
+        held.update((receipt.unit, receipt.held.rows) for receipt in found if receipts.is_own(binding, receipt))
         keep |= receipts.sharers(binding, destination, found)
-    surveys = list(_surveys(binding, done))
+    surveys = list(_surveys(binding, [*done, *held]))
     keys = [key for survey in surveys for key in survey.items]
     targets = receipts.targets(binding, keys)
     for destination in targets:
@@ -32,7 +33,7 @@ def rebuild(run: Run, binding: Binding, do: Callable[[Survey], Result]) -> Resul
     run.ledger.units.forget(session.environment, job.name)
     parts = [do(survey) for survey in surveys]
     whole = combine("entry", job.name, parts)
-    emptied = [one.unit for one in whole.all_units() if one.rows == 0 and one.unit in had_rows]
+    emptied = [one.unit for one in whole.all_units() if one.rows == 0 and held.get(one.unit)]
     if emptied and whole.status.ok and job.write_mode == "replace" and not getattr(job.to, "allow_empty", False):
         which = emptied[0].describe(binding.zone) or job.name
         message = f"{which} had rows and now has none, so nothing was swapped in. If that is right, set `allow_empty`."
@@ -41,9 +42,26 @@ def rebuild(run: Run, binding: Binding, do: Callable[[Survey], Result]) -> Resul
         for destination in targets:
             run.ledger.runs.check(run.id)
             destination.finish_rebuild(job.name, keep)
+        _notice_dropped(binding, held, [one.unit for one in whole.all_units()])
     elif not run.stopping:
         receipts.mend(binding, keys)  # the destination is as it was, so the ledger must be too
+        for destination in targets:
+            session.log.notice(f"{job.name}: the rebuild is incomplete, so {destination.target} stays as it was.")
     return replace(whole, kind="job", parts=(), units=whole.all_units())
+
+
+def _notice_dropped(binding: Binding, held: dict[Unit, int], rebuilt: list[Unit]) -> None:
+    """The units whose time no unit of the rebuild covers, for their key."""
+    windows: dict[Key, list[Window]] = defaultdict(list)
+    for unit in rebuilt:
+        windows[unit.key].append(unit.window)
+    covered = {key: join(found) for key, found in windows.items()}
+    if dropped := sorted(unit for unit in held if not touches(covered.get(unit.key, ()), unit.window)):
+        size = f"{counted(len(dropped), 'unit')} ({counted(sum(held[unit] for unit in dropped), 'row')})"
+        first = dropped[0].describe(binding.zone)
+        binding.session.log.notice(
+            f"{binding.job.name}: dropped {size} that the job no longer has or skips{first and f', from {first}'}."
+        )
 
 
 def _surveys(binding: Binding, done: list[Unit]) -> Iterator[Survey]:

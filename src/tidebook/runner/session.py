@@ -38,6 +38,11 @@ class Session:
                     self.secrets.find_env(rest[0])
 
     @property
+    def is_by_clock(self) -> bool:
+        """A run with a --now in the future may believe others like it. A real one must not, or it would miss data."""
+        return self.now <= now() and not self.project.is_loop
+
+    @property
     def ledger(self) -> Ledger:
         return self._writable or self._ledgers.get("as found", lambda: self._open_ledger(create=False))
 

@@ -93,7 +93,8 @@ class Survey:
         if not (whole := timeline.widen(asked)):
             known = Window(max(timeline.reach.start, timeline.due.start), timeline.reach.end)
             has = f"Its windows so far are {known.describe(zone)}" if known.start < known.end else "It has none yet"
-            raise UsageError(f"Job `{self.job.name}` has no window in {asked.describe(zone)}. {has}.")
+            earlier = " To reach further back, move `window.start`." if asked.end <= timeline.reach.start else ""
+            raise UsageError(f"Job `{self.job.name}` has no window in {asked.describe(zone)}. {has}.{earlier}")
         count = timeline.count(whole)
         windows = f" ({count:,} window{'s' * (count != 1)})" if timeline.unsplit_from is None else ""
         return f"{self.job.name}: from {iso(whole.start, zone)} until {iso(whole.end, zone)}{windows}"
@@ -104,7 +105,10 @@ class Survey:
         # A calendar's months and days vary, so this errs on the long side, and the plan decides exactly.
         lateness = rules.grace.about + (3 * DAY if rules.grace.months else 2 * HOUR if rules.grace.days else 0)
         also = rules.within if rules.redo and rules.timeline.unsplit_from is not None else None
-        histories = self.session.ledger.units.histories(self.session.environment, self.job.name, lateness, also)
+        session = self.session
+        histories = session.ledger.units.histories(
+            session.environment, self.job.name, lateness, also, by_clock=session.is_by_clock
+        )
         stale = stale_units(self.binding)
         return {key: history._replace(stale=stale.get(key, ())) for key, history in histories.items()}
 

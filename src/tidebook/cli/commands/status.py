@@ -20,6 +20,7 @@ _GAPS_LISTED = 10
 _CELLS: dict[State, tuple[str, str]] = {
     "done": ("█", "green"),
     "in grace": ("▒", "green"),
+    "skipped": ("-", "blue"),
     "stale": ("~", "yellow"),
     "missing": ("·", "yellow"),
     "running": (">", "cyan"),
@@ -73,6 +74,8 @@ def _print_job(job: JobStatus, most: int | None) -> None:
     if _strip(job):
         first, last = job.extent.bounds(job.zone) if job.extent.describe(job.zone) else ("", "")
         click.echo(f"  {' '.join(filter(None, (first, ''.join(map(_cell, job.strip)), last)))}")
+    if skipped := [stretch.describe(job.zone) for stretch in job.skipped]:
+        click.echo(f"  skipped by hand: {', '.join(skipped[:most])}{', …' if skipped[:most] != skipped else ''}")
     if job.problem:
         click.echo(f"  {click.style('cannot run', fg='red')}: {plain(job.problem)}")
     for gap, following in zip_longest(job.gaps[:most], job.gaps[1:most]):

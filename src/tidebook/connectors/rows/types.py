@@ -124,7 +124,8 @@ def widen(column: str, existing: pa.DataType, incoming: pa.DataType) -> pa.DataT
 
 
 def way_out(column: str) -> str:
-    return f"Declare its type, as in `columns: {{{column}: text}}`, then reload with `tidebook run JOB --full`."
+    declare = f"Declare its type, as in `columns: {{{column}: text}}`"
+    return f"{declare}. If that is done, only the reload is left: `tidebook run JOB --full`."
 
 
 def common_type(existing: pa.DataType, incoming: pa.DataType) -> pa.DataType | None:

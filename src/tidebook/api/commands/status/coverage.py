@@ -11,10 +11,10 @@ from tidebook.planning.timeline import Timeline
 from tidebook.planning.units import ALWAYS, Key, Window, gaps, join, touches
 from tidebook.runner.survey import Survey
 
-State: TypeAlias = Literal["failed", "running", "missing", "stale", "in grace", "done"]
+State: TypeAlias = Literal["failed", "running", "missing", "stale", "in grace", "skipped", "done"]
 
 _STRIP_CELLS = 60
-WORST_FIRST: tuple[State, ...] = ("failed", "running", "missing", "stale", "in grace")
+WORST_FIRST: tuple[State, ...] = ("failed", "running", "missing", "stale", "in grace", "skipped")
 _STATES: dict[Reason, State] = {
     Reason.FAILED: "failed",
     Reason.RUNNING: "running",
@@ -35,6 +35,7 @@ def coverage_of(survey: Survey, series: list[Series]) -> tuple[Window, Coverage]
     timeline = survey.rules.timeline
     starts = [span.window.start for one in series for span in one.history.spans[:1]]
     starts += [record.window.start for one in series for record in one.history.records[:1]]
+    starts += [window.start for one in series for window in one.history.skipped[:1]]
     failed_ends = [r.window.end for one in series for r in one.history.records if r.state != "done"]
     seen = Window(min([timeline.due.start, *starts]), max([timeline.due.end, *failed_ends]))
     extent = timeline.widen(seen) or Window(timeline.due.start, timeline.due.start)
@@ -42,6 +43,7 @@ def coverage_of(survey: Survey, series: list[Series]) -> tuple[Window, Coverage]
     coverage: Coverage = {}
     for one in series:
         wanted: Stretches = defaultdict(list)
+        wanted["skipped"] += one.history.skipped
         for want in wants(one, rules):
             if want.reason in _STATES and (whole := timeline.widen(want.stretch)):
                 wanted[_STATES[want.reason]].append(whole)

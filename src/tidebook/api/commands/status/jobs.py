@@ -7,7 +7,7 @@ from datetime import tzinfo
 from itertools import islice
 from typing import NamedTuple
 
-from tidebook.api.commands.status.coverage import WORST_FIRST, Coverage, State, coverage_of, strip, worst
+from tidebook.api.commands.status.coverage import WORST_FIRST, Coverage, State, coverage_of, of_all_keys, strip, worst
 from tidebook.errors import Failure, UsageError
 from tidebook.planning.history import History
 from tidebook.planning.plan import Series
@@ -50,8 +50,17 @@ class JobStatus:
     """What keeps the whole job from running."""
 
     @property
+    def skipped(self) -> list[Window]:
+        """The stretches that were closed by hand, for any key."""
+        return of_all_keys(self.coverage)["skipped"]
+
+    @property
     def state(self) -> State:
-        return "failed" if self.problem else worst(state for state, count in self.counts.items() if count)
+        return (
+            "failed"
+            if self.problem
+            else worst(state for state, count in self.counts.items() if count and state != "skipped")
+        )
 
 
 def job_status(binding: Binding, most_gaps: int | None = None) -> JobStatus:
@@ -76,6 +85,8 @@ def job_status(binding: Binding, most_gaps: int | None = None) -> JobStatus:
     on_grid = job.window is None or timeline.unsplit_from is None
     total = timeline.count(extent) * len(series) if on_grid else succeeded + counts["missing"]
     counts["done"] = max(0, total - sum(counts.values()))
+    if not counts["skipped"]:
+        del counts["skipped"]
     ends = [one.history.spans[-1].window.end for one in series if one.history.spans and job.window]
     return JobStatus(
         name=job.name,

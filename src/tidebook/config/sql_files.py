@@ -1,0 +1,76 @@
+"""SQL that lies in a file of its own, and is named by its path."""
+
+import os
+import re
+from pathlib import Path
+
+from tidebook.config.model import Model, templates
+from tidebook.config.problems import ConfigError, Location, Problem
+from tidebook.templates import Sql
+from tidebook.templates.tree import paths
+
+_QUOTED_BY_A_DATABASE = re.compile(r"""^LINE \d+: +(.+)|\A.*?(?:["']|with name )([\w.]+)""", re.MULTILINE)
+
+
+class SqlFile(Sql):
+    def __init__(self, source: str, path: str) -> None:
+        super().__init__(source)
+        self.path = path
+
+    def place_of(self, name: tuple[str, ...]) -> Location:
+        """Where a template first uses this name."""
+        slot = next(slot for slot in self.slots if name in dict(paths(slot.node)))
+        return Location(self.path, self.source.partition(slot.source)[0].count("\n") + 1)
+
+
+def names_a_file(text: str, root: Path) -> bool:
+    """A query can end in `.sql` too, but it has spaces and is no file."""
+    # Path.is_file raises if the text is too long for a name.
+    return text.lower().endswith(".sql") and (len(text.split()) == 1 or os.path.isfile(root / text))  # noqa: PTH113
+
+
+def read_sql_file(path: str, root: Path) -> SqlFile:
+    """Raises ValueError if it cannot be read, and ConfigError for a mistake in it."""
+    try:
+        source = (root / path).read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ValueError(f"{path} cannot be read: {error.strerror}. Paths start at {root}.") from error
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not in the UTF-8 encoding. Save it as UTF-8.") from error
+    if not source.strip():
+        raise ValueError(f"{path} is empty. Write the SQL in it.")
+    try:
+        return SqlFile(source, path)
+    except ValueError as error:
+        raise ConfigError([Problem(Location(path, _first_bad_line(source)), str(error))]) from error
+
+
+def sql_files(section: Model) -> list[SqlFile]:
+    return list({one.path: one for one in templates(section) if isinstance(one, SqlFile)}.values())
+
+
+def with_sql_place(message: str, job: Model) -> str:
+    """A failure's message, with the job's SQL files.
+
+    A database counts lines in the text that it was sent, if at all. So a line is named only if it alone holds what the
+    message quotes.
+    """
+    if not (files := sql_files(job)):
+        return message
+    places = [file.path for file in files]
+    for excerpt, name in _QUOTED_BY_A_DATABASE.findall(message):
+        quoted = re.compile(re.escape(excerpt.strip(". ")) if excerpt else rf"\b{re.escape(name)}\b", re.IGNORECASE)
+        lines = ((file.path, n, line) for file in files for n, line in enumerate(file.source.split("\n"), 1))
+        if len(found := [f"{path}:{n}" for path, n, line in lines if quoted.search(line)]) == 1:
+            places = found
+    first, newline, rest = message.partition("\n")
+    return f"{first} (SQL in {', '.join(places)}){newline}{rest}"
+
+
+def _first_bad_line(source: str) -> int:
+    for number, line in enumerate(source.split("\n"), 1):
+        try:
+            Sql(line)
+        except ValueError:
+            return number
+    return 1

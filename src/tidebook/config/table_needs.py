@@ -1,0 +1,103 @@
+"""The needs that go without saying: a job with windows reads a table that another job with windows loads.
+
+Left unordered, it could do a window before the rows are there, and would never do it again.
+"""
+
+from collections.abc import Iterator
+from typing import cast
+
+from tidebook.config.checks import Examined
+from tidebook.config.graph import all_needs, batch_entries, graph_problems, jobs_in
+from tidebook.config.job import Job
+from tidebook.config.problems import Problem
+from tidebook.config.project import Project
+from tidebook.config.tables import TableDestination, TableName, TableSource
+from tidebook.errors import Failure
+from tidebook.templates import Sql
+from tidebook.templates.sql_lexicon import lexicon_of
+from tidebook.templates.template import HOLE
+
+_AFTER_THE_TABLES = {"select", "where", "group", "having", "window", "qualify", "order", "limit"}
+
+
+def link_tables(project: Project) -> list[Problem]:
+    """Add those needs to a project that has no mistake, and return the mistakes that they make."""
+    jobs = cast(dict[str, Job], project.jobs)
+    if not (found := list(_unordered(project))):
+        return []
+    for reader, loader in found:
+        jobs[reader] = jobs[reader].replace(needs=(*jobs[reader].needs, loader))
+    # Jobs that read each other's tables give no order.
+    for reader, loader in [pair for pair in found if pair[0] in all_needs(project, [pair[1]])]:
+        jobs[reader] = jobs[reader].replace(needs=tuple(need for need in jobs[reader].needs if need != loader))
+    return list(graph_problems(project))
+
+
+def _unordered(project: Project) -> Iterator[tuple[str, str]]:
+    """Each reader with a loader of its table, if nothing puts one before the other."""
+    loads = [
+        (job.name, job.to.connection, TableName.parse(job.to.table.source.lower()))
+        for job in project.jobs.values()
+        if job.window and isinstance(job.to, TableDestination) and job.to.table.is_constant
+    ]
+    for job in project.jobs.values():
+        loaders: set[str] = set()
+        for rows in _rows_read(job) if job.window else ():
+            text = next(template for template in (rows.table, rows.sql) if template).source.lower()
+            known = {job.name, *all_needs(project, [job.name])}
+            # Most queries are ruled out here, which spares every command the time to read them.
+            likely = [
+                (name, str(table))
+                for name, connection, table in loads
+                if connection == rows.connection and name not in known and table.name in text
+            ]
+            read = {*map(_normal, _tables_in(rows.sql) if rows.sql else [text])} if likely else set()
+            loaders.update(name for name, table in likely if table in read)
+        yield from ((job.name, loader) for loader in sorted(loaders) if not _in_sequence(project, job.name, loader))
+
+
+def _rows_read(job: Job) -> list[TableSource | Examined]:
+    """Only of a job that is safe to repeat, since a need makes finished units stale."""
+    if isinstance(job.from_, TableSource):
+        return [job.from_] if job.write_mode not in (None, "append") else []
+    if job.reconcile:
+        return [job.reconcile.source, job.reconcile.target]
+    return [job.check] if job.check else []
+
+
+def _in_sequence(project: Project, one: str, other: str) -> bool:
+    """Batches count as one sequence, since they may wait for each other."""
+    sequences = [list(group.jobs) for group in project.groups.values() if group.parallel == 1]
+    sequences.append([entry for batch in project.batches.values() for entry in batch_entries(batch)])
+    for sequence in sequences:
+        places = [{one, other}.intersection(jobs_in(project, entry)) for entry in sequence]
+        if {one} in places and {other} in places:
+            return True
+    return False
+
+
+def _tables_in(query: Sql) -> Iterator[str]:
+    """The names that stand where a table does. Nothing is parsed, so any database's own syntax passes."""
+    outline = "".join(part if isinstance(part, str) else HOLE for part in query.parts)
+    in_from, before, name = [False], "", ""
+    for kind, text, _ in lexicon_of("duckdb").tokens(f"{outline.lower().replace('`', '')}\n;"):
+        if kind in ("word", "name") and (name or before in ("from", "join") or (before == "," and in_from[-1])):
+            name += text
+        elif name:
+            yield name
+            name = ""
+        if text == "(":
+            in_from.append(False)
+        elif text == ")" and len(in_from) > 1:
+            in_from.pop()
+        elif text == "from" or text in _AFTER_THE_TABLES:
+            in_from[-1] = text == "from"
+        if kind != "comment" and not text.isspace():
+            before = text
+
+
+def _normal(name: str) -> str | None:
+    try:
+        return str(TableName.parse(name))
+    except Failure:
+        return None

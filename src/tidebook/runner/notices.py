@@ -1,0 +1,54 @@
+"""Telling the user why a job did less than they may expect, and what they can do about it."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+
+from tidebook.config.job import ACTIONS
+from tidebook.config.model import fields
+from tidebook.config.shaping import Shaping
+from tidebook.ledger.runs import Status
+from tidebook.planning.history import History
+from tidebook.planning.timeline import timeline
+from tidebook.planning.units import Key
+from tidebook.runner.advice import skip_command, start_over
+from tidebook.runner.binding import Binding
+from tidebook.runner.results import UnitResult
+from tidebook.runner.survey import Survey
+from tidebook.times import iso
+
+
+def notice_edit(binding: Binding, histories: Mapping[Key, History]) -> None:
+    """Once for each edit, since leaving the past as it is may well be meant."""
+    session, job = binding.session, binding.job
+    if not job.settles or session.project.is_loop:
+        return
+    what = [(key, value) for key, value in job.items() if key in (*ACTIONS, "with", *fields(Shaping))]
+    notes = session.ledger.notes(f"actions/{session.environment}")
+    if (before := notes.get(job.name)) == (now := hashlib.sha256(repr(what).encode()).hexdigest()[:16]):
+        return
+    notes.set(job.name, now)
+    if before and not binding.call.redo and any(history.spans for history in histories.values()):
+        session.log.notice(
+            f"{job.name}: it was edited, and its finished units stay as they are. To redo them: {start_over(binding)}"
+        )
+
+
+def notice_no_units(survey: Survey) -> None:
+    """For a job that has never had a unit, and has none to do."""
+    session, job, due = survey.session, survey.job, survey.rules.timeline.due
+    if job.lists_files and not survey.items:
+        session.log.notice(f"{job.name}: no file matches `{job.lists_files.files.source}`.")
+    elif job.window and due.start == due.end:
+        first = timeline(job.window, session.project.timezone, due.start).reach.end
+        verb = "closes" if first > due.start else "begins"
+        session.log.notice(f"{job.name}: its first window {verb} at {iso(first, survey.binding.zone)}.")
+
+
+def notice_way_round(binding: Binding, results: Sequence[UnitResult]) -> None:
+    failed = [result.unit for result in results if result.status == Status.FAILED]
+    if failed and binding.job.window and not binding.call.repairing and not binding.session.project.is_loop:
+        unit = min(failed)
+        binding.session.log.notice(
+            f"{unit.job}: if {unit.describe(binding.zone)} can never be done, close it: "
+            f"{skip_command(binding, unit.window, unit.key)}"
+        )

@@ -1,0 +1,74 @@
+"""SQL in files, and the needs that a query implies."""
+
+import pytest
+
+from tidebook import Project
+
+NOW = ("--now", "2026-01-03")
+RAW = 'raw: {window: {start: 2026-01-01}, from: {files: "in/${window.start.date}.csv"}, to: {table: raw}}'
+
+
+def configure(project, sql, rest=""):
+    project.write("m.sql", sql)
+    model = "model: {window: {start: 2026-01-01}, from: {sql: m.sql}, to: {table: model}}"
+    project.configure(f"jobs:\n  {model}\n  {RAW}\n{rest}")
+
+
+def test_a_model_in_a_file_follows_the_load_that_it_reads(project):
+    configure(project, b"\xef\xbb\xbf-- n\r\nselect count(*) n from raw\r\nwhere day = ${window.start.date}; -- end")
+    for day in ("2026-01-01", "2026-01-02"):
+        project.write(f"in/{day}.csv", f"day\n{day}\n")
+    project("run", "raw", "--now", "2026-01-02")
+    project("run", *NOW)
+    assert project.rows("select n from model") == [(1,), (1,)]
+
+    project.write("m.sql", "select 1,\n  nope\nfrom raw where day = ${window.start.date}")
+    assert "model: it was edited" in project("run", *NOW).err
+    assert "edited" not in project("run", *NOW).err
+    failed = project("run", "model", "--full", *NOW, status=1).err
+    assert "(SQL in m.sql:2)" in failed
+    assert "stays as it was" in failed
+
+
+@pytest.mark.parametrize(
+    ("sql", "message"),
+    [
+        ("select 1,\n${nope}", "m.sql:2: `${nope}` is unknown"),
+        ("select 1,\n2,\n${1 +}", "m.sql:3: In `${1 +}`"),
+        (b"select '\xe9'", "tidebook.yml:2: In `sql`: m.sql is not in the UTF-8"),
+        ("", "m.sql is empty"),
+    ],
+)
+def test_a_mistake_in_a_file_is_found_before_a_run(project, sql, message):
+    configure(project, sql)
+    assert message in project("validate", status=2).text
+
+
+def test_statements_come_from_files_too(project):
+    project.configure("jobs: {a: {sql: [my first.sql, insert into t select 2 -- not.sql, last.sql]}}")
+    project.write("my first.sql", "create table t (n int);\ninsert into t values (1);\n")
+    assert "last.sql cannot be read" in project("run", status=2).err
+    project.write("last.sql", "insert into t values (3)")
+    project("run")
+    assert project.rows("select sum(n)::int from t") == [(6,)]
+
+
+@pytest.mark.parametrize(
+    ("sql", "rest", "needs"),
+    [
+        ('select 1 from a, main."RAW" r', "", ("raw",)),
+        ("with t as (select * from a join /* b */ raw using (id)) from t", "", ("raw",)),
+        ("select 1 from (select 1 where true) a, raw", "groups: {g: {parallel: 2, jobs: [model, raw]}}", ("raw",)),
+        ("select a, raw, 'from raw' from other.raw, raw_2 order by a, raw -- from raw", "", ()),
+        ("from raw", "groups: {g: {jobs: [model, raw]}}", ()),
+    ],
+)
+def test_only_a_table_that_is_read_and_unordered_is_needed(project, sql, rest, needs):
+    configure(project, f"{sql} -- ${{window.start}}", rest)
+    assert Project(project.root).config.jobs["model"].needs == needs
+
+
+def test_jobs_that_read_each_other_stay_valid(project):
+    configure(project, "from raw where day = ${window.start}")
+    project.edit('{files: "in/${window.start.date}.csv"}', "{table: model, time_column: day}")
+    project("validate")
