@@ -100,19 +100,6 @@ def test_a_file_is_one_unit_however_its_folder_is_spelled(project, monkeypatch, 
         assert project.rows("select n from t") == [(n,)]
 
 
-def test_a_common_value_is_masked_only_in_what_a_command_prints(project):
-    project.write(".env", "V=1\nSTAGE=prod\nDB_PW=tiger")
-    project.configure("""
-        jobs:
-          products:
-            for_each: {region: [prod-eu]}
-            shell: echo product ${env.STAGE} ${env.V} ${env.STAGE.toUpperCase()} x${env.DB_PW}; exit 1
-    """)
-    text = project("run", status=1).text + project("logs").text
-    assert "exit code 1" in text and "tidebook logs 1" in text and "region=prod-eu" in text
-    assert "product *** *** *** x***" in text and "tiger" not in text
-
-
 def test_a_common_value_is_a_secret_where_it_is_sent_as_one(project, api):
     api.on("/data", lambda request: Reply({"error": "tiger and lion are wrong"}, 400))
     project.write(".env", "A=tiger\nB=lion")

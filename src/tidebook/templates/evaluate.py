@@ -22,9 +22,8 @@ def evaluate(node: Node, scope: Scope) -> Value:
         case Node("elvis" | "ternary" | "logical"):
             return _choose(node, scope)
     result = _combine(node, [evaluate(operand, scope) for operand in node.operands], scope)
-    if isinstance(result, str):
-        for variable_path in _cut_from(node):
-            _note_cut(result, variable_path, scope)
+    if isinstance(result, str) and _is_cut_from_env(node):
+        scope.secrets.add(result)
     return result
 
 
@@ -36,19 +35,9 @@ def _env(name: str, scope: Scope) -> str:
         raise Undefined(str(error)) from None
 
 
-def _cut_from(node: Node) -> list[tuple[str, ...]]:
-    """The environment's variables that the node takes a piece of."""
+def _is_cut_from_env(node: Node) -> bool:
     is_cut = node.kind in ("member", "call", "index", "range")
-    return [name for name, _ in paths(node.operands[0]) if name[0] == "env"] if is_cut else []
-
-
-def _note_cut(piece: str, path: tuple[str, ...], scope: Scope) -> None:
-    """A piece of a secret is one, however common it looks."""
-    secrets = scope.secrets
-    if path[1:] and (whole := secrets.find_env(path[1])) and secrets.mask(whole) == whole:
-        secrets.suspect(piece)
-    else:
-        secrets.add(piece)
+    return is_cut and any(name[0] == "env" for name, _ in paths(node.operands[0]))
 
 
 def _choose(node: Node, scope: Scope) -> Value:

@@ -23,10 +23,8 @@ class Forms:
     anywhere: frozenset[str] = frozenset()
     words: frozenset[str] = frozenset()
 
-    def including(self, secret: str, *, whole_word: bool = False) -> "Forms":
+    def including(self, secret: str) -> "Forms":
         secret = secret.strip()
-        if whole_word and len(secret) >= _SHORT:
-            return Forms(self.anywhere | ({*_spellings(secret)} - {secret}), self.words | {secret})
         spellings = _spellings(secret) if len(secret) >= _SHORT else [secret]
         lines = {line.strip() for spelling in spellings for line in re.split(r"[\r\n]", spelling)}
         # The lone braces of a JSON key file tell nothing, and masking them would garble every log.

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from functools import lru_cache
 from pathlib import Path
 from threading import RLock
@@ -12,56 +11,32 @@ from tidebook.templates.cipher import CIPHERTEXT, Cipher
 from tidebook.templates.masking import Forms, StreamMask
 from tidebook.templates.master_keys import environment_keys, master_keys
 
-_COMMON = re.compile(r"[A-Za-z][a-z]{0,9}|[A-Z]{1,10}|[0-9]{1,4}")
-_CREDENTIAL_NAME = re.compile(
-    r"pass|pw|secret|token|key|auth|cred|login|salt|otp|(?<![a-z])pin(?![a-z])", re.IGNORECASE
-)
-
 
 class Secrets:
-    """One for each run. Threads may share it, and a pickled copy masks all that the original knew.
-
-    A value that only may be a secret, and is a common word or a small number, is masked only in what commands print.
-    Anywhere else `1` or `prod` would garble Tidebook's own words, and the gaps would give the value away.
-    """
+    """One for each run. Threads may share it, and a pickled copy masks all that the original knew."""
 
     def __init__(self, env_file: Path | None = None) -> None:
         self._env_file = env_file
         self._lock = RLock()
         self._known: set[str] = set()
-        self._common: set[str] = set()
-        self._forms = self._output_forms = Forms()  # Replaced and never changed, so masking takes no lock.
+        self._forms = Forms()  # Replaced and never changed, so masking takes no lock.
         self._dotenv: dict[str, str | None] | None = None
         self._cipher: Cipher | None = None
         for key in environment_keys():  # Commands inherit the variable, and may print it.
             self.add(key)
 
-    def __reduce__(self) -> tuple[type["Secrets"], tuple[Path | None], tuple[list[str], list[str]]]:
-        with self._lock:
-            return Secrets, (self._env_file,), (self.known(), list(self._common))
+    def __reduce__(self) -> tuple[type["Secrets"], tuple[Path | None], list[str]]:
+        return Secrets, (self._env_file,), self.known()
 
-    def __setstate__(self, state: tuple[list[str], list[str]]) -> None:
-        known, common = state
+    def __setstate__(self, known: list[str]) -> None:
         for value in known:
             self.add(value)
-        for value in common:
-            self.suspect(value)
 
     def add(self, value: str) -> None:
         with self._lock:
             if value not in self._known:
                 self._known.add(value)
                 self._forms = self._forms.including(value)
-                self._output_forms = self._output_forms.including(value)
-
-    def suspect(self, value: str, name: str = "") -> None:
-        """Add a value that may as well be a setting. `name` is that of its variable."""
-        if not _COMMON.fullmatch(value) or _CREDENTIAL_NAME.search(name):
-            self.add(value)
-        elif value not in self._common:
-            with self._lock:
-                self._common.add(value)
-                self._output_forms = self._output_forms.including(value, whole_word=True)
 
     def known(self) -> list[str]:
         with self._lock:
@@ -70,13 +45,9 @@ class Secrets:
     def mask(self, text: str) -> str:
         return self._forms.mask(text)
 
-    def mask_all(self, text: str) -> str:
-        """Common values too. For text that has none of Tidebook's own words."""
-        return self._output_forms.mask(text)
-
     def stream_mask(self) -> StreamMask:
-        """Like `mask_all`. It also masks secrets that are registered while the stream is open."""
-        return StreamMask(lambda: self._output_forms)
+        """It also masks secrets that are registered while the stream is open."""
+        return StreamMask(lambda: self._forms)
 
     def env(self, name: str) -> str:
         value = self.find_env(name)
@@ -88,7 +59,7 @@ class Secrets:
     def find_env(self, name: str) -> str | None:
         value = os.environ[name] if name in os.environ else self._read_dotenv().get(name)
         if value is not None:
-            self.suspect(value, name)
+            self.add(value)
         return value
 
     @property

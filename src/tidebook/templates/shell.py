@@ -66,7 +66,7 @@ class Shell(Template):
                 env[name] = value
                 text += _REFERENCES[place.quoting] % name
                 # Masked first, because quoting could turn a secret into a form that is not recognised.
-                shown += _quote(scope.secrets.mask_all(value), place.quoting)
+                shown += _quote(scope.secrets.mask(value), place.quoting)
             text += following
             shown += following
         return Script(text, env, shown)

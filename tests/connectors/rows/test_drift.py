@@ -176,13 +176,12 @@ def test_an_error_message_in_place_of_a_file_adds_no_column(load, content):
     assert list(load.table()) == ["id", "name"]
 
 
-def test_a_renamed_column_is_told_once_and_a_declared_one_not_at_all(load):
+def test_a_renamed_column_is_told_once(load):
     load.csv(id=["1"], amount=["5"])
     assert "source" not in load.run()
     load.csv(id=["2"], EUR=["6"])
     load.csv(id=["3"], EUR=["7"])
     text = load.run()
     assert text.count("added to the table: `EUR`") == text.count("null in its rows: `amount`") == 1
-    load.configure("columns: {amount: bigint}")
     load.csv(id=["4"], EUR=["8"])
     assert "amount" not in load.run()

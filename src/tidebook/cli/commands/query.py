@@ -18,9 +18,7 @@ _ROWS_SHOWN = 1000
 @click.argument("sql")
 @click.option("--connection", metavar="NAME", help="The database to ask. Default: warehouse.")
 @click.option("--ledger", is_flag=True, help="Ask the ledger.")
-@click.option(
-    "--csv", "as_csv", is_flag=True, help="Print every row as CSV. A possible formula gets a ' before it."
-)
+@click.option("--csv", "as_csv", is_flag=True, help="Print every row as CSV. A possible formula gets a ' before it.")
 @project_options
 def query(sql: str, connection: str | None, ledger: bool, as_csv: bool) -> None:
     """Run a read-only SQL query."""

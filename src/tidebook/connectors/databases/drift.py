@@ -31,18 +31,15 @@ def drift(table: Table, incoming: pa.Schema) -> Drift:
 
 
 def announce(task: Task, table: Table, incoming: pa.Schema) -> None:
-    """Say once a run which columns are new and which are missing, since a renamed one loads as null in silence."""
-    had, has = ({column.name.lower(): column.name for column in content(one)} for one in (table.columns, incoming))
-    told: set[str] = task.resources.get(("drift", task.job.name, table.name), set)
-    news = (had.keys() ^ has.keys()) - told - OWN_COLUMNS
-    told |= news
-    if new := ", ".join(f"`{name}`" for lower, name in has.items() if lower in news):
-        task.log.notice(f"{task.job.name}: new in the source, and added to the table: {new}.")
-    if missing := ", ".join(f"`{name}`" for lower, name in had.items() if lower in news):
-        task.log.notice(
-            f"{task.job.name}: missing from the source, and so null in its rows: {missing}. "
-            "If that is expected, declare it in `columns`."
-        )
+    """Name the new columns, and the missing ones with them, since a renamed column loads as null in silence."""
+    had, has = (by_name(content(columns)) for columns in (table.columns, incoming))
+    new, missing = (
+        ", ".join(f"`{column.name}`" for name, column in one.items() if name not in {*other, *OWN_COLUMNS})
+        for one, other in ((has, had), (had, has))
+    )
+    if new:
+        lacking = f" Missing from it, and so null in its rows: {missing}." if missing else ""
+        task.log.notice(f"{task.job.name}: new in the source, and added to the table: {new}.{lacking}")
 
 
 def evolve(table: Table, change: Drift) -> None:

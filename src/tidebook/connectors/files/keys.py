@@ -15,7 +15,7 @@ def stored_path(path: str, glob: Glob, secrets: Secrets) -> str:
     """Keys and `_file` are stored in the clear, so a part of the path that is a secret goes by its fingerprint."""
     variables = sorted(name[1] for name in glob.names | glob.optional_names if name[0] == "env" and name[1:])
     for value in (*map(secrets.find_env, variables), *map(secrets.decrypt, glob.ciphertexts)):
-        if value and secrets.mask(value) != value and (part := value.strip("/.")):
+        if value and (part := value.strip("/.")):
             path = path.replace(part, fingerprint(part))
     return path
 

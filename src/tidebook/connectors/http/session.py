@@ -110,9 +110,7 @@ class Session:
     def _note_secret(self, template: object, text: str) -> None:
         """A field that is named like a credential is taken for one, unless it comes from the unit's key or rows."""
         data = {*dict(self.task.unit.key), *self._per_request}
-        if (len(text) >= SHORTEST_SECRET or self.scope.secrets.mask_all(text) == "***") and not names_in(
-            template
-        ) & data:
+        if len(text) >= SHORTEST_SECRET and not names_in(template) & data:
             self.scope.secrets.add(text)
 
     def _mark(self, request: Request) -> str:
@@ -176,4 +174,4 @@ def _root(url: Url) -> Url:
 
 
 def _is_private(name: str, value: str, scope: Scope) -> bool:
-    return bool(SECRET_NAME.search(name)) or scope.secrets.mask_all(value) != value
+    return bool(SECRET_NAME.search(name)) or scope.secrets.mask(value) != value

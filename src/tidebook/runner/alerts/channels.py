@@ -66,8 +66,8 @@ def _post(session: Session, webhook: Webhook, alert: dict[str, Any]) -> None:
     scope = session.scope()
     url, headers = webhook.url.render(scope), {name: value.render(scope) for name, value in webhook.headers.items()}
     parts = urlsplit(url)
-    for name, value in (("", parts.path.strip("/")), ("", parts.query), *headers.items()):
-        session.secrets.suspect(value, name)
+    for secret in (parts.path.strip("/"), parts.query, *headers.values()):
+        session.secrets.add(secret)
     # Chat services show `text`, where `<!channel>` in a log would otherwise call everyone.
     body = {"text": html.escape(f"{alert['subject']}\n{alert['body']}", quote=False), **alert}
     try:

@@ -127,7 +127,7 @@ class RemoteSecrets(Secrets):
     def find_env(self, name: str) -> str | None:
         if name not in self._variables:
             if (value := self._runner.call("secrets.find_env", name)) is not None:
-                self.suspect(value, name)
+                self.add(value)
             self._variables[name] = value
         return self._variables[name]
 
