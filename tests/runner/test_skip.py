@@ -43,6 +43,16 @@ def test_a_skipped_window_is_passed_over_until_a_backfill(project):
     assert ("2026-01-02", "stale") in [(one["label"], one["reason"]) for one in project.json("plan", "mail", *NOW)]
 
 
+def test_a_job_goes_on_from_the_end_of_a_skipped_stretch(project):
+    project.configure(
+        "jobs: {a: {window: {start: 2026-01-01, every: none}, shell: 'echo ${window.start.date} >> ran'}}"
+    )
+    project("skip", "a", "--start", "2026-01-01", *NOW)
+    project("run", *NOW)
+    assert project.lines("ran") == ["2026-01-02"]
+    assert "1 done, 1 skipped" in project("status", *NOW).out
+
+
 @pytest.mark.usefixtures("any_ledger")
 def test_a_future_now_settles_nothing_for_a_real_run(project):
     start = datetime.now(UTC).date() - timedelta(days=2)

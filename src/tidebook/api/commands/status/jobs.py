@@ -83,7 +83,7 @@ def job_status(binding: Binding, most_gaps: int | None = None) -> JobStatus:
     }
     rows, last_success, succeeded = session.ledger.reports.totals(session.environment, job.name)
     on_grid = job.window is None or timeline.unsplit_from is None
-    total = timeline.count(extent) * len(series) if on_grid else succeeded + counts["missing"]
+    total = timeline.count(extent) * len(series) if on_grid else succeeded + counts["missing"] + _never_done(series)
     counts["done"] = max(0, total - sum(counts.values()))
     if not counts["skipped"]:
         del counts["skipped"]
@@ -100,6 +100,15 @@ def job_status(binding: Binding, most_gaps: int | None = None) -> JobStatus:
         last_success=last_success,
         watermark=max(ends, default=None),
         problem=problem,
+    )
+
+
+def _never_done(series: list[Series]) -> int:
+    """How many skipped stretches have had no success."""
+    return sum(
+        not any(span.window.overlaps(stretch) for span in one.history.spans)
+        for one in series
+        for stretch in one.history.skipped
     )
 
 
