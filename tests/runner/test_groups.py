@@ -165,16 +165,16 @@ def test_the_log_tells_the_story(project):
     log = project("logs", 1).out
     assert all(re.match(r"\d{4}-\d\d-\d\d [\d:.]+ - [A-Z]+ - ", line) for line in log.splitlines())
     story = [
-        r"started in process \d+, from \S+tidebook.yml",
-        "group: nightly, description: The night's work",
+        r"started using configuration file - \S+tidebook.yml",
+        "group: nightly, description: The night's work, next: nothing",
         "job: pull, description: Fetch a month, next: send",
-        "action: shell, 2 units to do on 2 threads: month=201501, month=201502",
-        "Running pull month=201502",
-        "Ended with exit code 0: echo 201502",
-        "job: pull, SUCCESS after",
-        "Ended with exit code 4: exit 4",
-        "group: nightly, FAILED after",
-        "Run 1 ended FAILED after .*, with exit status 1",
+        r"THREAD: 2, CURSOR: \['201501', '201502'\], ACTION: shell",
+        "task.nightly.step.pull.cur.201502",
+        "exitCode: 0 Command: echo 201502",
+        "job: pull, SUCCESS, execution time is: 0:00",
+        "exitCode: 4 Command: exit 4",
+        "group: nightly, FAILED, execution time is: 0:00",
+        r"ospid: \d+, total execution time is: .* exitCode: 1",
     ]
     assert re.search(".*".join(story), log, re.DOTALL)
 

@@ -16,7 +16,7 @@ def run(task: Task) -> Outcome:
         with child_process(task, bash, script.env, cwd=folder) as process:
             for _ in follow(task, process):
                 pass
-            task.log.info(f"Ended with {exit_text(process.returncode)}: {script.shown}")
+            task.log.info(f"exitCode: {process.returncode} Command: {script.shown}")
             if process.returncode:
                 raise Transient(f"The command ended with {exit_text(process.returncode)}.")
     return Outcome()

@@ -87,8 +87,7 @@ class Worker:
         if claim is None or isinstance(claim, Held):
             return claim
         began, error, outcome = time.monotonic(), None, Outcome()
-        which = " ".join(f"{unit.job} {unit.describe(self.binding.zone)}".split())
-        session.log.attempt_starts(which, claim.number, claim.attempt_id)
+        session.log.attempt_starts(self._cursor(unit), claim.number, claim.attempt_id)
         path = log_path(session.project, self.run.id, claim.attempt_id)
         with closing(LogFile(path, session.secrets, session.observer)) as log:
             try:
@@ -200,3 +199,13 @@ class Worker:
             confirm=lambda: ledger.claims.confirm(claim),
             cleanup=ExitStack(),
         )
+
+    def _cursor(self, unit: Unit) -> str:
+        group = self.binding.text("job_group") or unit.job
+        return f"task.{group}.step.{unit.job}.cur.{cursor_value(self.binding, unit)}"
+
+
+def cursor_value(binding: Binding, unit: Unit) -> str:
+    start = unit.window.describe(binding.zone).partition(" ")[0]
+    values = (" ".join(value.splitlines()) for _, value in unit.key)
+    return ",".join(filter(None, (start, *values))) or str(binding.business_date(unit))[:10]

@@ -9,7 +9,7 @@ from tidebook.ledger.runs import Status, Step
 from tidebook.planning.parameters import RESUME
 from tidebook.planning.plan import Planned, Reason
 from tidebook.runner import guards, receipts
-from tidebook.runner.attempt import Worker
+from tidebook.runner.attempt import Worker, cursor_value
 from tidebook.runner.binding import Binding
 from tidebook.runner.executors import threads_for
 from tidebook.runner.needs import blocked_by, note_freshness
@@ -22,7 +22,7 @@ from tidebook.runner.survey import Survey
 from tidebook.times import Instant
 from tidebook.wording import counted
 
-_UNITS_SHOWN = 50
+_CURSORS_SHOWN = 50
 
 Needs: TypeAlias = Sequence[tuple[Binding, Result | None]]
 """The jobs that one needs, each with its result if it was part of this run."""
@@ -89,7 +89,7 @@ def _ready(binding: Binding, planned: list[Planned], needs: Needs) -> tuple[list
             planned = [one for one in planned if one not in blocked]
             causes.append(upstream.job.name)
     count = total - len(planned)
-    waiting = f"{count:,} {'unit waits' if count == 1 else 'units wait'} for {', '.join(dict.fromkeys(causes))}."
+    waiting = f"{counted(count, 'unit')} {'waits' if count == 1 else 'wait'} for {', '.join(dict.fromkeys(causes))}."
     return planned, waiting if count else None
 
 
@@ -110,10 +110,9 @@ def _announce(survey: Survey, planned: Sequence[Planned], threads: int) -> None:
     for item in survey.items.values():
         if item.waits_for:
             session.log.notice(f"{survey.job.name}: {', '.join(value for _, value in item.key)}: {item.waits_for}")
-    shown = ", ".join(unit.describe(binding.zone) for unit, _ in planned[:_UNITS_SHOWN])
-    more = f" and {len(planned) - _UNITS_SHOWN:,} more" if len(planned) > _UNITS_SHOWN else ""
-    work = f"{counted(len(planned), 'unit')} to do on {counted(threads, 'thread')}{shown and f': {shown}'}{more}"
-    session.log.info(f"job: {survey.job.name}, action: {survey.job.action}, {work if planned else 'nothing to do'}")
+    cursors = [cursor_value(binding, unit) for unit, _ in planned[:_CURSORS_SHOWN]]
+    more = f" and {len(planned) - len(cursors):,} more" if len(planned) > len(cursors) else ""
+    session.log.info(f"job: {survey.job.name}, THREAD: {threads}, CURSOR: {cursors}{more}, ACTION: {survey.job.action}")
     session.observer.job_started(survey.job.name, len(planned), binding.zone)
 
 

@@ -7,6 +7,7 @@ import time
 import traceback
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from datetime import timedelta
 
 from tidebook.errors import Failure, Stopped, TidebookError, UsageError
 from tidebook.ledger.database import LedgerError
@@ -16,7 +17,6 @@ from tidebook.runner.logs import LogFile, log_path
 from tidebook.runner.results import Result
 from tidebook.runner.session import Session
 from tidebook.runner.takeover import take_over, this_machine
-from tidebook.wording import took
 
 POLL_SECONDS = 0.2
 
@@ -59,12 +59,12 @@ class Run:
 
     def introduce(self, kind: str, name: str, description: str, following: str) -> None:
         about = f", description: {description}" if description else ""
-        self.session.log.info(f"{kind}: {name}{about}{following and f', next: {following}'}")
+        self.session.log.info(f"{kind}: {name}{about}, next: {following or 'nothing'}")
 
     def execute(self, work: Callable[[], Result]) -> Result:
         session, began = self.session, time.monotonic()
         result = Result("run", self._names, Status.ABORTED, "The run ended with an internal error.")
-        files = ", ".join(map(str, session.project.files))
+        using = f"using configuration file - {', '.join(map(str, session.project.files))}"
         heart = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
         heart.start()
         try:
@@ -72,15 +72,17 @@ class Run:
             shutil.rmtree(path.parent, ignore_errors=True)  # what a deleted ledger's run of this number left
             path.parent.mkdir(parents=True)
             session.log = LogFile(path, session.secrets, session.observer)
-            session.log.info(f"Run {self.id} of {self._names} started in process {os.getpid()}, from {files}")
+            session.log.info(f"Run {self.id} of {self._names} started {using}")
             self.take_over()
             result = work()
         finally:
             self._ended.set()
             heart.join()
             self.ledger.runs.end(self.id, result.status, result.message)
-        write = session.log.info if result.status.ok else session.log.error
-        write(f"Run {self.id} ended {result.status} after {_since(began)}, with exit status {exit_status(result)}")
+        session.log.info(
+            f"ospid: {os.getpid()}, total execution time is: {_since(began)}, run {self.id} finished "
+            f"{result.status} with exitCode: {exit_status(result)}; {using}"
+        )
         return result
 
     def take_over(self) -> None:
@@ -138,7 +140,7 @@ class Run:
         if step_id is not None:
             self.ledger.runs.end_step(step_id, result.status, result.message or result.waiting)
         write = session.log.info if result.status.ok else session.log.error
-        ending = f"{step.kind}: {step.name}, {result.status} after {_since(began)}"
+        ending = f"{step.kind}: {step.name}, {result.status}, execution time is: {_since(began)}"
         write("\n".join(filter(None, (ending, None if result.parts else result.message or result.waiting))))
         session.observer.step_ended(result, time.monotonic() - began)
         return result
@@ -184,5 +186,5 @@ def _any_refused(result: Result) -> bool:
     return result.refused or any(map(_any_refused, result.parts))
 
 
-def _since(began: float) -> str:
-    return took(time.monotonic() - began)
+def _since(began: float) -> timedelta:
+    return timedelta(seconds=time.monotonic() - began)
