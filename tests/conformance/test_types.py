@@ -1,6 +1,7 @@
 """Values come back as they went in, and types only widen."""
 
 import json
+import random
 import uuid
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -8,6 +9,9 @@ from decimal import Decimal
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet
+import pytest
+from conformance.conftest import Load
+from conformance.tables import PostgreSQL
 
 TEXTS = ["00742", "", " a 'b' \"c\" \\N \\ , \n\r\t é 😀 %s \\.", None]
 COLUMNS = {
@@ -46,7 +50,27 @@ def deliver(load, columns):
 
 
 def test_every_value_survives_the_round_trip(load):
-    columns = {name: values for name, values in COLUMNS.items() if name not in load.destination.lacks}
+    round_trip(load, COLUMNS)
+
+
+@pytest.mark.server
+def test_the_values_that_postgresql_is_sent_in_binary_survive_too(request, project):
+    choose, many = random.Random(1), pa.arange(0, 200)
+    columns = {
+        name: values.take([row % 4 for row in range(len(many))])
+        for name, values in COLUMNS.items()
+        if name not in ("huge", "money", "numbers", "words")
+    }
+    for scale in range(19):
+        sizes = [10**18 - 1, *(choose.randrange(10 ** choose.randrange(19)) for _ in range(len(many) - 2))]
+        numbers = [Decimal(size * choose.choice((1, -1))).scaleb(-scale) for size in sizes]
+        columns[f"scale_{scale}"] = pa.array([*numbers, None], pa.decimal128(18, scale))
+    columns |= {"id": many, "tiny": pa.repeat(pa.scalar(Decimal("-1e-9"), pa.decimal128(18, 9)), len(many))}
+    round_trip(Load(project, PostgreSQL(request, project)), columns)
+
+
+def round_trip(load, columns):
+    columns = {name: values for name, values in columns.items() if name not in load.destination.lacks}
     deliver(load, columns)
     load.run()
     load.verify()

@@ -10,7 +10,7 @@ import pyarrow as pa
 from psycopg.copy import QueuedLibpqWriter
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.databases import postgres_rows, postgres_types
+from tidebook.connectors.databases import postgres_copy, postgres_rows, postgres_types
 from tidebook.connectors.databases.address import Address
 from tidebook.connectors.databases.columns import NO_VALUE_YET, by_name, customised, native_type
 from tidebook.connectors.databases.database import Database
@@ -59,13 +59,17 @@ class Postgres(Database):
         schema = self._describe(sql, known)
         return postgres_rows.imported(read_bulk(self._address, postgres_rows.exporting(sql, schema), self.stop), schema)
 
-    def _describe(self, sql: str, known: pa.Schema | None) -> pa.Schema:
+    def _prepare(self, sql: str) -> psycopg.pq.abc.PGresult:
         with self.calling_driver():
             result = self._connection.pgconn.prepare(b"", sql.encode())
             if not result.error_message:
                 result = self._connection.pgconn.describe_prepared(b"")
             if result.error_message:
                 raise psycopg.errors.error_from_result(result)
+        return result
+
+    def _describe(self, sql: str, known: pa.Schema | None) -> pa.Schema:
+        result = self._prepare(sql)
         untyped = {column.name for column in known or () if pa.types.is_null(column.type)}
         names = [(result.fname(place) or b"").decode() for place in range(result.nfields)]
         types = [postgres_types.arrow_type(result.ftype(place), result.fmod(place)) for place in range(len(names))]
@@ -78,12 +82,16 @@ class Postgres(Database):
             yield from copy
 
     def load(self, table: TableName, rows: pa.RecordBatchReader) -> None:
-        sql = f"copy {self.table_sql(table)} ({self.quote_all(rows.schema.names)}) from stdin"
+        target, names = self.table_sql(table), self.quote_all(rows.schema.names)
+        columns = self._prepare(f"select {names} from {target}")
+        binary = postgres_copy.fits_binary(rows.schema.types, list(map(columns.ftype, range(columns.nfields))))
+        sql = f"copy {target} ({names}) from stdin (format {'binary' if binary else 'text'})"
         cursor = self._connection.cursor()
-        # This writer has its own thread, so the server parses one batch while we format the next.
+        # This writer has its own thread, so the server reads one batch while we spell the next.
         with self.calling_driver(), cursor.copy(sql.encode(), writer=QueuedLibpqWriter(cursor)) as copy:
-            for batch in filter(len, rows):  # The writer takes an empty write for the end.
-                copy.write(postgres_rows.to_copy(batch))
+            # It would take an empty batch for the end.
+            for piece in (postgres_copy.in_binary if binary else postgres_copy.in_text)(filter(len, rows)):
+                copy.write(piece)
 
     def begin(self, lock: TableName | None) -> None:
         # Each statement must see what the last holder of the lock committed, whatever the server's default.

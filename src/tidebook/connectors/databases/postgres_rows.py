@@ -1,21 +1,18 @@
-"""Rows out of and into PostgreSQL, a column at a time."""
+"""Rows out of PostgreSQL, a column at a time."""
 
 import json
 from collections.abc import Iterable, Iterator
-from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
 from tidebook.connectors.databases.columns import ANY_NUMBER, decimal
-from tidebook.connectors.databases.text import from_hex, from_text, to_text
-from tidebook.connectors.rows.arrays import any_of, bytes_of, extent, text
+from tidebook.connectors.databases.text import from_hex, from_text
 from tidebook.connectors.rows.spool import Spool
 from tidebook.errors import Failure
 
 _CHUNK_BYTES = 4 * 2**20
-_ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
 _YEARS_1_TO_9999 = {"date32[day]": (-719_162, 2_932_896), "us": (-62_135_596_800 * 10**6, 253_402_300_800 * 10**6)}
 
 
@@ -127,37 +124,3 @@ def _check_finite(name: str, values: pa.Array) -> None:
                 f"Column `{name}` has infinity, or a time outside the years 1 to 9999. "
                 "Cast the column to text, or replace such values, in a query under `sql`."
             )
-
-
-def to_copy(batch: pa.RecordBatch) -> memoryview:
-    """In COPY's text format, which the server reads more quickly than CSV."""
-    *cells, last = map(_escaped, batch.schema.names, batch.columns)
-    join = partial(pc.binary_join_element_wise, null_handling="replace", null_replacement="\\N")
-    lines = join(*cells, join(last, text(""), text("\n")), text("\t"))
-    return memoryview(lines.buffers()[2][slice(*extent(lines))])
-
-
-def _escaped(name: str, values: pa.Array) -> pa.Array:
-    texts = _for_copy(values)
-    if pa.types.is_primitive(values.type) or pa.types.is_decimal(values.type):
-        return texts
-    found = bytes_of(texts)
-    if b"\0" in found and any_of(pc.match_substring(texts, "\0")):
-        raise Failure(f"Column `{name}` has a NUL character, which PostgreSQL cannot hold. Remove it with `derive`.")
-    for mark, escape in _ESCAPES.items():
-        if mark.encode() in found:
-            texts = pc.replace_substring(texts, mark, escape)
-    return texts
-
-
-def _for_copy(values: pa.Array) -> pa.Array:
-    if pa.types.is_list(values.type):
-        values = pa.concat_arrays([values])  # Now its offsets start at 0.
-        texts = _for_copy(values.values)
-        escaped = pc.replace_substring(pc.replace_substring(texts, "\\", "\\\\"), '"', '\\"')
-        elements = pc.binary_join_element_wise('"', escaped, '"', "").fill_null("NULL")
-        joined = pc.binary_join(pa.ListArray.from_arrays(values.offsets, elements, mask=values.is_null()), ",")
-        return pc.binary_join_element_wise("{", joined, "}", "")
-    if pa.types.is_binary(values.type):
-        return pc.binary_join_element_wise("\\x", to_text(values), "")
-    return to_text(values)

@@ -42,6 +42,12 @@ def arrow_type(oid: int, modifier: int) -> pa.DataType:
     return kind
 
 
+def oid_of(kind: pa.DataType) -> int | None:
+    """None for a list, and for any type that PostgreSQL does not have as it is."""
+    name = "numeric" if pa.types.is_decimal(kind) else _SQL.get(str(kind))
+    return registry[name].oid if name else None
+
+
 def is_own(oid: int, modifier: int) -> bool:
     """Whether Tidebook would create this type for such values."""
     if (info := registry.get(oid)) is None:
