@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
 from itertools import chain
 
 import pyarrow as pa
@@ -17,7 +16,6 @@ from tidebook.connectors.formats.input import Input
 from tidebook.connectors.formats.limits import MB, check_columns, check_record
 from tidebook.connectors.formats.text import as_array, count_lines, line_blocks, without_first, without_last
 from tidebook.connectors.rows import Origin, reject_batch
-from tidebook.connectors.rows.threads import meanwhile
 from tidebook.errors import Failure
 
 _EXCEL_HINT = re.compile(rb'"?sep=([^\w\r\n])"?[,;]*(?:\r\n?|\n)')
@@ -87,20 +85,18 @@ class _Body:
             yield reject_batch(rejects, Origin(source.name, 1, "line"))
 
     def _by_arrow(self, block: bytes, *, last: bool) -> Grid | None:
-        """Arrow would drop stray quotes and join lines across an unclosed one, so quoting is checked too."""
+        """Arrow would drop stray quotes and join lines across an unclosed one, so quoting is checked first."""
         dialect, rest = self._dialect, b""
         quote = dialect.quote.encode()
         quoted = bool(quote) and quote in block
-        parse = partial(_parse, dialect=dialect, width=len(self._header.cells), quoted=quoted)
-        is_strict = meanwhile(lambda: not quoted or _matches(block, dialect.strict_lines), worth_it=len(block) > MB)
-        columns = parse(block)
-        if has_breaks := not is_strict():
+        if has_breaks := quoted and not _matches(block, dialect.strict_lines):
             if not last and block.count(quote) % 2:
                 block, rest = _before_open_quote(block, quote)
-                columns = parse(block)
             if not _matches(block, dialect.strict_records):
                 return None
-        if columns is None:
+        try:
+            columns = _parse(block, dialect, len(self._header.cells), quoted=quoted)
+        except pa.ArrowInvalid:
             return None
         if not quoted and any(space.encode() in block for space in dialect.spaces):
             columns = [_trimmed(column, dialect.spaces) for column in columns]
@@ -152,24 +148,22 @@ def _matches(block: bytes, pattern: str) -> bool:
     return bool(pc.match_substring_regex(as_array(block), pattern).true_count)
 
 
-def _parse(block: bytes, dialect: Dialect, width: int, *, quoted: bool) -> list[pa.Array] | None:
-    """None if the rows differ in width."""
+def _parse(block: bytes, dialect: Dialect, width: int, *, quoted: bool) -> list[pa.Array]:
     names = list(map(str, range(width)))
-    read = pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 1)
-    parse = pyarrow.csv.ParseOptions(
-        delimiter=dialect.separator, quote_char=quoted and dialect.quote, ignore_empty_lines=False
+    table = pyarrow.csv.read_csv(
+        pa.py_buffer(block),
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 1),
+        pyarrow.csv.ParseOptions(
+            delimiter=dialect.separator, quote_char=quoted and dialect.quote, ignore_empty_lines=False
+        ),
+        pyarrow.csv.ConvertOptions(
+            check_utf8=False,
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        ),
     )
-    convert = pyarrow.csv.ConvertOptions(
-        check_utf8=False,
-        column_types=dict.fromkeys(names, pa.string()),
-        null_values=[""],
-        strings_can_be_null=True,
-        quoted_strings_can_be_null=False,
-    )
-    try:
-        table = pyarrow.csv.read_csv(pa.py_buffer(block), read, parse, convert)
-    except pa.ArrowInvalid:
-        return None
     return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
 
 

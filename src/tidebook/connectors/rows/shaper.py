@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from tidebook.connectors.rows.arrays import any_of, number, text
 from tidebook.connectors.rows.batches import batch_of
-from tidebook.connectors.rows.chunks import Cells, Chunk
+from tidebook.connectors.rows.chunks import Chunk
 from tidebook.connectors.rows.columns import convert, read_declared
 from tidebook.connectors.rows.encryption import encrypt_columns
 from tidebook.connectors.rows.expressions import evaluate
@@ -17,7 +17,6 @@ from tidebook.connectors.rows.plans import Plan, Target
 from tidebook.connectors.rows.rejects import Rejects, describe_place
 from tidebook.connectors.rows.scalars import as_text
 from tidebook.connectors.rows.survey import Survey
-from tidebook.connectors.rows.threads import side_by_side
 from tidebook.connectors.rows.types import type_name, widen
 from tidebook.errors import Failure
 from tidebook.task import Task
@@ -72,16 +71,11 @@ class Shaper:
 
     def _read(self, rows: _Rows) -> None:
         chunk, columns = rows.chunk, self._survey.columns
-        given = [cells for cells in chunk.columns if cells.name in columns]
-
-        def read(cells: Cells) -> tuple[pa.Array, pa.Array | None, Plan]:
-            return columns[cells.name].read(cells.form, chunk.style, cells.values)
-
         found = {}
-        for cells, (typed, misfits, plan) in zip(given, side_by_side(read, given, chunk.rows), strict=True):
-            found[cells.name] = typed
+        for name, form, values in (cells for cells in chunk.columns if cells.name in columns):
+            found[name], misfits, plan = columns[name].read(form, chunk.style, values)
             if misfits is not None:
-                self._misfit(rows, columns[cells.name].target, cells.values, misfits, plan)
+                self._misfit(rows, columns[name].target, values, misfits, plan)
         rows.columns = {
             name: found[name] if name in found else pa.nulls(chunk.rows, column.type)
             for name, column in columns.items()

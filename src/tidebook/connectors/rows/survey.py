@@ -10,7 +10,6 @@ from tidebook.connectors.rows.chunks import Chunk
 from tidebook.connectors.rows.columns import Column
 from tidebook.connectors.rows.names import Names
 from tidebook.connectors.rows.plans import Target
-from tidebook.connectors.rows.threads import side_by_side
 from tidebook.connectors.rows.types import arrow_type, standard
 from tidebook.errors import Failure, suggest
 from tidebook.task import Task
@@ -62,11 +61,8 @@ class Survey:
                 self._stored_as_text = {*(self._stored_as_text or ()), *map(str.lower, names)}
         self.rows += chunk.rows
         self._parsed += chunk.rows - len(chunk.broken())
-        side_by_side(
-            lambda cells: self.columns[cells.name].observe(cells.form, chunk.style, cells.values),
-            chunk.columns,
-            chunk.rows,
-        )
+        for name, form, values in chunk.columns:
+            self.columns[name].observe(form, chunk.style, values)
         return chunk
 
     def settle(self) -> None:

@@ -1,27 +1,18 @@
-"""Arrow's kernels and file writes release the GIL, so the work on a big chunk is spread over threads."""
+"""Arrow's kernels and file writes release the GIL, so the steps on big chunks run beside each other.
 
-import os
+A thread for each column would be slower: its many short kernels spend their time waiting to get the GIL back.
+"""
+
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
 from typing import TypeVar
 
 T = TypeVar("T")
-R = TypeVar("R")
 
 _WORTH_THREADS = 10_000
 """Rows. For fewer, handing work over costs more than it saves."""
 _MOST_PENDING = 3
-
-
-def side_by_side(work: Callable[[T], R], columns: Sequence[T], rows: int) -> list[R]:
-    return list((_pool().map if rows >= _WORTH_THREADS else map)(work, columns))
-
-
-def meanwhile(work: Callable[[], R], *, worth_it: bool) -> Callable[[], R]:
-    """Start the work. Calling what is returned gives its result."""
-    return _pool().submit(work).result if worth_it else work
 
 
 def consume(items: Iterable[T], work: Callable[[T], object], rows: Callable[[T], int]) -> None:
@@ -47,8 +38,3 @@ def passing(items: Iterable[T], work: Callable[[T], object], rows: Callable[[T],
             pending.popleft().result()
     finally:
         behind.shutdown(cancel_futures=True)
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(8, os.cpu_count() or 1), "columns")
