@@ -19,7 +19,7 @@ _forks.set_forkserver_preload(
         "pandas",
         "tidebook.api",
         "tidebook.actions.load",
-        "tidebook.connectors.databases.destination",
+        "tidebook.connectors.databases.writing.destination",
         "tidebook.connectors.files.source",
         "tidebook.connectors.http.source",
     ]

@@ -16,7 +16,7 @@ def run(task: Task) -> Outcome:
         if outcome := load_in_spark(task):
             return outcome
     elif isinstance(task.job.from_, TableSource):
-        from tidebook.connectors.databases.in_place import load_in_place
+        from tidebook.connectors.databases.writing.in_place import load_in_place
 
         if outcome := load_in_place(task):
             return outcome

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import duckdb
 import pyarrow as pa
 
-from tidebook.actions.spelling import is_moment, is_number, spell
+from tidebook.actions.spelling import spell
 from tidebook.connectors.rows import connect_duckdb
 from tidebook.connectors.rows.duck import Stream, calculator
 from tidebook.connectors.rows.spool import Spool
+from tidebook.connectors.rows.types import is_moment, is_number
 from tidebook.errors import Failure
 from tidebook.task import Task
 

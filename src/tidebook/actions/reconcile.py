@@ -8,12 +8,13 @@ from decimal import MAX_PREC, Context, Decimal
 import pyarrow as pa
 
 from tidebook.actions.pairing import Groups, Pair, paired
-from tidebook.actions.spelling import is_number, spell
+from tidebook.actions.spelling import spell
 from tidebook.actions.subject import Subject
 from tidebook.actions.verdicts import conclude, explained, shown, shown_key, verdict
 from tidebook.config.checks import Margin, Reconcile
 from tidebook.connectors.databases import open_reader
 from tidebook.connectors.rows.spool import Spool
+from tidebook.connectors.rows.types import is_number
 from tidebook.errors import Failure
 from tidebook.ledger.findings import MOST_DETAILS, Detail, Finding
 from tidebook.task import Outcome, Task

@@ -9,15 +9,7 @@ import pyarrow.compute as pc
 
 from tidebook.connectors.databases.text import to_text
 from tidebook.connectors.databases.values import conform, is_span, plain
-from tidebook.connectors.rows.types import is_exact, is_text
-
-
-def is_number(kind: pa.DataType) -> bool:
-    return is_exact(kind) or bool(pa.types.is_floating(kind))
-
-
-def is_moment(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
+from tidebook.connectors.rows.types import is_moment, is_text
 
 
 def spell(values: pa.Array, meant: pa.DataType, zone: ZoneInfo) -> pa.Array:

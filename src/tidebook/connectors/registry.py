@@ -15,7 +15,7 @@ _CONNECTORS = {
     "FileSource": "files.source:FileReader",
     "FileDestination": "files.destination:open_writer",
     "TableSource": "databases.source:TableReader",
-    "TableDestination": "databases.destination:TableWriter",
+    "TableDestination": "databases.writing.destination:TableWriter",
     "PythonSource": "python.source:PythonReader",
 }
 

@@ -23,8 +23,8 @@ from tidebook.connectors.rows import (
     tally_by_unit,
     widen,
 )
-from tidebook.connectors.rows.columns import Column
-from tidebook.connectors.rows.plans import Target
+from tidebook.connectors.rows.inference.columns import Column
+from tidebook.connectors.rows.inference.plans import Target
 from tidebook.errors import Failure
 
 

@@ -36,7 +36,7 @@ def _loaded_output(binding: Binding) -> Output | None:
     from tidebook.connectors.databases import open_database
     from tidebook.connectors.databases.address import writable_address_of
     from tidebook.connectors.databases.columns import content
-    from tidebook.connectors.databases.table import Table
+    from tidebook.connectors.databases.writing.table import Table
     from tidebook.connectors.rows import type_name
 
     session, job = binding.session, binding.job.name

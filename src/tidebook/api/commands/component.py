@@ -13,7 +13,7 @@ from tidebook.components.fixtures import Case, as_fixture, differences, read_cas
 from tidebook.components.trial import Trial
 from tidebook.config.component_metadata import find_component, read_json, read_metadata
 from tidebook.connectors.databases import Database, open_database
-from tidebook.connectors.databases.duck import DuckDB, Opened
+from tidebook.connectors.databases.duckdb.adapter import DuckDB, Opened
 from tidebook.connectors.rows import connect_duckdb
 from tidebook.errors import Failure, UsageError
 from tidebook.task import StopSignal

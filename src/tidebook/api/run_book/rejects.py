@@ -56,7 +56,7 @@ def rejects_of(caller: Caller, attempt: AttemptReport, limit: int) -> Rejects:
 def _in_table(site: Site, connection: str, name: str, unit: Unit, limit: int) -> Rejects:
     from tidebook.connectors.databases import open_database
     from tidebook.connectors.databases.address import writable_address_of
-    from tidebook.connectors.databases.table import Table
+    from tidebook.connectors.databases.writing.table import Table
     from tidebook.connectors.spark.choice import spark_of
 
     if spark_of(site, connection):

@@ -56,17 +56,17 @@ def _pool(address: Address) -> Pool:
         return SparkPool()
     if address.kind == "postgresql":
         with needs_extra("postgres", "PostgreSQL"):
-            from tidebook.connectors.databases.postgres_pool import PostgresPool
+            from tidebook.connectors.databases.postgres.pool import PostgresPool
         return PostgresPool(address)
     if address.kind == "mysql":
         with needs_extra("mysql", "MySQL"):
-            from tidebook.connectors.databases.mysql_pool import MySQLPool
+            from tidebook.connectors.databases.mysql.pool import MySQLPool
         return MySQLPool(address)
     assert address.path
     if address.kind == "sqlite":
-        from tidebook.connectors.databases.sqlite import SQLiteFile
+        from tidebook.connectors.databases.sqlite.file import SQLiteFile
 
         return SQLiteFile(address.path, address.label)
-    from tidebook.connectors.databases.duck_file import DuckFile
+    from tidebook.connectors.databases.duckdb.file import DuckFile
 
     return DuckFile(address.path, address.label, dict(address.settings))

@@ -11,11 +11,11 @@ from tidebook.connectors.rows.batches import (
     with_file,
     with_variables,
 )
-from tidebook.connectors.rows.columns import convert
 from tidebook.connectors.rows.duck import connect_duckdb
+from tidebook.connectors.rows.inference.columns import convert
+from tidebook.connectors.rows.inference.shapes import MARKERS
 from tidebook.connectors.rows.json_records import json_batch, json_lines_batch
 from tidebook.connectors.rows.python_records import python_batch
-from tidebook.connectors.rows.shapes import MARKERS
 from tidebook.connectors.rows.staging import Staged, stage
 from tidebook.connectors.rows.tallies import add, differs, subtract, tally, tally_by_unit, tally_of, tally_sql
 from tidebook.connectors.rows.types import needs_value_check, same_checksum, takes_markers, type_name, widen

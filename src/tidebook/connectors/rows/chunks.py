@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidebook.connectors.rows.batches import Form, Notes, Origin, TextStyle, batch_of, form_of, notes_of
-from tidebook.connectors.rows.columns import is_too_wide, standardize
+from tidebook.connectors.rows.inference.columns import is_too_wide, standardize
 from tidebook.errors import Failure
 
 _ROWS = 65_536

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import pyarrow as pa
 
-from tidebook.connectors.rows.scalars import as_text
+from tidebook.connectors.rows.inference.scalars import as_text
 from tidebook.errors import Failure
 from tidebook.task import Task
 

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidebook.connectors.rows.arrays import among
-from tidebook.connectors.rows.columns import standardize
 from tidebook.connectors.rows.duck import Stream, calculator
-from tidebook.connectors.rows.scalars import as_json, reader_for
-from tidebook.connectors.rows.shapes import MARKERS
+from tidebook.connectors.rows.inference.columns import standardize
+from tidebook.connectors.rows.inference.scalars import as_json, reader_for
+from tidebook.connectors.rows.inference.shapes import MARKERS
 from tidebook.errors import Failure
 from tidebook.task import Task
 

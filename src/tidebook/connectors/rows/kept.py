@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tidebook.connectors.protocol import Tally
 from tidebook.connectors.rows.batches import batch_of
-from tidebook.connectors.rows.columns import convert
+from tidebook.connectors.rows.inference.columns import convert
 from tidebook.connectors.rows.spool import Spool
 from tidebook.connectors.rows.tallies import add, tally, tally_of
 from tidebook.connectors.rows.threads import passing

@@ -10,7 +10,7 @@ from tidebook.config.shaping import OWN_COLUMNS, Shaping
 from tidebook.connectors.rows.arrays import any_of, present, text, without
 from tidebook.connectors.rows.batches import check_width
 from tidebook.connectors.rows.chunks import Cells, Chunk, same_column
-from tidebook.connectors.rows.columns import standardize
+from tidebook.connectors.rows.inference.columns import standardize
 from tidebook.connectors.rows.json_records import split_records
 from tidebook.connectors.rows.json_values import as_array
 from tidebook.connectors.rows.types import JSON

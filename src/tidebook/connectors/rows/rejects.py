@@ -9,8 +9,8 @@ import pyarrow as pa
 from tidebook.config.shaping import Allowance
 from tidebook.connectors.rows.batches import Origin
 from tidebook.connectors.rows.chunks import Cells, Chunk
+from tidebook.connectors.rows.inference.scalars import as_text
 from tidebook.connectors.rows.json_values import encode
-from tidebook.connectors.rows.scalars import as_text
 from tidebook.connectors.rows.spool import Spool
 from tidebook.templates import Secrets
 

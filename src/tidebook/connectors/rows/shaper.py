@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 from tidebook.connectors.rows.arrays import any_of, number, text
 from tidebook.connectors.rows.batches import batch_of
 from tidebook.connectors.rows.chunks import Chunk
-from tidebook.connectors.rows.columns import convert, read_declared
 from tidebook.connectors.rows.encryption import encrypt_columns
 from tidebook.connectors.rows.expressions import evaluate
-from tidebook.connectors.rows.plans import Plan, Target
+from tidebook.connectors.rows.inference.columns import convert, read_declared
+from tidebook.connectors.rows.inference.plans import Plan, Target
+from tidebook.connectors.rows.inference.scalars import as_text
 from tidebook.connectors.rows.rejects import Rejects, describe_place
-from tidebook.connectors.rows.scalars import as_text
 from tidebook.connectors.rows.survey import Survey
 from tidebook.connectors.rows.types import type_name, widen
 from tidebook.errors import Failure

@@ -7,9 +7,9 @@ from pyarrow import types
 
 from tidebook.connectors.rows.batches import check_width
 from tidebook.connectors.rows.chunks import Chunk
-from tidebook.connectors.rows.columns import Column
+from tidebook.connectors.rows.inference.columns import Column
+from tidebook.connectors.rows.inference.plans import Target
 from tidebook.connectors.rows.names import Names
-from tidebook.connectors.rows.plans import Target
 from tidebook.connectors.rows.types import arrow_type, standard
 from tidebook.errors import Failure, suggest
 from tidebook.task import Task

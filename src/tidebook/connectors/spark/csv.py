@@ -13,7 +13,7 @@ import pyarrow as pa
 from tidebook.config.files import FileSource
 from tidebook.config.formats import format_of
 from tidebook.config.job import Job
-from tidebook.connectors.databases.incoming import ROW
+from tidebook.connectors.databases.writing.incoming import ROW
 from tidebook.connectors.formats import read_rows
 from tidebook.connectors.formats.footer import LABEL
 from tidebook.connectors.protocol import Seen

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from tidebook.config.tables import TableDestination, TableName
 from tidebook.connectors.databases.columns import UNIT, content, find
-from tidebook.connectors.databases.table import NOTHING
 from tidebook.connectors.databases.watermark import tail_of
+from tidebook.connectors.databases.writing.table import NOTHING
 from tidebook.connectors.protocol import Receipt, Seen, Tally, empty_rebuild
 from tidebook.connectors.rows import Staged
 from tidebook.connectors.spark.book import with_held

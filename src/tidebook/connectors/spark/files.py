@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tidebook.config.files import FileSource
 from tidebook.config.formats import format_of
-from tidebook.connectors.databases.incoming import ROW
+from tidebook.connectors.databases.writing.incoming import ROW
 from tidebook.connectors.files.keys import stored_path
 from tidebook.connectors.files.local import LocalStore
 from tidebook.connectors.files.locate import locate

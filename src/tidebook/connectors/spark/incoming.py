@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from tidebook.connectors.databases.columns import UNIT
-from tidebook.connectors.databases.incoming import ROW
 from tidebook.connectors.databases.text import to_text
 from tidebook.connectors.databases.values import conform, is_span
+from tidebook.connectors.databases.writing.incoming import ROW
 from tidebook.connectors.protocol import Tally
 from tidebook.connectors.spark import types
 from tidebook.connectors.spark.table import Table, with_unit

@@ -6,8 +6,8 @@ from sqlglot import exp
 from tidebook.config.files import FileSource
 from tidebook.config.tables import TableDestination, TableSource
 from tidebook.connectors.databases.columns import UNIT, find
-from tidebook.connectors.databases.incoming import ROW
 from tidebook.connectors.databases.source import unit_query
+from tidebook.connectors.databases.writing.incoming import ROW
 from tidebook.connectors.protocol import Seen
 from tidebook.connectors.rows.types import arrow_type
 from tidebook.connectors.spark import files, translate

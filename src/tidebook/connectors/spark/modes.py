@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from tidebook.config.tables import TableDestination
 from tidebook.connectors.databases.columns import UNIT, content
-from tidebook.connectors.databases.incoming import ROW
-from tidebook.connectors.databases.merge import check_key, corrects_itself
-from tidebook.connectors.databases.modes import is_outranked, refuse_empty, refuse_repair
-from tidebook.connectors.databases.receipts import rank, unit_of
-from tidebook.connectors.databases.table import NOTHING, moved
+from tidebook.connectors.databases.writing.incoming import ROW
+from tidebook.connectors.databases.writing.merge import check_key, corrects_itself
+from tidebook.connectors.databases.writing.modes import is_outranked, refuse_empty, refuse_repair
+from tidebook.connectors.databases.writing.receipts import rank, unit_of
+from tidebook.connectors.databases.writing.table import NOTHING, moved
 from tidebook.connectors.protocol import Receipt, Seen, Tally
 from tidebook.connectors.spark.book import with_held
 from tidebook.connectors.spark.drift import check_values, holding_both, retyped

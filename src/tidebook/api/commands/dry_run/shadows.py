@@ -17,7 +17,7 @@ from tidebook.config.tables import TableName
 from tidebook.connectors.databases import Database, open_database
 from tidebook.connectors.databases.address import Address, address_of
 from tidebook.connectors.databases.columns import find
-from tidebook.connectors.databases.duck import DuckDB, Opened
+from tidebook.connectors.databases.duckdb.adapter import DuckDB, Opened
 from tidebook.connectors.databases.statements import Statement
 from tidebook.connectors.rows import connect_duckdb
 from tidebook.connectors.rows.duck import quote

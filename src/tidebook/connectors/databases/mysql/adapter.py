@@ -1,0 +1,269 @@
+"""MySQL and MariaDB. A statement that changes a table's columns commits, so callers issue those first."""
+
+import hashlib
+import re
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pymysql
+
+from tidebook.config.tables import TableName
+from tidebook.connectors.databases.address import Address
+from tidebook.connectors.databases.columns import BY_QUERY, customised
+from tidebook.connectors.databases.database import Database
+from tidebook.connectors.databases.mysql import types as mysql_types
+from tidebook.connectors.databases.session import Literal
+from tidebook.connectors.rows.types import is_text
+from tidebook.errors import Failure, TidebookError, Transient
+from tidebook.task import StopSignal
+
+_PASSING_CODES = (1040, 1053, 1205, 1213, 1927, 2003, 2006, 2013)
+"""Too many clients, shutdowns, lock time-outs, deadlocks and lost connections."""
+_ABSENT_CODES = (1049, 1146)
+_TOO_WIDE_CODES = (1117, 1118)
+_STATEMENT_BYTES = 2**20
+_FETCH_ROWS = 8192
+
+
+class MySQL(Database):
+    dialect = "mysql"
+    driver_errors = (pymysql.MySQLError,)
+    commits_at_ddl = True
+    longest_name = 64
+    temporary_schema = ""
+
+    def __init__(self, connection: Any, connect: Callable[[], Any], address: Address, stop: StopSignal) -> None:
+        self._connection, self._connect, self._schema = connection, connect, address.default_schema
+        self.label, self.stop = address.label, stop
+        # The defaults take `a`, `A` and `a ` for one key.
+        self._collation = "utf8mb4_nopad_bin" if "MariaDB" in connection.get_server_info() else "utf8mb4_0900_bin"
+        self.unit_type = self.type_sql(pa.string())
+
+    def execute(self, sql: str) -> int | None:
+        with self.calling_driver(), self._connection.cursor() as cursor:
+            return int(cursor.execute(sql))
+
+    def fetch(self, sql: str) -> list[tuple[Any, ...]]:
+        with self.calling_driver(), self._connection.cursor() as cursor:
+            cursor.execute(sql)
+            return list(cursor.fetchall())
+
+    def read(self, sql: str, known: pa.Schema | None = None) -> pa.RecordBatchReader:
+        cursor = self._connection.cursor(pymysql.cursors.SSCursor)
+        with self.calling_driver():
+            cursor.execute(sql)
+        types = {column.name: column.type for column in known or ()}
+        # `description` leaves out what tells bytes from text, and signed from unsigned.
+        fields = cursor._result.fields if cursor.description else []
+        schema = pa.schema((field.name, types.get(field.name) or mysql_types.result_type(field)) for field in fields)
+        return pa.RecordBatchReader.from_batches(schema, self._batches(cursor, schema))
+
+    def extract(self, sql: str, known: pa.Schema | None = None) -> pa.RecordBatchReader:
+        """The server prints a FLOAT with six digits, which is too few to tell its value."""
+        schema = self.read(f"select * from ({sql}\n) q limit 0", known).read_all().schema
+        if pa.float32() in schema.types:
+            names = [(self.quote(column.name), column.type == pa.float32()) for column in schema]
+            selected = ", ".join(f"{name} * 1e0 as {name}" if is_float else name for name, is_float in names)
+            sql = f"select {selected} from ({sql}\n) q"
+        return self.read(sql, schema)
+
+    def with_true_types(
+        self, query: str, known: pa.Schema | None, numbers: Collection[str]
+    ) -> tuple[str, pa.Schema | None]:
+        """BOOL is TINYINT(1), which may as well hold 5. Only the values tell which is meant."""
+        source = f"({query}\n) q"
+        schema = known or self.read(f"select * from {source} limit 0").read_all().schema
+        flags = [column.name for column in schema if column.type == pa.bool_()]
+        counts = {name for name in flags if name.lower() in numbers}
+        if unsure := [name for name in flags if name not in counts]:
+            tests = ", ".join(f"max({self.quote(name)} not in (0, 1))" for name in unsure)
+            found = self.fetch(f"select {tests} from {source}")[0]
+            counts.update(name for name, is_count in zip(unsure, found, strict=True) if is_count)
+        if not counts:
+            return query, known
+        selected = (f"{self.quote(name)} + 0 as " * (name in counts) + self.quote(name) for name in schema.names)
+        known = known and pa.schema(column for column in known if column.name not in counts)
+        return f"select {', '.join(selected)} from {source}", known
+
+    def _batches(self, cursor: Any, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        with self.calling_driver():
+            while rows := cursor.fetchmany(_FETCH_ROWS):
+                columns = zip(schema, zip(*rows, strict=True), strict=True)
+                yield pa.record_batch([mysql_types.imported(*pair) for pair in columns], schema=schema)
+
+    def load(self, table: TableName, rows: pa.RecordBatchReader) -> None:
+        """LOAD DATA LOCAL would turn every error into a warning."""
+        start = f"insert into {self.table_sql(table)} ({self.quote_all(rows.schema.names)}) values "
+        for batch in filter(len, rows):
+            texts = [mysql_types.literals(*pair) for pair in zip(batch.schema.names, batch.columns, strict=True)]
+            lines = pc.binary_join_element_wise(*texts, ",")
+            step = max(1, _STATEMENT_BYTES // pc.max(pc.binary_length(lines)).as_py())
+            for first in range(0, len(lines), step):
+                part = lines[first : first + step]
+                values = pc.binary_join(pa.ListArray.from_arrays([0, len(part)], part), "),(")[0].as_py()
+                self._insert(f"{start}({values})")
+
+    def _insert(self, sql: str) -> None:
+        with self.calling_driver(), self._connection.cursor() as cursor:
+            cursor.execute(sql)
+            if cursor.warning_count:
+                raise Failure(f"{self.label} would change a value: {self.fetch('show warnings')[0][2]}.")
+
+    @contextmanager
+    def transaction(self, lock: TableName | None = None) -> Iterator[None]:
+        name = lock and f"'tidebook {hashlib.sha256('.'.join(lock).lower().encode()).hexdigest()[:32]}'"
+        while name and not self.fetch(f"select get_lock({name}, 60)")[0][0]:
+            self.stop.check()
+        try:
+            with super().transaction():
+                yield
+        finally:
+            with suppress(pymysql.MySQLError), self._connection.cursor() as cursor:
+                cursor.execute(f"set autocommit = 1, @released = release_lock({name or 'null'})")
+
+    def begin(self, lock: TableName | None) -> None:
+        # Unlike `begin`, this starts another transaction after a statement that commits by itself.
+        self.execute("set autocommit = 0")
+
+    def rollback(self) -> None:
+        self._connection.rollback()
+
+    def interrupt(self) -> None:
+        threading.Thread(target=self._kill_query, daemon=True).start()
+
+    def _kill_query(self) -> None:
+        with suppress(pymysql.MySQLError), self._connect() as other, other.cursor() as cursor:
+            cursor.execute(f"kill query {self._connection.thread_id():d}")
+
+    def explain(self, error: Exception) -> TidebookError:
+        if error.args[0] in _TOO_WIDE_CODES:
+            return Failure(
+                f"The rows have more columns than {self.label} can keep in one table ({error.args[-1].split('.')[0]}). "
+                f"Select fewer, or share them among several tables, {BY_QUERY}."
+            )
+        return (Transient if error.args[0] in _PASSING_CODES else Failure)(f"{self.label}: {error.args[-1]}")
+
+    def quote(self, name: str) -> str:
+        return f"`{name.replace('`', '``')}`"
+
+    def literal(self, value: Literal) -> str:
+        if isinstance(value, datetime):
+            return super().literal(value.replace(tzinfo=None))
+        return super().literal(value.replace("\\", "\\\\") if isinstance(value, str) else value)
+
+    def same(self, left: str, right: str, kind: pa.DataType) -> str:
+        return f"({self.exact(left, kind)} <=> {self.exact(right, kind)})"
+
+    def exact(self, column: str, kind: pa.DataType) -> str:
+        # Sorting, and so partitioning, looks only at the start of a long value.
+        return f"sha2({column}, 256)" if is_text(kind) or kind in (pa.json_(), pa.binary()) else column
+
+    def concat(self, left: str, right: str) -> str:
+        return f"concat({left}, {right})"
+
+    def text_time(self, column: str, operator: str, moment: datetime) -> str:
+        local = f"cast(regexp_replace({column}, ' ?(Z|[+-][0-9]{{2}}:[0-9]{{2}})$', '') as datetime(6))"
+        offset = f"if({column} regexp '[+-][0-9]{{2}}:[0-9]{{2}}$', right({column}, 6), '+00:00')"
+        return f"{local} - interval {offset} hour_minute {operator} {self.literal(moment)}"
+
+    def locate(self, table: TableName) -> TableName:
+        schema = table.schema or self._schema
+        if not schema:
+            raise Failure(f"The URL of {self.label} names no database. Add one, or write the table as `database.name`.")
+        found = self.fetch(
+            f"select table_name from information_schema.tables where table_schema = {self.literal(schema)} "
+            f"and lower(table_name) = lower({self.literal(table.name)})"
+        )
+        names = [name for (name,) in found]
+        return TableName(schema, table.name if table.name in names else min(names, default=table.name.lower()))
+
+    def columns(self, table: TableName) -> pa.Schema | None:
+        try:
+            found = self.fetch(f"show full columns from {self.table_sql(table)}")
+        except Failure as error:
+            if error.__cause__ and error.__cause__.args[0] in _ABSENT_CODES:
+                return None
+            raise
+        columns = []
+        for name, declared, collation, _, key, default, extra, _, comment in found:
+            if (declared, collation) == ("longtext", "utf8mb4_bin") and self._is_json(table, name):
+                declared = "json"
+            kind, own = mysql_types.declared_type(declared if isinstance(declared, str) else declared.decode(), comment)
+            plain = own and key != "PRI" and default is None and extra in ("", "NULL")
+            columns.append(pa.field(name, kind) if plain else customised(pa.field(name, kind)))
+        return pa.schema(columns)
+
+    def _is_json(self, table: TableName, name: str) -> bool:
+        """In MariaDB, JSON is text with a check."""
+        return f"json_valid({self.quote(name)})" in self.fetch(f"show create table {self.table_sql(table)}")[0][1]
+
+    def stored(self, kind: pa.DataType) -> pa.DataType:
+        return mysql_types.stored(kind)
+
+    def type_sql(self, kind: pa.DataType) -> str:
+        name, comment = mysql_types.declaration(kind)
+        collation = f" character set utf8mb4 collate {self._collation}" if re.match("longtext|char", name) else ""
+        return name + collation + (f" comment '{comment}'" if comment else "")
+
+    def create(self, table: TableName, columns: pa.Schema) -> None:
+        if not self.fetch(
+            f"select 1 from information_schema.schemata where schema_name = {self.literal(table.schema)}"
+        ):
+            self.execute(f"create database if not exists {self.quote(table.schema)}")
+        self.execute(f"create table {self.table_sql(table)} ({', '.join(map(self.column_sql, columns))}) engine innodb")
+
+    def retype(self, table: TableName, old: pa.Field, kind: pa.DataType) -> None:
+        """`modify` takes the whole definition, so what its owner said after the type is said again."""
+        name, target = self.quote(old.name), self.table_sql(table)
+        definition = self.fetch(f"show create table {target}")[0][1]
+        rest = re.search(rf"^  {re.escape(name)} .*?( NOT NULL.*?| DEFAULT (?!NULL).*?)?,?$", definition, re.MULTILINE)
+        self.execute(f"alter table {target} modify {name} {self.type_sql(kind)}{(rest and rest[1]) or ''}")
+
+    def index(self, table: TableName, columns: Iterable[pa.Field]) -> None:
+        columns, target = list(columns), self.table_sql(table)
+        indexes: dict[str, list[str]] = {}
+        for row in self.fetch(f"show index from {target}"):
+            indexes.setdefault(row[2], []).append(row[4])
+        if not any(names[: len(columns)] == [column.name for column in columns] for names in indexes.values()):
+            self.execute(f"alter table {target} add index ({self._index_parts(target, columns)})")
+
+    def _index_parts(self, target: str, columns: Sequence[pa.Field]) -> str:
+        """An index holds 3,072 bytes, and a character can take four."""
+        long = {row[0] for row in self.fetch(f"show columns from {target}") if re.search("text|blob", str(row[1]))}
+        prefix = f"({min(255, 700 // len(columns))})"
+        return ", ".join(self.quote(column.name) + prefix * (column.name in long) for column in columns)
+
+    def drop(self, table: TableName) -> None:
+        self.execute(f"drop {'table' if table.schema else 'temporary table'} if exists {self.table_sql(table)}")
+
+    def swap(self, new: TableName, old: TableName) -> None:
+        aside = TableName(old.schema, f"_tidebook_old_{hashlib.sha256(old.name.encode()).hexdigest()[:16]}")
+        self.drop(aside)
+        moves = [(old, aside), (new, old)] if self.columns(old) is not None else [(new, old)]
+        self.execute("rename table " + ", ".join(f"{self.table_sql(a)} to {self.table_sql(b)}" for a, b in moves))
+        self.drop(aside)
+
+    def prepare_join(self, table: TableName, key: Sequence[pa.Field]) -> TableName:
+        """Adding an index commits, even on a temporary table. Creating one that has an index does not."""
+        source, copy = self.table_sql(table), TableName("", f"{table.name}_indexed")
+        self.drop(copy)
+        index = self._index_parts(source, key)
+        self.execute(f"create temporary table {self.table_sql(copy)} (index ({index})) select * from {source}")
+        return copy
+
+    def delete_matching(self, table: TableName, other: TableName, key: Sequence[str]) -> None:
+        # With `in`, the server would run the subquery once for each row of the table.
+        target = self.table_sql(table)
+        self.execute(
+            f"delete {target} from {target} join {self.table_sql(other)} n on {self.same_key(target, 'n', key)}"
+        )
+
+    def update_matching(self, table: TableName, other: TableName, key: Sequence[str], names: Iterable[str]) -> None:
+        assignments = ", ".join(f"t.{name} = n.{name}" for name in map(self.quote, names))
+        pairs = f"{self.table_sql(table)} t join {self.table_sql(other)} n on {self.same_key('t', 'n', key)}"
+        self.execute(f"update {pairs} set {assignments}")

@@ -1,0 +1,1 @@
+"""PostgreSQL, through psycopg, and through ADBC for large reads."""

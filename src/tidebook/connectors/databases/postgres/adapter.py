@@ -1,0 +1,231 @@
+"""A session with PostgreSQL."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+import pyarrow as pa
+from psycopg.copy import QueuedLibpqWriter
+
+from tidebook.config.tables import TableName
+from tidebook.connectors.databases.address import Address
+from tidebook.connectors.databases.columns import NO_VALUE_YET, by_name, customised, native_type
+from tidebook.connectors.databases.database import Database
+from tidebook.connectors.databases.postgres import copy_in, copy_out
+from tidebook.connectors.databases.postgres import types as postgres_types
+from tidebook.connectors.databases.postgres.bulk import read_bulk
+from tidebook.connectors.databases.postgres.views import views_set_aside
+from tidebook.connectors.databases.statements import split
+from tidebook.connectors.databases.values import check_fits, is_bounded
+from tidebook.errors import Failure, TidebookError, Transient
+from tidebook.task import StopSignal
+
+_PASSING_STATES = ("08", "40", "53300", "55P03", "57P")
+"""Lost connections, deadlocks, too many clients, lock time-outs and shutdowns."""
+
+
+class Postgres(Database):
+    dialect = "postgres"
+    driver_errors = (psycopg.Error,)
+    longest_name = 63
+    system_columns = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
+    temporary_schema = "pg_temp"
+    unit_type = 'text collate "C"'
+
+    def __init__(self, connection: psycopg.Connection[Any], address: Address, schema: str, stop: StopSignal) -> None:
+        self._connection, self._address, self._schema = connection, address, schema
+        self.label, self.stop = address.label, stop
+
+    def execute(self, sql: str) -> int | None:
+        with self.calling_driver():
+            count = self._connection.execute(sql.encode()).rowcount
+        return count if count >= 0 else None
+
+    def fetch(self, sql: str) -> list[tuple[Any, ...]]:
+        with self.calling_driver():
+            return self._connection.execute(sql.encode()).fetchall()
+
+    def read(self, sql: str, known: pa.Schema | None = None) -> pa.RecordBatchReader:
+        schema = self._describe(sql, known)
+        if split(sql, self.dialect)[0].words[0] in ("explain", "show"):  # These cannot be copied.
+            rows = self.fetch(sql)
+            columns = [[str(row[place]) for row in rows] for place in range(len(schema))]
+            return pa.table(columns, schema.names).to_reader()
+        lines = self._copy_out(copy_out.exporting(sql, schema))
+        return copy_out.imported(copy_out.parse_copy(lines, len(schema)), schema)
+
+    def extract(self, sql: str, known: pa.Schema | None = None) -> pa.RecordBatchReader:
+        schema = self._describe(sql, known)
+        return copy_out.imported(read_bulk(self._address, copy_out.exporting(sql, schema), self.stop), schema)
+
+    def _prepare(self, sql: str) -> psycopg.pq.abc.PGresult:
+        with self.calling_driver():
+            result = self._connection.pgconn.prepare(b"", sql.encode())
+            if not result.error_message:
+                result = self._connection.pgconn.describe_prepared(b"")
+            if result.error_message:
+                raise psycopg.errors.error_from_result(result)
+        return result
+
+    def _describe(self, sql: str, known: pa.Schema | None) -> pa.Schema:
+        result = self._prepare(sql)
+        untyped = {column.name for column in known or () if pa.types.is_null(column.type)}
+        names = [(result.fname(place) or b"").decode() for place in range(result.nfields)]
+        types = [postgres_types.arrow_type(result.ftype(place), result.fmod(place)) for place in range(len(names))]
+        return pa.schema(
+            (name, pa.null() if name in untyped else kind) for name, kind in zip(names, types, strict=True)
+        )
+
+    def _copy_out(self, query: str) -> Iterator[bytes | bytearray | memoryview]:
+        with self.calling_driver(), self._connection.cursor().copy(f"copy ({query}) to stdout csv".encode()) as copy:
+            yield from copy
+
+    def load(self, table: TableName, rows: pa.RecordBatchReader) -> None:
+        target, names = self.table_sql(table), self.quote_all(rows.schema.names)
+        columns = self._prepare(f"select {names} from {target}")
+        binary = copy_in.fits_binary(rows.schema.types, list(map(columns.ftype, range(columns.nfields))))
+        sql = f"copy {target} ({names}) from stdin (format {'binary' if binary else 'text'})"
+        cursor = self._connection.cursor()
+        # This writer has its own thread, so the server reads one batch while we spell the next.
+        with self.calling_driver(), cursor.copy(sql.encode(), writer=QueuedLibpqWriter(cursor)) as copy:
+            # It would take an empty batch for the end.
+            for piece in (copy_in.in_binary if binary else copy_in.in_text)(filter(len, rows)):
+                copy.write(piece)
+
+    def begin(self, lock: TableName | None) -> None:
+        # Each statement must see what the last holder of the lock committed, whatever the server's default.
+        sql = "begin isolation level read committed"
+        if lock:
+            number = int.from_bytes(hashlib.sha256(".".join(lock).lower().encode()).digest()[:8], signed=True)
+            sql += f"; select pg_advisory_xact_lock({number})"
+        self.execute(sql)
+
+    def rollback(self) -> None:
+        self._connection.execute("rollback")
+
+    def interrupt(self) -> None:
+        with suppress(psycopg.Error):
+            self._connection.cancel_safe(timeout=2)
+
+    def explain(self, error: Exception) -> TidebookError:
+        state = getattr(error, "sqlstate", None)
+        passing = state.startswith(_PASSING_STATES) if state else isinstance(error, psycopg.OperationalError)
+        return (Transient if passing else Failure)(f"{self.label}: {str(error).strip()}")
+
+    def exact(self, column: str, kind: pa.DataType) -> str:
+        return f"({column})::text" if kind == pa.json_() else column
+
+    def locate(self, table: TableName) -> TableName:
+        """A new table gets its name in lower case, so that queries need no quotes."""
+        if table.schema == self.temporary_schema:
+            return table
+        schema, name = self.literal(table.schema or self._schema), self.literal(table.name)
+        found = self.fetch(
+            "select n.nspname, c.relname from pg_namespace n left join pg_class c on c.relnamespace = n.oid "
+            f"and lower(c.relname) = lower({name}) and c.relkind in ('r', 'p', 'v', 'm', 'f') "
+            f"where lower(n.nspname) = lower({schema}) "
+            f"order by c.relname is null, n.nspname <> {schema}, c.relname <> {name} limit 1"
+        )
+        schema, name = found[0] if found else ((table.schema or self._schema).lower(), None)
+        return TableName(schema, name or table.name.lower())
+
+    def columns(self, table: TableName) -> pa.Schema | None:
+        found = self.fetch(
+            "select attname, coalesce(nullif(typbasetype, 0), atttypid), greatest(atttypmod, typtypmod), "
+            "format_type(atttypid, atttypmod), col_description(attrelid, attnum), atthasdef or attidentity <> '' "
+            "or exists (select 1 from pg_index where indrelid = attrelid and indisprimary and attnum = any(indkey)) "
+            "from pg_attribute join pg_type t on t.oid = atttypid "
+            f"where attrelid = to_regclass({self.literal(self.table_sql(table))}) and attnum > 0 order by attnum"
+        )
+        columns = []
+        for name, oid, modifier, native, comment, special in found:
+            column = pa.field(name, pa.null() if comment == NO_VALUE_YET else postgres_types.arrow_type(oid, modifier))
+            own = postgres_types.is_own(oid, modifier)
+            columns.append(column if own and not special else customised(column, "" if own else native))
+        return pa.schema(columns) if columns else None
+
+    def stored(self, kind: pa.DataType) -> pa.DataType:
+        return postgres_types.stored(kind)
+
+    def type_sql(self, kind: pa.DataType) -> str:
+        return postgres_types.type_sql(kind)
+
+    def column_sql(self, column: pa.Field) -> str:
+        native = native_type(column)
+        unbounded = native and not native.startswith(("character", "time"))
+        return f"{self.quote(column.name)} {native}" if unbounded else super().column_sql(column)
+
+    def create(self, table: TableName, columns: pa.Schema) -> None:
+        # `if not exists` would need the right to create schemas even when this one is there.
+        if not self.fetch(f"select 1 from pg_namespace where nspname = {self.literal(table.schema)}"):
+            self.execute(f"create schema {self.quote(table.schema)}")
+        super().create(table, columns)
+        self._mark_untyped(table, columns)
+
+    def add_column(self, table: TableName, column: pa.Field) -> None:
+        super().add_column(table, column)
+        self._mark_untyped(table, [column])
+
+    def _mark_untyped(self, table: TableName, columns: Iterable[pa.Field]) -> None:
+        for column in columns:
+            if pa.types.is_null(column.type):
+                self._comment(table, column, NO_VALUE_YET)
+
+    def _comment(self, table: TableName, column: pa.Field, text: str | None) -> None:
+        self.execute(f"comment on column {self.table_sql(table)}.{self.quote(column.name)} is {self.literal(text)}")
+
+    def retype(self, table: TableName, old: pa.Field, kind: pa.DataType) -> None:
+        with views_set_aside(self, table):
+            self._retype(table, old, kind, self.quote(old.name))
+
+    def _retype(self, table: TableName, old: pa.Field, kind: pa.DataType, value: str) -> None:
+        name, wanted = self.quote(old.name), self.type_sql(kind)
+        self.execute(f"alter table {self.table_sql(table)} alter {name} type {wanted} using {value}::{wanted}")
+        if pa.types.is_null(old.type):
+            self._comment(table, old, None)
+
+    def index(self, table: TableName, columns: Iterable[pa.Field]) -> None:
+        target, names = self.table_sql(table), [column.name for column in columns]
+        leading = (
+            "array(select attname::text from unnest(indkey) with ordinality k(number, place) "
+            f"join pg_attribute on attrelid = indrelid and attnum = number order by place limit {len(names)})"
+        )
+        wanted = f"array[{', '.join(map(self.literal, names))}]"
+        oid = f"{self.literal(target)}::regclass"
+        indexes = f"select 1 from pg_index where indrelid = {oid} and indpred is null"
+        owned = f"select 1 from pg_class where oid = {oid} and pg_has_role(relowner, 'usage')"
+        if self.fetch(f"{owned} and not exists ({indexes} and {leading} = {wanted})"):
+            self.execute(f"create index on {target} ({self.quote_all(names)})")
+            # The planner needs statistics to use it. Those of an empty table would make the first joins quadratic.
+            if self.fetch(f"select 1 from {target} limit 1"):
+                self.execute(f"analyze {target}")
+
+    def swap(self, new: TableName, old: TableName) -> None:
+        """The old table is reshaped and refilled, because grants and views belong to it, not to its name."""
+        target, wanted, existing = self.table_sql(old), self.columns(new) or pa.schema([]), by_name(self.columns(old))
+        if not existing:
+            return super().swap(new, old)
+        with views_set_aside(self, old):
+            self.execute(f"delete from {target}")
+            for column in wanted:
+                if (before := existing.pop(column.name.lower(), None)) is None:
+                    self.add_column(old, column)
+                elif before.type != column.type and not pa.types.is_null(column.type):
+                    self._retype(old, before, column.type, "null")
+            for column in existing.values():
+                self.execute(f"alter table {target} drop column {self.quote(column.name)}")
+        names = [column.name for column in wanted if not pa.types.is_null(column.type)]
+        now = by_name(self.columns(old))
+        for name in names:
+            if is_bounded(column := now[name.lower()]):
+                for batch in self.read(f"select {self.quote(name)} from {self.table_sql(new)}"):
+                    check_fits(column, batch.column(0))
+        into = self.quote_all(now[name.lower()].name for name in names)
+        self.execute(f"insert into {target} ({into}) select {self.quote_all(names)} from {self.table_sql(new)}")
+        return self.drop(new)
+
+    def prepare_join(self, table: TableName, key: Sequence[pa.Field]) -> TableName:
+        self.execute(f"analyze {self.table_sql(table)}")
+        return table

@@ -1,0 +1,123 @@
+"""A table as the destination of a load."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pyarrow as pa
+
+from tidebook.config.tables import TableDestination, TableName
+from tidebook.connectors.databases.address import writable_address_of
+from tidebook.connectors.databases.columns import ANY_NUMBER, UNIT, content
+from tidebook.connectors.databases.database import Database
+from tidebook.connectors.databases.opening import open_database
+from tidebook.connectors.databases.writing import rebuild
+from tidebook.connectors.databases.writing.commit import write_unit
+from tidebook.connectors.databases.writing.incoming import Streamed
+from tidebook.connectors.databases.writing.markers import undecided
+from tidebook.connectors.databases.writing.receipts import Receipts
+from tidebook.connectors.databases.writing.rejects import prepare_rejects, write_rejects
+from tidebook.connectors.databases.writing.table import Table
+from tidebook.connectors.protocol import Receipt, Seen, Tally
+from tidebook.connectors.rows import Staged
+from tidebook.errors import Refusal
+from tidebook.task import Outcome, Site, Task
+
+
+class TableWriter:
+    def __init__(self, site: Site, config: TableDestination) -> None:
+        self._site, self._config = site, config
+        self._address = writable_address_of(site, config.connection)
+        self._name = TableName.parse(config.table.render(site.scope))
+
+    @property
+    def target(self) -> str:
+        schema, name = (part.lower() for part in self._name)
+        table = name if schema in ("", self._address.default_schema.lower()) else f"{schema}.{name}"
+        return f"table {table} in {self._address.label}"
+
+    def begin(self, task: Task) -> Seen:
+        if self._address.is_absent:
+            return Seen((), pa.schema([]))
+        with open_database(task, self._config.connection) as database:
+            return self.look(task, database)
+
+    def look(self, task: Task, database: Database) -> Seen:
+        table = self.table(task, database)
+        receipts = table.receipts.overlapping(task.unit)[0] if table.has_units and table.receipts.exist() else []
+        kinds = {column.name: column.type for column in content(table.columns) if column.type != ANY_NUMBER}
+        real_text: set[str] = task.resources.get(("real text", self._address.url, table.name), set)
+        known = pa.schema(kinds | dict.fromkeys(undecided(table, real_text), pa.null()))
+        return Seen(tuple(receipt for receipt in receipts if receipt.environment == task.environment), known)
+
+    def commit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> Outcome:
+        with open_database(task, self._config.connection) as database, self.locked(database):
+            table, incoming = self.table(task, database), Streamed(database, rows)
+            return write_unit(task, self._config, table, seen, incoming, watermark, rows)
+
+    def keep_rejects(self, task: Task, rows: Staged) -> None:
+        with open_database(task, self._config.connection) as database, self.locked(database):
+            task.confirm()
+            # Not beside the shadow table of a rebuild: it will never be swapped in, and the user looks here.
+            prepare_rejects(rejects := Table(database, self._name).rejects(), rows)
+            adding = bool(getattr(task.job.from_, "watermark", None))
+            write_rejects(rejects, task.unit.id, [task.unit.id], rows, adding=adding)
+
+    def receipts(self) -> list[Receipt]:
+        with self._reading() as table:
+            return table.receipts.select() if table and table.receipts.exist() else []
+
+    def measure(self) -> Mapping[str, Tally]:
+        with self._reading() as table:
+            return table.tallies() if table else {}
+
+    def rename(self, environment: str, old: str, new: str) -> None:
+        if self._address.is_absent:
+            return
+        with open_database(self._site, self._config.connection) as database, self.locked(database):
+            table = Table(database, self._name)
+            receipts = table.receipts.select() if table.has_units else []
+            moving = [item for item in receipts if item.unit.job == old and item.environment == environment]
+            renamed = [replace(item, unit=item.unit._replace(job=new)) for item in moving]
+            if {item.unit.id for item in renamed} & {item.unit.id for item in receipts}:
+                raise Refusal(f"Both `{old}` and `{new}` have rows in {self.target}. Run `{new}` with --full instead.")
+            label = database.concat(database.literal(new), f"substr({UNIT}, {len(old) + 1})")
+            ids = [item.unit.id for item in moving]
+            for part in (table, table.rejects(), table.sightings()):
+                if part.has_units:
+                    database.execute(f"update {part.sql} set {UNIT} = {label} where {part.of_units(ids)}")
+            table.receipts.remove([*ids, *(item.unit.id for item in renamed)])
+            table.receipts.write(*renamed)
+
+    def begin_rebuild(self, job: str) -> None:
+        if not self._address.is_absent:
+            with open_database(self._site, self._config.connection) as database, self.locked(database):
+                rebuild.discard(Table(database, self._name).shadow(job))
+
+    def finish_rebuild(self, job: str, keep: Collection[str]) -> None:
+        with open_database(self._site, self._config.connection) as database, self.locked(database):
+            live = Table(database, self._name)
+            if (shadow := live.shadow(job)).exists:
+                rebuild.swap_in(self._config, live, shadow, [other for other in keep if other != job])
+                rebuild.discard(live.shadow(job))
+
+    @contextmanager
+    def locked(self, database: Database) -> Iterator[None]:
+        name = database.locate(self._name)
+        if not (receipts := Receipts(database, name)).exist():
+            receipts.create()
+        with database.transaction(lock=name):
+            yield
+
+    def table(self, task: Task, database: Database) -> Table:
+        table = Table(database, self._name)
+        return table.shadow(task.job.name) if task.rebuild else table
+
+    @contextmanager
+    def _reading(self) -> Iterator[Table | None]:
+        if self._address.is_absent:
+            yield None
+            return
+        with open_database(self._site, self._config.connection, "read") as database:
+            table = Table(database, self._name)
+            yield table if table.has_units else None

@@ -1,0 +1,115 @@
+"""history: a type 2 dimension, with one row for each stretch of time in which a key's values stayed the same.
+
+Windows commit in any order. If the 2nd brings a new value after the 1st and 3rd agreed, the old value must resume on
+the 3rd, which no version records. So a side table lists the windows in which each key was seen.
+"""
+
+from datetime import datetime
+
+import pyarrow as pa
+
+from tidebook.config.tables import TableName
+from tidebook.connectors.databases.columns import INSTANT, UNIT, VALID_FROM, VALID_TO, content
+from tidebook.connectors.databases.writing.table import NOTHING, Table, moved
+from tidebook.connectors.databases.writing.write import Write, Written, relabel
+from tidebook.connectors.rows import OWN_COLUMNS
+from tidebook.errors import Failure
+from tidebook.planning.units import ALWAYS
+from tidebook.times import to_datetime
+
+VALIDITY = (pa.field(VALID_FROM, INSTANT), pa.field(VALID_TO, INSTANT))
+
+
+def history(write: Write) -> Written:
+    held, table, database = write.inherit(), write.table, write.database
+    if not write.rows.count:
+        return Written(held, changed=False)
+    values, key = content(table.columns), [column.name for column in write.key]
+    moment = database.literal(_moment(write))
+    new, _ = write.latest_by_key(values.names)
+    if write.task.unit.window != ALWAYS:
+        _note_sightings(write, new, key, moment)
+
+    alike = _alike(table, values, "t.{}", "n.{}")
+    covering = f"from {table.sql} t where {database.same_key('t', 'n', key)} and {_covers(moment)}"
+    changed = database.temporary(
+        "_tidebook_changed",
+        f"select n.* from {database.table_sql(new)} n where not exists (select 1 {covering} and {alike})",
+    )
+    if not database.fetch(f"select 1 from {database.table_sql(changed)} limit 1"):
+        return Written(held, changed=False)
+    changed = database.prepare_join(changed, write.key)
+    affected = database.key_in(changed, key)
+    if table.has_rows(f"{affected} and {VALID_FROM} = {moment} and {UNIT} <> {database.literal(write.unit)}"):
+        raise Failure(
+            f"Another unit gave {table.name} other values for the same key at the same time, so neither is the later "
+            "version. Add the column that tells them apart to `key`, or give the job a `window`."
+        )
+    before = table.tallies(affected)
+    _rewrite(write, changed, key, moment)
+    after = table.tallies(affected)
+    table.account(before, after, but=[write.unit])
+    return Written(held and moved(held, before.get(write.unit, NOTHING), after.get(write.unit, NOTHING)))
+
+
+def _moment(write: Write) -> datetime:
+    window = write.task.unit.window
+    return to_datetime(write.task.as_of if window == ALWAYS else window.start)
+
+
+def _covers(moment: str) -> str:
+    """A row that was in the table before Tidebook came has no `_valid_from`."""
+    began = f"(t.{VALID_FROM} is null or t.{VALID_FROM} <= {moment})"
+    return f"{began} and (t.{VALID_TO} is null or t.{VALID_TO} > {moment})"
+
+
+def _alike(table: Table, values: pa.Schema, left: str, right: str) -> str:
+    database = table.database
+    # The same values in another file are no new version.
+    names = ((database.quote(column.name), column.type) for column in values if column.name not in OWN_COLUMNS)
+    return " and ".join(database.same(left.format(name), right.format(name), kind) for name, kind in names)
+
+
+def _note_sightings(write: Write, new: TableName, key: list[str], moment: str) -> None:
+    database, sightings = write.database, write.table.sightings()
+    if others := [unit for unit in write.superseded if unit != write.unit]:
+        relabel(sightings, others, write.unit)
+    names = database.quote_all([*key, UNIT])
+    sightings.delete(f"{sightings.of_units([write.unit])} and {VALID_FROM} = {moment} and {database.key_in(new, key)}")
+    database.execute(
+        f"insert into {sightings.sql} ({names}, {VALID_FROM}) select {names}, {moment} from {database.table_sql(new)}"
+    )
+
+
+def _rewrite(write: Write, changed: TableName, key: list[str], moment: str) -> None:
+    """List the moments at which the changed keys took a value. Each that differs from the last is a version."""
+    table, database = write.table, write.database
+    values, keys = content(table.columns), database.quote_all(key)
+    names, affected = database.quote_all([*values.names, UNIT]), database.key_in(changed, key)
+    others = f"({VALID_FROM} is null or {VALID_FROM} <> {moment})"
+    points = database.table_sql(
+        database.temporary(
+            "_tidebook_points", f"select {names}, {VALID_FROM} from {table.sql} where {affected} and {others}"
+        )
+    )
+    database.execute(f"insert into {points} select {names}, {moment} from {database.table_sql(changed)}")
+    if write.task.unit.window != ALWAYS:
+        later = (
+            f"select {keys}, {UNIT}, {VALID_FROM}, "
+            f"row_number() over (partition by {keys} order by {VALID_FROM}, {UNIT}) as _tidebook_place "
+            f"from {table.sightings().sql} where {affected} and {VALID_FROM} > {moment}"
+        )
+        database.execute(
+            f"insert into {points} select {database.quote_all(values.names, 't.')}, s.{UNIT}, s.{VALID_FROM} "
+            f"from {table.sql} t join ({later}) s on {database.same_key('t', 's', key)} where _tidebook_place = 1 "
+            f"and {_covers(moment)} and (t.{VALID_TO} is null or s.{VALID_FROM} < t.{VALID_TO})"
+        )
+    in_order = f"window w as (partition by {keys} order by {VALID_FROM} is not null, {VALID_FROM})"
+    repeats = f"row_number() over w > 1 and {_alike(table, values, '{}', 'lag({}) over w')}"
+    marked = f"select {names}, {VALID_FROM}, ({repeats}) as _tidebook_repeats from {points} {in_order}"
+    database.delete_matching(table.name, changed, key)
+    database.execute(
+        f"insert into {table.sql} ({names}, {VALID_FROM}, {VALID_TO}) "
+        f"select {names}, {VALID_FROM}, lead({VALID_FROM}) over w from ({marked}) p "
+        f"where not _tidebook_repeats {in_order}"
+    )

@@ -1,0 +1,38 @@
+"""`<table>_rejects`: the rows that could not be loaded, each with its place and the reason."""
+
+import pyarrow as pa
+
+from tidebook.connectors.databases.columns import UNIT
+from tidebook.connectors.databases.writing.drift import fit
+from tidebook.connectors.databases.writing.incoming import insert
+from tidebook.connectors.databases.writing.table import Table
+from tidebook.connectors.databases.writing.write import relabel
+from tidebook.connectors.rows import Staged
+
+
+def prepare_rejects(rejects: Table, staged: Staged | None) -> None:
+    if staged and staged.rejected:
+        fit(rejects, staged.rejects().schema)
+
+
+def write_rejects(rejects: Table, unit: str, superseded: list[str], staged: Staged | None, *, adding: bool) -> None:
+    """With `adding`, earlier rejects stay: a read by watermark has passed them, and will not bring them again."""
+    if not rejects.has_units:
+        return
+    database = rejects.database
+    if adding:
+        relabel(rejects, [other for other in superseded if other != unit], unit)
+    else:
+        rejects.delete(rejects.of_units(superseded))
+    if not staged or not staged.rejected:
+        return
+    rows = staged.rejects()
+    columns = pa.schema(rejects.fields(rows.schema.names))
+    if not adding:
+        insert(database, rejects.name, rows, columns, unit)
+        return
+    names = database.quote_all([*columns.names, UNIT])
+    new = database.temporary("_tidebook_rejects", f"select {names} from {rejects.sql} where 1 = 0")
+    insert(database, new, rows, columns, unit)
+    database.delete_matching(rejects.name, new, ["raw", UNIT])
+    database.execute(f"insert into {rejects.sql} ({names}) select {names} from {database.table_sql(new)}")
