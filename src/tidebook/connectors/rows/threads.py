@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 _WORTH_THREADS = 10_000
 """Rows. For fewer, handing work over costs more than it saves."""
-_MOST_PENDING = 3
+_MOST_PENDING = 2
 
 
 def consume(items: Iterable[T], work: Callable[[T], object], rows: Callable[[T], int]) -> None:

@@ -12,16 +12,13 @@ from tidebook.config.tables import TableName
 from tidebook.connectors.databases.columns import UNIT, content, customised
 from tidebook.connectors.databases.database import Database
 from tidebook.connectors.databases.duckdb import types as duck_types
+from tidebook.connectors.databases.duckdb.row_groups import in_row_groups
 from tidebook.connectors.databases.session import BATCH_ROWS
 from tidebook.connectors.protocol import Tally
 from tidebook.connectors.rows import tally_of, tally_sql
 from tidebook.connectors.rows.duck import Stream
 from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.task import StopSignal
-
-_ROW_GROUP = 122_880
-_LARGEST_BATCH = 40 * 2**20
-"""Each thread holds one outside DuckDB's memory limit, so rows that are wider go in as they come."""
 
 
 class Opened:
@@ -92,7 +89,7 @@ class DuckDB(Database):
 
         def batches() -> Iterator[pa.RecordBatch]:
             try:
-                yield from _in_row_groups(rows)
+                yield from in_row_groups(rows)
             except Exception as error:  # DuckDB would hand it back as text, with a traceback in it.
                 failures.append(error)
 
@@ -180,20 +177,6 @@ class DuckDB(Database):
     def tallies(self, query: str, columns: pa.Schema) -> dict[str, Tally]:
         found = self.fetch(f"select {UNIT}, count(*), {tally_sql(content(columns))} from ({query}) group by 1")
         return {unit: tally_of(rows, value) for unit, rows, value in found if unit is not None}
-
-
-def _in_row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """DuckDB's threads each write a whole row group at once. Batches of any other size they copy and merge in turn."""
-    held: list[pa.RecordBatch] = []
-    for batch in batches:
-        while len(batch) >= (room := _ROW_GROUP - sum(map(len, held))):
-            yield pa.concat_batches([*held, batch[:room]])
-            held, batch = [], batch[room:]
-        held.append(batch)
-        if sum(one.get_total_buffer_size() for one in held) > _LARGEST_BATCH:
-            yield from held
-            held = []
-    yield from held
 
 
 def _schema(result: duckdb.DuckDBPyRelation) -> pa.Schema:
