@@ -40,14 +40,19 @@ class Load:
     def fail(self):
         return self.project("run", "load", status=1).text
 
+    def _open(self):
+        return duckdb.connect(self.project.root / "warehouse.duckdb", read_only=True).execute("set TimeZone = 'UTC'")
+
     def query(self, sql):
-        with duckdb.connect(self.project.root / "warehouse.duckdb", read_only=True) as database:
-            return database.execute("set TimeZone = 'UTC'").execute(sql).fetchall()
+        with self._open() as database:
+            return database.execute(sql).fetchall()
 
     def table(self):
         """Each column's type, followed by its values as text up to the last that is not null."""
-        columns = [row[:2] for row in self.query("describe t") if row[0] not in ("_unit", "_file")]
-        rows = self.query("select columns(* exclude (_unit, _file))::varchar from t order by _file, rowid")
+        with self._open() as database:
+            columns = [row[:2] for row in database.sql("describe t").fetchall() if row[0] not in ("_unit", "_file")]
+            texts = "select columns(* exclude (_unit, _file))::varchar from t order by _file, rowid"
+            rows = database.sql(texts).fetchall()
         found = {}
         for index, (name, kind) in enumerate(columns):
             values = [row[index] for row in rows]

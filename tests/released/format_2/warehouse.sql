@@ -1,0 +1,13 @@
+BEGIN TRANSACTION;
+CREATE TABLE `_tidebook_receipts` (`format` INTEGER, `table_name` TEXT, `unit` TEXT, `job` TEXT, `unit_key` TEXT, `window_start` INTEGER, `window_end` INTEGER, `environment` TEXT, `token` TEXT, `pulled_rows` INTEGER, `pulled_checksum` TEXT, `held_rows` INTEGER, `held_checksum` TEXT, `watermark` TEXT, `as_of` INTEGER, `began_at` INTEGER, `changed_at` INTEGER, `basis` TEXT, `version` TEXT);
+INSERT INTO "_tidebook_receipts" VALUES(1,'days','table/2026-01-01T00:00:00Z/region=eu','table','region=eu',1767225600000000,1767312000000000,'default','dff65ad6efa00d03f5dc1428',1,'a42781:1812c2e4d4d2be1f',1,'a42781:1812c2e4d4d2be1f',NULL,1767398400000000,1798714063656995,1798714064000015,'{"layout":"with a window as merge by day","params":{}}',NULL);
+INSERT INTO "_tidebook_receipts" VALUES(1,'days','table/2026-01-02T00:00:00Z/region=eu','table','region=eu',1767312000000000,1767398400000000,'default','599cb9cd60c09b90761ddfea',1,'a42781:4b97d91d93838038',1,'a42781:4b97d91d93838038',NULL,1767398400000000,1798714063657952,1798714064007460,'{"layout":"with a window as merge by day","params":{}}',NULL);
+CREATE TABLE `days` (`day` TEXT, `region` TEXT, `n` INTEGER, `_unit` TEXT);
+INSERT INTO "days" VALUES('2026-01-01','eu',7,'table/2026-01-01T00:00:00Z/region=eu');
+INSERT INTO "days" VALUES('2026-01-02','eu',7,'table/2026-01-02T00:00:00Z/region=eu');
+CREATE INDEX _tidebook_0af2d0c4f1e70fd0 on `_tidebook_receipts` (`table_name`, `unit`);
+CREATE INDEX _tidebook_f343de889148625f on `_tidebook_receipts` (`table_name`, `job`, `unit_key`, `window_end`);
+CREATE INDEX _tidebook_5da2b4983b5a2627 on `_tidebook_receipts` (`table_name`, `held_rows`);
+CREATE INDEX _tidebook_ce69e4596935ee89 on `days` (`day`);
+CREATE INDEX _tidebook_84f38cccaa9c3ea7 on `days` (`_unit`);
+COMMIT;
