@@ -22,12 +22,12 @@ CREATE TABLE attempts (
     row_count BIGINT,
     rejected BIGINT
 );
-INSERT INTO "attempts" VALUES(1,1,4,2,1767225600000000,1767312000000000,1,'a5618a17642ca7d11c5bcb4a','shell','new','2026-01-01 00:00:00',1,1,'{"business_date": {"value": "2026-01-01T00:00:00Z", "from": "invocation"}, "job_group": {"value": "g", "from": "system"}, "stage": {"value": "STG", "from": "system"}}','{}','SUCCESS',1798714063322125,1798714063327205,NULL,NULL,0);
-INSERT INTO "attempts" VALUES(2,1,7,2,1767312000000000,1767398400000000,1,'ad0ac2c6c881a0f42a27975f','shell','new','2026-01-02 00:00:00',2,2,'{"business_date": {"value": "2026-01-02T00:00:00Z", "from": "invocation"}, "job_group": {"value": "g", "from": "system"}, "stage": {"value": "STG", "from": "system"}}','{}','FAILED',1798714063333635,1798714063337412,'The command ended with exit code 1.',NULL,0);
-INSERT INTO "attempts" VALUES(3,1,8,3,1767225600000000,1767312000000000,1,'dff65ad6efa00d03f5dc1428','load','new','2026-01-01 00:00:00',-1,-1,'{"region": {"value": "eu", "from": "for_each"}}','{}','SUCCESS',1798714063656995,1798714064002026,NULL,1,0);
-INSERT INTO "attempts" VALUES(4,1,8,3,1767312000000000,1767398400000000,1,'599cb9cd60c09b90761ddfea','load','new','2026-01-02 00:00:00',-1,-1,'{"region": {"value": "eu", "from": "for_each"}}','{}','SUCCESS',1798714063657952,1798714064009918,NULL,1,0);
-INSERT INTO "attempts" VALUES(5,1,9,4,1767225600000000,1767312000000000,1,'b079de293e067178fe5822e3','load','new','2026-01-01 00:00:00',-1,-1,'{}','{}','SUCCESS',1798714064034147,1798714064060100,NULL,1,0);
-INSERT INTO "attempts" VALUES(6,1,9,4,1767312000000000,1767398400000000,1,'d43e2bcb09d8ccf2da278497','load','new','2026-01-02 00:00:00',-1,-1,'{}','{}','SUCCESS',1798714064035311,1798714064059325,NULL,1,0);
+INSERT INTO "attempts" VALUES(1,1,4,2,1767225600000000,1767312000000000,1,'bd70cfd4153efcc8ceaddc25','shell','new','2026-01-01 00:00:00',1,1,'{"business_date": {"value": "2026-01-01T00:00:00Z", "from": "invocation"}, "job_group": {"value": "g", "from": "system"}, "stage": {"value": "STG", "from": "system"}}','{}','SUCCESS',1798714948483508,1798714948490808,NULL,NULL,0);
+INSERT INTO "attempts" VALUES(2,1,7,2,1767312000000000,1767398400000000,1,'370e9f07ba264a90803dcd5a','shell','new','2026-01-02 00:00:00',2,2,'{"business_date": {"value": "2026-01-02T00:00:00Z", "from": "invocation"}, "job_group": {"value": "g", "from": "system"}, "stage": {"value": "STG", "from": "system"}}','{}','FAILED',1798714948500268,1798714948505677,'The command ended with exit code 1.',NULL,0);
+INSERT INTO "attempts" VALUES(3,1,8,3,1767225600000000,1767312000000000,1,'1d312416092391df2072d954','load','new','2026-01-01 00:00:00',-1,-1,'{"region": {"value": "eu", "from": "for_each"}}','{}','SUCCESS',1798714948878309,1798714949317102,NULL,1,0);
+INSERT INTO "attempts" VALUES(4,1,8,3,1767312000000000,1767398400000000,1,'5dd85db934813c066820b341','load','new','2026-01-02 00:00:00',-1,-1,'{"region": {"value": "eu", "from": "for_each"}}','{}','SUCCESS',1798714948879255,1798714949299008,NULL,1,0);
+INSERT INTO "attempts" VALUES(5,1,9,4,1767225600000000,1767312000000000,1,'4650d44b2377de5c40f37409','load','new','2026-01-01 00:00:00',-1,-1,'{}','{}','SUCCESS',1798714949346863,1798714949371006,NULL,1,0);
+INSERT INTO "attempts" VALUES(6,1,9,4,1767312000000000,1767398400000000,1,'3385d0203e807a2fe988374d','load','new','2026-01-02 00:00:00',-1,-1,'{}','{}','SUCCESS',1798714949347804,1798714949373893,NULL,1,0);
 CREATE TABLE batches (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     environment TEXT NOT NULL,
@@ -41,8 +41,8 @@ CREATE TABLE batches (
     opened_at BIGINT NOT NULL,
     UNIQUE (environment, name, context_key, window_start)
 );
-INSERT INTO "batches" VALUES(1,'default','daily','','{}',1767225600000000,1767312000000000,'2026-01-01 00:00:00','SUCCESS',1798714063315743);
-INSERT INTO "batches" VALUES(2,'default','daily','','{}',1767312000000000,1767398400000000,'2026-01-02 00:00:00','FAILED',1798714063315743);
+INSERT INTO "batches" VALUES(1,'default','daily','','{}',1767225600000000,1767312000000000,'2026-01-01 00:00:00','SUCCESS',1798714948474533);
+INSERT INTO "batches" VALUES(2,'default','daily','','{}',1767312000000000,1767398400000000,'2026-01-02 00:00:00','FAILED',1798714948474533);
 CREATE TABLE finding_details (
     finding_id BIGINT NOT NULL,
     number INTEGER NOT NULL,
@@ -100,13 +100,13 @@ INSERT INTO "notes" VALUES('views','check_constraint_summary','9516c8c78e869617'
 INSERT INTO "notes" VALUES('views','check_constraint_detail','bd0109f3bbfd7c90');
 INSERT INTO "notes" VALUES('views','recon_summary','1af3473d4133d10c');
 INSERT INTO "notes" VALUES('views','recon_detail','5651ba39f3b838ec');
-INSERT INTO "notes" VALUES('definitions/default','greet','796f04a344d6a877');
-INSERT INTO "notes" VALUES('actions/default','greet','796f04a344d6a877');
+INSERT INTO "notes" VALUES('definitions/default','greet','33c5571ccc7bffa9');
+INSERT INTO "notes" VALUES('actions/default','greet','33c5571ccc7bffa9');
 INSERT INTO "notes" VALUES('actions/default','table','b2165518c9a8d4eb');
 INSERT INTO "notes" VALUES('actions/default','files','d2bc63e1c8ab9958');
-INSERT INTO "notes" VALUES('fresh/default/files','table','1798714064061036');
-INSERT INTO "notes" VALUES('definitions/default','holiday','ef121fef299bdfcb');
-INSERT INTO "notes" VALUES('actions/default','holiday','ef121fef299bdfcb');
+INSERT INTO "notes" VALUES('fresh/default/files','table','1798714949374648');
+INSERT INTO "notes" VALUES('definitions/default','greet_holiday','e847cbb91545d3d2');
+INSERT INTO "notes" VALUES('actions/default','greet_holiday','e847cbb91545d3d2');
 CREATE TABLE outbox (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     job TEXT NOT NULL,
@@ -132,7 +132,7 @@ CREATE TABLE runs (
     -- 1 until the process that is to do the run has taken it up.
     reserved INTEGER NOT NULL DEFAULT 0
 );
-INSERT INTO "runs" VALUES(1,'run','table files holiday daily','default','FAILED',1767398400000000,1798714063313470,1798714064063773,1798714123313470,'host/1',1,NULL,'daily: STG 2026-01-02: g: greet: 2026-01-02: The command ended with exit code 1.','{"params": {}, "within": null, "threads": null, "keys": {}, "redo": false, "full": false, "stages": [], "session": false, "group": null}',0);
+INSERT INTO "runs" VALUES(1,'run','table files greet_holiday daily','default','FAILED',1767398400000000,1798714948471517,1798714949378707,1798715008471517,'host/1',1,NULL,'daily: STG 2026-01-02: g: greet: 2026-01-02: The command ended with exit code 1.','{"params": {}, "within": null, "threads": null, "keys": {}, "redo": false, "full": false, "stages": [], "session": false, "group": null}',0);
 CREATE TABLE schedules (
     environment TEXT NOT NULL,
     name TEXT NOT NULL,
@@ -151,7 +151,7 @@ CREATE TABLE series (
     row_count BIGINT,
     UNIQUE (environment, job, unit_key)
 );
-INSERT INTO "series" VALUES(1,'default','holiday','','{}',0,NULL);
+INSERT INTO "series" VALUES(1,'default','greet_holiday','','{}',0,NULL);
 INSERT INTO "series" VALUES(2,'default','greet','','{}',1,NULL);
 INSERT INTO "series" VALUES(3,'default','table','region=eu','{}',2,2);
 INSERT INTO "series" VALUES(4,'default','files','','{}',2,2);
@@ -162,7 +162,7 @@ CREATE TABLE skips (
     skipped_at BIGINT NOT NULL,
     PRIMARY KEY (series_id, window_start, window_end)
 );
-INSERT INTO "skips" VALUES(1,1767225600000000,1767312000000000,1798714063046443);
+INSERT INTO "skips" VALUES(1,1767225600000000,1767312000000000,1798714948061082);
 CREATE TABLE spans (
     series_id BIGINT NOT NULL,
     span_start BIGINT NOT NULL,
@@ -186,8 +186,8 @@ CREATE TABLE stages (
     message TEXT,
     UNIQUE (batch_id, name)
 );
-INSERT INTO "stages" VALUES(1,1,'STG','SUCCESS',1,1767398400000000,1798714063317832,1798714063328990,NULL);
-INSERT INTO "stages" VALUES(2,2,'STG','FAILED',1,1767398400000000,1798714063330472,1798714063338817,'g: greet: 2026-01-02: The command ended with exit code 1.');
+INSERT INTO "stages" VALUES(1,1,'STG','SUCCESS',1,1767398400000000,1798714948477644,1798714948493351,NULL);
+INSERT INTO "stages" VALUES(2,2,'STG','FAILED',1,1767398400000000,1798714948495823,1798714948507595,'g: greet: 2026-01-02: The command ended with exit code 1.');
 CREATE TABLE steps (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     run_id BIGINT NOT NULL,
@@ -205,16 +205,16 @@ CREATE TABLE steps (
     ended_at BIGINT,
     message TEXT
 );
-INSERT INTO "steps" VALUES(1,1,NULL,'batch','daily','default','7d237a61196d64f571fe3c0551debd6f',1,'','2026-01-03 00:00:00','{}','FAILED',1798714063315014,1798714063339526,'STG 2026-01-02: g: greet: 2026-01-02: The command ended with exit code 1.');
-INSERT INTO "steps" VALUES(2,1,1,'stage','STG','default','0ec46e3293b81a778ed421bd31c26b4b',0,'','2026-01-01 00:00:00','{}','SUCCESS',1798714063318010,1798714063328865,NULL);
-INSERT INTO "steps" VALUES(3,1,2,'group','g','default','315d3b24315242ad83ca1f9f1a5209ce',0,'','2026-01-01 00:00:00','{}','SUCCESS',1798714063319013,1798714063328609,NULL);
-INSERT INTO "steps" VALUES(4,1,3,'job','greet','default','021f2f093d06b56956c543bcf568e69b',0,'','2026-01-01 00:00:00','{}','SUCCESS',1798714063320014,1798714063328261,NULL);
-INSERT INTO "steps" VALUES(5,1,1,'stage','STG','default','c3356e0af5505ea8a524247a88520436',0,'','2026-01-02 00:00:00','{}','FAILED',1798714063330585,1798714063338700,'g: greet: 2026-01-02: The command ended with exit code 1.');
-INSERT INTO "steps" VALUES(6,1,5,'group','g','default','1e3f2ee863cd3ebd48d435eb036e19db',0,'','2026-01-02 00:00:00','{}','FAILED',1798714063331272,1798714063338434,'greet: 2026-01-02: The command ended with exit code 1.');
-INSERT INTO "steps" VALUES(7,1,6,'job','greet','default','7405ffdb80b27a152b5feb8f69583353',0,'','2026-01-02 00:00:00','{}','FAILED',1798714063332098,1798714063338086,'2026-01-02: The command ended with exit code 1.');
-INSERT INTO "steps" VALUES(8,1,NULL,'job','table','default','d97a18f5dd9d828a3647361ecfb8c7bf',0,'','2026-01-03 00:00:00','{}','SUCCESS',1798714063339814,1798714064010960,NULL);
-INSERT INTO "steps" VALUES(9,1,NULL,'job','files','default','dade33a3c4b243618cf735c3c9ad599e',0,'','2026-01-03 00:00:00','{}','SUCCESS',1798714064011585,1798714064062037,NULL);
-INSERT INTO "steps" VALUES(10,1,NULL,'job','holiday','default','9610a12347489129b9b6f41fd8acffb0',0,'','2026-01-03 00:00:00','{}','SUCCESS',1798714064062418,1798714064063320,NULL);
+INSERT INTO "steps" VALUES(1,1,NULL,'batch','daily','default','7d237a61196d64f571fe3c0551debd6f',1,'','2026-01-03 00:00:00','{}','FAILED',1798714948473524,1798714948508745,'STG 2026-01-02: g: greet: 2026-01-02: The command ended with exit code 1.');
+INSERT INTO "steps" VALUES(2,1,1,'stage','STG','default','0ec46e3293b81a778ed421bd31c26b4b',0,'','2026-01-01 00:00:00','{}','SUCCESS',1798714948477908,1798714948493151,NULL);
+INSERT INTO "steps" VALUES(3,1,2,'group','g','default','315d3b24315242ad83ca1f9f1a5209ce',0,'','2026-01-01 00:00:00','{}','SUCCESS',1798714948479297,1798714948492765,NULL);
+INSERT INTO "steps" VALUES(4,1,3,'job','greet','default','021f2f093d06b56956c543bcf568e69b',0,'','2026-01-01 00:00:00','{}','SUCCESS',1798714948480441,1798714948492335,NULL);
+INSERT INTO "steps" VALUES(5,1,1,'stage','STG','default','c3356e0af5505ea8a524247a88520436',0,'','2026-01-02 00:00:00','{}','FAILED',1798714948496093,1798714948507409,'g: greet: 2026-01-02: The command ended with exit code 1.');
+INSERT INTO "steps" VALUES(6,1,5,'group','g','default','1e3f2ee863cd3ebd48d435eb036e19db',0,'','2026-01-02 00:00:00','{}','FAILED',1798714948497078,1798714948507055,'greet: 2026-01-02: The command ended with exit code 1.');
+INSERT INTO "steps" VALUES(7,1,6,'job','greet','default','7405ffdb80b27a152b5feb8f69583353',0,'','2026-01-02 00:00:00','{}','FAILED',1798714948497918,1798714948506649,'2026-01-02: The command ended with exit code 1.');
+INSERT INTO "steps" VALUES(8,1,NULL,'job','table','default','d97a18f5dd9d828a3647361ecfb8c7bf',0,'','2026-01-03 00:00:00','{}','SUCCESS',1798714948509253,1798714949318207,NULL);
+INSERT INTO "steps" VALUES(9,1,NULL,'job','files','default','dade33a3c4b243618cf735c3c9ad599e',0,'','2026-01-03 00:00:00','{}','SUCCESS',1798714949318814,1798714949376284,NULL);
+INSERT INTO "steps" VALUES(10,1,NULL,'job','greet_holiday','default','d2ee11f033745854d651cb48ce1098b0',0,'','2026-01-03 00:00:00','{}','SUCCESS',1798714949376788,1798714949378165,NULL);
 CREATE TABLE units (
     series_id BIGINT NOT NULL,
     window_start BIGINT NOT NULL,
@@ -237,12 +237,12 @@ CREATE TABLE units (
     PRIMARY KEY (series_id, window_start, window_end),
     CHECK (window_start < window_end)
 );
-INSERT INTO "units" VALUES(2,1767225600000000,1767312000000000,'done',1,1,0,NULL,1767398400000000,1798714063322125,1798714063327205,1798714063327205,'a5618a17642ca7d11c5bcb4a','{"layout":"with a window","params":{}}',NULL,NULL,NULL,NULL);
+INSERT INTO "units" VALUES(2,1767225600000000,1767312000000000,'done',1,1,0,NULL,1767398400000000,1798714948483508,1798714948490808,1798714948490808,'bd70cfd4153efcc8ceaddc25','{"layout":"with a window","params":{}}',NULL,NULL,NULL,NULL);
 INSERT INTO "units" VALUES(2,1767312000000000,1767398400000000,'failed',1,2,1,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "units" VALUES(3,1767225600000000,1767312000000000,'done',1,3,0,NULL,1767398400000000,1798714063656995,1798714064002026,1798714064002026,'dff65ad6efa00d03f5dc1428','{"layout":"with a window as merge by day","params":{}}',NULL,1,'a42781:1812c2e4d4d2be1f',NULL);
-INSERT INTO "units" VALUES(3,1767312000000000,1767398400000000,'done',1,4,0,NULL,1767398400000000,1798714063657952,1798714064009918,1798714064009918,'599cb9cd60c09b90761ddfea','{"layout":"with a window as merge by day","params":{}}',NULL,1,'a42781:4b97d91d93838038',NULL);
-INSERT INTO "units" VALUES(4,1767312000000000,1767398400000000,'done',1,6,0,NULL,1767398400000000,1798714064035311,1798714064059325,1798714064059325,'d43e2bcb09d8ccf2da278497','{"layout":"with a window as replace","params":{}}',NULL,1,'a42781:82a48eeb5a66f042',NULL);
-INSERT INTO "units" VALUES(4,1767225600000000,1767312000000000,'done',1,5,0,NULL,1767398400000000,1798714064034147,1798714064060100,1798714064060100,'b079de293e067178fe5822e3','{"layout":"with a window as replace","params":{}}',NULL,1,'a42781:20a8000f70eb4d16',NULL);
+INSERT INTO "units" VALUES(3,1767312000000000,1767398400000000,'done',1,4,0,NULL,1767398400000000,1798714948879255,1798714949299008,1798714949299008,'5dd85db934813c066820b341','{"layout":"with a window as merge by day","params":{}}',NULL,1,'a42781:4b97d91d93838038',NULL);
+INSERT INTO "units" VALUES(3,1767225600000000,1767312000000000,'done',1,3,0,NULL,1767398400000000,1798714948878309,1798714949317102,1798714949317102,'1d312416092391df2072d954','{"layout":"with a window as merge by day","params":{}}',NULL,1,'a42781:1812c2e4d4d2be1f',NULL);
+INSERT INTO "units" VALUES(4,1767225600000000,1767312000000000,'done',1,5,0,NULL,1767398400000000,1798714949346863,1798714949371006,1798714949371006,'4650d44b2377de5c40f37409','{"layout":"with a window as replace","params":{}}',NULL,1,'a42781:20a8000f70eb4d16',NULL);
+INSERT INTO "units" VALUES(4,1767312000000000,1767398400000000,'done',1,6,0,NULL,1767398400000000,1798714949347804,1798714949373893,1798714949373893,'3385d0203e807a2fe988374d','{"layout":"with a window as replace","params":{}}',NULL,1,'a42781:82a48eeb5a66f042',NULL);
 CREATE INDEX runs_running ON runs (id) WHERE status = 'RUNNING';
 CREATE INDEX steps_of_run ON steps (run_id);
 CREATE INDEX steps_by_name ON steps (name, id);

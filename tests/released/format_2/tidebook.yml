@@ -11,7 +11,7 @@ jobs:
     from: {sql: "select day, n from days where day = ${window.start.date}"}
     to: {files: "out/${window.start.date}.csv"}
   greet:
-    shell: test ! -e broken-${window.start.date}; echo ENC(v1.LcXZhWfAJloukYcH5tbHEuyIJgTbAQJrv61sh57sI5LnvaLUKCfjbrNUxg) >> greetings
-  holiday: {window: {start: 2026-01-01, end: 2026-01-01}, shell: exit 1}
+    shell: test ! -e broken-${window.start.date}; echo ENC(v1.LcXZhZSHZxOARgoxc7doQbtDaqNOYeU2EjL2b5ZoLWar3EzbhG0gOJwlQQ) >> greetings
+  greet_holiday: {window: {start: 2026-01-01, end: 2026-01-01}, shell: 'true'}
 groups: {g: {jobs: [greet]}}
 batches: {daily: {window: {start: 2026-01-01}, stages: [{name: STG, groups: g}]}}
