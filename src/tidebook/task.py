@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from tidebook.config.compute import Compute
 from tidebook.config.job import Job
@@ -16,6 +16,9 @@ from tidebook.ledger.findings import Finding
 from tidebook.planning.units import Key, Unit
 from tidebook.templates import Scope, Value
 from tidebook.times import Instant
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 T = TypeVar("T")
 
@@ -167,6 +170,8 @@ class Task(Site):
     """The job's, or what the call or a parameter put in its place. None if nobody chose."""
     shares_session: bool = False
     """The run is `--session`."""
+    crew: int | None = None
+    """The same for the units of a job that are done side by side. If set, the action may leave its commit `pending`."""
     progress: Notes
     """Survives a failure or a crash, and is cleared when the unit succeeds."""
     confirm: Callable[[], None]
@@ -198,6 +203,14 @@ class Item(NamedTuple):
     """Why the item cannot be done yet."""
 
 
+class Pending(NamedTuple):
+    """A commit that waits for other units to share it."""
+
+    is_over: "Future[Any]"
+    result: Callable[[], "Outcome"]
+    """Commits now, unless that has been done."""
+
+
 class Outcome(NamedTuple):
     rows: int | None = None
     rejected: int = 0
@@ -206,3 +219,5 @@ class Outcome(NamedTuple):
     watermark: str | None = None
     warning: str | None = None
     """Set if the unit is done but the run should end with WARNING."""
+    pending: Pending | None = None
+    """Set if the real outcome is still to come."""

@@ -6,11 +6,12 @@ import random
 import threading
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
+from typing import TypeAlias, TypeVar
 
 from tidebook.config.sql_files import with_sql_place
 from tidebook.errors import Conflict, Failure, Stopped, TidebookError, Transient
@@ -28,7 +29,7 @@ from tidebook.runner.explain import explain
 from tidebook.runner.logs import LogFile, log_path
 from tidebook.runner.results import UnitResult
 from tidebook.runner.run import Run
-from tidebook.task import Item, Outcome, StopSignal, Task
+from tidebook.task import Item, Outcome, Pending, StopSignal, Task
 from tidebook.templates import Scope
 from tidebook.times import Instant
 from tidebook.wording import counted
@@ -38,6 +39,11 @@ _MOST_CONFLICTS = 5
 _LONGEST_MESSAGE = 4000
 _RESUMABLE = (Reason.EVERY_RUN, Reason.IN_GRACE, Reason.OPEN)
 _IN_COLUMNS = ("job_config_name", "environment", "batch_id", "stage_id")
+
+T = TypeVar("T")
+Steps: TypeAlias = Generator[Pending, None, T]
+"""Work that breaks off while its commit is pending. Any thread can take it up again."""
+Doing: TypeAlias = Steps[UnitResult | Held | None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,13 +60,13 @@ class Worker:
     mend: Callable[[], None]
     """Brings the ledger up to date with the destination."""
 
-    def do(self, planned: Planned) -> UnitResult | Held | None:
-        """None if another run has done the unit meanwhile."""
+    def do(self, planned: Planned) -> Doing:
+        """Ends with None if another run has done the unit meanwhile."""
         job, observer = self.binding.job, self.run.session.observer
         attempts = job.retry.attempts or job.default_attempts
         failures = 0
         for tries in count(1):
-            attempt = self._attempt(planned)
+            attempt = yield from self._attempt(planned)
             if attempt is None or isinstance(attempt, Held):
                 return attempt
             result, error = attempt
@@ -78,7 +84,7 @@ class Worker:
                 break
         return result
 
-    def _attempt(self, planned: Planned) -> tuple[UnitResult, TidebookError | None] | Held | None:
+    def _attempt(self, planned: Planned) -> Steps[tuple[UnitResult, TidebookError | None] | Held | None]:
         session, ledger, unit = self.run.session, self.run.ledger, planned.unit
         item = self.items.get(unit.key) or Item(unit.key, {})
         scope = self.binding.unit_scope(unit, item.variables)
@@ -91,7 +97,7 @@ class Worker:
         path = log_path(session.project, self.run.id, claim.attempt_id)
         with closing(LogFile(path, session.secrets, session.observer)) as log:
             try:
-                outcome = self._perform(self._task(ticket, claim, scope, item, log), claim, log)
+                outcome = yield from self._perform(self._task(ticket, claim, scope, item, log), claim, log)
                 message = outcome.warning and session.secrets.mask(outcome.warning)
                 done = (ticket.token, session.as_of, claim.began_at, ticket.basis, item.version)
                 success = Success(*done, outcome.rows, outcome.checksum, outcome.watermark)
@@ -111,7 +117,7 @@ class Worker:
         seconds = time.monotonic() - began
         return UnitResult(unit, status, claim.attempt_id, seconds, outcome.rows, outcome.rejected, message), error
 
-    def _perform(self, task: Task, claim: Claim, log: LogFile) -> Outcome:
+    def _perform(self, task: Task, claim: Claim, log: LogFile) -> Steps[Outcome]:
         run_stop = self.run.stop
         try:
             with task.cleanup, run_stop.calling(lambda: task.stop.set(run_stop.reason or Stopped())):
@@ -124,7 +130,11 @@ class Worker:
                     from tidebook.connectors.inputs import lookups
 
                     task = replace(task, scope=task.scope.child(lookups(task)))
-                return execute(task)
+                outcome = execute(task)
+                if outcome.pending:
+                    yield outcome.pending
+                    return outcome.pending.result()
+                return outcome
         except Exception as error:
             task.stop.check()  # a call that was broken off fails in a way of its own, which is not the cause
             if isinstance(error, TidebookError):
@@ -195,6 +205,8 @@ class Worker:
             shares_session=self.binding.call.session,
             compute=self.binding.compute,
             threads=self.binding.chosen_threads,
+            # With one thread or a `pause`, the user wants each unit ended before the next begins.
+            crew=self.step_id if self.threads > 1 and not self.binding.job.pause.seconds else None,
             progress=ledger.notes(owner),
             confirm=lambda: ledger.claims.confirm(claim),
             cleanup=ExitStack(),

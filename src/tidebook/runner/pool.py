@@ -2,13 +2,16 @@
 
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 
 from tidebook.errors import Stopped
 from tidebook.ledger.claims import Held
 from tidebook.planning.plan import Planned
-from tidebook.runner.attempt import Worker
+from tidebook.runner.attempt import Doing, Worker
+from tidebook.runner.parking import Parking
 from tidebook.runner.results import UnitResult
+from tidebook.task import Pending
 
 _MOST_THREADS = 256
 _LONGEST_STRIDE = 100
@@ -44,31 +47,45 @@ def work_through(worker: Worker, planned: Sequence[Planned]) -> tuple[list[UnitR
 
 def _one_pass(worker: Worker, queue: deque[Planned], results: list[UnitResult]) -> tuple[list[Planned], set[int]]:
     """Returns the units that were left to other runs for now, and those runs."""
-    run, pause = worker.run, worker.binding.job.pause.seconds
+    run, job = worker.run, worker.binding.job
     put_off: list[Planned] = []
     holders: set[int] = set()
 
-    def work() -> None:
+    def work(parking: Parking) -> None:
         while not run.stopping and (taken := _take(queue, 1)):
-            try:
-                result = worker.do(taken[0])
-            except Stopped:
-                queue.appendleft(taken[0])
-                return run.heed_ledger()
-            if isinstance(result, UnitResult):
-                results.append(result)
-                run.pause(pause if queue else 0)
-                continue
-            if isinstance(result, Held):
-                holders.add(result.run_id)
-                put_off.append(taken[0])
-            else:
-                run.session.observer.unit_skipped(taken[0].unit)
-            # Another run is here. Leave it a stretch of a long plan, or the two would contend for every unit.
-            put_off.extend(_take(queue, min(len(queue) // _LONGEST_STRIDE, _LONGEST_STRIDE)))
+            doing = worker.do(taken[0])
+            if pending := advance(taken[0], doing):
+                parking.park(pending, partial(finish, taken[0], doing))
+
+    def finish(planned: Planned, doing: Doing) -> None:
+        while advance(planned, doing):
+            pass
+
+    def advance(planned: Planned, doing: Doing) -> Pending | None:
+        try:
+            return next(doing)
+        except StopIteration as end:
+            note(planned, end.value)
+        except Stopped:
+            queue.appendleft(planned)
+            run.heed_ledger()
         return None
 
-    run.in_threads([work] * min(worker.threads, len(queue), _MOST_THREADS))
+    def note(planned: Planned, result: UnitResult | Held | None) -> None:
+        if isinstance(result, UnitResult):
+            results.append(result)
+            run.pause(job.pause.seconds if queue else 0)
+            return
+        if isinstance(result, Held):
+            holders.add(result.run_id)
+            put_off.append(planned)
+        else:
+            run.session.observer.unit_skipped(planned.unit)
+        # Another run is here. Leave it a stretch of a long plan, or the two would contend for every unit.
+        put_off.extend(_take(queue, min(len(queue) // _LONGEST_STRIDE, _LONGEST_STRIDE)))
+
+    with closing(Parking(job.timeout)) as parking:
+        run.in_threads([partial(work, parking)] * min(worker.threads, len(queue), _MOST_THREADS))
     return put_off, holders
 
 

@@ -29,6 +29,10 @@ class Kept:
         kept._tallies[schema] = counted
         return kept
 
+    @property
+    def bytes_in_memory(self) -> int:
+        return 0 if self._shape else self._spool.bytes_in_memory
+
     def store(self) -> None:
         if self._shape:
             shaped = Spool(self._task.scratch)

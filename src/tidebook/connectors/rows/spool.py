@@ -27,6 +27,11 @@ class Spool:
     def is_on_disk(self) -> bool:
         return self._file is not None
 
+    @property
+    def bytes_in_memory(self) -> int:
+        """0 unless all of it is there."""
+        return 0 if self._file else self._bytes
+
     def add(self, batch: pa.RecordBatch) -> None:
         self._held.append(batch)
         self._bytes += batch.get_total_buffer_size() + sum(map(len, (batch.schema.metadata or {}).values()))

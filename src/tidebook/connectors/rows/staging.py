@@ -35,6 +35,11 @@ class Staged:
     def tally(self) -> Tally:
         return self._rows.tally(self.schema)
 
+    @property
+    def bytes_in_memory(self) -> int:
+        """0 unless there are rows, and all of them are there, typed."""
+        return self._rows.bytes_in_memory
+
     def check(self) -> None:
         """Raise now the Failure, if any, that `stream` would raise part of the way."""
         self._rows.store()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tidebook.actions import perform
@@ -22,7 +23,7 @@ def execute(task: Task) -> Outcome:
     cluster = _cluster(task, task.compute)
     from tidebook.runner.executors.dispatch import dispatch
 
-    return dispatch(cluster, task)
+    return dispatch(cluster, replace(task, crew=None))
 
 
 def threads_for(binding: Binding) -> int:

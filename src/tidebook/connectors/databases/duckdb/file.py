@@ -24,8 +24,10 @@ _LINGER = 1.0
 _SLICE = 0.5
 """Seconds of work before the file is handed to a process that waits. Shorter turns would go on opening it."""
 _TICK = 0.05
-_SETTINGS: dict[str, Any] = {"write_buffer_row_group_count": 1}
-"""Each full row group goes to the file at once, so that a large load does not hold several for each thread."""
+_SETTINGS: dict[str, Any] = {
+    "memory_limit": "280MB",  # A large load fills it with the blocks that it has written.
+    "write_buffer_row_group_count": 1,  # Or each thread would hold several full row groups.
+}
 _HELD = -1
 """In place of a thread, for a session that will not end to let another process have its turn."""
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-_ROW_GROUP = 122_880
+ROW_GROUP = 122_880
 _LARGEST_BATCH = 40 * 2**20
 """Each thread holds one outside DuckDB's memory limit, so rows that are wider go in as they come."""
 
@@ -12,7 +12,7 @@ _LARGEST_BATCH = 40 * 2**20
 def in_row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     held: list[pa.RecordBatch] = []
     for batch in batches:
-        while len(batch) >= (room := _ROW_GROUP - sum(map(len, held))):
+        while len(batch) >= (room := ROW_GROUP - sum(map(len, held))):
             held.append(batch[:room])
             batch = batch[room:]
             yield _drain(held)

@@ -1,6 +1,6 @@
 """The one transaction that puts a unit in a table: fence, schema, rows, rejects and receipt."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import pyarrow as pa
@@ -73,6 +73,11 @@ def write_unit(
     return Outcome(rows.count if is_news else 0, staged.rejected if staged else 0, pulled.checksum, watermark)
 
 
+def are_all_new(table: Table, tasks: Sequence[Task]) -> bool:
+    """Whether the table is sure to hold nothing that these units would supersede."""
+    return table.has_units and _is_covered(tasks[0], table) and not table.receipts.overlap_any(t.unit for t in tasks)
+
+
 def _earlier_units(task: Task, table: Table) -> tuple[list[Receipt], list[str]]:
     if not table.has_units:
         table.receipts.remove()
@@ -90,10 +95,15 @@ def _earlier_units(task: Task, table: Table) -> tuple[list[Receipt], list[str]]:
     return [receipt for receipt in receipts if receipt.environment == task.environment], strays
 
 
-def _unlisted_strays(task: Task, table: Table) -> list[str]:
+def _is_covered(task: Task, table: Table) -> bool:
     """Rows outlive their receipts only by someone's hand. With no index, one look for any serves the whole run."""
-    database, receipts = table.database, table.receipts
-    if not database.has_indexes and task.resources.get(("covered", database.label, table.name), receipts.cover_table):
+    name = ("covered", table.database.label, table.name)
+    return not table.database.has_indexes and task.resources.get(name, table.receipts.cover_table)
+
+
+def _unlisted_strays(task: Task, table: Table) -> list[str]:
+    receipts = table.receipts
+    if _is_covered(task, table):
         return []
     if receipts.are_none():
         receipts.note_strays()

@@ -1,6 +1,6 @@
 """A table as the destination of a load."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -17,6 +17,7 @@ from tidebook.connectors.databases.writing.incoming import Streamed
 from tidebook.connectors.databases.writing.markers import undecided
 from tidebook.connectors.databases.writing.receipts import Receipts
 from tidebook.connectors.databases.writing.rejects import prepare_rejects, write_rejects
+from tidebook.connectors.databases.writing.shared_commit import Arrival, Frontier, SharedCommit, write_together
 from tidebook.connectors.databases.writing.table import Table
 from tidebook.connectors.protocol import Receipt, Seen, Tally
 from tidebook.connectors.rows import Staged
@@ -39,21 +40,46 @@ class TableWriter:
     def begin(self, task: Task) -> Seen:
         if self._address.is_absent:
             return Seen((), pa.schema([]))
+        if (shared := self._shared(task)) and (foreseen := shared.foresee(task.unit)):
+            return foreseen
         with open_database(task, self._config.connection) as database:
             return self.look(task, database)
 
     def look(self, task: Task, database: Database) -> Seen:
         table = self.table(task, database)
         receipts = table.receipts.overlapping(task.unit)[0] if table.has_units and table.receipts.exist() else []
+        mine = tuple(receipt for receipt in receipts if receipt.environment == task.environment)
+        return Seen(mine, self._known(task, table))
+
+    def _known(self, task: Task, table: Table) -> pa.Schema:
         kinds = {column.name: column.type for column in content(table.columns) if column.type != ANY_NUMBER}
         real_text: set[str] = task.resources.get(("real text", self._address.url, table.name), set)
-        known = pa.schema(kinds | dict.fromkeys(undecided(table, real_text), pa.null()))
-        return Seen(tuple(receipt for receipt in receipts if receipt.environment == task.environment), known)
+        return pa.schema(kinds | dict.fromkeys(undecided(table, real_text), pa.null()))
 
     def commit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> Outcome:
+        arrival = Arrival(task, seen, rows, watermark)
+        if not (shared := self._shared(task)):
+            return self._write_alone(arrival)
+        return Outcome(pending=shared.join(arrival)) if arrival.can_share(self._config) else shared.write_alone(arrival)
+
+    def _shared(self, task: Task) -> SharedCommit | None:
+        if task.crew is None or self._address.kind != "duckdb":
+            return None
+        name = ("shared commit", self._address.url, self._name, task.crew)
+        return task.resources.get(name, lambda: SharedCommit(self._write_together, self._write_alone))
+
+    def _write_alone(self, arrival: Arrival) -> Outcome:
+        task, seen, rows, watermark = arrival
         with open_database(task, self._config.connection) as database, self.locked(database):
             table, incoming = self.table(task, database), Streamed(database, rows)
             return write_unit(task, self._config, table, seen, incoming, watermark, rows)
+
+    def _write_together(self, group: Sequence[Arrival]) -> Frontier | None:
+        task = group[0].task
+        with open_database(task, self._config.connection) as database, self.locked(database):
+            if not write_together(table := self.table(task, database), group):
+                return None
+            return Frontier(table.receipts.latest_end(task.unit.job), self._known(task, table))
 
     def keep_rejects(self, task: Task, rows: Staged) -> None:
         with open_database(task, self._config.connection) as database, self.locked(database):

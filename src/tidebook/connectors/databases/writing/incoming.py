@@ -41,18 +41,13 @@ class Streamed:
         return self._staged.tally
 
     def insert(self, table: TableName, columns: pa.Schema, unit: str, *, numbered: bool = False) -> None:
-        insert(self._database, table, self._staged.stream(), columns, unit, numbered=numbered)
+        self._database.load(table, labelled(self._database, self._staged.stream(), columns, unit, numbered=numbered))
 
 
-def insert(
-    database: Database,
-    table: TableName,
-    rows: pa.RecordBatchReader,
-    columns: pa.Schema,
-    unit: str,
-    *,
-    numbered: bool = False,
-) -> None:
+def labelled(
+    database: Database, rows: pa.RecordBatchReader, columns: pa.Schema, unit: str, *, numbered: bool = False
+) -> pa.RecordBatchReader:
+    """The rows as the table takes them: in its types, and with `_unit`."""
     bounded = {place: column for place, column in enumerate(columns) if is_bounded(column)}
     pairs = zip(columns, rows.schema.types, strict=True)
     columns = pa.schema((column.name, kind if column.type == ANY_NUMBER else column.type) for column, kind in pairs)
@@ -72,4 +67,4 @@ def insert(
             yield pa.record_batch([*batch.columns, *own], schema=schema)
             done += len(batch)
 
-    database.load(table, pa.RecordBatchReader.from_batches(schema, batches()))
+    return pa.RecordBatchReader.from_batches(schema, batches())

@@ -18,7 +18,7 @@ from tidebook.connectors.databases.session import Literal
 from tidebook.connectors.protocol import Receipt, Tally
 from tidebook.errors import Failure
 from tidebook.planning.units import ALWAYS, Unit, Window, key_text, parse_key
-from tidebook.times import parse_time, to_instant
+from tidebook.times import Instant, parse_time, to_instant
 
 FORMAT = 1
 NAME = "_tidebook_receipts"
@@ -76,12 +76,24 @@ class Receipts:
 
     def overlapping(self, unit: Unit) -> tuple[list[Receipt], list[str]]:
         """The receipts of the unit's job and key that overlap it, in any environment, and the ids of such strays."""
+        rows = self._rows(self._overlaps(unit))
+        return [_receipt(row) for row in rows if row["token"]], [row["unit"] for row in rows if not row["token"]]
+
+    def overlap_any(self, units: Iterable[Unit]) -> bool:
+        condition = " or ".join(map(self._overlaps, units))
+        return bool(self._database.fetch(f"select 1 from {self._sql} where {self._mine} and ({condition}) limit 1"))
+
+    def latest_end(self, job: str) -> Instant:
+        """Of a job that has receipts."""
+        mine = f"{self._mine} and job = {self._database.literal(job)}"
+        return int(self._database.fetch(f"select max(window_end) from {self._sql} where {mine}")[0][0])
+
+    def _overlaps(self, unit: Unit) -> str:
         literal = self._database.literal
-        rows = self._rows(
+        return (
             f"job = {literal(unit.job)} and unit_key = {literal(key_text(unit.key))} "
             f"and window_end > {unit.window.start} and window_start < {unit.window.end}"
         )
-        return [_receipt(row) for row in rows if row["token"]], [row["unit"] for row in rows if not row["token"]]
 
     def of(self, units: Iterable[str]) -> dict[str, Receipt]:
         return {receipt.unit.id: receipt for receipt in self.select(self._database.among("unit", units))}

@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from tidebook.connectors.databases.columns import UNIT
 from tidebook.connectors.databases.writing.drift import fit
-from tidebook.connectors.databases.writing.incoming import insert
+from tidebook.connectors.databases.writing.incoming import labelled
 from tidebook.connectors.databases.writing.table import Table
 from tidebook.connectors.databases.writing.write import relabel
 from tidebook.connectors.rows import Staged
@@ -29,10 +29,10 @@ def write_rejects(rejects: Table, unit: str, superseded: list[str], staged: Stag
     rows = staged.rejects()
     columns = pa.schema(rejects.fields(rows.schema.names))
     if not adding:
-        insert(database, rejects.name, rows, columns, unit)
+        database.load(rejects.name, labelled(database, rows, columns, unit))
         return
     names = database.quote_all([*columns.names, UNIT])
     new = database.temporary("_tidebook_rejects", f"select {names} from {rejects.sql} where 1 = 0")
-    insert(database, new, rows, columns, unit)
+    database.load(new, labelled(database, rows, columns, unit))
     database.delete_matching(rejects.name, new, ["raw", UNIT])
     database.execute(f"insert into {rejects.sql} ({names}) select {names} from {database.table_sql(new)}")

@@ -57,10 +57,7 @@ class Write:
 
     @property
     def is_verbatim(self) -> bool:
-        """Whether the rows have the same tally in the table as they had on the way in."""
-        pairs = zip(self.rows.schema.types, self.columns.types, strict=True)
-        kept = all(pa.types.is_null(given) or given == kind or same_checksum(given, kind) for given, kind in pairs)
-        return kept and not is_customised(self.table.columns)
+        return is_verbatim(self.table, self.rows.schema)
 
     def insert(self) -> None:
         if self.rows.count:
@@ -106,6 +103,13 @@ class Write:
                 "_tidebook_latest", f"select {selected} from ({ranked}) n where _tidebook_place = 1"
             )
         return database.prepare_join(new, self.key), whole
+
+
+def is_verbatim(table: Table, incoming: pa.Schema) -> bool:
+    """Whether such rows have the same tally in the table as they had on the way in."""
+    pairs = zip(incoming.types, (column.type for column in table.fields(incoming.names)), strict=True)
+    kept = all(pa.types.is_null(given) or given == kind or same_checksum(given, kind) for given, kind in pairs)
+    return kept and not is_customised(table.columns)
 
 
 def relabel(table: Table, units: list[str], unit: str) -> None:
