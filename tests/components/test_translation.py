@@ -34,6 +34,13 @@ def test_star_except_replace_and_qualify(bench):
     assert rows == [(20, "Bo")]
 
 
+@pytest.mark.parametrize("order", ["p.id DESC", "score DESC", "-n", "n DESC", "1 DESC"])
+def test_qualify_can_be_ordered_by_any_column(bench, order):
+    assert bench.select(f"SELECT id * 10 AS n FROM IN_ p QUALIFY COUNT(*) OVER () = 2 ORDER BY {order} LIMIT 1") == [
+        (20,)
+    ]
+
+
 def test_arrays_and_aggregates(bench):
     rows = bench.select("""
         SELECT COUNTIF(part = 'z') AS none, ANY_VALUE(ENDS_WITH(name, 'o')) AS ends,

@@ -72,3 +72,14 @@ def test_jobs_that_read_each_other_stay_valid(project):
     configure(project, "from raw where day = ${window.start}")
     project.edit('{files: "in/${window.start.date}.csv"}', "{table: model, time_column: day}")
     project("validate")
+
+
+def test_a_first_load_that_ignores_its_window_is_refused_unless_snapshots_are_meant(project):
+    project.configure("jobs: {m: {window: {start: 2026-01-01}, from: {sql: select 1 as n}, to: {table: t}}}")
+    assert "does not use its window" in project("run", "--now", "2026-01-04", status=2).err
+    assert not (project.root / "warehouse.duckdb").exists()
+    project.edit("table: t", "table: t, mode: replace")
+    project("run", "--now", "2026-01-04")
+    project.edit(", mode: replace", "")
+    project("run", "--now", "2026-01-06")
+    assert project.rows("select count(distinct _unit) from t") == [(5,)]

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 pytestmark = pytest.mark.server
@@ -24,3 +26,25 @@ def test_components_give_the_same_rows_and_keep_to_their_own_tables(project, con
     assert same("select * from mart.wide order by shop") == [("a", 2, None), ("b", None, 1)]
     assert len({row[-1] for row in rows("select * from tagged union all select * from tagged")}) == 2
     assert "it is left alone" in spark("run", "clash", status=1).text
+
+
+def test_weeks_positions_and_qualify_are_as_in_bigquery(project, configure, spark, same):
+    metadata = {"name": "mine", "inputs": [{"name": "input", "type": "Table"}]}
+    project.write("mine/metadata.json", json.dumps({**metadata, "outputs": [{"name": "output", "type": "Table"}]}))
+    query = (
+        "SELECT EXTRACT(WEEK FROM day) AS a, EXTRACT(WEEK(MONDAY) FROM day) AS b, SUBSTR('hello', -9, 2) AS c "
+        "FROM IN_ d QUALIFY COUNT(*) OVER () = 4 ORDER BY d.day LIMIT 3"
+    )
+    for name in ("fullrun", "dryrun"):
+        statement = f"'CREATE TABLE ' || output || ' AS ' || REPLACE(\"{query}\", 'IN_', input)"
+        project.write(f"mine/src/{name}.sql", f"EXECUTE IMMEDIATE {statement};")
+    configure("""
+        jobs:
+          days:
+            from: {sql: "select date '2026-01-03' + n as day from (values (3), (0), (1), (2)) t(n)"}
+            to: {table: days}
+          weeks: {needs: days, component: ./mine, with: {input: days, output: weeks}}
+    """)
+    project("run", "weeks")
+    spark("run", "weeks")
+    assert same("select * from weeks order by a, b") == [(0, 0, "he"), (1, 0, "he"), (1, 1, "he")]

@@ -142,7 +142,7 @@ def _counting(node: Node, dialect: Dialect) -> Node | None:
             place = "CASE WHEN :n < 0 THEN GREATEST(LENGTH(:x) + :n + 1, 1) WHEN :n = 0 THEN 1 ELSE :n END"
             node.set("start", filled(f"CAST({place} AS INT)", dialect.name, x=node.this, n=start))
         case exp.Extract() if (day := node.this.name.upper()) in ("WEEK", *_DAYS):
-            first = _DAYS.index(day) if day in _DAYS else 0
+            first = (_DAYS.index(day) if day in _DAYS else 0) + (dialect is SPARK)  # Its Sunday is 1, not 0.
             week = f"FLOOR((EXTRACT(DOY FROM :x) + 6 - (EXTRACT(DOW FROM :x) + {7 - first}) % 7) / 7.0)"
             return filled(f"CAST({week} AS BIGINT)", dialect.name, x=node.expression)
     return None
@@ -208,5 +208,5 @@ def _postgres_function(node: Node, dialect: Dialect) -> Node | None:
 _RULES: dict[str, tuple[Callable[..., Node | None], ...]] = {
     DUCKDB.name: (_counting, _duckdb),
     POSTGRES.name: (_counting, _postgres, _postgres_function),
-    SPARK.name: (),
+    SPARK.name: (_counting,),
 }

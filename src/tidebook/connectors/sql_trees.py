@@ -1,6 +1,6 @@
 """Changes to sqlglot's trees that every translation needs, whether of a component or for Spark."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import sqlglot
 from sqlglot import exp
@@ -54,12 +54,30 @@ def names_cte(table: exp.Table) -> bool:
 def filter_outside(select: exp.Select, condition: exp.Expr) -> None:
     """Filter as QUALIFY does, through a subquery. sqlglot's own rewriting adds a column to `*`."""
     aliases = {one.alias.lower(): one.this for one in select.expressions if isinstance(one, exp.Alias)}
-    kept = exp.paren(condition)
-    for column in list(kept.find_all(exp.Column)):
-        if not column.table and column.name.lower() in aliases and not column.find_ancestor(exp.Window):
-            column.replace(exp.paren(aliases[column.name.lower()]))
-    inner = exp.Select(expressions=[*select.expressions, kept.as_(_KEPT)])
+    hidden = {_KEPT: condition}
+    for place, ordered in enumerate(getattr(select.args.get("order"), "expressions", ())):
+        if select.args.get("distinct"):  # Then the order has only selected columns.
+            for column in ordered.find_all(exp.Column):
+                column.set("table", None)
+        elif not _names_a_result(ordered.this, aliases):
+            hidden[name := f"_tidebook_order_{place}"] = ordered.this
+            ordered.set("this", exp.column(name))
+    extra = (_without_aliases(value, aliases).as_(name) for name, value in hidden.items())
+    inner = exp.Select(expressions=[*select.expressions, *extra])
     for key in ("from_", "joins", "laterals", "where", "group", "having", "windows"):
         inner.set(key, select.args.pop(key, None))
-    select.set("expressions", [exp.Star(except_=[exp.column(_KEPT)])])
+    select.set("expressions", [exp.Star(except_=[exp.column(name) for name in hidden])])
     select.from_(inner.subquery("q", copy=False), copy=False).where(exp.column(_KEPT), copy=False)
+
+
+def _names_a_result(node: exp.Expr, aliases: Mapping[str, exp.Expr]) -> bool:
+    is_alias = isinstance(node, exp.Column) and not node.table and node.name.lower() in aliases
+    return is_alias or node.is_int or isinstance(node, exp.Var)
+
+
+def _without_aliases(node: exp.Expr, aliases: Mapping[str, exp.Expr]) -> exp.Expr:
+    whole = exp.paren(node)
+    for column in list(whole.find_all(exp.Column)):
+        if not column.table and column.name.lower() in aliases and not column.find_ancestor(exp.Window):
+            column.replace(exp.paren(aliases[column.name.lower()]))
+    return whole

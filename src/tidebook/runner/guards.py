@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from tidebook.config.job import ACTIONS
+from tidebook.config.tables import TableDestination
 from tidebook.errors import Refusal, UsageError
 from tidebook.planning.basis import Basis
 from tidebook.planning.history import History
@@ -146,6 +147,21 @@ def _left_out(binding: Binding, names: set[str], before: Basis) -> bool:
     required = {path[0] for template in binding.templates for path in template.names}
     optional = {name for name, one in binding.job.params.items() if one.scope == "key" and one.default is None}
     return names <= optional - required and all(before.params.get(name) is None for name in names)
+
+
+def check_window_is_used(binding: Binding, planned: Sequence[Planned], histories: Mapping[Key, History]) -> None:
+    """A first load that reads the same rows for every window would add them to the table once for each."""
+    job = binding.job
+    if not isinstance(job.to, TableDestination) or job.to.mode or job.to.key or job.calls_python:
+        return
+    if binding.mentioned & {"window", "business_date"} or getattr(job.from_, "time_column", None):
+        return
+    if len({unit.window for unit, _ in planned}) > 1 and not any(history.spans for history in histories.values()):
+        raise Refusal(
+            f"Job `{job.name}` does not use its window, so each window would load the same rows again. Use "
+            "${window.start} and ${window.end} under `from`, or remove `window`. If each window is to hold a snapshot "
+            "of whatever the source has when it runs, say `mode: replace` under `to`."
+        )
 
 
 def check_not_renamed(binding: Binding, *, is_new: bool) -> None:

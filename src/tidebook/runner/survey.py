@@ -137,6 +137,7 @@ class Survey:
         series = [self._current(one) for one in self.series(histories) if not self.items[one.key].waits_for]
         planned = plan(self.job.name, series, self.rules, None if call.redo or binding.full else self.job.max_units)
         guards.check_edges(binding, planned, histories)
+        guards.check_window_is_used(binding, planned, histories)
         if self.job.settles or call.revisit:
             guards.check_not_rekeyed(binding, planned, histories)
         return planned
