@@ -70,8 +70,8 @@ def write_project(folder):
         "schedules": {"hourly": {"cron": "@hourly", "run": ["all"]}},
     }
     (folder / "tidebook.yml").write_text(json.dumps(config))
-    with Project(folder).caller.session() as session:
-        session.writable_ledger()
+    with Project(folder).caller.runtime() as runtime:
+        runtime.writable_ledger()
 
 
 def fill_ledger(folder):

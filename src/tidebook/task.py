@@ -171,7 +171,7 @@ class Task(Site):
     shares_session: bool = False
     """The run is `--session`."""
     crew: int | None = None
-    """The same for the units of a job that are done side by side. If set, the action may leave its commit `pending`."""
+    """The same for the units of a job that are done side by side. If set, the action may defer its commit."""
     progress: Notes
     """Survives a failure or a crash, and is cleared when the unit succeeds."""
     confirm: Callable[[], None]
@@ -203,7 +203,7 @@ class Item(NamedTuple):
     """Why the item cannot be done yet."""
 
 
-class Pending(NamedTuple):
+class Deferred(NamedTuple):
     """A commit that waits for other units to share it."""
 
     is_over: "Future[Any]"
@@ -219,5 +219,5 @@ class Outcome(NamedTuple):
     watermark: str | None = None
     warning: str | None = None
     """Set if the unit is done but the run should end with WARNING."""
-    pending: Pending | None = None
+    deferred: Deferred | None = None
     """Set if the real outcome is still to come."""

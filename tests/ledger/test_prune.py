@@ -30,7 +30,8 @@ def outlook(project, *args):
 
 def test_finished_history_goes_and_nothing_runs_again(project):
     project.configure(f"""{DAYS}
-      load: {{window: {{start: 2026-01-01, end: 2026-01-02}}, from: {{sql: select 1 as id}}, to: {{table: t}}}}
+      load: {{window: {{start: 2026-01-01, end: 2026-01-02}}, from: {{sql: select 1 as id}},
+        to: {{table: t, mode: replace}}}}
       unique: {{check: {{table: t, key: id, warn: true}}}}
     """)
     project("run", "days", "load")

@@ -126,7 +126,7 @@ def test_a_backfill_brings_needs_up_to_date_without_redoing_them(project, chain)
         ("jobs: {a: {shell: x}, b: {needs: a, shell: x}}\ngroups: {g: {jobs: [b, a]}}", "Move `a` up"),
         ("jobs: {a: {shell: x}}\ngroups: {a: {jobs: [a]}}", "could mean either"),
         ("groups: {g: {jobs: []}, h: {jobs: [g]}}", "{group: g}"),
-        ("jobs: {a: {shell: x}}\ngroups: {g: {jobs: [{job: a, on_failure: a}]}}", "repair itself"),
+        ("jobs: {a: {shell: x}}\ngroups: {g: {jobs: [{job: a, on_failure: a}]}}", "recover itself"),
         ("groups: {g: {jobs: []}}\nbatches: {b: {stages: [{name: S, groups: g, wait_for: b}]}}", "wait for each other"),
         ("groups: {g: {jobs: []}}\nbatches: {b: {stages: [{name: S, groups: g}], pairs: [[S, T]]}}", "no stage `T`"),
         ("groups: {g: {jobs: []}}\nbatches: {b: {stages: [{name: S, groups: g, when: 'select ${x}'}]}}", "unknown"),

@@ -13,7 +13,7 @@ from tidebook.ledger.runs import Status
 from tidebook.planning.parameters import ALIASES, CONTROLS
 from tidebook.planning.units import Window
 from tidebook.runner.binding import Binding
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 from tidebook.times import Instant, end_instant, parse_time, to_instant
 
 When: TypeAlias = str | date | datetime
@@ -66,11 +66,11 @@ def check_names(project: Project, jobs: Iterable[Job], params: Collection[str]) 
         raise ConfigError(problems)
 
 
-def check_spelling(session: Session, bindings: list[Binding], params: Iterable[str]) -> None:
+def check_spelling(runtime: Runtime, bindings: list[Binding], params: Iterable[str]) -> None:
     """A parameter that no job knows gets a notice. A slip for one that would then keep its default is refused."""
     known = {*SYSTEM_PARAMETERS, *CONTROLS, *ALIASES}
     for binding in bindings:
-        known |= declared_parameters(session.project, binding.job) | {*binding.job.for_each}
+        known |= declared_parameters(runtime.project, binding.job) | {*binding.job.for_each}
         known |= binding.mentioned
     for name in params:
         if name in ("window", "env") or name.startswith(("window.", "env.")):
@@ -78,4 +78,4 @@ def check_spelling(session: Session, bindings: list[Binding], params: Iterable[s
         if name not in known and "mean" in (hint := suggest(name, known - {*params}, closeness=0.8)):
             raise UsageError(f"No job here has a parameter `{name}`.{hint}")
         if name not in known and not any(name in binding.used for binding in bindings):
-            session.observer.notice(f"No job here uses a parameter `{name}`, so it changes nothing.")
+            runtime.observer.notice(f"No job here uses a parameter `{name}`, so it changes nothing.")

@@ -15,7 +15,7 @@ from tidebook.runner.advice import command
 from tidebook.runner.binding import Binding
 from tidebook.runner.call import Call
 from tidebook.runner.results import Observer
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 from tidebook.task import Site
 from tidebook.templates import Text
 from tidebook.times import Instant
@@ -51,8 +51,8 @@ class Caller:
         environment = environment or given.get("environment") or self.environment
         return replace(self, environment=environment, params={**self.params, **given})
 
-    def session(self) -> Session:
-        return Session(self.config, self.environment, self.now, self.observer)
+    def runtime(self) -> Runtime:
+        return Runtime(self.config, self.environment, self.now, self.observer)
 
     def call(
         self,
@@ -72,9 +72,9 @@ class Caller:
 
     def command(self, *words: str) -> str:
         """A command line for this project and environment, to show to the user."""
-        with self.session() as session:
-            return command(session, *words)
+        with self.runtime() as runtime:
+            return command(runtime, *words)
 
-    def site(self, session: Session) -> Site:
+    def site(self, runtime: Runtime) -> Site:
         """For using a connection outside any job."""
-        return session.site(Binding(session, Job().named(""), self.call()).scope)
+        return runtime.site(Binding(runtime, Job().named(""), self.call()).scope)

@@ -98,20 +98,20 @@ class Project:
     def params(self, job: str, *, group: str | None = None, date: When | None = None) -> dict[str, dict[str, Any]]:
         """Each parameter's value, the layer that it is from, and the layers that it hides."""
         self.config.job(job)  # refuses a group or batch
-        with self.caller.session() as session:
-            return explain_all(Work(session, [job], self.caller.call(date=date, group=group)).listed()[0])
+        with self.caller.runtime() as runtime:
+            return explain_all(Work(runtime, [job], self.caller.call(date=date, group=group)).listed()[0])
 
     def plan(self, *names: str, date: When | None = None) -> list[Planned]:
-        with self.caller.session() as session:
-            return checked_work(session, names, self.caller.call(date=date)).plan()
+        with self.caller.runtime() as runtime:
+            return checked_work(runtime, names, self.caller.call(date=date)).plan()
 
     def preview(self, job: str, *, date: When | None = None, rows: int = 5, send: bool = False) -> Preview:
         """The first rows of a job's latest unit. `send` allows requests that may have effects."""
         from tidebook.api.commands.preview import preview
 
         self.config.job(job)  # refuses a group or batch
-        with self.caller.session() as session:
-            return preview(checked_work(session, [job], self.caller.call(date=date)).listed()[0], rows, send)
+        with self.caller.runtime() as runtime:
+            return preview(checked_work(runtime, [job], self.caller.call(date=date)).listed()[0], rows, send)
 
     def dry_run(
         self, *names: str, date: When | None = None, stages: Sequence[str] = (), session: bool = False
@@ -120,15 +120,15 @@ class Project:
         from tidebook.api.commands.dry_run import dry_run, jobs_to_try
 
         call = self.caller.call(date=date, stages=tuple(stages), session=session)
-        with self.caller.session() as opened:
+        with self.caller.runtime() as opened:
             return dry_run(jobs_to_try(checked_work(opened, names, call)))
 
     def export(self, group: str, dialect: str, *, name: str | None = None, skip: Sequence[str] = ()) -> str:
         """A group's SQL and component jobs as one stored procedure, for `postgres` or `bigquery`."""
         from tidebook.api.commands.export import export
 
-        with self.caller.session() as session:
-            return export(session, group, self.caller.call(), dialect, name or group.replace(".", "_"), skip)
+        with self.caller.runtime() as runtime:
+            return export(runtime, group, self.caller.call(), dialect, name or group.replace(".", "_"), skip)
 
     # Running
 
@@ -155,7 +155,7 @@ class Project:
             session=session,
             group=group,
         )
-        with self.caller.session() as opened:
+        with self.caller.runtime() as opened:
             return execute(opened, "run", checked_work(opened, names, call))
 
     def backfill(
@@ -170,8 +170,8 @@ class Project:
     ) -> RunResult:
         """Do a range again whatever the ledger says, or with no `end` only `start`. A time as `end` is excluded."""
         call = self.caller.call(keys=keys or {}, threads=threads, group=group)
-        with self.caller.session() as session:
-            return execute(session, "backfill", backfill_work(session, name, start, end, call))
+        with self.caller.runtime() as runtime:
+            return execute(runtime, "backfill", backfill_work(runtime, name, start, end, call))
 
     def skip(
         self,
@@ -185,50 +185,50 @@ class Project:
         """Close the failed, missing and stale units of a range until a backfill, and return them."""
         from tidebook.api.commands.skip import skip
 
-        with self.caller.session() as session:
-            return skip(session, job, start, end, self.caller.call(keys=keys or {}, group=group))
+        with self.caller.runtime() as runtime:
+            return skip(runtime, job, start, end, self.caller.call(keys=keys or {}, group=group))
 
     def stop(self, run_id: int, *, force: bool = False) -> None:
         """Ask a run to stop, and return at once."""
         from tidebook.api.commands.stop import stop_run
 
-        with self.caller.session() as session:
-            stop_run(session, run_id, force)
+        with self.caller.runtime() as runtime:
+            stop_run(runtime, run_id, force)
 
     def open_batch(self, name: str, start: When, end: When | None = None) -> int:
         """Open one date, or a range of them, and return how many that was."""
         from tidebook.api.commands.batch import open_dates
 
-        with self.caller.session() as session:
-            return open_dates(session, name, self.caller.call(), start, end)
+        with self.caller.runtime() as runtime:
+            return open_dates(runtime, name, self.caller.call(), start, end)
 
     def abort_batch(self, name: str, start: When, end: When | None = None) -> int:
         from tidebook.api.commands.batch import abort_dates
 
-        with self.caller.session() as session:
-            return abort_dates(session, name, self.caller.call(), start, end)
+        with self.caller.runtime() as runtime:
+            return abort_dates(runtime, name, self.caller.call(), start, end)
 
     # After a run
 
     def status(self, *names: str) -> list[JobStatus]:
         from tidebook.api.commands.status.jobs import job_status
 
-        with self.caller.session() as session:
-            return [job_status(binding) for binding in Work(session, names, self.caller.call()).listed()]
+        with self.caller.runtime() as runtime:
+            return [job_status(binding) for binding in Work(runtime, names, self.caller.call()).listed()]
 
     def batches(self, *names: str) -> list[BatchStatus]:
         """Where each date stands, for the batches among these names. With none, for all."""
         from tidebook.api.commands.status.batches import batch_statuses
 
-        with self.caller.session() as session:
-            nodes = Work(session, names, self.caller.call()).batches
+        with self.caller.runtime() as runtime:
+            nodes = Work(runtime, names, self.caller.call()).batches
             return [status for node in nodes for status in batch_statuses(node)]
 
     def history(self, name: str | None = None, *, status: str | None = None, limit: int = 20) -> list[PastRun]:
         from tidebook.api.commands.history import past_runs
 
-        with self.caller.session() as session:
-            return past_runs(session, name, status, limit)
+        with self.caller.runtime() as runtime:
+            return past_runs(runtime, name, status, limit)
 
     def logs(
         self, run_id: int | None = None, attempt_id: int | None = None, *, name: str | None = None
@@ -236,8 +236,8 @@ class Project:
         """With no id, of the latest run, or the latest that included `name`."""
         from tidebook.api.commands.history import log_lines
 
-        with self.caller.session() as session:
-            return log_lines(session, run_id, attempt_id, name)
+        with self.caller.runtime() as runtime:
+            return log_lines(runtime, run_id, attempt_id, name)
 
     def verify(self, *names: str, repair: bool = False) -> list[Verification]:
         from tidebook.api.commands.verify import verify
@@ -250,10 +250,10 @@ class Project:
         from tidebook.api.commands.query import query_connection, query_ledger
 
         with (
-            self.caller.session() as session,
-            query_ledger(session, sql)
+            self.caller.runtime() as runtime,
+            query_ledger(runtime, sql)
             if ledger
-            else query_connection(self.caller.site(session), connection, sql) as rows,
+            else query_connection(self.caller.site(runtime), connection, sql) as rows,
         ):
             yield rows
 
@@ -263,22 +263,22 @@ class Project:
         """Hand the history and rows of a job or batch that is gone from the project to its new name."""
         from tidebook.runner.rename import rename_batch, rename_job
 
-        with self.caller.session() as session:
+        with self.caller.runtime() as runtime:
             if new in self.config.batches:
-                rename_batch(session, old, new)
+                rename_batch(runtime, old, new)
             else:
-                rename_job(Binding(session, self.config.job(new), self.caller.call()), old)
+                rename_job(Binding(runtime, self.config.job(new), self.caller.call()), old)
 
     def prune(self, older_than: str, *, dry_run: bool = False) -> Pruned:
         """Remove this environment's history and logs that are older than an ISO 8601 duration."""
         from tidebook.api.commands.prune import prune
 
-        with self.caller.session() as session:
-            return prune(session, older_than, self.caller.now, dry_run)
+        with self.caller.runtime() as runtime:
+            return prune(runtime, older_than, self.caller.now, dry_run)
 
     def copy_ledger(self, url: str) -> int:
         """Copy the SQLite ledger to an empty PostgreSQL one, and return how many rows that was."""
         from tidebook.api.commands.ledger import copy_ledger_to
 
-        with self.caller.session() as session:
-            return copy_ledger_to(session, url)
+        with self.caller.runtime() as runtime:
+            return copy_ledger_to(runtime, url)

@@ -16,16 +16,16 @@ class Entry(Model):
     job: Annotated[str | None, "A job to run."] = None
     group: Annotated[str | None, "A group to run."] = None
     params: Annotated[Mapping[str, Text | None], "Parameters for this entry."] = EMPTY
-    on_failure: Annotated[str | None, "A repair job, run for each unit that failed."] = None
-    then: Annotated[Literal["retry", "continue", "stop"], "What follows the repair. Default: retry."] = "retry"
+    on_failure: Annotated[str | None, "A recovery job, run for each unit that failed."] = None
+    then: Annotated[Literal["retry", "continue", "stop"], "What follows the recovery. Default: retry."] = "retry"
 
     def complaints(self) -> Iterator[Complaint]:
         if (self.job is None) == (self.group is None):
             yield "", "An entry names either a `job` or a `group`."
         if self.on_failure and self.group:
-            yield "on_failure", "`on_failure` repairs a job's units. Put it on the job's entry inside that group."
+            yield "on_failure", "`on_failure` recovers a job's units. Put it on the job's entry inside that group."
         if self.on_failure and self.on_failure == self.job:
-            yield "on_failure", "A job cannot repair itself. To try it again, give it `retry`."
+            yield "on_failure", "A job cannot recover itself. To try it again, give it `retry`."
         if self.given("then") and not self.on_failure:
             yield "then", "`then` says what follows `on_failure`, which this entry does not have."
 

@@ -8,17 +8,17 @@ from tidebook.config.project import DEFAULT_ENVIRONMENT
 from tidebook.planning.parameters import ENTRY, INVOCATION
 from tidebook.planning.units import ALWAYS, Key, Window
 from tidebook.runner.binding import Binding
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 
 
-def command(session: Session, *words: str, params: Mapping[str, str] = {}, anywhere: bool = False) -> str:
+def command(runtime: Runtime, *words: str, params: Mapping[str, str] = {}, anywhere: bool = False) -> str:
     """With `anywhere`, it works from any folder, and otherwise from the current one.
 
     It is not masked, since that would make it another command. Names, dates and keys are stored in the clear anyway.
     """
-    root = session.project.root
+    root = runtime.project.root
     place = ("-C", str(root)) if anywhere or root != Path.cwd() else ()
-    environment = () if session.environment == DEFAULT_ENVIRONMENT else ("-e", session.environment)
+    environment = () if runtime.environment == DEFAULT_ENVIRONMENT else ("-e", runtime.environment)
     values = (word for name, value in params.items() for word in ("-p", f"{name}={value}"))
     return shlex.join(("tidebook", *words, *values, *environment, *place))
 
@@ -54,7 +54,7 @@ def _for_job(binding: Binding, key: Key, verb: str, *words: str, anywhere: bool 
     """A group's parameters may be templates or secrets, so the command names the group and not their values."""
     winners = {name: binding.offers[name][0] for name in sorted(binding.used & binding.offers.keys())}
     params = {
-        name: "***" if name in binding.credentials else binding.session.secrets.mask(offer.value.source)
+        name: "***" if name in binding.credentials else binding.runtime.secrets.mask(offer.value.source)
         for name, offer in winners.items()
         if offer.layer == INVOCATION and name != "business_date"
     }
@@ -63,4 +63,4 @@ def _for_job(binding: Binding, key: Key, verb: str, *words: str, anywhere: bool 
     date = ("--date", params.pop("business_date")) if "business_date" in params else ()
     in_group = any(offer.layer == ENTRY and name not in fixed for name, offer in winners.items())
     group = ("--group", binding.call.origin) if in_group and binding.call.origin else ()
-    return command(binding.session, verb, binding.job.name, *words, *date, *group, params=params, anywhere=anywhere)
+    return command(binding.runtime, verb, binding.job.name, *words, *date, *group, params=params, anywhere=anywhere)

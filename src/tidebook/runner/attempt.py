@@ -29,7 +29,7 @@ from tidebook.runner.explain import explain
 from tidebook.runner.logs import LogFile, log_path
 from tidebook.runner.results import UnitResult
 from tidebook.runner.run import Run
-from tidebook.task import Item, Outcome, Pending, StopSignal, Task
+from tidebook.task import Deferred, Item, Outcome, StopSignal, Task
 from tidebook.templates import Scope
 from tidebook.times import Instant
 from tidebook.wording import counted
@@ -41,13 +41,13 @@ _RESUMABLE = (Reason.EVERY_RUN, Reason.IN_GRACE, Reason.OPEN)
 _IN_COLUMNS = ("job_config_name", "environment", "batch_id", "stage_id")
 
 T = TypeVar("T")
-Steps: TypeAlias = Generator[Pending, None, T]
-"""Work that breaks off while its commit is pending. Any thread can take it up again."""
+Steps: TypeAlias = Generator[Deferred, None, T]
+"""Work that breaks off while its commit is deferred. Any thread can take it up again."""
 Doing: TypeAlias = Steps[UnitResult | Held | None]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Worker:
+class Crew:
     """Does the units of one job in one run."""
 
     run: Run
@@ -62,7 +62,7 @@ class Worker:
 
     def do(self, planned: Planned) -> Doing:
         """Ends with None if another run has done the unit meanwhile."""
-        job, observer = self.binding.job, self.run.session.observer
+        job, observer = self.binding.job, self.run.runtime.observer
         attempts = job.retry.attempts or job.default_attempts
         failures = 0
         for tries in count(1):
@@ -85,7 +85,7 @@ class Worker:
         return result
 
     def _attempt(self, planned: Planned) -> Steps[tuple[UnitResult, TidebookError | None] | Held | None]:
-        session, ledger, unit = self.run.session, self.run.ledger, planned.unit
+        runtime, ledger, unit = self.run.runtime, self.run.ledger, planned.unit
         item = self.items.get(unit.key) or Item(unit.key, {})
         scope = self.binding.unit_scope(unit, item.variables)
         ticket = self._ticket(planned)
@@ -93,13 +93,13 @@ class Worker:
         if claim is None or isinstance(claim, Held):
             return claim
         began, error, outcome = time.monotonic(), None, Outcome()
-        session.log.attempt_starts(self._cursor(unit), claim.number, claim.attempt_id)
-        path = log_path(session.project, self.run.id, claim.attempt_id)
-        with closing(LogFile(path, session.secrets, session.observer)) as log:
+        runtime.log.attempt_starts(self._cursor(unit), claim.number, claim.attempt_id)
+        path = log_path(runtime.project, self.run.id, claim.attempt_id)
+        with closing(LogFile(path, runtime.secrets, runtime.observer)) as log:
             try:
                 outcome = yield from self._perform(self._task(ticket, claim, scope, item, log), claim, log)
-                message = outcome.warning and session.secrets.mask(outcome.warning)
-                done = (ticket.token, session.as_of, claim.began_at, ticket.basis, item.version)
+                message = outcome.warning and runtime.secrets.mask(outcome.warning)
+                done = (ticket.token, runtime.as_of, claim.began_at, ticket.basis, item.version)
                 success = Success(*done, outcome.rows, outcome.checksum, outcome.watermark)
                 ledger.claims.succeed(claim, ticket, success, outcome.rejected, message)
                 status = Status.WARNING if message else Status.SUCCESS
@@ -131,9 +131,9 @@ class Worker:
 
                     task = replace(task, scope=task.scope.child(lookups(task)))
                 outcome = execute(task)
-                if outcome.pending:
-                    yield outcome.pending
-                    return outcome.pending.result()
+                if outcome.deferred:
+                    yield outcome.deferred
+                    return outcome.deferred.result()
                 return outcome
         except Exception as error:
             task.stop.check()  # a call that was broken off fails in a way of its own, which is not the cause
@@ -150,14 +150,14 @@ class Worker:
         text = str(error).replace("tidebook run JOB --full", start_over(self.binding))
         if isinstance(error, Failure):
             text = with_sql_place(text, self.binding.job)
-        return self.run.session.secrets.mask(text)[:_LONGEST_MESSAGE]
+        return self.run.runtime.secrets.mask(text)[:_LONGEST_MESSAGE]
 
     def _ticket(self, planned: Planned) -> Ticket:
         binding = self.binding
         return Ticket(
             run_id=self.run.id,
             step_id=self.step_id,
-            environment=binding.session.environment,
+            environment=binding.runtime.environment,
             unit=planned.unit,
             reason=planned.reason,
             since=self.resumed_from if self.resumed_from and planned.reason in _RESUMABLE else self.planned_at,
@@ -186,17 +186,17 @@ class Worker:
         ]
 
     def _task(self, ticket: Ticket, claim: Claim, scope: Scope, item: Item, log: LogFile) -> Task:
-        session, ledger = self.run.session, self.run.ledger
-        owner = unit_owner(session.environment, ticket.unit)
+        runtime, ledger = self.run.runtime, self.run.ledger
+        owner = unit_owner(runtime.environment, ticket.unit)
         key = hashlib.sha256(f"{owner}/{ticket.basis}/{claim.last_success}".encode()).hexdigest()[:32]
         scope = scope.child({"job_instance_id": claim.attempt_id, "idempotency_key": key})
         return Task(
-            **{**vars(session.site(scope)), "log": log, "stop": StopSignal()},
+            **{**vars(runtime.site(scope)), "log": log, "stop": StopSignal()},
             job=self.binding.job,
             unit=ticket.unit,
             token=ticket.token,
             idempotency_key=key,
-            as_of=session.as_of,
+            as_of=runtime.as_of,
             began_at=claim.began_at,
             basis=ticket.basis,
             version=item.version,

@@ -23,20 +23,20 @@ from tidebook.runner.links import link_needs
 from tidebook.runner.results import Result, combine
 from tidebook.runner.revisit import has_work, unsettled
 from tidebook.runner.run import Run
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 from tidebook.runner.survey import Survey
 from tidebook.templates import Text
 from tidebook.times import iso
 
 
 class BatchNode:
-    def __init__(self, session: Session, name: str, call: Call) -> None:
-        self.session, self.name, self.batch = session, name, session.project.batches[name]
-        self.dates = BatchDates(session, name, call)
+    def __init__(self, runtime: Runtime, name: str, call: Call) -> None:
+        self.runtime, self.name, self.batch = runtime, name, runtime.project.batches[name]
+        self.dates = BatchDates(runtime, name, call)
         self.binding = self.dates.binding
         self._stages = [stage for stage in self.batch.stages if not call.stages or stage.name in call.stages]
         self._any_date = self._nodes(None)
-        self.all_jobs = link_needs(session, list(self._any_date.values()))
+        self.all_jobs = link_needs(runtime, list(self._any_date.values()))
         self._tried: set[int] = set()
         """The stages, by id, that this run has started."""
         self._waits_for_later_dates = False
@@ -58,7 +58,7 @@ class BatchNode:
             again = not state or (state.is_done(stage.name) and not call.redo)
             own = replace(own, batch_dates=self.binding.timeline, revisit=again, zone=self.binding.zone)
             group = Group(jobs=tuple(Entry(group=name) for name in stage.groups), partial=stage.partial)
-            nodes[stage.name] = group_node(self.session, stage.name, group, own)
+            nodes[stage.name] = group_node(self.runtime, stage.name, group, own)
         return nodes
 
     def plan(self) -> list[Planned]:
@@ -74,11 +74,11 @@ class BatchNode:
     def jobs_at(self, state: BatchState) -> list[JobNode]:
         """Those of the chosen stages as they would run for one date, with the jobs that they need."""
         nodes = self._nodes(state)
-        link_needs(self.session, list(nodes.values()))
+        link_needs(self.runtime, list(nodes.values()))
         return [job for stage in self._stages for job in with_needs(nodes[stage.name])]
 
     def _to_visit(self, states: list[BatchState]) -> list[BatchState]:
-        states = [s for s in states if s.status != Status.ABORTED and s.window.start <= self.session.as_of]
+        states = [s for s in states if s.status != Status.ABORTED and s.window.start <= self.runtime.as_of]
         finished = [state for state in states if state.status.ok]
         stretches = join(unsettled(self.all_jobs, finished)) if finished else []
         return [
@@ -102,7 +102,7 @@ class BatchNode:
         states = self.dates.states(self.binding.within)
         for state in (state for state in states if self.binding.within and state.status == Status.ABORTED):
             date = state.window.describe(self.binding.zone)
-            self.session.log.notice(f"{self.name}: {date} was aborted. `tidebook batch init` opens it again.")
+            self.runtime.log.notice(f"{self.name}: {date} was aborted. `tidebook batch init` opens it again.")
         # What a destination has lost is a reason to go back to a date, so it must be known before any is chosen.
         for binding in (job.binding for job in self.all_jobs if any(state.status.ok for state in states)):
             if binding.job.settles or binding.identity.is_dated:
@@ -136,7 +136,7 @@ class BatchNode:
             )
             (state,) = self.dates.states(state.window)
         nodes = self._nodes(state)
-        link_needs(self.session, list(nodes.values()))
+        link_needs(self.runtime, list(nodes.values()))
         for n, stage in enumerate(self.batch.stages):
             name = f"{stage.name} {state.window.describe(self.binding.zone)}"
             if state.stages[stage.name].id in self._tried:
@@ -162,14 +162,14 @@ class BatchNode:
             gates = gates or list(needs_gates(self.dates, stage, state.window, node))
             gates = gates or list(declared_gates(self.binding, stage, state.window))
         except Failure as error:
-            result = Result("stage", stage.name, Status.FAILED, self.session.secrets.mask(str(error)))
+            result = Result("stage", stage.name, Status.FAILED, self.runtime.secrets.mask(str(error)))
             run.ended.append((self.binding, result))
             return self._record(run, row, lambda: result)
         run.ended.append((self.binding, Result("stage", stage.name, Status.SUCCESS)))
         batches.record_gates(row.id, gates)
         if shut := next((gate for gate in gates if not gate.met), None):
             self._waits_for_later_dates |= shut.kind == NEEDS
-            self.session.log.info(f"stage: {stage.name} waits {shut.detail}")
+            self.runtime.log.info(f"stage: {stage.name} waits {shut.detail}")
             return Result("stage", stage.name, Status.SUCCESS, waiting=f"Waits {shut.detail}.")
         return self._record(run, row, lambda: run.step(step, lambda step_id: node.run_members(run, "stage", step_id)))
 

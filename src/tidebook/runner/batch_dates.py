@@ -11,7 +11,7 @@ from tidebook.planning.units import ALWAYS, Unit, Window, gaps, join, make_key
 from tidebook.runner.advice import command
 from tidebook.runner.binding import Binding
 from tidebook.runner.call import Call
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 from tidebook.times import Duration, iso
 
 MAX_DATES = 100_000
@@ -21,27 +21,27 @@ _BY_HAND = Windowing(start=Duration())
 
 
 class BatchDates:
-    def __init__(self, session: Session, name: str, call: Call) -> None:
-        self.session, self.name, self.batch = session, name, session.project.batches[name]
+    def __init__(self, runtime: Runtime, name: str, call: Call) -> None:
+        self.runtime, self.name, self.batch = runtime, name, runtime.project.batches[name]
         call = replace(call, entry={**self.batch.params, **call.entry}, stages=(), origin=name)
-        self.binding = Binding(session, Job(window=self.batch.window or _BY_HAND).named(name), call)
+        self.binding = Binding(runtime, Job(window=self.batch.window or _BY_HAND).named(name), call)
         """A batch has windows, parameters and a context just as a job has."""
 
     @property
     def key(self) -> BatchKey:
-        return BatchKey(self.session.environment, self.name, make_key(self.binding.identity.fixed_key))
+        return BatchKey(self.runtime.environment, self.name, make_key(self.binding.identity.fixed_key))
 
     def states(self, within: Window | None = None, key: BatchKey | None = None) -> list[BatchState]:
         return [
             self._since_closing(state)
-            for state in self.session.ledger.batches.states(key or self.key, within or ALWAYS)
+            for state in self.runtime.ledger.batches.states(key or self.key, within or ALWAYS)
         ]
 
     def _since_closing(self, state: BatchState) -> BatchState:
         """A stage that was run by hand before its date had closed is open again once the date is due."""
 
         def ran_early(stage: StageState) -> bool:
-            times = (stage.as_of, stage.started_at if self.session.is_by_clock else None)
+            times = (stage.as_of, stage.started_at if self.runtime.is_by_clock else None)
             return any(time is not None and time < state.window.end for time in times)
 
         early = {
@@ -69,12 +69,12 @@ class BatchDates:
         scheduled = stretch.clip(Window(timeline.due.start, timeline.reach.end)) if self.batch.window else None
         for gap in gaps(scheduled, [state.window for state in states]) if scheduled else ():
             states += map(BatchState.unopened, timeline.windows(gap))
-        ended = (state for state in states if state.window.end <= self.session.as_of)
+        ended = (state for state in states if state.window.end <= self.runtime.as_of)
         return sorted((state for state in ended if state.status != Status.ABORTED), key=lambda state: state.window)
 
     def open(self, dates: list[Window], *, again: bool = False) -> int:
         named = [(date, str(self.binding.business_date(Unit(self.name, (), date)))) for date in dates]
-        batches = self.session.writable_ledger().batches
+        batches = self.runtime.writable_ledger().batches
         return batches.open(self.key, named, self.batch.stage_names, self.binding.context, again=again)
 
     def open_due(self) -> None:
@@ -92,11 +92,11 @@ class BatchDates:
         self.open(due)
 
     def _check_not_renamed(self, first: Window) -> None:
-        session, known = self.session, self.session.ledger.batches.stage_names(self.session.environment)
-        for old in sorted(known.keys() - session.project.batches.keys()):
+        runtime, known = self.runtime, self.runtime.ledger.batches.stage_names(self.runtime.environment)
+        for old in sorted(known.keys() - runtime.project.batches.keys()):
             if self.name not in known and known[old] == set(self.batch.stage_names):
-                afresh = command(session, "batch", "init", self.name, "--date", first.bounds(self.binding.zone)[0])
+                afresh = command(runtime, "batch", "init", self.name, "--date", first.bounds(self.binding.zone)[0])
                 raise Refusal(
                     f"Batch `{self.name}` is new and has the stages of `{old}`, which is no longer in the project. "
-                    f"To carry on from there: {command(session, 'rename', old, self.name)}. To start afresh: {afresh}"
+                    f"To carry on from there: {command(runtime, 'rename', old, self.name)}. To start afresh: {afresh}"
                 )

@@ -19,7 +19,7 @@ from tidebook.planning.units import ALWAYS, Unit, Window
 from tidebook.runner.call import Call
 from tidebook.runner.identity import Identity
 from tidebook.runner.outputs import output_variables
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 from tidebook.templates import Lazy, Scope, Text, Time, Value
 from tidebook.times import end_instant, parse_time, to_datetime, to_instant
 
@@ -27,13 +27,13 @@ _OUTSIDE_A_BATCH = {"batch_id": "-1", "stage_id": "-1", "job_group": "", "stage"
 
 
 class Binding:
-    def __init__(self, session: Session, job: Job, call: Call) -> None:
-        self.session, self.job, self.call = session, job, call
+    def __init__(self, runtime: Runtime, job: Job, call: Call) -> None:
+        self.runtime, self.job, self.call = runtime, job, call
         self.upstream: dict[str, Binding] = {}
         """The jobs that it needs, where they have entries of their own."""
-        project, environment = session.project, session.environment
-        self.zone = call.zone if call.zone and (call.repairing or not job.window) else project.zone_of(job)
-        self.timeline = _timeline(session, job)
+        project, environment = runtime.project, runtime.environment
+        self.zone = call.zone if call.zone and (call.recovering or not job.window) else project.zone_of(job)
+        self.timeline = _timeline(runtime, job)
         system = {**_OUTSIDE_A_BATCH, "job_config_name": job.name, "environment": environment, **call.system}
         self.offers = parameters.resolve(
             project,
@@ -50,13 +50,13 @@ class Binding:
         if job.calls_python:
             given = self.values.keys() - {*SYSTEM_PARAMETERS}
             self.used = self.used | given | names_used((self.values[name] for name in given), self.values)
-        self.credentials = names_used(session.credentials, self.values) - {*SYSTEM_PARAMETERS, *project.context}
+        self.credentials = names_used(runtime.credentials, self.values) - {*SYSTEM_PARAMETERS, *project.context}
         """The parameters that some job of the project uses as a credential."""
         self.identity = Identity(self)
 
     def check(self) -> None:
         """Find what would fail every unit: a parameter with no value, an unset variable, a key that cannot decrypt."""
-        declared, secrets = declared_parameters(self.session.project, self.job), self.session.secrets
+        declared, secrets = declared_parameters(self.runtime.project, self.job), self.runtime.secrets
         try:
             for template in (*self.templates, *(self.values[name] for name in self.used & self.values.keys())):
                 for root, *rest in template.names:
@@ -70,7 +70,7 @@ class Binding:
                 secrets.add(self.text(name) or "")
             _ = self.identity.basis, self.context, self.compute, self.threads, self.full, self.within
             _ = self.number("batch_id"), self.number("stage_id")
-            check_supported(self.session.site(self.scope), self.job, shares_session=self.call.session)
+            check_supported(self.runtime.site(self.scope), self.job, shares_session=self.call.session)
         except Failure as error:
             raise UsageError(f"Job `{self.job.name}` cannot run. {error}") from error
 
@@ -82,8 +82,8 @@ class Binding:
             for name, text in self.values.items()
         }
         values = {**output_variables(self), **values}
-        today = to_instant(to_datetime(self.session.as_of, self.zone).date(), self.zone)
-        scope = Scope({**values, "business_date": Time(today, self.zone, "business")}, self.session.secrets)
+        today = to_instant(to_datetime(self.runtime.as_of, self.zone).date(), self.zone)
+        scope = Scope({**values, "business_date": Time(today, self.zone, "business")}, self.runtime.secrets)
         given = self._date(scope)
         instant = today if given is None else to_instant(given, self.zone)
         return scope.child({"business_date": Time(instant, self.zone, "business")})
@@ -106,7 +106,7 @@ class Binding:
 
     def used_by(self, section: Model | None) -> set[str]:
         """The names that one section of the job uses, with its connection."""
-        known = self.session.project.connections_in(self.session.environment)
+        known = self.runtime.project.connections_in(self.runtime.environment)
         return names_used(templates([section, known.get(getattr(section, "connection", ""))]), self.values)
 
     def flag(self, name: str) -> bool:
@@ -114,8 +114,8 @@ class Binding:
 
     @cached_property
     def context(self) -> dict[str, str | None]:
-        mask = self.session.secrets.mask
-        return {name: (text := self.text(name)) and mask(text) for name in self.session.project.context}
+        mask = self.runtime.secrets.mask
+        return {name: (text := self.text(name)) and mask(text) for name in self.runtime.project.context}
 
     def unit_scope(self, unit: Unit, variables: Mapping[str, Value]) -> Scope:
         values: dict[str, Value] = {**dict(unit.key), **variables, "business_date": self.business_date(unit)}
@@ -150,7 +150,7 @@ class Binding:
     @cached_property
     def compute(self) -> Compute | None:
         """None, for no name or an empty one, is the runner itself."""
-        name, known = self.text(COMPUTE), self.session.project.compute_in(self.session.environment)
+        name, known = self.text(COMPUTE), self.runtime.project.compute_in(self.runtime.environment)
         if name and name not in known:
             raise UsageError(f"Job `{self.job.name}` cannot run. {unknown_compute(name, known)}")
         in_session = self.call.session and (self.job.sql or self.job.component)  # A worker could not share it.
@@ -168,12 +168,12 @@ class Binding:
         return self.call.threads or int(text or 0) or self.job.threads
 
 
-def _timeline(session: Session, job: Job) -> Timeline:
+def _timeline(runtime: Runtime, job: Job) -> Timeline:
     """With `every: none` a window ends now, unless what the job needs is not due that far yet."""
-    project = session.project
-    own = timeline(job.window, project.timezone, session.as_of)
+    project = runtime.project
+    own = timeline(job.window, project.timezone, runtime.as_of)
     if job.window and own.unsplit_from is not None:
-        needs = (_timeline(session, project.jobs[need]) for need in job.needs)
+        needs = (_timeline(runtime, project.jobs[need]) for need in job.needs)
         ends = [need.due.end for need in needs if need.due.end < need.pieces[-1].extent.end]
-        return timeline(job.window, project.timezone, min([session.as_of, *ends]))
+        return timeline(job.window, project.timezone, min([runtime.as_of, *ends]))
     return own

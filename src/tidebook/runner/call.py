@@ -29,7 +29,7 @@ class Call:
     position: tuple[int, ...] = field(default=(), compare=False)
     """Of its entry in each group on the way, since one job may be listed twice."""
     zone: ZoneInfo | None = None
-    """For a job with no window: that of its batch, or of the job that it repairs."""
+    """For a job with no window: that of its batch, or of the job that it recovers."""
     threads: int | None = None
     session: bool = False
     """SQL and component jobs share a database session, and intermediate tables last only as long."""
@@ -45,8 +45,8 @@ class Call:
     full: bool = False
     repair: bool = False
     """`verify` has found the units damaged."""
-    repairing: Binding | None = None
-    """The job whose failed units this one is to repair."""
+    recovering: Binding | None = None
+    """The job whose failed units this one is to recover."""
 
     stages: tuple[str, ...] = ()
     """Only these stages of a batch."""

@@ -43,6 +43,6 @@ def explain_all(binding: Binding) -> Explained:
     explained.setdefault("business_date", {"from": SYSTEM})["value"] = str(binding.scope.lookup("business_date"))
     for name, values in binding.job.for_each_values().items():
         explained.setdefault(name, {"value": list(values), "from": "for_each"})
-    for name in ("job_instance_id", *binding.job.params, *binding.session.project.context):
+    for name in ("job_instance_id", *binding.job.params, *binding.runtime.project.context):
         explained.setdefault(name, {"value": None, "from": SYSTEM if name in SYSTEM_PARAMETERS else None})
     return dict(sorted(explained.items()))

@@ -15,10 +15,10 @@ from tidebook.planning.parameters import PARTIAL
 from tidebook.runner.binding import Binding
 from tidebook.runner.call import Call
 from tidebook.runner.job import run_job
-from tidebook.runner.repair import after_failure
+from tidebook.runner.recovery import after_failure
 from tidebook.runner.results import Result, combine
 from tidebook.runner.run import Run
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 
 
 class Node(Protocol):
@@ -81,7 +81,7 @@ class GroupNode:
 
     def run_members(self, run: Run, kind: str, step_id: int) -> Result:
         partial = self.binding.flag(PARTIAL) if PARTIAL in self.binding.values else self.group.partial
-        before = order_among(run.session.project, self.group.jobs) if self.group.parallel > 1 else {}
+        before = order_among(run.runtime.project, self.group.jobs) if self.group.parallel > 1 else {}
         pending, results = list(range(len(self.members))), dict[int, Result]()
         turn = threading.Condition()
 
@@ -125,23 +125,23 @@ def with_needs(node: GroupNode | JobNode) -> Iterator[JobNode]:
 def _anything_succeeded(result: Result) -> bool:
     if result.kind == "job":
         return (result.status.ok and not result.waiting) or any(unit.status.ok for unit in result.units)
-    return any(_anything_succeeded(part) for part in result.parts if not part.repairs)
+    return any(_anything_succeeded(part) for part in result.parts if not part.recovers)
 
 
-def build(session: Session, entry: Entry, call: Call, partial: bool = False) -> JobNode | GroupNode:
+def build(runtime: Runtime, entry: Entry, call: Call, partial: bool = False) -> JobNode | GroupNode:
     """An outer entry's parameters hide an inner one's, as the invocation hides both."""
     call = replace(call, entry={**entry.params, **{name: v for name, v in call.entry.items() if v is not None}})
     if entry.group is None:
-        job = session.project.job(entry.job or "")
-        return JobNode(Binding(session, job, call), entry)
-    group = session.project.groups[entry.group]
-    return group_node(session, entry.group, group.replace(partial=group.partial or partial), call)
+        job = runtime.project.job(entry.job or "")
+        return JobNode(Binding(runtime, job, call), entry)
+    group = runtime.project.groups[entry.group]
+    return group_node(runtime, entry.group, group.replace(partial=group.partial or partial), call)
 
 
-def group_node(session: Session, name: str, group: Group, call: Call) -> GroupNode:
+def group_node(runtime: Runtime, name: str, group: Group, call: Call) -> GroupNode:
     inner = replace(call, system={**call.system, "job_group": name}, origin=call.origin or name)
     members = [
-        build(session, entry, replace(inner, position=(*call.position, n)), group.partial)
+        build(runtime, entry, replace(inner, position=(*call.position, n)), group.partial)
         for n, entry in enumerate(group.jobs)
     ]
-    return GroupNode(name, group, Binding(session, Job().named(name), call), members)
+    return GroupNode(name, group, Binding(runtime, Job().named(name), call), members)

@@ -60,11 +60,11 @@ def declared_gates(binding: Binding, stage: Stage, window: Window) -> Iterator[G
 
 
 def _other_batch(binding: Binding, awaited: Awaited, window: Window) -> Gate:
-    session = binding.session
-    batch = session.project.batches[awaited.batch]
-    context = {name: value for name, value in binding.call.entry.items() if name in session.project.context}
+    runtime = binding.runtime
+    batch = runtime.project.batches[awaited.batch]
+    context = {name: value for name, value in binding.call.entry.items() if name in runtime.project.context}
     invocation = {**binding.call.invocation, **awaited.params}
-    other = BatchDates(session, awaited.batch, Call(invocation=invocation, entry={**context, **batch.params}))
+    other = BatchDates(runtime, awaited.batch, Call(invocation=invocation, entry={**context, **batch.params}))
     names, timeline = [awaited.stage] if awaited.stage else batch.stage_names, other.binding.timeline
     done = [state.window for state in other.states(window) if all(map(state.is_done, names))]
     needed = window.clip(Window(timeline.reach.start, timeline.pieces[-1].extent.end))
@@ -78,7 +78,7 @@ def _is_true(binding: Binding, stage: Stage, window: Window) -> bool:
 
     assert stage.when
     scope = binding.unit_scope(Unit(binding.job.name, (), window), {})
-    with open_database(binding.session.site(scope), stage.connection) as db:
+    with open_database(binding.runtime.site(scope), stage.connection) as db:
         reader = db.read(stage.when.render(scope, db.dialect))
         values = next((batch.column(0).slice(0, 2).to_pylist() for batch in reader if batch.num_rows), [None])
     if len(reader.schema) != 1 or len(values) != 1 or isinstance(values[0], str | bytes):

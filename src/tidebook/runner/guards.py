@@ -31,7 +31,7 @@ def check_distinct(bindings: Iterable[Binding]) -> None:
 
 def check_layout(binding: Binding, histories: Mapping[Key, History], keys: Collection[Key]) -> None:
     job, now = binding.job, binding.identity.basis.layout
-    context = binding.session.project.context
+    context = binding.runtime.project.context
     chosen = [(name, value) for name, value in binding.identity.fixed_key.items() if name in context]
     for before in map(Basis.parse, {span.basis for history in histories.values() for span in history.spans}):
         if before.layout != now:
@@ -54,7 +54,7 @@ def check_layout(binding: Binding, histories: Mapping[Key, History], keys: Colle
 
 def _key_names(binding: Binding, key: Key) -> set[str]:
     """Without context columns, which are in a key only when they are not at their default."""
-    return {name for name, _ in key} - binding.session.project.context.keys()
+    return {name for name, _ in key} - binding.runtime.project.context.keys()
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -103,8 +103,8 @@ def check_edges(binding: Binding, planned: Sequence[Planned], histories: Mapping
         for edge in unit.window
         if _inside_a_span(histories[unit.key], edge)
     }
-    session = binding.session
-    if cut := session.ledger.units.cut_by(session.environment, binding.job.name, sorted(edges)):
+    runtime = binding.runtime
+    if cut := runtime.ledger.units.cut_by(runtime.environment, binding.job.name, sorted(edges)):
         raise Refusal(
             f"The windows of job `{binding.job.name}` have changed, and a new one would cut through "
             f"{cut.describe(binding.zone)}, which is already done. Undo the edit to `every`, `start` or the time zone; "
@@ -166,17 +166,17 @@ def check_window_is_used(binding: Binding, planned: Sequence[Planned], histories
 
 def check_not_renamed(binding: Binding, *, is_new: bool) -> None:
     """A job without receipts is known by what it does, so that a new name does not repeat all its history."""
-    session, job = binding.session, binding.job
+    runtime, job = binding.runtime, binding.job
     if job.keeps_receipts or not job.settles:
         return
-    definitions = session.ledger.notes(f"definitions/{session.environment}")
+    definitions = runtime.ledger.notes(f"definitions/{runtime.environment}")
     what = [(key, value) for key, value in job.items() if key in (*ACTIONS, "to", "for_each")]
     own = hashlib.sha256(repr(what).encode()).hexdigest()[:16]
-    for name in sorted(session.ledger.units.jobs(session.environment) - session.project.jobs.keys() if is_new else ()):
+    for name in sorted(runtime.ledger.units.jobs(runtime.environment) - runtime.project.jobs.keys() if is_new else ()):
         if definitions.get(name) == own:
             raise Refusal(
                 f"Job `{job.name}` is new and does what `{name}` did, which is no longer in the project. "
-                f"To carry on from there: {command(session, 'rename', name, job.name)}. "
+                f"To carry on from there: {command(runtime, 'rename', name, job.name)}. "
                 f"To do everything again: {start_over(binding)}"
             )
     if definitions.get(job.name) != own:

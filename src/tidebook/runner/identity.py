@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 class Identity:
     def __init__(self, binding: Binding) -> None:
-        self._binding, self._job, self._context = binding, binding.job, binding.session.project.context
+        self._binding, self._job, self._context = binding, binding.job, binding.runtime.project.context
 
     @cached_property
     def fixed_key(self) -> dict[str, str]:
@@ -49,7 +49,7 @@ class Identity:
     def is_dated(self) -> bool:
         """With no window, each business date is a unit of its own if the job uses it."""
         binding, job = self._binding, self._job
-        return not job.window and "business_date" in binding.used and not binding.call.repairing and not job.lists_files
+        return "business_date" in binding.used and not (job.window or binding.call.recovering or job.lists_files)
 
     @cached_property
     def chosen_by_call(self) -> set[str]:
@@ -87,7 +87,7 @@ class Identity:
     @cached_property
     def basis(self) -> Basis:
         binding, job = self._binding, self._job
-        plain = (template for template in binding.templates if template not in binding.session.credentials)
+        plain = (template for template in binding.templates if template not in binding.runtime.credentials)
         settings = {name for name, parameter in job.params.items() if parameter.scope == "setting"}
         settings |= binding.credentials - names_used(plain, binding.values)
         ignored = {*SYSTEM_PARAMETERS, *CONTROLS, *settings, *self.fixed_key, *job.variables()}
@@ -108,7 +108,7 @@ class Identity:
     def step_columns(self) -> dict[str, Any]:
         """The signature is equal for calls that do the same thing, which is what `--resume` goes by."""
         binding, call = self._binding, self._binding.call
-        environment, date = binding.session.environment, str(binding.scope.lookup("business_date"))
+        environment, date = binding.runtime.environment, str(binding.scope.lookup("business_date"))
         values = sorted(
             (name, explained["value"])
             for name, explained in explain(binding, binding.scope).items()
@@ -125,7 +125,7 @@ class Identity:
             return None
         depends_on = names_used([template], binding.values) - {"env"}
         if depends_on - binding.values.keys() or depends_on & {*SYSTEM_PARAMETERS, *self.fixed_key}:
-            return binding.session.secrets.mask(template.source)
+            return binding.runtime.secrets.mask(template.source)
         text = template.render(binding.scope)
         return fingerprint(text) if self._is_secret(name) else text
 

@@ -9,7 +9,7 @@ from tidebook.ledger.runs import Status, Step
 from tidebook.planning.parameters import RESUME
 from tidebook.planning.plan import Planned, Reason
 from tidebook.runner import guards, receipts
-from tidebook.runner.attempt import Worker, cursor_value
+from tidebook.runner.attempt import Crew, cursor_value
 from tidebook.runner.binding import Binding
 from tidebook.runner.executors import threads_for
 from tidebook.runner.needs import blocked_by, note_freshness
@@ -57,7 +57,7 @@ def _do(run: Run, survey: Survey, step: Step, step_id: int, needs: Needs) -> Res
     planned, waiting = _ready(binding, planned, needs)
     threads = threads_for(binding) if planned else binding.threads
     _announce(survey, planned, threads)
-    worker = Worker(
+    crew = Crew(
         run=run,
         binding=binding,
         step_id=step_id,
@@ -67,7 +67,7 @@ def _do(run: Run, survey: Survey, step: Step, step_id: int, needs: Needs) -> Res
         resumed_from=_resumed_from(run, binding, step),
         mend=lambda: None if binding.full else receipts.mend(binding, survey.items),
     )
-    results, untried = work_through(worker, planned)
+    results, untried = work_through(crew, planned)
     note_freshness(binding)
     notice_way_round(binding, results)
     if len(planned) == job.max_units and any(one.reason == Reason.NEW for one in survey.plan(survey.histories())):
@@ -106,14 +106,14 @@ def _resumed_from(run: Run, binding: Binding, step: Step) -> Instant | None:
 
 
 def _announce(survey: Survey, planned: Sequence[Planned], threads: int) -> None:
-    binding, session = survey.binding, survey.session
+    binding, runtime = survey.binding, survey.runtime
     for item in survey.items.values():
         if item.waits_for:
-            session.log.notice(f"{survey.job.name}: {', '.join(value for _, value in item.key)}: {item.waits_for}")
+            runtime.log.notice(f"{survey.job.name}: {', '.join(value for _, value in item.key)}: {item.waits_for}")
     cursors = [cursor_value(binding, unit) for unit, _ in planned[:_CURSORS_SHOWN]]
     more = f" and {len(planned) - len(cursors):,} more" if len(planned) > len(cursors) else ""
-    session.log.info(f"job: {survey.job.name}, THREAD: {threads}, CURSOR: {cursors}{more}, ACTION: {survey.job.action}")
-    session.observer.job_started(survey.job.name, len(planned), binding.zone)
+    runtime.log.info(f"job: {survey.job.name}, THREAD: {threads}, CURSOR: {cursors}{more}, ACTION: {survey.job.action}")
+    runtime.observer.job_started(survey.job.name, len(planned), binding.zone)
 
 
 def _summarise(binding: Binding, results: list[UnitResult]) -> Result:

@@ -9,21 +9,21 @@ from tidebook.runner.binding import Binding
 from tidebook.runner.call import Call
 from tidebook.runner.flow import JobNode, Node
 from tidebook.runner.needs import agree
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 
 
-def link_needs(session: Session, nodes: Sequence[Node]) -> list[JobNode]:
+def link_needs(runtime: Runtime, nodes: Sequence[Node]) -> list[JobNode]:
     """Returns every job, each after those that it pulls in."""
     listed: dict[str, list[JobNode]] = {}
     for job in (job for node in nodes for job in node.jobs()):
         listed.setdefault(job.name, []).append(job)
     ordered: list[JobNode] = []
     for job in (job for node in nodes for job in node.jobs()):
-        _link(session, job, listed, ordered)
+        _link(runtime, job, listed, ordered)
     return ordered
 
 
-def _link(session: Session, job: JobNode, listed: Mapping[str, list[JobNode]], ordered: list[JobNode]) -> None:
+def _link(runtime: Runtime, job: JobNode, listed: Mapping[str, list[JobNode]], ordered: list[JobNode]) -> None:
     binding = job.binding
     for need in binding.job.needs:
         entries = [node for node in listed.get(need, ()) if agree(node.binding, binding)]
@@ -31,7 +31,7 @@ def _link(session: Session, job: JobNode, listed: Mapping[str, list[JobNode]], o
         if entries:
             binding.upstream[need] = next((node for node in reversed(ordered) if node in entries), entries[0]).binding
         for upstream in [node.binding for node in entries] or [
-            Binding(session, session.project.jobs[need], binding.call)
+            Binding(runtime, runtime.project.jobs[need], binding.call)
         ]:
             stretch = _needed(binding, upstream)
             # In a batch, a day may need a week that the need's own entry does only with the week's last day.
@@ -41,7 +41,7 @@ def _link(session: Session, job: JobNode, listed: Mapping[str, list[JobNode]], o
             if not entries or not reaches:
                 within = stretch if upstream.job.window else None
                 call = replace(upstream.call, redo=False, full=False, keys={}, only=None, repair=False, within=within)
-                job.pulled_needs.append(_pulled(session, need, call, listed, ordered))
+                job.pulled_needs.append(_pulled(runtime, need, call, listed, ordered))
     ordered.append(job)
 
 
@@ -51,16 +51,16 @@ def _needed(binding: Binding, upstream: Binding) -> Window | None:
     if not asked:
         return None
     whole = binding.timeline.widen(asked)
-    if whole and whole.end <= binding.session.as_of:
+    if whole and whole.end <= binding.runtime.as_of:
         whole = whole.clip(Window(ALWAYS.start, upstream.timeline.due.end))
     return whole or Window(asked.start, asked.start)
 
 
 def _pulled(
-    session: Session, name: str, call: Call, listed: Mapping[str, list[JobNode]], ordered: list[JobNode]
+    runtime: Runtime, name: str, call: Call, listed: Mapping[str, list[JobNode]], ordered: list[JobNode]
 ) -> JobNode:
     node = next((node for node in ordered if node.name == name and node.binding.call == call), None)
     if node is None:
-        node = JobNode(Binding(session, session.project.jobs[name], call), Entry(job=name))
-        _link(session, node, listed, ordered)
+        node = JobNode(Binding(runtime, runtime.project.jobs[name], call), Entry(job=name))
+        _link(runtime, node, listed, ordered)
     return node

@@ -47,7 +47,7 @@ class _ByKey(Generic[T]):
 
 def _meaning(binding: Binding, key: Key) -> dict[str, str]:
     """What a key says its unit is about. A context column counts only if the job mentions it."""
-    context = binding.session.project.context
+    context = binding.runtime.project.context
     values = {name: default.render(binding.scope) for name, default in context.items() if default} | dict(key)
     ignored = {"file", "business_date", *(context.keys() - binding.used)}
     return {name: value for name, value in values.items() if name not in ignored}
@@ -62,18 +62,18 @@ def agree(upstream: Binding, downstream: Binding) -> bool:
 
 
 def stale_units(binding: Binding) -> dict[Key, list[Record]]:
-    session, job = binding.session, binding.job
-    changes, stale = session.ledger.changes, defaultdict[Key, set[Record]](set)
+    runtime, job = binding.runtime, binding.job
+    changes, stale = runtime.ledger.changes, defaultdict[Key, set[Record]](set)
     for need in job.needs:
-        upstream = Binding(session, session.project.jobs[need], binding.call)
-        since = int(session.ledger.notes(_freshness_owner(binding)).get(need) or 0)
-        if not (recorded := changes.recorded_since(session.environment, need, since)):
+        upstream = Binding(runtime, runtime.project.jobs[need], binding.call)
+        since = int(runtime.ledger.notes(_freshness_owner(binding)).get(need) or 0)
+        if not (recorded := changes.recorded_since(runtime.environment, need, since)):
             continue
         placed = {
             key: [Change(upstream.identity.time_of(key, w), at) for w, at in found] for key, found in recorded.items()
         }
         related = _ByKey(upstream, binding, placed)
-        for key, series_id in changes.series(session.environment, job.name).items():
+        for key, series_id in changes.series(runtime.environment, job.name).items():
             own_time = binding.identity.time_of(key, ALWAYS)
             found = [change for change in related[key] if change.window.overlaps(own_time)]
             stale[key] |= changes.begun_before(series_id, _latest(found))
@@ -88,20 +88,20 @@ def note_freshness(binding: Binding) -> None:
     """If nothing is stale now, later plans need not look at older changes."""
     if not binding.job.needs:
         return
-    ledger = binding.session.ledger
-    horizon = ledger.changes.horizon(binding.session.environment, binding.job.name)
+    ledger = binding.runtime.ledger
+    horizon = ledger.changes.horizon(binding.runtime.environment, binding.job.name)
     if not stale_units(binding):
         for need in binding.job.needs:
             ledger.notes(_freshness_owner(binding)).set(need, str(horizon))
 
 
 def _freshness_owner(binding: Binding) -> str:
-    return f"fresh/{binding.session.environment}/{binding.job.name}"
+    return f"fresh/{binding.runtime.environment}/{binding.job.name}"
 
 
 def blocked_by(upstream: Survey, binding: Binding, planned: Sequence[Planned]) -> set[Planned]:
     """The planned units for which a related unit of the upstream job is not done."""
-    timeline, as_of = upstream.rules.timeline, binding.session.as_of
+    timeline, as_of = upstream.rules.timeline, binding.runtime.as_of
     times = {one: binding.identity.time_of(one.unit.key, one.unit.window) for one in planned}
     times = {one: upstream.rules.within or ALWAYS if time == ALWAYS else time for one, time in times.items()}
     # What is asked for by date is needed whatever its age. Otherwise the upstream job's `start` bounds it.

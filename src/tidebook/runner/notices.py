@@ -19,36 +19,36 @@ from tidebook.times import iso
 
 def notice_edit(binding: Binding, histories: Mapping[Key, History]) -> None:
     """Once for each edit, since leaving the past as it is may well be meant."""
-    session, job = binding.session, binding.job
-    if not job.settles or session.project.is_loop:
+    runtime, job = binding.runtime, binding.job
+    if not job.settles or runtime.project.is_loop:
         return
     what = [(key, value) for key, value in job.items() if key in (*ACTIONS, "with", *fields(Shaping))]
-    notes = session.ledger.notes(f"actions/{session.environment}")
+    notes = runtime.ledger.notes(f"actions/{runtime.environment}")
     if (before := notes.get(job.name)) == (now := hashlib.sha256(repr(what).encode()).hexdigest()[:16]):
         return
     notes.set(job.name, now)
     if before and not binding.call.redo and any(history.spans for history in histories.values()):
-        session.log.notice(
+        runtime.log.notice(
             f"{job.name}: it was edited, and its finished units stay as they are. To redo them: {start_over(binding)}"
         )
 
 
 def notice_no_units(survey: Survey) -> None:
     """For a job that has never had a unit, and has none to do."""
-    session, job, due = survey.session, survey.job, survey.rules.timeline.due
+    runtime, job, due = survey.runtime, survey.job, survey.rules.timeline.due
     if job.lists_files and not survey.items:
-        session.log.notice(f"{job.name}: no file matches `{job.lists_files.files.source}`.")
+        runtime.log.notice(f"{job.name}: no file matches `{job.lists_files.files.source}`.")
     elif job.window and due.start == due.end:
-        first = timeline(job.window, session.project.timezone, due.start).reach.end
+        first = timeline(job.window, runtime.project.timezone, due.start).reach.end
         verb = "closes" if first > due.start else "begins"
-        session.log.notice(f"{job.name}: its first window {verb} at {iso(first, survey.binding.zone)}.")
+        runtime.log.notice(f"{job.name}: its first window {verb} at {iso(first, survey.binding.zone)}.")
 
 
 def notice_way_round(binding: Binding, results: Sequence[UnitResult]) -> None:
     failed = [result.unit for result in results if result.status == Status.FAILED]
-    if failed and binding.job.window and not binding.call.repairing and not binding.session.project.is_loop:
+    if failed and binding.job.window and not binding.call.recovering and not binding.runtime.project.is_loop:
         unit = min(failed)
-        binding.session.log.notice(
+        binding.runtime.log.notice(
             f"{unit.job}: if {unit.describe(binding.zone)} can never be done, close it: "
             f"{skip_command(binding, unit.window, unit.key)}"
         )

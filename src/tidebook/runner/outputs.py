@@ -17,14 +17,14 @@ IN_SESSION = "session "
 
 
 def output_variables(binding: Binding) -> dict[str, Lazy]:
-    used = outputs_used(binding.session.project, binding.job)
+    used = outputs_used(binding.runtime.project, binding.job)
     return {producer: Lazy(partial(_outputs, binding, producer)) for producer, _ in used}
 
 
 def _outputs(binding: Binding, name: str, scope: Scope) -> Value:
     """Those of the producer's unit for the same window and keys, named with the producer's own parameters."""
-    job = binding.session.project.jobs[name]
-    producer = binding.upstream.get(name) or type(binding)(binding.session, job, binding.call)
+    job = binding.runtime.project.jobs[name]
+    producer = binding.upstream.get(name) or type(binding)(binding.runtime, job, binding.call)
     key = make_key({**producer.identity.fixed_key, **{each: to_text(scope.lookup(each)) for each in job.for_each}})
     edges = cast(dict[str, Time], scope.lookup("window")) if job.window else None
     unit = Unit(name, key, Window(edges["start"].instant, edges["end"].instant) if edges else ALWAYS)
@@ -33,6 +33,6 @@ def _outputs(binding: Binding, name: str, scope: Scope) -> Value:
 
 def session_version(binding: Binding) -> str | None:
     """A session table goes with its run. So its units get a version that no other run has, and are stale for those."""
-    if not binding.call.session or not session_outputs(binding.session.project, binding.job):
+    if not binding.call.session or not session_outputs(binding.runtime.project, binding.job):
         return None
-    return binding.session.resources.get("session version", lambda: IN_SESSION + os.urandom(8).hex())
+    return binding.runtime.resources.get("session version", lambda: IN_SESSION + os.urandom(8).hex())

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
-from tidebook.task import Pending
+from tidebook.task import Deferred
 from tidebook.times import Duration
 
 _PATIENCE = 2.0
@@ -22,13 +22,13 @@ class Parking:
         self._closing: Future[None] = Future()
         self._errors: list[Exception] = []
 
-    def park(self, pending: Pending, finish: Callable[[], None]) -> None:
+    def park(self, deferred: Deferred, finish: Callable[[], None]) -> None:
         self._room.acquire()
-        self._attendant.submit(self._attend, pending, finish, time.monotonic() + self._patience)
+        self._attendant.submit(self._attend, deferred, finish, time.monotonic() + self._patience)
 
-    def _attend(self, pending: Pending, finish: Callable[[], None], due: float) -> None:
+    def _attend(self, deferred: Deferred, finish: Callable[[], None], due: float) -> None:
         try:
-            wait([pending.is_over, self._closing], max(0, due - time.monotonic()), FIRST_COMPLETED)
+            wait([deferred.is_over, self._closing], max(0, due - time.monotonic()), FIRST_COMPLETED)
             finish()
         except Exception as error:
             self._errors.append(error)

@@ -8,60 +8,60 @@ from functools import partial
 from tidebook.errors import Stopped
 from tidebook.ledger.claims import Held
 from tidebook.planning.plan import Planned
-from tidebook.runner.attempt import Doing, Worker
+from tidebook.runner.attempt import Crew, Doing
 from tidebook.runner.parking import Parking
 from tidebook.runner.results import UnitResult
-from tidebook.task import Pending
+from tidebook.task import Deferred
 
 _MOST_THREADS = 256
 _LONGEST_STRIDE = 100
 
 
-def work_through(worker: Worker, planned: Sequence[Planned]) -> tuple[list[UnitResult], int]:
+def work_through(crew: Crew, planned: Sequence[Planned]) -> tuple[list[UnitResult], int]:
     """The results, and how many units were left untried because the run is stopping.
 
     A unit that another run has is waited for, since a run that ends well must mean that its units are done.
     """
-    run, session, binding = worker.run, worker.run.session, worker.binding
+    run, runtime, binding = crew.run, crew.run.runtime, crew.binding
     results: list[UnitResult] = []
     queue = deque(planned)
     told: set[int] = set()
     while not run.stopping and queue:
-        put_off, holders = _one_pass(worker, queue, results)
+        put_off, holders = _one_pass(crew, queue, results)
         for run_id in holders - told:
-            session.log.notice(f"{binding.job.name}: waiting for units that run {run_id} is doing.")
+            runtime.log.notice(f"{binding.job.name}: waiting for units that run {run_id} is doing.")
         told |= holders
         if holders:
             with suppress(Stopped):
                 run.wait()
                 if holders - {holder.id for holder in run.ledger.runs.runners()}:
-                    worker.mend()  # a run that has ended may have died between a commit and its entry
+                    crew.mend()  # a run that has ended may have died between a commit and its entry
         if put_off:
             done = run.ledger.claims.done_since(
-                session.environment, binding.job.name, binding.identity.basis_text, worker.planned_at
+                runtime.environment, binding.job.name, binding.identity.basis_text, crew.planned_at
             )
             for one in put_off:
-                session.observer.unit_skipped(one.unit) if one.unit in done else queue.append(one)
+                runtime.observer.unit_skipped(one.unit) if one.unit in done else queue.append(one)
     return results, len(queue)
 
 
-def _one_pass(worker: Worker, queue: deque[Planned], results: list[UnitResult]) -> tuple[list[Planned], set[int]]:
+def _one_pass(crew: Crew, queue: deque[Planned], results: list[UnitResult]) -> tuple[list[Planned], set[int]]:
     """Returns the units that were left to other runs for now, and those runs."""
-    run, job = worker.run, worker.binding.job
+    run, job = crew.run, crew.binding.job
     put_off: list[Planned] = []
     holders: set[int] = set()
 
     def work(parking: Parking) -> None:
         while not run.stopping and (taken := _take(queue, 1)):
-            doing = worker.do(taken[0])
-            if pending := advance(taken[0], doing):
-                parking.park(pending, partial(finish, taken[0], doing))
+            doing = crew.do(taken[0])
+            if deferred := advance(taken[0], doing):
+                parking.park(deferred, partial(finish, taken[0], doing))
 
     def finish(planned: Planned, doing: Doing) -> None:
         while advance(planned, doing):
             pass
 
-    def advance(planned: Planned, doing: Doing) -> Pending | None:
+    def advance(planned: Planned, doing: Doing) -> Deferred | None:
         try:
             return next(doing)
         except StopIteration as end:
@@ -80,12 +80,12 @@ def _one_pass(worker: Worker, queue: deque[Planned], results: list[UnitResult]) 
             holders.add(result.run_id)
             put_off.append(planned)
         else:
-            run.session.observer.unit_skipped(planned.unit)
+            run.runtime.observer.unit_skipped(planned.unit)
         # Another run is here. Leave it a stretch of a long plan, or the two would contend for every unit.
         put_off.extend(_take(queue, min(len(queue) // _LONGEST_STRIDE, _LONGEST_STRIDE)))
 
     with closing(Parking(job.timeout)) as parking:
-        run.in_threads([partial(work, parking)] * min(worker.threads, len(queue), _MOST_THREADS))
+        run.in_threads([partial(work, parking)] * min(crew.threads, len(queue), _MOST_THREADS))
     return put_off, holders
 
 

@@ -16,8 +16,8 @@ from tidebook.wording import counted
 
 
 def rebuild(run: Run, binding: Binding, do: Callable[[Survey], Result]) -> Result:
-    session, job = run.session, binding.job
-    done = list(run.ledger.units.tokens(session.environment, job.name)[1].values())
+    runtime, job = run.runtime, binding.job
+    done = list(run.ledger.units.tokens(runtime.environment, job.name)[1].values())
     keep: set[str] = set()
     held: dict[Unit, int] = {}
     for destination in receipts.targets(binding, Survey(binding).items):
@@ -30,7 +30,7 @@ def rebuild(run: Run, binding: Binding, do: Callable[[Survey], Result]) -> Resul
     targets = receipts.targets(binding, keys)
     for destination in targets:
         destination.begin_rebuild(job.name)
-    run.ledger.units.forget(session.environment, job.name)
+    run.ledger.units.forget(runtime.environment, job.name)
     parts = [do(survey) for survey in surveys]
     whole = combine("entry", job.name, parts)
     emptied = [one.unit for one in whole.all_units() if one.rows == 0 and held.get(one.unit)]
@@ -46,7 +46,7 @@ def rebuild(run: Run, binding: Binding, do: Callable[[Survey], Result]) -> Resul
     elif not run.stopping:
         receipts.mend(binding, keys)  # the destination is as it was, so the ledger must be too
         for destination in targets:
-            session.log.notice(f"{job.name}: the rebuild is incomplete, so {destination.target} stays as it was.")
+            runtime.log.notice(f"{job.name}: the rebuild is incomplete, so {destination.target} stays as it was.")
     return replace(whole, kind="job", parts=(), units=whole.all_units())
 
 
@@ -59,7 +59,7 @@ def _notice_dropped(binding: Binding, held: dict[Unit, int], rebuilt: list[Unit]
     if dropped := sorted(unit for unit in held if not touches(covered.get(unit.key, ()), unit.window)):
         size = f"{counted(len(dropped), 'unit')} ({counted(sum(held[unit] for unit in dropped), 'row')})"
         first = dropped[0].describe(binding.zone)
-        binding.session.log.notice(
+        binding.runtime.log.notice(
             f"{binding.job.name}: dropped {size} that the job no longer has or skips{first and f', from {first}'}."
         )
 
@@ -69,7 +69,7 @@ def _surveys(binding: Binding, done: list[Unit]) -> Iterator[Survey]:
 
     That is the other values of its key parameters and context, and the windows before a relative `start`.
     """
-    context = binding.session.project.context
+    context = binding.runtime.project.context
     parameters = binding.identity.fixed_key.keys() - context.keys()
     variants = {
         tuple((name, value) for name, value in unit.key if name in parameters or name in context)
@@ -79,7 +79,7 @@ def _surveys(binding: Binding, done: list[Unit]) -> Iterator[Survey]:
     seen = []
     for values in ({}, *({**context, **{n: Text.literal(v) for n, v in variant}} for variant in sorted(variants))):
         call = replace(binding.call, invocation={**binding.call.invocation, **values})
-        survey = Survey(Binding(binding.session, binding.job, call))
+        survey = Survey(Binding(binding.runtime, binding.job, call))
         if survey.binding.identity.fixed_key not in seen:
             seen.append(survey.binding.identity.fixed_key)
             due, reach = survey.rules.timeline.due, survey.rules.timeline.reach

@@ -21,7 +21,7 @@ def targets(binding: Binding, keys: Iterable[Key]) -> list[Destination]:
         return []
     varying = binding.used_by(job.to) - {"file", "business_date"}
     naming = (tuple(pair for pair in key if pair[0] in varying) for key in keys)
-    sites = (binding.session.site(binding.scope.child(dict(values))) for values in dict.fromkeys(naming))
+    sites = (binding.runtime.site(binding.scope.child(dict(values))) for values in dict.fromkeys(naming))
     by_name: dict[str, Destination] = {}
     for destination in (open_destination(site, job) for site in sites):
         by_name.setdefault(destination.target, destination)
@@ -30,11 +30,11 @@ def targets(binding: Binding, keys: Iterable[Key]) -> list[Destination]:
 
 def mend(binding: Binding, keys: Iterable[Key]) -> None:
     """Record what was committed but never reached the ledger, and forget what a destination no longer has."""
-    session, job = binding.session, binding.job
+    runtime, job = binding.runtime, binding.job
     if not job.keeps_receipts:
         return
     # The ledger is read first. A commit comes before its entry, so a unit that is missing below is really gone.
-    looked_at, recorded = session.ledger.units.tokens(session.environment, job.name)
+    looked_at, recorded = runtime.ledger.units.tokens(runtime.environment, job.name)
     found: dict[str, Receipt] = {}
     for destination in targets(binding, {*keys, *(unit.key for unit in recorded.values())}):
         receipts = destination.receipts()
@@ -44,15 +44,15 @@ def mend(binding: Binding, keys: Iterable[Key]) -> None:
         return
     lost = [recorded[token] for token in recorded.keys() - found.keys()]
     unrecorded = [_as_success(found[token]) for token in found.keys() - recorded.keys()]
-    if count := session.ledger.units.mend(
-        session.environment,
+    if count := runtime.ledger.units.mend(
+        runtime.environment,
         binding.context,
         lost=lost,
         found=unrecorded,
         looked_at=looked_at,
         planned_from=binding.timeline.due.start,
     ):
-        session.log.notice(f"{job.name}: mended {count:,} of the ledger's units from the destination's receipts.")
+        runtime.log.notice(f"{job.name}: mended {count:,} of the ledger's units from the destination's receipts.")
 
 
 def mend_once(run: Run, binding: Binding, keys: Callable[[], Iterable[Key]]) -> None:
@@ -77,7 +77,7 @@ def mend_once(run: Run, binding: Binding, keys: Callable[[], Iterable[Key]]) -> 
 
 
 def is_own(binding: Binding, receipt: Receipt) -> bool:
-    return receipt.environment == binding.session.environment and receipt.unit.job == binding.job.name
+    return receipt.environment == binding.runtime.environment and receipt.unit.job == binding.job.name
 
 
 def _as_success(receipt: Receipt) -> tuple[Unit, Success, Instant]:
@@ -87,12 +87,12 @@ def _as_success(receipt: Receipt) -> tuple[Unit, Success, Instant]:
 
 def check_neighbours(binding: Binding, destination: Destination, receipts: list[Receipt]) -> None:
     """Refuse to load the same rows a second time under another environment's or another job's name."""
-    session, job, where = binding.session, binding.job, destination.target
+    runtime, job, where = binding.runtime, binding.job, destination.target
     if getattr(job.to, "shared", False):
         return
-    for other in {receipt.environment for receipt in receipts} - {session.environment}:
+    for other in {receipt.environment for receipt in receipts} - {runtime.environment}:
         raise Refusal(
-            f"{where} holds the rows of environment `{other}`, and `{session.environment}` would double them. "
+            f"{where} holds the rows of environment `{other}`, and `{runtime.environment}` would double them. "
             "Give each environment its own connection or name; or, if these are different rows, set `shared: true` "
             "under `to`; or drop what is there."
         )
@@ -100,10 +100,10 @@ def check_neighbours(binding: Binding, destination: Destination, receipts: list[
     if job.name in jobs or binding.full:
         return
     for other in sorted(jobs - sharers(binding, destination, receipts)):
-        rename = f"If it is now called `{job.name}`: {command(session, 'rename', other, job.name)}. "
+        rename = f"If it is now called `{job.name}`: {command(runtime, 'rename', other, job.name)}. "
         raise Refusal(
             f"{where} holds the rows of job `{other}`, which no longer loads it. "
-            f"{'' if other in session.project.jobs else rename}To replace its rows: {start_over(binding)}. "
+            f"{'' if other in runtime.project.jobs else rename}To replace its rows: {start_over(binding)}. "
             "To add to them, set `shared: true` under `to`."
         )
 
@@ -113,10 +113,10 @@ def sharers(binding: Binding, destination: Destination, receipts: list[Receipt])
     keys = {receipt.unit.job: receipt.unit.key for receipt in receipts if receipt.unit.job != binding.job.name}
 
     def loads_it(name: str) -> bool:
-        if name not in binding.session.project.jobs:
+        if name not in binding.runtime.project.jobs:
             return False
         try:
-            theirs = targets(Binding(binding.session, binding.session.project.jobs[name], binding.call), [keys[name]])
+            theirs = targets(Binding(binding.runtime, binding.runtime.project.jobs[name], binding.call), [keys[name]])
         except Failure:
             return True  # its destination takes a parameter that this call does not have
         return any(one.target == destination.target for one in theirs)
@@ -128,10 +128,10 @@ def _notice_new_warehouse(binding: Binding) -> None:
     """Statements leave no receipts, so they are all done again if the warehouse is not the one that they ran in."""
     from tidebook.connectors.databases.identity import database_id
 
-    session, job = binding.session, binding.job
-    notes = session.ledger.notes(f"warehouses/{session.environment}")
-    if (before := notes.get(job.name)) != (now := database_id(session.site(binding.scope), job.connection)):
+    runtime, job = binding.runtime, binding.job
+    notes = runtime.ledger.notes(f"warehouses/{runtime.environment}")
+    if (before := notes.get(job.name)) != (now := database_id(runtime.site(binding.scope), job.connection)):
         if before:
-            session.log.notice(f"{job.name}: the warehouse is a new one, so its units are done again.")
-            session.ledger.units.forget(session.environment, job.name)
+            runtime.log.notice(f"{job.name}: the warehouse is a new one, so its units are done again.")
+            runtime.ledger.units.forget(runtime.environment, job.name)
         notes.set(job.name, now)

@@ -3,33 +3,33 @@
 from tidebook.errors import UsageError, suggest
 from tidebook.runner import receipts
 from tidebook.runner.binding import Binding
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 from tidebook.runner.survey import Survey
 from tidebook.runner.takeover import live_runs
 
 
-def rename_batch(session: Session, old: str, new: str) -> None:
-    _check_quiet(session, old)
-    known = session.ledger.batches.stage_names(session.environment)
+def rename_batch(runtime: Runtime, old: str, new: str) -> None:
+    _check_quiet(runtime, old)
+    known = runtime.ledger.batches.stage_names(runtime.environment)
     if old not in known:
         raise UsageError(f"No date was opened under the name `{old}`.{suggest(old, known.keys() - {new})}")
     if new in known:
         raise UsageError(f"`{new}` has dates of its own, so it cannot take over those of `{old}`.")
-    session.ledger.batches.rename(session.environment, old, new)
+    runtime.ledger.batches.rename(runtime.environment, old, new)
 
 
-def _check_quiet(session: Session, old: str) -> None:
-    if old in session.project.names:
+def _check_quiet(runtime: Runtime, old: str) -> None:
+    if old in runtime.project.names:
         raise UsageError(f"`{old}` is still in the project. Rename it in the config first.")
-    if live_runs(session.ledger):
+    if live_runs(runtime.ledger):
         raise UsageError("A run is under way. Rename when it has ended.")
 
 
 def rename_job(binding: Binding, old: str) -> None:
     """The destination goes first. If that is all that happens, the next run mends the ledger from it."""
-    session, new, environment = binding.session, binding.job.name, binding.session.environment
-    _check_quiet(session, old)
-    ledger = session.ledger
+    runtime, new, environment = binding.runtime, binding.job.name, binding.runtime.environment
+    _check_quiet(runtime, old)
+    ledger = runtime.ledger
     keys = {unit.key for unit in ledger.units.tokens(environment, old)[1].values()}
     targets = receipts.targets(binding, keys or Survey(binding).items)
     in_ledger = ledger.units.jobs(environment)
@@ -41,4 +41,4 @@ def rename_job(binding: Binding, old: str) -> None:
         raise UsageError(f"`{new}` has finished units of its own, so it cannot take over those of `{old}`.")
     for destination in targets:
         destination.rename(environment, old, new)
-    session.writable_ledger().units.rename(environment, old, new)
+    runtime.writable_ledger().units.rename(environment, old, new)

@@ -21,7 +21,7 @@ class UnitResult(NamedTuple):
 
 @dataclass(frozen=True)
 class Result:
-    """How a job, group, stage, batch or whole run ended. An `entry` is a job with its needs or its repair."""
+    """How a job, group, stage, batch or whole run ended. An `entry` is a job with its needs or its recovery."""
 
     kind: str
     name: str
@@ -35,7 +35,7 @@ class Result:
     """What some of it still waits for. That is no failure."""
     stops: bool = False
     """It ends its group even under `partial`."""
-    repairs: bool = False
+    recovers: bool = False
     """It ran only because another job failed."""
     not_started: Sequence[str] = ()
     """The members that a group or stage stopped short of."""

@@ -15,7 +15,7 @@ from tidebook.ledger.runs import ASKED_TO_STOP, Status, Step
 from tidebook.runner.binding import Binding
 from tidebook.runner.logs import LogFile, log_path
 from tidebook.runner.results import Result
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 from tidebook.runner.takeover import take_over, this_machine
 
 POLL_SECONDS = 0.2
@@ -25,24 +25,24 @@ EXIT_STATUS = {Status.SUCCESS: 0, Status.FAILED: 1, Status.ABORTED: 1, Status.WA
 
 class Run:
     def __init__(
-        self, session: Session, command: str, names: Sequence[str], request: str | None = None, reserved: int = 0
+        self, runtime: Runtime, command: str, names: Sequence[str], request: str | None = None, reserved: int = 0
     ) -> None:
         """`request` is recorded to repeat the run by. With `reserved`, the ledger has the run already."""
-        self.session, self.ledger, self.stop = session, session.writable_ledger(), session.stop
+        self.runtime, self.ledger, self.stop = runtime, runtime.writable_ledger(), runtime.stop
         self.winding_down = False
         """Asked to stop gently: what is under way finishes, and nothing new starts."""
         self.ended: list[tuple[Binding, Result]] = []
         """For the alerts."""
         self.mended: set[Hashable] = set()
         self._names = " ".join(names)
-        self._lease = session.project.lease.about
+        self._lease = runtime.project.lease.about
         self._ended = threading.Event()
-        self.ledger.views.install(session.project.context)
+        self.ledger.views.install(runtime.project.context)
         self.id = reserved or self.ledger.runs.start(
             command,
             names,
-            session.environment,
-            as_of=session.as_of,
+            runtime.environment,
+            as_of=runtime.as_of,
             machine=this_machine(),
             pid=os.getpid(),
             lease=self._lease,
@@ -59,34 +59,34 @@ class Run:
 
     def introduce(self, kind: str, name: str, description: str, following: str) -> None:
         about = f", description: {description}" if description else ""
-        self.session.log.info(f"{kind}: {name}{about}, next: {following or 'nothing'}")
+        self.runtime.log.info(f"{kind}: {name}{about}, next: {following or 'nothing'}")
 
     def execute(self, work: Callable[[], Result]) -> Result:
-        session, began = self.session, time.monotonic()
+        runtime, began = self.runtime, time.monotonic()
         result = Result("run", self._names, Status.ABORTED, "The run ended with an internal error.")
-        using = f"using configuration file - {', '.join(map(str, session.project.files))}"
+        using = f"using configuration file - {', '.join(map(str, runtime.project.files))}"
         heart = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
         heart.start()
         try:
-            path = log_path(session.project, self.id)
+            path = log_path(runtime.project, self.id)
             shutil.rmtree(path.parent, ignore_errors=True)  # what a deleted ledger's run of this number left
             path.parent.mkdir(parents=True)
-            session.log = LogFile(path, session.secrets, session.observer)
-            session.log.info(f"Run {self.id} of {self._names} started {using}")
+            runtime.log = LogFile(path, runtime.secrets, runtime.observer)
+            runtime.log.info(f"Run {self.id} of {self._names} started {using}")
             self.take_over()
             result = work()
         finally:
             self._ended.set()
             heart.join()
             self.ledger.runs.end(self.id, result.status, result.message)
-        session.log.info(
+        runtime.log.info(
             f"ospid: {os.getpid()}, total execution time is: {_since(began)}, run {self.id} finished "
             f"{result.status} with exitCode: {exit_status(result)}; {using}"
         )
         return result
 
     def take_over(self) -> None:
-        take_over(self.session.project, self.ledger, self.session.log, self.id)
+        take_over(self.runtime.project, self.ledger, self.runtime.log, self.id)
 
     def wait(self) -> None:
         """Pause for a moment while another runner has something that this one needs."""
@@ -122,7 +122,7 @@ class Run:
 
     def step(self, step: Step, work: Callable[[int], Result]) -> Result:
         """Do a job, group or stage. `work` gets the step's id, and its errors become the step's result."""
-        session, began, step_id = self.session, time.monotonic(), None
+        runtime, began, step_id = self.runtime, time.monotonic(), None
         try:
             if self.stopping:
                 raise Stopped(self.stop_reason)
@@ -134,28 +134,28 @@ class Run:
         except LedgerError:
             raise
         except Exception as error:
-            session.log.error(traceback.format_exc())
+            runtime.log.error(traceback.format_exc())
             result = Result(step.kind, step.name, Status.FAILED, f"{type(error).__name__}: {error}")
-        result = replace(result, message=result.message and session.secrets.mask(result.message))
+        result = replace(result, message=result.message and runtime.secrets.mask(result.message))
         if step_id is not None:
             self.ledger.runs.end_step(step_id, result.status, result.message or result.waiting)
-        write = session.log.info if result.status.ok else session.log.error
+        write = runtime.log.info if result.status.ok else runtime.log.error
         ending = f"{step.kind}: {step.name}, {result.status}, execution time is: {_since(began)}"
         write("\n".join(filter(None, (ending, None if result.parts else result.message or result.waiting))))
-        session.observer.step_ended(result, time.monotonic() - began)
+        runtime.observer.step_ended(result, time.monotonic() - began)
         return result
 
     def _enter(self, step: Step) -> int:
         told = False
         while (step_id := self.ledger.runs.start_step(self.id, step)) is None:
             if not told:
-                self.session.log.notice(f"Waiting for another run to finish with {step.kind} {step.name}.")
+                self.runtime.log.notice(f"Waiting for another run to finish with {step.kind} {step.name}.")
                 told = True
             self.wait()
         return step_id
 
     def _beat(self) -> None:
-        interval = self.session.project.lease.seconds / 6
+        interval = self.runtime.project.lease.seconds / 6
         last = time.monotonic()
         while not self._ended.wait(min(interval, 0.5)):
             try:
@@ -165,7 +165,7 @@ class Run:
                 self.heed_ledger()
             except TidebookError as error:
                 # The lease may outlast the trouble. If it does not, the next look says so.
-                self.session.log.error(f"The heartbeat failed: {error}")
+                self.runtime.log.error(f"The heartbeat failed: {error}")
 
     def heed_ledger(self) -> None:
         """Stop if the ledger says that the run was asked to, or was given up for dead."""

@@ -19,11 +19,11 @@ from tidebook.times import DAY, HOUR, Duration, iso
 
 class Survey:
     def __init__(self, binding: Binding) -> None:
-        self.binding, self.job, self.session = binding, binding.job, binding.session
+        self.binding, self.job, self.runtime = binding, binding.job, binding.runtime
         job = self.job
         self.rules = Rules(
             timeline=binding.timeline,
-            now=self.session.as_of,
+            now=self.runtime.as_of,
             zone=binding.zone,
             grace=job.window.longest_grace if job.window else Duration(),
             cooldown=job.cooldown,
@@ -35,20 +35,20 @@ class Survey:
     @cached_property
     def found(self) -> dict[Key, Item]:
         """What `items` is made from. It does not rely on the ledger, so it serves to mend that."""
-        if self.binding.call.repairing:
-            return Survey(self.binding.call.repairing).found
+        if self.binding.call.recovering:
+            return Survey(self.binding.call.recovering).found
         return {item.key: item for fixed in self.binding.identity.items() for item in self._found_under(fixed)}
 
     @cached_property
     def items(self) -> dict[Key, Item]:
-        if self.binding.call.repairing:
-            return Survey(self.binding.call.repairing).items
+        if self.binding.call.recovering:
+            return Survey(self.binding.call.recovering).items
         items = self.found
         if self.job.lists_files:
             from tidebook.connectors.files.keys import under_loaded_keys
 
             items = under_loaded_keys(
-                items, self.session.ledger.units.done_keys(self.session.environment, self.job.name)
+                items, self.runtime.ledger.units.done_keys(self.runtime.environment, self.job.name)
             )
         for name, value in self.binding.call.keys.items():
             if name not in (names := {name for key in items for name, _ in key}):
@@ -73,7 +73,7 @@ class Survey:
                 yield item
 
     def _site(self, item: Item) -> Site:
-        return self.session.site(self.binding.scope.child({**dict(item.key), **item.variables}))
+        return self.runtime.site(self.binding.scope.child({**dict(item.key), **item.variables}))
 
     def check_call(self) -> None:
         """Raises UsageError if the call asks for units that the job does not have."""
@@ -105,16 +105,16 @@ class Survey:
         # A calendar's months and days vary, so this errs on the long side, and the plan decides exactly.
         lateness = rules.grace.about + (3 * DAY if rules.grace.months else 2 * HOUR if rules.grace.days else 0)
         also = rules.within if rules.redo and rules.timeline.unsplit_from is not None else None
-        session = self.session
-        histories = session.ledger.units.histories(
-            session.environment, self.job.name, lateness, also, by_clock=session.is_by_clock
+        runtime = self.runtime
+        histories = runtime.ledger.units.histories(
+            runtime.environment, self.job.name, lateness, also, by_clock=runtime.is_by_clock
         )
         stale = stale_units(self.binding)
         return {key: history._replace(stale=stale.get(key, ())) for key, history in histories.items()}
 
     def histories_now(self) -> dict[Key, History]:
         """For callers that only look, and so cannot take over: a dead runner's units count as failed."""
-        dead = dead_runs(self.session.ledger)
+        dead = dead_runs(self.runtime.ledger)
 
         def seen(record: Record) -> Record:
             return record._replace(state="failed") if record.state == "running" and record.run_id in dead else record
@@ -128,7 +128,7 @@ class Survey:
         """Raises Refusal if doing it could double or lose rows, or pass off other data as this call's."""
         binding, call = self.binding, self.binding.call
         guards.check_layout(binding, histories, self.items)
-        if self.job.settles and not call.redo and not call.repairing:
+        if self.job.settles and not call.redo and not call.recovering:
             whole = [(key, self.rules.within or ALWAYS) for key in self.items]
             asked = whole if call.only is None else [(unit.key, unit.window) for unit in call.only]
             guards.check_parameters(binding, asked, histories)
@@ -149,7 +149,7 @@ class Survey:
         except Failure as error:
             if not (self.job.each_row or self.job.needs):
                 raise
-            self.session.log.notice(f"{self.job.name}: its units are not known yet. {error}")
+            self.runtime.log.notice(f"{self.job.name}: its units are not known yet. {error}")
             return []
 
     def _current(self, series: Series) -> Series:

@@ -17,10 +17,10 @@ from tidebook.runner.binding import Binding
 from tidebook.runner.call import Call
 from tidebook.runner.flow import GroupNode, JobNode, build
 from tidebook.runner.links import link_needs
-from tidebook.runner.repair import repair_binding
+from tidebook.runner.recovery import recovery_binding
 from tidebook.runner.results import Result, combine
 from tidebook.runner.run import Run
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 from tidebook.runner.survey import Survey
 from tidebook.templates import Text
 
@@ -28,8 +28,8 @@ from tidebook.templates import Text
 class Work:
     """Batches go first. One name's failure does not stop the others."""
 
-    def __init__(self, session: Session, names: Sequence[str], call: Call) -> None:
-        project, self.call = session.project, call
+    def __init__(self, runtime: Runtime, names: Sequence[str], call: Call) -> None:
+        project, self.call = runtime.project, call
         if not all(isinstance(name, str) for name in names):
             raise UsageError('Give each name as an argument of its own, as in `run("a", "b")` or `run(*names)`.')
         self.names = list(dict.fromkeys(names or _outermost(project)))
@@ -40,18 +40,18 @@ class Work:
             raise UsageError(f"--full does not apply to batch `{name}`. Use `backfill`, or rebuild its loads by name.")
         # Among other jobs, `--full` means the loads. A command would repeat its whole history.
         shared = replace(call, full=False, invocation={**call.invocation, LOAD_TYPE: Text("F")}) if call.full else call
-        self.batches = [BatchNode(session, name, shared) for name in _batch_order(project, self.names)]
+        self.batches = [BatchNode(runtime, name, shared) for name in _batch_order(project, self.names)]
         known = {stage for node in self.batches for stage in node.batch.stage_names}
         for stage in call.stages:
             if stage not in known:
                 raise UsageError(f"There is no stage `{stage}` in what is being run.{suggest(stage, known)}")
         listed = [Entry(job=n) if n in project.jobs else Entry(group=n) for n in self.names if n not in project.batches]
         self.nodes: list[JobNode | GroupNode] = [
-            build(session, entry, call if entry.job in names else shared) for entry in _in_order(project, listed)
+            build(runtime, entry, call if entry.job in names else shared) for entry in _in_order(project, listed)
         ]
         if call.group:
-            self.nodes = [*_as_in_group(session, self.names, call)]
-        self.loose_jobs = link_needs(session, self.nodes)
+            self.nodes = [*_as_in_group(runtime, self.names, call)]
+        self.loose_jobs = link_needs(runtime, self.nodes)
         """Those outside the batches."""
 
     def jobs(self) -> list[JobNode]:
@@ -62,8 +62,8 @@ class Work:
         return [job.binding for job in self.jobs()]
 
     def other_bindings(self) -> Iterator[Binding]:
-        """Those of repair jobs and batches, which must be checked too."""
-        yield from (repair_binding(job.binding, job.entry, ()) for job in self.jobs() if job.entry.on_failure)
+        """Those of recovery jobs and batches, which must be checked too."""
+        yield from (recovery_binding(job.binding, job.entry, ()) for job in self.jobs() if job.entry.on_failure)
         yield from (batch.binding for batch in self.batches)
 
     def listed(self) -> list[Binding]:
@@ -86,20 +86,20 @@ class Work:
         nodes = (*self.batches, *self.nodes)
         following = [*(node.name for node in nodes[1:]), ""]
         parts = [node.run(run, None, then) for node, then in zip(nodes, following, strict=False)]
-        queue_alerts(run.session, run.id, run.ended)
+        queue_alerts(run.runtime, run.id, run.ended)
         if not run.stop.reason:
-            send_alerts(run.session)
+            send_alerts(run.runtime)
         return combine("run", " ".join(self.names), parts)
 
 
-def _as_in_group(session: Session, names: list[str], call: Call) -> Iterator[JobNode]:
-    if len(names) != 1 or names[0] not in session.project.jobs:
+def _as_in_group(runtime: Runtime, names: list[str], call: Call) -> Iterator[JobNode]:
+    if len(names) != 1 or names[0] not in runtime.project.jobs:
         raise UsageError("--group goes with the name of one job.")
     seen = []
-    for listed in Work(session, [call.group or ""], Call(invocation=call.invocation)).bindings():
+    for listed in Work(runtime, [call.group or ""], Call(invocation=call.invocation)).bindings():
         if listed.job.name == names[0]:
             as_listed = {name: getattr(listed.call, name) for name in ("entry", "system", "origin", "zone")}
-            binding = Binding(session, listed.job, replace(call, group=None, **as_listed))
+            binding = Binding(runtime, listed.job, replace(call, group=None, **as_listed))
             if (used := {name: value for name, value in binding.values.items() if name in binding.used}) not in seen:
                 seen.append(used)
                 yield JobNode(binding, Entry(job=names[0]))

@@ -114,7 +114,7 @@ def _months(binding: Binding, extent: Window, coverage: Coverage, first: date, a
 
 
 def _trend(binding: Binding, shown: Window, key: str | None, keys: int) -> list[Point]:
-    browse, environment, name = binding.session.ledger.browse, binding.session.environment, binding.job.name
+    browse, environment, name = binding.runtime.ledger.browse, binding.runtime.environment, binding.job.name
     if (grid := binding.timeline.pieces[-1].grid) is None:
         return browse.trend_by_run(environment, name, _MOST_POINTS)
     points = max(2, min(_MOST_POINTS, _MOST_UNITS_SUMMED // max(keys, 1)))

@@ -10,7 +10,7 @@ from tidebook.api.lookup import find_run
 from tidebook.api.run_book.detail import Step, steps_of
 from tidebook.config.graph import jobs_named, order_among
 from tidebook.ledger.runs import Status
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 
 _DATES_A_PAGE = 60
 
@@ -58,23 +58,23 @@ class BatchTable(documents.Batch):
     """Give it as `dates_from` for the next page."""
 
 
-def flow_summaries(session: Session) -> list[FlowSummary]:
-    return [_summary(session, name) for name in (*session.project.groups, *session.project.batches)]
+def flow_summaries(runtime: Runtime) -> list[FlowSummary]:
+    return [_summary(runtime, name) for name in (*runtime.project.groups, *runtime.project.batches)]
 
 
-def _summary(session: Session, name: str) -> FlowSummary:
-    project, batch = session.project, session.project.batches.get(name)
+def _summary(runtime: Runtime, name: str) -> FlowSummary:
+    project, batch = runtime.project, runtime.project.batches.get(name)
     kind, parts = ("batch", batch.stage_names) if batch else ("group", jobs_named(project, name))
     description = (batch or project.groups[name]).description
-    if (step := session.ledger.browse.last_step(session.environment, kind, name)) is None:
+    if (step := runtime.ledger.browse.last_step(runtime.environment, kind, name)) is None:
         return FlowSummary(kind, name, description, parts, None, None)
-    run = find_run(session, step.run_id)
+    run = find_run(runtime, step.run_id)
     status = run.status if step.status == Status.RUNNING else Status(step.status)
     return FlowSummary(kind, name, description, parts, documents.of_run(run, project), status)
 
 
-def group_graph(session: Session, name: str) -> GroupGraph:
-    project, summary = session.project, _summary(session, name)
+def group_graph(runtime: Runtime, name: str) -> GroupGraph:
+    project, summary = runtime.project, _summary(runtime, name)
     group = project.groups[name]
     before = order_among(project, group.jobs)
     # Each edge that a longer way implies is left out.
@@ -84,7 +84,7 @@ def group_graph(session: Session, name: str) -> GroupGraph:
     levels: dict[int, int] = {}
     for n in TopologicalSorter(after).static_order():
         levels[n] = max((levels[m] + 1 for m in after[n]), default=0)
-    steps = steps_of(session, find_run(session, summary.last_run.id)) if summary.last_run else []
+    steps = steps_of(runtime, find_run(runtime, summary.last_run.id)) if summary.last_run else []
     statuses = {step.name: step.status for step in steps}
     nodes = [
         Node(

@@ -12,7 +12,7 @@ from tidebook.api.schedules.clockwork import ScheduleStatus, clockworks
 from tidebook.api.schedules.late import Expectations
 from tidebook.ledger.runs import Status
 from tidebook.runner.binding import Binding
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 from tidebook.times import iso
 
 _BROKEN_FIRST = ("failed", "late", "running", "missing", "stale", "in grace", "done")
@@ -54,23 +54,23 @@ class Overview:
     schedules: list[ScheduleStatus]
 
 
-def overview_of(session: Session, bindings: list[Binding]) -> Overview:
-    expectations = Expectations(session)
+def overview_of(runtime: Runtime, bindings: list[Binding]) -> Overview:
+    expectations = Expectations(runtime)
     jobs = [_summary(binding, status_or_problem(binding, most_gaps=1), expectations) for binding in bindings]
-    running = search_runs(session, None, Status.RUNNING, None, _MOST_RUNNING).items
+    running = search_runs(runtime, None, Status.RUNNING, None, _MOST_RUNNING).items
     return Overview(
-        environment=session.environment,
-        now=iso(session.now, session.project.timezone),
+        environment=runtime.environment,
+        now=iso(runtime.now, runtime.project.timezone),
         jobs=sorted(jobs, key=lambda job: (_BROKEN_FIRST.index(job.health), job.name)),
         running=[run for run in running if run.status == Status.RUNNING],  # not those that have died
-        schedules=[clockwork.status() for clockwork in clockworks(session)],
+        schedules=[clockwork.status() for clockwork in clockworks(runtime)],
     )
 
 
 def job_detail(binding: Binding, until: str | None, key: str | None, keys_from: int) -> JobDetail:
     status = status_or_problem(binding, most_gaps=_MOST_GAPS)
     return JobDetail(
-        **vars(_summary(binding, status, Expectations(binding.session))),
+        **vars(_summary(binding, status, Expectations(binding.runtime))),
         needs=list(binding.job.needs),
         usual_params=usual_params(binding),
         calendar=calendar(binding, status, until, key, keys_from),

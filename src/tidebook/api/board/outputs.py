@@ -39,14 +39,14 @@ def _loaded_output(binding: Binding) -> Output | None:
     from tidebook.connectors.databases.writing.table import Table
     from tidebook.connectors.rows import type_name
 
-    session, job = binding.session, binding.job.name
+    runtime, job = binding.runtime, binding.job.name
     try:
-        site = session.site(binding.scope.child(dict(next(binding.identity.items()).key)))
+        site = runtime.site(binding.scope.child(dict(next(binding.identity.items()).key)))
         if not writable_address_of(site, to.connection).is_absent:
             with open_database(site, to.connection, "read") as database:
                 if (table := Table(database, TableName.parse(to.table.render(site.scope)))).exists:
                     columns = {column.name: type_name(column.type) for column in content(table.columns)}
-                    return Output(job, session.secrets.mask(str(table.name)), columns)
+                    return Output(job, runtime.secrets.mask(str(table.name)), columns)
     except Failure as error:
-        return Output(job, to.table.source, {}, session.secrets.mask(str(error)))
+        return Output(job, to.table.source, {}, runtime.secrets.mask(str(error)))
     return Output(job, to.table.source, {}, "It has not been loaded yet.")

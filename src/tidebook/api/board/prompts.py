@@ -31,15 +31,15 @@ def prompts_of(project: Project, bindings: list[Binding]) -> list[Prompt]:
 
 def usual_params(binding: Binding) -> dict[str, str]:
     """Only constants that are no secrets, since a call's parameters are not templates."""
-    project, session = binding.session.project, binding.session
+    project, runtime = binding.runtime.project, binding.runtime
     scheduled = [
         schedule.params_of(item)
         for schedule in project.schedules.values()
         for item in schedule.run
-        if binding.job.name in jobs_named(project, item.name) and schedule.environment in (None, session.environment)
+        if binding.job.name in jobs_named(project, item.name) and schedule.environment in (None, runtime.environment)
     ]
     if len(scheduled) == 1:
-        binding = Binding(session, binding.job, replace(binding.call, invocation=scheduled[0]))
+        binding = Binding(runtime, binding.job, replace(binding.call, invocation=scheduled[0]))
     return {
         name: one["value"]
         for name, one in explain(binding, binding.scope).items()

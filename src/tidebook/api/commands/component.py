@@ -72,8 +72,8 @@ def _database(caller: Caller | None, connection: str) -> Iterator[tuple[Database
         with connect_duckdb(enable_external_access=False, temp_directory="") as cursor:
             yield DuckDB(cursor, Opened(cursor), "DuckDB", StopSignal()), Secrets(Path(".env"))
         return
-    with caller.session() as session, open_database(caller.site(session), connection) as database:
-        yield database, session.secrets
+    with caller.runtime() as runtime, open_database(caller.site(runtime), connection) as database:
+        yield database, runtime.secrets
 
 
 def _try(trial: Trial, case: Case, purpose: Purpose) -> list[str]:

@@ -21,7 +21,7 @@ from tidebook.planning.parameters import INVOCATION
 from tidebook.planning.units import ALWAYS, Unit, Window
 from tidebook.runner.binding import Binding
 from tidebook.runner.call import Call
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 from tidebook.runner.work import Work
 from tidebook.templates import Scope, Template, Text, Time, Value
 from tidebook.templates.tree import path, paths
@@ -33,11 +33,11 @@ _START, _END = datetime(7001, 2, 3, 4, 5, 6), datetime(7002, 3, 4, 5, 6, 7)
 _TIMES = (("business_date",), ("window", "start"), ("window", "end"))
 
 
-def export(session: Session, group: str, call: Call, dialect: str, name: str, skip: Collection[str]) -> str:
-    work = Work(session, [group], call)
+def export(runtime: Runtime, group: str, call: Call, dialect: str, name: str, skip: Collection[str]) -> str:
+    work = Work(runtime, [group], call)
     # Not `checked_work`: a parameter may have no value here, since it becomes an argument.
-    check_names(session.project, (binding.job for binding in work.bindings()), call.invocation)
-    check_spelling(session, work.bindings(), call.invocation)
+    check_names(runtime.project, (binding.job for binding in work.bindings()), call.invocation)
+    check_spelling(runtime, work.bindings(), call.invocation)
     if dialect not in LANGUAGES:
         raise UsageError(f"There is no dialect `{dialect}` to export to.{suggest(dialect, LANGUAGES)}")
     script, (bindings, left_out) = Script(LANGUAGES[dialect]), _chosen(work, skip)
@@ -66,7 +66,7 @@ def _chosen(work: Work, skip: Collection[str]) -> tuple[list[Binding], list[str]
     wanted = {binding.job.name for binding in work.listed()} - {*skip}
     for binding in reversed(everything):
         if binding.job.name in wanted:
-            wanted |= {producer for producer, _ in outputs_used(binding.session.project, binding.job)} - {*skip}
+            wanted |= {producer for producer, _ in outputs_used(binding.runtime.project, binding.job)} - {*skip}
     return [binding for binding in everything if binding.job.name in wanted], sorted(names - wanted)
 
 
@@ -87,7 +87,7 @@ class _JobWriter:
         window = Window(*(to_instant(edge, binding.zone) for edge in (_START, _END))) if job.window else ALWAYS
         for item in binding.identity.items():
             unit = Unit(job.name, item.key, window)
-            site = binding.session.site(self._with_times(binding.unit_scope(unit, {}).child(arguments)))
+            site = binding.runtime.site(self._with_times(binding.unit_scope(unit, {}).child(arguments)))
             if job.sql:
                 dialect = writable_address_of(site, job.connection).kind.replace("postgresql", "postgres")
                 statements = statements_of(job, site.scope, dialect)
@@ -114,7 +114,7 @@ class _JobWriter:
     def _arguments(self) -> dict[str, Value]:
         """A parameter is an argument, unless -p or the group's entry fixes it, or it is made from others."""
         binding, script = self._binding, self._script
-        declared = declared_parameters(binding.session.project, self._job) - {*self._job.for_each, "business_date"}
+        declared = declared_parameters(binding.runtime.project, self._job) - {*self._job.for_each, "business_date"}
         arguments: dict[str, Value] = {}
         for name in sorted(self._used & declared):
             won = binding.offers[name][0] if name in binding.values else None

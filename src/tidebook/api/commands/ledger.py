@@ -4,19 +4,19 @@ from contextlib import closing
 
 from tidebook.errors import Failure, UsageError
 from tidebook.ledger import Ledger, is_postgres
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 from tidebook.runner.takeover import live_runs
 from tidebook.templates import Url
 
 
-def copy_ledger_to(session: Session, url: str) -> int:
+def copy_ledger_to(runtime: Runtime, url: str) -> int:
     """`url` may hold `${env.NAME}`, which keeps a password off the command line."""
-    project, source = session.project, session.ledger
+    project, source = runtime.project, runtime.ledger
     try:
-        url = Url(url).render(session.scope())
+        url = Url(url).render(runtime.scope())
     except (ValueError, Failure) as error:
         raise UsageError(str(error)) from error
-    if is_postgres(session.ledger_url) or not is_postgres(url):
+    if is_postgres(runtime.ledger_url) or not is_postgres(url):
         raise UsageError("A ledger is copied from SQLite, which `ledger` must still name, to a postgresql:// URL.")
     if live := live_runs(source):
         raise UsageError(f"Run {min(live)} is under way. Copy the ledger when it has ended.")

@@ -75,11 +75,11 @@ class Loop:
             raise UsageError(f"{self.state_dir} is a project's folder. Give --state_dir a folder of its own.")
         self._write_job()
         caller = Caller.at(self.state_dir, now=now, observer=observer)
-        with caller.session() as session:
-            binding = Binding(session, caller.config.job(self.name), caller.call())
-            due, units = binding.timeline.due, session.writable_ledger().units
-            units.take_in(session.environment, binding.identity.basis_text, self._loop_days_state())
-            run = execute(session, "loop", checked_work(session, [self.name], replace(binding.call, within=due)))
+        with caller.runtime() as runtime:
+            binding = Binding(runtime, caller.config.job(self.name), caller.call())
+            due, units = binding.timeline.due, runtime.writable_ledger().units
+            units.take_in(runtime.environment, binding.identity.basis_text, self._loop_days_state())
+            run = execute(runtime, "loop", checked_work(runtime, [self.name], replace(binding.call, within=due)))
             failed = of_all_keys(job_status(binding, most_gaps=0).coverage)["failed"]
             left = {
                 days.describe(binding.zone): redo_command(binding, days)

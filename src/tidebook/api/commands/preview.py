@@ -32,7 +32,7 @@ class Preview(NamedTuple):
 
 
 def preview(binding: Binding, rows: int, send: bool) -> Preview:
-    job, session = binding.job, binding.session
+    job, runtime = binding.job, binding.runtime
     if not job.from_:
         raise UsageError(f"Job `{job.name}` has no `from`, so it has no rows to show. `plan` lists its units.")
     survey = Survey(binding)
@@ -53,7 +53,7 @@ def preview(binding: Binding, rows: int, send: bool) -> Preview:
     columns = [
         ["***"] * len(column)
         if name.lower() in hidden
-        else [_masked(cell, session.secrets) for cell in column_values(column.combine_chunks())]
+        else [_masked(cell, runtime.secrets) for cell in column_values(column.combine_chunks())]
         for name, column in zip(table.column_names, table.columns, strict=True)
     ]
     return Preview(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tidebook.errors import UsageError
 from tidebook.ledger.prune import OldRun
 from tidebook.runner.logs import log_path
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 from tidebook.times import Duration, Instant, shift
 
 
@@ -24,16 +24,16 @@ class Pruned(NamedTuple):
     log_bytes: int
 
 
-def prune(session: Session, older_than: str, now: Instant | None, dry_run: bool) -> Pruned:
-    ledger = session.ledger
+def prune(runtime: Runtime, older_than: str, now: Instant | None, dry_run: bool) -> Pruned:
+    ledger = runtime.ledger
     try:
         before = shift(ledger.now() if now is None else now, Duration.parse(older_than), UTC, -1)
     except ValueError as error:
         raise UsageError(f"In --older-than: {error}") from error
-    old = ledger.pruning.old_runs(session.environment, before)
+    old = ledger.pruning.old_runs(runtime.environment, before)
     sizes = []
     # Logs go first: once a run's row is gone, nothing but the age of its folder says that they may.
-    for folder, kept in _log_folders(session, old, before):
+    for folder, kept in _log_folders(runtime, old, before):
         for path in set(folder.glob("*.log")) - kept:
             with suppress(FileNotFoundError):  # another `prune` got there first
                 sizes.append(path.stat().st_size)
@@ -48,15 +48,15 @@ def prune(session: Session, older_than: str, now: Instant | None, dry_run: bool)
     return Pruned(before, rows["runs"], rows["steps"], rows["attempts"], rows["findings"], len(sizes), sum(sizes))
 
 
-def _log_folders(session: Session, old: Sequence[OldRun], before: Instant) -> Iterator[tuple[Path, set[Path]]]:
+def _log_folders(runtime: Runtime, old: Sequence[OldRun], before: Instant) -> Iterator[tuple[Path, set[Path]]]:
     """Each with the files that stay. Also the folders of runs that the ledger no longer knows."""
-    project = session.project
+    project = runtime.project
     for run in old:
         kept = {log_path(project, run.id, attempt_id) for attempt_id in (None, *run.kept_attempts)}
         yield log_path(project, run.id).parent, kept if run.stays else set()
     # Listed before the ledger is asked, since a run has its row before it has its folder.
     folders = list(log_path(project, 0).parents[1].glob("*/run.log"))
-    known = set(map(str, session.ledger.pruning.run_ids()))
+    known = set(map(str, runtime.ledger.pruning.run_ids()))
     for log in folders:
         if log.parent.name.isdecimal() and log.parent.name not in known and log.stat().st_mtime_ns // 1000 < before:
             yield log.parent, set()

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tidebook.errors import Failure, UsageError
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 from tidebook.task import Site
 
 
@@ -15,9 +15,9 @@ class Rows(NamedTuple):
 
 
 @contextmanager
-def query_ledger(session: Session, sql: str) -> Iterator[Rows]:
-    session.ledger.views.show(session.project.context)
-    yield Rows(*session.ledger.db.read_only(sql))
+def query_ledger(runtime: Runtime, sql: str) -> Iterator[Rows]:
+    runtime.ledger.views.show(runtime.project.context)
+    yield Rows(*runtime.ledger.db.read_only(sql))
 
 
 @contextmanager

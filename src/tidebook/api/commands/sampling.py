@@ -19,7 +19,7 @@ ROWS_TYPED = 1000
 @contextmanager
 def sampling_task(binding: Binding, unit: Unit, item: Item) -> Iterator[Task]:
     """Its job encrypts nothing, since that would make a master key."""
-    site = binding.session.site(binding.unit_scope(unit, item.variables))
+    site = binding.runtime.site(binding.unit_scope(unit, item.variables))
     with detached_task(site, binding.job.replace(encrypt=()), unit, item.version) as task:
         yield task
 

@@ -37,8 +37,8 @@ class Verification(NamedTuple):
 
 
 def verify(caller: Caller, names: Sequence[str], repair: bool) -> list[Verification]:
-    with caller.session() as session:
-        loads = [binding for binding in Work(session, names, caller.call()).listed() if binding.job.keeps_receipts]
+    with caller.runtime() as runtime:
+        loads = [binding for binding in Work(runtime, names, caller.call()).listed() if binding.job.keeps_receipts]
         found = [_try_to_compare(binding) for binding in loads]
     calls = [caller.call(entry=load.call.entry, origin=load.call.origin, zone=load.call.zone) for load in loads]
     return [
@@ -52,12 +52,12 @@ def _repair(caller: Caller, found: Verification, call: Call) -> Verification:
     # Rows that were appended, or kept as history, are more than the source can give again.
     reloadable = job.to is not None and job.write_mode not in ("append", "history")
     units = tuple(difference.unit for difference in found.differences if difference.unit and reloadable)
-    with caller.session() as session:
-        result = execute(session, "repair", checked_work(session, [job.name], replace(call, only=units, repair=True)))
+    with caller.runtime() as runtime:
+        result = execute(runtime, "repair", checked_work(runtime, [job.name], replace(call, only=units, repair=True)))
         for ended in (one for one in result.jobs if not one.units and (one.message or one.waiting)):
-            session.log.notice(f"{ended.name}: {ended.message or ended.waiting}")
-        after = _try_to_compare(Binding(session, job, call))
-        done = set(session.ledger.units.tokens(session.environment, job.name)[1].values())
+            runtime.log.notice(f"{ended.name}: {ended.message or ended.waiting}")
+        after = _try_to_compare(Binding(runtime, job, call))
+        done = set(runtime.ledger.units.tokens(runtime.environment, job.name)[1].values())
     # A lost unit that could not be loaded is now in neither the ledger nor the destination, and still wrong.
     left = after.differences + [lost for lost in found.differences if lost.unit and lost.unit not in done]
     return after._replace(differences=left, repaired=max(0, len(found.differences) - len(left)))
@@ -67,12 +67,12 @@ def _try_to_compare(binding: Binding) -> Verification:
     try:
         return _compare(binding)
     except (Failure, UsageError) as error:
-        return Verification(binding.job.name, binding.zone, 0, 0, [], error=binding.session.secrets.mask(str(error)))
+        return Verification(binding.job.name, binding.zone, 0, 0, [], error=binding.runtime.secrets.mask(str(error)))
 
 
 def _compare(binding: Binding) -> Verification:
-    session, name = binding.session, binding.job.name
-    _, recorded = session.ledger.units.tokens(session.environment, name)
+    runtime, name = binding.runtime, binding.job.name
+    _, recorded = runtime.ledger.units.tokens(runtime.environment, name)
     own: dict[str, Receipt] = {}
     measured: dict[str, Tally] = {}
     busy: set[str] = set()
@@ -83,7 +83,7 @@ def _compare(binding: Binding) -> Verification:
         busy.update(receipt.unit.id for receipt in {*before} ^ {*after})
         own.update((receipt.unit.id, receipt) for receipt in after if receipts.is_own(binding, receipt))
     # What a runner is loading meanwhile cannot be judged now.
-    _, later = session.ledger.units.tokens(session.environment, name)
+    _, later = runtime.ledger.units.tokens(runtime.environment, name)
     busy.update(unit.id for _, unit in recorded.items() ^ later.items())
     for key, history in Survey(binding).histories_now().items():
         busy.update(Unit(name, key, record.window).id for record in history.records if record.state == "running")

@@ -14,19 +14,19 @@ from tidebook.runner.run import Run
 
 
 def carry_out(run_id: int, order: Order) -> None:
-    with order.session() as session, stopping_on_signals(session):
-        if session.writable_ledger().launches.adopt(run_id, os.getpid()):
-            run = Run(session, order.command, order.names, reserved=run_id)
+    with order.runtime() as runtime, stopping_on_signals(runtime):
+        if runtime.writable_ledger().launches.adopt(run_id, os.getpid()):
+            run = Run(runtime, order.command, order.names, reserved=run_id)
             run.execute(lambda: combine("run", " ".join(order.names), [_do(run, part) for part in order.parts]))
 
 
 def _do(run: Run, part: Part) -> Result:
     run.ended.clear()  # what the parts before this one did has had its alerts
     try:
-        return checked_work(run.session, part.names, part.call).do(run)
+        return checked_work(run.runtime, part.names, part.call).do(run)
     except UsageError as error:
-        run.session.log.error(str(error))
-        return Result("run", " ".join(part.names), Status.FAILED, run.session.secrets.mask(str(error)))
+        run.runtime.log.error(str(error))
+        return Result("run", " ".join(part.names), Status.FAILED, run.runtime.secrets.mask(str(error)))
 
 
 if __name__ == "__main__":

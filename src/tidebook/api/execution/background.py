@@ -14,7 +14,7 @@ from tidebook.config.project import Project
 from tidebook.errors import TidebookError
 from tidebook.runner.call import Call
 from tidebook.runner.results import Observer
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 from tidebook.runner.takeover import take_over, this_machine
 from tidebook.times import SECOND, Instant
 
@@ -41,18 +41,18 @@ class Order(NamedTuple):
     def names(self) -> list[str]:
         return [name for part in self.parts for name in part.names]
 
-    def session(self) -> Session:
-        session = Session(self.config, self.environment, None, Observer())
-        session.as_of = self.as_of
-        return session
+    def runtime(self) -> Runtime:
+        runtime = Runtime(self.config, self.environment, None, Observer())
+        runtime.as_of = self.as_of
+        return runtime
 
 
-def start(session: Session, order: Order) -> int:
-    return spawn(session, reserve(session, order), order)
+def start(runtime: Runtime, order: Order) -> int:
+    return spawn(runtime, reserve(runtime, order), order)
 
 
-def reserve(session: Session, order: Order) -> int:
-    ledger = session.writable_ledger()
+def reserve(runtime: Runtime, order: Order) -> int:
+    ledger = runtime.writable_ledger()
     return ledger.launches.reserve(
         lambda: ledger.runs.start(
             order.command,
@@ -67,8 +67,8 @@ def reserve(session: Session, order: Order) -> int:
     )
 
 
-def spawn(session: Session, run_id: int, order: Order) -> int:
-    launches = session.writable_ledger().launches
+def spawn(runtime: Runtime, run_id: int, order: Order) -> int:
+    launches = runtime.writable_ledger().launches
     try:
         # The order may hold secrets, so it goes in a file that has no name, and not on the command line.
         with TemporaryFile() as file:
@@ -93,8 +93,8 @@ def spawn(session: Session, run_id: int, order: Order) -> int:
 def _see_out(process: subprocess.Popen[bytes], run_id: int, order: Order) -> None:
     """Record a death at once. If this process is gone too, the next one to look at the ledger sees it."""
     if status := process.wait():
-        with suppress(TidebookError), order.session() as session:
+        with suppress(TidebookError), order.runtime() as runtime:
             if status > 0:
                 message = f"Its process ended with status {status} before it began. Check that Tidebook still runs."
-                session.ledger.launches.fail_unless_adopted(run_id, message)
-            take_over(order.config, session.ledger, session.log, own_run=None)
+                runtime.ledger.launches.fail_unless_adopted(run_id, message)
+            take_over(order.config, runtime.ledger, runtime.log, own_run=None)

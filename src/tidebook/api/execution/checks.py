@@ -7,16 +7,16 @@ from tidebook.api.arguments import When, check_names, check_spelling, read_range
 from tidebook.errors import UsageError
 from tidebook.runner.call import Call
 from tidebook.runner.guards import check_distinct
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 from tidebook.runner.survey import Survey
 from tidebook.runner.work import Work
 
 
-def checked_work(session: Session, names: Sequence[str], call: Call) -> Work:
-    work = Work(session, names, call)
+def checked_work(runtime: Runtime, names: Sequence[str], call: Call) -> Work:
+    work = Work(runtime, names, call)
     bindings = [*work.bindings(), *work.other_bindings()]
-    check_names(session.project, (binding.job for binding in bindings), call.invocation)
-    check_spelling(session, bindings, call.invocation)
+    check_names(runtime.project, (binding.job for binding in bindings), call.invocation)
+    check_spelling(runtime, bindings, call.invocation)
     for binding in bindings:
         binding.check()
         Survey(binding).check_call()
@@ -26,16 +26,16 @@ def checked_work(session: Session, names: Sequence[str], call: Call) -> Work:
     return work
 
 
-def backfill_work(session: Session, name: str, start: When | None, end: When | None, call: Call) -> Work:
-    """It tells the session's observer which whole windows the range comes to."""
+def backfill_work(runtime: Runtime, name: str, start: When | None, end: When | None, call: Call) -> Work:
+    """It tells the observer which whole windows the range comes to."""
     if start is not None:
         read_time(start, "--start")
     elif end is not None:
         raise UsageError("A backfill with --end needs --start too.")
-    project = session.project
+    project = runtime.project
     named = project.jobs.get(name) or project.batches.get(name)
     within = None if start is None else read_range(start, end, project.zone_of(named) if named else project.timezone)
-    work = checked_work(session, [name], replace(call, redo=True, within=within))
+    work = checked_work(runtime, [name], replace(call, redo=True, within=within))
     bindings = [batch.binding for batch in work.batches] or work.listed()
     windowed = [binding for binding in bindings if binding.call.redo and binding.job.window]
     if windowed and not within:
@@ -43,5 +43,5 @@ def backfill_work(session: Session, name: str, start: When | None, end: When | N
     if within and not windowed:
         raise UsageError("There is no `window` here to take a range of. Leave out --start and --end.")
     for binding in windowed:
-        session.observer.notice(Survey(binding).describe_range())
+        runtime.observer.notice(Survey(binding).describe_range())
     return work

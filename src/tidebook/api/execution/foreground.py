@@ -11,7 +11,7 @@ from tidebook.errors import Stopped
 from tidebook.ledger.runs import Status
 from tidebook.runner.results import Result
 from tidebook.runner.run import Run, exit_status
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 from tidebook.runner.work import Work
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -29,22 +29,22 @@ class RunResult(NamedTuple):
         return [job for part in self.parts for job in part.jobs()]
 
 
-def execute(session: Session, command: str, work: Work) -> RunResult:
-    with stopping_on_signals(session):
-        run = Run(session, command, work.names, record_call(session, work))
+def execute(runtime: Runtime, command: str, work: Work) -> RunResult:
+    with stopping_on_signals(runtime):
+        run = Run(runtime, command, work.names, record_call(runtime, work))
         result = run.execute(lambda: work.do(run))
     return RunResult(run.id, result.status, exit_status(result), list(result.parts))
 
 
 @contextmanager
-def stopping_on_signals(session: Session) -> Iterator[None]:
+def stopping_on_signals(runtime: Runtime) -> Iterator[None]:
     """The first signal stops the run in good order. A second ends the process, and the next run cleans up."""
 
     def stop(number: int, frame: object) -> None:
         signal.signal(number, signal.SIG_DFL)
         reason = Stopped(f"The run was stopped by {signal.Signals(number).name}.")
         # On another thread, because this handler may have interrupted code that holds a lock that stopping needs.
-        threading.Thread(target=session.stop.set, args=[reason]).start()
+        threading.Thread(target=runtime.stop.set, args=[reason]).start()
 
     handled = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
     before = {

@@ -9,29 +9,29 @@ from tidebook.config.names import parts_of
 from tidebook.errors import Failure
 from tidebook.planning.units import Window
 from tidebook.runner.call import Call
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 from tidebook.runner.work import Work
 from tidebook.templates import Text, Url
 
 _PLAIN = ("threads", "keys", "redo", "full", "stages", "session", "group")
 
 
-def record_call(session: Session, work: Work) -> str | None:
+def record_call(runtime: Runtime, work: Work) -> str | None:
     """A parameter that holds a secret is recorded as null."""
     call = work.call
     if call.only is not None:
         return None
     given = {name: value.source for name, value in call.invocation.items() if value is not None}
     if given:
-        _notice_passwords(session, work)
-    params = {name: text if session.secrets.mask(text) == text else None for name, text in given.items()}
+        _notice_passwords(runtime, work)
+    params = {name: text if runtime.secrets.mask(text) == text else None for name, text in given.items()}
     return json.dumps({"params": params, "within": call.within, **{name: getattr(call, name) for name in _PLAIN}})
 
 
-def _notice_passwords(session: Session, work: Work) -> None:
+def _notice_passwords(runtime: Runtime, work: Work) -> None:
     """A parameter that stands for the password in a URL is known as a secret only once the URL is rendered."""
     for binding in work.bindings():
-        for template in templates(parts_of(session.project, binding.job, session.environment)):
+        for template in templates(parts_of(runtime.project, binding.job, runtime.environment)):
             if isinstance(template, Url):
                 with suppress(Failure):
                     template.render(binding.scope)

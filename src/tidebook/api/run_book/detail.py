@@ -14,7 +14,7 @@ from tidebook.ledger.browse import NEWEST
 from tidebook.ledger.reports import RunReport
 from tidebook.ledger.runs import Status
 from tidebook.planning.parameters import SYSTEM
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 from tidebook.times import now
 
 _MOST_STEPS = 200
@@ -64,8 +64,8 @@ class AttemptDetail(Attempt):
     findings: list[dict[str, Any]]
 
 
-def run_detail(session: Session, run_id: int, status: str | None, before: int | None, limit: int) -> RunDetail:
-    browse, run = session.ledger.browse, find_run(session, run_id)
+def run_detail(runtime: Runtime, run_id: int, status: str | None, before: int | None, limit: int) -> RunDetail:
+    browse, run = runtime.ledger.browse, find_run(runtime, run_id)
     asked = browse.asked(run_id)
     record, running = json.loads(asked.request or "null"), run.status == Status.RUNNING
     counts = browse.counts(run_id)
@@ -75,21 +75,21 @@ def run_detail(session: Session, run_id: int, status: str | None, before: int | 
         counts[Status.ABORTED] = counts.get(Status.ABORTED, 0) + lost
     ids = browse.attempt_ids_of_run(run_id, read_status(status), before or NEWEST, limit + 1)
     return RunDetail(
-        **vars(documents.of_run(run, session.project)),
+        **vars(documents.of_run(run, runtime.project)),
         schedule=(record or {}).get("schedule"),
         params={name: "***" if value is None else value for name, value in (record or {}).get("params", {}).items()},
         stopping=running and asked.stop is not None,
         cannot_retry="It has not ended." if running else obstacle(record),
         counts=counts,
         telling_attempt=next(iter(telling), None),
-        steps=steps_of(session, run),
-        attempts=attempt_page(session, ids, limit),
+        steps=steps_of(runtime, run),
+        attempts=attempt_page(runtime, ids, limit),
     )
 
 
-def steps_of(session: Session, run: RunReport) -> list[Step]:
+def steps_of(runtime: Runtime, run: RunReport) -> list[Step]:
     """Each followed by those within it."""
-    reports, running = session.ledger.browse.steps(run.id, _MOST_STEPS), run.status == Status.RUNNING
+    reports, running = runtime.ledger.browse.steps(run.id, _MOST_STEPS), run.status == Status.RUNNING
     if not reports:
         return []
     first = reports[0].started_at
@@ -100,7 +100,7 @@ def steps_of(session: Session, run: RunReport) -> list[Step]:
     return [
         Step(
             **{name: getattr(step, name) for name in ("id", "kind", "name", "business_date", "message")},
-            **documents.timing(step.started_at, step.ended_at, session.project.timezone),
+            **documents.timing(step.started_at, step.ended_at, runtime.project.timezone),
             depth=len(paths[step.id]) - 1,
             status=Status.ABORTED if step.status == Status.RUNNING and not running else Status(step.status),
             share=((step.started_at - first) / (last - first), ((step.ended_at or last) - first) / (last - first)),
@@ -109,14 +109,14 @@ def steps_of(session: Session, run: RunReport) -> list[Step]:
     ]
 
 
-def attempt_detail(session: Session, attempt_id: int) -> AttemptDetail:
-    attempt = find_attempt(session, attempt_id)
+def attempt_detail(runtime: Runtime, attempt_id: int) -> AttemptDetail:
+    attempt = find_attempt(runtime, attempt_id)
     params = {"environment": {"value": attempt.environment, "from": SYSTEM}, **attempt.params}
     return AttemptDetail(
-        **vars(documents.of_attempt(attempt, session.project)),
+        **vars(documents.of_attempt(attempt, runtime.project)),
         other_params={name: params[name] for name in sorted(params) if name not in _NOT_LISTED},
         findings=[
             {**finding._asdict(), "details": [detail._asdict() for detail in finding.details]}
-            for finding in session.ledger.findings.of_attempt(attempt_id)
+            for finding in runtime.ledger.findings.of_attempt(attempt_id)
         ],
     )

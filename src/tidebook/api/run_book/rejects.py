@@ -35,8 +35,8 @@ def rejects_of(caller: Caller, attempt: AttemptReport, limit: int) -> Rejects:
     params = {name: one["value"] for name, one in attempt.params.items() if one["from"] != SYSTEM}
     caller = caller.using(attempt.environment, {name: value for name, value in params.items() if value != "***"})
     unit, job = attempt.unit, caller.config.job(attempt.unit.job)
-    with caller.session() as session:
-        site = session.site(Binding(session, job, caller.call()).unit_scope(unit, {}))
+    with caller.runtime() as runtime:
+        site = runtime.site(Binding(runtime, job, caller.call()).unit_scope(unit, {}))
         match job.to:
             case FileDestination() as to:
                 found = _in_file(site, to, unit, limit)
@@ -46,7 +46,7 @@ def rejects_of(caller: Caller, attempt: AttemptReport, limit: int) -> Rejects:
                 found = _in_table(site, "warehouse", re.sub(r"\W", "_", job.name), unit, limit)
             case _:
                 found = Rejects()
-        mask = session.secrets.mask
+        mask = runtime.secrets.mask
         rows = [
             {name: mask(cell) if isinstance(cell, str) else cell for name, cell in row.items()} for row in found.rows
         ]

@@ -9,7 +9,7 @@ from tidebook.api.documents import Attempt, Page, Run
 from tidebook.api.lookup import seen_attempts, seen_runs
 from tidebook.config.graph import jobs_named
 from tidebook.ledger.browse import NEWEST, AttemptFilter
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 
 
 class Wanted(TypedDict, total=False):
@@ -25,19 +25,19 @@ class Wanted(TypedDict, total=False):
     context: Mapping[str, str]
 
 
-def search_runs(session: Session, name: str | None, status: str | None, before: int | None, limit: int) -> Page[Run]:
-    runs = session.ledger.reports.runs(session.environment, name, read_status(status), before or NEWEST, limit + 1)
-    items = [documents.of_run(run, session.project) for run in seen_runs(session, runs[:limit])]
+def search_runs(runtime: Runtime, name: str | None, status: str | None, before: int | None, limit: int) -> Page[Run]:
+    runs = runtime.ledger.reports.runs(runtime.environment, name, read_status(status), before or NEWEST, limit + 1)
+    items = [documents.of_run(run, runtime.project) for run in seen_runs(runtime, runs[:limit])]
     return Page(items, items[-1].id if items and len(runs) > limit else None)
 
 
-def search_attempts(session: Session, wanted: Wanted, before: int | None, limit: int) -> Page[Attempt]:
+def search_attempts(runtime: Runtime, wanted: Wanted, before: int | None, limit: int) -> Page[Attempt]:
     for given in wanted:
         check_known("filter", given, Wanted.__annotations__)
     name, start, end = wanted.get("name"), wanted.get("start"), wanted.get("end")
     conditions = AttemptFilter(
-        session.environment,
-        jobs=(jobs_named(session.project, name) or [name]) if name else None,
+        runtime.environment,
+        jobs=(jobs_named(runtime.project, name) or [name]) if name else None,
         key=wanted.get("key"),
         status=read_status(wanted.get("status")),
         first_date=read_time(start, "start").isoformat()[:10] if start else None,
@@ -45,11 +45,11 @@ def search_attempts(session: Session, wanted: Wanted, before: int | None, limit:
         batch=wanted.get("batch"),
         context=wanted.get("context", {}),
     )
-    return attempt_page(session, session.ledger.browse.attempt_ids(conditions, before or NEWEST, limit + 1), limit)
+    return attempt_page(runtime, runtime.ledger.browse.attempt_ids(conditions, before or NEWEST, limit + 1), limit)
 
 
-def attempt_page(session: Session, ids: Sequence[int], limit: int) -> Page[Attempt]:
+def attempt_page(runtime: Runtime, ids: Sequence[int], limit: int) -> Page[Attempt]:
     """One id more than `limit` says that there is another page."""
-    found = seen_attempts(session, session.ledger.reports.attempts(ids=ids[:limit]))
-    items = [documents.of_attempt(attempt, session.project) for attempt in found]
+    found = seen_attempts(runtime, runtime.ledger.reports.attempts(ids=ids[:limit]))
+    items = [documents.of_attempt(attempt, runtime.project) for attempt in found]
     return Page(items, items[-1].id if items and len(ids) > limit else None)

@@ -10,13 +10,13 @@ class Schedules:
         self._caller = caller
 
     def status(self) -> list[ScheduleStatus]:
-        with self._caller.session() as session:
-            return [clockwork.status() for clockwork in clockworks(session)]
+        with self._caller.runtime() as runtime:
+            return [clockwork.status() for clockwork in clockworks(runtime)]
 
     def fire(self) -> dict[str, int]:
         """Start a run for each schedule that is due, however many ticks it has missed, and return their ids."""
-        with self._caller.session() as session:
-            return {one.name: run_id for one in clockworks(session) if (run_id := one.fire_if_due())}
+        with self._caller.runtime() as runtime:
+            return {one.name: run_id for one in clockworks(runtime) if (run_id := one.fire_if_due())}
 
     def alert_late(self) -> None:
         """Alert on each late job, at most once a day, and send what waits in the outbox."""

@@ -7,7 +7,7 @@ from tidebook.config.project import Project
 from tidebook.ledger.batches import BatchState
 from tidebook.ledger.runs import Status
 from tidebook.planning.units import Key, Window, join
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 from tidebook.times import Instant
 
 
@@ -23,19 +23,19 @@ class _FailedStage(NamedTuple):
     description: str
 
 
-def holds_of(session: Session, batch: str) -> Iterator[Hold]:
+def holds_of(runtime: Runtime, batch: str) -> Iterator[Hold]:
     """Only opened dates count, so that silence still shows if the runs stop after a failure."""
-    batches, environment = session.ledger.batches, session.environment
+    batches, environment = runtime.ledger.batches, runtime.environment
     awaited = [
         failed
-        for other in _awaited(session.project, batch)
+        for other in _awaited(runtime.project, batch)
         for key in batches.keys(environment, other)
-        for failed in _failed_stages(session.project, other, batches.states(key))
+        for failed in _failed_stages(runtime.project, other, batches.states(key))
     ]
     for key in batches.keys(environment, batch):
         states = batches.states(key)
         yield Hold(join(state.window for state in states if state.status == Status.ABORTED), key.context_key, None)
-        if first := min([*_failed_stages(session.project, batch, states), *awaited], default=None):
+        if first := min([*_failed_stages(runtime.project, batch, states), *awaited], default=None):
             unfinished = (state for state in states if not state.status.ok and state.status != Status.ABORTED)
             if dates := join(state.window for state in unfinished if state.window.end > first.since):
                 yield Hold(dates, key.context_key, first.description)

@@ -18,7 +18,7 @@ from tidebook.runner.advice import run_command
 from tidebook.runner.alerts import send_alerts, settings
 from tidebook.runner.alerts.message import alert_json
 from tidebook.runner.binding import Binding
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 from tidebook.runner.work import Work
 from tidebook.times import DAY, SECOND, Instant, to_datetime
 
@@ -36,24 +36,24 @@ class Delay(NamedTuple):
 class Expectations:
     """When each job of one environment is expected to run."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._clockworks: dict[str, list[Clockwork]] = defaultdict(list)
         self._holds: dict[str, list[Hold]] = defaultdict(list)
-        for clockwork in (one for one in clockworks(session) if one.environment == session.environment):
-            for job in _jobs_run_by(session.project, clockwork.schedule.names):
+        for clockwork in (one for one in clockworks(runtime) if one.environment == runtime.environment):
+            for job in _jobs_run_by(runtime.project, clockwork.schedule.names):
                 self._clockworks[job].append(clockwork)
-        for batch in session.project.batches:
-            holds = list(holds_of(session, batch))
-            for job in _jobs_run_by(session.project, [batch]):
+        for batch in runtime.project.batches:
+            holds = list(holds_of(runtime, batch))
+            for job in _jobs_run_by(runtime.project, [batch]):
                 self._holds[job] += holds
 
     def next_run(self, job: str) -> Instant | None:
         return min((clockwork.next_tick for clockwork in self._clockworks[job]), default=None)
 
     def delay(self, binding: Binding, status: JobStatus) -> Delay:
-        session, name = self._session, binding.job.name
-        times = session.ledger.browse.run_times(session.environment, name, _RUNS_LOOKED_AT)
+        runtime, name = self._runtime, binding.job.name
+        times = runtime.ledger.browse.run_times(runtime.environment, name, _RUNS_LOOKED_AT)
         untried, held_back = self._untried(binding, status)
         if not (scheduled := self._clockworks[name]):
             overdue = None if status.counts.get("running") else self._overdue_window(binding, untried, times)
@@ -83,7 +83,7 @@ class Expectations:
 
     def _missed_tick(self, clockwork: Clockwork, last_ran: Instant) -> str | None:
         last, tick = clockwork.last, clockwork.next_tick
-        if not last_ran < tick < self._session.as_of - _SLACK:
+        if not last_ran < tick < self._runtime.as_of - _SLACK:
             return None
         when = f"{to_datetime(tick, clockwork.zone):%Y-%m-%d %H:%M}"
         is_running = last and clockwork.last_status == Status.RUNNING
@@ -93,19 +93,19 @@ class Expectations:
     def _broke_off(self, clockwork: Clockwork, last_ran: Instant) -> str | None:
         run_id = clockwork.last and clockwork.last.run_id
         ended_badly = clockwork.last_status in (Status.FAILED, Status.ABORTED)
-        if run_id and ended_badly and last_ran < self._session.ledger.browse.asked(run_id).as_of:
+        if run_id and ended_badly and last_ran < self._runtime.ledger.browse.asked(run_id).as_of:
             return f"Run {run_id} of schedule {clockwork.name} ended before it came to this job."
         return None
 
     def _overdue_window(self, binding: Binding, untried: list[Window], times: list[Instant]) -> str | None:
         """The job's rhythm is a window's length, or the longest pause that its latest runs have made twice."""
-        line, session = binding.timeline, self._session
+        line, runtime = binding.timeline, self._runtime
         first = min((stretch.start for stretch in untried if stretch.end > line.due.start), default=None)
         if first is None:
             return None
         pauses = sorted(after - before for before, after in pairwise(times))
         rhythm = max([grid.step.about if (grid := line.pieces[-1].grid) else DAY, *pauses[-2:-1]])
-        if timeline(binding.job.window, session.project.timezone, session.as_of - rhythm - _SLACK).due.end <= first:
+        if timeline(binding.job.window, runtime.project.timezone, runtime.as_of - rhythm - _SLACK).due.end <= first:
             return None
         since = f"{to_datetime(first, binding.zone):%Y-%m-%d %H:%M}".removesuffix(" 00:00")
         return f"Its window of {since} is overdue, and nothing has tried it."
@@ -121,14 +121,14 @@ def _first(texts: Iterable[str | None]) -> str | None:
 
 
 def alert_late(caller: Caller) -> None:
-    with caller.session() as session:
-        expectations = Expectations(session)
-        for binding in Work(session, (), caller.call()).every_job():
+    with caller.runtime() as runtime:
+        expectations = Expectations(runtime)
+        for binding in Work(runtime, (), caller.call()).every_job():
             name = binding.job.name
-            channels = [channel for channel, _ in settings(session.project, name).items()]
+            channels = [channel for channel, _ in settings(runtime.project, name).items()]
             if channels and (why := expectations.delay(binding, status_or_problem(binding, most_gaps=0)).late):
                 command = run_command(binding, anywhere=True)
                 body = f"{why}\n\nTo run it now:\n  {command}\n"
                 alert = alert_json(binding, "late", body, status="late", commands=[command])
-                session.writable_ledger().outbox.queue_late(session.environment, name, session.as_of, channels, alert)
-        send_alerts(session)
+                runtime.writable_ledger().outbox.queue_late(runtime.environment, name, runtime.as_of, channels, alert)
+        send_alerts(runtime)

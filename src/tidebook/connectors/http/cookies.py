@@ -1,4 +1,4 @@
-"""The cookies of one unit's session."""
+"""The cookies of one unit's requests."""
 
 import threading
 from collections import defaultdict

@@ -13,8 +13,8 @@ from tidebook.connectors.http.error_signs import is_only_an_error
 from tidebook.connectors.http.messages import EXACT_JSON, Refused, Reply, Request
 from tidebook.connectors.http.outbox import Entry, Outbox, Parcel
 from tidebook.connectors.http.redaction import redact
+from tidebook.connectors.http.requester import Requester, open_requester
 from tidebook.connectors.http.responses import store_responses
-from tidebook.connectors.http.session import Session, open_session
 from tidebook.connectors.http.steps import Steps
 from tidebook.connectors.protocol import Seen
 from tidebook.connectors.rows import OWN_COLUMNS, Staged
@@ -56,22 +56,22 @@ class HttpWriter:
         """Returns how many rows the server refused."""
         if self._config.responses:
             task.scope.secrets.encrypt("")  # A missing master key must show before anything is sent.
-        with open_session(task, self._config) as session:
-            steps = Steps(session, "to")
+        with open_requester(task, self._config) as requester:
+            steps = Steps(requester, "to")
             with steps.watching():
                 steps.run()
             try:
-                return self._send_all(session, outbox, rows)
+                return self._send_all(requester, outbox, rows)
             except Failure:
                 # What the steps opened may be the cause, and it can be given up as long as it holds no rows.
                 if not task.stop.reason and outbox.all_were_refused():
                     steps.forget()
                 raise
 
-    def _send_all(self, session: Session, outbox: Outbox, rows: Staged) -> int:
-        task, refused = session.task, 0
+    def _send_all(self, requester: Requester, outbox: Outbox, rows: Staged) -> int:
+        task, refused = requester.task, 0
         for parcel in outbox.parcels(self._config.batch or 1):
-            if refusal := self._send(session, outbox, parcel):
+            if refusal := self._send(requester, outbox, parcel):
                 refused += len(parcel.rows)
                 task.log.info(refusal)
                 if not task.job.tolerate.allows(bad := refused + rows.rejected, total := rows.count + rows.rejected):
@@ -81,16 +81,16 @@ class HttpWriter:
                     )
         return refused
 
-    def _send(self, session: Session, outbox: Outbox, parcel: Parcel) -> str | None:
+    def _send(self, requester: Requester, outbox: Outbox, parcel: Parcel) -> str | None:
         """Returns why the server refused the rows, if it did."""
-        config, task = self._config, session.task
+        config, task = self._config, requester.task
         # With the templates, so that a server does not answer a mended request with the error of the faulty one.
-        key = session.key_for(parcel.number, parcel.digests, config.url, config.query, config.json, config.form)
-        request, entry = self._request(session, parcel, key), Entry(parcel.digests, key, now())
+        key = requester.key_for(parcel.number, parcel.digests, config.url, config.query, config.json, config.form)
+        request, entry = self._request(requester, parcel, key), Entry(parcel.digests, key, now())
         task.confirm()
         outbox.commit(parcel.number, entry)
         try:
-            reply = session.send(request)
+            reply = requester.send(request)
             refusal = _hidden_refusal(request, reply)
         except Refused as error:
             reply, refusal = error.reply, str(error)
@@ -105,13 +105,13 @@ class HttpWriter:
             outbox.refusals[parcel.number] = refusal
         return refusal
 
-    def _request(self, session: Session, parcel: Parcel, key: str) -> Request:
+    def _request(self, requester: Requester, parcel: Parcel, key: str) -> Request:
         config = self._config
         payload = b"[%b]" % b",".join(parcel.rows) if config.batch else parcel.rows[0]
         variables: dict[str, Value] = {"idempotency_key": key}
         if (name := "rows" if config.batch else "row") in names_in(config):
             variables[name] = EXACT_JSON.decode(payload)
-        request = session.request(config, variables)
+        request = requester.request(config, variables)
         if not config.has_template and (config.batch or request.method not in ("GET", "HEAD", "DELETE")):
             request = replace(request, json=msgspec.Raw(payload))
         if config.idempotency_header != "none":

@@ -37,7 +37,7 @@ _RELATION = re.compile(r';\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]*))', re.IGNORECASE)
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """It holds no `auth`: the session adds that for each hop, as far as the hop's origin may have it."""
+    """It holds no `auth`: the requester adds that for each hop, as far as the hop's origin may have it."""
 
     method: str
     url: str

@@ -8,13 +8,13 @@ from tidebook.config.http import HttpSource, Statuses
 from tidebook.connectors.http.addresses import origin_of
 from tidebook.connectors.http.messages import Refused, Reply, Request
 from tidebook.connectors.http.pages import Page, format_for
-from tidebook.connectors.http.session import Session
+from tidebook.connectors.http.requester import Requester
 from tidebook.errors import Failure, Transient
 
 
-def check_page_zero(session: Session, config: HttpSource, first: Page) -> None:
+def check_page_zero(requester: Requester, config: HttpSource, first: Page) -> None:
     """Ask for page 0, until an answer has shown that the job's pages count from 1."""
-    task, style = session.task, config.pagination
+    task, style = requester.task, config.pagination
     if not style.page or style.first is not None or (style.total and not first.is_void) or not first.request.repeatable:
         return
     asked = (task.environment, task.job.name, str(origin_of(first.request.url)), config.url.source, str(style.page))
@@ -22,7 +22,7 @@ def check_page_zero(session: Session, config: HttpSource, first: Page) -> None:
     if task.vault.get(note):
         return
     task.log.info("Asking for page 0, to learn whether the pages count from 0. `first` in `paginate` spares this.")
-    zero = _read(session, config, first.request.setting(style.page, 0))
+    zero = _read(requester, config, first.request.setting(style.page, 0))
     if zero and zero.count and not (first.count and zero.fingerprint == first.fingerprint):
         raise zero.reply.failure(
             "Page 0 has other rows than page 1. If the pages count from 0, add `first: 0` to `paginate`, and backfill "
@@ -32,14 +32,14 @@ def check_page_zero(session: Session, config: HttpSource, first: Page) -> None:
         task.vault.set(note, "1")
 
 
-def _read(session: Session, config: HttpSource, request: Request) -> Page | None:
+def _read(requester: Requester, config: HttpSource, request: Request) -> Page | None:
     """None if the server refuses it, by its status or with a reply that is no page."""
     try:
-        reply = _send(session, request)
+        reply = _send(requester, request)
     except Refused:
         return None
     try:
-        page = Page(session.task, config, request, reply, format_for(config, reply))
+        page = Page(requester.task, config, request, reply, format_for(config, reply))
         deque(page.batches(), maxlen=0)
     except Transient:
         raise
@@ -48,9 +48,9 @@ def _read(session: Session, config: HttpSource, request: Request) -> Page | None
     return page
 
 
-def _send(session: Session, request: Request) -> Reply:
+def _send(requester: Requester, request: Request) -> Reply:
     try:
-        return session.send(request)
+        return requester.send(request)
     except Transient:
         # A 500 that outlasts the retries is how some servers meet the negative offset that they make of page 0.
-        return session.send(replace(request, statuses=Statuses(failed=(500,))))
+        return requester.send(replace(request, statuses=Statuses(failed=(500,))))

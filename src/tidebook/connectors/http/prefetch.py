@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 
 from tidebook.connectors.http.messages import Reply, Request
-from tidebook.connectors.http.session import Session
+from tidebook.connectors.http.requester import Requester
 
 
 class _Workers(ThreadPoolExecutor):
@@ -17,8 +17,8 @@ class _Workers(ThreadPoolExecutor):
 
 
 class Prefetcher:
-    def __init__(self, session: Session) -> None:
-        self._session, task = session, session.task
+    def __init__(self, requester: Requester) -> None:
+        self._requester, task = requester, requester.task
         self._threads = threads = task.threads or 1
         # Shared by the job's units, so that `threads` bounds the job's requests and not each unit's.
         self._workers = task.resources.get(("http workers", task.job.name, threads), lambda: _Workers(threads))
@@ -27,13 +27,13 @@ class Prefetcher:
     def fetch(self, request: Request, expected: Iterable[Request]) -> Reply:
         """`expected` starts with `request`, if anything is expected at all."""
         if self._threads == 1:
-            return self._session.send(request)
+            return self._requester.send(request)
         if self._ahead and self._ahead[0][0] != request:
             self.close()
         guesses = list(islice(expected, len(self._ahead), self._threads + 1)) if request.repeatable else []
         if not self._ahead and guesses[:1] != [request]:
             guesses = [request]
-        self._ahead += [(guess, self._workers.submit(self._session.send, guess)) for guess in guesses]
+        self._ahead += [(guess, self._workers.submit(self._requester.send, guess)) for guess in guesses]
         return self._ahead.pop(0)[1].result()
 
     def close(self) -> None:

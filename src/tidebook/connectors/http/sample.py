@@ -11,7 +11,7 @@ from tidebook.connectors.http.messages import Request
 from tidebook.connectors.http.pages import Page, format_for
 from tidebook.connectors.http.paging import Pager
 from tidebook.connectors.http.redaction import SECRET_NAME, redact
-from tidebook.connectors.http.session import open_session
+from tidebook.connectors.http.requester import open_requester
 from tidebook.connectors.http.source import page_variables
 from tidebook.connectors.http.steps import Steps
 from tidebook.connectors.rows import with_variables
@@ -42,16 +42,16 @@ def first_page(task: Task, config: HttpSource, *, send: bool) -> Sample:
                 f"The job sends {call.verb} {redact(call.url.source, task.scope.secrets)}, which may have effects, "
                 "so nothing was sent. Add --send to allow it."
             )
-    with open_session(task, config) as session:
-        Steps(session, "from").run()
-        pager = Pager(config, session.request(config))
-        reply = session.send(pager.first)
-        shown = shown_request(session.as_sent(pager.first), task.scope.secrets)
+    with open_requester(task, config) as requester:
+        Steps(requester, "from").run()
+        pager = Pager(config, requester.request(config))
+        reply = requester.send(pager.first)
+        shown = shown_request(requester.as_sent(pager.first), task.scope.secrets)
     page, suggestions = Page(task, config, pager.first, reply, format_for(config, reply)), {}
     if not config.records and (lists := page.wrapped_lists()):
         suggestions["records"] = lists[0]
         page = Page(task, config.replace(records=lists[0]), pager.first, reply, page.format)
-    variables = page_variables(session, page, pager)
+    variables = page_variables(requester, page, pager)
     batches = [with_variables(batch, variables) for batch in islice(page.batches(), 1)]
     unpaged = config.paginate is None and not reply.link("next")
     if unpaged and (found := signs.suggested_setting(page.signs, page.count if page.is_list else None)):

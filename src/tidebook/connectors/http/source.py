@@ -14,7 +14,7 @@ from tidebook.connectors.http.page_zero import check_page_zero
 from tidebook.connectors.http.pages import Page, format_for
 from tidebook.connectors.http.paging import Pager
 from tidebook.connectors.http.prefetch import Prefetcher
-from tidebook.connectors.http.session import Session, open_session
+from tidebook.connectors.http.requester import Requester, open_requester
 from tidebook.connectors.http.steps import Steps
 from tidebook.connectors.protocol import Seen
 from tidebook.connectors.rows import with_variables
@@ -30,13 +30,13 @@ class HttpReader:
 
     def read(self, task: Task, seen: Seen) -> Iterator[pa.RecordBatch]:
         begun = False
-        with open_session(task, self._config) as session:
-            steps = Steps(session, "from")
+        with open_requester(task, self._config) as requester:
+            steps = Steps(requester, "from")
             try:
                 with steps.watching():
                     steps.run()
                     steps.forget_if_useless()
-                    for batch in self._batches(session):
+                    for batch in self._batches(requester):
                         begun = True
                         yield batch
                 return
@@ -46,11 +46,11 @@ class HttpReader:
         task.log.info("What an earlier attempt asked the server for is gone, so it is asked for again.")
         yield from self.read(task, seen)
 
-    def _batches(self, session: Session) -> Iterator[pa.RecordBatch]:
-        task, config = session.task, self._config
-        pager = Pager(config, session.request(config))
+    def _batches(self, requester: Requester) -> Iterator[pa.RecordBatch]:
+        task, config = requester.task, self._config
+        pager = Pager(config, requester.request(config))
         first: Page | None = None
-        with closing(Prefetcher(session)) as prefetcher:
+        with closing(Prefetcher(requester)) as prefetcher:
             request = pager.first
             while True:
                 try:
@@ -59,35 +59,35 @@ class HttpReader:
                     if pager.is_past_the_end(error.reply):
                         return
                     raise
-                session.spend(request)
+                requester.spend(request)
                 page = Page(task, config, request, reply, first.format if first else format_for(config, reply))
                 if pager.starts_over(page):
                     return
                 first = first or page
-                variables = page_variables(session, page, pager)
+                variables = page_variables(requester, page, pager)
                 for batch in page.batches():
                     yield with_variables(batch, variables) if variables else batch
                 page.check_is_like(first)
                 following = pager.after(page)
-                pager.check_origin(page, partial(self._read_aside, session))
+                pager.check_origin(page, partial(self._read_aside, requester))
                 if page is first:
-                    check_page_zero(session, config, page)
+                    check_page_zero(requester, config, page)
                 if not following:
                     return
                 request = following
 
-    def _read_aside(self, session: Session, request: Request) -> Page:
+    def _read_aside(self, requester: Requester, request: Request) -> Page:
         """A page whose rows are looked at and not loaded."""
-        reply = session.send(request)
-        page = Page(session.task, self._config, request, reply, format_for(self._config, reply))
+        reply = requester.send(request)
+        page = Page(requester.task, self._config, request, reply, format_for(self._config, reply))
         deque(page.batches(), maxlen=0)
         return page
 
 
-def page_variables(session: Session, page: Page, pager: Pager) -> dict[str, Value]:
+def page_variables(requester: Requester, page: Page, pager: Pager) -> dict[str, Value]:
     """What `derive` uses beside the unit's own variables."""
-    wanted = names_in(session.task.job.derive, session.task.job.rules)
-    variables = {name: session.scope.lookup(name) for name in wanted.intersection(session.config.step_names)}
-    if "page" in wanted and "page" not in session.task.scope.values:
+    wanted = names_in(requester.task.job.derive, requester.task.job.rules)
+    variables = {name: requester.scope.lookup(name) for name in wanted.intersection(requester.config.step_names)}
+    if "page" in wanted and "page" not in requester.task.scope.values:
         variables["page"] = {"number": pager.pages + 1, "offset": pager.rows, "url": page.reply.place}
     return variables

@@ -14,7 +14,7 @@ from tidebook.connectors.formats.json_path import MissingPath
 from tidebook.connectors.http.error_signs import is_only_an_error
 from tidebook.connectors.http.messages import EXACT_JSON, Refused, Reply, Request
 from tidebook.connectors.http.redaction import SECRET_NAME, SHORTEST_SECRET
-from tidebook.connectors.http.session import Session
+from tidebook.connectors.http.requester import Requester
 from tidebook.errors import Failure, Transient
 from tidebook.templates import Secrets, Value, to_text
 from tidebook.times import Instant, shift
@@ -54,9 +54,9 @@ def _header_key(name: str) -> str:
 
 
 class Steps:
-    def __init__(self, session: Session, note: str) -> None:
-        self._session, self._task, self._note = session, session.task, note
-        stored = self._task.progress.get(note) if session.config.before else None
+    def __init__(self, requester: Requester, note: str) -> None:
+        self._requester, self._task, self._note = requester, requester.task, note
+        stored = self._task.progress.get(note) if requester.config.before else None
         self._memory = _Memory()
         if stored:
             self._memory = msgspec.json.decode(self._task.scope.secrets.cipher.decrypt(stored), type=_Memory)
@@ -65,10 +65,10 @@ class Steps:
             self.forget()
 
     def run(self) -> None:
-        session = self._session
-        for position, step in enumerate(session.config.before):
+        requester = self._requester
+        for position, step in enumerate(requester.config.before):
             with self._forgetting_on_failure():
-                request = session.request(step)
+                request = requester.request(step)
             # By what is asked, so that an edit to the step asks anew.
             asked = hashlib.sha256(repr((position, request.method, request.url, request.body)).encode()).hexdigest()
             if answer := self._memory.answers.get(asked):
@@ -76,10 +76,10 @@ class Steps:
                 self._task.log.info(f"Step {step.name or position + 1} was done by an earlier attempt.")
             else:
                 answer = self._do(position, step, request, asked)
-            value = _variable(answer, session.scope.secrets)
+            value = _variable(answer, requester.scope.secrets)
             if step.name:
                 with self._forgetting_on_failure():
-                    session.learn(step.name, value, answer.url)
+                    requester.learn(step.name, value, answer.url)
 
     def forget_if_useless(self) -> None:
         """From now until the attempt ends, so that an export whose rows fail to load is not used again."""
@@ -121,25 +121,25 @@ class Steps:
         )
 
     def _do(self, position: int, step: Step, request: Request, asked: str) -> _Answer:
-        session = self._session
+        requester = self._requester
         if step.until:
             return _answer(self._poll(request, step.until))
-        awaited = any(later.until for later in session.config.before[position + 1 : position + 2])
-        lasting = not _signs_in(step, session.config) and (awaited or request.method not in ("GET", "HEAD"))
+        awaited = any(later.until for later in requester.config.before[position + 1 : position + 2])
+        lasting = not _signs_in(step, requester.config) and (awaited or request.method not in ("GET", "HEAD"))
         if lasting:
             self._task.scope.secrets.encrypt("")  # A missing master key must show before the server is asked.
             if request.method in ("POST", "PATCH"):
-                key = session.key_for(self._note, self._memory.round, asked)
+                key = requester.key_for(self._note, self._memory.round, asked)
                 request = replace(request, headers={"Idempotency-Key": key, **request.headers})
-        cookies = session.cookies.received
-        reply = session.send(request)
+        cookies = requester.cookies.received
+        reply = requester.send(request)
         if reply.status not in request.statuses.empty and is_only_an_error(reply):
             raise reply.failure(
                 f"The step's reply reports an error. If it is harmless, set `statuses: {{empty: {reply.status}}}`."
             )
         answer = _answer(reply)
         # Cookies are not stored, so a step that serves only to get them is a sign-in too.
-        only_cookies = session.cookies.received > cookies and step.name not in names_in(session.config)
+        only_cookies = requester.cookies.received > cookies and step.name not in names_in(requester.config)
         if lasting and not only_cookies:
             self._memory.as_of = self._memory.as_of or self._task.as_of
             self._memory.answers[asked] = answer
@@ -150,7 +150,7 @@ class Steps:
         deadline, shown = time.monotonic() + until.timeout.seconds, None
         while True:
             with self._forgetting_on_failure(Refused):
-                reply = self._session.send(request)
+                reply = self._requester.send(request)
             with self._forgetting_on_failure():
                 value = _watched(reply, request, until)
             if value in until.matches:
@@ -165,7 +165,7 @@ class Steps:
                 )
             if value != shown:
                 self._task.log.info(f"Waiting for `{until.path}`, which is `{(shown := value)}`.")
-            self._session.stop.sleep(min(until.every.seconds, left))
+            self._requester.stop.sleep(min(until.every.seconds, left))
 
     def _predates_late_rows(self) -> bool:
         """Whether this attempt will settle the window, while the export is from when rows could still come."""

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from tidebook.connectors.rows.arrays import any_of, number, text
 from tidebook.connectors.rows.batches import batch_of
+from tidebook.connectors.rows.census import Census
 from tidebook.connectors.rows.chunks import Chunk
 from tidebook.connectors.rows.encryption import encrypt_columns
 from tidebook.connectors.rows.expressions import evaluate
@@ -16,7 +17,6 @@ from tidebook.connectors.rows.inference.columns import convert, read_declared
 from tidebook.connectors.rows.inference.plans import Plan, Target
 from tidebook.connectors.rows.inference.scalars import as_text
 from tidebook.connectors.rows.rejects import Rejects, describe_place
-from tidebook.connectors.rows.survey import Survey
 from tidebook.connectors.rows.types import type_name, widen
 from tidebook.errors import Failure
 from tidebook.task import Task
@@ -44,8 +44,8 @@ class _Rows:
 
 
 class Shaper:
-    def __init__(self, task: Task, survey: Survey, rejects: Rejects) -> None:
-        self._task, self._survey, self._rejects = task, survey, rejects
+    def __init__(self, task: Task, census: Census, rejects: Rejects) -> None:
+        self._task, self._census, self._rejects = task, census, rejects
         self.count = 0
         self.types: dict[str, pa.DataType] = {}
         """Those that hold the rows so far. The type of a derived column can differ from page to page."""
@@ -59,10 +59,10 @@ class Shaper:
             self._derive(rows, name, expression)
         self._check(rows)
         self._rejects.add(chunk, rows.reasons)
-        count, survey = len(rows.indices), self._survey
+        count, census = len(rows.indices), self._census
         if count:
-            if survey.encrypted:
-                rows.columns |= encrypt_columns(self._task, rows.columns, survey.encrypted, survey.key, self.count)
+            if census.encrypted:
+                rows.columns |= encrypt_columns(self._task, rows.columns, census.encrypted, census.key, self.count)
             for name, values in rows.columns.items():
                 self.types[name] = widen(name, self.types.get(name, pa.null()), values.type)
         self.count += count
@@ -70,7 +70,7 @@ class Shaper:
         return batch_of(list(rows.columns.values()), schema, count)
 
     def _read(self, rows: _Rows) -> None:
-        chunk, columns = rows.chunk, self._survey.columns
+        chunk, columns = rows.chunk, self._census.columns
         found = {}
         for name, form, values in (cells for cells in chunk.columns if cells.name in columns):
             found[name], misfits, plan = columns[name].read(form, chunk.style, values)
@@ -80,7 +80,7 @@ class Shaper:
             name: found[name] if name in found else pa.nulls(chunk.rows, column.type)
             for name, column in columns.items()
         }
-        if self._survey.from_files:
+        if self._census.from_files:
             rows.columns["_file"] = pa.concat_arrays(
                 [pa.repeat(text(span.notes.file), span.stop - span.start) for span in chunk.spans]
             )
@@ -98,10 +98,10 @@ class Shaper:
     def _derive(self, rows: _Rows, written: str, expression: Sql) -> None:
         if not len(rows.indices):
             return
-        name = self._survey.names.spelling(written)
+        name = self._census.names.spelling(written)
         values = self._evaluate(rows, f"The derived column `{written}`", expression)
-        target = self._survey.target(name)
-        if target.declared and name not in self._survey.columns:
+        target = self._census.target(name)
+        if target.declared and name not in self._census.columns:
             typed, misfits, plan = read_declared(target, values)
             if misfits is not None:
                 self._misfit(rows, target, values, misfits, plan)
@@ -112,7 +112,7 @@ class Shaper:
     def _check(self, rows: _Rows) -> None:
         if not len(rows.indices):
             return
-        for name in self._survey.key:
+        for name in self._census.key:
             if rows.columns[name].null_count:
                 rows.reject(rows.columns[name].is_null(), repeat(f"the key column `{name}` is null"))
         for name, condition in self._task.job.rules.items():
@@ -127,15 +127,15 @@ class Shaper:
 
     def _evaluate(self, rows: _Rows, what: str, expression: Sql) -> pa.Array:
         count = len(rows.indices)
-        columns = {name: pa.nulls(count, kind) for name, kind in self._survey.known.items()}
+        columns = {name: pa.nulls(count, kind) for name, kind in self._census.known.items()}
         columns |= {
             name: values for name, values in rows.columns.items() if name not in columns or values.type != pa.null()
         }
         present = {name.lower() for name in columns}
         for name in [name for name, values in rows.columns.items() if values.type == pa.null()]:
-            fields = self._survey.names.fields_of_null(name, expression.source)
+            fields = self._census.names.fields_of_null(name, expression.source)
             columns |= {field: pa.nulls(count) for field in fields if field not in present}
-        untyped = [name for name in columns if self._survey.target(name).type is None]
+        untyped = [name for name in columns if self._census.target(name).type is None]
         parts, at = [], 0
         for sql, size in self._renderings(rows, expression):
             part = {name: values.slice(at, size) for name, values in columns.items()}

@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from tidebook.connectors.protocol import Tally
 from tidebook.connectors.rows import rejects as rejected_rows
+from tidebook.connectors.rows.census import Census
 from tidebook.connectors.rows.chunks import Chunk, gather
 from tidebook.connectors.rows.kept import Kept
 from tidebook.connectors.rows.rejects import Rejects
 from tidebook.connectors.rows.shaper import Shaper
 from tidebook.connectors.rows.spool import Spool
-from tidebook.connectors.rows.survey import Survey
 from tidebook.connectors.rows.threads import consume
 from tidebook.task import Task
 
@@ -68,25 +68,25 @@ class Staged:
 
 def stage(task: Task, batches: Iterable[pa.RecordBatch], known: pa.Schema | None) -> Staged:
     """`known` is the destination's columns. They steer the types of values that come without one."""
-    survey, raw = Survey(task, known), Spool(task.scratch)
+    census, raw = Census(task, known), Spool(task.scratch)
     chunks = gather(task.stop.between(batches))
-    consume(chunks, lambda chunk: raw.add(survey.observe(chunk).pack()), attrgetter("rows"))
-    survey.settle()
+    consume(chunks, lambda chunk: raw.add(census.observe(chunk).pack()), attrgetter("rows"))
+    census.settle()
 
     rejects = Rejects(task.scratch, task.scope.secrets, seal=bool(task.job.encrypt))
-    shaper = Shaper(task, survey, rejects)
+    shaper = Shaper(task, census, rejects)
     rows = Kept(task, raw, lambda batch: shaper.shape(Chunk.unpack(batch)))
-    if raw.is_on_disk and survey.is_final:
-        count = survey.rows  # The second pass can wait, and run beside the write without a second spool.
+    if raw.is_on_disk and census.is_final:
+        count = census.rows  # The second pass can wait, and run beside the write without a second spool.
     else:
         rows.store()
         count = shaper.count
     return Staged(
-        schema=pa.schema(survey.outline() | shaper.types),
+        schema=pa.schema(census.outline() | shaper.types),
         count=count,
         rejected=rejects.count,
         failure=rejects.failure(task.job.tolerate, count),
-        declared=survey.declared(),
+        declared=census.declared(),
         _rows=rows,
         _rejects=rejects.spool,
     )

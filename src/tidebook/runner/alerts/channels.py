@@ -11,21 +11,21 @@ from urllib.parse import urlsplit
 
 from tidebook.config.alerts import Email, Webhook, split_server
 from tidebook.errors import Failure
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 
 _TIMEOUT_SECONDS = 30
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
-def send(session: Session, channel: Email | Webhook, alert: dict[str, Any]) -> None:
+def send(runtime: Runtime, channel: Email | Webhook, alert: dict[str, Any]) -> None:
     if isinstance(channel, Email):
-        _send_email(session, channel, alert)
+        _send_email(runtime, channel, alert)
     else:
-        _post(session, channel, alert)
+        _post(runtime, channel, alert)
 
 
-def _send_email(session: Session, email: Email, alert: dict[str, Any]) -> None:
-    scope, machine = session.scope(), os.uname().nodename
+def _send_email(runtime: Runtime, email: Email, alert: dict[str, Any]) -> None:
+    scope, machine = runtime.scope(), os.uname().nodename
     message = EmailMessage()
     message["Subject"] = alert["subject"]
     message["From"] = email.from_.render(scope) if email.from_ else f"tidebook@{machine}"
@@ -35,7 +35,7 @@ def _send_email(session: Session, email: Email, alert: dict[str, Any]) -> None:
     message.set_content(alert["body"], cte="7bit" if _is_short_ascii(alert["body"]) else "quoted-printable")
 
     host, port = split_server(email.server.render(scope))
-    context = ssl.create_default_context(cafile=session.project.root / email.ca.render(scope) if email.ca else None)
+    context = ssl.create_default_context(cafile=runtime.project.root / email.ca.render(scope) if email.ca else None)
     if host in _LOOPBACK and not (email.password or email.tls or email.ca):
         # A machine's own mail server usually has a made-up certificate, and nothing here leaves the machine.
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
@@ -52,7 +52,7 @@ def _send_email(session: Session, email: Email, alert: dict[str, Any]) -> None:
         if email.user and email.password:
             smtp.login(email.user.render(scope), email.password.render(scope))
         for address, (code, _) in smtp.send_message(message).items():
-            session.log.notice(f"The mail server refused the alert for {address}, with code {code}.")
+            runtime.log.notice(f"The mail server refused the alert for {address}, with code {code}.")
 
 
 def _is_short_ascii(body: str) -> bool:
@@ -60,14 +60,14 @@ def _is_short_ascii(body: str) -> bool:
     return body.isascii() and all(len(line) < 998 and line.isprintable() for line in body.split("\n"))
 
 
-def _post(session: Session, webhook: Webhook, alert: dict[str, Any]) -> None:
+def _post(runtime: Runtime, webhook: Webhook, alert: dict[str, Any]) -> None:
     import urllib3
 
-    scope = session.scope()
+    scope = runtime.scope()
     url, headers = webhook.url.render(scope), {name: value.render(scope) for name, value in webhook.headers.items()}
     parts = urlsplit(url)
     for secret in (parts.path.strip("/"), parts.query, *headers.values()):
-        session.secrets.add(secret)
+        runtime.secrets.add(secret)
     # Chat services show `text`, where `<!channel>` in a log would otherwise call everyone.
     body = {"text": html.escape(f"{alert['subject']}\n{alert['body']}", quote=False), **alert}
     try:

@@ -34,7 +34,7 @@ def compose(binding: Binding, run_id: int, news: News) -> str:
     return alert_json(
         binding,
         _headline(binding, news),
-        f"{body}\n\nRun {run_id} of the project in {binding.session.project.root}\n",
+        f"{body}\n\nRun {run_id} of the project in {binding.runtime.project.root}\n",
         status="failed" if news.failed or news.problem else "recovered",
         run_id=run_id,
         failed=failed,
@@ -45,7 +45,7 @@ def compose(binding: Binding, run_id: int, news: News) -> str:
 
 
 def alert_json(binding: Binding, headline: str, body: str, **fields: Any) -> str:
-    environment = binding.session.environment
+    environment = binding.runtime.environment
     where = "" if environment == DEFAULT_ENVIRONMENT else f" in {environment}"
     subject = " ".join(f"[tidebook] {binding.job.name}{where}: {headline}".split())
     return json.dumps({"job": binding.job.name, "environment": environment, "subject": subject, "body": body, **fields})
@@ -65,7 +65,7 @@ def _named(binding: Binding, unit: Unit) -> str:
 
 
 def _failure(binding: Binding, trouble: Trouble) -> dict[str, Any]:
-    attempts = binding.session.ledger.reports.attempts(attempt_id=trouble.attempt_id)
+    attempts = binding.runtime.ledger.reports.attempts(attempt_id=trouble.attempt_id)
     message = attempts[0].message if attempts else None
     return {"unit": _named(binding, trouble.unit), "attempts": trouble.failures, "message": message}
 
@@ -81,7 +81,7 @@ def _commands(binding: Binding, units: list[Unit]) -> list[str]:
 
 
 def _end_of_log(binding: Binding, trouble: Trouble) -> list[str]:
-    session = binding.session
-    for attempt in session.ledger.reports.attempts(attempt_id=trouble.attempt_id):
-        return [line.message[:500] for line in deque(read_log(session.project, attempt.run_id, attempt.id), _LOG_LINES)]
+    runtime = binding.runtime
+    for attempt in runtime.ledger.reports.attempts(attempt_id=trouble.attempt_id):
+        return [line.message[:500] for line in deque(read_log(runtime.project, attempt.run_id, attempt.id), _LOG_LINES)]
     return []

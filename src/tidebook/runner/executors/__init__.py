@@ -30,7 +30,7 @@ def threads_for(binding: Binding) -> int:
     """This reaches the job's cluster, so one that is down fails the job before any attempt is counted."""
     if not isinstance(binding.compute, DaskCompute):
         return binding.threads
-    site, database = binding.session.site(binding.scope), None
+    site, database = binding.runtime.site(binding.scope), None
     with suppress(Failure):  # an address may depend on the unit
         database = local_database(site, binding.job)
     if database:

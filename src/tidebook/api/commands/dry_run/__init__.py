@@ -25,7 +25,7 @@ _MOST_KEYS = 100
 
 def dry_run(bindings: Iterable[Binding]) -> list[DryJob]:
     with closing(Shadows()) as shadows:
-        return [_job(binding, shadows).masked(binding.session.secrets) for binding in bindings]
+        return [_job(binding, shadows).masked(binding.runtime.secrets) for binding in bindings]
 
 
 def jobs_to_try(work: Work) -> list[Binding]:

@@ -17,8 +17,8 @@ from tidebook.connectors.databases.session import Session
 from tidebook.connectors.databases.source import column_of
 from tidebook.connectors.databases.statements import only_query
 from tidebook.connectors.http.redaction import redact
+from tidebook.connectors.http.requester import open_requester
 from tidebook.connectors.http.sample import first_page, shown_request
-from tidebook.connectors.http.session import open_session
 from tidebook.connectors.protocol import Seen
 from tidebook.connectors.registry import open_source
 from tidebook.connectors.rows import Origin, stage, text_batch, typed_batch
@@ -116,7 +116,7 @@ def requests_of(task: Task, config: Conversation) -> Iterator[str]:
     calls: tuple[Call, ...] = (*config.before, config)
     for call in calls:
         try:
-            with open_session(task, config) as session:
-                yield request_text(shown_request(session.request(call), task.scope.secrets))
+            with open_requester(task, config) as requester:
+                yield request_text(shown_request(requester.request(call), task.scope.secrets))
         except Failure:
             yield f"{call.verb} {redact(call.url.source, task.scope.secrets)}"

@@ -23,12 +23,12 @@ class BatchStatus(NamedTuple):
 
 def batch_statuses(node: BatchNode) -> list[BatchStatus]:
     """One for each context that the batch has been run in."""
-    session, own = node.session, node.dates.key
-    dead, statuses = dead_runs(session.ledger), []
-    for key in session.ledger.batches.keys(session.environment, node.name) or [own]:
+    runtime, own = node.runtime, node.dates.key
+    dead, statuses = dead_runs(runtime.ledger), []
+    for key in runtime.ledger.batches.keys(runtime.environment, node.name) or [own]:
         states = [_as_it_is(state, set(dead)) for state in node.dates.states(key=key)]
         states += map(BatchState.unopened, node.dates.due(states))
-        run = command(session, "run", node.name, params=dict(key.context_key) if key != own else {})
+        run = command(runtime, "run", node.name, params=dict(key.context_key) if key != own else {})
         dates = sorted(states, key=lambda state: state.window)
         statuses.append(BatchStatus(node.name, node.binding.zone, key.context_key, node.batch.stage_names, dates, run))
     return statuses

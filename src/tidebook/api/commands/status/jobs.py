@@ -14,7 +14,7 @@ from tidebook.planning.plan import Series
 from tidebook.planning.units import ALWAYS, Key, Window
 from tidebook.runner.advice import redo_command, run_command
 from tidebook.runner.binding import Binding
-from tidebook.runner.session import Session
+from tidebook.runner.runtime import Runtime
 from tidebook.runner.survey import Survey
 from tidebook.times import Instant
 
@@ -64,14 +64,14 @@ class JobStatus:
 
 
 def job_status(binding: Binding, most_gaps: int | None = None) -> JobStatus:
-    session, job = binding.session, binding.job
+    runtime, job = binding.runtime, binding.job
     survey = Survey(binding)
     histories = survey.histories_now()
-    problem = session.ledger.reports.last_refusal(session.environment, job.name)
+    problem = runtime.ledger.reports.last_refusal(runtime.environment, job.name)
     try:
         series = survey.series(histories)
     except (Failure, UsageError) as error:
-        problem, series = session.secrets.mask(str(error)), []
+        problem, series = runtime.secrets.mask(str(error)), []
     others = _of_other_calls(binding, histories, {one.key for one in series})
     # A default value that has never been run is no gap in a job that is always called with other values.
     series = others if others and len(others) == len(histories) else series + others
@@ -81,7 +81,7 @@ def job_status(binding: Binding, most_gaps: int | None = None) -> JobStatus:
         state: sum(timeline.count(stretch) for states in coverage.values() for stretch in states[state])
         for state in WORST_FIRST
     }
-    rows, last_success, succeeded = session.ledger.reports.totals(session.environment, job.name)
+    rows, last_success, succeeded = runtime.ledger.reports.totals(runtime.environment, job.name)
     on_grid = job.window is None or timeline.unsplit_from is None
     total = timeline.count(extent) * len(series) if on_grid else succeeded + counts["missing"] + _never_done(series)
     counts["done"] = max(0, total - sum(counts.values()))
@@ -94,7 +94,7 @@ def job_status(binding: Binding, most_gaps: int | None = None) -> JobStatus:
         extent=extent,
         counts=counts,
         strip=strip(timeline, extent, coverage),
-        gaps=_explained(session, list(islice(_gaps(binding, coverage), most_gaps)), histories),
+        gaps=_explained(runtime, list(islice(_gaps(binding, coverage), most_gaps)), histories),
         coverage=coverage,
         rows=rows,
         last_success=last_success,
@@ -117,7 +117,7 @@ def status_or_problem(binding: Binding, most_gaps: int) -> JobStatus:
     try:
         return job_status(binding, most_gaps)
     except (Failure, UsageError) as error:
-        return JobStatus(binding.job.name, binding.zone, problem=binding.session.secrets.mask(str(error)))
+        return JobStatus(binding.job.name, binding.zone, problem=binding.runtime.secrets.mask(str(error)))
 
 
 def _of_other_calls(binding: Binding, histories: dict[Key, History], current: set[Key]) -> list[Series]:
@@ -155,13 +155,13 @@ def _command(binding: Binding, stretch: Window, key: Key) -> str:
     return redo_command(binding, stretch, key)
 
 
-def _explained(session: Session, gaps: list[Gap], histories: dict[Key, History]) -> list[Gap]:
+def _explained(runtime: Runtime, gaps: list[Gap], histories: dict[Key, History]) -> list[Gap]:
     """Each cause takes a query, so only the first failures get theirs."""
 
     def with_cause(gap: Gap) -> Gap:
         records = histories[gap.key].records
         record = next(one for one in records if one.state == "failed" and one.window.overlaps(gap.stretch))
-        for attempt in session.ledger.reports.attempts(attempt_id=record.attempt_id) if record.attempt_id else ():
+        for attempt in runtime.ledger.reports.attempts(attempt_id=record.attempt_id) if record.attempt_id else ():
             return gap._replace(
                 message=attempt.message or "Its run died.", run_id=attempt.run_id, attempt_id=attempt.id
             )

@@ -17,7 +17,7 @@ from tidebook.connectors.databases.writing.incoming import Streamed
 from tidebook.connectors.databases.writing.markers import undecided
 from tidebook.connectors.databases.writing.receipts import Receipts
 from tidebook.connectors.databases.writing.rejects import prepare_rejects, write_rejects
-from tidebook.connectors.databases.writing.shared_commit import Arrival, Frontier, SharedCommit, write_together
+from tidebook.connectors.databases.writing.shared_commit import Frontier, Member, SharedCommit, write_together
 from tidebook.connectors.databases.writing.table import Table
 from tidebook.connectors.protocol import Receipt, Seen, Tally
 from tidebook.connectors.rows import Staged
@@ -57,10 +57,12 @@ class TableWriter:
         return pa.schema(kinds | dict.fromkeys(undecided(table, real_text), pa.null()))
 
     def commit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> Outcome:
-        arrival = Arrival(task, seen, rows, watermark)
+        member = Member(task, seen, rows, watermark)
         if not (shared := self._shared(task)):
-            return self._write_alone(arrival)
-        return Outcome(pending=shared.join(arrival)) if arrival.can_share(self._config) else shared.write_alone(arrival)
+            return self._write_alone(member)
+        if member.can_share(self._config):
+            return Outcome(deferred=shared.join(member))
+        return shared.write_alone(member)
 
     def _shared(self, task: Task) -> SharedCommit | None:
         if task.crew is None or self._address.kind != "duckdb":
@@ -68,16 +70,16 @@ class TableWriter:
         name = ("shared commit", self._address.url, self._name, task.crew)
         return task.resources.get(name, lambda: SharedCommit(self._write_together, self._write_alone))
 
-    def _write_alone(self, arrival: Arrival) -> Outcome:
-        task, seen, rows, watermark = arrival
+    def _write_alone(self, member: Member) -> Outcome:
+        task, seen, rows, watermark = member
         with open_database(task, self._config.connection) as database, self.locked(database):
             table, incoming = self.table(task, database), Streamed(database, rows)
             return write_unit(task, self._config, table, seen, incoming, watermark, rows)
 
-    def _write_together(self, group: Sequence[Arrival]) -> Frontier | None:
-        task = group[0].task
+    def _write_together(self, party: Sequence[Member]) -> Frontier | None:
+        task = party[0].task
         with open_database(task, self._config.connection) as database, self.locked(database):
-            if not write_together(table := self.table(task, database), group):
+            if not write_together(table := self.table(task, database), party):
                 return None
             return Frontier(table.receipts.latest_end(task.unit.job), self._known(task, table))
 

@@ -15,7 +15,7 @@ from tidebook.errors import Failure, suggest
 from tidebook.task import Task
 
 
-class Survey:
+class Census:
     def __init__(self, task: Task, known: pa.Schema | None) -> None:
         job = task.job
         self._task = task

@@ -1,4 +1,4 @@
-"""`on_failure`: a repair job for just the units that failed. It runs once, so it cannot loop."""
+"""`on_failure`: a recovery job for just the units that failed. It runs once, so it cannot loop."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -17,26 +17,26 @@ def after_failure(run: Run, binding: Binding, entry: Entry, first: Result, paren
     failed = [result.unit for result in first.units if result.status == Status.FAILED]
     if not failed or run.stopping:
         return first
-    repair = replace(run_job(run, repair_binding(binding, entry, failed), parent_id), repairs=True)
-    mended = {result.unit._replace(job=first.name) for result in repair.units if result.status.ok}
-    parts, status, message = [first, repair], Status.FAILED, first.message
+    recovery = replace(run_job(run, recovery_binding(binding, entry, failed), parent_id), recovers=True)
+    mended = {result.unit._replace(job=first.name) for result in recovery.units if result.status.ok}
+    parts, status, message = [first, recovery], Status.FAILED, first.message
     if entry.then == "retry" and mended and not binding.full:
         call = replace(binding.call, only=tuple(unit for unit in failed if unit in mended))
-        parts.append(again := run_job(run, Binding(binding.session, binding.job, call), parent_id))
+        parts.append(again := run_job(run, Binding(binding.runtime, binding.job, call), parent_id))
         if len(mended) == len(failed):
             status, message = again.status, again.message
-    elif entry.then == "retry" and repair.status.ok:
+    elif entry.then == "retry" and recovery.status.ok:
         parts.append(again := run_job(run, binding, parent_id))  # a rebuild is all or nothing
         status, message = again.status, again.message
-    elif entry.then == "continue" and repair.status.ok:
+    elif entry.then == "continue" and recovery.status.ok:
         status = Status.WARNING
     status = Status.ABORTED if run.stopping and not status.ok else status
     return Result("entry", first.name, status, message, parts=parts, waiting=first.waiting, stops=entry.then == "stop")
 
 
-def repair_binding(failed: Binding, entry: Entry, units: Collection[Unit]) -> Binding:
-    """The repair job gets the failed job's windows, keys, parameters and zone, and so need not declare them."""
-    job = failed.session.project.job(entry.on_failure or "")
+def recovery_binding(failed: Binding, entry: Entry, units: Collection[Unit]) -> Binding:
+    """The recovery job gets the failed job's windows, keys, parameters and zone, and so need not declare them."""
+    job = failed.runtime.project.job(entry.on_failure or "")
     inherited = {
         name: offers[0].value
         for name, offers in failed.offers.items()
@@ -47,8 +47,8 @@ def repair_binding(failed: Binding, entry: Entry, units: Collection[Unit]) -> Bi
         invocation={name: value for name, value in failed.call.invocation.items() if name not in CONTROLS},
         entry=inherited,
         only=tuple(unit._replace(job=job.name) for unit in units),
-        repairing=failed,
+        recovering=failed,
         zone=failed.zone,
         full=False,
     )
-    return Binding(failed.session, job, call)
+    return Binding(failed.runtime, job, call)

@@ -19,11 +19,11 @@ from tidebook.task import StopSignal, Task
 from tidebook.templates import Scope, Url, Value, render_json
 
 
-class Session:
+class Requester:
     def __init__(self, task: Task, config: Conversation) -> None:
         self.task, self.config, self.scope = task, config, task.scope
         self.stop = StopSignal()
-        """Set with the task's, and also when the session ends, to call off pages that were fetched ahead."""
+        """Set with the task's, and also when the unit has been read, to call off pages that were fetched ahead."""
         self._client = Client(task, config)
         self._connection = task.connection(config.connection) if config.connection else None
         self._base = self._connection.url.render(self.scope) if self._connection else None
@@ -148,13 +148,13 @@ class Session:
 
 
 @contextmanager
-def open_session(task: Task, config: Conversation) -> Iterator[Session]:
-    session = Session(task, config)
+def open_requester(task: Task, config: Conversation) -> Iterator[Requester]:
+    requester = Requester(task, config)
     try:
-        with task.stop.calling(lambda: session.stop.set(task.stop.reason or Stopped())):
-            yield session
+        with task.stop.calling(lambda: requester.stop.set(task.stop.reason or Stopped())):
+            yield requester
     finally:
-        session.stop.set(Stopped("The unit needs no more replies."))
+        requester.stop.set(Stopped("The unit needs no more replies."))
 
 
 @cache

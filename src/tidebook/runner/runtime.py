@@ -15,7 +15,7 @@ from tidebook.templates import Scope, Secrets
 from tidebook.times import Instant, now
 
 
-class Session:
+class Runtime:
     """Only `writable_ledger` creates anything, so a command that just looks leaves no trace."""
 
     def __init__(self, project: Project, environment: str, as_of: Instant | None, observer: Observer) -> None:
