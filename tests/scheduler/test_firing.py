@@ -157,6 +157,7 @@ def test_an_edited_cron_counts_from_the_edit(project):
     ]
 
 
+@pytest.mark.server
 def test_the_server_fires_a_schedule_that_is_added_and_goes_on_after_a_broken_edit(project):
     project.configure("jobs: {tick: {shell: echo x >> ticks}}")
     web = Served(project)

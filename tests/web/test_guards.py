@@ -6,6 +6,8 @@ import pytest
 
 from support.web import READ_TOKEN, TOKEN, Served
 
+pytestmark = pytest.mark.server
+
 JOB = "jobs: {touch: {shell: touch ran}}"
 CALL = {"name": "touch"}
 

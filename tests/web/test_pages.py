@@ -4,6 +4,8 @@ import pytest
 
 from support.web import Served
 
+pytestmark = pytest.mark.server
+
 NOW = ("--now", "2026-01-10T06:00:00Z")
 DAYS = """
     context: {system: crm}

@@ -7,6 +7,8 @@ import pytest
 from support.project import wait_until
 from support.web import Served
 
+pytestmark = pytest.mark.server
+
 WAITING = """
     jobs:
       wait:
