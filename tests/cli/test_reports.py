@@ -1,6 +1,7 @@
 """`status`, `history`, `logs` and `query`, and calls that are wrong."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import sys
 import pytest
 from click.testing import CliRunner
 
+from support.project import finish
 from tidebook.cli import command_line
 
 NOW = ("--now", "2026-01-11")
@@ -182,3 +184,10 @@ def test_running_a_command_loads_no_database_library(project):
     imported = subprocess.run(command, cwd=project.root, capture_output=True, text=True, check=True).stderr
     assert "tidebook.runner" in imported
     assert not [name for name in ("duckdb", "pyarrow", "lark", "rich", "urllib3") if f" {name}\n" in imported]
+
+
+def test_json_that_is_piped_is_utf_8_in_any_locale(project):
+    project.configure("jobs: {}")
+    ascii_only = {**os.environ, "LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    query = project.start("query", "--ledger", "select char(235) as e", "--json", env=ascii_only, encoding="utf-8")
+    assert json.loads(finish(query)) == [{"e": "ë"}]

@@ -58,5 +58,6 @@ def command_line() -> None:
 
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        encoding = None if stream.isatty() else "utf-8"  # JSON and CSV must not depend on the locale.
+        stream.reconfigure(encoding=encoding, errors="backslashreplace")  # type: ignore[union-attr]
     command_line(prog_name="tidebook")
