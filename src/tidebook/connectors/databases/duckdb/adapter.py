@@ -31,6 +31,8 @@ class Opened:
         amount, unit = memory.split()
         self.half_the_memory = f"{float(amount) / 2} {unit}"
         self.connection, self.writing = connection, threading.Lock()
+        self.loaded = 0
+        """Bytes."""
 
 
 class DuckDB(Database):
@@ -89,7 +91,10 @@ class DuckDB(Database):
 
         def batches() -> Iterator[pa.RecordBatch]:
             try:
-                yield from in_row_groups(rows)
+                for batch in in_row_groups(rows):
+                    self._opened.loaded += batch.get_total_buffer_size()
+                    yield batch
+                    del batch  # Or it would be held while the next is put together.
             except Exception as error:  # DuckDB would hand it back as text, with a traceback in it.
                 failures.append(error)
 

@@ -28,6 +28,8 @@ _SETTINGS: dict[str, Any] = {
     "memory_limit": "280MB",  # A large load fills it with the blocks that it has written.
     "write_buffer_row_group_count": 1,  # Or each thread would hold several full row groups.
 }
+_MOST_LOADED = 256 * 2**20
+"""Bytes after which the file is closed as soon as it is idle. Only then does DuckDB free the blocks that it wrote."""
 _HELD = -1
 """In place of a thread, for a session that will not end to let another process have its turn."""
 
@@ -59,6 +61,8 @@ class DuckFile:
                 self._users -= Counter([thread])
                 self._used_at = time.monotonic()
                 self._state.notify_all()
+                if opened.loaded > _MOST_LOADED:
+                    self.rest()
 
     def rest(self) -> None:
         with self._state:
