@@ -9,8 +9,9 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from support.project import finish
 from tidebook.cli import command_line
+
+from support.project import finish
 
 NOW = ("--now", "2026-01-11")
 JOB = """
