@@ -47,7 +47,7 @@ def test_a_kill_at_any_commit_boundary_changes_nothing(project, shop, tmp_path, 
 
 def test_kills_at_random_moments_change_nothing(project, shop):
     dice, now = random.Random(2), ("--now", "2026-03-01")
-    for _ in range(4):
+    for _ in range(6):
         wanted = len(shop.api.requests) + dice.randint(1, 25)
         runner = project.start("run", *now)
         wait_until(lambda: len(shop.api.requests) >= wanted or runner.poll() is not None)  # noqa: B023

@@ -28,12 +28,9 @@ _forks.set_forkserver_preload(
 )
 
 
-def sweep():
-    """Boundaries to kill at: in CI enough to leave every state, and otherwise a sample.
-
-    Just after one commit and just before the next are the same state, so every other boundary is all of them.
-    """
-    return itertools.count(2, 2 if os.environ.get("TIDEBOOK_TEST_EVERYTHING") else 14)
+def sweep(first=1, step=1):
+    """Boundaries to kill at. A long sweep takes them all in CI, and a sample otherwise."""
+    return itertools.count(first, step if os.environ.get("TIDEBOOK_TEST_EVERYTHING") else step * 7)
 
 
 class Doomed:
