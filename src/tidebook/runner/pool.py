@@ -9,7 +9,6 @@ from tidebook.errors import Stopped
 from tidebook.ledger.claims import Held
 from tidebook.planning.plan import Planned
 from tidebook.runner.attempt import Crew, Doing
-from tidebook.runner.parking import Parking
 from tidebook.runner.results import UnitResult
 from tidebook.task import Deferred
 
@@ -47,11 +46,13 @@ def work_through(crew: Crew, planned: Sequence[Planned]) -> tuple[list[UnitResul
 
 def _one_pass(crew: Crew, queue: deque[Planned], results: list[UnitResult]) -> tuple[list[Planned], set[int]]:
     """Returns the units that were left to other runs for now, and those runs."""
-    run, job = crew.run, crew.binding.job
+    from tidebook.runner.parking import Parking  # A run with nothing to do is spared its imports.
+
+    run, job, parking = crew.run, crew.binding.job, Parking(crew.binding.job.timeout)
     put_off: list[Planned] = []
     holders: set[int] = set()
 
-    def work(parking: Parking) -> None:
+    def work() -> None:
         while not run.stopping and (taken := _take(queue, 1)):
             doing = crew.do(taken[0])
             if deferred := advance(taken[0], doing):
@@ -84,8 +85,8 @@ def _one_pass(crew: Crew, queue: deque[Planned], results: list[UnitResult]) -> t
         # Another run is here. Leave it a stretch of a long plan, or the two would contend for every unit.
         put_off.extend(_take(queue, min(len(queue) // _LONGEST_STRIDE, _LONGEST_STRIDE)))
 
-    with closing(Parking(job.timeout)) as parking:
-        run.in_threads([partial(work, parking)] * min(crew.threads, len(queue), _MOST_THREADS))
+    with closing(parking):
+        run.in_threads([work] * min(crew.threads, len(queue), _MOST_THREADS))
     return put_off, holders
 
 

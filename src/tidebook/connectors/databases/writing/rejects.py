@@ -1,5 +1,7 @@
 """`<table>_rejects`: the rows that could not be loaded, each with its place and the reason."""
 
+from collections.abc import Iterable
+
 import pyarrow as pa
 
 from tidebook.connectors.databases.columns import UNIT
@@ -15,6 +17,11 @@ def prepare_rejects(rejects: Table, staged: Staged | None) -> None:
         fit(rejects, staged.rejects().schema)
 
 
+def clear_rejects(rejects: Table, units: Iterable[str]) -> None:
+    if rejects.has_units:
+        rejects.delete(rejects.of_units(units))
+
+
 def write_rejects(rejects: Table, unit: str, superseded: list[str], staged: Staged | None, *, adding: bool) -> None:
     """With `adding`, earlier rejects stay: a read by watermark has passed them, and will not bring them again."""
     if not rejects.has_units:
@@ -23,7 +30,7 @@ def write_rejects(rejects: Table, unit: str, superseded: list[str], staged: Stag
     if adding:
         relabel(rejects, [other for other in superseded if other != unit], unit)
     else:
-        rejects.delete(rejects.of_units(superseded))
+        clear_rejects(rejects, superseded)
     if not staged or not staged.rejected:
         return
     rows = staged.rejects()

@@ -18,6 +18,7 @@ from tidebook.connectors.databases.duckdb.row_groups import ROW_GROUP
 from tidebook.connectors.databases.writing.commit import are_all_new
 from tidebook.connectors.databases.writing.drift import drift
 from tidebook.connectors.databases.writing.incoming import labelled
+from tidebook.connectors.databases.writing.rejects import clear_rejects
 from tidebook.connectors.databases.writing.table import Table
 from tidebook.connectors.databases.writing.write import is_verbatim
 from tidebook.connectors.protocol import Seen
@@ -29,7 +30,7 @@ from tidebook.times import Instant
 _MOST_UNITS = 50
 _MOST_BYTES = 32 * 2**20
 _MOST_ROWS = 2 * ROW_GROUP
-"""A few more would make a small third row party, and DuckDB would later rewrite its neighbours to be rid of it."""
+"""A few more would make a small third row group, and DuckDB would later rewrite its neighbours to be rid of it."""
 
 
 class Member(NamedTuple):
@@ -40,7 +41,7 @@ class Member(NamedTuple):
 
     def can_share(self, config: TableDestination) -> bool:
         is_new = self.seen.schema and not (self.seen.receipts or self.task.repair)
-        only_adds = config.write_mode in ("replace", "append") and not (config.key or self.rows.rejected)
+        only_adds = config.write_mode in ("replace", "append") and not self.rows.rejected
         return bool(is_new and only_adds and self.rows.bytes_in_memory)
 
     def outcome(self) -> Outcome:
@@ -136,8 +137,7 @@ def write_together(table: Table, party: Sequence[Member]) -> bool:
     for one in party:
         one.task.stop.check()
         one.seen.fence(one.task, ())
-    if (rejects := table.rejects()).has_units:
-        rejects.delete(rejects.of_units(one.task.unit.id for one in party))
+    clear_rejects(table.rejects(), (one.task.unit.id for one in party))
     for names, alike in groupby(party, key=lambda one: one.rows.schema.names):
         columns = pa.schema(table.fields(names))
         readers = (labelled(table.database, one.rows.stream(), columns, one.task.unit.id) for one in alike)
