@@ -3,7 +3,9 @@
 import os
 import shutil
 import signal
+import sqlite3
 import threading
+from contextlib import closing
 
 import pytest
 
@@ -142,3 +144,17 @@ def test_units_that_are_read_do_not_wait_for_slow_ones_or_add_to_the_threads(pro
     answer.set()
     finish(runner)
     assert project.rows("select id from orders order by id") == shop.ids("2026-01-01", "2026-01-12")
+
+
+@pytest.mark.usefixtures("days")
+def test_a_ledger_that_fails_after_a_shared_commit_fails_the_run_and_is_mended(project):
+    def in_ledger(sql):
+        with closing(sqlite3.connect(project.root / ".tidebook/ledger.db")) as ledger:
+            ledger.executescript(sql)
+
+    in_ledger("create trigger full before update on attempts begin select raise(abort, 'the disk is full'); end")
+    assert "the disk is full" in project("run", "load", *ALL_DAYS, status=1).text
+    in_ledger("drop trigger full")
+    project("run", "load", *ALL_DAYS)
+    assert project.rows("select count(*), count(distinct id) from t") == [(40, 40)]
+    project("verify")

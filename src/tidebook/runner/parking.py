@@ -20,9 +20,9 @@ class Parking:
         self._room = threading.Semaphore(_MOST_PARKED)
         self._attendant = ThreadPoolExecutor(1, "parking")
         self._closing: Future[None] = Future()
-        self._errors: list[Exception] = []
 
     def park(self, deferred: Deferred, finish: Callable[[], None]) -> None:
+        """`finish` must not raise, since nobody waits for it."""
         self._room.acquire()
         self._attendant.submit(self._attend, deferred, finish, time.monotonic() + self._patience)
 
@@ -30,13 +30,9 @@ class Parking:
         try:
             wait([deferred.is_over, self._closing], max(0, due - time.monotonic()), FIRST_COMPLETED)
             finish()
-        except Exception as error:
-            self._errors.append(error)
         finally:
             self._room.release()
 
     def close(self) -> None:
         self._closing.set_result(None)
         self._attendant.shutdown()
-        if self._errors:
-            raise self._errors[0]

@@ -56,7 +56,7 @@ def _one_pass(crew: Crew, queue: deque[Planned], results: list[UnitResult]) -> t
         while not run.stopping and (taken := _take(queue, 1)):
             doing = crew.do(taken[0])
             if deferred := advance(taken[0], doing):
-                parking.park(deferred, partial(finish, taken[0], doing))
+                parking.park(deferred, partial(guarded, partial(finish, taken[0], doing)))
 
     def finish(planned: Planned, doing: Doing) -> None:
         while advance(planned, doing):
@@ -85,7 +85,7 @@ def _one_pass(crew: Crew, queue: deque[Planned], results: list[UnitResult]) -> t
         # Another run is here. Leave it a stretch of a long plan, or the two would contend for every unit.
         put_off.extend(_take(queue, min(len(queue) // _LONGEST_STRIDE, _LONGEST_STRIDE)))
 
-    with closing(parking):
+    with run.guarding() as guarded, closing(parking):
         run.in_threads([work] * min(crew.threads, len(queue), _MOST_THREADS))
     return put_off, holders
 

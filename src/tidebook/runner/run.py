@@ -5,7 +5,8 @@ import shutil
 import threading
 import time
 import traceback
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
 
@@ -101,8 +102,12 @@ class Run:
         while not self.stopping and (left := until - time.monotonic()) > 0:
             time.sleep(min(left, POLL_SECONDS))
 
-    def in_threads(self, tasks: Sequence[Callable[[], None]]) -> None:
-        """An error that escapes one task, such as a ledger that cannot be written, stops the whole run."""
+    @contextmanager
+    def guarding(self) -> Iterator[Callable[[Callable[[], None]], None]]:
+        """Gives what other threads call their tasks with.
+
+        An error that escapes one, such as a ledger that cannot be written, stops the whole run and is raised here.
+        """
         errors: list[BaseException] = []
 
         def guarded(task: Callable[[], None]) -> None:
@@ -112,13 +117,17 @@ class Run:
                 errors.append(error)
                 self.stop.set(Stopped(f"The run stopped: {error}"))
 
-        threads = [threading.Thread(target=guarded, args=[task]) for task in tasks]
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
+        yield guarded
         if errors:
             raise errors[0]
+
+    def in_threads(self, tasks: Sequence[Callable[[], None]]) -> None:
+        with self.guarding() as guarded:
+            threads = [threading.Thread(target=guarded, args=[task]) for task in tasks]
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                thread.join()
 
     def step(self, step: Step, work: Callable[[int], Result]) -> Result:
         """Do a job, group or stage. `work` gets the step's id, and its errors become the step's result."""
