@@ -120,6 +120,13 @@ def test_the_project_is_found_from_a_folder_below_it(project, monkeypatch):
     assert (project.root / "here").exists()
 
 
+def test_a_whole_number_that_no_decimal_holds_is_named_with_the_way_out(project):
+    project.configure(f"jobs: {{j: {{sql: create table t as select {-(10**38)} as n}}}}")
+    project("run")
+    assert "38 digits that a decimal holds. Cast" in project("query", "from t", status=2).text
+    assert project.rows("select n::text from t") == [(str(-(10**38)),)]
+
+
 def test_query_prints_exact_values_and_only_reads(project):
     project.write("a.csv", "id,price\n9007199254740993,0.10\n")
     project.configure("jobs: {j: {from: {files: a.csv}, to: {table: t}}}")

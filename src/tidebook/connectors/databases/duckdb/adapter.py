@@ -1,5 +1,6 @@
 """A session with DuckDB."""
 
+import re
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +20,9 @@ from tidebook.connectors.rows import tally_of, tally_sql
 from tidebook.connectors.rows.duck import Stream
 from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.task import StopSignal
+
+_TOO_WIDE = re.compile(r"Could not cast value (-?[0-9]{39}) to DECIMAL\(38,0\)")
+"""The largest HUGEINTs."""
 
 
 class Opened:
@@ -133,6 +137,11 @@ class DuckDB(Database):
         if isinstance(error, duckdb.OutOfMemoryException):
             advice = "To allow more, end the connection's URL with a setting such as `?memory_limit=4GB`."
             return Failure(f"{self.label}: {str(error).splitlines()[0]}. {advice}")
+        if wide := _TOO_WIDE.search(str(error)):
+            return Failure(
+                f"{self.label}: the number {wide[1]} has more than the 38 digits that a decimal holds. "
+                "Cast its column to text in the query."
+            )
         passing = isinstance(error, duckdb.TransactionException) and "conflict" in str(error).lower()
         return (Transient if passing else Failure)(f"{self.label}: {error}")
 
