@@ -73,7 +73,7 @@ class Statuses(Model):
             yield "", f"The status {status} is in two classes. Keep it in one."
 
 
-class Call(Model):
+class HttpCall(Model):
     """The keys of one request."""
 
     url: Annotated[Url, "The address, or a path under the connection's."]
@@ -99,7 +99,7 @@ class Call(Model):
             yield "form", "A request has one body, and this has `json` too. Keep one."
 
 
-class Endpoint(Call, HttpSettings):
+class Endpoint(HttpCall, HttpSettings):
     """What a source and a destination have in common."""
 
     connection: Annotated[str | None, "A connection that supplies the base URL and credentials."] = None
@@ -109,7 +109,7 @@ class Endpoint(Call, HttpSettings):
         yield from _address_complaints(self, self.connection)
 
 
-def _address_complaints(call: Call, connection: str | None) -> Iterator[Complaint]:
+def _address_complaints(call: HttpCall, connection: str | None) -> Iterator[Complaint]:
     opening = call.url.parts[0] if call.url.parts else ""
     if not isinstance(opening, str) or re.match("https?://", opening, re.IGNORECASE):
         return
@@ -131,7 +131,7 @@ class Until(Model):
             yield "fails", f"`{value}` is both in `matches` and in `fails`. Keep it in one."
 
 
-class Step(Call):
+class Step(HttpCall):
     name: Annotated[Variable | None, "The variable that holds the reply in later requests."] = None
     until: Annotated[Until | None, "Repeat the request until its reply holds a value."] = None
 

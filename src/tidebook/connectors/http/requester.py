@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 
-from tidebook.config.http import Call, Conversation, Fields
+from tidebook.config.http import Conversation, Fields, HttpCall
 from tidebook.config.model import names_in
 from tidebook.connectors.http.addresses import Pairs, follow, is_absolute, query_of, under, with_query
 from tidebook.connectors.http.client import Client, in_doubt
@@ -42,7 +42,7 @@ class Requester:
         self._reply_urls[name] = url
         self._credentials = self._make_credentials()
 
-    def request(self, call: Call, variables: Mapping[str, Value] | None = None) -> Request:
+    def request(self, call: HttpCall, variables: Mapping[str, Value] | None = None) -> Request:
         scope = self.scope.child(variables) if variables else self.scope
         url = self._address(call, scope)
         headers = call.headers
@@ -116,7 +116,7 @@ class Requester:
     def _mark(self, request: Request) -> str:
         return self.key_for(request.method, request.url, request.body)
 
-    def _address(self, call: Call, scope: Scope) -> str:
+    def _address(self, call: HttpCall, scope: Scope) -> str:
         url = call.url.render(scope).partition("#")[0]
         if is_absolute(url):
             return url
@@ -126,7 +126,7 @@ class Requester:
             raise Failure(f"`{url}` is not a whole URL. Start it with https://, or name a `connection` as its base.")
         return under(self._base, url)
 
-    def _opening_step(self, call: Call) -> str | None:
+    def _opening_step(self, call: HttpCall) -> str | None:
         """The step whose reply decides where this request goes, if one does."""
         return next(iter(names_in(_root(call.url)).intersection(self.config.step_names)), None)
 

@@ -1,4 +1,4 @@
-"""The batches that sources yield: Arrow columns, with notes on how to read them and where they came from."""
+"""The batches that sources yield: Arrow columns, with an annotation on how to read them and where they came from."""
 
 import os
 import pickle
@@ -16,7 +16,7 @@ Form: TypeAlias = Literal["typed", "text", "json"]
 """A column has its type, or holds cells of text that have none yet, or holds JSON values as they were written."""
 
 # A Parquet file brings metadata of its own. It cannot guess these keys, so none of it is ever unpickled.
-_NOTES, _FORM = (b"tidebook." + os.urandom(12).hex().encode() for _ in range(2))
+_ANNOTATION, _FORM = (b"tidebook." + os.urandom(12).hex().encode() for _ in range(2))
 
 
 class Origin(NamedTuple):
@@ -42,7 +42,7 @@ class TextStyle(NamedTuple):
 PLAIN = TextStyle()
 
 
-class Notes(NamedTuple):
+class Annotation(NamedTuple):
     origin: Origin | None = None
     style: TextStyle = PLAIN
     variables: Mapping[str, Value] = {}
@@ -65,35 +65,35 @@ def text_batch(
         (name, "text" if array.type in (pa.string(), pa.large_string()) else "typed", array)
         for name, array in zip(names, arrays, strict=True)
     ]
-    notes = Notes(origin, style._replace(nulls=tuple(style.nulls or ())), stored_as_text=stored_as_text)
-    return make_batch(columns, len(arrays[0]) if arrays else 0, notes)
+    annotation = Annotation(origin, style._replace(nulls=tuple(style.nulls or ())), stored_as_text=stored_as_text)
+    return make_batch(columns, len(arrays[0]) if arrays else 0, annotation)
 
 
 def typed_batch(batch: pa.RecordBatch, origin: Origin) -> pa.RecordBatch:
-    return _annotate(batch, notes_of(batch)._replace(origin=origin))
+    return _annotate(batch, annotation_of(batch)._replace(origin=origin))
 
 
 def reject_batch(rows: Sequence[tuple[str | bytes, int, str]], origin: Origin) -> pa.RecordBatch:
     """Each row is its raw text, its number and why it could not be parsed."""
     numbers = pa.array([number for _, number, _ in rows], pa.int64())
     broken = {index: (readable(raw), reason) for index, (raw, _, reason) in enumerate(rows)}
-    return make_batch([], len(rows), Notes(origin._replace(numbers=numbers), broken=broken))
+    return make_batch([], len(rows), Annotation(origin._replace(numbers=numbers), broken=broken))
 
 
 def with_variables(batch: pa.RecordBatch, variables: Mapping[str, Value]) -> pa.RecordBatch:
-    notes = notes_of(batch)
-    return _annotate(batch, notes._replace(variables={**notes.variables, **variables}))
+    annotation = annotation_of(batch)
+    return _annotate(batch, annotation._replace(variables={**annotation.variables, **variables}))
 
 
 def with_file(batch: pa.RecordBatch, path: str) -> pa.RecordBatch:
     """The staged rows will have `path` in their `_file` column."""
-    return _annotate(batch, notes_of(batch)._replace(file=path))
+    return _annotate(batch, annotation_of(batch)._replace(file=path))
 
 
-def make_batch(columns: Sequence[tuple[str, Form, pa.Array]], rows: int, notes: Notes) -> pa.RecordBatch:
+def make_batch(columns: Sequence[tuple[str, Form, pa.Array]], rows: int, annotation: Annotation) -> pa.RecordBatch:
     check_width(len(columns))
     schema = pa.schema(pa.field(name, array.type, metadata={_FORM: form}) for name, form, array in columns)
-    return _annotate(batch_of([array for _, _, array in columns], schema, rows), notes)
+    return _annotate(batch_of([array for _, _, array in columns], schema, rows), annotation)
 
 
 def batch_of(arrays: Sequence[pa.Array], schema: pa.Schema, rows: int) -> pa.RecordBatch:
@@ -111,9 +111,9 @@ def check_width(columns: int) -> None:
         )
 
 
-def notes_of(batch: pa.RecordBatch) -> Notes:
-    pickled = (batch.schema.metadata or {}).get(_NOTES)
-    return pickle.loads(pickled) if pickled else Notes()
+def annotation_of(batch: pa.RecordBatch) -> Annotation:
+    pickled = (batch.schema.metadata or {}).get(_ANNOTATION)
+    return pickle.loads(pickled) if pickled else Annotation()
 
 
 def form_of(field: pa.Field) -> Form:
@@ -125,5 +125,5 @@ def readable(raw: str | bytes) -> str:
     return raw if isinstance(raw, str) else bytes(raw).decode(errors="backslashreplace")
 
 
-def _annotate(batch: pa.RecordBatch, notes: Notes) -> pa.RecordBatch:
-    return batch.replace_schema_metadata({_NOTES: pickle.dumps(notes)})
+def _annotate(batch: pa.RecordBatch, annotation: Annotation) -> pa.RecordBatch:
+    return batch.replace_schema_metadata({_ANNOTATION: pickle.dumps(annotation)})

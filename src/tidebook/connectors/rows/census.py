@@ -50,14 +50,14 @@ class Census:
 
     def observe(self, chunk: Chunk) -> Chunk:
         """Returns the chunk with its columns flattened and named."""
-        chunk = Chunk(self.names.columns(chunk), chunk.spans)
+        chunk = Chunk(self.names.columns(chunk), chunk.segments)
         for cells in chunk.columns:
             if cells.name not in self.columns:
                 self.columns[cells.name] = Column(self.target(cells.name))
         check_width(len(self.columns))
-        self.from_files |= any(span.notes.file is not None for span in chunk.spans)
-        for span in chunk.spans:
-            if (names := span.notes.stored_as_text) is not None:
+        self.from_files |= any(segment.annotation.file is not None for segment in chunk.segments)
+        for segment in chunk.segments:
+            if (names := segment.annotation.stored_as_text) is not None:
                 self._stored_as_text = {*(self._stored_as_text or ()), *map(str.lower, names)}
         self.rows += chunk.rows
         self._parsed += chunk.rows - len(chunk.broken())

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidebook.connectors.rows.batches import Form, Notes, Origin, TextStyle, batch_of, form_of, notes_of
+from tidebook.connectors.rows.batches import Annotation, Form, Origin, TextStyle, annotation_of, batch_of, form_of
 from tidebook.connectors.rows.inference.columns import is_too_wide, standardize
 from tidebook.errors import Failure
 
@@ -25,7 +25,7 @@ class Cells(NamedTuple):
     values: pa.Array
 
 
-class Span(NamedTuple):
+class Segment(NamedTuple):
     """The rows of a chunk that came in one batch."""
 
     start: int
@@ -33,44 +33,46 @@ class Span(NamedTuple):
     skipped: int
     """The rows of that batch which went into earlier chunks."""
     origin: Origin
-    notes: Notes
+    annotation: Annotation
 
 
 @dataclass
 class Chunk:
     columns: list[Cells]
-    spans: list[Span]
+    segments: list[Segment]
 
     @property
     def rows(self) -> int:
-        return self.spans[-1].stop
+        return self.segments[-1].stop
 
     @property
     def style(self) -> TextStyle:
-        return self.spans[0].notes.style
+        return self.segments[0].annotation.style
 
     def locate(self, row: int) -> tuple[Origin, int]:
         """Where a row came from, and its number there."""
-        span = self.spans[bisect_right(self.spans, row, key=lambda span: span.start) - 1]
-        return span.origin, span.origin.number(row - span.start + span.skipped)
+        segment = self.segments[bisect_right(self.segments, row, key=lambda segment: segment.start) - 1]
+        return segment.origin, segment.origin.number(row - segment.start + segment.skipped)
 
     def broken(self) -> dict[int, tuple[str, str]]:
         return {
             row: problem
-            for span in self.spans
-            for index, problem in span.notes.broken.items()
-            if span.start <= (row := span.start + index - span.skipped) < span.stop
+            for segment in self.segments
+            for index, problem in segment.annotation.broken.items()
+            if segment.start <= (row := segment.start + index - segment.skipped) < segment.stop
         }
 
     def pack(self) -> pa.RecordBatch:
         schema = pa.schema([(cells.name, cells.values.type) for cells in self.columns])
         batch = batch_of([cells.values for cells in self.columns], schema, self.rows)
-        return batch.replace_schema_metadata({"": pickle.dumps(([cells.form for cells in self.columns], self.spans))})
+        return batch.replace_schema_metadata(
+            {"": pickle.dumps(([cells.form for cells in self.columns], self.segments))}
+        )
 
     @classmethod
     def unpack(cls, batch: pa.RecordBatch) -> Self:
-        forms, spans = pickle.loads(batch.schema.metadata[b""])
-        return cls(list(map(Cells, batch.schema.names, forms, batch.columns)), spans)
+        forms, segments = pickle.loads(batch.schema.metadata[b""])
+        return cls(list(map(Cells, batch.schema.names, forms, batch.columns)), segments)
 
 
 class _Gathering:
@@ -111,9 +113,9 @@ def _pieces(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Chunk, int]]:
     before = 0
     spellings: dict[str, str] = {}
     for batch in batches:
-        notes, size = notes_of(batch), batch.get_total_buffer_size()
+        annotation, size = annotation_of(batch), batch.get_total_buffer_size()
         size = size if size <= _BYTES else batch.nbytes  # A slice shares the buffers of the whole.
-        origin = notes.origin or Origin("", before + 1)
+        origin = annotation.origin or Origin("", before + 1)
         before += batch.num_rows
         step = max(1, batch.num_rows if size <= _MOST_BYTES else batch.num_rows * _BYTES // size)
         names = [spellings.setdefault(name.lower(), name) for name in batch.schema.names]
@@ -129,7 +131,7 @@ def _pieces(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Chunk, int]]:
                 arrays = [pa.concat_arrays([array.slice(start, rows)]) for array in arrays]
             columns = list(map(_cells, names, forms, arrays))
             yield (
-                Chunk(columns, [Span(0, rows, start, origin, notes._replace(origin=None))]),
+                Chunk(columns, [Segment(0, rows, start, origin, annotation._replace(origin=None))]),
                 size * rows // (batch.num_rows or 1),
             )
 
@@ -151,9 +153,9 @@ def _cells(name: str, form: Form, values: pa.Array) -> Cells:
 def _join(pieces: list[Chunk]) -> Chunk:
     if len(pieces) == 1:
         return pieces[0]
-    spans, at = [], 0
+    segments, at = [], 0
     for piece in pieces:
-        spans.append(piece.spans[0]._replace(start=at, stop=at + piece.rows))
+        segments.append(piece.segments[0]._replace(start=at, stop=at + piece.rows))
         at += piece.rows
     named = [{cells.name: cells.values for cells in piece.columns} for piece in pieces]
     columns = []
@@ -163,4 +165,4 @@ def _join(pieces: list[Chunk]) -> Chunk:
             for piece, arrays in zip(pieces, named, strict=True)
         ]
         columns.append(Cells(name, form, pa.concat_arrays(parts)))
-    return Chunk(columns, spans)
+    return Chunk(columns, segments)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from msgspec import Raw
 
 from tidebook.connectors.rows.arrays import text, without
-from tidebook.connectors.rows.batches import Notes, Origin, check_width, make_batch, readable
+from tidebook.connectors.rows.batches import Annotation, Origin, check_width, make_batch, readable
 from tidebook.connectors.rows.json_values import check_nesting, too_deep
 from tidebook.errors import Failure
 
@@ -31,7 +31,7 @@ _OBJECTS = msgspec.json.Decoder(list[dict[str, Raw]])
 
 
 def json_batch(array: Bytes, origin: Origin) -> pa.RecordBatch:
-    return _batch(array, Notes(origin), origin.place)
+    return _batch(array, Annotation(origin), origin.place)
 
 
 def json_lines_batch(chunk: Bytes, origin: Origin) -> pa.RecordBatch:
@@ -39,7 +39,7 @@ def json_lines_batch(chunk: Bytes, origin: Origin) -> pa.RecordBatch:
     lines = bytes(chunk).removesuffix(b"\n").split(b"\n")
     try:
         if len(_VALUE.decode_lines(chunk)) == len(lines):
-            return _batch(b"[%b]" % b",".join(lines), Notes(origin), origin.place)
+            return _batch(b"[%b]" % b",".join(lines), Annotation(origin), origin.place)
     except (msgspec.DecodeError, RecursionError, Failure):
         pass  # Line by line finds which are at fault.
     records: list[bytes] = []
@@ -50,8 +50,8 @@ def json_lines_batch(chunk: Bytes, origin: Origin) -> pa.RecordBatch:
                 broken[len(records)] = readable(line.rstrip(b"\r")), problem
             records.append(b"{}" if problem else line)
             numbers.append(origin.number(index))
-    notes = Notes(origin._replace(numbers=pa.array(numbers, pa.int64())), broken=broken)
-    return _batch(b"[%b]" % b",".join(records), notes, origin.place)
+    annotation = Annotation(origin._replace(numbers=pa.array(numbers, pa.int64())), broken=broken)
+    return _batch(b"[%b]" % b",".join(records), annotation, origin.place)
 
 
 def split_records(array: Bytes, place: str) -> tuple[dict[str, pa.Array], int]:
@@ -70,7 +70,7 @@ def split_records(array: Bytes, place: str) -> tuple[dict[str, pa.Array], int]:
     return {name: values.slice(index * rows, rows) for index, name in enumerate(joined)}, rows
 
 
-def _batch(array: Bytes, notes: Notes, place: str) -> pa.RecordBatch:
+def _batch(array: Bytes, annotation: Annotation, place: str) -> pa.RecordBatch:
     try:
         columns, rows = split_records(array, place)
     except RecursionError:
@@ -79,7 +79,7 @@ def _batch(array: Bytes, notes: Notes, place: str) -> pa.RecordBatch:
         raise Failure(f"{place} has bytes that are not UTF-8. Set `encoding` under `from`.") from None
     except msgspec.DecodeError as error:
         raise Failure(f"{place} is not a JSON array of records: {error}. Check `records` and `format`.") from None
-    return make_batch([(name, "json", values) for name, values in columns.items()], rows, notes)
+    return make_batch([(name, "json", values) for name, values in columns.items()], rows, annotation)
 
 
 @lru_cache(maxsize=64)

@@ -29,7 +29,7 @@ class Names:
         return self._spellings.setdefault(name.lower(), name)
 
     def columns(self, chunk: Chunk) -> list[Cells]:
-        from_file = any(span.notes.file is not None for span in chunk.spans)
+        from_file = any(segment.annotation.file is not None for segment in chunk.segments)
         found: dict[str, tuple[str, Cells]] = {}
         for top in chunk.columns:
             if top.name.lower() == "_unit":

@@ -9,7 +9,7 @@ from uuid import UUID
 
 import pyarrow as pa
 
-from tidebook.connectors.rows.batches import Form, Notes, Origin, check_width, make_batch
+from tidebook.connectors.rows.batches import Annotation, Form, Origin, check_width, make_batch
 from tidebook.connectors.rows.json_values import check_nesting, encode, too_deep
 from tidebook.errors import Failure
 
@@ -33,7 +33,7 @@ def python_batch(records: Sequence[Any], origin: Origin) -> pa.RecordBatch:
         except (TypeError, ValueError) as error:
             reason = "it has text that is not valid Unicode" if isinstance(error, UnicodeError) else error
             raise Failure(f"{origin.place}, column `{name}`: {reason}. Convert it in the source.") from None
-    return make_batch(columns, len(rows), Notes(origin))
+    return make_batch(columns, len(rows), Annotation(origin))
 
 
 def _column(values: list[Any], place: str) -> tuple[Form, pa.Array]:

@@ -82,7 +82,7 @@ class Shaper:
         }
         if self._census.from_files:
             rows.columns["_file"] = pa.concat_arrays(
-                [pa.repeat(text(span.notes.file), span.stop - span.start) for span in chunk.spans]
+                [pa.repeat(text(segment.annotation.file), segment.stop - segment.start) for segment in chunk.segments]
             )
 
     def _misfit(self, rows: _Rows, target: Target, values: pa.Array, misfits: pa.Array, plan: Plan) -> None:
@@ -147,12 +147,12 @@ class Shaper:
     def _renderings(self, rows: _Rows, expression: Sql) -> Iterator[tuple[str, int]]:
         """The SQL for each stretch of rows. It differs where it uses the variables of a page or a file."""
         scope, used = self._task.scope, {path[0] for path in expression.names | expression.optional_names}
-        if not any(used & span.notes.variables.keys() for span in rows.chunk.spans):
+        if not any(used & segment.annotation.variables.keys() for segment in rows.chunk.segments):
             yield expression.render(scope, "duckdb"), len(rows.indices)
             return
-        for span in rows.chunk.spans:
+        for segment in rows.chunk.segments:
             inside = pc.and_(
-                pc.greater_equal(rows.indices, number(span.start)), pc.less(rows.indices, number(span.stop))
+                pc.greater_equal(rows.indices, number(segment.start)), pc.less(rows.indices, number(segment.stop))
             )
             if size := inside.true_count:
-                yield expression.render(scope.child(span.notes.variables), "duckdb"), size
+                yield expression.render(scope.child(segment.annotation.variables), "duckdb"), size

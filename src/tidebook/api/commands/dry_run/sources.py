@@ -9,7 +9,7 @@ from tidebook.api.commands.dry_run.report import DryJob, Unknown
 from tidebook.api.commands.dry_run.shadows import Shadow, Shadows
 from tidebook.api.commands.sampling import ROWS_TYPED, first_rows, request_text
 from tidebook.config.auth import OAuth2Auth
-from tidebook.config.http import Call, Conversation, HttpSource
+from tidebook.config.http import Conversation, HttpCall, HttpSource
 from tidebook.config.python import PythonSource
 from tidebook.config.tables import TableName, TableSource
 from tidebook.connectors.databases import open_reader
@@ -113,7 +113,7 @@ def _first_page(task: Task, source: HttpSource, shown: DryJob) -> list[pa.Record
 
 def requests_of(task: Task, config: Conversation) -> Iterator[str]:
     """They are built and never signed or sent. One that depends on a reply or a row is shown as it is written."""
-    calls: tuple[Call, ...] = (*config.before, config)
+    calls: tuple[HttpCall, ...] = (*config.before, config)
     for call in calls:
         try:
             with open_requester(task, config) as requester:
