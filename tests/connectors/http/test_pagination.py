@@ -383,3 +383,39 @@ def test_a_message_in_place_of_a_page_is_not_a_missing_list(api, load, setting, 
     assert message in load.fails(f"{setting}\nmissing_records: empty")
     api.on("/items", page(1, next="a"), {"message": "No more results"})
     assert load(f"{setting}\nmissing_records: empty") == [1]
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        {"status": "OVER_QUERY_LIMIT", "error_message": "You have exceeded your quota"},
+        {"errorMessage": "Slow down"},
+        {"errorCode": 429},
+        {"errcode": 45009, "errmsg": "api freq out of limit"},
+    ],
+)
+def test_an_error_beside_no_rows_is_not_the_last_page(api, load, around):
+    api.on("/items", page(1), page(**around))
+    assert "reports an error" in load.fails("records: data\npaginate: {page: page, first: 1}")
+
+
+@pytest.mark.parametrize(
+    "around", [{"errcode": 0, "errmsg": "ok"}, {"errorCode": "0000"}, {"errorCode": 7, "errorMessage": "No records"}]
+)
+def test_error_fields_that_report_none_end_the_pages(api, load, around):
+    api.on("/items", page(1), page(**around))
+    assert load("records: data\npaginate: {page: page, first: 1}") == [1]
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        {"total": {"value": 25, "relation": "eq"}},
+        {"link": [{"relation": "next", "url": "/more"}]},
+        {"metadata": {"continue": "abc"}},
+        {"exceededTransferLimit": True},
+    ],
+)
+def test_more_pages_are_seen_in_the_words_of_well_known_services(api, load, around):
+    api.on("/items", page(1, **around))
+    assert "only the first page" in load.fails("records: data")

@@ -8,8 +8,10 @@ from tidebook.connectors.http.messages import Reply
 from tidebook.connectors.http.signs import Sign, fields_of
 
 _MESSAGE = re.compile(r"message|msg|details?")
+_ERROR = re.compile(r"errors?(code|message|msg|description)?|err(code|msg|no)")
+_ALL_WELL = re.compile(rb'"?(0+|20[04])"?|"no errors?"', re.IGNORECASE)
 _ERROR_FIELDS = re.compile(
-    rf"errors?(code|message|description|uri)?|{_MESSAGE.pattern}|code|status(code)?|ok|success|requestid|documentationurl"
+    rf"{_ERROR.pattern}|erroruri|{_MESSAGE.pattern}|code|status(code)?|ok|success|requestid|documentationurl"
 )
 _TURNED_AWAY = re.compile(
     rb"(limit|quota)\b.*(exceed|reach|exhaust)|exceeded.*(limit|quota)|rate.limited|too many requests|throttled"
@@ -22,11 +24,15 @@ _NO_ROWS = re.compile(rb"\bno (more|\w+ found|results|records|data|items)|nothin
 
 def error_sign(signs: list[Sign], *, rows: int) -> Sign | None:
     """Beside records only a list of `errors` counts: GraphQL reports with one that the records are incomplete."""
+    signs = [sign for sign in signs if "." not in sign.path]
+    is_just_empty = any(says_no_rows(sign) for sign in signs if sign.value[:1] == b'"')
     for sign in signs:
-        if "." in sign.path:
-            continue
         listed = sign.name == "errors" and sign.value.startswith(b"[")
         if sign.name in ("error", "errors") and not sign.is_nothing and (listed or not rows):
+            return sign
+        if _ERROR.fullmatch(sign.name) and not (
+            rows or is_just_empty or sign.is_nothing or _ALL_WELL.fullmatch(sign.value)
+        ):
             return sign
         if not rows and (sign.name, sign.value) in (("ok", b"false"), ("success", b"false"), ("status", b'"error"')):
             return sign

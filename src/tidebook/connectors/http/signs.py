@@ -4,7 +4,7 @@ These guesses never steer a load. They stop one that would otherwise end early i
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,11 +14,13 @@ from tidebook.connectors.formats.json_path import Node
 from tidebook.connectors.http.messages import Reply
 
 _NOTHING = re.compile(rb'null|false|0|-1|\[\s*\]|\{\s*\}|"(0|null|none|ok|success|false)?"', re.IGNORECASE)
-_MORE = re.compile(r"(has|is)?more(results|pages|records|data|items|available)?|has_?next(page)?|istruncated")
+_MORE = re.compile(
+    r"(has|is)?more(results|pages|records|data|items|available)?|has_?next(page)?|istruncated|exceededtransferlimit"
+)
 _DONE = re.compile(r"done|islast(page)?|last|lastpage|endofstream")
 _NEXT = re.compile(
     r"(odata)?next(page|records)?(url|uri|link|href|token|cursor|offset|key|marker)?|continuation(token)?"
-    r"|nextcursormark"
+    r"|nextcursormark|continue"
 )
 _CURSOR = re.compile(r"(end)?cursor|offset|lastevaluatedkey")
 """These also stand on last pages, so they count only where nothing marks the end."""
@@ -50,6 +52,11 @@ class _Link(msgspec.Struct):
     href: str
 
 
+class _FhirLink(msgspec.Struct):
+    rel: str = msgspec.field(name="relation")
+    href: str = msgspec.field(name="url")
+
+
 def _plain(name: str) -> str:
     return re.sub(r"[^a-z]", "", name.lower())
 
@@ -60,8 +67,13 @@ def text_sign(path: str, name: str, text: str) -> Sign:
 
 
 def next_link(links: object) -> str | None:
-    """In a list of `{rel, href}`. Raises ValidationError for anything else."""
-    return next((link.href for link in msgspec.convert(links, list[_Link]) if link.rel == "next"), None)
+    """In a list of `{rel, href}` or `{relation, url}`. Raises ValidationError for anything else."""
+    found: Sequence[_Link | _FhirLink]
+    try:
+        found = msgspec.convert(links, list[_Link])
+    except msgspec.ValidationError:
+        found = msgspec.convert(links, list[_FhirLink])
+    return next((link.href for link in found if link.rel == "next"), None)
 
 
 def body_signs(reply: Reply, records: str | None, depth: int = _DEEPEST) -> list[Sign]:
@@ -73,9 +85,10 @@ def body_signs(reply: Reply, records: str | None, depth: int = _DEEPEST) -> list
 def fields_of(document: Node, prefix: str, records: str | None, depth: int) -> Iterator[Sign]:
     for name, value in _members(document, prefix, records) if depth else ():
         if (path := prefix + name) != records:
-            # In `links.next.href` and `paging.next.after`, the field that matters is `next`.
-            inherited = _plain(prefix.removesuffix(".").rpartition(".")[2]) == "next"
-            yield Sign(path, "next" if inherited else _plain(name), value.start(200))
+            # In `links.next.href`, `paging.next.after` and `hits.total.value`, the field that matters is the parent.
+            parent = _plain(prefix.removesuffix(".").rpartition(".")[2])
+            inherited = parent == "next" or (parent, name) == ("total", "value")
+            yield Sign(path, parent if inherited else _plain(name), value.start(200))
             yield from fields_of(value, f"{path}.", records, depth - 1)
             if _plain(name) in ("link", "links"):
                 with suppress(msgspec.ValidationError):
