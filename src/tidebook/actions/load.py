@@ -1,7 +1,7 @@
 """A load: rows from a source, committed to a destination as one unit."""
 
 from tidebook.config.tables import TableSource
-from tidebook.connectors.protocol import Sink
+from tidebook.connectors.protocol import Sink, WouldEmpty
 from tidebook.connectors.registry import open_sink, open_source
 from tidebook.connectors.rows import stage
 from tidebook.connectors.spark.choice import spark_table
@@ -34,5 +34,14 @@ def load_into(task: Task, destination: Sink) -> Outcome:
         raise Failure(staged.failure)
     if staged.count < task.job.min_rows:
         raise Failure(f"The source gave {staged.count:,} rows, and `min_rows` is {task.job.min_rows:,}.")
+    if not seen.schema and task.job.keeps_receipts:
+        task.follow_first(task.stop)  # Or a race would decide whose values give the new columns their types.
     task.stop.check()
-    return destination.commit(task, seen, staged, source.watermark)
+    try:
+        return destination.commit(task, seen, staged, source.watermark)
+    except WouldEmpty:
+        if not staged.rejected:
+            raise
+    destination.keep_rejects(task, staged)
+    first = next(staged.rejects())["reason"][0]
+    raise Failure(f"Every row was rejected, so the rows that were loaded before were kept. The first: {first}")

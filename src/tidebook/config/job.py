@@ -113,6 +113,11 @@ class Job(Shaping):
         return self.from_ if isinstance(self.from_, FileSource) and self.window is None else None
 
     @property
+    def loads_in_order(self) -> bool:
+        """Files bring no time for their versions, so each must be loaded before the next begins."""
+        return bool(self.lists_files) and self.write_mode == "history"
+
+    @property
     def settles(self) -> bool:
         """Whether a run relies on what earlier runs did, or else does all its work again."""
         return bool(self.window or self.lists_files or getattr(self.from_, "watermark", None))

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from tidebook.connectors.rows import Staged
 
 
+class WouldEmpty(Failure):
+    """A unit has no rows, and they would replace some."""
+
+
 class Tally(NamedTuple):
     """How many rows there are, and a checksum of them that does not depend on their order."""
 
@@ -69,7 +73,7 @@ class Seen(NamedTuple):
     def guard_empty(self, rows: int) -> None:
         """Call this before replacing the unit's rows, unless `allow_empty` is set."""
         if not rows and (held := sum(receipt.held.rows for receipt in self.receipts)):
-            raise Failure(
+            raise WouldEmpty(
                 f"The source gave no rows, but {held:,} were loaded before, so they were kept. "
                 "If they are really gone, set `allow_empty: true` under `to`."
             )

@@ -8,8 +8,8 @@ import time
 import traceback
 from collections.abc import Callable, Generator, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from itertools import count
 from typing import TypeAlias, TypeVar
 
@@ -28,7 +28,7 @@ from tidebook.runner.executors import execute
 from tidebook.runner.explain import explain
 from tidebook.runner.logs import LogFile, log_path
 from tidebook.runner.results import UnitResult
-from tidebook.runner.run import Run
+from tidebook.runner.run import POLL_SECONDS, Run
 from tidebook.task import Deferred, Item, Outcome, StopSignal, Task
 from tidebook.templates import Scope
 from tidebook.times import Instant
@@ -59,6 +59,8 @@ class Crew:
     resumed_from: Instant | None
     mend: Callable[[], None]
     """Brings the ledger up to date with the destination."""
+    first: Unit | None
+    _first_was_tried: threading.Event = field(default_factory=threading.Event)
 
     def do(self, planned: Planned) -> Doing:
         """Ends with None if another run has done the unit meanwhile."""
@@ -66,7 +68,11 @@ class Crew:
         attempts = job.retry.attempts or job.default_attempts
         failures = 0
         for tries in count(1):
-            attempt = yield from self._attempt(planned)
+            try:
+                attempt = yield from self._attempt(planned)
+            finally:
+                if planned.unit == self.first:
+                    self._first_was_tried.set()
             if attempt is None or isinstance(attempt, Held):
                 return attempt
             result, error = attempt
@@ -86,7 +92,7 @@ class Crew:
 
     def _attempt(self, planned: Planned) -> Steps[tuple[UnitResult, TidebookError | None] | Held | None]:
         runtime, ledger, unit = self.run.runtime, self.run.ledger, planned.unit
-        item = self.items.get(unit.key) or Item(unit.key, {})
+        item = self.items.get(unit.key) or self._gone(unit.key)
         scope = self.binding.unit_scope(unit, item.variables)
         ticket = self._ticket(planned)
         claim = ledger.claims.claim(ticket, self._parameters(scope, unit))
@@ -116,6 +122,14 @@ class Crew:
                 ledger.claims.release(claim, status, message, counts=counts)
         seconds = time.monotonic() - began
         return UnitResult(unit, status, claim.attempt_id, seconds, outcome.rows, outcome.rejected, message), error
+
+    def _gone(self, key: Key) -> Item:
+        """A unit that is asked for, though its file or row is no longer found."""
+        if not self.binding.job.lists_files or "file" not in dict(key):
+            return Item(key, {})
+        from tidebook.connectors.files.arrival import variables
+
+        return Item(key, variables(dict(key)["file"]))
 
     def _perform(self, task: Task, claim: Claim, log: LogFile) -> Steps[Outcome]:
         run_stop = self.run.stop
@@ -209,8 +223,13 @@ class Crew:
             crew=self.step_id if self.threads > 1 and not self.binding.job.pause.seconds else None,
             progress=ledger.notes(owner),
             confirm=lambda: ledger.claims.confirm(claim),
+            follow_first=partial(self._follow_first, ticket.unit),
             cleanup=ExitStack(),
         )
+
+    def _follow_first(self, unit: Unit, stop: StopSignal) -> None:
+        while unit != self.first and not self._first_was_tried.wait(POLL_SECONDS):
+            stop.check()
 
     def _cursor(self, unit: Unit) -> str:
         group = self.binding.text("job_group") or unit.job

@@ -55,7 +55,7 @@ def _do(run: Run, survey: Survey, step: Step, step_id: int, needs: Needs) -> Res
     if len(planned) < job.min_units and not binding.call.revisit:
         raise Failure(f"The job has {len(planned)} units to do, and `min_units` is {job.min_units}.")
     planned, waiting = _ready(binding, planned, needs)
-    threads = threads_for(binding) if planned else binding.threads
+    threads = 1 if job.loads_in_order else threads_for(binding) if planned else binding.threads
     _announce(survey, planned, threads)
     crew = Crew(
         run=run,
@@ -66,6 +66,7 @@ def _do(run: Run, survey: Survey, step: Step, step_id: int, needs: Needs) -> Res
         planned_at=planned_at,
         resumed_from=_resumed_from(run, binding, step),
         mend=lambda: None if binding.full else receipts.mend(binding, survey.items),
+        first=planned[0].unit if planned else None,
     )
     results, untried = work_through(crew, planned)
     note_freshness(binding)

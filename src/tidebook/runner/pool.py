@@ -7,10 +7,12 @@ from functools import partial
 
 from tidebook.errors import Stopped
 from tidebook.ledger.claims import Held
+from tidebook.ledger.runs import Status
 from tidebook.planning.plan import Planned
 from tidebook.runner.attempt import Crew, Doing
 from tidebook.runner.results import UnitResult
 from tidebook.task import Deferred
+from tidebook.wording import counted
 
 _MOST_THREADS = 256
 _LONGEST_STRIDE = 100
@@ -26,7 +28,7 @@ def work_through(crew: Crew, planned: Sequence[Planned]) -> tuple[list[UnitResul
     queue = deque(planned)
     told: set[int] = set()
     while not run.stopping and queue:
-        put_off, holders = _one_pass(crew, queue, results)
+        put_off, holders = _Pass(crew, queue, results).run()
         for run_id in holders - told:
             runtime.log.notice(f"{binding.job.name}: waiting for units that run {run_id} is doing.")
         told |= holders
@@ -44,55 +46,67 @@ def work_through(crew: Crew, planned: Sequence[Planned]) -> tuple[list[UnitResul
     return results, len(queue)
 
 
-def _one_pass(crew: Crew, queue: deque[Planned], results: list[UnitResult]) -> tuple[list[Planned], set[int]]:
-    """Returns the units that were left to other runs for now, and those runs."""
-    from tidebook.runner.parking import Parking  # A run with nothing to do is spared its imports.
+class _Pass:
+    """Once through the queue."""
 
-    run, job, parking = crew.run, crew.binding.job, Parking(crew.binding.job.timeout)
-    put_off: list[Planned] = []
-    holders: set[int] = set()
+    def __init__(self, crew: Crew, queue: deque[Planned], results: list[UnitResult]) -> None:
+        self._crew, self._queue, self._results = crew, queue, results
+        self._run, self._job = crew.run, crew.binding.job
+        self._put_off: list[Planned] = []
+        self._holders: set[int] = set()
 
-    def work() -> None:
-        while not run.stopping and (taken := _take(queue, 1)):
-            doing = crew.do(taken[0])
-            if deferred := advance(taken[0], doing):
-                parking.park(deferred, partial(guarded, partial(finish, taken[0], doing)))
+    def run(self) -> tuple[list[Planned], set[int]]:
+        """Returns the units that were left to other runs for now, and those runs."""
+        from tidebook.runner.parking import Parking  # A run with nothing to do is spared its imports.
 
-    def finish(planned: Planned, doing: Doing) -> None:
-        while advance(planned, doing):
+        with self._run.guarding() as guarded, closing(Parking(self._job.timeout)) as parking:
+
+            def work() -> None:
+                while not self._run.stopping and (taken := self._take(1)):
+                    doing = self._crew.do(taken[0])
+                    if deferred := self._advance(taken[0], doing):
+                        parking.park(deferred, partial(guarded, partial(self._finish, taken[0], doing)))
+
+            self._run.in_threads([work] * min(self._crew.threads, len(self._queue), _MOST_THREADS))
+        return self._put_off, self._holders
+
+    def _finish(self, planned: Planned, doing: Doing) -> None:
+        while self._advance(planned, doing):
             pass
 
-    def advance(planned: Planned, doing: Doing) -> Deferred | None:
+    def _advance(self, planned: Planned, doing: Doing) -> Deferred | None:
         try:
             return next(doing)
         except StopIteration as end:
-            note(planned, end.value)
+            if isinstance(end.value, UnitResult):
+                self._ended(end.value)
+            else:
+                self._give_way(planned, end.value)
         except Stopped:
-            queue.appendleft(planned)
-            run.heed_ledger()
+            self._queue.appendleft(planned)
+            self._run.heed_ledger()
         return None
 
-    def note(planned: Planned, result: UnitResult | Held | None) -> None:
-        if isinstance(result, UnitResult):
-            results.append(result)
-            run.pause(job.pause.seconds if queue else 0)
-            return
-        if isinstance(result, Held):
-            holders.add(result.run_id)
-            put_off.append(planned)
+    def _ended(self, result: UnitResult) -> None:
+        self._results.append(result)
+        if self._job.loads_in_order and result.status == Status.FAILED and self._queue:
+            later = counted(len(self._take(len(self._queue))), "later file")
+            self._run.runtime.log.notice(f"{self._job.name}: left {later} for now, to keep the history in order.")
+        self._run.pause(self._job.pause.seconds if self._queue else 0)
+
+    def _give_way(self, planned: Planned, held: Held | None) -> None:
+        """Another run is here. Leave it a stretch of a long plan, or the two would contend for every unit."""
+        if held:
+            self._holders.add(held.run_id)
+            self._put_off.append(planned)
         else:
-            run.runtime.observer.unit_skipped(planned.unit)
-        # Another run is here. Leave it a stretch of a long plan, or the two would contend for every unit.
-        put_off.extend(_take(queue, min(len(queue) // _LONGEST_STRIDE, _LONGEST_STRIDE)))
+            self._run.runtime.observer.unit_skipped(planned.unit)
+        left = len(self._queue)
+        self._put_off += self._take(left if self._job.loads_in_order else min(left // _LONGEST_STRIDE, _LONGEST_STRIDE))
 
-    with run.guarding() as guarded, closing(parking):
-        run.in_threads([work] * min(crew.threads, len(queue), _MOST_THREADS))
-    return put_off, holders
-
-
-def _take(queue: deque[Planned], count: int) -> list[Planned]:
-    taken: list[Planned] = []
-    with suppress(IndexError):
-        while len(taken) < count:
-            taken.append(queue.popleft())
-    return taken
+    def _take(self, count: int) -> list[Planned]:
+        taken: list[Planned] = []
+        with suppress(IndexError):
+            while len(taken) < count:
+                taken.append(self._queue.popleft())
+        return taken

@@ -1,6 +1,7 @@
 """Each row of a source arrives once, however it stands to the watermark."""
 
 import random
+import shutil
 
 import pytest
 
@@ -182,3 +183,76 @@ def test_a_watermark_with_no_order_is_refused(project, db, jobs, value, message)
     jobs(copy=copy())
     db(f"create table src as select 1 id, {value} w")
     assert message in project("run", "copy", status=1).text
+
+
+def test_rows_that_the_source_has_purged_stay_without_a_key_too(project, db, jobs):
+    jobs(copy=copy(to="connection: db"))
+    db(f"create table src (id int, w {LOCAL.get(db.kind, 'timestamp')})")
+    db("insert into src values (1, '2020-01-01 10:00:00'), (2, '2020-01-01 23:10:00'), (3, '2020-01-01 23:50:00')")
+    project("run", "copy")
+    db("delete from src")
+    project("run", "copy")
+    db("insert into src values (4, '2020-01-02 09:00:00')")
+    project("run", "copy")
+    db("update src set id = 5")
+    project("run", "copy")
+    assert ids(project, "--connection", "db") == [1, 2, 3, 5]
+    project("verify")
+
+
+@only_duckdb
+def test_an_edited_query_keeps_purged_rows_and_another_parameter_stops(project, db, jobs):
+    query = "select id, w from src where id > ${least}"
+    jobs(copy=f"params: {{least: 0}}, from: {{connection: db, sql: '{query}', watermark: w}}, to: {{table: t}}")
+    db("create table src as select range id, range w from range(1, 4)")
+    project("run", "copy")
+    db("delete from src where id = 1")
+    project.edit("id, w from", "id, w, 7 z from")
+    assert "read from the start" in project("run", "copy").text
+    assert project.rows("select id, z from t order by id") == [(1, None), (2, 7), (3, 7)]
+    project("run", "copy", "-p", "least=2", status=2)
+
+
+@only_duckdb
+def test_another_database_starts_the_watermark_afresh(project, db, jobs):
+    jobs(copy=copy("grace: 0", "key: id"))
+    db("create table src as select 1 id, 900 w")
+    project("run", "copy")
+    db("insert into src values (2, 5)")
+    shutil.copy(project.root / "test.duckdb", project.root / "other.duckdb")
+    project("run", "copy")
+    assert ids(project) == [1]
+    project.edit("test.duckdb", "other.duckdb")
+    project("run", "copy")
+    assert ids(project) == [1, 2]
+
+
+@only_duckdb
+@pytest.mark.parametrize("shaping", ["derive: {at: 'random()'}", "encrypt: [name]"])
+def test_append_knows_a_row_again_whatever_is_derived_or_encrypted(project, db, jobs, shaping):
+    jobs(copy=f"{copy('grace: 1', 'mode: append')}, {shaping}")
+    db("create table src as select range id, range w, 'a' as name from range(5)")
+    project("run", "copy")
+    db("insert into src values (5, 5, 'b')")
+    project("run", "copy")
+    assert ids(project) == list(range(6))
+
+
+def test_append_knows_a_row_again_when_the_source_gains_a_column(project, db, jobs):
+    jobs(copy=copy(to="connection: db, mode: append"))
+    db("create table src (id int, w int)", "insert into src values (1, 1), (2, 2), (2, 2), (3, null)")
+    project("run", "copy")
+    db("delete from src where id = 1", "alter table src add column z int default 5")
+    project("run", "copy")
+    project("run", "copy")
+    rows = project.rows("select id, z from t order by id", "--connection", "db")
+    assert rows == [(1, None), (2, 5), (2, 5), (3, 5)]
+    project("verify")
+
+
+@pytest.mark.parametrize("db", ["sqlite"], indirect=True)
+def test_a_time_that_sqlite_holds_in_another_spelling_is_named_as_the_cause(project, db, jobs):
+    window = "window: {start: 2025-12-31, end: 2025-12-31}"
+    jobs(copy=f"{window}, from: {{connection: db, table: src, time_column: w}}, to: {{table: t}}")
+    db("create table src (w datetime)", "insert into src values ('2025-12-31 10:00:00'), ('2025/12/31 10:00')")
+    assert "not an ISO 8601 time" in project("run", "copy", status=1).text

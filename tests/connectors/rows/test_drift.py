@@ -167,7 +167,7 @@ def test_an_element_that_begins_to_repeat_stops_the_load(load):
     assert "Column `v` is text, and the new values are json" in load.fail()
 
 
-@pytest.mark.parametrize("content", ["Error: export timed out", '{"error": "quota exceeded"}'])
+@pytest.mark.parametrize("content", ["Error: export timed out", "Service Unavailable\nTry again later"])
 def test_an_error_message_in_place_of_a_file_adds_no_column(load, content):
     load.csv(id=["1"], name=["a"])
     load.deliver("ID,name\n")

@@ -7,6 +7,7 @@ replaces or merges. Source and destination work it out from the same receipt, so
 
 import hashlib
 import json
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from decimal import ROUND_FLOOR, Decimal
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidebook.config.tables import TableSource
+from tidebook.connectors.databases.address import address_of
 from tidebook.connectors.databases.columns import INSTANT, find
 from tidebook.connectors.databases.filters import compare_time
 from tidebook.connectors.databases.session import Session
@@ -33,14 +35,15 @@ _DAY = timedelta(days=1)
 
 class Tail(NamedTuple):
     column: str
-    cutoff: datetime | Decimal
+    cutoff: datetime | Decimal | None
+    """None: only the rows with no value."""
 
     def condition(self, database: Session, columns: pa.Schema) -> str:
         column = find(columns, self.column)
         if column is None:
             raise Failure(f"The table has lost the watermark column `{self.column}`. Run the job with --full.")
         name = database.quote(column.name)
-        if pa.types.is_null(column.type):
+        if pa.types.is_null(column.type) or self.cutoff is None:
             return f"{name} is null"
         if isinstance(self.cutoff, datetime):
             recent = compare_time(database, column, ">=", self.cutoff)
@@ -52,10 +55,26 @@ class Tail(NamedTuple):
 def tail_of(task: Task, seen: Seen) -> Tail | None:
     """None if everything is to be read."""
     state = _state(task, seen)
-    if "from" not in state:
-        return None
-    cutoff = Decimal(state["from"]) if "marks" in state else datetime.fromisoformat(state["from"])
-    return Tail(state["column"], cutoff)
+    return _tail(state, "from") if state else None
+
+
+def returned_of(task: Task, seen: Seen, watermark: str | None) -> Tail | None:
+    """What a read that ended at `watermark` stands in for, or None for all that the unit holds.
+
+    Rows that are older than any it found were purged at the source, so the destination has the only copy.
+    """
+    earlier, state = _earlier(task, seen), json.loads(watermark or "{}")
+    is_same_series = earlier and seen.receipts[0].basis == task.basis and earlier["column"] == state.get("column")
+    return _tail(state, "least") if is_same_series else None
+
+
+def starts_afresh(task: Task, seen: Seen) -> bool:
+    return bool(_earlier(task, seen)) and not _state(task, seen) and seen.receipts[0].basis == task.basis
+
+
+def _tail(state: dict[str, Any], edge: str) -> Tail:
+    parse = Decimal if "marks" in state else datetime.fromisoformat
+    return Tail(state["column"], parse(state[edge]) if state.get(edge) else None)
 
 
 class Progress:
@@ -64,6 +83,7 @@ class Progress:
     def __init__(self, task: Task, seen: Seen, config: TableSource) -> None:
         self._task, self._config = task, config
         self._state = _state(task, seen)
+        self._least: Any = None
         self._greatest: Any = None
         self._latest_past: datetime | None = None
         """One row that is dated in the future must not hide all that come before it."""
@@ -75,8 +95,7 @@ class Progress:
             return
         if is_exact(kind) or pa.types.is_floating(kind):
             numbers = values.filter(pc.is_finite(values)) if pa.types.is_floating(kind) else values
-            number = pc.max(numbers).as_py()
-            self._greatest = _greater(self._greatest, None if number is None else Decimal(str(number)))
+            self._reach(Decimal(str(end)) for end in pc.min_max(numbers).as_py().values() if end is not None)
             return
         if is_text(kind):
             times = pa.array([self._parse(value) for value in values.drop_null().to_pylist()], INSTANT)
@@ -86,14 +105,19 @@ class Progress:
         else:
             raise Failure(f"The watermark `{self._config.watermark}` is {kind}. Choose a time or a number.")
         past = times.filter(pc.less_equal(times, pa.scalar(self._task.as_of, INSTANT)))
-        self._greatest = _greater(self._greatest, pc.max(times).as_py())
-        self._latest_past = _greater(self._latest_past, pc.max(past).as_py())
+        self._reach(pc.min_max(times).as_py().values())
+        self._latest_past = max(filter(None, (self._latest_past, pc.max(past).as_py())), default=None)
+
+    def _reach(self, ends: Iterable[Any]) -> None:
+        if values := [value for value in (self._least, self._greatest, *ends) if value is not None]:
+            self._least, self._greatest = min(values), max(values)
 
     def watermark(self) -> str | None:
         if self._greatest is None:
-            return json.dumps(self._state) if self._state else None
+            return json.dumps({**self._state, "least": None}) if self._state else None
         moved = self._by_time() if isinstance(self._greatest, datetime) else self._by_number()
-        return json.dumps({**moved, "column": self._config.watermark, "source": _identity(self._task)})
+        read = {"least": str(self._least), "column": self._config.watermark}
+        return json.dumps({**moved, **read, **_identity(self._task)})
 
     def _parse(self, text: str) -> datetime:
         try:
@@ -128,22 +152,23 @@ class Progress:
         return {"value": str(self._greatest), "from": str(cutoff), "marks": marks[settled:]}
 
 
-def _state(task: Task, seen: Seen) -> dict[str, Any]:
+def _earlier(task: Task, seen: Seen) -> dict[str, Any]:
     if not getattr(task.job.from_, "watermark", None) or task.repair or not seen.watermark:
         return {}
-    if [receipt.unit for receipt in seen.receipts] != [task.unit]:
-        return {}
     state: dict[str, Any] = json.loads(seen.watermark)
-    return state if state["source"] == _identity(task) else {}
+    return state if [receipt.unit for receipt in seen.receipts] == [task.unit] else {}
 
 
-def _identity(task: Task) -> str:
-    """A watermark means nothing for another table, query or column."""
+def _state(task: Task, seen: Seen) -> dict[str, Any]:
+    """A receipt that names no database is taken to be about this one."""
+    state = _earlier(task, seen)
+    return state if state and all(state.get(name, now) == now for name, now in _identity(task).items()) else {}
+
+
+def _identity(task: Task) -> dict[str, str]:
+    """A watermark means nothing for another database, table, query or column."""
     config = task.job.from_
     assert isinstance(config, TableSource)
     read = config.table.render(task.scope).lower() if config.table else config.sql and config.sql.source.split()
-    return hashlib.sha256(json.dumps([read, config.watermark, task.basis]).encode()).hexdigest()[:12]
-
-
-def _greater(one: Any, other: Any) -> Any:
-    return max((value for value in (one, other) if value is not None), default=None)
+    parts = {"source": [read, config.watermark, task.basis], "database": address_of(task, config.connection).label}
+    return {name: hashlib.sha256(json.dumps(part).encode()).hexdigest()[:12] for name, part in parts.items()}

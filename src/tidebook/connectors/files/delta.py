@@ -90,7 +90,8 @@ class DeltaWriter(Folder):
     def _replace_unit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> None:
         earlier = self.manifests.overlapping(task.environment, task.unit)
         check_replaceable(task, seen, self._current(earlier), rows, self.config)
-        schema = self._widen(rows.schema)
+        with self.widening(seen):
+            schema = self._widen(rows.schema)
         stored = _stored(schema)
 
         def unit_rows() -> pa.RecordBatchReader:

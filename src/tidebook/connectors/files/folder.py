@@ -6,8 +6,8 @@ so after a kill it is done again, and each of those steps can be repeated.
 """
 
 import posixpath
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -20,6 +20,7 @@ from tidebook.connectors.files.store import Missing, Store
 from tidebook.connectors.formats import write_rows
 from tidebook.connectors.protocol import Receipt, Seen, empty_rebuild
 from tidebook.connectors.rows import Staged, convert, widen
+from tidebook.errors import Conflict, Failure
 from tidebook.task import Site, Task
 
 
@@ -112,6 +113,16 @@ class Folder:
     def schema(self) -> pa.Schema | None:
         stored = self.manifests.note(digest("schema", self.pattern))
         return pa.ipc.read_schema(pa.py_buffer(stored)) if stored else None
+
+    @contextmanager
+    def widening(self, seen: Seen) -> Iterator[None]:
+        """Text is typed with the known columns in mind, so it is staged again if another unit has changed them."""
+        try:
+            yield
+        except Failure as error:
+            if (now := self.schema()) is None or now.equals(seen.schema or pa.schema([])):
+                raise
+            raise Conflict(f"The columns in {self.store.describe(self.folder)} changed meanwhile. {error}") from error
 
     def set_schema(self, schema: pa.Schema | None) -> None:
         self.manifests.set_note(

@@ -40,7 +40,8 @@ class FileWriter(Folder):
     def commit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> Outcome:
         name = self._name(task)
         format = self._format_for(task, name)
-        schema = self._schema_for(rows, format)
+        with self.widening(seen):
+            schema = self._schema_for(rows, format)
         draft = self.written(task, mapped(task, rows, schema, lambda batch: conformed(batch, schema)), format, name)
         temporary = f"{FOLDER}/{manifest_name(task.environment, task.unit)}.{digest(task.token)}.tmp"
         # No reader could open a file with no columns, so a unit that has none gets only a receipt.

@@ -45,7 +45,9 @@ class FileReader:
         self._config = config
 
     def read(self, task: Task, seen: Seen) -> Iterator["pa.RecordBatch"]:
-        config = self._config
+        from tidebook.connectors.files.parts import Parts
+
+        config, parts = self._config, Parts()
         store, pattern = locate(task, config.connection, config.files.render(task.scope))
         counts: Counter[str | None] = Counter()
         for file in self.files(task, store, pattern):
@@ -53,7 +55,9 @@ class FileReader:
             counts[control] += 0
             for batch in self._read_unchanged(task, store, file):
                 counts[control] += batch.num_rows
+                parts.see(batch)
                 yield batch
+        parts.check()
         for control, rows in counts.items():
             if control and config.format != "raw":
                 arrival.check_count(store, control, rows)
@@ -88,22 +92,17 @@ class FileReader:
     def _read_file(self, task: Task, store: Store, file: Entry) -> Iterator["pa.RecordBatch"]:
         # A run that finds nothing new only lists files, and should not pay for importing Arrow.
         from tidebook.connectors.files import gpg
-        from tidebook.connectors.formats import format_of, read_rows
+        from tidebook.connectors.formats import read_rows
         from tidebook.connectors.rows import with_file, with_variables
 
         config, name = self._config, store.describe(file.path)
         if not config.decrypt and config.format != "raw" and name.lower().endswith((".gpg", ".pgp", ".asc")):
             raise Failure(f"{name} is encrypted. Add `decrypt` under `from`, with its `passphrase` or private `key`.")
-        has_header = (config.format or format_of(name)) in ("csv", "tsv") and not config.names and not config.widths
-        if has_header and not file.size and not getattr(task.job.to, "allow_empty", True):
-            raise Failure(
-                f"{name} is empty, with not even a header, as a failed export leaves it. "
-                "Get it again, or if that means no rows, set `allow_empty: true` under `to`."
-            )
+        allow_empty = getattr(task.job.to, "allow_empty", True)
         stored = stored_path(file.path, config.files, task.scope.secrets)
         with ExitStack() as opened:
             stream = opened.enter_context(store.open(file.path))
             if config.decrypt:
                 stream = opened.enter_context(gpg.decrypt(task, config.decrypt, stream, name, file.size).open("rb"))
-            for batch in read_rows(task, stream, name, config, task.scratch):
+            for batch in read_rows(task, stream, name, config, task.scratch, allow_empty=allow_empty):
                 yield with_file(with_variables(batch, arrival.variables(file.path)), stored)

@@ -24,6 +24,12 @@ _CODECS: dict[bytes, Callable[[IO[bytes]], Callable[[int], bytes]]] = {
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda stream: pa.CompressedInputStream(stream, "zstd").read,
     rb"BZh[1-9]1AY&SY": lambda stream: bz2.BZ2File(stream).read,
 }
+_UNSUPPORTED = {
+    "tar": rb".{257}ustar(\x0000|  \x00)",
+    "xz": rb"\xfd7zXZ\x00",
+    "7z": rb"7z\xbc\xaf",
+    "rar": rb"Rar!\x1a",
+}
 
 
 def unpack(source: Input) -> Iterator[Input]:
@@ -39,7 +45,9 @@ class _Unpacker:
         self._packed = self._unpacked = 0
 
     def unpack(self, source: Input, layer: int) -> Iterator[Input]:
-        head, stream = peek(source.stream, 10)
+        head, stream = peek(source.stream, 265)
+        for kind in (kind for kind, magic in _UNSUPPORTED.items() if re.match(magic, head, re.DOTALL)):
+            raise Failure(f"{source.name} is packed with {kind}, which is not supported. Unpack it first.")
         source = source._replace(stream=stream)
         codec = next((codec for magic, codec in _CODECS.items() if re.match(magic, head)), None)
         is_zip = head.startswith((b"PK\3\4", b"PK\5\6")) and not _is_workbook(source)

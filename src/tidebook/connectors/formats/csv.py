@@ -19,6 +19,7 @@ from tidebook.connectors.rows import Origin, reject_batch
 from tidebook.errors import Failure
 
 _EXCEL_HINT = re.compile(rb'"?sep=([^\w\r\n])"?[,;]*(?:\r\n?|\n)')
+_JSON_OBJECT = re.compile(r'\s*\{\s*"\w+"\s*:.*\}\s*', re.DOTALL)
 _UNPAIRED = "A quote is not closed, or has text after it. If quotes are ordinary text here, set `quote: none`."
 _ZERO = pa.scalar(0, pa.int32())
 
@@ -49,6 +50,8 @@ def _read_table(
     block, last = first
     top = block[: block.find(b"\n", MB // 4) + 1 or None].decode()
     check_columns(max(map(top.partition("\n")[0].partition("\r")[0].count, separator or ",;\t|")), source.name)
+    if last and _JSON_OBJECT.fullmatch(top):
+        raise Failure(f"{source.name} holds JSON, perhaps an error, and not CSV. Get it again, or set `format`.")
     dialect, sample = choose_dialect(source, top, line, separator, likely)
     if not sample:
         sample = dialect.sample(top := block.decode(), line)

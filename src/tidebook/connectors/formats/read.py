@@ -13,7 +13,7 @@ from tidebook.connectors.formats.compression import unpack
 from tidebook.connectors.formats.csv import read_csv
 from tidebook.connectors.formats.excel import read_excel
 from tidebook.connectors.formats.fixed import read_fixed
-from tidebook.connectors.formats.input import Input, stream_of
+from tidebook.connectors.formats.input import Input, peek, stream_of
 from tidebook.connectors.formats.json import read_json
 from tidebook.connectors.formats.limits import MB, too_deep
 from tidebook.connectors.formats.xml import read_xml
@@ -36,7 +36,13 @@ _READERS: dict[Format, Callable[[Input], Iterator[pa.RecordBatch]]] = {
 
 
 def read_rows(
-    site: Site, stream: BinaryIO, name: str, reading: Reading, scratch: Callable[[], Path]
+    site: Site,
+    stream: BinaryIO,
+    name: str,
+    reading: Reading,
+    scratch: Callable[[], Path],
+    *,
+    allow_empty: bool = True,
 ) -> Iterator[pa.RecordBatch]:
     """`name`, a path or URL, tells the format unless `reading` does, and is the place that errors name."""
     source = Input(site, stream, name, reading, scratch)
@@ -44,7 +50,15 @@ def read_rows(
         yield from _read_raw(source)
         return
     for part in unpack(source):
-        if not (format := reading.format or ("fixed" if reading.widths else format_of(part.name))):
+        format = reading.format or ("fixed" if reading.widths else format_of(part.name))
+        head, rest = peek(part.stream, 1)
+        part = part._replace(stream=rest)
+        if not head and (not format or (format in ("csv", "tsv") and not reading.names and not allow_empty)):
+            raise Failure(
+                f"{part.name} is empty, with not even a header, as a failed export leaves it. Get it again"
+                + (", or if that means no rows, set `allow_empty: true` under `to`." if format else ".")
+            )
+        if not format:
             raise Failure(
                 f"The name {part.name} does not tell its format. Set `format` to one of: {', '.join(get_args(Format))}."
             )

@@ -10,6 +10,8 @@ from tidebook.connectors.formats.limits import MB, check_record
 from tidebook.errors import Failure
 
 BLOCK = 4 * MB
+_UNWRITTEN = bytes(256)
+"""Fewer may be the padding of a fixed-width record."""
 
 
 def text_blocks(source: Input) -> Iterator[tuple[bytes, bool]]:
@@ -30,6 +32,8 @@ def text_blocks(source: Input) -> Iterator[tuple[bytes, bool]]:
         if not offset:
             text = text.removeprefix(codecs.BOM_UTF8)
             _check_is_text(source, text)
+        if last and text.endswith(_UNWRITTEN):
+            raise Failure(f"{source.name} ends in NUL bytes, as a transfer that broke off leaves it. Get it again.")
         yield text, last
         block, offset = following, offset + len(block)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import pyarrow as pa
 from pyarrow import types
 
+from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.connectors.rows.batches import check_width
 from tidebook.connectors.rows.chunks import Chunk
 from tidebook.connectors.rows.inference.columns import Column
@@ -67,11 +68,7 @@ class Census:
 
     def settle(self) -> None:
         job = self._task.job
-        if not self.rows and self.columns and self.known and self.known.keys().isdisjoint(self.columns):
-            raise Failure(
-                f"The source has no rows, and its header, `{', '.join(self.columns)[:200]}`, names none of the "
-                "destination's columns. It may be an error message in place of the data. Get it again."
-            )
+        self._check_is_data()
         commas = any(
             column.has_decimal_commas and column.target.type != pa.string() for column in self.columns.values()
         )
@@ -87,7 +84,9 @@ class Census:
         given = {*self.columns, *map(self.names.spelling, job.derive), *(["_file"] if self.from_files else [])}
         self.key = self._require("key", getattr(job.to, "key", None) or (), given)
         expected = {*given, *self.known, *map(self.names.spelling, job.columns)}
-        self.encrypted = [name for name in self._require("encrypt", job.encrypt, expected) if name in given]
+        secret = self._require("encrypt", job.encrypt, expected)
+        self.encrypted = [name for name in secret if name in given]
+        self._check_not_renamed([name for name in secret if name not in given])
         for name in map(self.names.spelling, job.columns):
             if name not in given:
                 self._add_absent(name)
@@ -104,6 +103,27 @@ class Census:
         """The final columns that have their declared type. One that is replaced or encrypted had it only before."""
         names = map(self.names.spelling, self._declared.keys() - self._secret)
         return frozenset(name for name in names if name.lower() not in self._derived or name not in self.columns)
+
+    def _check_is_data(self) -> None:
+        """An error message in place of the data reads as a header alone, or as one record."""
+        expected = {*map(str.lower, self.known)} - {*OWN_COLUMNS}
+        if self.rows > 1 or not self.columns or not expected:
+            return
+        if {*expected, *self._declared}.isdisjoint(map(str.lower, self.columns)):
+            raise Failure(
+                f"The source has {'one row' if self.rows else 'no rows'}, and `{', '.join(self.columns)[:200]}` names "
+                "none of the destination's columns. It may be an error message in place of the data. "
+                "Get it again, or if it is data, declare one of its columns in `columns`."
+            )
+
+    def _check_not_renamed(self, missing: list[str]) -> None:
+        expected = {*map(str.lower, self.known), *self._declared, *self._secret}
+        new = [name for name in self.columns if name.lower() not in expected]
+        if missing and new and self._parsed:
+            raise Failure(
+                f"The encrypted column `{missing[0]}` is missing, and `{'`, `'.join(new)}` is new, so it may have been "
+                "renamed. Add the new name to `encrypt`, or if it holds no secret, declare it in `columns`."
+            )
 
     def _require(self, setting: str, written: Iterable[str], available: set[str]) -> list[str]:
         names = [self.names.spelling(name) for name in written]

@@ -120,9 +120,8 @@ def _pieces(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Chunk, int]]:
         step = max(1, batch.num_rows if size <= _MOST_BYTES else batch.num_rows * _BYTES // size)
         names = [spellings.setdefault(name.lower(), name) for name in batch.schema.names]
         if len(set(names)) < len(names):
-            raise same_column(
-                *[given for given, name in zip(batch.schema.names, names, strict=True) if names.count(name) > 1]
-            )
+            repeated = next(name for name in names if names.count(name) > 1)
+            raise same_column(*(given for given in batch.schema.names if given.lower() == repeated.lower()))
         forms = [form_of(field) for field in batch.schema]
         for start in range(0, batch.num_rows or 1, step):
             rows = min(step, batch.num_rows - start)
@@ -137,6 +136,8 @@ def _pieces(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Chunk, int]]:
 
 
 def same_column(first: str, *others: str) -> Failure:
+    if {*others} == {first}:
+        return Failure(f"The source has {len(others) + 1} columns named `{first}`. In a query, rename them with `as`.")
     return Failure(
         f"The fields `{first}` and `{'`, `'.join(others)}` cannot be told apart as columns, whose names ignore case. "
         "Rename one in the source. If they are nested, leave their object out of `flatten`."

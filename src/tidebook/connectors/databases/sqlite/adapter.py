@@ -16,7 +16,7 @@ from tidebook.connectors.databases.database import Database
 from tidebook.connectors.databases.session import BATCH_ROWS, Literal
 from tidebook.connectors.databases.sqlite import types as sqlite_types
 from tidebook.connectors.databases.values import conform
-from tidebook.errors import Failure
+from tidebook.errors import Failure, TidebookError
 from tidebook.task import Site
 from tidebook.times import to_instant
 
@@ -29,6 +29,14 @@ class SQLite(Database):
 
     def __init__(self, connection: sqlite3.Connection, label: str, site: Site) -> None:
         self._connection, self.label, self.stop, self._log = connection, label, site.stop, site.log
+
+    def explain(self, error: Exception) -> TidebookError:
+        if "user-defined function raised" not in str(error):  # SQLite does not pass on what `_tidebook_instant` says.
+            return super().explain(error)
+        return Failure(
+            f"{self.label}: the column of `time_column` or `watermark` holds a value that is not an ISO 8601 time. "
+            "To find it, select the rows in which datetime() of that column is null."
+        )
 
     def _run(self, sql: str) -> sqlite3.Cursor:
         waits = 0

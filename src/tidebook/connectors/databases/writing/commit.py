@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tidebook.config.tables import Mode, TableDestination
 from tidebook.connectors.databases.columns import ANY_NUMBER, UNIT, by_name, find
-from tidebook.connectors.databases.watermark import tail_of
+from tidebook.connectors.databases.watermark import returned_of, starts_afresh, tail_of
 from tidebook.connectors.databases.writing import modes
 from tidebook.connectors.databases.writing.drift import Drift, announce, drift, evolve, fit
 from tidebook.connectors.databases.writing.history import VALIDITY, history
@@ -51,14 +51,29 @@ def write_unit(
     joins_others = table.exists and not (current or strays)
     indexes = [[UNIT]] if (not table.has_units if table.database.commits_at_ddl else joins_others) else []
     indexes += [list(config.key)] if config.key and rows.count else []
-    _evolve(task, config, table, seen, rows)
+    change = _evolve(task, config, table, seen, rows)
     if table.database.commits_at_ddl:
         _index(table, indexes)
     rejects = table.rejects()
     prepare_rejects(rejects, staged)
 
     tail = tail_of(task, seen)
-    write = Write(task=task, config=config, table=table, rows=rows, seen=seen, strays=strays, tail=tail)
+    write = Write(
+        task=task,
+        config=config,
+        table=table,
+        rows=rows,
+        seen=seen,
+        strays=strays,
+        tail=tail,
+        returned=returned_of(task, seen, watermark),
+        added=change.added,
+    )
+    if starts_afresh(task, seen):
+        task.log.notice(
+            f"{task.job.name}: its source was edited, so it is read from the start. "
+            "Rows that it no longer has may stay in the table, until `--full`."
+        )
     written = _MODES[config.write_mode](write)
     write_rejects(rejects, write.unit, write.superseded, staged, adding=tail is not None)
 
@@ -117,7 +132,7 @@ def _check_names(config: TableDestination, rows: Incoming) -> None:
             raise Failure(f"The rows have a column `{column.name}`, which `history` sets itself. Leave it out.")
 
 
-def _evolve(task: Task, config: TableDestination, table: Table, seen: Seen, rows: Incoming) -> None:
+def _evolve(task: Task, config: TableDestination, table: Table, seen: Seen, rows: Incoming) -> Drift:
     is_history = config.write_mode == "history"
     decide(table, rows.schema)
     change = _drift(table, seen, pa.schema([*rows.schema, *(VALIDITY if is_history else ())]))
@@ -128,6 +143,7 @@ def _evolve(task: Task, config: TableDestination, table: Table, seen: Seen, rows
         columns = [pa.field(column.name, column.type) for column in (*table.fields(config.key), VALIDITY[0])]
         fit(sightings := table.sightings(), pa.schema(columns))
         table.database.index(sightings.name, columns)
+    return change
 
 
 def _index(table: Table, indexes: list[list[str]]) -> None:

@@ -12,7 +12,7 @@ from tidebook.config.tables import TableName
 from tidebook.connectors.databases.columns import INSTANT, UNIT, VALID_FROM, VALID_TO, content
 from tidebook.connectors.databases.writing.table import NOTHING, Table, moved
 from tidebook.connectors.databases.writing.write import Write, Written, relabel
-from tidebook.connectors.rows import OWN_COLUMNS
+from tidebook.connectors.rows import OWN_COLUMNS, differs
 from tidebook.errors import Failure
 from tidebook.planning.units import ALWAYS
 from tidebook.times import to_datetime
@@ -22,7 +22,7 @@ VALIDITY = (pa.field(VALID_FROM, INSTANT), pa.field(VALID_TO, INSTANT))
 
 def history(write: Write) -> Written:
     held, table, database = write.inherit(), write.table, write.database
-    if not write.rows.count:
+    if not write.rows.count or _is_old_news(write):
         return Written(held, changed=False)
     values, key = content(table.columns), [column.name for column in write.key]
     moment = database.literal(_moment(write))
@@ -42,7 +42,7 @@ def history(write: Write) -> Written:
     affected = database.key_in(changed, key)
     if table.has_rows(f"{affected} and {VALID_FROM} = {moment} and {UNIT} <> {database.literal(write.unit)}"):
         raise Failure(
-            f"Another unit gave {table.name} other values for the same key at the same time, so neither is the later "
+            "Another unit gave the table other values for the same key at the same time, so neither is the later "
             "version. Add the column that tells them apart to `key`, or give the job a `window`."
         )
     before = table.tallies(affected)
@@ -52,9 +52,19 @@ def history(write: Write) -> Written:
     return Written(held and moved(held, before.get(write.unit, NOTHING), after.get(write.unit, NOTHING)))
 
 
+def _is_old_news(write: Write) -> bool:
+    """A file that was only touched. Its values would count as of now, over those of the files after it."""
+    task, receipts = write.task, write.seen.receipts
+    is_again = task.job.loads_in_order and receipts and not task.repair
+    return bool(is_again and not differs(receipts[0].pulled, write.rows.tally))
+
+
 def _moment(write: Write) -> datetime:
-    window = write.task.unit.window
-    return to_datetime(write.task.as_of if window == ALWAYS else window.start)
+    """The files of one run follow each other by a microsecond."""
+    task = write.task
+    if task.unit.window != ALWAYS:
+        return to_datetime(task.unit.window.start)
+    return to_datetime(task.as_of + (write.table.receipts.count_as_of(task.as_of) if task.job.loads_in_order else 0))
 
 
 def _covers(moment: str) -> str:

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterable
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.databases.columns import UNIT
+from tidebook.connectors.databases.writing.missing import append_missing
 from tidebook.connectors.databases.writing.receipts import rank
 from tidebook.connectors.databases.writing.table import NOTHING, moved
 from tidebook.connectors.databases.writing.write import Write, Written
-from tidebook.connectors.protocol import Receipt, Seen, Tally
+from tidebook.connectors.protocol import Receipt, Seen, WouldEmpty
 from tidebook.connectors.rows import differs
 from tidebook.errors import Failure
 from tidebook.planning.units import ALWAYS
@@ -16,7 +16,7 @@ from tidebook.task import Task
 
 def replace(write: Write) -> Written:
     table = write.table
-    if write.tail is None:
+    if write.returned is None:
         if not write.config.allow_empty:
             write.seen.guard_empty(write.rows.count)
             if write.strays and not write.rows.count:
@@ -26,7 +26,7 @@ def replace(write: Write) -> Written:
         write.insert()
         return Written(write.rows.tally if write.is_verbatim else None)
 
-    held, tail = write.inherit(), write.tail.condition(write.database, table.columns)
+    held, tail = write.inherit(), write.returned.condition(write.database, table.columns)
     before = table.tally(write.unit, tail)
     if before.rows and not write.rows.count and not write.config.allow_empty:
         refuse_empty()
@@ -47,36 +47,9 @@ def append(write: Write) -> Written:
         refuse_repair(write.table.name)
     by_watermark = getattr(write.task.job.from_, "watermark", None)
     if (by_watermark and receipts) or write.strays:
-        return _append_missing(write, held)
+        return append_missing(write, held)
     write.insert()
     return Written(moved(held, added=write.rows.tally) if held and write.is_verbatim else None)
-
-
-def _append_missing(write: Write, held: Tally | None) -> Written:
-    """For rows of which some were appended before: add only those that the unit does not hold yet."""
-    table, database, columns = write.table, write.database, write.columns
-    if not write.rows.count:
-        return Written(held, changed=False)
-    tail = write.tail.condition(database, table.columns) if write.tail else "1 = 1"
-    before = table.tally(write.unit, tail)
-    new = write.hold(columns.names)
-    names = database.quote_all(columns.names)
-    alike = ", ".join(database.exact(database.quote(column.name), column.type) for column in columns)
-    # Each row that is held cancels one incoming copy of itself, so true duplicates survive.
-    both = (
-        f"select {names}, 1 as _tidebook_held from {table.sql} where {table.of_units([write.unit])} and {tail} "
-        f"union all select {names}, 0 from {database.table_sql(new)}"
-    )
-    counted = (
-        f"select b.*, row_number() over (partition by {alike} order by _tidebook_held desc) as _tidebook_place, "
-        f"sum(_tidebook_held) over (partition by {alike}) as _tidebook_copies from ({both}) b"
-    )
-    database.execute(
-        f"insert into {table.sql} ({names}, {UNIT}) select {names}, {database.literal(write.unit)} "
-        f"from ({counted}) c where _tidebook_place > 2 * _tidebook_copies"
-    )
-    after = table.tally(write.unit, tail)
-    return Written(held and moved(held, before, after), changed=after != before)
 
 
 def overwrite(write: Write) -> Written:
@@ -113,7 +86,7 @@ def refuse_repair(table: TableName) -> None:
 
 
 def refuse_empty() -> None:
-    raise Failure(
+    raise WouldEmpty(
         "The source gave no rows where some were loaded before, so those were kept. "
         "If they are really gone, set `allow_empty: true` under `to`."
     )

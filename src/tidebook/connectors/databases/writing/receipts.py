@@ -88,6 +88,11 @@ class Receipts:
         mine = f"{self._mine} and job = {self._database.literal(job)}"
         return int(self._database.fetch(f"select max(window_end) from {self._sql} where {mine}")[0][0])
 
+    def count_as_of(self, time: Instant) -> int:
+        return int(
+            self._database.fetch(f"select count(*) from {self._sql} where {self._mine} and as_of = {time}")[0][0]
+        )
+
     def _overlaps(self, unit: Unit) -> str:
         literal = self._database.literal
         return (

@@ -33,6 +33,10 @@ class Write:
     """Superseded units that have rows and no receipt."""
     tail: Tail | None
     """Set if the source read only from its watermark on."""
+    returned: Tail | None
+    """Set if the rows stand in for only this part of the unit's earlier ones."""
+    added: list[pa.Field]
+    """The columns that the table has only just gained."""
 
     @property
     def database(self) -> Database:
