@@ -143,3 +143,15 @@ def test_without_a_name_other_arguments_are_another_job(project, loop):
 def test_a_wrong_call_gets_a_message_and_changes_nothing(project, loop, words, cause):
     assert cause in project("loop", "--state_dir", "state", *words.split(), status=2).err
     assert not (project.root / "state").exists()
+
+
+def test_days_that_an_outage_left_behind_are_named_with_their_command(project, loop):
+    loop("--look_back", 3)
+    (line,) = [line for line in loop("--look_back", 3, now="2026-05-20").err.splitlines() if "never run" in line]
+    assert "--start 2026-05-10 --end 2026-05-16" in line
+
+
+def test_other_arguments_under_the_same_name_are_pointed_out(project, loop):
+    loop(command=("job.sh", "eu"))
+    assert "--job_name" not in loop("--look_back", 3, command=("job.sh", "eu")).err
+    assert "give it another --job_name" in loop(command=("job.sh", "us")).err

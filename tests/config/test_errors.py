@@ -183,3 +183,28 @@ def test_to_can_use_the_file_only_to_name_one_units_file(project, rest):
 def test_the_habits_of_other_tools_get_our_words(project, jobs, hint):
     project.configure(f"jobs: {jobs}")
     assert hint in project("validate", status=2).text
+
+
+@pytest.mark.parametrize(
+    ("rest", "meant"),
+    [
+        ("environments: {prod: {params: {contry: SE}}}", "country"),
+        ("environments: {prod: {connections: {warehose: prod.duckdb}}}", "warehouse"),
+        ("connections: {wharehouse: prod.duckdb}", "warehouse"),
+        ("groups: {g: [{job: j, params: {verison: 2}}]}", "version"),
+        ("schedules: {s: {cron: '0 1 * * *', run: j, params: {verison: 2}}}", "version"),
+        ("environments: {prod: {params: {country_name: Sweden, colour: red}}}", None),
+        ("environments: {prod: {params: {county: a, country: '${county}'}}}", None),
+        ("connections: {warehouse_ro: copy.duckdb}", None),
+    ],
+)
+def test_a_slip_that_would_leave_a_default_in_force_is_an_error(project, rest, meant):
+    project.configure(GOOD + rest)
+    said = project("validate", status=2 if meant else 0).text
+    assert not meant or (f"Did you mean `{meant}`?" in said and "tidebook.yml:5" in said)
+
+
+@pytest.mark.parametrize("key", ["timeout: P10M", "retry: {attempts: 2, wait: P1M}", "pause: P1M"])
+def test_months_are_not_taken_where_minutes_are_meant(project, key):
+    project.configure(f"{GOOD}    {key}")
+    assert "put a T first" in project("validate", status=2).text

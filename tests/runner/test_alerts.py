@@ -107,3 +107,11 @@ def test_a_webhook_gets_the_facts_as_json_and_its_address_stays_secret(project, 
     assert (alert["job"], alert["status"], alert["run_id"]) == ("j", "failed", 1)
     assert [one["unit"] for one in alert["failed"]] == ["2026-01-01", "2026-01-02"]
     assert "&lt;!channel&gt;" in alert["text"]
+
+
+def test_a_quiet_run_says_that_an_alert_did_not_go_out(project, api):
+    api.on("/hook", Reply("", status=500))
+    configure(project, f"{{webhook: '{api.url}/hook'}}")
+    project("run", "--quiet", status=1)
+    (project.root / "broken").unlink()
+    assert "alert could not be sent" in project("run", "--quiet").err

@@ -155,3 +155,20 @@ def test_a_terminal_gets_a_progress_bar_and_a_pipe_gets_plain_lines(project):
     os.close(screen), os.close(terminal)
     lines = project("run", "j", "--full").err
     assert "j 2026-05-02 SUCCESS" in lines and "\033" not in lines and "\r" not in lines
+
+
+def test_an_interrupted_backfill_names_the_command_that_finishes_it(project):
+    job(
+        project, "if [ -e done -a -e hang ]; then echo $$ > pid; sleep 600; fi; echo ${window.start.date} >> done", DAYS
+    )
+    project("run")
+    first, *rest = project.lines("done")
+    (project.root / "done").unlink()
+    hang = project.write("hang", "")
+    runner = project.start("backfill", "j", "--start", first, "--end", rest[-1])
+    wait_until(lambda: project.lines("pid"))
+    runner.send_signal(signal.SIGINT)
+    command = finish(runner, status=1).partition("2 units left. To finish it: tidebook ")[2].splitlines()[0]
+    hang.unlink()
+    project(*command.split())
+    assert project.lines("done") == [first, *rest]

@@ -83,3 +83,18 @@ def test_a_first_load_that_ignores_its_window_is_refused_unless_snapshots_are_me
     project.edit(", mode: replace", "")
     project("run", "--now", "2026-01-06")
     assert project.rows("select count(distinct _unit) from t") == [(5,)]
+
+
+@pytest.mark.parametrize("name", ["warehouse.raw", '"warehouse".main.raw'])
+def test_a_table_is_known_under_the_name_of_its_database_too(project, name):
+    configure(project, f"select * from {name}")
+    assert Project(project.root).config.jobs["model"].needs == ("raw",)
+
+
+def test_a_run_of_everything_loads_a_table_before_a_model_with_no_window_reads_it(project):
+    project.configure(f"jobs:\n  total: {{from: {{sql: select count(*) n from raw}}, to: {{table: total}}}}\n  {RAW}")
+    for day in (1, 2):
+        project.write(f"in/2026-01-0{day}.csv", "id\n1\n")
+        project("run", "--now", f"2026-01-0{day + 1}")
+        assert project.rows("select n from total") == [(day,)]
+    assert [job["name"] for job in project.json("run", "total")["jobs"]] == ["total"]

@@ -158,3 +158,14 @@ def test_a_need_that_is_listed_for_another_context_is_run_for_this_one_too(proje
         groups: {g: {jobs: [up, {job: down, params: {system: erp}}]}}
     """)
     assert ran(project, "g", *NOW) == ["up 03", "up 03 erp", "down 03 erp"]
+
+
+def test_a_rebuild_redoes_only_the_dependants_of_rows_that_changed(project):
+    load = 'orders: {window: {start: 2026-01-01}, from: {files: "in/${window.start.date}.csv"}, to: {table: orders}}'
+    project.configure(f"jobs:\n  {load}{MODEL}")
+    for day in (1, 2, 3):
+        project.write(f"in/2026-01-0{day}.csv", "id\n1\n")
+    project("run", *NOW)
+    project.write("in/2026-01-02.csv", "id\n2\n")
+    project("run", "orders", "--full", *NOW)
+    assert ran(project, *NOW) == ["model 02"]

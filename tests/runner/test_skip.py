@@ -21,6 +21,7 @@ def test_a_skipped_window_is_passed_over_until_a_backfill(project):
     """)
     first = project.write("in/2026-01-01.csv", "n\n1\n")
     project.write("in/2026-01-03.csv", "n\n3\n")
+    assert "tidebook skip" not in project("run", *NOW, status=1).err
     assert "tidebook skip sales --start 2026-01-02 --end 2026-01-02" in project("run", *NOW, status=1).err
     first.unlink()
     project("backfill", "sales", *days(1, 1), status=1)

@@ -99,6 +99,7 @@ def test_rendering_errors_name_the_expression(scope, expression, message):
         ("${a.plus('1d')}", "Did you mean `P1D`"),
         ("${a.plus(1)}", "no unit"),
         ("${a.format('YYYY-MM-dd')}", "Write `yyyy`"),
+        ("${a.format('yyyy-ww')}", "Write `YYYY`"),
         ("${a.format('yyyy-MM-DD')}", "Write `dd`"),
         ("${a.format('yyyymmdd')}", "Write `MM`"),
         ("${a.format('yyyy-mm-dd HH:mm')}", "Write `MM`"),

@@ -1,5 +1,6 @@
 import doctest
 import re
+from datetime import timedelta
 
 import pytest
 
@@ -34,6 +35,14 @@ def test_a_wrong_argument_is_refused(project):
         opened.run(["j"])
     with pytest.raises(UsageError, match="Did you mean `status`"):
         opened.runs.attempts(stauts="FAILED")
+    with pytest.raises(UsageError, match="is no date"):
+        opened.run("j", date=20260301)
+    with pytest.raises(UsageError, match="no stage `STG`"):
+        opened.run("j", stages="STG")
+    with pytest.raises(UsageError, match="names with their values"):
+        opened.backfill("j", keys="a=b")
+    with pytest.raises(UsageError, match="as text"):
+        opened.prune(timedelta(days=30))
 
 
 def test_either_ledger_answers_what_the_pages_ask(project, any_ledger):

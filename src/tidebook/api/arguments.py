@@ -20,6 +20,8 @@ When: TypeAlias = str | date | datetime
 
 
 def read_time(value: When, what: str) -> date:
+    if not isinstance(value, str | date):
+        raise UsageError(f"{what}: {value!r} is no date. Give a date, a datetime, or text such as 2026-01-31.")
     try:
         return parse_time(value if isinstance(value, str) else value.isoformat())
     except ValueError as error:

@@ -1,6 +1,6 @@
 """What every call begins with: a project, an environment, parameters and a time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -61,10 +61,15 @@ class Caller:
         partial: bool = False,
         resume: bool = False,
         threads: int | None = None,
+        stages: Sequence[str] = (),
+        keys: Mapping[str, str] | None = None,
         **more: Any,
     ) -> Call:
         if threads is not None and threads < 1:
             raise UsageError(f"`threads` cannot be {threads}. Give a number from 1 up.")
+        if keys and not isinstance(keys, Mapping):
+            raise UsageError('`keys` takes names with their values, as in `keys={"region": "eu"}`.')
+        more |= {"stages": (stages,) if isinstance(stages, str) else tuple(stages), "keys": keys or {}}
         flags = {name: "Y" for name, on in ((PARTIAL, partial), (RESUME, resume)) if on}
         dated = {} if date is None else {"business_date": str(read_time(date, "--date"))}
         values = {**self.params, **flags, **dated}

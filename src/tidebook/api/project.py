@@ -119,7 +119,7 @@ class Project:
         """What each job would send and which columns it would write. No table, file or state is changed."""
         from tidebook.api.commands.dry_run import dry_run, jobs_to_try
 
-        call = self.caller.call(date=date, stages=tuple(stages), session=session)
+        call = self.caller.call(date=date, stages=stages, session=session)
         with self.caller.runtime() as opened:
             return dry_run(jobs_to_try(checked_work(opened, names, call)))
 
@@ -151,7 +151,7 @@ class Project:
             full=full,
             partial=partial,
             resume=resume,
-            stages=tuple(stages),
+            stages=stages,
             session=session,
             group=group,
         )
@@ -169,7 +169,7 @@ class Project:
         group: str | None = None,
     ) -> RunResult:
         """Do a range again whatever the ledger says, or with no `end` only `start`. A time as `end` is excluded."""
-        call = self.caller.call(keys=keys or {}, threads=threads, group=group)
+        call = self.caller.call(keys=keys, threads=threads, group=group)
         with self.caller.runtime() as runtime:
             return execute(runtime, "backfill", backfill_work(runtime, name, start, end, call))
 
@@ -186,7 +186,7 @@ class Project:
         from tidebook.api.commands.skip import skip
 
         with self.caller.runtime() as runtime:
-            return skip(runtime, job, start, end, self.caller.call(keys=keys or {}, group=group))
+            return skip(runtime, job, start, end, self.caller.call(keys=keys, group=group))
 
     def stop(self, run_id: int, *, force: bool = False) -> None:
         """Ask a run to stop, and return at once."""

@@ -27,6 +27,11 @@ class Notices(Observer):
             click.echo(line, err=True)
 
 
+class Quiet(Observer):
+    def warning(self, message: str) -> None:
+        Notices().notice(message)
+
+
 class Lines(Notices):
     def __init__(self) -> None:
         super().__init__()
@@ -120,7 +125,7 @@ class Bars(Lines):
 @contextmanager
 def showing_progress(quiet: bool = False) -> Iterator[Observer]:
     if quiet:
-        yield Observer()
+        yield Quiet()
     elif sys.stderr.isatty():
         bars = Bars()
         with bars.display:

@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Annotated, NamedTuple, Self, TypeAlias
 
 from tidebook.config.model import EMPTY, Complaint, Model, Parsed, templates
-from tidebook.config.scalars import TimeLimit
+from tidebook.config.scalars import Length
 from tidebook.config.tables import name_complaints
 from tidebook.templates import Sql, Text
 
@@ -55,7 +55,7 @@ class Examined(Model):
 
 class Freshness(Model):
     column: Annotated[str, "The date or time column that says how new a row is."]
-    within: Annotated[TimeLimit, "Some row must be this recent, counted back from the window's end or else from now."]
+    within: Annotated[Length, "Some row must be this recent, counted back from the window's end or else from now."]
 
 
 class Check(Examined):

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeAlias, get_args
 
 from tidebook.config.formats import Reading, format_of
 from tidebook.config.model import Complaint, Model
-from tidebook.config.scalars import Period
+from tidebook.config.scalars import Wait
 from tidebook.templates import Credential, FilePath, Glob, Text, Url
 from tidebook.times import SECOND, Duration
 
@@ -56,7 +56,7 @@ class FileSource(Reading):
     connection: Annotated[str | None, "The store that holds the files. Default: the project's folder."] = None
     decrypt: Annotated[Gpg | None, "How to open files that are encrypted with GPG."] = None
     control: Annotated[FilePath | None, "A file beside each that says it is complete, as in ${file.stem}.ctl."] = None
-    settle: Annotated[Period, "How long a file must have been left alone. Default: PT2S."] = Duration(micros=2 * SECOND)
+    settle: Annotated[Wait, "How long a file must have been left alone. Default: PT2S."] = Duration(micros=2 * SECOND)
 
     def complaints(self) -> Iterator[Complaint]:
         yield from super().complaints()

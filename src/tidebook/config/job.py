@@ -12,7 +12,7 @@ from tidebook.config.inputs import EachRow, RowQuery
 from tidebook.config.keys import MAX_KEYS, Parameter, Sequence
 from tidebook.config.model import EMPTY, Complaint, Model, fields, names_in
 from tidebook.config.python import Function, PythonSource
-from tidebook.config.scalars import Count, Json, Period, Positive, TimeLimit, Variable
+from tidebook.config.scalars import Count, Json, Period, Positive, TimeLimit, Variable, Wait
 from tidebook.config.shaping import Shaping
 from tidebook.config.tables import Mode, TableDestination, TableSource, table_complaints
 from tidebook.config.windows import Windowing
@@ -29,7 +29,7 @@ class Retry(Model):
     SHORT = "attempts"
 
     attempts: Annotated[Positive | None, "Attempts for a unit in one run. Default: 1, or 3 for most loads."] = None
-    wait: Annotated[Period, "The wait before the second attempt. It doubles after each."] = Duration(micros=SECOND)
+    wait: Annotated[Wait, "The wait before the second attempt. It doubles after each."] = Duration(micros=SECOND)
 
 
 class Job(Shaping):
@@ -49,7 +49,7 @@ class Job(Shaping):
     timeout: Annotated[TimeLimit | None, "The longest that one attempt may take."] = None
     threads: Annotated[Positive | None, "Units done at once. Default: 1, and 4 for loads."] = None
     compute: Annotated[str | None, "The cluster that does the units, unless the parameter `compute` is set."] = None
-    pause: Annotated[Period, "The wait between one unit and the next."] = Duration()
+    pause: Annotated[Wait, "The wait between one unit and the next."] = Duration()
     max_units: Annotated[Positive | None, "The most units that one run does, oldest first."] = None
     min_units: Annotated[Count, "The run fails if the job has fewer units than this to do."] = 0
     min_rows: Annotated[Count, "A unit with fewer rows fails and publishes nothing."] = 0

@@ -17,6 +17,7 @@ from tidebook.config.names import unknown_names
 from tidebook.config.problems import ConfigError, Location, Problem
 from tidebook.config.project import Project, ProjectFile
 from tidebook.config.references import reference_problems
+from tidebook.config.slips import slip_problems
 from tidebook.config.sql_files import sql_files
 from tidebook.config.table_needs import link_tables
 from tidebook.errors import UsageError
@@ -76,7 +77,7 @@ def load_files(root: Path, paths: list[Path], params: Collection[str] = ()) -> P
     problems += _inherit_windows(project)
     problems += link_components(project)
     problems += reference_problems(project)
-    problems = problems or link_tables(project) or list(later_date_problems(project))
+    problems = problems or link_tables(project) or [*later_date_problems(project), *slip_problems(project)]
     if problems:
         raise ConfigError([*problems, *unknown_names(project, project.jobs.values(), params)])
     return project

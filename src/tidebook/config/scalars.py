@@ -41,10 +41,20 @@ def _parse_variable(text: str) -> str:
     return text
 
 
-def _parse_limit(text: str) -> Duration:
+def _parse_length(text: str) -> Duration:
     if not (duration := Duration.parse(text)):
         raise ValueError("The duration must be longer than zero.")
     return duration
+
+
+def _parse_wait(text: str) -> Duration:
+    if (duration := Duration.parse(text)).months:
+        raise ValueError(f"`{text}` counts months or years. For minutes, put a T first, as in PT10M. Else give days.")
+    return duration
+
+
+def _parse_limit(text: str) -> Duration:
+    return _parse_length(text) and _parse_wait(text)
 
 
 Count: TypeAlias = Annotated[int, at_least(0)]
@@ -53,6 +63,8 @@ Name: TypeAlias = Annotated[str, Parsed(_parse_name)]
 Variable: TypeAlias = Annotated[str, Parsed(_parse_variable)]
 Zone: TypeAlias = Annotated[ZoneInfo, Parsed(parse_zone)]
 Period: TypeAlias = Annotated[Duration, Parsed(Duration.parse)]
+Length: TypeAlias = Annotated[Duration, Parsed(_parse_length)]
+Wait: TypeAlias = Annotated[Duration, Parsed(_parse_wait)]
 TimeLimit: TypeAlias = Annotated[Duration, Parsed(_parse_limit)]
 
 JSON_TREE = object()

@@ -3,14 +3,15 @@
 Left unordered, it could do a window before the rows are there, and would never do it again.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from pathlib import PurePosixPath
 from typing import cast
 
 from tidebook.config.checks import Examined
 from tidebook.config.graph import all_needs, batch_entries, graph_problems, jobs_in
 from tidebook.config.job import Job
 from tidebook.config.problems import Problem
-from tidebook.config.project import Project
+from tidebook.config.project import DEFAULT_ENVIRONMENT, Project
 from tidebook.config.tables import TableDestination, TableName, TableSource
 from tidebook.errors import Failure
 from tidebook.templates import Sql
@@ -35,14 +36,20 @@ def link_tables(project: Project) -> list[Problem]:
 
 def _unordered(project: Project) -> Iterator[tuple[str, str]]:
     """Each reader with a loader of its table, if nothing puts one before the other."""
+    windowed = [job for job in project.jobs.values() if job.window]
+    return (pair for pair in readers_and_loaders(project, windowed) if not _in_sequence(project, *pair))
+
+
+def readers_and_loaders(project: Project, jobs: Collection[Job]) -> Iterator[tuple[str, str]]:
+    """Among these jobs, each that reads a table with each that loads it, unless it needs that one already."""
     loads = [
         (job.name, job.to.connection, TableName.parse(job.to.table.source.lower()))
-        for job in project.jobs.values()
-        if job.window and isinstance(job.to, TableDestination) and job.to.table.is_constant
+        for job in jobs
+        if isinstance(job.to, TableDestination) and job.to.table.is_constant
     ]
-    for job in project.jobs.values():
+    for job in jobs:
         loaders: set[str] = set()
-        for rows in _rows_read(job) if job.window else ():
+        for rows in _rows_read(job):
             text = next(template for template in (rows.table, rows.sql) if template).source.lower()
             known = {job.name, *all_needs(project, [job.name])}
             # Most queries are ruled out here, which spares every command the time to read them.
@@ -51,9 +58,12 @@ def _unordered(project: Project) -> Iterator[tuple[str, str]]:
                 for name, connection, table in loads
                 if connection == rows.connection and name not in known and table.name in text
             ]
-            read = {*map(_normal, _tables_in(rows.sql) if rows.sql else [text])} if likely else set()
-            loaders.update(name for name, table in likely if table in read)
-        yield from ((job.name, loader) for loader in sorted(loaders) if not _in_sequence(project, job.name, loader))
+            if likely:
+                names = _tables_in(rows.sql) if rows.sql else [text]
+                catalogs = _catalogs(project, rows.connection)
+                read = {_normal(spelled) for name in names for spelled in _spellings(name, catalogs)}
+                loaders.update(name for name, table in likely if table in read)
+        yield from ((job.name, loader) for loader in sorted(loaders))
 
 
 def _rows_read(job: Job) -> list[TableSource | Examined]:
@@ -94,6 +104,19 @@ def _tables_in(query: Sql) -> Iterator[str]:
             in_from[-1] = text == "from"
         if kind != "comment" and not text.isspace():
             before = text
+
+
+def _catalogs(project: Project, connection: str) -> set[str]:
+    """The names of the connection's database, in any environment."""
+    layers = map(project.connections_in, (DEFAULT_ENVIRONMENT, *project.environments))
+    urls = (layer[connection].url.source.lower() for layer in layers if connection in layer)
+    return {PurePosixPath(url.partition("?")[0]).stem for url in urls}
+
+
+def _spellings(name: str, catalogs: Collection[str]) -> list[str]:
+    """A schema may be named like the database, so both readings count."""
+    first, _, rest = name.partition(".")
+    return [name, rest] if first.strip('"') in catalogs else [name]
 
 
 def _normal(name: str) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tidebook.ledger.database import Book, reads, writes
-from tidebook.ledger.units import OF_JOB, Units
+from tidebook.ledger.units import OF_JOB, THE_UNIT, Units
 from tidebook.planning.history import Record
 from tidebook.planning.units import ALWAYS, Key, Window, parse_key
 from tidebook.times import Instant
@@ -14,6 +14,14 @@ from tidebook.times import Instant
 class Change(NamedTuple):
     window: Window
     at: Instant
+
+
+class Content(NamedTuple):
+    series_id: int
+    start: Instant
+    end: Instant
+    checksum: str
+    changed_at: Instant
 
 
 class Changes(Book):
@@ -48,6 +56,18 @@ class Changes(Book):
             for unit in units.neighbours(series_id, window)
             if unit.state == "done" and (unit.began_at or 0) < at
         }
+
+    @reads
+    def contents(self, environment: str, job: str) -> list[Content]:
+        sql = f"SELECT u.series_id, u.window_start, u.window_end, u.checksum, u.changed_at FROM {OF_JOB}"
+        return [Content(*row) for row in self.db.rows(f"{sql} AND u.checksum IS NOT NULL", environment, job)]
+
+    @writes
+    def restore(self, contents: Iterable[Content]) -> None:
+        """Units that were forgotten, and then came back with the same rows, have not changed."""
+        for one in contents:
+            unit = (one.series_id, one.start, one.end, one.checksum)
+            self.db.send(f"UPDATE units SET changed_at = ? WHERE {THE_UNIT} AND checksum = ?", one.changed_at, *unit)
 
     @writes
     def horizon(self, environment: str, job: str) -> Instant:

@@ -13,7 +13,7 @@ from tidebook.runner.attempt import Crew, cursor_value
 from tidebook.runner.binding import Binding
 from tidebook.runner.executors import threads_for
 from tidebook.runner.needs import blocked_by, note_freshness
-from tidebook.runner.notices import notice_edit, notice_no_units, notice_way_round
+from tidebook.runner.notices import notice_edit, notice_no_units, notice_way_round, rest_of_backfill
 from tidebook.runner.pool import work_through
 from tidebook.runner.rebuild import rebuild
 from tidebook.runner.results import Result, UnitResult, worst
@@ -70,12 +70,14 @@ def _do(run: Run, survey: Survey, step: Step, step_id: int, needs: Needs) -> Res
     )
     results, untried = work_through(crew, planned)
     note_freshness(binding)
-    notice_way_round(binding, results)
+    notice_way_round(binding, planned, results)
     if len(planned) == job.max_units and any(one.reason == Reason.NEW for one in survey.plan(survey.histories())):
         waiting = waiting or "More units wait for the next run, because of `max_units`."
     result = replace(_summarise(binding, results), waiting=waiting)
     if untried or result.status == Status.ABORTED:
-        return replace(result, status=Status.ABORTED, message=run.stop_reason)
+        return replace(
+            result, status=Status.ABORTED, message=run.stop_reason + rest_of_backfill(binding, planned, results)
+        )
     return result
 
 

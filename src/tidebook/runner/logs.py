@@ -54,6 +54,10 @@ class LogFile:
         self._write("WARNING", masked := self._secrets.mask(message))
         self._observer.notice(masked)
 
+    def warning(self, message: str) -> None:
+        self._write("WARNING", masked := self._secrets.mask(message))
+        self._observer.warning(masked)
+
     def output(self, text: str) -> None:
         with self._lock:
             self._output(self._stream.feed(text))

@@ -8,19 +8,21 @@ from tidebook.config.model import fields
 from tidebook.config.shaping import Shaping
 from tidebook.ledger.runs import Status
 from tidebook.planning.history import History
+from tidebook.planning.plan import Planned, Reason
 from tidebook.planning.timeline import timeline
-from tidebook.planning.units import Key
-from tidebook.runner.advice import skip_command, start_over
+from tidebook.planning.units import Key, Window
+from tidebook.runner.advice import redo_command, skip_command, start_over
 from tidebook.runner.binding import Binding
 from tidebook.runner.results import UnitResult
 from tidebook.runner.survey import Survey
 from tidebook.times import iso
+from tidebook.wording import counted
 
 
 def notice_edit(binding: Binding, histories: Mapping[Key, History]) -> None:
     """Once for each edit, since leaving the past as it is may well be meant."""
     runtime, job = binding.runtime, binding.job
-    if not job.settles or runtime.project.is_loop:
+    if not job.settles:
         return
     what = [(key, value) for key, value in job.items() if key in (*ACTIONS, "with", *fields(Shaping))]
     notes = runtime.ledger.notes(f"actions/{runtime.environment}")
@@ -28,9 +30,10 @@ def notice_edit(binding: Binding, histories: Mapping[Key, History]) -> None:
         return
     notes.set(job.name, now)
     if before and not binding.call.redo and any(history.spans for history in histories.values()):
-        runtime.log.notice(
-            f"{job.name}: it was edited, and its finished units stay as they are. To redo them: {start_over(binding)}"
-        )
+        advice = f"To redo them: {start_over(binding)}"
+        if runtime.project.is_loop:
+            advice = "If this is other work than the last call's, give it another --job_name."
+        runtime.log.notice(f"{job.name}: it was edited, and its finished units stay as they are. {advice}")
 
 
 def notice_no_units(survey: Survey) -> None:
@@ -44,11 +47,23 @@ def notice_no_units(survey: Survey) -> None:
         runtime.log.notice(f"{job.name}: its first window {verb} at {iso(first, survey.binding.zone)}.")
 
 
-def notice_way_round(binding: Binding, results: Sequence[UnitResult]) -> None:
-    failed = [result.unit for result in results if result.status == Status.FAILED]
+def notice_way_round(binding: Binding, planned: Sequence[Planned], results: Sequence[UnitResult]) -> None:
+    """Not on a first failure, which more likely needs a fix."""
+    again = {one.unit for one in planned if one.reason == Reason.FAILED}
+    failed = [result.unit for result in results if result.status == Status.FAILED and result.unit in again]
     if failed and binding.job.window and not binding.call.recovering and not binding.runtime.project.is_loop:
         unit = min(failed)
         binding.runtime.log.notice(
             f"{unit.job}: if {unit.describe(binding.zone)} can never be done, close it: "
             f"{skip_command(binding, unit.window, unit.key)}"
         )
+
+
+def rest_of_backfill(binding: Binding, planned: Sequence[Planned], results: Sequence[UnitResult]) -> str:
+    """The units that a backfill never began still count as done, so nothing else would lead back to them."""
+    left = {one.unit for one in planned} - {result.unit for result in results if result.status.ok}
+    if not (left and binding.call.redo and binding.job.window) or binding.full:
+        return ""
+    stretch = Window(min(unit.window.start for unit in left), max(unit.window.end for unit in left))
+    key = tuple(sorted(set.intersection(*({*unit.key} for unit in left))))
+    return f" The backfill has {counted(len(left), 'unit')} left. To finish it: {redo_command(binding, stretch, key)}"

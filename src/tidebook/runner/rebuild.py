@@ -30,6 +30,9 @@ def rebuild(run: Run, binding: Binding, do: Callable[[Survey], Result]) -> Resul
     targets = receipts.targets(binding, keys)
     for destination in targets:
         destination.begin_rebuild(job.name)
+    # In other modes a unit holds more than its last pull, so equal pulls do not mean equal rows.
+    is_plain = job.write_mode == "replace" and not getattr(job.from_, "watermark", None)
+    contents = run.ledger.changes.contents(runtime.environment, job.name) if is_plain else []
     run.ledger.units.forget(runtime.environment, job.name)
     parts = [do(survey) for survey in surveys]
     whole = combine("entry", job.name, parts)
@@ -47,6 +50,7 @@ def rebuild(run: Run, binding: Binding, do: Callable[[Survey], Result]) -> Resul
         receipts.mend(binding, keys)  # the destination is as it was, so the ledger must be too
         for destination in targets:
             runtime.log.notice(f"{job.name}: the rebuild is incomplete, so {destination.target} stays as it was.")
+    run.ledger.changes.restore(contents)
     return replace(whole, kind="job", parts=(), units=whole.all_units())
 
 

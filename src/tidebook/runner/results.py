@@ -87,5 +87,9 @@ class Observer:
     def notice(self, message: str) -> None:
         pass
 
+    def warning(self, message: str) -> None:
+        """A notice that even a quiet front should show."""
+        self.notice(message)
+
     def output(self, text: str) -> None:
         pass

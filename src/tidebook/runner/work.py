@@ -6,8 +6,9 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from tidebook.config.flows import Entry
-from tidebook.config.graph import batch_entries, entries, order_among
+from tidebook.config.graph import batch_entries, entries, jobs_in, order_among
 from tidebook.config.project import Project
+from tidebook.config.table_needs import readers_and_loaders
 from tidebook.errors import UsageError, suggest
 from tidebook.planning.parameters import LOAD_TYPE
 from tidebook.planning.plan import Planned
@@ -47,7 +48,8 @@ class Work:
                 raise UsageError(f"There is no stage `{stage}` in what is being run.{suggest(stage, known)}")
         listed = [Entry(job=n) if n in project.jobs else Entry(group=n) for n in self.names if n not in project.batches]
         self.nodes: list[JobNode | GroupNode] = [
-            build(runtime, entry, call if entry.job in names else shared) for entry in _in_order(project, listed)
+            build(runtime, entry, call if entry.job in names else shared)
+            for entry in _in_order(project, listed, by_tables=not names)
         ]
         if call.group:
             self.nodes = [*_as_in_group(runtime, self.names, call)]
@@ -114,9 +116,13 @@ def _outermost(project: Project) -> list[str]:
     return [name for name in project.names if name not in held]
 
 
-def _in_order(project: Project, listed: list[Entry]) -> list[Entry]:
-    """As listed, except that each entry comes after those that it needs."""
+def _in_order(project: Project, listed: list[Entry], *, by_tables: bool) -> list[Entry]:
+    """As listed, except that each entry comes after those that it needs and, if asked, whose tables it reads."""
     before, order = order_among(project, listed), dict[int, None]()
+    places = {job: n for n, entry in enumerate(listed) for job in jobs_in(project, entry)} if by_tables else {}
+    for reader, loader in readers_and_loaders(project, [project.jobs[name] for name in places]):
+        if places[reader] not in _leading_to(places[loader], before):
+            before[places[reader]].add(places[loader])
 
     def visit(n: int, via: frozenset[int]) -> None:
         for m in sorted(before[n] - via - order.keys()):
@@ -126,6 +132,15 @@ def _in_order(project: Project, listed: list[Entry]) -> list[Entry]:
     for n in before:
         visit(n, frozenset())
     return [listed[n] for n in order]
+
+
+def _leading_to(entry: int, before: dict[int, set[int]]) -> set[int]:
+    """The entry and all that must come before it."""
+    found, new = set[int](), {entry}
+    while new:
+        found |= new
+        new = {m for n in new for m in before[n]} - found
+    return found
 
 
 def _batch_order(project: Project, names: list[str]) -> list[str]:

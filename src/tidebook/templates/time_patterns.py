@@ -63,6 +63,7 @@ _FIELDS: dict[str, _Field] = {
 # A letter, the letters that it is a slip beside, the letters that show it was meant, and the hint.
 _TRAPS = (
     ("Y", "Y", "w", "`YYYY` is the year of the week, which is wrong around New Year. Write `yyyy`."),
+    ("w", "yu", "YMd", "`yyyy` beside a week is wrong around New Year. Write `YYYY`, the year of the week."),
     ("D", "M", "", "`DD` is the day of the year. Write `dd` for the day of the month."),
     ("m", "yud", "Hh", "`mm` is the minute. Write `MM` for the month."),
     ("h", "h", "a", "`hh` counts from 1 to 12 twice a day. Write `HH`, or add `a` for AM and PM."),

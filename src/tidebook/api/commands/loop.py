@@ -41,8 +41,10 @@ class LoopResult(NamedTuple):
     caller: Caller
     run: RunResult
     """Its exit status is 1 while any day is failed, since cron takes 0 to mean that all is well."""
-    out_of_range: dict[str, str]
+    failed: dict[str, str]
     """The failed days that are no longer tried, each with the command that does it."""
+    missed: dict[str, str]
+    """Likewise, those that slid out of the range before any call came."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,13 +82,16 @@ class Loop:
             due, units = binding.timeline.due, runtime.writable_ledger().units
             units.take_in(runtime.environment, binding.identity.basis_text, self._loop_days_state())
             run = execute(runtime, "loop", checked_work(runtime, [self.name], replace(binding.call, within=due)))
-            failed = of_all_keys(job_status(binding, most_gaps=0).coverage)["failed"]
-            left = {
-                days.describe(binding.zone): redo_command(binding, days)
-                for stretch in failed
-                for days in gaps(stretch, [due])
-            }
-        return LoopResult(caller, run._replace(exit_status=1) if left else run, left)
+            coverage = of_all_keys(job_status(binding, most_gaps=0).coverage)
+            failed, missed = (
+                {
+                    days.describe(binding.zone): redo_command(binding, days)
+                    for stretch in stretches
+                    for days in gaps(stretch, [due])
+                }
+                for stretches in (coverage["failed"], coverage["missing"])
+            )
+        return LoopResult(caller, run._replace(exit_status=1) if failed else run, failed, missed)
 
     def _write_job(self) -> None:
         text = yaml.dump({"jobs": {self.name: self._job()}}, Dumper=yaml.CSafeDumper, allow_unicode=True, width=2**30)

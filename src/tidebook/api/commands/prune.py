@@ -26,6 +26,8 @@ class Pruned(NamedTuple):
 
 def prune(runtime: Runtime, older_than: str, now: Instant | None, dry_run: bool) -> Pruned:
     ledger = runtime.ledger
+    if not isinstance(older_than, str):
+        raise UsageError('`older_than` takes an ISO 8601 duration as text, such as "P30D".')
     try:
         before = shift(ledger.now() if now is None else now, Duration.parse(older_than), UTC, -1)
     except ValueError as error:

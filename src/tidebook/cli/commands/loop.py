@@ -40,6 +40,7 @@ def loop(state_dir: str, **options: Any) -> None:
 
     call = Loop(state_dir=Path(state_dir).expanduser(), **options)
     result = call.run(click.get_current_context().meta.get("now"), LinesWithOutput(to_stderr=wants_json()))
-    for days, command in result.out_of_range.items():
-        click.echo(f"{call.name}: {days} failed, and is no longer tried. To do it: {command}", err=True)
+    for fate, left in (("failed", result.failed), ("was never run", result.missed)):
+        for days, command in left.items():
+            click.echo(f"{call.name}: {days} {fate}, and is no longer tried. To do it: {command}", err=True)
     finish(result.caller, result.run, quiet=False)

@@ -55,7 +55,7 @@ def send_alerts(runtime: Runtime) -> None:
                 send(runtime, config, json.loads(alert))
             except (TidebookError, OSError, ValueError) as error:
                 down.add(config)
-                runtime.log.notice(f"The {channel} alert could not be sent, and is kept for the next run: {error}")
+                runtime.log.warning(f"The {channel} alert could not be sent, and is kept for the next run: {error}")
             else:
                 outbox.sent(alert_id)
                 runtime.log.info(f"Sent the {channel} alert about {job}")

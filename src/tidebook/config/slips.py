@@ -1,0 +1,44 @@
+"""Names that the project sets and nothing uses, beside a like one that would then keep its default in silence."""
+
+from collections.abc import Collection, Iterator, Mapping
+from functools import cache, partial
+from typing import Any
+
+from tidebook.config.graph import entries
+from tidebook.config.model import Model, templates, walk
+from tidebook.config.problems import Problem
+from tidebook.config.project import Environment, Project
+from tidebook.errors import suggest
+
+
+def slip_problems(project: Project) -> Iterator[Problem]:
+    """For a project that has no other mistake."""
+    used = cache(partial(_used, project))
+    # A function takes parameters by the names of its arguments, which are not known until it is imported.
+    if not any(job.calls_python for job in project.jobs.values()):
+        declared = {*project.context, *(name for job in project.jobs.values() for name in job.params)}
+        schedules = project.schedules.values()
+        layers: list[Any] = [*project.environments.values(), *entries(project), *project.batches.values(), *schedules]
+        for layer in (*layers, *(item for schedule in schedules for item in schedule.run)):
+            for name in layer.params.keys() - declared:
+                if name not in used() and (hint := _hint(name, declared, layer.params)):
+                    yield Problem(layer.at("params"), f"No job has a parameter `{name}`.{hint}")
+    places: list[Project | Environment] = [project, *project.environments.values()]
+    for place in places:
+        known = {"warehouse", *(() if place is project else project.connections)}
+        for name in place.connections.keys() - known:
+            if name not in used() and (hint := _hint(name, known, place.connections)):
+                yield Problem(place.at("connections"), f"No job uses a connection `{name}`.{hint}")
+
+
+def _used(project: Project) -> set[str]:
+    paths = (path for template in templates(project) for path in (*template.names, *template.optional_names))
+    connections = (getattr(part, "connection", "") for _, part in walk(project) if isinstance(part, Model))
+    keys = (name for job in project.jobs.values() for name in job.for_each)
+    return {*(".".join(path[: end + 1]) for path in paths for end in range(len(path))), *connections, *keys}
+
+
+def _hint(name: str, known: Collection[str], beside: Mapping[str, object]) -> str | None:
+    """A longer name, such as `warehouse_ro`, is most likely meant."""
+    hint = suggest(name, [other for other in known if other not in beside and not name.startswith(other)], 0.8)
+    return hint if "mean" in hint else None
