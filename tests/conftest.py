@@ -18,9 +18,9 @@ time.tzset()
 
 
 @pytest.fixture(autouse=True)
-def private_master_key(tmp_path_factory, monkeypatch):
+def private_master_key(tmp_path, monkeypatch):
     monkeypatch.delenv("TIDEBOOK_KEY", raising=False)
-    monkeypatch.setenv("TIDEBOOK_KEY_FILE", str(tmp_path_factory.mktemp("key") / "master.key"))
+    monkeypatch.setenv("TIDEBOOK_KEY_FILE", str(tmp_path / "key/master.key"))
 
 
 @pytest.fixture
