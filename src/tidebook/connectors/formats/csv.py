@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,6 +15,7 @@ from tidebook.connectors.formats.input import Input
 from tidebook.connectors.formats.limits import MB, check_columns, check_record
 from tidebook.connectors.formats.text import as_array, count_lines, line_blocks, without_first, without_last
 from tidebook.connectors.rows import Origin, reject_batch
+from tidebook.connectors.rows.threads import prepared
 from tidebook.errors import Failure
 
 _EXCEL_HINT = re.compile(rb'"?sep=([^\w\r\n])"?[,;]*(?:\r\n?|\n)')
@@ -62,8 +62,10 @@ def _read_table(
         raise Failure(f"{source.name}, line {sample[taken - 1].line}: {_UNPAIRED}")
     above = top[: sample[taken - 1].end if taken else 0].encode()
     body = _Body(source, dialect, header, line + count_lines(above))
-    for position, (lines, is_last) in enumerate(chain([(block[len(above) :], last)], others)):
-        yield from body.read(lines, last=is_last, whole=not position)
+    block = block[len(above) :]
+    yield from body.read(block, body.by_line(block), last=last, whole=True)
+    for (block, last), columns in prepared(others, lambda other: body.by_line(other[0])):
+        yield from body.read(block, columns, last=last, whole=False)
 
 
 class _Body:
@@ -73,13 +75,20 @@ class _Body:
         self._rest = b""
         """The start of a record whose quoted value runs on into the next block."""
 
-    def read(self, block: bytes, *, last: bool, whole: bool) -> Iterator[pa.RecordBatch]:
+    def by_line(self, block: bytes) -> list[pa.Array] | None:
+        """Its columns, if each line is a regular record. This needs no earlier block, so any thread can do it."""
+        return self._columns(block, self._dialect.strict_lines)
+
+    def read(
+        self, block: bytes, by_line: list[pa.Array] | None, *, last: bool, whole: bool
+    ) -> Iterator[pa.RecordBatch]:
         source, dialect = self._source, self._dialect
-        block, self._rest = self._rest + block, b""
-        if last:
-            block = without_last(block, source.reading.skip_last or 0, (dialect.separator + dialect.quote).encode())
+        if self._rest or (last and source.reading.skip_last):
+            block, self._rest, by_line = self._rest + block, b"", None
+            footer = (source.reading.skip_last or 0) if last else 0
+            block = without_last(block, footer, (dialect.separator + dialect.quote).encode())
         rejects: list[tuple[str, int, str]] = []
-        grid = self._by_arrow(block, last=last) or self._by_record(block, rejects, last=last)
+        grid = self._by_arrow(block, by_line, last=last) or self._by_record(block, rejects, last=last)
         check_record(len(self._rest), f"{source.name}: the row on line {self._line}", _UNPAIRED)
         yield (grid.without_totals(source, whole=whole) if last else grid).batch(
             source, self._header, dialect.separator
@@ -87,29 +96,31 @@ class _Body:
         if rejects:
             yield reject_batch(rejects, Origin(source.name, 1, "line"))
 
-    def _by_arrow(self, block: bytes, *, last: bool) -> Grid | None:
+    def _by_arrow(self, block: bytes, by_line: list[pa.Array] | None, *, last: bool) -> Grid | None:
+        quote, rest = self._dialect.quote.encode(), b""
+        if not by_line and quote and not last and block.count(quote) % 2:
+            block, rest = _before_open_quote(block, quote)
+        if not (columns := by_line or self._columns(block, self._dialect.strict_records)):
+            return None
+        lines, count = pa.arange(self._line, self._line + len(columns[0])), len(columns[0])
+        if not by_line and (count := count_lines(block)) > len(lines):
+            lines = pc.add(lines, _breaks_above(columns))
+        self._line, self._rest = self._line + count, rest
+        return _without_blank_rows(Grid(columns, lines))
+
+    def _columns(self, block: bytes, grammar: str) -> list[pa.Array] | None:
         """Arrow would drop stray quotes and join lines across an unclosed one, so quoting is checked first."""
-        dialect, rest = self._dialect, b""
-        quote = dialect.quote.encode()
-        quoted = bool(quote) and quote in block
-        if has_breaks := quoted and not _matches(block, dialect.strict_lines):
-            if not last and block.count(quote) % 2:
-                block, rest = _before_open_quote(block, quote)
-            if not _matches(block, dialect.strict_records):
-                return None
+        dialect = self._dialect
+        quoted = bool(dialect.quote) and dialect.quote.encode() in block
+        if quoted and not _matches(block, grammar):
+            return None
         try:
             columns = _parse(block, dialect, len(self._header.cells), quoted=quoted)
         except pa.ArrowInvalid:
             return None
         if not quoted and any(space.encode() in block for space in dialect.spaces):
             columns = [_trimmed(column, dialect.spaces) for column in columns]
-        if self._may_repeat_header(columns):
-            return None
-        lines, count = pa.arange(self._line, self._line + len(columns[0])), len(columns[0])
-        if has_breaks and (count := count_lines(block)) > len(lines):
-            lines = pc.add(lines, _breaks_above(columns))
-        self._line, self._rest = self._line + count, rest
-        return _without_blank_rows(Grid(columns, lines))
+        return None if self._may_repeat_header(columns) else columns
 
     def _may_repeat_header(self, columns: list[pa.Array]) -> bool:
         """The last name is looked for, since files that were joined have a byte order mark before the first."""

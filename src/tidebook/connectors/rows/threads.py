@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 _WORTH_THREADS = 10_000
 """Rows. For fewer, handing work over costs more than it saves."""
@@ -38,3 +39,17 @@ def passing(items: Iterable[T], work: Callable[[T], object], rows: Callable[[T],
             pending.popleft().result()
     finally:
         behind.shutdown(cancel_futures=True)
+
+
+def prepared(items: Iterable[T], prepare: Callable[[T], R]) -> Iterator[tuple[T, R]]:
+    """Each item with what `prepare` makes of it. That is done for the next few while the caller has this one."""
+    pending: deque[tuple[T, Future[R]]] = deque()
+    ahead = ThreadPoolExecutor(_MOST_PENDING, "rows")
+    try:
+        for item in items:
+            pending.append((item, ahead.submit(prepare, item)))
+            if len(pending) > _MOST_PENDING:
+                yield pending[0][0], pending.popleft()[1].result()
+        yield from ((item, made.result()) for item, made in pending)
+    finally:
+        ahead.shutdown(cancel_futures=True)
