@@ -68,6 +68,8 @@ def test_an_aborted_date_is_passed_over_until_it_is_opened_again(project):
     project("batch", "abort", "sales", "--date", "2026-01-02")
     assert ran(project) == "S3 F3"
     assert states(project) == ["SUCCESS", "ABORTED", "SUCCESS"]
+    project("status", "--check", *NOW)
+    assert "was aborted" in project("backfill", "sales", "--start", "2026-01-02", "--quiet", *NOW).err
     broken.unlink()
     project("batch", "init", "sales", "--date", "2026-01-02")
     assert ran(project) == "S2 F2"

@@ -180,19 +180,17 @@ class Units(Book):
 
     @writes
     def skip(self, environment: str, context: Mapping[str, str | None], units: Iterable[Unit]) -> None:
-        """Close units until they are claimed again. Their failures are forgotten, and an earlier success stays."""
+        """Close units until they are claimed again."""
         for unit in units:
-            series_id = self.series_id(environment, unit, context)
-            for near in self.neighbours(series_id, unit.window):
-                if near.state == "running":
-                    raise UsageError(f"Run {near.run_id} is doing {unit.id}. Wait for it to end, or stop it.")
-                if near.token:
-                    settled = "state = 'done', failures = 0, alerted_at = NULL"
-                    self.db.rows(f"UPDATE units SET {settled} WHERE {THE_UNIT}", series_id, *near.window)
-                else:
-                    self._remove(series_id, near)
+            self._clear_failures(series_id := self.series_id(environment, unit, context), unit)
             self.reopen(series_id, unit.window)
             self.db.rows("INSERT INTO skips VALUES (?, ?, ?, ?)", series_id, *unit.window, self.db.now)
+
+    @writes
+    def give_up(self, environment: str, context: Mapping[str, str | None], units: Iterable[Unit]) -> None:
+        """For failed units that are due only when they are asked for."""
+        for unit in units:
+            self._clear_failures(self.series_id(environment, unit, context), unit)
 
     @writes
     def forget(self, environment: str, job: str) -> None:
@@ -239,6 +237,17 @@ class Units(Book):
         self.db.send(
             "DELETE FROM skips WHERE series_id = ? AND window_end > ? AND window_start < ?", series_id, *window
         )
+
+    def _clear_failures(self, series_id: int, unit: Unit) -> None:
+        """An earlier success stays."""
+        for near in self.neighbours(series_id, unit.window):
+            if near.state == "running":
+                raise UsageError(f"Run {near.run_id} is doing {unit.id}. Wait for it to end, or stop it.")
+            if near.token:
+                settled = "state = 'done', failures = 0, alerted_at = NULL"
+                self.db.rows(f"UPDATE units SET {settled} WHERE {THE_UNIT}", series_id, *near.window)
+            else:
+                self._remove(series_id, near)
 
     def _remove(self, series_id: int, unit: Neighbour) -> None:
         self.db.send(f"DELETE FROM units WHERE {THE_UNIT}", series_id, *unit.window)

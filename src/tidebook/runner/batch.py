@@ -102,7 +102,7 @@ class BatchNode:
         states = self.dates.states(self.binding.within)
         for state in (state for state in states if self.binding.within and state.status == Status.ABORTED):
             date = state.window.describe(self.binding.zone)
-            self.runtime.log.notice(f"{self.name}: {date} was aborted. `tidebook batch init` opens it again.")
+            self.runtime.log.warning(f"{self.name}: {date} was aborted. `tidebook batch init` opens it again.")
         # What a destination has lost is a reason to go back to a date, so it must be known before any is chosen.
         for binding in (job.binding for job in self.all_jobs if any(state.status.ok for state in states)):
             if binding.job.settles or binding.identity.is_dated:

@@ -1,12 +1,18 @@
 """Opening and closing a batch's dates by hand."""
 
+from contextlib import suppress
+
 from tidebook.api.arguments import When, check_known, read_range
-from tidebook.errors import UsageError
+from tidebook.errors import Failure, UsageError
+from tidebook.ledger.runs import Status
 from tidebook.planning.timeline import timeline
-from tidebook.planning.units import Window
+from tidebook.planning.units import Unit, Window
+from tidebook.runner.batch import BatchNode
 from tidebook.runner.batch_dates import MAX_DATES, BatchDates
+from tidebook.runner.binding import Binding
 from tidebook.runner.call import Call
 from tidebook.runner.runtime import Runtime
+from tidebook.runner.survey import Survey
 
 
 def open_dates(runtime: Runtime, name: str, call: Call, start: When, end: When | None) -> int:
@@ -19,12 +25,30 @@ def abort_dates(runtime: Runtime, name: str, call: Call, start: When, end: When 
     """A date that was never opened is closed too, so that `run` will pass over it."""
     dates, stretch = _read(runtime, name, call, start, end)
     dates.open(_windows(dates, stretch))
-    if not (unfinished := [state.id for state in dates.states(stretch) if not state.status.ok]):
+    if not (unfinished := [state for state in dates.states(stretch) if not state.status.ok]):
         raise UsageError(
             f"Batch `{name}` has finished {stretch.describe(dates.binding.zone)}: there is nothing to abort."
         )
-    runtime.ledger.batches.abort(unfinished)
+    runtime.ledger.batches.abort([state.id for state in unfinished])
+    batch = BatchNode(runtime, name, call)
+    begun = (state for state in unfinished if any(stage.status != Status.OPEN for stage in state.stages.values()))
+    for job in (job for state in begun for job in batch.jobs_at(state)):
+        with suppress(Failure):  # the job takes a value that this call does not have
+            _give_up(job.binding)
     return len(unfinished)
+
+
+def _give_up(binding: Binding) -> None:
+    """A job that goes by the business date has no window to skip, so its failure would stand for ever."""
+    runtime, identity = binding.runtime, binding.identity
+    if identity.is_dated:
+        failed = [
+            Unit(binding.job.name, key, record.window)
+            for key, history in Survey(binding).histories().items()
+            for record in history.records
+            if record.state == "failed" and identity.is_own(key)
+        ]
+        runtime.ledger.units.give_up(runtime.environment, binding.context, failed)
 
 
 def _read(runtime: Runtime, name: str, call: Call, start: When, end: When | None) -> tuple[BatchDates, Window]:
