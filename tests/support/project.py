@@ -59,9 +59,10 @@ class Workspace:
         os.utime(path, ns=(earlier, earlier))
 
     def edit(self, old, new, name="tidebook.yml"):
-        text = (self.root / name).read_text()
+        """The ledger's URL is left alone, since its port and name are random."""
+        text, *rest = (self.root / name).read_text().partition(self.ledger.url if self.ledger else "\0")
         assert old in text
-        self.write(name, text.replace(old, new))
+        self.write(name, "".join((text.replace(old, new), *rest)))
 
     def lines(self, name):
         path = self.root / name
