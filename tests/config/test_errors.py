@@ -196,6 +196,7 @@ def test_the_habits_of_other_tools_get_our_words(project, jobs, hint):
         ("environments: {prod: {params: {country_name: Sweden, colour: red}}}", None),
         ("environments: {prod: {params: {county: a, country: '${county}'}}}", None),
         ("connections: {warehouse_ro: copy.duckdb}", None),
+        ("connections: {shop_eu: a.sqlite}\nenvironments: {prod: {connections: {shop_us: b.sqlite}}}", None),
     ],
 )
 def test_a_slip_that_would_leave_a_default_in_force_is_an_error(project, rest, meant):

@@ -98,3 +98,17 @@ def test_a_run_of_everything_loads_a_table_before_a_model_with_no_window_reads_i
         project("run", "--now", f"2026-01-0{day + 1}")
         assert project.rows("select n from total") == [(day,)]
     assert [job["name"] for job in project.json("run", "total")["jobs"]] == ["total"]
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        "{from: {table: shops}, to: {table: copy, mode: append}}",
+        "{each_row: shops, shell: 'echo ${id}'}",
+        "{lookup: {top: {sql: select max(id) id from shops}}, shell: 'echo ${top.id}'}",
+    ],
+)
+def test_a_run_of_everything_loads_a_table_before_any_other_reader(project, reader):
+    project.write("shops.csv", "id\n1\n")
+    project.configure(f"jobs: {{reader: {reader}, shops: {{from: {{files: shops.csv}}, to: {{table: shops}}}}}}")
+    assert [job["name"] for job in project.json("run")["jobs"]] == ["shops", "reader"]

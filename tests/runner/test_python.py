@@ -74,3 +74,9 @@ def test_a_source_that_ends_early_publishes_nothing(project, ending):
     project.configure(LOAD)
     project("run", status=1)
     project("query", "select * from t", status=2)
+
+
+def test_an_async_generator_is_named_as_the_cause(project):
+    project.write("feed.py", "async def rows():\n    yield {'id': 1}\n")
+    project.configure("jobs: {j: {from: {python: 'feed:rows'}, to: {table: t}}}")
+    assert "async generator, which is not supported" in project("run", status=1).text

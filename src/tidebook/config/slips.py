@@ -8,7 +8,6 @@ from tidebook.config.graph import entries
 from tidebook.config.model import Model, templates, walk
 from tidebook.config.problems import Problem
 from tidebook.config.project import Environment, Project
-from tidebook.errors import suggest
 
 
 def slip_problems(project: Project) -> Iterator[Problem]:
@@ -39,6 +38,16 @@ def _used(project: Project) -> set[str]:
 
 
 def _hint(name: str, known: Collection[str], beside: Mapping[str, object]) -> str | None:
-    """A longer name, such as `warehouse_ro`, is most likely meant."""
-    hint = suggest(name, [other for other in known if other not in beside and not name.startswith(other)], 0.8)
-    return hint if "mean" in hint else None
+    meant = (other for other in sorted(known) if other not in beside and _is_slip(name.lower(), other.lower()))
+    return next((f" Did you mean `{other}`? If not, remove it until a job uses it." for other in meant), None)
+
+
+def _is_slip(name: str, meant: str) -> bool:
+    """A letter is dropped, added inside, or swapped with the next. `shop_us` and `db2` are names of their own."""
+    swapped = (meant[:n] + meant[n + 1] + meant[n] + meant[n + 2 :] for n in range(len(meant) - 1))
+    is_near = name in (meant, *swapped, *_shortened(meant)) or meant in _shortened(name)
+    return is_near and len(meant) > 3 and (name == meant or not name.startswith(meant))
+
+
+def _shortened(name: str) -> list[str]:
+    return [name[:n] + name[n + 1 :] for n, mark in enumerate(name) if not mark.isdigit()]

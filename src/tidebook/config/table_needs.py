@@ -3,12 +3,13 @@
 Left unordered, it could do a window before the rows are there, and would never do it again.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import PurePosixPath
-from typing import cast
+from typing import TypeAlias, cast
 
 from tidebook.config.checks import Examined
 from tidebook.config.graph import all_needs, batch_entries, graph_problems, jobs_in
+from tidebook.config.inputs import RowQuery
 from tidebook.config.job import Job
 from tidebook.config.problems import Problem
 from tidebook.config.project import DEFAULT_ENVIRONMENT, Project
@@ -18,6 +19,7 @@ from tidebook.templates import Sql
 from tidebook.templates.sql_lexicon import lexicon_of
 from tidebook.templates.template import HOLE
 
+_Rows: TypeAlias = TableSource | Examined | RowQuery
 _AFTER_THE_TABLES = {"select", "where", "group", "having", "window", "qualify", "order", "limit"}
 
 
@@ -37,11 +39,17 @@ def link_tables(project: Project) -> list[Problem]:
 def _unordered(project: Project) -> Iterator[tuple[str, str]]:
     """Each reader with a loader of its table, if nothing puts one before the other."""
     windowed = [job for job in project.jobs.values() if job.window]
-    return (pair for pair in readers_and_loaders(project, windowed) if not _in_sequence(project, *pair))
+    return (pair for pair in _readers_and_loaders(project, windowed, _rows_needed) if not _in_sequence(project, *pair))
 
 
 def readers_and_loaders(project: Project, jobs: Collection[Job]) -> Iterator[tuple[str, str]]:
     """Among these jobs, each that reads a table with each that loads it, unless it needs that one already."""
+    return _readers_and_loaders(project, jobs, _rows_read)
+
+
+def _readers_and_loaders(
+    project: Project, jobs: Collection[Job], rows_of: Callable[[Job], list[_Rows]]
+) -> Iterator[tuple[str, str]]:
     loads = [
         (job.name, job.to.connection, TableName.parse(job.to.table.source.lower()))
         for job in jobs
@@ -49,24 +57,30 @@ def readers_and_loaders(project: Project, jobs: Collection[Job]) -> Iterator[tup
     ]
     for job in jobs:
         loaders: set[str] = set()
-        for rows in _rows_read(job):
+        for rows in rows_of(job):
             text = next(template for template in (rows.table, rows.sql) if template).source.lower()
+            own = rows.connection or "warehouse"
             known = {job.name, *all_needs(project, [job.name])}
             # Most queries are ruled out here, which spares every command the time to read them.
             likely = [
                 (name, str(table))
                 for name, connection, table in loads
-                if connection == rows.connection and name not in known and table.name in text
+                if connection == own and name not in known and table.name in text
             ]
             if likely:
                 names = _tables_in(rows.sql) if rows.sql else [text]
-                catalogs = _catalogs(project, rows.connection)
+                catalogs = _catalogs(project, own)
                 read = {_normal(spelled) for name in names for spelled in _spellings(name, catalogs)}
                 loaders.update(name for name, table in likely if table in read)
         yield from ((job.name, loader) for loader in sorted(loaders))
 
 
-def _rows_read(job: Job) -> list[TableSource | Examined]:
+def _rows_read(job: Job) -> list[_Rows]:
+    inputs = (rows for rows in (job.each_row, *job.lookup.values()) if rows and not rows.files)
+    return [*([job.from_] if isinstance(job.from_, TableSource) else _rows_needed(job)), *inputs]
+
+
+def _rows_needed(job: Job) -> list[_Rows]:
     """Only of a job that is safe to repeat, since a need makes finished units stale."""
     if isinstance(job.from_, TableSource):
         return [job.from_] if job.write_mode not in (None, "append") else []

@@ -101,7 +101,7 @@ class Source(Protocol):
 
     @property
     def watermark(self) -> str | None:
-        """After `read`: where the next read of this unit goes on, for a source that reads by watermark."""
+        """After `read`: JSON for the next attempt at this unit, such as where a read by watermark goes on."""
 
 
 class Sink(Protocol):

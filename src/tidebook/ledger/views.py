@@ -92,7 +92,7 @@ def _definitions(db: Database, context: list[str]) -> Iterator[tuple[str, str]]:
             {field("u.watermark", "value")} AS watermark_value, {time("u.done_at")} AS success_time
             FROM series s JOIN units u ON u.series_id = s.id AND u.token IS NOT NULL AND u.window_start =
             (SELECT max(window_start) FROM units WHERE series_id = s.id AND token IS NOT NULL)
-            WHERE u.window_end < {ALWAYS.end} OR u.watermark IS NOT NULL""",
+            WHERE u.window_end < {ALWAYS.end} OR {field("u.watermark", "column")} IS NOT NULL""",
         "check_constraint_summary": f"""
             {constraint}, f.definition, f.status, f.examined AS row_count, f.failed AS failed_rows,
             f.source_value AS newest_value

@@ -63,8 +63,11 @@ def _notice_dropped(binding: Binding, held: dict[Unit, int], rebuilt: list[Unit]
     if dropped := sorted(unit for unit in held if not touches(covered.get(unit.key, ()), unit.window)):
         size = f"{counted(len(dropped), 'unit')} ({counted(sum(held[unit] for unit in dropped), 'row')})"
         first = dropped[0].describe(binding.zone)
+        name, jobs = binding.job.name, binding.runtime.project.jobs.values()
+        dependants = ", ".join(job.name for job in jobs if name in job.needs and job.window)
         binding.runtime.log.notice(
-            f"{binding.job.name}: dropped {size} that the job no longer has or skips{first and f', from {first}'}."
+            f"{name}: dropped {size} that the job no longer has or skips{first and f', from {first}'}."
+            + f" What {dependants} made of them stays, until a backfill." * bool(dependants)
         )
 
 

@@ -215,7 +215,7 @@ def test_postgresql_views_keep_their_grants_and_long_names_are_not_cut(project, 
     db("create view v as select n from sales.t", "create view w as select * from v", "grant select on w to public")
     redo(project, 2)
     assert db("select sum(n), has_table_privilege('public', 'w', 'select') from w") == [(7, True)]
-    deliver(project, 2, {"x" * 64: 1})
+    deliver(project, 2, {"n": 1, "x" * 64: 1})
     assert "63 bytes" in redo(project, 2, status=1).text
 
 

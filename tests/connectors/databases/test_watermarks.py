@@ -136,8 +136,11 @@ def test_another_table_or_column_starts_the_watermark_afresh(project, db, jobs):
     db("create table src as select 1 id, 900 w", "create table other as select 2 id, 5 w")
     project("run", "copy")
     project.edit("table: src", "table: other")
+    assert "To drop them: tidebook run copy --full" in project("run", "copy", status=1).text
+    assert ids(project) == [1]
+    db("insert into other values (3, 900)")
     project("run", "copy")
-    assert ids(project) == [2]
+    assert ids(project) == [2, 3]
 
 
 @only_duckdb
@@ -200,16 +203,17 @@ def test_rows_that_the_source_has_purged_stay_without_a_key_too(project, db, job
     project("verify")
 
 
-@only_duckdb
 def test_an_edited_query_keeps_purged_rows_and_another_parameter_stops(project, db, jobs):
-    query = "select id, w from src where id > ${least}"
-    jobs(copy=f"params: {{least: 0}}, from: {{connection: db, sql: '{query}', watermark: w}}, to: {{table: t}}")
-    db("create table src as select range id, range w from range(1, 4)")
+    source = "{connection: db, sql: 'select id, w from src where id > ${least}', watermark: w}"
+    jobs(copy=f"params: {{least: 0}}, from: {source}, to: {{connection: db, table: t}}")
+    db("create table src (id int, w int)", "insert into src values (1, 1), (2, 2), (3, 3), (4, 4)")
     project("run", "copy")
-    db("delete from src where id = 1")
-    project.edit("id, w from", "id, w, 7 z from")
+    db("delete from src where id in (1, 3)")
+    project.edit("id, w from", "id, w, 7 as z from")
+    assert "it lacks rows" in project("run", "copy", status=1).text
+    db("delete from src where id = 2")
     assert "read from the start" in project("run", "copy").text
-    assert project.rows("select id, z from t order by id") == [(1, None), (2, 7), (3, 7)]
+    assert project.rows("select z from t order by id", "--connection", "db") == [(None,), (None,), (None,), (7,)]
     project("run", "copy", "-p", "least=2", status=2)
 
 
@@ -256,3 +260,14 @@ def test_a_time_that_sqlite_holds_in_another_spelling_is_named_as_the_cause(proj
     jobs(copy=f"{window}, from: {{connection: db, table: src, time_column: w}}, to: {{table: t}}")
     db("create table src (w datetime)", "insert into src values ('2025-12-31 10:00:00'), ('2025/12/31 10:00')")
     assert "not an ISO 8601 time" in project("run", "copy", status=1).text
+
+
+@only_duckdb
+@pytest.mark.parametrize("shaping", ["encrypt: [mail]", "derive: {hashed: md5(mail), mail: \"''\"}"])
+def test_append_takes_rows_of_a_queue_that_differ_only_in_a_hidden_column(project, db, jobs, shaping):
+    jobs(copy=f"{copy(to='mode: append')}, {shaping}")
+    db("create table src as select 1 id, date '2020-01-01' w, unnest(['a', 'b']) mail")
+    project("run", "copy")
+    db("update src set mail = 'c' where mail = 'a'")
+    project("run", "copy")
+    assert ids(project) == [1, 1, 1]

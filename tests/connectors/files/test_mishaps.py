@@ -7,6 +7,7 @@ import os
 import tarfile
 import zipfile
 
+import pyarrow.parquet
 import pytest
 
 DAILY = "window: {start: 2026-01-01}, from: {files: 'in/${window.start.date}*'}"
@@ -61,11 +62,12 @@ def test_an_error_among_a_windows_files_fails_it_and_a_header_alone_does_not(pro
     assert project.rows("select count(*) from t") == [(2,)]
 
 
-def test_an_error_object_does_not_replace_rows(project):
+@pytest.mark.parametrize("error", ['{"error": "Unauthorized"}', '{"status": "failed", "error": "Unauthorized"}'])
+def test_an_error_object_does_not_replace_rows(project, error):
     configure(project, "from: {files: a.json}, to: {table: t}")
-    project.write("a.json", '[{"id": 1}, {"id": 2}]')
+    project.write("a.json", '[{"id": 1, "status": "paid"}, {"id": 2}]')
     project("run")
-    project.write("a.json", '{"error": "Unauthorized"}')
+    project.write("a.json", error)
     assert "may be an error message" in project("run", status=1).text
     assert project.rows("select id from t order by id") == [(1,), (2,)]
     project.edit("retry: 1", "columns: {error: text}")
@@ -119,8 +121,9 @@ def test_a_repair_says_that_an_archived_file_is_gone(project):
     assert "a.csv is not there" in project("verify", "--repair", status=1).text
 
 
-def test_the_history_of_files_follows_their_names(project):
-    configure(project, "from: {files: 'in/*.csv'}, to: {table: t, key: id, mode: history}")
+@pytest.mark.parametrize("derive", ["{}", "{at: 'random()'}"])
+def test_the_history_of_files_follows_their_names(project, derive):
+    configure(project, f"from: {{files: 'in/*.csv'}}, to: {{table: t, key: id, mode: history}}, derive: {derive}")
     first, _, _ = (project.write(f"in/{day}.csv", f"id,city\n1,day{day}\n") for day in (1, 2, 3))
     project.write("in/2.csv", "id,city\n1,day2,torn\n")
     assert "left 1 later file" in project("run", status=1).text
@@ -130,6 +133,7 @@ def test_the_history_of_files_follows_their_names(project):
     assert "1 unit done" in project("run").text
     versions = project.rows("select city, _valid_to is null from t order by _valid_from")
     assert versions == [("day1", False), ("day2", False), ("day3", True)]
+    assert not project.rows("select * from watermark", "--ledger")
     project("verify")
 
 
@@ -137,3 +141,11 @@ def test_a_column_that_a_query_gives_twice_is_named(project):
     configure(project, "from: {connection: s, sql: 'select 1 a, 2 b, 3 a, 4 b'}, to: {connection: s, table: t}")
     project.edit("jobs:", "connections: {s: s.sqlite}\njobs:")
     assert "2 columns named `a`" in project("run", status=1).text
+
+
+def test_a_query_is_not_taken_for_an_error_message(project):
+    configure(project, "from: {sql: 'select 3 as n'}, to: {files: out.parquet}")
+    project("run")
+    project.edit("as n", "as total")
+    project("run")
+    assert pyarrow.parquet.read_table(project.root / "out.parquet")["total"].to_pylist() == [3]

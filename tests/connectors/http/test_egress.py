@@ -198,3 +198,19 @@ def test_a_web_page_is_no_proof_of_delivery(api, project, send):
     api.on("/items", Reply("OK", headers={"Content-Type": "text/html"}), {"message": "Created"})
     project("run", "send")
     assert [body["id"] for body in bodies(api)] == [1, 1, 2, 3, 4, 5]
+
+
+def test_mending_one_row_does_not_send_the_others_again(api, project):
+    api.on("/items", lambda request: Reply({"error": "no"}, 422) if b"1.255" in request.body else Reply({}, 201))
+    project.configure(f"jobs: {{send: {{from: {{files: a.csv}}, to: {{url: '{api.url}/items'}}}}}}")
+    project.write("a.csv", "id,amount\n1,1.5\n2,20\n3,1.255\n")
+    project("run", status=1)
+    project.write("a.csv", "id,amount\n1,1.5\n2,20\n3,1.25\n")
+    project("run")
+    assert [body["id"] for body in bodies(api)] == [1, 2, 3, 3]
+
+
+def test_a_graphql_mutation_that_failed_is_not_delivered(api, project, send):
+    send(sql="select 1 id")
+    api.on("/items*", {"data": {"createOrder": None}, "errors": [{"message": "bad"}]})
+    assert "reports an error" in project("run", "send", status=1).text

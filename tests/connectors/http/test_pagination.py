@@ -391,6 +391,7 @@ def test_a_message_in_place_of_a_page_is_not_a_missing_list(api, load, setting, 
         {"status": "OVER_QUERY_LIMIT", "error_message": "You have exceeded your quota"},
         {"errorMessage": "Slow down"},
         {"errorCode": 429},
+        {"status": {"error_code": 1008, "error_message": "rate limit"}},
         {"errcode": 45009, "errmsg": "api freq out of limit"},
     ],
 )
@@ -400,7 +401,12 @@ def test_an_error_beside_no_rows_is_not_the_last_page(api, load, around):
 
 
 @pytest.mark.parametrize(
-    "around", [{"errcode": 0, "errmsg": "ok"}, {"errorCode": "0000"}, {"errorCode": 7, "errorMessage": "No records"}]
+    "around",
+    [
+        {"errcode": 0, "errmsg": "ok"},
+        {"status": {"error_code": "0000"}},
+        {"errorCode": 7, "errorMessage": "No records"},
+    ],
 )
 def test_error_fields_that_report_none_end_the_pages(api, load, around):
     api.on("/items", page(1), page(**around))

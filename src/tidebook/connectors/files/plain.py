@@ -1,11 +1,9 @@
 """One file for each unit, under a name of its own."""
 
-import hashlib
 import posixpath
 import uuid
 from collections.abc import Collection, Mapping
-from io import BufferedReader
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -15,7 +13,7 @@ from tidebook.config.formats import format_of
 from tidebook.connectors.files.folder import Folder, check_replaceable, conformed, mapped, receipts_of, widened
 from tidebook.connectors.files.locate import locate
 from tidebook.connectors.files.manifests import FOLDER, Manifest, Proof, digest, manifest_name
-from tidebook.connectors.files.store import Missing, Store
+from tidebook.connectors.files.store import Missing, Store, checksum_of
 from tidebook.connectors.formats.input import stream_of
 from tidebook.connectors.protocol import Seen, Tally
 from tidebook.connectors.rows import OWN_COLUMNS, Staged
@@ -48,7 +46,7 @@ class FileWriter(Folder):
         file = name if schema.names else None
         rebuild = self._rebuild_of(task.job.name) if task.rebuild else None
         with self.lock(name), draft.open("rb") as content:
-            held = Tally(rows.count, _checksum(content) if file else None)
+            held = Tally(rows.count, checksum_of(content) if file else None)
             content.seek(0)
             earlier = self.manifests.overlapping(task.environment, task.unit)
             check_replaceable(task, seen, [] if task.rebuild else earlier, rows, self.config)
@@ -149,8 +147,7 @@ class FileWriter(Folder):
         if not manifest.file:
             return Tally(rows, None)
         try:
-            with self.store.open(self.path(manifest.file)) as content:
-                return Tally(rows, _checksum(content))
+            return Tally(rows, self.store.checksum(self.path(manifest.file)))
         except Missing:
             return None
 
@@ -161,7 +158,3 @@ def _stoppable(task: Task, content: BinaryIO) -> BinaryIO:
         return content.read(size)
 
     return stream_of(read)
-
-
-def _checksum(content: BinaryIO) -> str:
-    return f"sha256:{hashlib.file_digest(cast(BufferedReader, content), 'sha256').hexdigest()}"

@@ -1,5 +1,6 @@
 """Reading files. With no window each file is a unit, and with one a unit is all the files that its glob finds."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -39,10 +40,9 @@ def list_items(site: Site, config: FileSource) -> list[Item]:
 
 
 class FileReader:
-    watermark = None
-
     def __init__(self, site: Site, config: FileSource) -> None:
         self._config = config
+        self.watermark: str | None = None
 
     def read(self, task: Task, seen: Seen) -> Iterator["pa.RecordBatch"]:
         from tidebook.connectors.files.parts import Parts
@@ -82,6 +82,8 @@ class FileReader:
         changed = Transient(f"{store.describe(file.path)} changed while it was read, so none of it was loaded.")
         try:
             yield from self._read_file(task, store, file)
+            if task.job.loads_in_order:
+                self.watermark = json.dumps({"content": store.checksum(file.path)})
         except Failure:
             if store.stat(file.path) == file:
                 raise

@@ -1,9 +1,11 @@
 """What Tidebook needs from a place that holds files."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
-from typing import BinaryIO, NamedTuple
+from io import BufferedReader
+from typing import BinaryIO, NamedTuple, cast
 
 from tidebook.errors import Failure
 
@@ -41,6 +43,10 @@ class Store(ABC):
     def open(self, path: str) -> AbstractContextManager[BinaryIO]:
         """Raises Missing if there is no such file."""
 
+    def checksum(self, path: str) -> str:
+        with self.open(path) as content:
+            return checksum_of(content)
+
     @abstractmethod
     def commit(self, content: BinaryIO, path: str, temporary: str, confirm: Callable[[], None]) -> None:
         """Make the file appear whole or not at all, unless `confirm` raises at the last moment.
@@ -74,3 +80,7 @@ class Missing(Failure):
         super().__init__(
             f"{place} is not there. It will be loaded when it comes; if it should be there, check `files`."
         )
+
+
+def checksum_of(content: BinaryIO) -> str:
+    return f"sha256:{hashlib.file_digest(cast(BufferedReader, content), 'sha256').hexdigest()}"

@@ -19,12 +19,14 @@ _TURNED_AWAY = re.compile(
     rb"|(token|session) (is |has )?(invalid|expired)|server error|unavailable|try again",
     re.IGNORECASE,
 )
+_NO_DATA = re.compile(rb'null|\{(\s*"\w+"\s*:\s*null\s*,?)+\}')
+"""The second is how GraphQL answers a mutation that failed."""
 _NO_ROWS = re.compile(rb"\bno (more|\w+ found|results|records|data|items)|nothing|empty|end of", re.IGNORECASE)
 
 
 def error_sign(signs: list[Sign], *, rows: int) -> Sign | None:
     """Beside records only a list of `errors` counts: GraphQL reports with one that the records are incomplete."""
-    signs = [sign for sign in signs if "." not in sign.path]
+    signs = [sign for sign in signs if "." not in sign.path or sign.path.lower().startswith(("status.", "meta."))]
     is_just_empty = any(says_no_rows(sign) for sign in signs if sign.value[:1] == b'"')
     for sign in signs:
         listed = sign.name == "errors" and sign.value.startswith(b"[")
@@ -66,5 +68,5 @@ def _status_fields(reply: Reply) -> list[Sign]:
         signs = list(fields_of(reply.document, "", None, 1))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return []
-    others = [sign for sign in signs if not _ERROR_FIELDS.fullmatch(sign.name) and sign.value != b"null"]
+    others = [sign for sign in signs if not _ERROR_FIELDS.fullmatch(sign.name) and not _NO_DATA.fullmatch(sign.value)]
     return [] if others else signs

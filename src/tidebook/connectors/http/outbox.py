@@ -5,6 +5,7 @@ or give some new ones.
 """
 
 import hashlib
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 from itertools import count
@@ -13,6 +14,8 @@ from typing import NamedTuple
 import msgspec
 
 from tidebook.task import Task
+
+_TEXT_OR_FRACTION = re.compile(rb'"(?:[^"\\]++|\\.)*+"|([0-9]++\.[0-9]++)')
 
 
 class Entry(msgspec.Struct, omit_defaults=True):
@@ -43,7 +46,7 @@ class Outbox:
             "CREATE TABLE outbox (digest BLOB, json BLOB, request INTEGER);"
             "CREATE INDEX by_digest ON outbox (digest, request); CREATE INDEX by_request ON outbox (request)"
         )
-        digested = ((hashlib.blake2b(row, digest_size=12).digest(), row) for row in rows)
+        digested = ((_digest(row), row) for row in rows)
         self._db.executemany("INSERT INTO outbox (digest, json) VALUES (?, ?)", digested)
         self.delivered = 0
         """The rows that earlier attempts got accepted."""
@@ -96,3 +99,9 @@ class Outbox:
             # Some of its rows have changed, so it cannot be the same request. The others go in new ones.
             self._db.execute("UPDATE outbox SET request = NULL WHERE request = ?", (number,))
             self.commit(number, Entry([]))
+
+
+def _digest(row: bytes) -> bytes:
+    """Without the zeros at the end of a fraction, since the other rows decide how many places its column has."""
+    plain = _TEXT_OR_FRACTION.sub(lambda found: found[1].rstrip(b"0").rstrip(b".") if found[1] else found[0], row)
+    return hashlib.blake2b(plain, digest_size=12).digest()

@@ -88,7 +88,7 @@ class Page:
                 self._ends = [self._ends[0] if self._ends else batch[:1], batch[-1:]]
             yield batch
         if self.is_json and self._path:
-            around = signs.body_signs(self.reply, self._path, depth=1)
+            around = signs.body_signs(self.reply, self._path, depth=1 if self.count else 2)
             if sign := error_sign(around, rows=self.count):
                 raise self.reply.failure(f"The reply reports an error in `{sign.path}`, so it is not taken as data.")
 

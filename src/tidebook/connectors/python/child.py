@@ -89,6 +89,8 @@ def _pieces(result: Any) -> Iterator[Any]:
     """Lists of records, and Arrow batches."""
     if result is None:
         sys.exit("The function gave nothing. It must yield or return its records.")
+    if inspect.isasyncgen(result):
+        sys.exit("The function is an async generator, which is not supported. Have it return a list of its records.")
     if not isinstance(result, Iterable) or isinstance(result, Mapping | str | bytes) or _is_table(result):
         result = [result]
     items = (item for page in result for item in (page if isinstance(page, list) else [page]))

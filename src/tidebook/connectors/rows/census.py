@@ -5,6 +5,8 @@ from collections.abc import Iterable
 import pyarrow as pa
 from pyarrow import types
 
+from tidebook.config.files import FileSource
+from tidebook.config.http import HttpSource
 from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.connectors.rows.batches import check_width
 from tidebook.connectors.rows.chunks import Chunk
@@ -14,6 +16,9 @@ from tidebook.connectors.rows.names import Names
 from tidebook.connectors.rows.types import arrow_type, standard
 from tidebook.errors import Failure, suggest
 from tidebook.task import Task
+
+_STATUS_FIELDS = {"status", "code", "message", "error", "detail", "success", "type", "title", "timestamp", "path"}
+"""Errors have these as often as records do."""
 
 
 class Census:
@@ -109,10 +114,14 @@ class Census:
         expected = {*map(str.lower, self.known)} - {*OWN_COLUMNS}
         if self.rows > 1 or not self.columns or not expected:
             return
-        if {*expected, *self._declared}.isdisjoint(map(str.lower, self.columns)):
+        if not isinstance(self._task.job.from_, FileSource | HttpSource):
+            return
+        found = {*map(str.lower, self.columns)}
+        telling = expected - _STATUS_FIELDS if found - expected and expected - _STATUS_FIELDS else expected
+        if found.isdisjoint({*telling, *self._declared}):
             raise Failure(
                 f"The source has {'one row' if self.rows else 'no rows'}, and `{', '.join(self.columns)[:200]}` names "
-                "none of the destination's columns. It may be an error message in place of the data. "
+                "none of the destination's columns of data. It may be an error message in place of the data. "
                 "Get it again, or if it is data, declare one of its columns in `columns`."
             )
 

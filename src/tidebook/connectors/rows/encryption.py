@@ -2,6 +2,7 @@
 
 A value is encrypted to the same text whenever it stands in the same row: that of the same key, or else at the same
 position in the same unit. So an unchanged pull is seen as unchanged, while equal values in two rows look unrelated.
+A read by watermark starts anywhere, so under `append` a row is known by all that the source gave for it.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -18,6 +19,9 @@ def encrypt_columns(
 ) -> dict[str, pa.Array]:
     """`before` is the number of the unit's rows in earlier chunks."""
     encrypt = task.scope.secrets.cipher.encrypt
+    if not key and task.job.write_mode == "append" and getattr(task.job.from_, "watermark", None):
+        derived = {name.lower() for name in task.job.derive}
+        key = [name for name in columns if name.lower() not in derived]
     if key:
         rows = list(map(repr, zip(*(as_text(columns[name]).to_pylist() for name in key), strict=True)))
     else:

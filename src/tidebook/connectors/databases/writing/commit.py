@@ -68,13 +68,11 @@ def write_unit(
         tail=tail,
         returned=returned_of(task, seen, watermark),
         added=change.added,
+        watermark=watermark,
     )
-    if starts_afresh(task, seen):
-        task.log.notice(
-            f"{task.job.name}: its source was edited, so it is read from the start. "
-            "Rows that it no longer has may stay in the table, until `--full`."
-        )
     written = _MODES[config.write_mode](write)
+    if starts_afresh(task, seen):
+        task.log.notice(f"{task.job.name}: its source was edited, so it was read from the start.")
     write_rejects(rejects, write.unit, write.superseded, staged, adding=tail is not None)
 
     if not table.database.commits_at_ddl:

@@ -55,8 +55,9 @@ def history(write: Write) -> Written:
 def _is_old_news(write: Write) -> bool:
     """A file that was only touched. Its values would count as of now, over those of the files after it."""
     task, receipts = write.task, write.seen.receipts
-    is_again = task.job.loads_in_order and receipts and not task.repair
-    return bool(is_again and not differs(receipts[0].pulled, write.rows.tally))
+    if not (task.job.loads_in_order and receipts) or task.repair:
+        return False
+    return receipts[0].watermark == write.watermark or not differs(receipts[0].pulled, write.rows.tally)
 
 
 def _moment(write: Write) -> datetime:

@@ -10,6 +10,8 @@ from tidebook.connectors.databases.writing.table import moved
 from tidebook.connectors.databases.writing.write import Write, Written
 from tidebook.connectors.protocol import Tally
 
+_VOLATILE = re.compile(r"\b(now|today|random|uuid\w*|gen_random_uuid)\s*\(|\bcurrent_(date|time)|job_instance_id")
+
 
 def append_missing(write: Write, held: Tally | None) -> Written:
     table, database, columns = write.table, write.database, write.columns
@@ -41,12 +43,11 @@ def append_missing(write: Write, held: Tally | None) -> Written:
 
 
 def _tells_rows_apart(write: Write, column: str) -> bool:
-    """Not one that may differ in two reads of a row: encrypted, or derived from other things, such as now()."""
-    if column.lower() in map(str.lower, write.task.job.encrypt):
-        return False
+    """Not one that is derived from the time or from chance, or from no column. It may differ in two reads of a row."""
     for name, expression in write.task.job.derive.items():
         if name.lower() == column.lower():
-            return bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", expression.source, re.IGNORECASE))
+            text = expression.source.lower()
+            return any(other.lower() in text for other in write.columns.names) and not _VOLATILE.search(text)
     return True
 
 

@@ -28,6 +28,8 @@ def replace(write: Write) -> Written:
 
     held, tail = write.inherit(), write.returned.condition(write.database, table.columns)
     before = table.tally(write.unit, tail)
+    if write.tail is None:
+        _check_all_returned(write, write.returned.column, tail)
     if before.rows and not write.rows.count and not write.config.allow_empty:
         refuse_empty()
     if write.is_verbatim and moved(NOTHING, added=write.rows.tally) == before:
@@ -36,6 +38,21 @@ def replace(write: Write) -> Written:
     write.insert()
     after = write.rows.tally if write.is_verbatim else table.tally(write.unit, tail)
     return Written(held and moved(held, before, after), changed=after != before)
+
+
+def _check_all_returned(write: Write, watermark: str, stretch: str) -> None:
+    """After an edit the source is read from its start, and the rows that it has lost meanwhile are only here."""
+    table, database, (column,) = write.table, write.database, write.table.fields([watermark])
+    name, new = database.quote(column.name), database.prepare_join(write.hold(write.columns.names), [column])
+    held = f"select distinct {name} from {table.sql} where {table.of_units([write.unit])} and {stretch}"
+    if database.fetch(
+        f"select 1 from ({held}) t left join {database.table_sql(new)} n on t.{name} = n.{name} "
+        f"where t.{name} is not null and n.{name} is null limit 1"
+    ):
+        raise Failure(
+            f"The source was edited, so it was read from the start, and it lacks rows that {table.name} has. "
+            "To keep them, undo the edit or copy the table first. To drop them: tidebook run JOB --full"
+        )
 
 
 def append(write: Write) -> Written:

@@ -37,6 +37,7 @@ class Write:
     """Set if the rows stand in for only this part of the unit's earlier ones."""
     added: list[pa.Field]
     """The columns that the table has only just gained."""
+    watermark: str | None
 
     @property
     def database(self) -> Database:
