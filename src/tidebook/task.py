@@ -176,7 +176,7 @@ class Task(Site):
     """Survives a failure or a crash, and is cleared when the unit succeeds."""
     confirm: Callable[[], None]
     """Raises Stopped if the unit is no longer this attempt's. Call it just before a commit."""
-    follow_first: Callable[[StopSignal], None] = lambda stop: None
+    follow_first: Callable[[], None] = lambda: None
     """Waits until the first unit of the plan has had a try, unless this is that unit."""
     findings: list[Finding] = field(default_factory=list)
     """What the action adds here is masked and recorded with the attempt, also if that fails."""

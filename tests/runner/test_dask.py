@@ -9,6 +9,7 @@ import sys
 import threading
 from contextlib import ExitStack
 from itertools import count
+from textwrap import dedent
 
 import dask
 import psutil
@@ -247,6 +248,32 @@ def test_a_function_runs_on_a_worker_with_its_parameters_and_lookups(project, cl
     project("run")
     ((number, region, parent),) = project.rows('select id, region, "by" from t')
     assert (number, region) == (7, "eu-default") and parent in cluster.pids
+
+
+@pytest.mark.server
+def test_the_first_unit_gives_the_types_though_the_others_outnumber_the_clusters_threads(project, cluster):
+    work = """
+        import glob, pathlib, time
+
+        def rows(day):
+            pathlib.Path(f"read-{day}").touch()
+            while day.day == 1 and len(glob.glob("read-*")) < 8:
+                time.sleep(0.05)
+            yield {"zip": "01234" if day.day == 1 else 12345}
+    """
+    project.write("work.py", dedent(work))
+    project.configure("""
+        jobs:
+          pull:
+            window: {start: 2026-01-01, every: day}
+            threads: 8
+            timeout: PT2M
+            params: {day: "${window.start.date}"}
+            from: {python: "work:rows"}
+            to: {table: t}
+    """)
+    project("run", *NOW)
+    assert project.rows("select zip, count(*) from t group by 1 order by 1") == [("01234", 1), ("12345", 7)]
 
 
 @pytest.mark.server

@@ -35,7 +35,7 @@ def load_into(task: Task, destination: Sink) -> Outcome:
     if staged.count < task.job.min_rows:
         raise Failure(f"The source gave {staged.count:,} rows, and `min_rows` is {task.job.min_rows:,}.")
     if not seen.schema and task.job.keeps_receipts:
-        task.follow_first(task.stop)  # Or a race would decide whose values give the new columns their types.
+        task.follow_first()  # Or a race would decide whose values give the new columns their types.
     task.stop.check()
     try:
         return destination.commit(task, seen, staged, source.watermark)

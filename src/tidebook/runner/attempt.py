@@ -204,8 +204,9 @@ class Crew:
         owner = unit_owner(runtime.environment, ticket.unit)
         key = hashlib.sha256(f"{owner}/{ticket.basis}/{claim.last_success}".encode()).hexdigest()[:32]
         scope = scope.child({"job_instance_id": claim.attempt_id, "idempotency_key": key})
+        stop = StopSignal()
         return Task(
-            **{**vars(runtime.site(scope)), "log": log, "stop": StopSignal()},
+            **{**vars(runtime.site(scope)), "log": log, "stop": stop},
             job=self.binding.job,
             unit=ticket.unit,
             token=ticket.token,
@@ -223,7 +224,7 @@ class Crew:
             crew=self.step_id if self.threads > 1 and not self.binding.job.pause.seconds else None,
             progress=ledger.notes(owner),
             confirm=lambda: ledger.claims.confirm(claim),
-            follow_first=partial(self._follow_first, ticket.unit),
+            follow_first=partial(self._follow_first, ticket.unit, stop),
             cleanup=ExitStack(),
         )
 

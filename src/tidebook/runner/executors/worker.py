@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from distributed import get_client, get_worker
+from distributed import get_client, get_worker, secede
 
 from tidebook.actions import perform
 from tidebook.errors import Failure, TidebookError
@@ -69,9 +69,16 @@ def _task(runner: Runner, order: Order, resources: Resources, folder: Path, find
         vault=RemoteVault(runner),
         progress=part_of(runner, "progress"),
         confirm=partial(runner.call, "confirm"),
+        follow_first=partial(_follow_first, runner),
         findings=findings,
         folder=folder,
     )
+
+
+def _follow_first(runner: Runner) -> None:
+    """Gives up its thread of the worker, which the first unit may be waiting for."""
+    secede()
+    runner.call("follow_first")
 
 
 def _perform(task: Task, order: Order, runner: Runner) -> Outcome:
