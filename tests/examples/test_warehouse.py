@@ -84,13 +84,14 @@ def test_a_kill_at_any_point_of_a_batch_ends_in_the_same_tables_and_states(wareh
     run = ("run", "shop", "--now", "2026-01-02")
     undisturbed = Workspace(shutil.copytree(warehouse.root, tmp_path / "undisturbed"))
     undisturbed(*run)
+    expected = outcome(undisturbed)
     # Just after one commit and just before the next are the same state, so every other boundary is all of them.
     for boundary in sweep(2, 2):
         killed = Workspace(shutil.copytree(warehouse.root, tmp_path / str(boundary)))
         runner = killed.start(*run, kill_at=boundary)
         finish(runner, status=None)
         killed(*run)
-        assert outcome(killed) == outcome(undisturbed), boundary
+        assert outcome(killed) == expected, boundary
         if runner.returncode != -signal.SIGKILL:
             break
     assert runner.returncode == 0 and boundary > 40

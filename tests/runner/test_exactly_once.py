@@ -33,12 +33,13 @@ def test_a_kill_at_any_commit_boundary_changes_nothing(project, shop, tmp_path, 
         now = NOW
     undisturbed = Workspace(shutil.copytree(project.root, tmp_path / "undisturbed"))
     undisturbed("run", *now)
+    expected = table(undisturbed)
     for boundary in sweep():
         killed = Workspace(shutil.copytree(project.root, tmp_path / str(boundary)))
         runner = killed.start("run", *now, "--threads", 1, kill_at=boundary)
         finish(runner, status=None)
         killed("run", *now)
-        assert table(killed) == table(undisturbed), boundary
+        assert table(killed) == expected, boundary
         killed("verify")
         if runner.returncode != -signal.SIGKILL:
             break
