@@ -131,6 +131,34 @@ def test_rows_of_a_file_steer_a_command(project):
     assert project.lines("out") == ["007 it's; x"]
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("codes.csv", "code,rate\n1.10,0.5\n2.05,\n0.5,9\n3.5,0.25\n4,1\n"),
+        ("codes.jsonl", '{"code": 1.10, "rate": 0.5}\n{"code": 2.05}\n{"code": 0.5}\n{"code": 3.5}\n{"code": 4}\n'),
+    ],
+)
+def test_a_fraction_in_a_file_keeps_its_places(project, name, content):
+    project.write(name, content)
+    project.configure(f"""
+        jobs:
+          j:
+            each_row: {{files: {name}, where: code > 1}}
+            lookup: {{one: {{files: {name}, where: code = 1.1}}}}
+            shell: echo ${{code}} ${{one.rate}} >> out
+    """)
+    project("run")
+    assert sorted(project.lines("out")) == ["1.10 0.5", "2.05 0.5", "3.5 0.5", "4 0.5"]
+
+
+def test_two_codes_that_are_one_number_do_not_become_one_key(project):
+    project.write("codes.csv", "code,n\n1.1,1\n1.10,2\n2.05,3\nTotal,6\n")
+    project.configure("jobs: {j: {each_row: {files: codes.csv}, shell: 'echo ${code} >> out'}}")
+    said = project("run", status=1).text
+    assert "`code` is 1.1 in one row and 1.10 in another" in said and said.count("holds the totals") == 1
+    assert project.lines("out") == []
+
+
 def test_encrypted_columns_are_read_back_as_secrets_and_stay_out_of_keys(api, load, project):
     api.on("/accounts", [{"name": "a", "pin": "s3cr3t-a"}, {"name": "b", "pin": "s3cr3t-b"}])
     api.on("/items", lambda request: [{"id": "ab".index(request.query["p"][-1])}])
