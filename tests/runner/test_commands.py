@@ -104,6 +104,15 @@ def test_a_signal_leaves_a_clean_state(project, number):
     assert [unit["reason"] for unit in project.json("plan")] == ["new", "new"]
 
 
+def test_a_signal_is_heeded_whichever_thread_gets_it(project):
+    job(project, "touch started; sleep 600")
+    runner = project.start("run")
+    wait_until(lambda: (project.root / "started").exists())
+    # Linux gives the process's signal to the thread that is named, as it does to any while the main one blocks signals.
+    os.kill(max({thread.id for thread in psutil.Process(runner.pid).threads()} - {runner.pid}), signal.SIGTERM)
+    assert "stopped by SIGTERM" in finish(runner, status=1)
+
+
 def test_a_killed_runner_is_taken_over_at_once_and_its_command_ended_first(project):
     first = "env -i sleep 600 & echo $! > pid; wait"
     job(project, f"if [ ! -e pid ]; then {first}; fi; (ps -o stat= -p $(cat pid) || true) | tr -d Z > old")

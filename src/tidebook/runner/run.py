@@ -127,7 +127,9 @@ class Run:
             for thread in threads:
                 thread.start()
             for thread in threads:
-                thread.join()
+                # Only the main thread handles signals, and one that another thread received does not wake it.
+                while thread.is_alive():
+                    thread.join(POLL_SECONDS)
 
     def step(self, step: Step, work: Callable[[int], Result]) -> Result:
         """Do a job, group or stage. `work` gets the step's id, and its errors become the step's result."""
