@@ -13,6 +13,7 @@ def test_the_starter_project_runs(project):
     assert project.rows("select sku from products order by 1 limit 1") == [("00101",)]
 
 
+@pytest.mark.server
 def test_the_demo_leaves_an_ordinary_project_that_goes_on_working(project, tmp_path):
     text = project("demo").text
     assert "Run 1: FAILED" in text and "backfill" in text
