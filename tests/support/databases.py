@@ -7,14 +7,14 @@ import sqlite3
 import subprocess
 import tempfile
 import uuid
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
 import pytest
 
 from support.project import wait_until
-from support.servers import free_port, program, serving
+from support.servers import free_port, program, serving, shared
 
 PASSWORD = "p@ss/w:rd"
 KINDS = ["duckdb", "sqlite", *(pytest.param(kind, marks=pytest.mark.server) for kind in ("postgresql", "mariadb"))]
@@ -44,22 +44,19 @@ def new_database(request, kind, folder):
     if kind == "sqlite":
         path = folder / "test.sqlite"
         return Database(kind, f"sqlite:///{path}", lambda: sqlite3.connect(path, isolation_level=None))
-    server, name = _server(request.config, kind), f"test_{uuid.uuid4().hex[:12]}"
+    server, name = shared(request, kind, lambda: _server(kind)), f"test_{uuid.uuid4().hex[:12]}"
     server(None)(f"create database {name}")
     return server(name)
 
 
-_SERVERS = pytest.StashKey[dict]()
-
-
-def _server(config, kind):
-    servers = config.stash.setdefault(_SERVERS, {})
-    if kind not in servers:
-        config.add_cleanup((stack := ExitStack()).close)
-        # Not under pytest's own folder, which a server that has given up root's rights cannot enter.
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=f"tidebook-{kind}-")))
-        servers[kind] = stack.enter_context({"postgresql": _postgresql, "mariadb": _mariadb}[kind](folder, free_port()))
-    return servers[kind]
+@contextmanager
+def _server(kind):
+    # Not under pytest's own folder, which a server that has given up root's rights cannot enter.
+    with (
+        tempfile.TemporaryDirectory(prefix=f"tidebook-{kind}-") as folder,
+        {"postgresql": _postgresql, "mariadb": _mariadb}[kind](Path(folder), free_port()) as server,
+    ):
+        yield server
 
 
 def _unprivileged(folder):

@@ -4,7 +4,7 @@ import os
 import shutil
 import socket
 import subprocess
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -47,3 +47,15 @@ def serving(command, port, log, **options):
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait()
+
+
+_RUNNING = pytest.StashKey[dict]()
+
+
+def shared(request, name, start):
+    """A server that is started once. It ends with the last test, since xdist soon kills a process that tidies later."""
+    running = request.config.stash.setdefault(_RUNNING, {})
+    if name not in running:
+        request.session.addfinalizer((stack := ExitStack()).close)
+        running[name] = stack.enter_context(start())
+    return running[name]

@@ -5,14 +5,14 @@ import json
 import os
 import subprocess
 import uuid
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
 from support.project import wait_until
-from support.servers import free_port, program, serving
+from support.servers import free_port, program, serving, shared
 
 ACCESS_KEY, SECRET_KEY = "tidebook-access", "tidebook/secret+key"
 
@@ -135,17 +135,8 @@ def _sshd(folder):
         yield SshServer(port, folder)
 
 
-_SERVERS = pytest.StashKey[dict]()
-
-
 def _server(request, start):
-    """Each is started once for the whole session."""
-    servers = request.config.stash.setdefault(_SERVERS, {})
-    if start not in servers:
-        request.config.add_cleanup((stack := ExitStack()).close)
-        folder = request.getfixturevalue("tmp_path_factory").mktemp("server")
-        servers[start] = stack.enter_context(start(folder))
-    return servers[start]
+    return shared(request, start, lambda: start(request.getfixturevalue("tmp_path_factory").mktemp("server")))
 
 
 @pytest.fixture
