@@ -9,7 +9,6 @@ import sys
 import threading
 from contextlib import ExitStack
 from itertools import count
-from textwrap import dedent
 
 import dask
 import psutil
@@ -261,7 +260,7 @@ def test_the_first_unit_gives_the_types_though_the_others_outnumber_the_clusters
                 time.sleep(0.05)
             yield {"zip": "01234" if day.day == 1 else 12345}
     """
-    project.write("work.py", dedent(work))
+    project.write("work.py", work)
     project.configure("""
         jobs:
           pull:

@@ -88,7 +88,8 @@ def _chosen(site: Site, query: RowQuery, rows: pa.RecordBatchReader) -> pa.Recor
 def _number(staged: Staged) -> Iterator[pa.RecordBatch]:
     first = 0
     for batch in staged.reader():
-        yield batch.append_column(_ROW, pa.array(range(first, first := first + batch.num_rows), pa.int64()))
+        yield batch.append_column(_ROW, pa.arange(first, first + batch.num_rows))
+        first += batch.num_rows
 
 
 def _respell(batch: pa.RecordBatch, written: pa.Table, schema: pa.Schema) -> pa.RecordBatch:

@@ -107,6 +107,8 @@ def _items(rows: list[dict[str, Value]], roles: _Roles, secrets: Secrets) -> lis
                 f"Two rows have the key {key_text(key)} and differ in `{name}`. "
                 "Name the columns that tell them apart with `key`, or keep one with `where`."
             )
+        if earlier is variables:
+            continue
         for name in (name for name in names if to_text(earlier[name]) != to_text(variables[name])):
             raise Failure(
                 f"`{name}` is {to_text(earlier[name])} in one row and {to_text(variables[name])} in another, which is "
