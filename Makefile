@@ -39,7 +39,7 @@ bench: .venv/dev
 	@$(BIN)/python -m benchmarks $(ARGS)
 
 reference: .venv/dev
-	$(BIN)/python docs/make_reference.py > docs/reference.md
+	$(BIN)/python docs/make_reference.py > docs/reference/commands-and-keys.md
 
 # Pin every dependency again, after a change to pyproject.toml.
 constraints: $(UV)

@@ -1,4 +1,4 @@
-"""Print docs/reference.md from the commands and the config sections themselves: `make reference`."""
+"""Print docs/reference/commands-and-keys.md from the commands and the config sections themselves: `make reference`."""
 
 from collections.abc import Iterator
 from typing import Any, get_args

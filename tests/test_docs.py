@@ -14,8 +14,8 @@ from tidebook.cli import command_line
 
 from support.servers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/**/README.md"))]
-SESSIONS = ["tutorial", "loop", "scripts", "parameters"]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("examples/**/README.md"))]
+SESSIONS = ["start/tutorial", "start/loop", "guides/scripts", "guides/parameters"]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -58,14 +58,14 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
+    assert [page for page in ROOT.glob("docs/**/*.md") if str(page.relative_to(ROOT)) not in readme] == []
 
 
 def test_the_reference_is_up_to_date():
     written = subprocess.run(
         [sys.executable, ROOT / "docs/make_reference.py"], capture_output=True, text=True, check=True
     )
-    assert written.stdout == (ROOT / "docs/reference.md").read_text(), "run `make reference`"
+    assert written.stdout == (ROOT / "docs/reference/commands-and-keys.md").read_text(), "run `make reference`"
 
 
 @pytest.mark.parametrize("name", SESSIONS)

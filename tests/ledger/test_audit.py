@@ -157,7 +157,7 @@ def test_every_column_is_documented_and_kept_from_the_context(project, client):
     one_row = "select t.* from (select 1) one left join {} t on false"
     columns = {name for table in WITH_CONTEXT for name in client(one_row.format(table))[0]}
     assert columns == AUDIT_COLUMNS
-    manual = (Path(__file__).parents[2] / "docs/audit.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/audit.md").read_text()
     assert not [name for name in columns if f"`{name}`" not in manual]
 
 

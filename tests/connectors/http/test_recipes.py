@@ -11,7 +11,7 @@ from support.servers import ROOT
 @pytest.fixture
 def run(api, project, monkeypatch):
     def run_recipe(title):
-        page = (ROOT / "docs/recipes.md").read_text()
+        page = (ROOT / "docs/guides/recipes.md").read_text()
         config = re.search(rf"## {title}.*?```yaml\n(.*?)```", page, re.DOTALL)[1]
         for name in re.findall(r"env\.(\w+)", config):
             monkeypatch.setenv(name, f"s3cr3t-{name}")

@@ -1,4 +1,4 @@
-"""The limits on input. Each is far above real use, and docs/formats.md states it."""
+"""The limits on input. Each is far above real use, and docs/reference/formats.md states it."""
 
 import pyarrow as pa
 
