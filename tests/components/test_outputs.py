@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.killed import DESTINATIONS
 from support.project import finish, wait_until
 
 COPY = "EXECUTE IMMEDIATE 'CREATE TABLE IF NOT EXISTS ' || output || ' AS SELECT id FROM ' || input;"
@@ -36,7 +37,7 @@ def test_a_kill_at_any_commit_leaves_the_old_output_or_the_new(duck):
     duck.db("delete from people where id = 1")
     seen = set()
     for point in range(1, 30):
-        process = duck.project.start("run", kill_at=point, env={"KILL_IN": "tidebook.connectors."})
+        process = duck.project.start("run", kill_at=point, env={"KILL_IN": DESTINATIONS})
         finish(process, status=None)
         seen.add(tuple(duck.rows()))
         assert duck.tables() == ["people", "result"]

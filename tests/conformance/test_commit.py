@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from support.killed import DESTINATIONS
 from support.project import finish, wait_until
 
 FIRST, SECOND = [{"id": 1, "v": "a"}, {"id": 2, "v": "b"}], [{"id": 3, "v": "c"}]
@@ -140,7 +141,7 @@ def test_a_stale_attempt_cannot_commit_over_a_newer_one(load, tmp_path, monkeypa
 def test_a_kill_at_any_commit_leaves_a_whole_unit_and_the_next_run_finishes(load):
     old, new = [(1, "a"), (2, "b")], [(1, "new"), (4, "new")]
     load.configure()
-    left_by_kills, only_destinations = [], {**os.environ, "KILL_IN": "tidebook.connectors."}
+    left_by_kills, only_destinations = [], {**os.environ, "KILL_IN": DESTINATIONS}
     for boundary in itertools.count(1):
         load.deliver(1, *FIRST)
         load.redo(1)

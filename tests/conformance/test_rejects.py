@@ -6,6 +6,7 @@ import os
 
 import pytest
 
+from support.killed import DESTINATIONS
 from support.project import finish
 
 SMALL = {"rules": {"small": "id < 100"}, "tolerate": 1}
@@ -17,7 +18,7 @@ def rejected(load):
 
 def test_a_kill_at_any_commit_loses_no_rejects(load):
     """Each kill meets a day that is new, and only a plain run follows it."""
-    only_destinations = {**os.environ, "KILL_IN": "tidebook.connectors."}
+    only_destinations = {**os.environ, "KILL_IN": DESTINATIONS}
     for day in itertools.count(1):
         load.configure(days=day, **SMALL)
         load.deliver(day, {"id": day}, {"id": 100 + day})

@@ -49,7 +49,7 @@ def statuses(result):
 def test_a_kill_at_a_shared_commit_changes_nothing(project, tmp_path):
     alone = copy(project, tmp_path / "alone")
     alone("run", "load", *ALL_DAYS, "--threads", 1)
-    only_transactions = {**os.environ, "KILL_IN": "tidebook.connectors.databases.database"}
+    only_transactions = {**os.environ, "KILL_IN": "tidebook.engines.database"}
     for boundary in DAYS:
         killed = copy(project, tmp_path / str(boundary))
         runner = killed.start("run", "load", *ALL_DAYS, kill_at=boundary, env=only_transactions)

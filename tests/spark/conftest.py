@@ -30,7 +30,7 @@ def java():
 @pytest.fixture(scope="session")
 def running_spark(java):
     """Commands that run in this process find it started, and each takes a session of its own on it."""
-    from tidebook.connectors.spark.application import Application
+    from tidebook.engines.spark.application import Application
 
     application = Application("local[2]", {"spark.driver.extraJavaOptions": java, **FEW_ROWS})
     yield application.session

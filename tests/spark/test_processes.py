@@ -50,7 +50,7 @@ def test_spark_connect_and_a_kill_on_either_side_of_a_commit(project, connect_se
     project("run")
 
     project.write("in/1.csv", "id,zip\n2,00001\n")
-    only_spark = {**os.environ, "KILL_IN": "tidebook.connectors.spark"}
+    only_spark = {**os.environ, "KILL_IN": "tidebook.engines.spark"}
     for boundary in (1, 2):  # Just before and just after the book names the draft.
         finish(project.start("run", kill_at=boundary, env=only_spark), status=-signal.SIGKILL)
     # As if Spark had got as far as deleting the partition that it was to overwrite.

@@ -18,6 +18,9 @@ import tidebook
 
 from support.effort import EVERYTHING
 
+DESTINATIONS = "tidebook.load. tidebook.destinations. tidebook.engines. tidebook.stores."
+"""For KILL_IN, which holds the beginnings of the modules' names in which boundaries are counted."""
+
 _SOURCE = Path(tidebook.__file__).parents[1]
 _NOT_PRELOADED = {"__main__", "__init__", "spark", "web", "executors", "alerts", "alchemy", "starters", "demo"}
 _modules = (path.relative_to(_SOURCE).with_suffix("").parts for path in _SOURCE.glob("tidebook/**/*.py"))
@@ -55,7 +58,7 @@ class Doomed:
 def _run(boundary, args, folder, output, environment):
     from tidebook.cli import command_line
 
-    package = environment.get("KILL_IN", "tidebook.")  # Only the boundaries in this part are counted.
+    package = tuple(environment.get("KILL_IN", "tidebook.").split())
     crossed = itertools.count(1)
 
     def cross():

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from tidebook.connectors.databases import Database, open_database
-from tidebook.connectors.databases.address import writable_address_of
+from tidebook.engines import Database, open_database
+from tidebook.engines.address import writable_address_of
 from tidebook.task import Task
 
 

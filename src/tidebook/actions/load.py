@@ -4,12 +4,12 @@ import pyarrow as pa
 
 from tidebook.config.formats import Reading
 from tidebook.config.tables import TableSource
-from tidebook.connectors.column_memory import ColumnMemory
 from tidebook.connectors.protocol import Sink, WouldEmpty
 from tidebook.connectors.registry import open_sink, open_source
-from tidebook.connectors.rows import Staged, stage
-from tidebook.connectors.spark.choice import spark_table
+from tidebook.engines.spark.choice import spark_table
 from tidebook.errors import Conflict, Failure
+from tidebook.load.column_memory import ColumnMemory
+from tidebook.rows import Staged, stage
 from tidebook.task import MOVED, Outcome, Task
 
 
@@ -17,12 +17,12 @@ def run(task: Task) -> Outcome:
     if task.version == MOVED:
         task.log.notice(f"{task.job.name}: {dict(task.unit.key)['file']} has moved, so its old rows are removed.")
     elif spark_table(task, task.job):
-        from tidebook.connectors.spark.load import load_in_spark
+        from tidebook.engines.spark.load import load_in_spark
 
         if outcome := load_in_spark(task):
             return outcome
     elif isinstance(task.job.from_, TableSource):
-        from tidebook.connectors.databases.writing.in_place import load_in_place
+        from tidebook.destinations.table.in_place import load_in_place
 
         if outcome := load_in_place(task):
             return outcome

@@ -8,11 +8,11 @@ import duckdb
 import pyarrow as pa
 
 from tidebook.actions.spelling import spell
-from tidebook.connectors.rows import connect_duckdb
-from tidebook.connectors.rows.duck import Stream, calculator
-from tidebook.connectors.rows.spool import Spool
-from tidebook.connectors.rows.types import is_moment, is_number
 from tidebook.errors import Failure
+from tidebook.rows import connect_duckdb
+from tidebook.rows.duck import Stream, calculator
+from tidebook.rows.spool import Spool
+from tidebook.rows.types import is_moment, is_number
 from tidebook.task import Task
 
 _FEW_GROUPS = 10_000

@@ -1,6 +1,6 @@
 """The `python` action."""
 
-from tidebook.connectors.python.call import call_function
+from tidebook.sources.python.call import call_function
 from tidebook.task import Outcome, Task
 
 

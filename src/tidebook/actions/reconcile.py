@@ -12,11 +12,11 @@ from tidebook.actions.spelling import spell
 from tidebook.actions.subject import Subject
 from tidebook.actions.verdicts import conclude, explained, shown, shown_key, verdict
 from tidebook.config.checks import Margin, Reconcile
-from tidebook.connectors.databases import open_reader
-from tidebook.connectors.rows.spool import Spool
-from tidebook.connectors.rows.types import is_number
+from tidebook.engines import open_reader
 from tidebook.errors import Failure
 from tidebook.ledger.findings import MOST_DETAILS, Detail, Finding
+from tidebook.rows.spool import Spool
+from tidebook.rows.types import is_number
 from tidebook.task import Outcome, Task
 
 _EXACTLY = Context(prec=MAX_PREC)

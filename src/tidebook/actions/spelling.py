@@ -7,9 +7,9 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidebook.connectors.databases.text import to_text
-from tidebook.connectors.databases.values import conform, is_span, plain
-from tidebook.connectors.rows.types import is_moment, is_text
+from tidebook.engines.text import to_text
+from tidebook.engines.values import conform, is_span, plain
+from tidebook.rows.types import is_moment, is_text
 
 
 def spell(values: pa.Array, meant: pa.DataType, zone: ZoneInfo) -> pa.Array:

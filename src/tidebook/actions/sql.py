@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from tidebook.actions.job_database import job_database
 from tidebook.config.job import Job
-from tidebook.connectors.databases.statements import Statement, split
-from tidebook.connectors.databases.user_sql import exact_times
+from tidebook.engines.user_sql import exact_times
 from tidebook.errors import Failure, Transient
+from tidebook.sql.statements import Statement, split
 from tidebook.task import Outcome, Task
 from tidebook.templates import Scope
 from tidebook.templates.sql_comparisons import without_marks

@@ -7,14 +7,14 @@ import pyarrow as pa
 
 from tidebook.config.checks import Examined
 from tidebook.config.tables import TableName
-from tidebook.connectors.databases.columns import INSTANT, find
-from tidebook.connectors.databases.session import Session
-from tidebook.connectors.databases.source import dated_within, source_columns
-from tidebook.connectors.databases.statements import only_query
-from tidebook.connectors.databases.user_sql import exact_expression, exact_times
-from tidebook.connectors.rows.types import is_text
+from tidebook.engines.columns import INSTANT, find
+from tidebook.engines.session import Session
+from tidebook.engines.user_sql import exact_expression, exact_times
 from tidebook.errors import Failure, suggest
 from tidebook.planning.units import Window
+from tidebook.rows.types import is_text
+from tidebook.sources.table.source import dated_within, source_columns
+from tidebook.sql.statements import only_query
 from tidebook.task import Task
 from tidebook.templates import Sql
 

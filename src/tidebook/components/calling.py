@@ -17,7 +17,7 @@ from tidebook.components.variables import Variable
 from tidebook.config.component_metadata import DRY_RUN, Input
 from tidebook.config.components import WORK_PREFIX
 from tidebook.config.tables import TableName
-from tidebook.connectors.databases.columns import find
+from tidebook.engines.columns import find
 from tidebook.errors import Failure, TidebookError, suggest
 from tidebook.templates import Secrets
 

@@ -24,13 +24,13 @@ class Dialect(NamedTuple):
 
 
 def _duckdb_checksum(columns: pa.Schema) -> str:
-    from tidebook.connectors.rows import tally_sql
+    from tidebook.rows import tally_sql
 
     return tally_sql(columns)
 
 
 def _spark_checksum(columns: pa.Schema) -> str:
-    from tidebook.connectors.spark.tallies import checksum_sql
+    from tidebook.engines.spark.tallies import checksum_sql
 
     return checksum_sql(columns)
 

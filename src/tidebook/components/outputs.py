@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 from tidebook.components.engine import LiveEngine
 from tidebook.config.components import WORK_PREFIX
 from tidebook.config.tables import TableName
-from tidebook.connectors.databases.columns import UNIT
+from tidebook.engines.columns import UNIT
 from tidebook.errors import Failure
 from tidebook.planning.units import Unit
 from tidebook.task import Outcome, Task

@@ -5,7 +5,7 @@ from sqlglot import exp
 from tidebook.components.dialects import POSTGRES, SPARK
 from tidebook.components.engine import Engine
 from tidebook.components.syntax import Node, Unsupported
-from tidebook.connectors.sql_trees import ctes_before, filter_outside
+from tidebook.sql.trees import ctes_before, filter_outside
 
 
 def expand_stars(tree: Node, engine: Engine) -> Node:

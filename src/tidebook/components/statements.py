@@ -17,9 +17,9 @@ from tidebook.components.syntax import Node
 from tidebook.components.tables import Tables
 from tidebook.components.translate import rewrite, translate, write
 from tidebook.components.variables import Variables, bind_using
-from tidebook.connectors.databases.columns import find
-from tidebook.connectors.rows.duck import calculator
+from tidebook.engines.columns import find
 from tidebook.errors import Failure
+from tidebook.rows.duck import calculator
 
 _VOLATILE = (exp.Uuid, exp.Rand, exp.CurrentDate, exp.CurrentTime, exp.CurrentDatetime, exp.CurrentTimestamp)
 

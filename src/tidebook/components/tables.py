@@ -16,8 +16,8 @@ from tidebook.components.late import MARKER
 from tidebook.components.syntax import Node, Unsupported
 from tidebook.config.component_metadata import WORKFLOWS_TEMP
 from tidebook.config.tables import TableName
-from tidebook.connectors.sql_trees import names_cte
 from tidebook.errors import Failure
+from tidebook.sql.trees import names_cte
 
 CATALOG = "tidebook"
 

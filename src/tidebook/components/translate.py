@@ -13,7 +13,7 @@ from tidebook.components.functions import RULES
 from tidebook.components.parser import sqlglot_complaint
 from tidebook.components.stars import expand_stars, standalone
 from tidebook.components.syntax import Node, Unsupported
-from tidebook.connectors.sql_trees import rewritten
+from tidebook.sql.trees import rewritten
 
 _MOST_NODES = 10_000
 

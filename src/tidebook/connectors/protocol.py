@@ -14,7 +14,7 @@ from tidebook.times import Instant, now
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from tidebook.connectors.rows import Staged
+    from tidebook.rows import Staged
 
 
 class WouldEmpty(Failure):

@@ -6,17 +6,17 @@ from typing import Any
 from tidebook.config.job import Job
 from tidebook.config.model import Model
 from tidebook.connectors.protocol import Destination, Sink, Source
-from tidebook.connectors.spark.choice import spark_table
+from tidebook.engines.spark.choice import spark_table
 from tidebook.task import Site
 
 _CONNECTORS = {
-    "HttpSource": "http.source:HttpReader",
-    "HttpDestination": "http.egress:HttpWriter",
-    "FileSource": "files.source:FileReader",
-    "FileDestination": "files.destination:open_writer",
-    "TableSource": "databases.source:TableReader",
-    "TableDestination": "databases.writing.destination:TableWriter",
-    "PythonSource": "python.source:PythonReader",
+    "HttpSource": "sources.http.source:HttpReader",
+    "HttpDestination": "destinations.http.egress:HttpWriter",
+    "FileSource": "sources.files.source:FileReader",
+    "FileDestination": "destinations.files.destination:open_writer",
+    "TableSource": "sources.table.source:TableReader",
+    "TableDestination": "destinations.table.destination:TableWriter",
+    "PythonSource": "sources.python.source:PythonReader",
 }
 
 
@@ -32,7 +32,7 @@ def open_sink(site: Site, job: Job) -> Sink:
 
 def open_destination(site: Site, job: Job) -> Destination:
     if table := spark_table(site, job):
-        from tidebook.connectors.spark.destination import SparkWriter
+        from tidebook.engines.spark.destination import SparkWriter
 
         return SparkWriter(site, table)
     destination: Destination = _connector(job.to)(site, job.to)
@@ -41,4 +41,4 @@ def open_destination(site: Site, job: Job) -> Destination:
 
 def _connector(section: Model | None) -> Any:
     module, name = _CONNECTORS[type(section).__name__].split(":")
-    return getattr(import_module(f"tidebook.connectors.{module}"), name)
+    return getattr(import_module(f"tidebook.{module}"), name)

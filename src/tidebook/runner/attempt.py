@@ -127,7 +127,7 @@ class Crew:
         """A unit that is asked for, though its file or row is no longer found."""
         if not self.binding.job.lists_files or "file" not in dict(key):
             return Item(key, {})
-        from tidebook.connectors.files.arrival import variables
+        from tidebook.sources.files.arrival import variables
 
         return Item(key, variables(dict(key)["file"]))
 
@@ -141,7 +141,7 @@ class Crew:
                     task.cleanup.callback(timer.cancel)
                     timer.start()
                 if task.job.lookup:
-                    from tidebook.connectors.inputs import lookups
+                    from tidebook.inputs.keys import lookups
 
                     task = replace(task, scope=task.scope.child(lookups(task)))
                 outcome = execute(task)

@@ -10,7 +10,7 @@ from tidebook.config.model import Model, templates
 from tidebook.config.names import SYSTEM_PARAMETERS, declared_parameters, names_used, parts_of
 from tidebook.config.references import unknown_compute
 from tidebook.config.scalars import parse_integer
-from tidebook.connectors.spark.support import check_supported
+from tidebook.engines.spark.support import check_supported
 from tidebook.errors import Failure, UsageError
 from tidebook.planning import parameters
 from tidebook.planning.parameters import COMPUTE

@@ -74,8 +74,8 @@ def _other_batch(binding: Binding, awaited: Awaited, window: Window) -> Gate:
 
 
 def _is_true(binding: Binding, stage: Stage, window: Window) -> bool:
-    from tidebook.connectors.databases import open_database
-    from tidebook.connectors.databases.user_sql import exact_times
+    from tidebook.engines import open_database
+    from tidebook.engines.user_sql import exact_times
 
     assert stage.when
     scope = binding.unit_scope(Unit(binding.job.name, (), window), {})

@@ -14,7 +14,7 @@ def moved_files(binding: Binding, listed: Mapping[Key, Item]) -> dict[Key, Item]
     shares_a_table = isinstance(job.to, TableDestination) or getattr(job.to, "format", None) == "delta"
     if not (job.lists_files and shares_a_table and job.write_mode == "replace") or binding.full:
         return {}
-    from tidebook.connectors.files.arrival import variables
+    from tidebook.sources.files.arrival import variables
 
     # The watermark of such a unit is the identity of its file.
     identities = runtime.ledger.units.repeated_watermarks(runtime.environment, job.name)

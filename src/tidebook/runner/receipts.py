@@ -137,7 +137,7 @@ def sharers(binding: Binding, destination: Destination, receipts: list[Receipt])
 
 def _notice_new_warehouse(binding: Binding) -> None:
     """Statements leave no receipts, so they are all done again if the warehouse is not the one that they ran in."""
-    from tidebook.connectors.databases.identity import database_id
+    from tidebook.engines.identity import database_id
 
     runtime, job = binding.runtime, binding.job
     notes = warehouse_ids(runtime)

@@ -48,7 +48,7 @@ class Survey:
             return Survey(self.binding.call.recovering).items
         items = self.found
         if self.job.lists_files:
-            from tidebook.connectors.files.keys import under_loaded_keys
+            from tidebook.sources.files.keys import under_loaded_keys
 
             items = under_loaded_keys(
                 items, self.runtime.ledger.units.done_keys(self.runtime.environment, self.job.name)
@@ -69,12 +69,12 @@ class Survey:
     def _found_under(self, outer: Item) -> Iterator[Item]:
         found = [outer]
         if self.job.each_row:
-            from tidebook.connectors.inputs import each_row_items
+            from tidebook.inputs.keys import each_row_items
 
             found = [_within(outer, row) for row in each_row_items(self._site(outer), self.job)]
         for item in found:
             if files := self.job.lists_files:
-                from tidebook.connectors.files.source import list_items
+                from tidebook.sources.files.source import list_items
 
                 yield from (_within(item, file) for file in list_items(self._site(item), files))
             else:

@@ -113,7 +113,7 @@ def test_the_next_run_finishes_a_killed_one_and_clears_what_it_left(daily):
     for boundary in count(3):
         shutil.rmtree(daily.root)
         shutil.copytree(before, daily.root)
-        process = daily.start("run", kill_at=boundary, env={**os.environ, "KILL_IN": "tidebook.connectors.files.local"})
+        process = daily.start("run", kill_at=boundary, env={**os.environ, "KILL_IN": "tidebook.stores.local"})
         finish(process, status=None)
         for manifest in (daily.root / "out/_tidebook").glob("*/*.json"):
             for name in json.loads(manifest.read_text())["files"]:

@@ -4,7 +4,7 @@ import gzip
 
 import pytest
 
-from tidebook.connectors.formats.error_signs import only_an_error
+from tidebook.formats.error_signs import only_an_error
 
 ERRORS = {
     "plain": '{"error": "Unauthorized"}',

@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.killed import DESTINATIONS
 from support.project import finish
 
 JOB = "jobs: {{load: {{from: {{files: 'in/**/*.csv'}}, to: {to}, min_rows: 1, {more}}}}}"
@@ -50,7 +51,7 @@ def test_the_old_rows_stay_until_the_new_name_is_loaded_for_their_key(project):
 @pytest.mark.parametrize("boundary", [2, 3])
 def test_a_kill_on_the_way_is_made_good(project, boundary):
     load_and_move(project)
-    finish(project.start("run", kill_at=boundary, env={"KILL_IN": "tidebook.connectors."}), status=-9)
+    finish(project.start("run", kill_at=boundary, env={"KILL_IN": DESTINATIONS}), status=-9)
     project("run")
     assert rows(project) == [(1, "in/deleted.csv"), (2, "in/done/b.csv")]
 

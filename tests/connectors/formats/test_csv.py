@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tidebook.connectors.formats import text
+from tidebook.formats import text
 
 from support.effort import seeds
 

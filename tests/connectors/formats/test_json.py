@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from tidebook.connectors.formats import json_path, text
+from tidebook.formats import json_path, text
 
 from support.effort import seeds
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tidebook.connectors.formats import text
+from tidebook.formats import text
 
 from support.workbooks import xlsx
 

@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tidebook.connectors.protocol import Tally
-from tidebook.connectors.rows import (
+from tidebook.errors import Failure
+from tidebook.rows import (
     Origin,
     TextStyle,
     add,
@@ -23,9 +24,8 @@ from tidebook.connectors.rows import (
     tally_by_unit,
     widen,
 )
-from tidebook.connectors.rows.inference.columns import Column
-from tidebook.connectors.rows.inference.plans import Target
-from tidebook.errors import Failure
+from tidebook.rows.inference.columns import Column
+from tidebook.rows.inference.plans import Target
 
 
 def tally_of_columns(**columns):

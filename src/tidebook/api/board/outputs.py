@@ -33,11 +33,11 @@ def _loaded_output(binding: Binding) -> Output | None:
     """For a job with keys, that of the first."""
     if not isinstance(to := binding.job.to, TableDestination):
         return None
-    from tidebook.connectors.databases import open_database
-    from tidebook.connectors.databases.address import writable_address_of
-    from tidebook.connectors.databases.columns import content
-    from tidebook.connectors.databases.writing.table import Table
-    from tidebook.connectors.rows import type_name
+    from tidebook.destinations.table.table import Table
+    from tidebook.engines import open_database
+    from tidebook.engines.address import writable_address_of
+    from tidebook.engines.columns import content
+    from tidebook.rows import type_name
 
     runtime, job = binding.runtime, binding.job.name
     try:

@@ -12,10 +12,10 @@ from tidebook.components.dialects import running_on
 from tidebook.components.fixtures import Case, as_fixture, differences, read_cases
 from tidebook.components.trial import Trial
 from tidebook.config.component_metadata import find_component, read_json, read_metadata
-from tidebook.connectors.databases import Database, open_database
-from tidebook.connectors.databases.duckdb.adapter import DuckDB, Opened
-from tidebook.connectors.rows import connect_duckdb
+from tidebook.engines import Database, open_database
+from tidebook.engines.duckdb.adapter import DuckDB, Opened
 from tidebook.errors import Failure, UsageError
+from tidebook.rows import connect_duckdb
 from tidebook.task import StopSignal
 from tidebook.templates import Secrets
 

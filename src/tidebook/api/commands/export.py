@@ -15,7 +15,7 @@ from tidebook.config.components import outputs_used
 from tidebook.config.model import templates
 from tidebook.config.names import declared_parameters, names_used
 from tidebook.config.tables import TableName
-from tidebook.connectors.databases.address import writable_address_of
+from tidebook.engines.address import writable_address_of
 from tidebook.errors import Failure, UsageError, suggest
 from tidebook.planning.parameters import INVOCATION
 from tidebook.planning.units import ALWAYS, Unit, Window

@@ -8,16 +8,16 @@ import pyarrow as pa
 from tidebook.api.commands.query import column_values
 from tidebook.api.commands.sampling import ROWS_TYPED, first_rows, sampling_task, with_variables
 from tidebook.config.http import HttpSource
-from tidebook.connectors.http.sample import ShownRequest, first_page
 from tidebook.connectors.protocol import Seen
 from tidebook.connectors.registry import open_source
-from tidebook.connectors.rows import stage, type_name
 from tidebook.errors import Failure, UsageError
 from tidebook.planning.history import History
 from tidebook.planning.plan import Series, plan
 from tidebook.planning.units import Unit
+from tidebook.rows import stage, type_name
 from tidebook.runner.binding import Binding
 from tidebook.runner.survey import Survey
+from tidebook.sources.http.sample import ShownRequest, first_page
 from tidebook.templates import Secrets
 
 

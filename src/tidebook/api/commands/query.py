@@ -22,7 +22,7 @@ def query_ledger(runtime: Runtime, sql: str) -> Iterator[Rows]:
 
 @contextmanager
 def query_connection(site: Site, connection: str, sql: str) -> Iterator[Rows]:
-    from tidebook.connectors.databases import read_query
+    from tidebook.engines import read_query
 
     try:
         with read_query(site, connection, sql) as reader:
@@ -37,7 +37,7 @@ def query_connection(site: Site, connection: str, sql: str) -> Iterator[Rows]:
 def column_values(column: Any) -> list[Any]:
     import pyarrow as pa
 
-    from tidebook.connectors.formats.spelling import as_text
+    from tidebook.formats.spelling import as_text
 
     # Python's times end at microseconds and at the year 9999, so others are shown as text.
     values: list[Any]
@@ -52,7 +52,7 @@ def _with_iso_intervals(value: Any) -> Any:
     """Python has no type for months and days, and Arrow's would print as three bare numbers."""
     import pyarrow as pa
 
-    from tidebook.connectors.databases.values import iso_span
+    from tidebook.engines.values import iso_span
 
     if isinstance(value, pa.MonthDayNano):
         return iso_span(*value)

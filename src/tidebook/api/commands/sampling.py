@@ -7,10 +7,10 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tidebook.connectors.detached import detached_task
-from tidebook.connectors.http.sample import ShownRequest
-from tidebook.connectors.inputs import lookups
+from tidebook.inputs.keys import lookups
 from tidebook.planning.units import Unit
 from tidebook.runner.binding import Binding
+from tidebook.sources.http.sample import ShownRequest
 from tidebook.task import Item, Task
 
 ROWS_TYPED = 1000

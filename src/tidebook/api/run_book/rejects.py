@@ -54,10 +54,10 @@ def rejects_of(caller: Caller, attempt: AttemptReport, limit: int) -> Rejects:
 
 
 def _in_table(site: Site, connection: str, name: str, unit: Unit, limit: int) -> Rejects:
-    from tidebook.connectors.databases import open_database
-    from tidebook.connectors.databases.address import writable_address_of
-    from tidebook.connectors.databases.writing.table import Table
-    from tidebook.connectors.spark.choice import spark_of
+    from tidebook.destinations.table.table import Table
+    from tidebook.engines import open_database
+    from tidebook.engines.address import writable_address_of
+    from tidebook.engines.spark.choice import spark_of
 
     if spark_of(site, connection):
         return Rejects(table=f"{name}_rejects", note="That table is in Spark. Read it with `tidebook query`.")
@@ -72,9 +72,9 @@ def _in_table(site: Site, connection: str, name: str, unit: Unit, limit: int) ->
 
 
 def _in_file(site: Site, to: FileDestination, unit: Unit, limit: int) -> Rejects:
-    from tidebook.connectors.files.destination import open_writer
-    from tidebook.connectors.files.folder import Folder, rejects_name
-    from tidebook.connectors.files.manifests import manifest_name
+    from tidebook.destinations.files.destination import open_writer
+    from tidebook.destinations.files.folder import Folder, rejects_name
+    from tidebook.destinations.files.manifests import manifest_name
 
     folder = open_writer(site, to)
     assert isinstance(folder, Folder)

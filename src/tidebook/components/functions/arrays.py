@@ -6,7 +6,7 @@ from sqlglot.expressions import DType
 from tidebook.components.dialects import DUCKDB, POSTGRES, SPARK, Dialect
 from tidebook.components.functions.templates import Template, has_type, is_text, refusal, unless, unless_null
 from tidebook.components.syntax import Node
-from tidebook.connectors.sql_trees import collected
+from tidebook.sql.trees import collected
 
 _IS_OUTSIDE = Template(
     duckdb=":n NOT BETWEEN 1 AND len(:x) AND :x IS NOT NULL",

@@ -4,7 +4,7 @@ from sqlglot import exp
 
 from tidebook.components.dialects import Dialect
 from tidebook.components.syntax import Node, Unsupported
-from tidebook.connectors.sql_trees import filled
+from tidebook.sql.trees import filled
 
 
 class Template:

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from tidebook.connectors.protocol import Seen
 from tidebook.connectors.registry import open_destination
-from tidebook.connectors.rows import Staged
-from tidebook.connectors.rows.spool import Spool
+from tidebook.rows import Staged
+from tidebook.rows.spool import Spool
 from tidebook.runner.executors.remote import Runner
 from tidebook.task import Outcome, Task
 

@@ -36,7 +36,7 @@ def needs_project_folder(site: Site, job: Job) -> bool:
 
 
 def _database_file(site: Site, connection: str) -> str | None:
-    from tidebook.connectors.databases.address import address_of
+    from tidebook.engines.address import address_of
 
     address = address_of(site, connection)
     return address.label if address.kind.startswith(("duckdb", "sqlite")) else None

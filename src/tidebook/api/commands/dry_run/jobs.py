@@ -17,11 +17,11 @@ from tidebook.config.checks import Check
 from tidebook.config.files import FileDestination
 from tidebook.config.http import HttpDestination
 from tidebook.config.tables import TableDestination, TableName, TableSource
-from tidebook.connectors.databases.address import address_of
-from tidebook.connectors.databases.columns import INSTANT, UNIT_COLUMN, VALID_FROM, VALID_TO, content
-from tidebook.connectors.databases.source import column_of
-from tidebook.connectors.spark.choice import spark_of
+from tidebook.engines.address import address_of
+from tidebook.engines.columns import INSTANT, UNIT_COLUMN, VALID_FROM, VALID_TO, content
+from tidebook.engines.spark.choice import spark_of
 from tidebook.errors import Failure
+from tidebook.sources.table.source import column_of
 from tidebook.task import Task
 
 _PART = r'(?:"[^"]+"|\w+)'

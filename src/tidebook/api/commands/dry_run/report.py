@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import pyarrow as pa
 
-from tidebook.connectors.databases.columns import ANY_NUMBER, UNIT
-from tidebook.connectors.rows import type_name
+from tidebook.engines.columns import ANY_NUMBER, UNIT
+from tidebook.rows import type_name
 from tidebook.templates import Secrets
 
 

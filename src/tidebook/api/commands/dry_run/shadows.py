@@ -12,15 +12,15 @@ from sqlglot.errors import SqlglotError
 
 from tidebook.api.commands.dry_run.report import Unknown
 from tidebook.config.tables import TableName
-from tidebook.connectors.databases import Database, open_database
-from tidebook.connectors.databases.address import Address, address_of
-from tidebook.connectors.databases.columns import find
-from tidebook.connectors.databases.duckdb.adapter import DuckDB, Opened
-from tidebook.connectors.databases.duckdb.turns import Holder, Turn, holder_in
-from tidebook.connectors.databases.statements import Statement
-from tidebook.connectors.rows import connect_duckdb
-from tidebook.connectors.rows.duck import quote
+from tidebook.engines import Database, open_database
+from tidebook.engines.address import Address, address_of
+from tidebook.engines.columns import find
+from tidebook.engines.duckdb.adapter import DuckDB, Opened
+from tidebook.engines.duckdb.turns import Holder, Turn, holder_in
 from tidebook.errors import Failure
+from tidebook.rows import connect_duckdb
+from tidebook.rows.duck import quote
+from tidebook.sql.statements import Statement
 from tidebook.task import Site
 
 _ROWS = ("select", "with", "from", "values", "insert", "update", "delete", "merge")

@@ -12,17 +12,17 @@ from tidebook.config.auth import OAuth2Auth
 from tidebook.config.http import Conversation, HttpCall, HttpSource
 from tidebook.config.python import PythonSource
 from tidebook.config.tables import TableSource
-from tidebook.connectors.databases import open_reader
-from tidebook.connectors.databases.session import Session
-from tidebook.connectors.databases.source import column_of
-from tidebook.connectors.databases.statements import only_query
-from tidebook.connectors.http.redaction import redact
-from tidebook.connectors.http.requester import open_requester
-from tidebook.connectors.http.sample import first_page, shown_request
 from tidebook.connectors.protocol import Seen
 from tidebook.connectors.registry import open_source
-from tidebook.connectors.rows import Origin, stage, text_batch, typed_batch
+from tidebook.engines import open_reader
+from tidebook.engines.session import Session
 from tidebook.errors import Failure
+from tidebook.http.redaction import redact
+from tidebook.http.requester import open_requester
+from tidebook.rows import Origin, stage, text_batch, typed_batch
+from tidebook.sources.http.sample import first_page, shown_request
+from tidebook.sources.table.source import column_of
+from tidebook.sql.statements import only_query
 from tidebook.task import Task
 
 

@@ -47,7 +47,7 @@ def _without_receipts(binding: Binding, done: set[Unit]) -> tuple[set[Unit], str
 
 
 def _in_former_warehouse(binding: Binding, done: set[Unit]) -> tuple[set[Unit], str]:
-    from tidebook.connectors.databases.identity import is_same_database
+    from tidebook.engines.identity import is_same_database
 
     runtime, job = binding.runtime, binding.job
     site = replace(runtime.site(binding.scope), stop=_stop_signal(binding, job.connection))

@@ -1,1 +1,0 @@
-"""APIs as sources and destinations."""

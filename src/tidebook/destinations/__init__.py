@@ -1,0 +1,1 @@
+"""The built-in destinations: what a load's `to` can write."""

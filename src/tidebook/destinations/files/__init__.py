@@ -1,0 +1,1 @@
+"""Plain files and Delta tables as destinations."""

@@ -1,0 +1,162 @@
+"""The `_tidebook` folder beside a destination's files: a JSON manifest for each unit, with its receipt and files.
+
+    <owner>.json                a unit with no window; <owner> is a digest of environment, job and key
+    <owner>/<start>_<end>.json  a unit with one
+    <name>.note                 what is kept for the whole destination, such as its columns
+
+Later releases must read these, so a field may be added, with a default, but never changed.
+"""
+
+import hashlib
+import io
+import posixpath
+import re
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self, TypeVar
+
+import msgspec
+
+from tidebook.connectors.protocol import Receipt, Tally
+from tidebook.errors import Failure
+from tidebook.planning.units import ALWAYS, Key, Unit, Window
+from tidebook.stores.store import Store
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+FOLDER = "_tidebook"
+_VERSION = 1
+_OWNER = re.compile(r"[0-9a-f]{24}(\.json)?")
+_WINDOW = re.compile(r"(-?[0-9]+)_(-?[0-9]+)\.json")
+
+
+class Proof(msgspec.Struct, frozen=True):
+    """A receipt as it is stored, without its unit."""
+
+    token: str
+    pulled: tuple[int, str | None]
+    held: tuple[int, str | None]
+    watermark: str | None
+    as_of: int
+    began_at: int
+    changed_at: int
+    basis: str
+    version: str | None
+
+    @classmethod
+    def of(cls, receipt: Receipt) -> Self:
+        return cls(*(getattr(receipt, name) for name in cls.__struct_fields__))
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    version: int = _VERSION
+    environment: str
+    job: str
+    key: Key
+    window: tuple[int, int]
+    pattern: str
+    """The `files` template that the unit was written by."""
+    proof: Proof | None = None
+    pending: bool = False
+    """A commit has begun and not ended, so the proof is of the commit before."""
+    files: tuple[str, ...] = ()
+    """Every file of the unit that may exist, from the destination's folder. Each is listed before it is written."""
+    file: str | None = None
+    """The one that holds the rows."""
+    file_version: str | None = None
+    rebuild: str | None = None
+
+    @property
+    def unit(self) -> Unit:
+        return Unit(self.job, self.key, Window(*self.window))
+
+    @property
+    def receipt(self) -> Receipt | None:
+        if not self.proof:
+            return None
+        values = msgspec.structs.asdict(self.proof)
+        values.update(pulled=Tally(*self.proof.pulled), held=Tally(*self.proof.held))
+        return Receipt(unit=self.unit, environment=self.environment, **values)
+
+    @property
+    def name(self) -> str:
+        return manifest_name(self.environment, self.unit)
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(values)).hexdigest()[:24]
+
+
+def manifest_name(environment: str, unit: Unit) -> str:
+    owner = digest(environment, unit.job, unit.key)
+    return owner if unit.window == ALWAYS else f"{owner}/{unit.window.start}_{unit.window.end}"
+
+
+class Manifests:
+    def __init__(self, store: Store, folder: str) -> None:
+        self._store, self._folder = store, posixpath.join(folder, FOLDER)
+
+    def overlapping(self, environment: str, unit: Unit) -> list[Manifest]:
+        """Those of the same environment, job and key, oldest first."""
+        owner = posixpath.join(self._folder, digest(environment, unit.job, unit.key))
+
+        def overlaps(name: str) -> bool:
+            found = _WINDOW.fullmatch(name)
+            return bool(found and int(found[1]) < unit.window.end and unit.window.start < int(found[2]))
+
+        if unit.window == ALWAYS:
+            return self._read([f"{owner}.json"])
+        return self._read([entry.path for entry in self._store.entries(owner, overlaps) or ()])
+
+    def all(self) -> list[Manifest]:
+        owners = self._store.entries(self._folder, _OWNER.fullmatch) or []
+        folders = [owner.path for owner in owners if owner.is_folder]
+        inner = self.each(lambda folder: self._store.entries(folder, _WINDOW.fullmatch) or [], folders)
+        return self._read([entry.path for entries in (owners, *inner) for entry in entries if not entry.is_folder])
+
+    def write(self, manifest: Manifest, confirm: Callable[[], None] = lambda: None) -> None:
+        self._put(f"{manifest.name}.json", msgspec.json.encode(manifest), confirm)
+
+    def remove(self, manifest: Manifest) -> None:
+        self._store.delete(posixpath.join(self._folder, f"{manifest.name}.json"))
+
+    def note(self, name: str) -> bytes | None:
+        return self._store.read(posixpath.join(self._folder, f"{name}.note"))
+
+    def set_note(self, name: str, content: bytes | None) -> None:
+        if content is None:
+            self._store.delete(posixpath.join(self._folder, f"{name}.note"))
+        else:
+            self._put(f"{name}.note", content, lambda: None)
+
+    def each(self, fetch: Callable[[T], R], items: list[T]) -> Iterable[R]:
+        if len(items) < 2 or self._store.requests_at_once == 1:
+            return map(fetch, items)
+        with ThreadPoolExecutor(self._store.requests_at_once) as pool:
+            return list(pool.map(fetch, items))
+
+    def _put(self, name: str, content: bytes, confirm: Callable[[], None]) -> None:
+        """The temporary name is fixed, so one that a kill left is taken up by the next write."""
+        path = posixpath.join(self._folder, name)
+        self._store.commit(io.BytesIO(content), path, f"{path}.tmp", confirm)
+
+    def _read(self, paths: list[str]) -> list[Manifest]:
+        return sorted(filter(None, self.each(self._manifest, paths)), key=lambda manifest: manifest.window)
+
+    def _manifest(self, path: str) -> Manifest | None:
+        if (content := self._store.read(path)) is None:
+            return None
+        try:
+            if msgspec.json.decode(content, type=_Versioned).version > _VERSION:
+                raise Failure(f"{self._store.describe(path)} was written by a newer Tidebook. Upgrade this one.")
+            return msgspec.json.decode(content, type=Manifest)
+        except msgspec.DecodeError as error:
+            raise Failure(
+                f"The receipt {self._store.describe(path)} is damaged: {error}. "
+                "Restore it, or delete it and its unit's file so that the unit is done again."
+            ) from None
+
+
+class _Versioned(msgspec.Struct):
+    version: int

@@ -1,0 +1,170 @@
+"""`to: {url}`. Delivery is at least once: a request is sent again, with the same key, until it is accepted."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import msgspec
+import pyarrow as pa
+
+from tidebook.config.http import HttpDestination
+from tidebook.config.model import names_in
+from tidebook.connectors.protocol import Seen
+from tidebook.destinations.http.outbox import Entry, Outbox, Parcel
+from tidebook.destinations.http.responses import store_responses
+from tidebook.destinations.http.row_errors import row_errors
+from tidebook.errors import Failure
+from tidebook.formats.spelling import as_objects
+from tidebook.http.messages import EXACT_JSON, Refused, Reply, Request
+from tidebook.http.redaction import redact
+from tidebook.http.requester import Requester, open_requester
+from tidebook.http.steps import Steps
+from tidebook.rows import OWN_COLUMNS, Staged
+from tidebook.task import Outcome, Site, Task
+from tidebook.templates import Value
+from tidebook.times import now
+from tidebook.wording import brief
+
+_ABOUT_THE_ROWS = (400, 404, 409, 410, 412, 413, 422)
+_LONGEST_REPLY = 1000**2
+
+
+class HttpWriter:
+    """It keeps no receipts, so there is nothing to measure, rename or rebuild."""
+
+    def __init__(self, site: Site, config: HttpDestination) -> None:
+        self._site, self._config = site, config
+
+    @property
+    def target(self) -> str:
+        return "the API"
+
+    def begin(self, task: Task) -> Seen:
+        return Seen(())
+
+    def column_notes(self, job: str) -> str | None:
+        """An API cannot keep them, so the ledger does."""
+        return self._site.vault.get(f"columns/{self._site.environment}/{job}")
+
+    def save_column_notes(self, job: str, notes: str) -> None:
+        self._site.vault.set(f"columns/{self._site.environment}/{job}", notes)
+
+    def columns_before_rebuild(self, task: Task) -> None:
+        return None
+
+    def keep_rejects(self, task: Task, rows: Staged) -> None:
+        store_responses(task, self._config, rows, None)
+
+    def commit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> Outcome:
+        outbox = Outbox(task, _as_json(rows.reader()))
+        if outbox.delivered:
+            task.log.info(f"{outbox.delivered:,} of {rows.count:,} rows were delivered by an earlier attempt.")
+        try:
+            refused = self._deliver(task, outbox, rows) if outbox.delivered < rows.count else 0
+        except Failure:
+            task.stop.check()
+            store_responses(task, self._config, rows, outbox)
+            raise
+        store_responses(task, self._config, rows, outbox)
+        return Outcome(rows.count - refused, rows.rejected + refused, rows.tally.checksum)
+
+    def _deliver(self, task: Task, outbox: Outbox, rows: Staged) -> int:
+        """Returns how many rows the server refused."""
+        if self._config.responses:
+            task.scope.secrets.encrypt("")  # A missing master key must show before anything is sent.
+        with open_requester(task, self._config) as requester:
+            steps = Steps(requester, "to")
+            with steps.watching():
+                steps.run()
+            try:
+                return self._send_all(requester, outbox, rows)
+            except Failure:
+                # What the steps opened may be the cause, and it can be given up as long as it holds no rows.
+                if not task.stop.reason and outbox.all_were_refused():
+                    steps.forget()
+                raise
+
+    def _send_all(self, requester: Requester, outbox: Outbox, rows: Staged) -> int:
+        task, refused = requester.task, 0
+        for parcel in outbox.parcels(self._config.batch or 1):
+            if reasons := self._send(requester, outbox, parcel):
+                refused += len(reasons)
+                task.log.info(refusal := reasons[min(reasons)])
+                if not task.job.tolerate.allows(bad := refused + rows.rejected, total := rows.count + rows.rejected):
+                    raise Failure(
+                        f"{bad:,} of {total:,} rows were refused or rejected and `tolerate` is {task.job.tolerate}, so "
+                        f"the rest were not sent. The next run sends only what was not accepted.\n{refusal}"
+                    )
+        return refused
+
+    def _send(self, requester: Requester, outbox: Outbox, parcel: Parcel) -> dict[int, str]:
+        """Returns why the server refused each row that it did, by the row's position."""
+        config, task = self._config, requester.task
+        # With the templates, so that a server does not answer a mended request with the error of the faulty one.
+        key = requester.key_for(parcel.number, parcel.digests, config.url, config.query, config.json, config.form)
+        request, entry = self._request(requester, parcel, key), Entry(parcel.digests, key, now())
+        task.confirm()
+        outbox.commit(parcel.number, entry)
+        try:
+            reply = requester.send(request)
+            reasons = _hidden_refusals(request, reply, parcel.rows)
+        except Refused as error:
+            reply, reasons = error.reply, dict.fromkeys(range(len(parcel.rows)), str(error))
+            if reply.status not in (*_ABOUT_THE_ROWS, *config.statuses.failed):
+                raise
+        secrets = task.scope.secrets
+        text = redact(reply.start(_LONGEST_REPLY).decode(errors="replace"), secrets)
+        entry.status, entry.accepted = reply.status, not reasons
+        if reasons:
+            entry.accepted_rows = [position for position in range(len(parcel.rows)) if position not in reasons]
+        entry.reply = secrets.encrypt(text) if config.responses else None
+        outbox.commit(parcel.number, entry)
+        if reasons:
+            outbox.refusals[parcel.number] = reasons
+        return reasons
+
+    def _request(self, requester: Requester, parcel: Parcel, key: str) -> Request:
+        config = self._config
+        payload = b"[%b]" % b",".join(parcel.rows) if config.batch else parcel.rows[0]
+        variables: dict[str, Value] = {"idempotency_key": key}
+        if (name := "rows" if config.batch else "row") in names_in(config):
+            variables[name] = EXACT_JSON.decode(payload)
+        request = requester.request(config, variables)
+        if not config.has_template and (config.batch or request.method not in ("GET", "HEAD", "DELETE")):
+            request = replace(request, json=msgspec.Raw(payload))
+        if config.idempotency_header != "none":
+            request = replace(request, headers={config.idempotency_header: key, **request.headers})
+        # Following a 302 would turn the request into a GET, whose success says nothing of the rows.
+        if 302 not in config.statuses.empty and request.method != "GET":
+            request = replace(request, statuses=config.statuses.replace(failed=(*config.statuses.failed, 302)))
+        return request
+
+
+def _hidden_refusals(request: Request, reply: Reply, rows: list[bytes]) -> dict[int, str]:
+    """Why a reply with a status of success refuses rows all the same, by their position."""
+    if reply.status in request.statuses.empty:
+        return {}
+    if reply.method != request.method and reply.headers.get("content-type", "").startswith("text/html"):
+        raise reply.failure("The request was redirected to an HTML page, such as a login form. Check `auth`.")
+    if reply.is_web_page:
+        raise reply.failure(
+            "The reply is an HTML page, such as a login form. Check `url` and `auth`. "
+            f"If that is how the server accepts rows, set `statuses: {{empty: {reply.status}}}`."
+        )
+    errors = row_errors(reply, request.body, rows)
+    if errors.reasons and errors.is_complete and len(rows) > 1:
+        opening = f"{reply.method} {reply.place}: The reply reports an error for the row:"
+        return {at: f"{opening} {brief(redact(text, reply.secrets), 500)}" for at, text in errors.reasons.items()}
+    if not errors.reasons and errors.is_complete and not reply.is_only_an_error:
+        return {}
+    unclear = " It does not say for which rows, so all count as refused. A smaller `batch` narrows that down."
+    problem = (
+        f"The reply reports an error.{unclear * (len(rows) > 1)} "
+        f"If the server did accept what was sent, set `statuses: {{empty: {reply.status}}}`."
+    )
+    return dict.fromkeys(range(len(rows)), reply.explain(problem))
+
+
+def _as_json(reader: pa.RecordBatchReader) -> Iterator[bytes]:
+    names = [name for name in reader.schema.names if name not in OWN_COLUMNS]
+    for batch in reader:
+        yield from as_objects(names, batch.select(names).columns, batch.num_rows).cast(pa.large_binary()).to_pylist()

@@ -1,0 +1,80 @@
+"""What an egress leaves in a database: a row for each answer, and the rows that were not delivered."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from decimal import Decimal
+from itertools import chain, islice
+
+import msgspec
+import pyarrow as pa
+
+from tidebook.config.http import HttpDestination, Responses
+from tidebook.config.job import Job
+from tidebook.config.shaping import Allowance
+from tidebook.config.tables import TableDestination
+from tidebook.connectors.registry import open_destination
+from tidebook.destinations.http.outbox import Entry, Outbox
+from tidebook.rows import Origin, Staged, reject_batch, stage
+from tidebook.task import Task
+from tidebook.templates import Text
+
+_SCHEMA = pa.schema(
+    {
+        "idempotency_key": pa.string(),
+        "sent_at": pa.timestamp("us", "UTC"),
+        "status": pa.int64(),
+        "accepted": pa.bool_(),
+        "row_count": pa.int64(),
+        "request": pa.json_(),
+        "response": pa.json_(),
+    }
+)
+
+
+def store_responses(task: Task, config: HttpDestination, rows: Staged, outbox: Outbox | None) -> None:
+    """With no `responses` table, the rejects go to the warehouse under the job's name."""
+    if not (config.responses or rows.rejected or (outbox and (outbox.refusals or outbox.had_refusals))):
+        return
+    place = config.responses or Responses(table=Text.literal(re.sub(r"\W", "_", task.job.name)))
+    table = TableDestination(table=place.table, connection=place.connection, key=("idempotency_key",))
+    job = Job(to=table, tolerate=Allowance(Decimal(100), percent=True)).named(task.job.name)
+    task, writer = replace(task, job=job, rebuild=False), open_destination(task, job)
+    if not (config.responses and outbox):
+        writer.keep_rejects(task, stage(task, _rejects(rows, outbox), None))
+        return
+    seen = writer.begin(task)
+    batches = chain(_answers(task, config, outbox), _rejects(rows, outbox))
+    writer.commit(task, seen, stage(task, batches, seen.schema), None)
+
+
+def _answers(task: Task, config: HttpDestination, outbox: Outbox) -> Iterator[pa.RecordBatch]:
+    def cells(entry: Entry) -> dict[str, object]:
+        rows = outbox.rows_of(entry)
+        request = b"[%b]" % b",".join(rows) if config.batch else b"".join(rows)
+        reply = entry.reply and task.scope.secrets.cipher.decrypt(entry.reply)
+        values = (entry.key, entry.sent_at, entry.status, entry.accepted, len(entry.digests), request.decode() or None)
+        return dict(zip(_SCHEMA.names, (*values, _as_json(reply) if reply else None), strict=True))
+
+    yield pa.RecordBatch.from_pylist([], _SCHEMA)
+    answered = (cells(entry) for _, entry in outbox.entries() if entry.status)
+    while some := list(islice(answered, max(1, 500 // (config.batch or 1)))):
+        yield pa.RecordBatch.from_pylist(some, _SCHEMA)
+
+
+def _as_json(reply: str) -> str:
+    try:
+        return msgspec.json.format(reply, indent=-1)
+    except (msgspec.DecodeError, RecursionError):
+        return msgspec.json.encode(reply).decode()
+
+
+def _rejects(rows: Staged, outbox: Outbox | None) -> Iterator[pa.RecordBatch]:
+    for batch in rows.rejects():
+        for reject in batch.to_pylist():
+            yield reject_batch([(reject["raw"], reject["line"], reject["reason"])], Origin(reject["file"] or ""))
+    if outbox:
+        for number, reasons in outbox.refusals.items():
+            sent = outbox.parcel(number).rows
+            refused = [(sent[position], number + 1, reason) for position, reason in reasons.items()]
+            yield reject_batch(refused, Origin("request"))

@@ -1,0 +1,178 @@
+"""A table as the destination of a load."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+
+import pyarrow as pa
+
+from tidebook.config.tables import TableDestination, TableName
+from tidebook.connectors.protocol import Receipt, Seen, Tally
+from tidebook.destinations.table import rebuild
+from tidebook.destinations.table.column_notes import ColumnNotes
+from tidebook.destinations.table.commit import write_unit
+from tidebook.destinations.table.incoming import Streamed
+from tidebook.destinations.table.markers import undecided
+from tidebook.destinations.table.receipts import Receipts
+from tidebook.destinations.table.rejects import gathers_rejects, prepare_rejects, write_rejects
+from tidebook.destinations.table.shared_commit import Frontier, Member, SharedCommit, write_together
+from tidebook.destinations.table.table import Table
+from tidebook.engines.address import writable_address_of
+from tidebook.engines.columns import ANY_NUMBER, UNIT, content, find
+from tidebook.engines.database import Database
+from tidebook.engines.opening import open_database
+from tidebook.errors import Refusal
+from tidebook.rows import Staged
+from tidebook.task import Outcome, Site, Task
+
+
+class TableWriter:
+    is_quick_to_read = True
+
+    def __init__(self, site: Site, config: TableDestination) -> None:
+        self._site, self._config = site, config
+        self._address = writable_address_of(site, config.connection)
+        self._name = TableName.parse(config.table.render(site.scope))
+
+    @property
+    def target(self) -> str:
+        schema, name = (part.lower() for part in self._name)
+        table = name if schema in ("", self._address.default_schema.lower()) else f"{schema}.{name}"
+        return f"table {table} in {self._address.label}"
+
+    def begin(self, task: Task) -> Seen:
+        if self._address.is_absent:
+            return Seen((), pa.schema([]))
+        if (shared := self._shared(task)) and (foreseen := shared.foresee(task.unit)):
+            return foreseen
+        with open_database(task, self._config.connection) as database:
+            return self.look(task, database)
+
+    def look(self, task: Task, database: Database) -> Seen:
+        table = self.table(task, database)
+        receipts = table.receipts.overlapping(task.unit)[0] if table.has_units and table.receipts.exist() else []
+        mine = tuple(receipt for receipt in receipts if receipt.environment == task.environment)
+        return Seen(mine, self._known(task, table), self._encrypted_key(task, table))
+
+    def _encrypted_key(self, task: Task, table: Table) -> str | None:
+        for name in task.job.encrypted_keys:
+            if (column := find(table.columns, name)) is not None:
+                for (value,) in table.database.fetch(
+                    f"select {table.database.quote(column.name)} from {table.sql} limit 1"
+                ):
+                    return None if value is None else str(value)
+        return None
+
+    def _known(self, task: Task, table: Table) -> pa.Schema:
+        kinds = {column.name: column.type for column in content(table.columns) if column.type != ANY_NUMBER}
+        real_text: set[str] = task.resources.get(("real text", self._address.url, table.name), set)
+        return pa.schema(kinds | dict.fromkeys(undecided(table, real_text), pa.null()))
+
+    def column_notes(self, job: str) -> str | None:
+        if self._address.is_absent:
+            return None
+        with open_database(self._site, self._config.connection) as database:
+            return ColumnNotes(database, self._name, job).read()
+
+    def save_column_notes(self, job: str, notes: str) -> None:
+        with open_database(self._site, self._config.connection) as database:
+            ColumnNotes(database, self._name, job).write(notes)
+
+    def columns_before_rebuild(self, task: Task) -> pa.Schema | None:
+        if self._address.is_absent:
+            return None
+        with open_database(task, self._config.connection) as database:
+            return content(Table(database, self._name).columns)
+
+    def commit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> Outcome:
+        member = Member(task, seen, rows, watermark)
+        if not (shared := self._shared(task)):
+            return self._write_alone(member)
+        if member.can_share(self._config):
+            return Outcome(deferred=shared.join(member))
+        return shared.write_alone(member)
+
+    def _shared(self, task: Task) -> SharedCommit | None:
+        if task.crew is None or task.job.encrypted_keys or self._address.kind != "duckdb":
+            return None
+        name = ("shared commit", self._address.url, self._name, task.crew)
+        return task.resources.get(name, lambda: SharedCommit(self._write_together, self._write_alone))
+
+    def _write_alone(self, member: Member) -> Outcome:
+        task, seen, rows, watermark = member
+        with open_database(task, self._config.connection) as database:
+            incoming = Streamed(database, rows)  # It may go through all the rows, for which no lock is needed.
+            with self.locked(database):
+                return write_unit(task, self._config, self.table(task, database), seen, incoming, watermark, rows)
+
+    def _write_together(self, party: Sequence[Member]) -> Frontier | None:
+        task = party[0].task
+        with open_database(task, self._config.connection) as database, self.locked(database):
+            if not write_together(table := self.table(task, database), party):
+                return None
+            return Frontier(table.receipts.latest_end(task.unit.job), self._known(task, table))
+
+    def keep_rejects(self, task: Task, rows: Staged) -> None:
+        with open_database(task, self._config.connection) as database, self.locked(database):
+            task.confirm()
+            # Not beside the shadow table of a rebuild: it will never be swapped in, and the user looks here.
+            prepare_rejects(rejects := Table(database, self._name).rejects(), rows)
+            write_rejects(rejects, task.unit.id, [task.unit.id], rows, adding=gathers_rejects(task.job))
+
+    def receipts(self) -> list[Receipt]:
+        with self._reading() as table:
+            return table.receipts.select() if table and table.receipts.exist() else []
+
+    def measure(self) -> Mapping[str, Tally]:
+        with self._reading() as table:
+            return table.tallies() if table else {}
+
+    def rename(self, environment: str, old: str, new: str) -> None:
+        if self._address.is_absent:
+            return
+        with open_database(self._site, self._config.connection) as database, self.locked(database):
+            table = Table(database, self._name)
+            receipts = table.receipts.select() if table.has_units else []
+            moving = [item for item in receipts if item.unit.job == old and item.environment == environment]
+            renamed = [replace(item, unit=item.unit._replace(job=new)) for item in moving]
+            if {item.unit.id for item in renamed} & {item.unit.id for item in receipts}:
+                raise Refusal(f"Both `{old}` and `{new}` have rows in {self.target}. Run `{new}` with --full instead.")
+            label = database.concat(database.literal(new), f"substr({UNIT}, {len(old) + 1})")
+            ids = [item.unit.id for item in moving]
+            for part in (table, table.rejects(), table.sightings()):
+                if part.has_units:
+                    database.execute(f"update {part.sql} set {UNIT} = {label} where {part.of_units(ids)}")
+            table.receipts.remove([*ids, *(item.unit.id for item in renamed)])
+            table.receipts.write(*renamed)
+
+    def begin_rebuild(self, job: str) -> None:
+        if not self._address.is_absent:
+            with open_database(self._site, self._config.connection) as database, self.locked(database):
+                rebuild.discard(Table(database, self._name).shadow(job))
+
+    def finish_rebuild(self, job: str, keep: Collection[str]) -> None:
+        with open_database(self._site, self._config.connection) as database, self.locked(database):
+            live = Table(database, self._name)
+            if (shadow := live.shadow(job)).exists:
+                rebuild.swap_in(self._config, live, shadow, [other for other in keep if other != job])
+                rebuild.discard(live.shadow(job))
+
+    def locked(self, database: Database) -> AbstractContextManager[None]:
+        """The transaction that locks the table. The call itself may commit, to create the table of receipts."""
+        name = database.locate(self._name)
+        if not (receipts := Receipts(database, name)).exist():
+            receipts.create()
+        return database.transaction(lock=name)
+
+    def table(self, task: Task, database: Database) -> Table:
+        table = Table(database, self._name)
+        return table.shadow(task.job.name) if task.rebuild else table
+
+    @contextmanager
+    def _reading(self) -> Iterator[Table | None]:
+        if self._address.is_absent:
+            yield None
+            return
+        with open_database(self._site, self._config.connection, "read") as database:
+            table = Table(database, self._name)
+            yield table if table.has_units else None

@@ -1,0 +1,148 @@
+"""Any other database that SQLAlchemy reaches, as a source."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from tidebook.config.tables import TableName
+from tidebook.engines.address import Address
+from tidebook.engines.columns import INSTANT
+from tidebook.engines.session import BATCH_ROWS, Literal, Session
+from tidebook.engines.sqlite import times as sqlite_times
+from tidebook.engines.values import conformed, plain, to_json
+from tidebook.errors import Failure, TidebookError, Transient
+from tidebook.rows import widen
+from tidebook.rows.spool import Spool
+from tidebook.task import Site, StopSignal
+from tidebook.templates.sql_comparisons import Comparison
+
+_DIALECTS = {"mssql": "tsql"}
+_TABLE = re.compile(r'\b(?:from|join)\s+([\w."`\[\]]+)', re.IGNORECASE)
+
+
+class Engine:
+    def __init__(self, address: Address) -> None:
+        self._label = address.label
+        try:
+            self._engine = sa.create_engine(address.url, pool_pre_ping=True)
+        except (sa.exc.SQLAlchemyError, ImportError, ValueError) as error:
+            raise Failure(f"SQLAlchemy cannot open {self._label}: {error}. Is the driver installed?") from None
+
+    @contextmanager
+    def session(self, site: Site) -> Iterator[Session]:
+        try:
+            connection = self._engine.connect()
+        except sa.exc.DBAPIError as error:
+            raise Transient(f"Cannot connect to {self._label}: {error.orig}") from None
+        with connection:  # It ends with a rollback: few drivers have a read-only mode.
+            yield _Alchemy(connection, self._label, site.stop)
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+
+class _Alchemy(Session):
+    driver_errors = (sa.exc.SQLAlchemyError,)
+
+    def __init__(self, connection: sa.Connection, label: str, stop: StopSignal) -> None:
+        self._connection, self.label, self.stop = connection, label, stop
+        self.dialect = _DIALECTS.get(connection.dialect.name, connection.dialect.name)
+        if self.dialect == "sqlite":
+            sqlite_times.add_time_function(connection.connection.driver_connection)  # type: ignore[arg-type]
+
+    def read(self, sql: str, known: pa.Schema | None = None) -> pa.RecordBatchReader:
+        spool = Spool()
+        with self.calling_driver():
+            options = {"stream_results": True, "no_parameters": True}
+            result = self._connection.exec_driver_sql(sql, execution_options=options)
+            names = list(result.keys())
+            types = [pa.null()] * len(names)
+            for rows in result.partitions(BATCH_ROWS):
+                self.stop.check()
+                spool.add(batch := pa.record_batch(list(map(_array, names, zip(*rows, strict=True))), names))
+                types = [widen(*facts) for facts in zip(names, types, map(plain, batch.schema.types), strict=True)]
+        schema = pa.schema(zip(names, types, strict=True))
+        return pa.RecordBatchReader.from_batches(schema, conformed(spool, schema))
+
+    def first_value(self, source: str, column: str) -> pa.RecordBatchReader:
+        return self.read(f"select max({column}) from {source}")  # Each dialect spells `limit` its own way.
+
+    def locate(self, table: TableName) -> TableName:
+        return table
+
+    def columns(self, table: TableName) -> pa.Schema | None:
+        with self.calling_driver():
+            exists = sa.inspect(self._connection).has_table(table.name, table.schema or None)
+        return self.read(f"select * from {self.table_sql(table)} where 1 = 0").schema if exists else None
+
+    def interrupt(self) -> None:
+        """Drivers share no way to cancel. The read stops after its current batch."""
+
+    def explain(self, error: Exception) -> TidebookError:
+        lost = getattr(error, "connection_invalidated", False)
+        return (Transient if lost else Failure)(f"{self.label}: {getattr(error, 'orig', error)}")
+
+    def quote(self, name: str) -> str:
+        return self._connection.dialect.identifier_preparer.quote(name)
+
+    def literal(self, value: Literal) -> str:
+        return str(sa.literal(value).compile(self._connection, compile_kwargs={"literal_binds": True}))
+
+    def spelling(self, column: str, kind: pa.DataType) -> str:
+        return f"cast({column} as {sa.String(4000).compile(self._connection.dialect)})"
+
+    def text_time(self, column: str, operator: str, moment: datetime) -> str:
+        if self.dialect == "sqlite":
+            return sqlite_times.text_time(column, operator, moment)
+        raise Failure(f"{self.label} gives {column} as text. Cast it to a time in a query under `sql`.")
+
+    def operand_types(self, sql: str, comparisons: Sequence[Comparison]) -> list[pa.DataType | None]:
+        """That of a plain column, if the statement's tables have only one type under its name."""
+        if self.dialect == "sqlite":
+            return sqlite_times.operand_types(sql, comparisons)
+        kinds: dict[str, set[pa.DataType | None]] = defaultdict(set)
+        with self.calling_driver():
+            inspector = sa.inspect(self._connection)
+            for name in _TABLE.findall(sql):
+                *schema, table = _unquoted(name).split(".")
+                with suppress(sa.exc.NoSuchTableError):
+                    for column in inspector.get_columns(table, ".".join(schema) or None):
+                        kinds[column["name"].lower()].add(_time_type(column["type"]))
+        found: list[pa.DataType | None] = []
+        for one in comparisons:
+            types = kinds[_unquoted(one.operand.text).rpartition(".")[2].lower()]
+            # A date compares rightly with ISO 8601 text as it stands.
+            is_settled = len(types) == 1 and not (pa.string() in types and one.time.style == "date")
+            found.append(next(iter(types)) if is_settled else None)
+        return found
+
+
+def _unquoted(name: str) -> str:
+    return re.sub(r'["`\[\]]', "", name)
+
+
+def _time_type(kind: sa.types.TypeEngine[Any]) -> pa.DataType | None:
+    if isinstance(kind, sa.DateTime):
+        return INSTANT if kind.timezone else pa.timestamp("us")
+    return pa.date32() if isinstance(kind, sa.Date) else pa.string() if isinstance(kind, sa.String) else None
+
+
+def _array(name: str, values: Sequence[Any]) -> pa.Array:
+    kinds = set(map(type, values)) - {type(None)}
+    try:
+        if kinds & {dict, list}:
+            return pa.array([None if value is None else to_json(value) for value in values], pa.json_())
+        if len(kinds) > 1 and not kinds <= {int, float} and not kinds <= {int, Decimal}:
+            raise TypeError(f"it mixes {' and '.join(sorted(kind.__name__ for kind in kinds))}")
+        return pa.array(values)
+    except OverflowError:
+        return pa.array([None if value is None else Decimal(value) for value in values])
+    except (TypeError, ValueError) as error:
+        raise Failure(f"Cannot read column `{name}`: {error}. Cast it in a query under `sql`.") from None

@@ -1,0 +1,166 @@
+"""A session that can write. The SQL here is what all of them accept; an adapter overrides the rest."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from tidebook.config.tables import TableName
+from tidebook.connectors.protocol import Tally
+from tidebook.engines.columns import UNIT
+from tidebook.engines.session import Session
+from tidebook.rows import tally_by_unit
+
+
+class Database(Session):
+    commits_at_ddl: ClassVar[bool] = False
+    """Whether a change to a table's columns or indexes ends the transaction."""
+    has_indexes: ClassVar[bool] = True
+    temporary_schema: ClassVar[str] = "temp"
+    longest_name: ClassVar[int | None] = None
+    """In bytes."""
+    system_columns: ClassVar[tuple[str, ...]] = ()
+    unit_type = "text"
+    """The type of a column of unit ids, which must compare byte by byte."""
+    keeps_state = True
+    """Whether temporary tables outlast a commit. Behind a pooler they do not."""
+
+    # Statements
+
+    @abstractmethod
+    def execute(self, sql: str) -> int | None:
+        """Returns how many rows it changed, if that is known."""
+
+    @abstractmethod
+    def fetch(self, sql: str) -> list[tuple[Any, ...]]:
+        """A small result, as the driver gives it."""
+
+    def result_names(self, query: str) -> list[str]:
+        """The names of a query's columns, repeats included, without running it."""
+        return list(self.read(f"select * from ({query}\n) q where 1 = 0").read_all().column_names)
+
+    @abstractmethod
+    def load(self, table: TableName, rows: pa.RecordBatchReader) -> None:
+        """Append rows whose types are those of the table's columns."""
+
+    @contextmanager
+    def transaction(self, lock: TableName | None = None) -> Iterator[None]:
+        """With `lock`, exclude every other transaction that names this table, whether or not it exists."""
+        self.begin(lock)
+        try:
+            yield
+            self.commit()
+        except BaseException:
+            with suppress(*self.driver_errors):
+                self.rollback()
+            raise
+
+    @contextmanager
+    def autocommit(self) -> Iterator[None]:
+        """For a statement that cannot run in a transaction."""
+        yield
+
+    @abstractmethod
+    def begin(self, lock: TableName | None) -> None: ...
+
+    def commit(self) -> None:
+        self.execute("commit")
+
+    @abstractmethod
+    def rollback(self) -> None:
+        """Works even after the task was told to stop."""
+
+    # Spelling
+
+    def among(self, column: str, values: Iterable[str]) -> str:
+        return f"{column} in ({', '.join(map(self.literal, values)) or 'null'})"
+
+    def exact(self, column: str, kind: pa.DataType) -> str:
+        """The column as it must be written to tell apart any two values that differ."""
+        return column
+
+    def same(self, left: str, right: str, kind: pa.DataType) -> str:
+        """A condition that two values are equal, or both null."""
+        return f"({self.exact(left, kind)} is not distinct from {self.exact(right, kind)})"
+
+    def ordered(self, column: str, kind: pa.DataType) -> str:
+        """The column as it must be written to sort by value."""
+        return column
+
+    def concat(self, left: str, right: str) -> str:
+        return f"{left} || {right}"
+
+    def same_key(self, left: str, right: str, key: Iterable[str]) -> str:
+        return " and ".join(f"{left}.{name} = {right}.{name}" for name in map(self.quote, key))
+
+    def key_in(self, table: TableName, key: Sequence[str]) -> str:
+        return f"({self.quote_all(key)}) in (select {self.quote_all(key)} from {self.table_sql(table)})"
+
+    # Tables
+
+    def exists(self, table: TableName) -> bool:
+        return self.columns(table) is not None
+
+    @abstractmethod
+    def stored(self, kind: pa.DataType) -> pa.DataType:
+        """The type in which this database keeps such values, and gives them back."""
+
+    @abstractmethod
+    def type_sql(self, kind: pa.DataType) -> str: ...
+
+    def column_sql(self, column: pa.Field) -> str:
+        return f"{self.quote(column.name)} {self.unit_type if column.name == UNIT else self.type_sql(column.type)}"
+
+    def create(self, table: TableName, columns: pa.Schema) -> None:
+        self.execute(f"create table {self.table_sql(table)} ({', '.join(map(self.column_sql, columns))})")
+
+    def add_column(self, table: TableName, column: pa.Field) -> None:
+        self.execute(f"alter table {self.table_sql(table)} add column {self.column_sql(column)}")
+
+    @abstractmethod
+    def retype(self, table: TableName, old: pa.Field, kind: pa.DataType) -> None:
+        """Widen a column. The caller has made sure that no value changes."""
+
+    @abstractmethod
+    def index(self, table: TableName, columns: Iterable[pa.Field]) -> None:
+        """Make look-ups by these columns quick, unless they already are."""
+
+    def drop(self, table: TableName) -> None:
+        self.execute(f"drop table if exists {self.table_sql(table)}")
+
+    def swap(self, new: TableName, old: TableName) -> None:
+        """Put one table in the place of another of the same schema, with the views on it."""
+        self.drop(old)
+        self.execute(f"alter table {self.table_sql(new)} rename to {self.quote(old.name)}")
+
+    def temporary(self, name: str, query: str) -> TableName:
+        """Keep a query's result, in place of an earlier one of that name, at least until the next commit."""
+        self.drop(table := TableName(self.temporary_schema, name))
+        self.execute(f"create temporary table {self.quote(name)} as {query}")
+        return table
+
+    def prepare_join(self, table: TableName, key: Sequence[pa.Field]) -> TableName:
+        """A temporary table that has been filled, or a copy of it, ready to be joined by these columns."""
+        return table
+
+    def insert_select(self, table: TableName, names: Iterable[str], query: str) -> None:
+        """Add a query's rows, with their own values also in columns that the database would number."""
+        self.execute(f"insert into {self.table_sql(table)} ({self.quote_all(names)}) {query}")
+
+    def delete_matching(self, table: TableName, other: TableName, key: Sequence[str]) -> None:
+        """Delete the rows whose key is in the other table."""
+        self.execute(f"delete from {self.table_sql(table)} where {self.key_in(other, key)}")
+
+    def update_matching(self, table: TableName, other: TableName, key: Sequence[str], names: Iterable[str]) -> None:
+        """Copy these columns from the other table's row with the same key."""
+        assignments = ", ".join(f"{name} = n.{name}" for name in map(self.quote, names))
+        self.execute(
+            f"update {self.table_sql(table)} as t set {assignments} "
+            f"from {self.table_sql(other)} as n where {self.same_key('t', 'n', key)}"
+        )
+
+    def tallies(self, query: str, columns: pa.Schema) -> dict[str, Tally]:
+        """The tally of each unit in a result that has `_unit` and the given columns."""
+        return tally_by_unit(self.read(query, columns))

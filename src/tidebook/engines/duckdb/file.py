@@ -1,0 +1,148 @@
+"""A DuckDB file, open only while it is in use and a moment longer, because no other process can have it meanwhile."""
+
+import re
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import duckdb
+
+from tidebook.engines.address import Address
+from tidebook.engines.database import Database
+from tidebook.engines.duckdb.adapter import DuckDB, Opened
+from tidebook.engines.duckdb.turns import Holder, Turn, holder_in
+from tidebook.engines.pool import Access
+from tidebook.errors import Failure
+from tidebook.rows import connect_duckdb
+from tidebook.task import Site
+
+_LINGER = 1.0
+"""Seconds for which an idle file stays open, as long as no other Tidebook process wants it."""
+_SLICE = 0.5
+"""Seconds of work before the file is handed to a process that waits. Shorter turns would go on opening it."""
+_TICK = 0.05
+_SETTINGS: dict[str, Any] = {
+    "memory_limit": "280MB",  # A large load fills it with the blocks that it has written.
+    "write_buffer_row_group_count": 1,  # Or each thread would hold several full row groups.
+    "storage_compatibility_version": "v1.5.0",  # Of a new file, so that tools which install DuckDB 1.5 can open it.
+}
+_MOST_LOADED = 256 * 2**20
+"""Bytes after which the file is closed as soon as it is idle. Only then does DuckDB free the blocks that it wrote."""
+_HELD = -1
+"""In place of a thread, for a session that will not end to let another process have its turn."""
+
+
+class DuckFile:
+    def __init__(self, address: Address) -> None:
+        assert address.path
+        self._path, self._label, self._settings = address.path, address.label, _SETTINGS | dict(address.settings)
+        self._turn = Turn(address.path, address.lock_timeout)
+        self._opened: Opened | None = None
+        self._read_only = True
+        self._users: Counter[int] = Counter()
+        """Open sessions, by thread."""
+        self._state = threading.Condition()
+        self._opening = False
+        self._opened_at = self._used_at = 0.0
+
+    @contextmanager
+    def session(self, site: Site, access: Access) -> Iterator[Database]:
+        thread = _HELD if access == "hold" else threading.get_ident()
+        opened = self._enter(site, thread, read_only=access == "read")
+        try:
+            with opened.connection.cursor() as cursor:
+                database = DuckDB(cursor, opened, self._label, site.stop)
+                if access == "read":
+                    database.execute("begin transaction read only")
+                yield database
+        finally:
+            with self._state:
+                self._users -= Counter([thread])
+                self._used_at = time.monotonic()
+                self._state.notify_all()
+                if opened.loaded > _MOST_LOADED:
+                    self.rest()
+
+    def rest(self) -> None:
+        with self._state:
+            if not self._users:
+                self.close()
+
+    def close(self) -> None:
+        with self._state:
+            if self._opened:
+                try:
+                    self._opened.connection.close()
+                finally:
+                    self._opened = None
+                    self._turn.give_up()
+                    self._state.notify_all()
+
+    def _enter(self, site: Site, thread: int, *, read_only: bool) -> Opened:
+        with self._state:
+            while self._opened or self._opening:
+                fits = read_only or not self._read_only
+                if self._opened and fits and (thread in self._users or not self._is_due()):
+                    self._users[thread] += 1
+                    return self._opened
+                if thread in self._users:
+                    raise Failure(f"{self._label} cannot be written while this unit is still reading it.")
+                if self._opened and not self._users:
+                    self.close()
+                else:
+                    self._state.wait(_TICK)
+                    site.stop.check()
+            # Once a run has written, it will again: it does not go back to a read-only file.
+            self._opening, self._read_only = True, self._read_only and read_only
+        opened = None
+        try:
+            opened = self._open(site)
+            return opened
+        finally:
+            with self._state:
+                self._opening, self._opened, self._opened_at = False, opened, time.monotonic()
+                if opened:
+                    self._users[thread] += 1
+                    threading.Thread(target=self._close_when_idle, args=(opened,), daemon=True).start()
+                self._state.notify_all()
+
+    def _is_due(self) -> bool:
+        return _HELD not in self._users and time.monotonic() - self._opened_at > _SLICE and self._turn.is_awaited()
+
+    def _close_when_idle(self, opened: Opened) -> None:
+        while self._opened is opened:
+            time.sleep(_TICK)
+            with self._state:
+                idle = time.monotonic() - self._used_at if self._opened is opened and not self._users else 0
+                if idle > _LINGER or (idle > _TICK and self._turn.is_awaited()):
+                    self.close()
+
+    def _open(self, site: Site) -> Opened:
+        connections: list[duckdb.DuckDBPyConnection] = []
+
+        def attempt() -> Holder | None:
+            try:
+                if not self._read_only and self._path.exists() and not self._path.stat().st_size:
+                    self._path.unlink()  # As `touch` leaves it. DuckDB would take it for damaged.
+                connections.append(connect_duckdb(str(self._path), read_only=self._read_only, **self._settings))
+            except (duckdb.Error, OSError) as error:
+                if holder := holder_in(error):
+                    return holder
+                raise Failure(f"Cannot open {self._label}: {_explain(error)}") from error
+            return None
+
+        self._turn.take(site, attempt, shared=self._read_only)
+        connections[0].execute("set global file_search_path = ?", [str(site.project.root)])
+        return Opened(connections[0])
+
+
+def _explain(error: Exception) -> str:
+    if not re.search("not a valid DuckDB database|Could not read enough bytes|Corrupt database", str(error)):
+        return str(error)
+    return (
+        "it is damaged, cut short or not a DuckDB file. Restore it from a backup, or move it away, "
+        "and the next run loads everything again."
+    )

@@ -1,0 +1,39 @@
+"""Telling a database from one that has taken its place, for jobs that leave no receipts there."""
+
+import os
+
+import pyarrow as pa
+
+from tidebook.config.tables import TableName
+from tidebook.engines.address import address_of
+from tidebook.engines.opening import open_database
+from tidebook.task import Site
+
+_TABLE = TableName("", "_tidebook_database")
+
+
+def is_same_database(site: Site, connection: str, known_id: str | None) -> bool:
+    """Whether the database still exists, with the id that it was given, if any. Creates nothing."""
+    if address_of(site, connection).is_absent:
+        return False
+    if known_id is None:
+        return True
+    with open_database(site, connection, "read") as database:
+        name = database.locate(_TABLE)
+        return (
+            database.exists(name)
+            and database.fetch(f"select min(id) from {database.table_sql(name)}")[0][0] == known_id
+        )
+
+
+def database_id(site: Site, connection: str) -> str:
+    """A random text that the database is given when it is first asked for one."""
+    with open_database(site, connection) as database:
+        name = database.locate(_TABLE)
+        with database.transaction(lock=name):
+            if not database.exists(name):
+                database.create(name, pa.schema({"id": pa.string()}))
+            table = database.table_sql(name)
+            if not database.fetch(f"select id from {table}"):
+                database.execute(f"insert into {table} values ('{os.urandom(12).hex()}')")
+            return str(database.fetch(f"select min(id) from {table}")[0][0])

@@ -1,0 +1,68 @@
+"""Connections to PostgreSQL, kept from one unit to the next."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+import psycopg
+
+from tidebook.engines.address import Address
+from tidebook.engines.database import Database
+from tidebook.engines.pool import Access
+from tidebook.engines.postgres.adapter import FEATURES, Features, Postgres
+from tidebook.engines.postgres.connecting import application_name, cannot_connect, connect
+from tidebook.engines.postgres.lock_watch import LockWatch
+from tidebook.engines.postgres.transactions import Direct, Pooled
+from tidebook.pooler import is_pooled
+from tidebook.task import Site
+
+
+class _Connected(NamedTuple):
+    connection: psycopg.Connection[Any]
+    is_pooled: bool
+    features: Features
+
+
+class PostgresPool:
+    def __init__(self, address: Address) -> None:
+        self._address, self._watch = address, LockWatch(address)
+        self._idle: deque[_Connected] = deque()
+
+    @contextmanager
+    def session(self, site: Site, access: Access) -> Iterator[Database]:
+        connected, transactions, schema = self._take(access)
+        is_reusable = False
+        try:
+            database = Postgres(transactions, self._address, schema, connected.features, site)
+            with self._watch.watching(site):
+                yield database
+            # Temporary tables and whatever a user's statements have set must not reach the next unit.
+            with suppress(psycopg.Error):
+                is_reusable = transactions.finish()
+        finally:
+            self._idle.append(connected) if is_reusable else connected.connection.close()
+
+    def close(self) -> None:
+        self._watch.close()
+        while self._idle:
+            self._idle.pop().connection.close()
+
+    def _take(self, access: Access) -> tuple[_Connected, Direct, str]:
+        with suppress(IndexError, psycopg.OperationalError):  # None is idle, or the server has closed it.
+            return self._start(self._idle.pop(), access)
+        connection = connect(self._address)
+        try:
+            features = Features(*connection.execute(FEATURES).fetchall()[0])
+            return self._start(_Connected(connection, is_pooled(connection), features), access)
+        except psycopg.Error as error:
+            connection.close()
+            raise cannot_connect(self._address, error) from None
+
+    def _start(self, connected: _Connected, access: Access) -> tuple[_Connected, Direct, str]:
+        connection, read_only = connected.connection, access == "read"
+        if connected.is_pooled:
+            transactions: Direct = Pooled(connection, application_name(self._address), read_only=read_only)
+        else:
+            transactions = Direct(connection, read_only=read_only)
+        return connected, transactions, transactions.start()

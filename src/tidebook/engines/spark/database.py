@@ -1,0 +1,154 @@
+"""Spark as a database, for queries, checks, the `sql` action and components."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any, NoReturn
+
+import pyarrow as pa
+import pyarrow.parquet
+from sqlglot import exp
+
+from tidebook.config.tables import TableName
+from tidebook.destinations.files.manifests import FOLDER
+from tidebook.engines.columns import INSTANT
+from tidebook.engines.database import Database
+from tidebook.engines.pool import Access
+from tidebook.engines.session import BATCH_ROWS, Literal
+from tidebook.engines.spark import statements, translate, types
+from tidebook.engines.spark.catalog import Catalog
+from tidebook.engines.spark.table import draft_prefix, sweep
+from tidebook.engines.spark.work import Work
+from tidebook.errors import Failure
+from tidebook.sql.statements import split
+from tidebook.task import Site, Task
+
+
+class SparkPool:
+    @contextmanager
+    def session(self, site: Site, access: Access) -> Iterator[Database]:
+        with Work(site) as work:
+            yield SparkDatabase(work)
+
+    def close(self) -> None:
+        """The application is a resource of its own."""
+
+
+class SparkDatabase(Database):
+    """Takes SQL in the compute's `dialect`. Only `execute` can change anything, and readers never call it."""
+
+    driver_errors = ()
+    type_names = (("string", pa.string()), ("date", pa.date32()), ("timestamp", INSTANT))
+
+    def __init__(self, work: Work) -> None:
+        self._work, self._catalog = work, Catalog(work)
+        self.label, self.stop = work.warehouse.label, work.site.stop
+        # A component's SQL is translated straight from BigQuery's.
+        is_component = isinstance(work.site, Task) and work.site.job.component
+        self.dialect = "spark" if is_component else work.warehouse.config.dialect
+        self._in_transaction = False
+
+    def query(self, sql: str) -> str:
+        """As Spark runs it."""
+        tree = translate.parse(sql, self.dialect)
+        if not isinstance(tree, exp.Query | exp.Values | exp.Describe):
+            raise Failure("On Spark, only a query such as `select …` can give rows here.")
+        if isinstance(tree, exp.Describe) and isinstance(tree.this, exp.Table):
+            tree.set("this", exp.select("*").from_(tree.this))
+        return self._catalog.sql(tree)
+
+    def read(self, sql: str, known: pa.Schema | None = None) -> pa.RecordBatchReader:
+        columns = self._work.columns(query := self.query(sql))
+        with self._work.calling() as spark:
+            found = spark.sql(_by_position(query, columns)).toArrow()
+        return pa.RecordBatchReader.from_batches(columns, (_named(batch, columns) for batch in found.to_batches()))
+
+    def extract(self, sql: str, known: pa.Schema | None = None) -> pa.RecordBatchReader:
+        """Through files, since Spark's driver would hold the whole result in memory."""
+        work, warehouse = self._work, self._work.warehouse
+        columns = work.columns(query := self.query(sql))
+        sweep(work, warehouse.path(FOLDER))
+        work.callback(
+            warehouse.store.delete_folder, folder := warehouse.path(FOLDER, draft_prefix(work) + secrets.token_hex(8))
+        )
+        work.write(_by_position(query, columns), folder)
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            for file in sorted(warehouse.store.entries(folder, lambda name: name.endswith(".parquet")) or ()):
+                with warehouse.store.open(file.path) as stream:
+                    for batch in pyarrow.parquet.ParquetFile(stream).iter_batches(BATCH_ROWS):
+                        yield _named(batch, columns)
+
+        return pa.RecordBatchReader.from_batches(columns, batches())
+
+    def fetch(self, sql: str) -> list[tuple[Any, ...]]:
+        return list(zip(*(column.to_pylist() for column in self.read(sql).read_all().columns), strict=True))
+
+    def result_names(self, query: str) -> list[str]:
+        return list(self._work.columns(self.query(query)).names)
+
+    def execute(self, sql: str) -> int | None:
+        words = " ".join(split(sql, self.dialect)[0].words[:2])
+        changed = statements.execute(self._catalog, translate.parse(sql, self.dialect), words)
+        if not self._in_transaction:
+            self.commit()
+        return changed
+
+    def begin(self, lock: TableName | None) -> None:
+        self._in_transaction = True
+
+    def commit(self) -> None:
+        self._in_transaction = False
+        self._catalog.commit()
+
+    def rollback(self) -> None:
+        self._in_transaction = False
+        self._catalog.forget()
+
+    def interrupt(self) -> None:
+        """Each call cancels its own Spark jobs when the work is told to stop."""
+
+    def locate(self, table: TableName) -> TableName:
+        return TableName(table.schema or "main", table.name)
+
+    def columns(self, table: TableName) -> pa.Schema | None:
+        return self._catalog.columns(table)
+
+    def quote(self, name: str) -> str:
+        return types.quote(name) if self.dialect == "spark" else super().quote(name)
+
+    def literal(self, value: Literal) -> str:
+        if self.dialect == "spark" and isinstance(value, str):
+            return types.literal(value)
+        if self.dialect == "spark" and isinstance(value, datetime):
+            return f"cast('{value.isoformat(' ')}' as timestamp_{'ltz' if value.tzinfo else 'ntz'})"
+        return super().literal(value)
+
+    def cast(self, value: str, kind: pa.DataType) -> str:
+        return f"cast({value} as {types.type_sql(kind)})" if self.dialect == "spark" else super().cast(value, kind)
+
+    def stored(self, kind: pa.DataType) -> pa.DataType:
+        return types.stored(kind)
+
+    def type_sql(self, kind: pa.DataType) -> str:
+        return types.type_sql(kind)
+
+    def _by_partition(self, *args: Any, **named: Any) -> NoReturn:
+        raise TypeError("Loads into Spark go through SparkWriter, which writes whole partitions.")
+
+    load = retype = index = _by_partition
+
+
+def _by_position(query: str, columns: pa.Schema) -> str:
+    """A result's names may repeat, and a column of nulls needs a type to travel."""
+    if query.startswith("DESCRIBE"):
+        return query
+    listed = (f"cast(c{place} as {types.type_sql(kind)}) as c{place}" for place, kind in enumerate(columns.types))
+    return f"select {', '.join(listed)} from ({query}) q({', '.join(f'c{place}' for place in range(len(columns)))})"
+
+
+def _named(batch: pa.RecordBatch, columns: pa.Schema) -> pa.RecordBatch:
+    pairs = zip(batch.columns, columns.types, strict=True)
+    arrays = [pa.nulls(len(array)) if pa.types.is_null(kind) else array.cast(kind) for array, kind in pairs]
+    return pa.record_batch(arrays, schema=columns)

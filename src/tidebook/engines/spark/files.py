@@ -1,0 +1,119 @@
+"""Files that Spark reads itself. It takes only those that it is sure to read as the runner would."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from itertools import chain
+from pathlib import PurePosixPath
+
+import pyarrow as pa
+
+from tidebook.config.files import FileSource
+from tidebook.config.formats import format_of
+from tidebook.connectors.protocol import Seen
+from tidebook.destinations.table.incoming import ROW
+from tidebook.engines.spark import csv
+from tidebook.engines.spark.incoming import NeedsRunner, check_distinct
+from tidebook.engines.spark.types import literal, quote, quote_all, type_sql
+from tidebook.engines.spark.warehouse import url_of
+from tidebook.engines.spark.work import Work, unglobbed
+from tidebook.errors import Failure, Transient
+from tidebook.rows import OWN_COLUMNS, Origin, text_batch
+from tidebook.sources.files.keys import stored_path
+from tidebook.sources.files.partitions import partition_values
+from tidebook.sources.files.source import FileReader
+from tidebook.stores.local import LocalStore
+from tidebook.stores.locate import locate
+from tidebook.stores.store import Entry, Store
+from tidebook.task import Task
+
+_UNDERSTOOD = ("files", "connection", "format", "separator", "settle")
+_READABLE_NAME = re.compile(r"(?i)[^._][^:]*\.(csv|tsv|psv|tab|txt|parquet|pq|orc)")
+"""Spark passes over hidden names in silence, and Hadoop takes a colon for a scheme."""
+
+
+@contextmanager
+def reading(task: Task, work: Work, config: FileSource, seen: Seen) -> Iterator[str]:
+    """A query with the files' columns, `_file` and ROW. The body is to read it."""
+    for key in (key for key, _ in config.items() if config.given(key) and key not in _UNDERSTOOD):
+        raise NeedsRunner(f"the source has `{key}`")
+    store, pattern = locate(task, config.connection, config.files.render(task.scope))
+    if not isinstance(store, LocalStore) and not work.warehouse.url("").startswith(store.describe("")):
+        raise NeedsRunner("the files are in another store than the warehouse")
+    files = FileReader(task, config).files(task, store, pattern)
+    formats = {config.format or format_of(file.path) for file in files}
+    if not all(_READABLE_NAME.fullmatch(PurePosixPath(file.path).name) for file in files) or len(formats) > 1:
+        raise NeedsRunner("Spark reads only files that are named as Parquet, ORC, CSV or TSV")
+    with work.calling():  # A Spark that does not start is no reason to read the files here.
+        pass
+    try:
+        yield _query(task, work, config, seen, store, files, str(formats.pop()))
+    except Transient:
+        raise
+    except Failure as error:
+        task.stop.check()
+        task.log.info(str(error))
+        raise NeedsRunner("Spark could not read them") from error
+    for file in (file for file in files if store.stat(file.path) != file):
+        raise Transient(f"{store.describe(file.path)} changed while it was read, so none of it was loaded.")
+
+
+def _query(
+    task: Task, work: Work, config: FileSource, seen: Seen, store: Store, files: list[Entry], format: str
+) -> str:
+    if format not in ("parquet", "orc", "csv", "tsv"):
+        raise NeedsRunner(f"the format is {format}")
+    layout = None
+    if "sv" in format:
+        is_all = len(files) == 1 and files[0].size <= csv.SAMPLE
+        layout = csv.layout(task, config, seen, _top(store, files[0]), files[0].path, is_all=is_all)
+    paths = [stored_path(file.path, config.files, task.scope.secrets) for file in files]
+    partitions = _partition_columns(task, seen, paths)
+    parts, schemas = [], set()
+    for place, file in enumerate(files):
+        with work.calling() as spark:
+            reader = spark.read.option("recursiveFileLookup", True).format("text" if layout else format)
+            frame = reader.load(unglobbed(url_of(store, file.path)))
+            order = f"array({place}L, _metadata.file_block_start, monotonically_increasing_id()) as {ROW}"
+            query = f"select * from {work.view(frame.selectExpr('*', order))}"
+        if layout:
+            query = layout.rows(work, query, _top(store, file))
+        columns = pa.schema(column for column in work.columns(query) if column.name.lower() not in (ROW, "_unit"))
+        check_distinct(columns.names)
+        if OWN_COLUMNS.intersection(map(str.lower, columns.names)):
+            raise NeedsRunner("a column has the name of one of Tidebook's own")
+        if format == "orc" and "timestamp" in str(columns):
+            raise NeedsRunner("Spark gives a zone to ORC times that have none")
+        schemas.add(columns)
+        own = {*map(str.lower, columns.names)}
+        added = (f"{values[place]} as {quote(name)}" for name, values in partitions.items() if name.lower() not in own)
+        listed = ", ".join([quote_all(columns.names), *added])
+        parts.append(f"select {listed}, {literal(paths[place])} as _file, {ROW} from ({query})")
+    if len(schemas) > 1:
+        raise NeedsRunner("the files of one unit have different columns")
+    return " union all ".join(parts)
+
+
+def _partition_columns(task: Task, seen: Seen, paths: list[str]) -> dict[str, list[str]]:
+    """For each column that partition folders give, its value in each file, as SQL."""
+    folders = list(map(partition_values, paths))
+    if not (names := list(dict.fromkeys(chain.from_iterable(folders)))):
+        return {}
+    texts = [pa.array([folder.get(name) for folder in folders], pa.string()) for name in names]
+    typed = csv.typed_by_runner(task, seen, [text_batch(names, texts, Origin("the partition folders"))])
+    if typed.rejected or not {*typed.schema.types} <= {pa.string(), pa.int32(), pa.int64(), pa.date32()}:
+        raise NeedsRunner("the partition folders hold other values than text, whole numbers and dates")
+    return {
+        field.name: [
+            f"cast({'null' if value is None else literal(str(value))} as {type_sql(field.type)})"
+            for value in column.to_pylist()
+        ]
+        for field, column in zip(typed.schema, typed.reader().read_all().columns, strict=True)
+    }
+
+
+def _top(store: Store, file: Entry) -> BytesIO:
+    with store.open(file.path) as stream:
+        top = stream.read(csv.SAMPLE)
+    return BytesIO(top if file.size <= csv.SAMPLE else top[: top.rfind(b"\n") + 1])

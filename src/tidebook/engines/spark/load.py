@@ -1,0 +1,94 @@
+"""A load that Spark does alone: it reads, shapes, counts and writes, and no row reaches the runner."""
+
+import pyarrow as pa
+from sqlglot import exp
+
+from tidebook.config.files import FileSource
+from tidebook.config.tables import TableDestination, TableSource
+from tidebook.connectors.protocol import Seen
+from tidebook.destinations.table.incoming import ROW
+from tidebook.engines.columns import UNIT, find
+from tidebook.engines.spark import files, translate
+from tidebook.engines.spark.choice import spark_of
+from tidebook.engines.spark.database import SparkDatabase
+from tidebook.engines.spark.destination import SparkWriter
+from tidebook.engines.spark.incoming import Incoming, NeedsRunner, check_distinct, from_query
+from tidebook.engines.spark.table import Table
+from tidebook.engines.spark.types import quote, quote_all, stored
+from tidebook.engines.spark.work import Work
+from tidebook.errors import Failure, suggest
+from tidebook.rows.types import arrow_type
+from tidebook.sources.table.source import unit_query
+from tidebook.task import Outcome, Task
+
+
+def load_in_spark(task: Task) -> Outcome | None:
+    """None if the runner has to read the rows and hand them over."""
+    assert isinstance(task.job.to, TableDestination)
+    writer = SparkWriter(task, task.job.to)
+    seen = writer.begin(task)
+    with writer.table(task) as table:
+        try:
+            rows = _read(task, table, seen)
+        except NeedsRunner as why:
+            message = f"{task.job.name}: the runner reads the rows and hands them to Spark, because {why}."
+            task.resources.get(("spark notice", message), lambda: task.log.notice(message))
+            return None
+        if rows.tally.rows < task.job.min_rows:
+            raise Failure(f"The source gave {rows.tally.rows:,} rows, and `min_rows` is {task.job.min_rows:,}.")
+        return writer.write(task, table, seen, rows)
+
+
+def _read(task: Task, table: Table, seen: Seen) -> Incoming:
+    source = task.job.from_
+    for key in filter(task.job.given, ("flatten", "encrypt")):
+        raise NeedsRunner(f"the job has `{key}`")
+    if isinstance(source, FileSource):
+        with files.reading(task, table.work, source, seen) as query:
+            return _shaped(task, table, query)
+    if not isinstance(source, TableSource) or not spark_of(task, source.connection):
+        raise NeedsRunner("Spark cannot read the source")
+    if source.watermark:
+        raise NeedsRunner("the source has a `watermark`")
+    database = SparkDatabase(table.work)
+    query = database.query(unit_query(database, task, seen, source)[0])
+    check_distinct(names := [name for name in table.work.columns(query).names if name.lower() != UNIT])
+    if not names:
+        raise Failure("The query gives no column but `_unit`. Select the ones to load.")
+    return _shaped(task, table, f"select {quote_all(names)}, array(monotonically_increasing_id()) {ROW} from ({query})")
+
+
+def _shaped(task: Task, table: Table, query: str) -> Incoming:
+    """The query has ROW last."""
+    job, work = task.job, table.work
+    assert isinstance(job.to, TableDestination)
+    for name, declared in job.columns.items():
+        column = find(_columns(work, query), name)
+        if name in job.derive or column is None or column.type != stored(arrow_type(declared)):
+            raise NeedsRunner(f"`columns` changes the type of `{name}`")
+    if any(path[0] == "file" for sql in (*job.derive.values(), *job.rules.values()) for path in sql.names):
+        raise NeedsRunner("`derive` or `rules` uses `file`")
+    for name in (name for name in job.replaced if find(_columns(work, query), name) is None):
+        raise NeedsRunner(f"the source lacks `{name}`, which `derive` replaces")
+    for name, expression in job.derive.items():
+        listed = {column.lower(): quote(column) for column in _columns(work, query).names}
+        listed[name.lower()] = f"{_expression(expression.render(task.scope, 'duckdb'))} as {quote(name)}"
+        query = f"select {', '.join(listed.values())}, {ROW} from ({query})"
+    columns = _columns(work, query)
+    if isinstance(job.from_, FileSource):
+        columns = pa.schema(sorted(columns, key=lambda column: column.name == "_file"))
+    for name in (name for name in job.to.key if find(columns, name) is None):
+        raise Failure(f"`key` names `{name}`, which the rows lack.{suggest(name, columns.names)}")
+    rejected = [f"not ({_expression(rule.render(task.scope, 'duckdb'))})" for rule in job.rules.values()]
+    rejected += [f"{quote(name)} is null" for name in job.to.key]
+    return from_query(task, table, query, columns, rejected)
+
+
+def _columns(work: Work, query: str) -> pa.Schema:
+    columns = work.columns(query)
+    return columns.remove(len(columns) - 1)
+
+
+def _expression(sql: str) -> str:
+    tree: exp.Select = translate.parse(f"select ({sql}\n) as x", "duckdb")
+    return translate.write(tree.expressions[0].this)

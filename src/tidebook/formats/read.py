@@ -1,0 +1,103 @@
+"""From a stream to the reader of its format."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, get_args
+
+import pyarrow as pa
+
+from tidebook.config.formats import Format, Reading, format_of
+from tidebook.errors import Failure, Transient
+from tidebook.formats.binary import read_avro, read_orc
+from tidebook.formats.compression import unpack
+from tidebook.formats.csv import read_csv
+from tidebook.formats.error_signs import LONGEST_ERROR, check_is_no_error
+from tidebook.formats.excel import read_excel
+from tidebook.formats.fixed import read_fixed
+from tidebook.formats.input import Input, peek, stream_of
+from tidebook.formats.json import read_json
+from tidebook.formats.limits import MB, check_rows, too_deep
+from tidebook.formats.parquet import read_parquet
+from tidebook.formats.questions import Question, unclear_layout
+from tidebook.formats.xml import read_xml
+from tidebook.task import Task
+
+_RAW = pa.schema({"offset": pa.int64(), "content": pa.large_binary()})
+_READERS: dict[Format, Callable[[Input], Iterator[pa.RecordBatch]]] = {
+    "csv": partial(read_csv, likely_separator=","),
+    "tsv": partial(read_csv, likely_separator="\t"),
+    "json": partial(read_json, lines=False),
+    "jsonl": partial(read_json, lines=True),
+    "parquet": read_parquet,
+    "orc": read_orc,
+    "avro": read_avro,
+    "excel": read_excel,
+    "xml": read_xml,
+    "fixed": read_fixed,
+}
+
+
+def read_rows(
+    site: Task,
+    stream: BinaryIO,
+    name: str,
+    reading: Reading,
+    scratch: Callable[[], Path],
+    *,
+    allow_empty: bool = True,
+    declared: Collection[str] = (),
+    known: Sequence[str] = (),
+) -> Iterator[pa.RecordBatch]:
+    """`name`, a path or URL, tells the format unless `reading` does, and is the place that errors name.
+
+    `declared` are the names in the job's `columns`, by which one row is told from an error message.
+    `known` are the destination's columns, by which a header is told from a row.
+    """
+    source = Input(site, stream, name, reading, scratch)
+    if reading.format == "raw":
+        yield from _read_raw(source)
+        return
+    for part in unpack(source):
+        format = reading.format or ("fixed" if reading.widths else format_of(part.name))
+        head, rest = peek(part.stream, LONGEST_ERROR + 1)
+        part = part._replace(stream=rest, known=known)
+        if not head and (not format or (format in ("csv", "tsv") and not reading.names and not allow_empty)):
+            raise Failure(
+                f"{part.name} is empty, with not even a header, as a failed export leaves it. Get it again"
+                + (", or if that means no rows, set `allow_empty: true` under `to`." if format else ".")
+            )
+        if not format:
+            raise Failure(
+                f"The name {part.name} does not tell its format. Set `format` to one of: {', '.join(get_args(Format))}."
+            )
+        check_is_no_error(part, head, format, declared)
+        for batch in _read_part(part, format):
+            known = known or batch.schema.names
+            yield batch
+
+
+def _read_part(source: Input, format: Format) -> Iterator[pa.RecordBatch]:
+    questions: list[Question] = []
+    try:
+        for batch in _READERS[format](source._replace(questions=questions)):
+            source.site.stop.check()
+            check_rows(batch, source.name)
+            yield batch
+    except RecursionError:
+        raise too_deep(source.name) from None
+    except Failure as error:
+        if isinstance(error, Transient) or not questions:
+            raise
+        raise Failure(f"{unclear_layout(source.name, questions)}\n{error}") from None
+    if questions:
+        raise unclear_layout(source.name, questions)
+
+
+def _read_raw(source: Input) -> Iterator[pa.RecordBatch]:
+    """An empty file gives one empty chunk, so that it is copied too."""
+    stream, offset = stream_of(source.stream.read), 0
+    while (chunk := stream.read(MB)) or not offset:
+        source.site.stop.check()
+        yield pa.record_batch([[offset], [chunk]], _RAW)
+        offset += len(chunk) or 1

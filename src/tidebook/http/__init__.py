@@ -1,0 +1,1 @@
+"""The HTTP client that API sources and destinations share."""

@@ -1,0 +1,191 @@
+"""OAuth2 access tokens, from client credentials or from a refresh token that may work only once."""
+
+import hashlib
+import re
+import threading
+import time
+from base64 import b64encode
+from typing import NamedTuple
+from urllib.parse import parse_qsl, quote_plus
+
+import msgspec
+
+from tidebook.config.auth import OAuth2Client
+from tidebook.errors import Failure, Transient
+from tidebook.http.addresses import Pairs, origin_of
+from tidebook.http.client import Client
+from tidebook.http.messages import Refused, Reply, Request
+from tidebook.http.redaction import SECRET_NAME, SHORTEST_SECRET
+from tidebook.task import StopSignal, Task
+from tidebook.templates import Scope, Secrets
+
+_MARGIN = 60
+
+
+class _Grant(NamedTuple):
+    url: str
+    client: str
+    secret: str | None
+    refresh: str | None
+    form: Pairs
+
+
+class _Token(msgspec.Struct):
+    access: str
+    refresh: str | None
+    renew_at: float | None
+    refreshing: bool = False
+    """Set while `refresh` is being traded in. Found set, it means that the provider's reply may have been lost."""
+
+    def serves(self, rejected: str | None) -> bool:
+        return bool(self.access) and self.access != rejected and (self.renew_at is None or time.time() < self.renew_at)
+
+
+class _Held:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.token: _Token | None = None
+        self.secret_in_body = False
+
+
+class _Answer(msgspec.Struct):
+    access_token: str
+    refresh_token: str | None = None
+    expires_in: object = None
+    """Not a reason to fail, whatever it holds: that would lose the refresh token beside it."""
+
+    @property
+    def lifetime(self) -> float | None:
+        return float(text) if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", text := str(self.expires_in)) else None
+
+
+def basic(user: str, password: str, secrets: Secrets) -> str:
+    encoded = b64encode(f"{user}:{password}".encode()).decode()
+    secrets.add(encoded)
+    return f"Basic {encoded}"
+
+
+class Tokens:
+    def __init__(self, task: Task, client: Client, config: OAuth2Client, scope: Scope) -> None:
+        self._task, self._client = task, client
+        form = {name: value.render(scope) for name, value in config.form.items()}
+        if config.scope:
+            form["scope"] = " ".join(part.render(scope) for part in config.scope)
+        secret, refresh = (
+            part.render(scope) if part else None for part in (config.client_secret, config.refresh_token)
+        )
+        for name, value in form.items():
+            if SECRET_NAME.search(name) and len(value) >= SHORTEST_SECRET:
+                scope.secrets.add(value)
+        # One that is given in `form` must be replaced when it is rotated, too.
+        in_form = form.pop("refresh_token", None)
+        refresh = refresh or in_form
+        url, client_id = config.token_url.render(scope), config.client_id.render(scope)
+        self._grant = _Grant(url, client_id, secret, refresh, tuple(form.items()))
+        self._held = task.resources.get(("oauth2", self._grant), _Held)
+
+    def access(self, rejected: str | None = None) -> str:
+        """A token that is not about to expire, and is not the one that the API has just rejected."""
+        with self._held.lock:
+            token = self._held.token
+            if not token or not token.serves(rejected):
+                if self._grant.refresh:
+                    token = self._refreshed(self._grant.refresh, rejected)
+                else:
+                    token = self._ask({"grant_type": "client_credentials"}, self._task.stop)
+                self._held.token = token
+            self._task.scope.secrets.add(token.access)
+            return token.access
+
+    def _refreshed(self, first: str, rejected: str | None) -> _Token:
+        """Stored under the configured token, so that putting a new one in the config starts a new chain."""
+        task, secrets = self._task, self._task.scope.secrets
+        name = f"oauth2 {hashlib.sha256(f'{self._grant.client} {first}'.encode()).hexdigest()}"
+        cipher = secrets.cipher  # A missing master key must show before the refresh token is spent.
+
+        def store(token: _Token) -> None:
+            task.vault.set(name, cipher.encrypt(msgspec.json.encode(token).decode()))
+
+        with task.vault.lock(name):
+            stored = task.vault.get(name)
+            token = msgspec.json.decode(cipher.decrypt(stored), type=_Token) if stored else _Token("", first, None)
+            spent = token.refresh or first
+            secrets.add(spent)
+            if not token.serves(rejected):
+                task.stop.check()
+                # This write also shows a ledger that cannot be written before the refresh token is spent.
+                store(_Token("", spent, None, refreshing=True))
+                try:
+                    # Not to be broken off: the reply may hold the only copy of the next refresh token.
+                    fields = {"grant_type": "refresh_token", "refresh_token": spent}
+                    fresh = self._ask(fields, StopSignal(), was_interrupted=token.refreshing)
+                except Failure as error:
+                    if not isinstance(error, Transient):  # The provider said no, so no reply was lost.
+                        store(token)
+                    raise
+                token = msgspec.structs.replace(fresh, refresh=fresh.refresh or spent)
+                store(token)
+        return token
+
+    def _ask(self, fields: dict[str, str], stop: StopSignal, *, was_interrupted: bool = False) -> _Token:
+        asked_at = time.time()
+        try:
+            reply = self._post({**fields, **dict(self._grant.form)}, stop)
+            answer = _read_answer(reply)
+        except Refused as error:
+            advice = "Check the settings under `oauth2`."
+            if self._grant.refresh and re.search(rb"invalid_grant|bad_refresh_token", error.reply.head):
+                lost = "An earlier refresh was interrupted before its new token could be stored. "
+                advice = f"{lost * was_interrupted}Get a new `refresh_token` from the provider."
+            raise error.reply.failure(f"The provider gave no token (status {error.reply.status}). {advice}") from None
+        for secret in filter(None, (answer.access_token, answer.refresh_token)):
+            self._task.scope.secrets.add(secret)
+        life = answer.lifetime
+        renew_at = asked_at + life - min(life / 4, _MARGIN) if life else None
+        return _Token(answer.access_token, answer.refresh_token, renew_at)
+
+    def _post(self, form: dict[str, str], stop: StopSignal) -> Reply:
+        """Providers must accept the client's secret in a header, but some look for it only in the body."""
+        grant, authenticator = self._grant, _Provider(self._grant.url)
+        if grant.secret and not self._held.secret_in_body and "client_secret" not in form:
+            login = basic(quote_plus(grant.client), quote_plus(grant.secret), self._task.scope.secrets)
+            request = Request(method="POST", url=grant.url, headers={"Authorization": login}, form=tuple(form.items()))
+            try:
+                return self._client.send(request, authenticator, stop)
+            except Refused as error:
+                if error.reply.status not in (400, 401, 403):
+                    raise
+        form = {"client_id": grant.client, **({"client_secret": grant.secret} if grant.secret else {}), **form}
+        reply = self._client.send(Request(method="POST", url=grant.url, form=tuple(form.items())), authenticator, stop)
+        self._held.secret_in_body = True
+        return reply
+
+
+def _read_answer(reply: Reply) -> _Answer:
+    """From JSON, or from a form as GitHub sends by default. Raises Refused if it holds no token."""
+    text = reply.head.decode("utf-8-sig", errors="replace").strip()
+    try:
+        if re.match(r"\w+=", text):
+            return msgspec.convert(dict(parse_qsl(text)), _Answer)
+        return msgspec.json.decode(reply.document.text, type=_Answer)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise Refused(str(error), reply) from None
+
+
+class _Provider:
+    """Adds nothing, since a token request carries its own credentials."""
+
+    def __init__(self, url: str) -> None:
+        self._origin = origin_of(url)
+
+    def authenticate(self, request: Request) -> tuple[Request, bool]:
+        return request, self._origin.admits(origin_of(request.url))
+
+    def notice(self, reply: Reply) -> None:
+        pass
+
+    def renew(self, sent: Request) -> bool:
+        return False
+
+    def advise(self, reply: Reply) -> str:
+        return ""

@@ -1,0 +1,1 @@
+"""Rows that steer a job: `each_row` and `lookup`."""

@@ -1,0 +1,61 @@
+"""Reading the rows of `each_row` and `lookup` as template values."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import tzinfo
+from decimal import Decimal
+
+import msgspec
+import pyarrow as pa
+
+from tidebook.config.inputs import RowQuery
+from tidebook.config.tables import TableName
+from tidebook.engines.opening import open_reader
+from tidebook.engines.user_sql import exact_times
+from tidebook.errors import Failure
+from tidebook.inputs.files import AS_WRITTEN, file_rows
+from tidebook.sql.statements import only_query
+from tidebook.task import Site
+from tidebook.templates import Value, to_value
+
+_JSON = msgspec.json.Decoder(float_hook=Decimal)
+
+
+@contextmanager
+def open_rows(site: Site, query: RowQuery) -> Iterator[pa.RecordBatchReader]:
+    with file_rows(site, query) if query.files else _from_database(site, query) as reader:
+        yield reader
+
+
+def values(batches: Iterable[pa.RecordBatch], names: list[str], zone: tzinfo) -> Iterator[dict[str, Value]]:
+    for batch in batches:
+        indexes = map(batch.schema.names.index, names)
+        columns = [_cells(batch.field(index), batch.column(index)) for index in indexes]
+        for row in range(batch.num_rows):
+            yield {name: to_value(cells[row], zone) for name, cells in zip(names, columns, strict=True)}
+
+
+def _cells(field: pa.Field, column: pa.Array) -> list[object]:
+    if field.metadata == AS_WRITTEN:
+        return [text and Decimal(text) for text in column.to_pylist()]
+    if isinstance(column.type, pa.JsonType):
+        return [text and _JSON.decode(text) for text in column.to_pylist()]
+    # Python's times end at microseconds.
+    cells: list[object] = (column.cast(pa.string()) if getattr(column.type, "unit", "") == "ns" else column).to_pylist()
+    return cells
+
+
+@contextmanager
+def _from_database(site: Site, query: RowQuery) -> Iterator[pa.RecordBatchReader]:
+    with open_reader(site, query.connection or "warehouse") as session:
+        known = None
+        if query.sql:
+            sql = query.sql.render_marked(site.scope, session.dialect)
+        else:
+            assert query.table
+            name = session.locate(TableName.parse(query.table.render(site.scope)))
+            if (known := session.columns(name)) is None:
+                raise Failure(f"{session.label} has no table `{name}`. If another job loads it, run that job first.")
+            where = f" where {query.where.render_marked(site.scope, session.dialect)}" if query.where else ""
+            sql = f"select * from {session.table_sql(name)}{where}"
+        yield session.read(exact_times(session, only_query(sql, session.dialect)), known)

@@ -1,0 +1,1 @@
+"""The load pipeline, from a source's batches to one commit."""

@@ -1,0 +1,132 @@
+"""How a job's columns have been read so far, kept with its destination so that every unit is read the same way.
+
+A note is saved just before the commit that needs it, and counts only while its column exists. So a commit that fails,
+or a table that is dropped, leaves nothing in force.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+import pyarrow as pa
+from msgspec.structs import replace
+
+from tidebook.connectors.protocol import Seen, Sink
+from tidebook.errors import Conflict, Failure
+from tidebook.rows import Staged
+from tidebook.rows.advice import Unclear
+from tidebook.rows.census import Precedent
+from tidebook.rows.inference.plans import NO_NOTE, ColumnNote
+from tidebook.task import Outcome, Task
+
+
+class _State(NamedTuple):
+    """Columns are named in lower case."""
+
+    stored: Mapping[str, ColumnNote]
+    precedent: Precedent
+    columns: Mapping[str, pa.DataType]
+
+
+class ColumnMemory:
+    def __init__(self, task: Task, destination: Sink, seen: Seen) -> None:
+        self._task, self._destination = task, destination
+        # Notes are written before their columns, so those that were read for this schema serve the whole run.
+        name = ("column notes", destination.target, task.job.name, task.rebuild, seen.schema)
+        self._cache: list[_State] = task.resources.get(name, list)
+        self._state = next(iter(self._cache), None) or self._read(seen)
+        self._cache[:] = [self._state]
+
+    @property
+    def precedent(self) -> Precedent:
+        return self._state.precedent
+
+    @contextmanager
+    def staging(self) -> Iterator[None]:
+        """What is unclear in one unit may have been proved by another that was read beside it."""
+        try:
+            yield
+        except Unclear as error:
+            self._task.follow_first()
+            if self._read_again().precedent.notes != self.precedent.notes:
+                raise self._conflict() from error
+            raise
+
+    def commit(self, rows: Staged, commit: Callable[[], Outcome]) -> Outcome:
+        """Save what the rows have added to the notes, commit them, and tell the user."""
+        task, before = self._task, self._state
+        added = {
+            name: note
+            for name, note in rows.notes.items()
+            if not note == before.precedent.notes.get(name, NO_NOTE) == before.stored.get(name, NO_NOTE)
+        }
+        if not added:
+            outcome = commit()
+        else:
+            # Held until the columns exist, or another unit would take the notes for leftovers.
+            with task.vault.lock(f"column notes of {task.job.name} in {self._destination.target}"):
+                self._save(added)
+                outcome = commit()
+                outcome = outcome.deferred.result() if outcome.deferred else outcome
+        for message in rows.news:
+            self._once(message, partial(task.log.notice, f"{task.job.name}: {message}"))
+        if rows.notices:
+            self._once(frozenset(rows.notices.items()), partial(task.post_notices, rows.notices))
+        return outcome
+
+    def _once(self, what: Hashable, tell: Callable[[], None]) -> None:
+        """In a run, however many units have the same to tell."""
+        self._task.resources.get(("told", self._task.job.name, what), tell)
+
+    def _save(self, added: Mapping[str, ColumnNote]) -> None:
+        now = self._read_again()
+        notes = {**now.stored, **{name: self._merged(name, note, now) for name, note in added.items()}}
+        if (notes := {name: note for name, note in notes.items() if note != NO_NOTE}) != now.stored:
+            self._destination.save_column_notes(self._task.job.name, msgspec.json.encode(notes).decode())
+        self._cache.clear()
+
+    def _merged(self, name: str, mine: ColumnNote, now: _State) -> ColumnNote:
+        """Raises Conflict if another unit has meanwhile settled the column another way."""
+        before, theirs = (state.precedent.notes.get(name, NO_NOTE) for state in (self._state, now))
+        is_theirs = name in now.columns and name not in self._state.columns
+        if theirs == before and not is_theirs:
+            return mine
+        pairs = ((mine.decimal, theirs.decimal), (mine.date_order, theirs.date_order))
+        if any(one and other and one != other for one, other in pairs) or mine.currency not in (None, theirs.currency):
+            raise self._conflict()
+        return replace(
+            theirs,
+            decimal=theirs.decimal or mine.decimal,
+            date_order=theirs.date_order or mine.date_order,
+            short_years=theirs.short_years or mine.short_years,
+            had_values=theirs.had_values or mine.had_values,
+        )
+
+    def _conflict(self) -> Conflict:
+        self._cache.clear()
+        return Conflict(f"Another unit settled how the columns of {self._destination.target} are read.")
+
+    def _read_again(self) -> _State:
+        return self._read(self._destination.begin(self._task))
+
+    def _read(self, seen: Seen) -> _State:
+        task, destination = self._task, self._destination
+        try:
+            stored = msgspec.json.decode(destination.column_notes(task.job.name) or "{}", type=dict[str, ColumnNote])
+        except msgspec.DecodeError as error:
+            raise Failure(f"The column notes of {destination.target} are damaged: {error}. Delete them.") from None
+        columns = _by_name(seen.schema)
+        former = _by_name(destination.columns_before_rebuild(task) if task.rebuild else None)
+        # A destination with no schema, such as CSV files, has every column that it ever had.
+        keeps_all = seen.schema is None
+        notes = {name: note for name, note in stored.items() if keeps_all or name in columns or name in former}
+        for name in map(str.lower, task.job.derive) if columns or former else ():  # It may be derived as null.
+            if stored.get(name, NO_NOTE).had_values:
+                notes.setdefault(name, ColumnNote(had_values=True))
+        return _State(stored, Precedent(notes, former, seen.encrypted_key), columns)
+
+
+def _by_name(schema: pa.Schema | None) -> dict[str, pa.DataType]:
+    return {field.name.lower(): field.type for field in schema or () if not pa.types.is_null(field.type)}

@@ -1,0 +1,91 @@
+"""`derive` and `rules`: the user's SQL, run over a chunk of rows in DuckDB."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from itertools import islice, product
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tidebook.config.shaping import mentions
+from tidebook.errors import Failure
+from tidebook.rows.arrays import among
+from tidebook.rows.duck import Stream, calculator
+from tidebook.rows.inference.columns import standardize
+from tidebook.rows.inference.scalars import as_json, reader_for
+from tidebook.rows.inference.shapes import MARKERS
+from tidebook.task import Task
+
+_NOT_ONE_ROW = re.compile(r"WHERE clause cannot contain|UNNEST not supported", re.IGNORECASE)
+_STAND_INS = (pa.null(), pa.int64(), pa.timestamp("us"), pa.string())
+_MOST_TRIES = 256
+
+
+def evaluate(
+    task: Task, what: str, sql: str, columns: Mapping[str, pa.Array], rows: int, untyped: Collection[str]
+) -> pa.Array:
+    """One value for each row. `what` names the expression in an error. Only their values type the `untyped` columns."""
+    used = [name for name in untyped if name.lower() in sql.lower() and mentions(sql, name)]
+    # Rows come a chunk at a time, so a sum or a rank would be that of a chunk. WHERE refuses both.
+    query = f"SELECT ({sql}\n) FROM _chunk WHERE true OR ({sql}\n) IS NULL"
+    with calculator() as cursor, task.stop.calling(cursor.interrupt):
+        if (zone := task.sql_zone.key) != "UTC":
+            cursor.execute("SET SESSION TimeZone = ?", [zone])
+        try:
+            if len(cursor.extract_statements(query)) > 1:
+                raise Failure(f"{what} has more than one statement. Give it one SQL expression.")
+            kind, table = _run(cursor, query, _typings(columns, rows, used))
+        except (duckdb.Error, OSError) as error:
+            task.stop.check()
+            raise Failure(f"{what} failed: {_explain(error, task.job.hides_values)}") from None
+    if table.shape != (rows, 1):
+        raise Failure(f"{what} does not give one value for each row. Give it one SQL expression.")
+    values = standardize(table.column(0).combine_chunks())
+    if values.null_count == rows and any(_has_no_value(columns[name]) for name in used):
+        return pa.nulls(rows)  # The type is an accident, and must not become the destination's.
+    if kind == "JSON":
+        return as_json(values)
+    return reader_for(pa.uuid(), lenient=False)(values) if kind == "UUID" else values
+
+
+def _run(cursor: duckdb.DuckDBPyConnection, query: str, typings: Iterator[pa.Table]) -> tuple[str, pa.Table]:
+    errors = []
+    for table in typings:
+        try:
+            cursor.register("_chunk", Stream(table))
+            relation = cursor.sql(query)
+            return str(relation.types[0]), relation.to_arrow_table()
+        except (duckdb.BinderException, duckdb.ConversionException) as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _typings(columns: Mapping[str, pa.Array], rows: int, untyped: Collection[str]) -> Iterator[pa.Table]:
+    """The rows as they are, and then with each type that a column with no value yet may turn out to have."""
+    yield pa.table(dict(columns) or {"_unit": pa.nulls(rows)})
+    if blank := [name for name in untyped if _has_no_value(columns[name])]:
+        for kinds in islice(product(_STAND_INS, repeat=len(blank)), _MOST_TRIES):
+            yield pa.table({**columns, **{name: pa.nulls(rows, kind) for name, kind in zip(blank, kinds, strict=True)}})
+
+
+def _has_no_value(values: pa.Array) -> bool:
+    if values.type != pa.string():
+        return bool(values.type == pa.null())
+    return not among(pc.ascii_lower(values.drop_null()), MARKERS).false_count
+
+
+def _explain(error: Exception, has_secrets: bool) -> str:
+    message = " ".join(str(error).split("\n\nLINE ")[0].split())
+    if _NOT_ONE_ROW.search(message):
+        return (
+            "it may use only its own row. For aggregates, window functions or unnest, add a job that reads the table."
+        )
+    if isinstance(error, duckdb.BinderException):
+        message = message.removeprefix("Binder Error: ").split(" Candidate functions:")[0].rstrip(".")
+        return f"{message}. If a column is absent from some units or has the wrong type, declare it in `columns`."
+    if isinstance(error, duckdb.ParserException | duckdb.CatalogException):
+        return message
+    if has_secrets:
+        message = f"{type(error).__name__}, whose text is withheld because it could quote an encrypted or hashed column"
+    return f"{message.rstrip('.')}. Put try(…) round the expression to get null for such rows."

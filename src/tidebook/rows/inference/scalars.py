@@ -1,0 +1,102 @@
+"""Reading the types that text has only one way to spell, and writing any typed value as text."""
+
+from datetime import time, timedelta
+from uuid import UUID
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from tidebook.rows.arrays import among, map_distinct, only
+from tidebook.rows.inference.plans import Step, nothing, unchanged
+from tidebook.rows.inference.shapes import SPACES
+from tidebook.rows.json_values import to_json, unquote, valid_json
+from tidebook.rows.types import JSON, is_bytes
+
+_TRUE = ("true", "t", "yes", "y", "1")
+_FALSE = ("false", "f", "no", "n", "0")
+_CLOCK = r"^[0-9]{1,2}:[0-9]{2}(:[0-9]{2}(\.[0-9]{1,6}0*)?)?$"
+_DURATION = r"^-?[0-9]{1,6}:[0-5][0-9]:[0-5][0-9](\.[0-9]{1,6})?$"
+_UUID = "^[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){4}[0-9a-fA-F]{8}$"
+
+
+def reader_for(kind: pa.DataType, *, lenient: bool) -> Step:
+    """`lenient`: the type was declared, so other usual spellings count too."""
+    if kind == pa.string():
+        return unchanged
+    if kind == JSON:
+        return lambda values: as_json(valid_json(values))
+    if kind == pa.bool_():
+        return lambda values: read_booleans(values, lenient=lenient)
+    if kind == pa.uuid():
+        return _read_uuids
+    if types.is_duration(kind):
+        return lambda values: read_durations(values).cast(kind)
+    if types.is_interval(kind):
+        return lambda values: map_distinct(read_durations(values).view(pa.int64()), lambda n: (0, 0, n * 1000), kind)
+    if types.is_time(kind):
+        return lambda values: _read_times(values).cast(kind)
+    return (lambda values: values.cast(kind)) if is_bytes(kind) else nothing(kind)
+
+
+def is_boolean(text: str, *, lenient: bool) -> bool:
+    return text.strip(SPACES).lower() in ((*_TRUE, *_FALSE) if lenient else ("true", "false"))
+
+
+def read_booleans(values: pa.Array, *, lenient: bool = False) -> pa.Array:
+    encoded = values.dictionary_encode()
+    words = pc.ascii_lower(pc.utf8_trim(encoded.dictionary, SPACES))
+    true, false = (among(words, choices if lenient else choices[:1]) for choices in (_TRUE, _FALSE))
+    return only(true, pc.or_(true, false)).take(encoded.indices)
+
+
+def read_durations(values: pa.Array) -> pa.Array:
+    """Hours, minutes and seconds, as in 25:00:00."""
+    return map_distinct(only(values, pc.match_substring_regex(values, _DURATION)), _duration, pa.duration("us"))
+
+
+def _duration(spelled: str) -> timedelta:
+    hours, minutes, seconds = map(float, spelled.lstrip("-").split(":"))
+    return timedelta(hours=hours, minutes=minutes, seconds=seconds) * (-1 if spelled[0] == "-" else 1)
+
+
+def as_json(values: pa.Array) -> pa.Array:
+    return pa.ExtensionArray.from_storage(JSON, values)
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """Typed values in a spelling that reads back as the same. Bytes that are not UTF-8 become null."""
+    kind = values.type
+    if kind == JSON:
+        return values.storage
+    if kind == pa.uuid():
+        return map_distinct(values.storage, lambda raw: str(UUID(bytes=raw)), pa.string())
+    if is_bytes(kind):
+        return map_distinct(values, _decode, pa.string())
+    if types.is_nested(kind) or types.is_duration(kind) or types.is_interval(kind):
+        return unquote(to_json(values))
+    return values.cast(pa.string())
+
+
+def _decode(raw: bytes) -> str | None:
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return None
+
+
+def _read_uuids(values: pa.Array) -> pa.Array:
+    valid = only(values, pc.match_substring_regex(values, _UUID))
+    raw = map_distinct(pc.replace_substring(valid, "-", ""), bytes.fromhex, pa.binary(16))
+    return pa.ExtensionArray.from_storage(pa.uuid(), raw)
+
+
+def _read_times(values: pa.Array) -> pa.Array:
+    return map_distinct(only(values, pc.match_substring_regex(values, _CLOCK)), _time, pa.time64("us"))
+
+
+def _time(spelled: str) -> time | None:
+    try:
+        return time.fromisoformat(spelled if spelled[2] == ":" else f"0{spelled}")
+    except ValueError:
+        return None

@@ -1,0 +1,1 @@
+"""The built-in sources: what a load's `from` can read."""

@@ -1,0 +1,71 @@
+"""The files that a glob finds, in any store."""
+
+import fnmatch
+import posixpath
+import re
+from collections.abc import Callable, Iterator
+
+from tidebook.errors import Failure
+from tidebook.stores.local import LocalStore
+from tidebook.stores.store import Entry, Missing, Store
+
+_ESCAPED = re.compile(r"\[([*?\[])\]")
+_NOT_DATA = re.compile(
+    r"\..*|~\$.*|.*~|_tidebook|_delta_log|_temporary|_SUCCESS|__MACOSX|Thumbs\.db|desktop\.ini"
+    r"|.*\.(tmp|temp|part|partial|filepart|crdownload|_COPYING_)",
+    re.IGNORECASE | re.DOTALL,
+)
+
+
+def match(store: Store, pattern: str) -> list[Entry]:
+    """In order of path. Raises Missing if a plain path, or the folder that the glob starts in, is not there."""
+    steps = pattern.split("/")
+    plain = next((position for position, step in enumerate(steps) if _is_wild(step)), len(steps))
+    folder = _ESCAPED.sub(r"\1", "/".join(steps[:plain])) or ("/" if pattern.startswith("/") else "")
+    if plain == len(steps):
+        return [_one_file(store, folder)]
+    if steps[-1] == "**":
+        steps.append("*")
+    top = store.stat(folder) if "**" in steps and isinstance(store, LocalStore) else None
+    found = {entry.path: entry for entry in _walk(store, folder, steps[plain:], (top.version,) if top else ())}
+    if not found and store.entries(folder, lambda _: False) is None:
+        raise Missing(f"The folder {store.describe(folder)}")
+    return sorted(found.values())
+
+
+def _one_file(store: Store, path: str) -> Entry:
+    if (entry := store.stat(path) if path else None) and not entry.is_folder:
+        return entry
+    if store.entries(path, lambda _: False) is not None:
+        example = posixpath.join(path, "*.csv")
+        raise Failure(f"{store.describe(path)} is a folder. Say which of its files to read, as in {example}.")
+    folder, name = posixpath.split(path)
+    if len(others := store.entries(folder, _matcher(re.sub(r"([*?\[])", r"[\1]", name))) or []) == 1:
+        return others[0]
+    raise Missing(store.describe(path))
+
+
+def _walk(store: Store, folder: str, steps: list[str], above: tuple[str, ...]) -> Iterator[Entry]:
+    """`above` holds the folders that `**` has entered, so that a link back to one is not followed."""
+    step, *rest = steps
+    if step == "**":
+        yield from _walk(store, folder, rest, above)
+    for entry in store.entries(folder, _matcher(step)) or ():
+        if not rest and not entry.is_folder:
+            yield entry
+        elif rest and entry.is_folder and step != "**":
+            yield from _walk(store, entry.path, rest, above)
+        elif rest and entry.is_folder and not (entry.version and entry.version in above):
+            yield from _walk(store, entry.path, steps, (*above, entry.version))
+
+
+def _is_wild(step: str) -> bool:
+    return bool(re.search(r"[*?]|\[.+\]", _ESCAPED.sub("", step)))
+
+
+def _matcher(step: str) -> Callable[[str], object]:
+    """Extensions match in any case. Hidden and temporary files match only a pattern that is of that form itself."""
+    stem, dot, extension = step.partition(".") if re.fullmatch(r"[^.]*(\.\w+)+", step) else (step, "", "")
+    either_case = "".join(f"[{c.lower()}{c.upper()}]" if c.isascii() and c.isalpha() else c for c in extension)
+    fits = re.compile(fnmatch.translate(stem + dot + either_case)).match
+    return fits if _NOT_DATA.fullmatch(step) else lambda name: fits(name) and not _NOT_DATA.fullmatch(name)

@@ -1,0 +1,48 @@
+"""A function that yields records or Arrow batches, as a source."""
+
+import pickle
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import pyarrow as pa
+
+from tidebook.config.python import PythonSource
+from tidebook.connectors.protocol import Seen
+from tidebook.errors import Failure
+from tidebook.rows import Origin, python_batch, typed_batch
+from tidebook.sources.python.call import call_function
+from tidebook.sources.python.child import LENGTH_BYTES
+from tidebook.task import Site, Task
+
+
+class PythonReader:
+    watermark = None
+
+    def __init__(self, site: Site, config: PythonSource) -> None:
+        self._function = config.python
+
+    def read(self, task: Task, seen: Seen) -> Iterator[pa.RecordBatch]:
+        # If the rows cannot be staged, this generator is left half way, and the child must not be.
+        chunks = task.cleanup.enter_context(closing(call_function(task, self._function, for_records=True)))
+        number, complete = 1, False
+        for piece in _pieces(chunks):
+            if complete := piece is None:
+                continue
+            origin = Origin(self._function, number, "record")
+            if isinstance(piece, list):
+                yield python_batch([pickle.loads(record) for record in piece], origin)
+            else:
+                yield typed_batch(piece, origin)
+            number += len(piece)
+        if not complete:
+            raise Failure(f"`{self._function}` exited before it had given all its records. Use `return` to end it.")
+
+
+def _pieces(chunks: Iterator[bytes]) -> Iterator[Any]:
+    buffer = bytearray()
+    for chunk in chunks:
+        buffer += chunk
+        while len(buffer) >= (end := LENGTH_BYTES + int.from_bytes(buffer[:LENGTH_BYTES])):
+            yield pickle.loads(buffer[LENGTH_BYTES:end])
+            del buffer[:end]

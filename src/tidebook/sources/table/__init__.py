@@ -1,0 +1,1 @@
+"""A table or a query as a source."""

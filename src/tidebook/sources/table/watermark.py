@@ -1,0 +1,220 @@
+"""Reading on from a watermark.
+
+A row can commit after one with a greater value, can tie with the greatest, or can have none. So each read goes back
+to a cutoff behind the watermark and takes the rows with no value too. That is the tail, which the destination
+replaces or merges. Source and destination work it out from the same receipt, so they agree on it.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from decimal import ROUND_FLOOR, Decimal
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tidebook.config.tables import TableSource
+from tidebook.connectors.protocol import Seen
+from tidebook.engines.address import address_of
+from tidebook.engines.columns import INSTANT, find
+from tidebook.engines.filters import compare_time
+from tidebook.engines.session import Session
+from tidebook.errors import Failure
+from tidebook.planning.basis import Basis
+from tidebook.rows.types import is_exact, is_text
+from tidebook.task import Task
+from tidebook.times import to_datetime
+
+_FIRST_LOOK_BACK = 10_000
+"""For a number, until the job has run for longer than its grace. A count finds the rows that commit further back."""
+_MARKS = 16
+_CLOCK_CHANGE = timedelta(hours=1)
+_DAY = timedelta(days=1)
+
+
+class Tail(NamedTuple):
+    column: str
+    cutoff: datetime | Decimal | None
+    """None: only the rows with no value."""
+
+    def condition(self, database: Session, columns: pa.Schema) -> str:
+        column = find(columns, self.column)
+        if column is None:
+            raise Failure(f"The table has lost the watermark column `{self.column}`. Run the job with --full.")
+        name = database.quote(column.name)
+        if pa.types.is_null(column.type) or self.cutoff is None:
+            return f"{name} is null"
+        if isinstance(self.cutoff, datetime):
+            recent = compare_time(database, column, ">=", self.cutoff)
+        else:
+            recent = database.at_least(name, column.type, self.cutoff.to_integral_value(ROUND_FLOOR))
+        return f"({recent} or {name} is null)"
+
+
+def tail_of(task: Task, seen: Seen) -> Tail | None:
+    """None if everything is to be read."""
+    state = _state(task, seen)
+    return _tail(state, "from") if state else None
+
+
+def first_count(task: Task, seen: Seen) -> tuple[Decimal, int] | None:
+    """While a number is too young to say how far back a late row can lie: a value, and how many rows were up to it."""
+    state = _state(task, seen)
+    return (Decimal(state["count"][0]), state["count"][1]) if "count" in state else None
+
+
+def covered_by(task: Task, seen: Seen, watermark: str | None) -> Tail | None:
+    """The tail of a read that ended at `watermark`. It starts earlier than planned if the source found cause."""
+    tail, least = tail_of(task, seen), json.loads(watermark or "{}").get("least")
+    if tail and least and isinstance(tail.cutoff, Decimal):
+        return tail._replace(cutoff=min(tail.cutoff, Decimal(least)))
+    return tail
+
+
+def returned_of(task: Task, seen: Seen, watermark: str | None) -> Tail | None:
+    """What a read that ended at `watermark` stands in for, or None for all that the unit holds.
+
+    Rows that are older than any it found were purged at the source, so the destination has the only copy.
+    """
+    earlier, state = _earlier(task, seen), json.loads(watermark or "{}")
+    is_same_series = earlier and _has_same_basis(task, seen) and earlier["column"] == state.get("column")
+    return _tail(state, "least") if is_same_series else None
+
+
+def starts_afresh(task: Task, seen: Seen) -> bool:
+    return bool(_earlier(task, seen)) and not _state(task, seen) and _has_same_basis(task, seen)
+
+
+def _has_same_basis(task: Task, seen: Seen) -> bool:
+    return _without_zone(seen.receipts[0].basis) == _without_zone(task.basis)
+
+
+def _without_zone(basis: str) -> str:
+    """Another `sql_timezone` is no other source, so reading goes on where it stopped."""
+    return str(Basis.parse(basis)._replace(zone="UTC"))
+
+
+def _tail(state: dict[str, Any], edge: str) -> Tail:
+    parse = Decimal if "marks" in state else datetime.fromisoformat
+    return Tail(state["column"], parse(state[edge]) if state.get(edge) else None)
+
+
+class Progress:
+    """Watches the values that are read, and says where the next read goes on."""
+
+    def __init__(self, task: Task, seen: Seen, config: TableSource) -> None:
+        self._task, self._config = task, config
+        self._state, self._earlier = _state(task, seen), _earlier(task, seen)
+        self._least: Any = None
+        self._greatest: Any = None
+        self._latest_past: datetime | None = None
+        """One row that is dated in the future must not hide all that come before it."""
+        self._slack = timedelta()
+        self._count = 0
+
+    def see(self, values: pa.Array) -> None:
+        kind = values.type
+        if values.null_count == len(values):
+            return
+        self._count += len(values) - values.null_count
+        if is_exact(kind) or pa.types.is_floating(kind):
+            numbers = values.filter(pc.is_finite(values)) if pa.types.is_floating(kind) else values
+            self._reach(Decimal(str(end)) for end in pc.min_max(numbers).as_py().values() if end is not None)
+            return
+        if is_text(kind):
+            times = pa.array([self._parse(value) for value in values.drop_null().to_pylist()], INSTANT)
+        elif pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+            times = values.cast(INSTANT, safe=False)
+            self._slack = _DAY if pa.types.is_date(kind) else timedelta() if kind.tz else _CLOCK_CHANGE
+        else:
+            raise Failure(f"The watermark `{self._config.watermark}` is {kind}. Choose a time or a number.")
+        past = times.filter(pc.less_equal(times, pa.scalar(self._task.as_of, INSTANT)))
+        self._reach(pc.min_max(times).as_py().values())
+        self._latest_past = max(filter(None, (self._latest_past, pc.max(past).as_py())), default=None)
+
+    def _reach(self, ends: Iterable[Any]) -> None:
+        if values := [value for value in (self._least, self._greatest, *ends) if value is not None]:
+            self._least, self._greatest = min(values), max(values)
+
+    def watermark(self) -> str | None:
+        if self._greatest is None:
+            return json.dumps({**self._state, "least": None}) if self._state else None
+        moved = self._by_time() if isinstance(self._greatest, datetime) else self._by_number()
+        read = {"least": str(self._least), "column": self._config.watermark}
+        return json.dumps({**moved, **read, **self._shaping(), **_identity(self._task)})
+
+    def _shaping(self) -> dict[str, dict[str, str]]:
+        """How the rows are changed on their way, so that they can be known again after that is edited."""
+        job, scope = self._task.job, self._task.scope
+        now = {
+            "derived": {name.lower(): _digest(sql.render(scope, "duckdb")) for name, sql in job.derive.items()},
+            "encrypted": {name.lower(): "yes" for name in job.encrypt},
+        }
+        return {kind: dict.fromkeys(self._earlier.get(kind, ()), "") | columns for kind, columns in now.items()}
+
+    def _parse(self, text: str) -> datetime:
+        try:
+            moment = datetime.fromisoformat(text if text[4:5] == "-" else "")
+        except ValueError:
+            raise Failure(
+                f"The watermark `{self._config.watermark}` holds text that is not an ISO 8601 time. Choose a time "
+                "or a number, or cast it to one in a query under `sql`."
+            ) from None
+        if not moment.tzinfo:
+            self._slack = max(self._slack, _CLOCK_CHANGE if ":" in text else _DAY)
+        return moment
+
+    def _by_time(self) -> dict[str, Any]:
+        if isinstance(self._config.grace, Decimal):
+            raise Failure(f"The watermark `{self._config.watermark}` is a time, so `grace` must be one such as PT1H.")
+        base = self._latest_past or to_datetime(self._task.as_of) - _DAY
+        back = timedelta(microseconds=self._config.grace.about) + self._slack
+        cutoff = max(base, datetime.min.replace(tzinfo=UTC) + _DAY * 3 + back) - back
+        return {"value": self._greatest.isoformat(), "from": cutoff.replace(microsecond=0).isoformat()}
+
+    def _by_number(self) -> dict[str, Any]:
+        """A row that commits within its grace has a number above the watermark as it stood that long ago."""
+        grace, now = self._config.grace, self._task.as_of
+        if isinstance(grace, Decimal):
+            return {"value": str(self._greatest), "from": str(self._greatest - grace), "marks": []}
+        marks = self._state.get("marks") or [[0, str(self._greatest - _FIRST_LOOK_BACK)]]
+        if now - marks[-1][0] >= grace.about / _MARKS or not grace:
+            marks = [*marks, [now, str(self._greatest)]]
+        settled = max((place for place, (then, _) in enumerate(marks) if then <= now - grace.about), default=0)
+        cutoff = min(Decimal(marks[settled][1]), self._greatest)
+        moved = {"value": str(self._greatest), "from": str(cutoff), "marks": marks[settled:]}
+        if marks[settled][0] == 0:
+            if not self._state or self._least < Decimal(self._state["from"]).to_integral_value(ROUND_FLOOR):
+                return moved | {"count": [str(self._greatest), self._count]}
+            if "count" in self._state:
+                return moved | {"count": self._state["count"]}
+        return moved
+
+
+def _earlier(task: Task, seen: Seen) -> dict[str, Any]:
+    if not getattr(task.job.from_, "watermark", None) or task.repair or not seen.watermark:
+        return {}
+    state: dict[str, Any] = json.loads(seen.watermark)
+    return state if [receipt.unit for receipt in seen.receipts] == [task.unit] else {}
+
+
+def _state(task: Task, seen: Seen) -> dict[str, Any]:
+    """A receipt that names no database is taken to be about this one."""
+    state = _earlier(task, seen)
+    return state if state and all(state.get(name, now) == now for name, now in _identity(task).items()) else {}
+
+
+def _identity(task: Task) -> dict[str, str]:
+    """A watermark means nothing for another database, table, query or column."""
+    config = task.job.from_
+    assert isinstance(config, TableSource)
+    read = config.table.render(task.scope).lower() if config.table else config.sql and config.sql.source.split()
+    source = [read, config.watermark, _without_zone(task.basis)]
+    parts = {"source": source, "database": address_of(task, config.connection).label}
+    return {name: _digest(part) for name, part in parts.items()}
+
+
+def _digest(part: object) -> str:
+    return hashlib.sha256(json.dumps(part).encode()).hexdigest()[:12]

@@ -1,0 +1,1 @@
+"""Places that hold files: local folders, object stores and SFTP servers."""

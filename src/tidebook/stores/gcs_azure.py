@@ -1,0 +1,90 @@
+"""Google Cloud Storage and Azure Blob Storage."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from tidebook.config.files import StoreSettings
+from tidebook.errors import Failure, Transient, needs_extra
+from tidebook.formats.input import stream_of
+from tidebook.stores.key_files import key_text
+from tidebook.stores.objects import PART, Bucket
+from tidebook.stores.store import Entry, Missing
+from tidebook.task import Site
+
+with needs_extra("cloud", "An object store"):
+    from obstore import exceptions
+    from obstore.store import from_url
+
+if TYPE_CHECKING:
+    from obstore import ObjectMeta
+
+_AZURE = {"account": "account_name", "access_key": "account_key", "session_token": "sas_key", "endpoint": "endpoint"}
+_GCS = {"endpoint": "base_url"}
+
+
+class GcsOrAzureStore(Bucket):
+    def __init__(self, site: Site, url: str, settings: StoreSettings) -> None:
+        is_gcs = url.startswith("gs:")
+        super().__init__(site, url, settings, _GCS if is_gcs else _AZURE)
+        if is_gcs and settings.private_key:
+            self._options["service_account_key"] = key_text(site, settings.private_key)
+        # The limit on a whole request is lifted, since one download may take hours. A stall still ends it.
+        client: Any = {"allow_http": True, "timeout": timedelta(days=1), "read_timeout": timedelta(seconds=60)}
+        retry: Any = {"max_retries": 3}
+        with self._errors("open", ""):
+            self._store: Any = from_url(self.url, config=self._options, client_options=client, retry_config=retry)  # type: ignore[call-overload]
+
+    def _list(self, folder: str) -> list[Entry]:
+        listed = self._store.list_with_delimiter(folder or None)
+        return [*(Entry(prefix, True) for prefix in listed["common_prefixes"]), *map(_entry, listed["objects"])]
+
+    def stat(self, path: str) -> Entry | None:
+        with suppress(Missing), self._errors("read", path):
+            return _entry(self._store.head(path))
+        return None
+
+    @contextmanager
+    def open(self, path: str) -> Iterator[BinaryIO]:
+        with self._errors("read", path):
+            chunks = self._store.get(path).stream(2**20)
+
+        def read(_: int) -> bytes:
+            with self._errors("read", path):
+                return bytes(next(chunks, b""))
+
+        yield stream_of(read)
+
+    def _put(self, path: str, content: bytes) -> None:
+        self._store.put(path, content, use_multipart=False)
+
+    def _put_parts(self, path: str, parts: Iterator[bytes]) -> None:
+        self._store.put(path, parts, chunk_size=PART, max_concurrency=4)
+
+    def delete(self, path: str) -> None:
+        with suppress(Missing), self._errors("delete", path):
+            self._store.delete(path)
+
+    @contextmanager
+    def _errors(self, verb: str, path: str) -> Iterator[None]:
+        try:
+            yield
+        except (exceptions.BaseError, OSError, ValueError) as error:
+            text = " ".join(str(error).partition("Debug source")[0].split())
+            place = f"Cannot {verb} {self.describe(path)}"
+            if re.search("NoSuchBucket|ContainerNotFound", text):
+                raise self._no_bucket(place) from None
+            if isinstance(error, FileNotFoundError | exceptions.NotFoundError):
+                raise Missing(self.describe(path)) from None
+            if re.search(r"\b40[13] (Unauthorized|Forbidden)", text):
+                raise self._denied(place) from None
+            if odd := re.search(r'Path "(.*)" contained empty path segment', text):
+                raise Failure(f"{place}: `{odd[1]}` has two slashes in a row, and cannot be read. Rename it.") from None
+            passing = verb != "open" and isinstance(error, exceptions.GenericError | OSError)
+            raise (Transient if passing else Failure)(f"{place}: {text[:500]}") from None
+
+
+def _entry(meta: "ObjectMeta") -> Entry:
+    return Entry(meta["path"], False, meta["size"], None, (meta["e_tag"] or str(meta["last_modified"])).strip('"'))

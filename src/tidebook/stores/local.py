@@ -1,0 +1,124 @@
+"""Folders of this machine."""
+
+import fcntl
+import os
+import posixpath
+import shutil
+import signal
+import stat
+import sys
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from tidebook.errors import Failure
+from tidebook.stores.store import Entry, Missing, Store
+
+_ABSENT = (FileNotFoundError, NotADirectoryError)
+
+
+class LocalStore(Store):
+    def __init__(self, root: Path, project_root: Path) -> None:
+        self.root, self._project_root = root, project_root
+
+    def describe(self, path: str) -> str:
+        full = Path(os.path.normpath(self.root / path))
+        return str(full.relative_to(self._project_root) if full.is_relative_to(self._project_root) else full)
+
+    def entries(self, folder: str, wanted: Callable[[str], object] = bool) -> list[Entry] | None:
+        with self._errors("list", folder):
+            try:
+                names = os.listdir(self.root / folder)  # noqa: PTH208 (a Path for each name would be most of the cost)
+            except _ABSENT:
+                return None
+        return [entry for name in filter(wanted, names) if (entry := self.stat(posixpath.join(folder, name)))]
+
+    def stat(self, path: str) -> Entry | None:
+        with self._errors("read", path):
+            try:
+                found = (self.root / path).stat()
+            except _ABSENT:
+                return None
+        if stat.S_ISDIR(found.st_mode):
+            return Entry(path, True, version=f"{found.st_dev}-{found.st_ino}")
+        if not stat.S_ISREG(found.st_mode):
+            return None
+        # A sender can put the time of the last write back, but not the time of the last change.
+        version = f"{found.st_size}-{found.st_mtime_ns}-{found.st_ctime_ns}"
+        return Entry(path, False, found.st_size, found.st_mtime, version)
+
+    def identity(self, path: str) -> str | None:
+        """Links have none, since they stand for one content on purpose, as in a series of snapshots."""
+        with self._errors("read", path):
+            found = (self.root / path).lstat()
+        is_only_name = stat.S_ISREG(found.st_mode) and found.st_nlink == 1
+        # The number of a deleted file is given out again.
+        return f"{found.st_ino}-{found.st_size}-{found.st_mtime_ns}" if is_only_name and found.st_ino else None
+
+    @contextmanager
+    def open(self, path: str) -> Iterator[BinaryIO]:
+        with self._errors("read", path):
+            try:
+                stream = (self.root / path).open("rb")
+            except _ABSENT:
+                raise Missing(self.describe(path)) from None
+        with stream:
+            yield stream
+
+    def commit(self, content: BinaryIO, path: str, temporary: str, confirm: Callable[[], None]) -> None:
+        final, draft = self.root / path, self.root / temporary
+        with self._errors("write", path):
+            for folder in (draft.parent, final.parent):
+                folder.mkdir(parents=True, exist_ok=True)
+            try:
+                with draft.open("wb") as file:
+                    shutil.copyfileobj(content, file, 2**20)
+                    file.flush()
+                    os.fsync(file.fileno())
+                confirm()
+                draft.replace(final)
+            finally:
+                draft.unlink(missing_ok=True)
+            descriptor = os.open(final.parent, os.O_RDONLY)
+            with suppress(OSError):  # Some network file systems cannot sync a folder.
+                os.fsync(descriptor)
+            os.close(descriptor)
+
+    def delete(self, path: str) -> None:
+        with self._errors("delete", path):
+            (self.root / path).unlink(missing_ok=True)
+
+    def delete_folder(self, folder: str) -> None:
+        super().delete_folder(folder)
+        shutil.rmtree(self.root / folder, ignore_errors=True)
+
+    def still_open(self, paths: Collection[str]) -> set[str]:
+        suspects = {str((self.root / path).resolve()): path for path in paths if _may_be_open(self.root / path)}
+        if not suspects:
+            return set()
+        import psutil
+
+        files = (file for process in psutil.process_iter(["open_files"]) for file in process.info["open_files"] or ())
+        return {suspects[file.path] for file in files if file.path in suspects and file.mode != "r"}
+
+    @contextmanager
+    def _errors(self, verb: str, path: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Failure(f"Cannot {verb} {self.describe(path)}: {error.strerror or error}.") from None
+
+
+def _may_be_open(path: Path) -> bool:
+    """Linux grants a read lease only on a file that nobody writes. Asking spares a look through every process."""
+    if sys.platform != "linux":
+        return False
+    try:
+        with path.open("rb", buffering=0) as file:
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # The default signal for a broken lease would be fatal.
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError | PermissionError)
+    return False
