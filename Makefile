@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
 
-.PHONY: demo test test-python test-lowest lint bench reference constraints
+.PHONY: demo test test-python test-lowest lint bench reference site constraints
 
 demo: .venv/core
 	$(BIN)/tidebook demo
@@ -40,6 +40,10 @@ bench: .venv/dev
 
 reference: .venv/dev
 	$(BIN)/python docs/make_reference.py > docs/reference/commands-and-keys.md
+
+# The manual as web pages, in site/.
+site: .venv/dev
+	$(BIN)/mkdocs build --strict
 
 # Pin every dependency again, after a change to pyproject.toml.
 constraints: $(UV)

@@ -56,9 +56,18 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles], anchor
 
 
-def test_the_readme_lists_every_page():
-    readme = (ROOT / "README.md").read_text()
-    assert [page for page in ROOT.glob("docs/**/*.md") if str(page.relative_to(ROOT)) not in readme] == []
+def test_the_index_lists_every_page():
+    linked = re.findall(r"\]\(([^)#]+)", (ROOT / "docs/index.md").read_text())
+    pages = {str(page.relative_to(ROOT / "docs")) for page in ROOT.glob("docs/**/*.md")}
+    assert pages - set(linked) == {"index.md"}
+
+
+def test_the_site_builds_with_every_page_in_its_navigation_and_loads_nothing_from_the_network(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert built.returncode == 0, built.stderr
+    home = (tmp_path / "index.html").read_text()
+    assert re.findall(r"<(?:script|link|img)\b[^>]*//[^>]*>", home) == []
 
 
 def test_the_reference_is_up_to_date():

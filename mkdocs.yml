@@ -1,0 +1,67 @@
+site_name: Tidebook
+site_description: Runs date-driven data jobs and keeps the books on them.
+
+theme:
+  name: readthedocs
+  highlightjs: false  # highlight.js would be loaded from a CDN
+
+# The built site then also opens from disk, without a web server.
+use_directory_urls: false
+
+exclude_docs: |
+  *.py
+  __pycache__/
+
+# `mkdocs build --strict` fails on each of these warnings, and on a link to a file outside docs/.
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - index.md
+  - Start:
+      - start/install.md
+      - start/tutorial.md
+      - start/loop.md
+      - start/examples.md
+  - Load data:
+      - guides/apis.md
+      - guides/recipes.md
+      - guides/files.md
+      - guides/databases.md
+      - guides/rows.md
+      - guides/modes.md
+      - guides/egress.md
+  - Transform and check:
+      - guides/models.md
+      - guides/scripts.md
+      - guides/components.md
+      - guides/checks.md
+      - guides/dry-run.md
+  - Schedule and configure:
+      - guides/windows.md
+      - guides/retries.md
+      - guides/groups.md
+      - guides/parameters.md
+      - guides/inputs.md
+      - guides/secrets.md
+  - Operate and scale:
+      - guides/operating.md
+      - guides/alerts.md
+      - guides/serve.md
+      - guides/scaling.md
+      - guides/dask.md
+      - guides/spark.md
+  - Reference:
+      - reference/commands-and-keys.md
+      - reference/formats.md
+      - reference/templates.md
+      - reference/audit.md
+      - reference/python-api.md
+  - Concepts:
+      - concepts/glossary.md
+      - concepts/promises.md
+      - architecture.md
+      - concepts/figures.md
