@@ -6,6 +6,7 @@ from typing import Any, get_args
 import click
 
 from tidebook.cli import command_line
+from tidebook.config.connectors import DestinationConfig, SourceConfig, import_object
 from tidebook.config.decode import is_model
 from tidebook.config.model import Model, fields
 from tidebook.config.project import ProjectFile
@@ -34,6 +35,8 @@ def commands(group: click.Group, path: str) -> Iterator[str]:
 
 
 def models_in(kind: Any) -> list[type[Model]]:
+    if kind in (SourceConfig, DestinationConfig):
+        return [import_object(reference) for reference in kind.BUILT_IN.values()]
     return [kind] if is_model(kind) else [model for part in get_args(kind) for model in models_in(part)]
 
 

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tidebook.connectors.context import UnitContext
 from tidebook.errors import Failure
-from tidebook.task import Task
 
 _MARK = "TIDEBOOK_ATTEMPT"
 _TERM_SECONDS = 5
@@ -21,18 +21,26 @@ _POLL_SECONDS = 0.1
 
 @contextmanager
 def child_process(
-    task: Task, command: Sequence[str], env: Mapping[str, str], pass_fds: Sequence[int] = (), cwd: Path | None = None
+    context: UnitContext,
+    command: Sequence[str],
+    env: Mapping[str, str],
+    pass_fds: Sequence[int] = (),
+    cwd: Path | None = None,
 ) -> Iterator[subprocess.Popen[bytes]]:
     """A child in a session of its own. If the block raises, the child ends, with all that it started."""
-    marks = {_MARK: task.token, "TIDEBOOK_UNIT": task.unit.id, "TIDEBOOK_IDEMPOTENCY_KEY": task.idempotency_key}
-    inherited = task.resources.get("environment", os.environb.copy)
-    program = task.resources.get(("program", command[0]), lambda: shutil.which(command[0]))
-    task.confirm()
+    marks = {
+        _MARK: context.token,
+        "TIDEBOOK_UNIT": context.unit.id,
+        "TIDEBOOK_IDEMPOTENCY_KEY": context.idempotency_key,
+    }
+    inherited = context.resources.get("environment", os.environb.copy)
+    program = context.resources.get(("program", command[0]), lambda: shutil.which(command[0]))
+    context.confirm()
     try:
         process = subprocess.Popen(
             command,
             executable=program,
-            cwd=cwd or task.project.root,
+            cwd=cwd or context.settings.root,
             env=inherited | {os.fsencode(name): os.fsencode(value) for name, value in {**env, **marks}.items()},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -48,11 +56,11 @@ def child_process(
         except BaseException:
             # A command that failed by itself and left nothing in its group needs no search of the process table.
             if process.poll() is None or _group_lives(process.pid):
-                end_processes(task.token, process.pid)
+                end_processes(context.token, process.pid)
             raise
 
 
-def follow(task: Task, process: subprocess.Popen[bytes], data: int | None = None) -> Iterator[bytes]:
+def follow(context: UnitContext, process: subprocess.Popen[bytes], data: int | None = None) -> Iterator[bytes]:
     """Log a child's output until it is done, and yield what it writes to the descriptor `data`.
 
     A child that succeeded is done when its background processes have let go of its output too.
@@ -66,14 +74,14 @@ def follow(task: Task, process: subprocess.Popen[bytes], data: int | None = None
         pipes.register(pipe, select.POLLIN)
     polls_since_exit = 0
     while unfinished:
-        task.stop.check()
+        context.stop.check()
         ready = pipes.poll(_POLL_SECONDS * 1000)
         for pipe, _ in ready:
             if not (chunk := os.read(pipe, 1 << 20)):
                 pipes.unregister(pipe)
                 unfinished.remove(pipe)
             elif pipe == output:
-                task.log.output(decoder.decode(chunk))
+                context.log.output(decoder.decode(chunk))
             else:
                 yield chunk
         if unfinished and process.poll() is not None:
@@ -81,9 +89,9 @@ def follow(task: Task, process: subprocess.Popen[bytes], data: int | None = None
             if process.returncode and (not ready or polls_since_exit > 64):
                 return
             if not ready and polls_since_exit == 20:
-                task.log.notice("Waiting for what the command left running. To leave it be, redirect its output.")
+                context.log.notice("Waiting for what the command left running. To leave it be, redirect its output.")
     while process.poll() is None:
-        task.stop.check()
+        context.stop.check()
         with suppress(subprocess.TimeoutExpired):
             process.wait(_POLL_SECONDS)
 

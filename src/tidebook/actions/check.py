@@ -10,8 +10,9 @@ from tidebook.actions.spelling import spell
 from tidebook.actions.subject import Subject, alias
 from tidebook.actions.verdicts import conclude, explained, shown_key, verdict
 from tidebook.config.checks import Check, Freshness
-from tidebook.engines import Database, open_reader
 from tidebook.engines.columns import INSTANT
+from tidebook.engines.database import Database
+from tidebook.engines.opening import open_reader
 from tidebook.errors import Failure
 from tidebook.ledger.findings import MOST_DETAILS, Detail, Finding
 from tidebook.planning.units import Window

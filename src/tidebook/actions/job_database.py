@@ -4,8 +4,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from tidebook.engines import Database, open_database
 from tidebook.engines.address import writable_address_of
+from tidebook.engines.database import Database
+from tidebook.engines.opening import open_database
 from tidebook.task import Task
 
 

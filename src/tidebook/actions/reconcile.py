@@ -12,7 +12,7 @@ from tidebook.actions.spelling import spell
 from tidebook.actions.subject import Subject
 from tidebook.actions.verdicts import conclude, explained, shown, shown_key, verdict
 from tidebook.config.checks import Margin, Reconcile
-from tidebook.engines import open_reader
+from tidebook.engines.opening import open_reader
 from tidebook.errors import Failure
 from tidebook.ledger.findings import MOST_DETAILS, Detail, Finding
 from tidebook.rows.spool import Spool

@@ -12,7 +12,7 @@ from tidebook.errors import NotFound, UsageError, suggest
 from tidebook.ledger.runs import Status
 from tidebook.planning.parameters import ALIASES, CONTROLS
 from tidebook.planning.units import Window
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.runtime import Runtime
 from tidebook.times import Instant, end_instant, parse_time, to_instant
 
@@ -68,7 +68,7 @@ def check_names(project: Project, jobs: Iterable[Job], params: Collection[str]) 
         raise ConfigError(problems)
 
 
-def check_spelling(runtime: Runtime, bindings: list[Binding], params: Iterable[str]) -> None:
+def check_spelling(runtime: Runtime, bindings: list[BoundJob], params: Iterable[str]) -> None:
     """A parameter that no job knows gets a notice. A slip for one that would then keep its default is refused."""
     known = {*SYSTEM_PARAMETERS, *CONTROLS, *ALIASES}
     for binding in bindings:

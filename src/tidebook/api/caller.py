@@ -9,14 +9,14 @@ from tidebook.api.arguments import When, read_now, read_time
 from tidebook.config.job import Job
 from tidebook.config.load import load_project
 from tidebook.config.project import DEFAULT_ENVIRONMENT, Project
+from tidebook.connectors.context import ConnectorContext
 from tidebook.errors import UsageError
 from tidebook.planning.parameters import PARTIAL, RESUME
 from tidebook.runner.advice import command
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.call import Call
 from tidebook.runner.results import Observer
 from tidebook.runner.runtime import Runtime
-from tidebook.task import Site
 from tidebook.templates import Text
 from tidebook.times import Instant
 
@@ -80,6 +80,6 @@ class Caller:
         with self.runtime() as runtime:
             return command(runtime, *words)
 
-    def site(self, runtime: Runtime) -> Site:
+    def connector_context(self, runtime: Runtime) -> ConnectorContext:
         """For using a connection outside any job."""
-        return runtime.site(Binding(runtime, Job().named(""), self.call()).scope)
+        return runtime.connector_context(BoundJob(runtime, Job().named(""), self.call()).scope)

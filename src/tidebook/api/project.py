@@ -15,7 +15,7 @@ from tidebook.config.project import Project as Config
 from tidebook.planning.plan import Planned
 from tidebook.planning.units import Unit
 from tidebook.runner.alerts import check_notify_urls
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.explain import explain_all
 from tidebook.runner.logs import Line
 from tidebook.runner.results import Observer
@@ -269,7 +269,7 @@ class Project:
             self.caller.runtime() as runtime,
             query_ledger(runtime, sql)
             if ledger
-            else query_connection(self.caller.site(runtime), connection, sql) as rows,
+            else query_connection(self.caller.connector_context(runtime), connection, sql) as rows,
         ):
             yield rows
 
@@ -283,7 +283,7 @@ class Project:
             if new in self.config.batches:
                 rename_batch(runtime, old, new)
             else:
-                rename_job(Binding(runtime, self.config.job(new), self.caller.call()), old)
+                rename_job(BoundJob(runtime, self.config.job(new), self.caller.call()), old)
 
     def prune(self, older_than: str, *, dry_run: bool = False) -> Pruned:
         """Remove this environment's history and logs that are older than an ISO 8601 duration."""

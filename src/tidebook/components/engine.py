@@ -10,7 +10,7 @@ import pyarrow as pa
 from tidebook.components.dialects import Dialect
 from tidebook.components.syntax import Unsupported
 from tidebook.config.tables import TableName
-from tidebook.engines import Database
+from tidebook.engines.database import Database
 from tidebook.errors import Failure
 
 HIDDEN = ("_unit", "_file")

@@ -19,7 +19,7 @@ from tidebook.components.fixtures import Case, read_table
 from tidebook.components.translate import rewrite, write
 from tidebook.config.components import WORK_PREFIX
 from tidebook.config.tables import TableName
-from tidebook.engines import Database
+from tidebook.engines.database import Database
 from tidebook.errors import Failure
 from tidebook.rows import type_name
 from tidebook.templates import Secrets

@@ -4,15 +4,12 @@ import re
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from fractions import Fraction
-from typing import TYPE_CHECKING, Annotated, NamedTuple, Self, TypeAlias
+from typing import Annotated, NamedTuple, Self, TypeAlias
 
-from tidebook.config.model import EMPTY, Complaint, Model, Parsed, templates
+from tidebook.config.model import EMPTY, Complaint, Model, Parsed
 from tidebook.config.scalars import Length
 from tidebook.config.tables import name_complaints
 from tidebook.templates import Sql, Text
-
-if TYPE_CHECKING:
-    from tidebook.config.job import Job
 
 
 class Margin(NamedTuple):
@@ -117,17 +114,3 @@ class Reconcile(Model):
 def _repeats(key: str, columns: tuple[str, ...]) -> Iterator[Complaint]:
     if len({name.lower() for name in columns}) < len(columns):
         yield key, f"`{key}` names a column twice. Remove one."
-
-
-def check_complaints(job: "Job") -> Iterator[Complaint]:
-    """What is wrong between `check` or `reconcile` and the job's window."""
-    sides = {"source": job.reconcile.source, "target": job.reconcile.target} if job.reconcile else {}
-    if not any(rows.time_column for rows in (job.check, *sides.values()) if rows):
-        return
-    if not job.window:
-        key = "check" if job.check else "reconcile"
-        yield key, "`time_column` picks the rows of a window, and the job has none. Add `window`."
-        return
-    for name, rows in sides.items():
-        if not rows.time_column and all(template.is_constant for template in templates(rows)):
-            yield "reconcile", f"One window would be compared with all of the {name}. Give it a `time_column` too."

@@ -1,7 +1,7 @@
 """YAML nodes to config sections, collecting every mistake on the way."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
 from pathlib import Path
 from types import NoneType, UnionType
@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
+from tidebook.config.connectors import DestinationConfig, SourceConfig
 from tidebook.config.document import Document, is_null, items_of, merged
 from tidebook.config.hints import example_of, instead_of
 from tidebook.config.model import Located, Model, Parsed, fields
@@ -19,12 +20,20 @@ from tidebook.errors import suggest
 from tidebook.templates import Sql, Text
 
 _BUILTIN: dict[type, Callable[[str], Any]] = {int: parse_integer, bool: parse_boolean}
+_CONNECTORS = (SourceConfig, DestinationConfig)
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(?P<fraction>\.[0-9]+)?")
 _SHAPES: dict[type, str] = {ScalarNode: "a single value", SequenceNode: "a list", MappingNode: "keys with values"}
 
 
-def alternatives(kind: Any) -> tuple[Any, ...]:
-    return get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+def alternatives(kind: Any, keys: Collection[str] | None = None) -> list[Any]:
+    """The types that a value may have. For `from` and `to`, those are the connectors that may take these keys."""
+    choices = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+    return [one for choice in choices for one in (choice.choices(keys) if choice in _CONNECTORS else [choice])]
+
+
+def _keys(node: Node) -> set[str]:
+    pairs = (*node.value, *merged(node)) if isinstance(node, MappingNode) else ()
+    return {name.value for name, _ in pairs if isinstance(name, ScalarNode)} - {"<<"}
 
 
 def is_model(kind: Any) -> bool:
@@ -45,7 +54,7 @@ class Decoder:
         self.problems: list[Problem] = []
 
     def decode(self, node: Node, kind: Any, key: str) -> Any:
-        choices = alternatives(kind)
+        choices = alternatives(kind, _keys(node))
         if is_null(node) and NoneType in choices:
             return None
         if any(JSON_TREE in get_args(choice) for choice in choices):
@@ -78,7 +87,7 @@ class Decoder:
         return None
 
     def _choose_by_tag(self, node: MappingNode, choices: list[type[Model]], key: str) -> Any:
-        given = {name.value for name, _ in (*node.value, *merged(node)) if isinstance(name, ScalarNode)}
+        given = _keys(node)
         if tagged := [choice for choice in choices if given & set(choice.TAGS)]:
             return max(tagged, key=lambda choice: len(given & fields(choice).keys()))
         tags = [tag for choice in choices for tag in choice.TAGS]

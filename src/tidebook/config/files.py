@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Literal, TypeAlias, get_args
 
+from tidebook.config.connectors import DestinationConfig, SourceConfig
 from tidebook.config.formats import Reading, format_of
 from tidebook.config.model import Complaint, Model
 from tidebook.config.scalars import Wait
@@ -52,12 +53,17 @@ def _path_complaints(path: FilePath, connection: str | None) -> Iterator[Complai
 
 class FileSource(Reading):
     TAGS = ("files",)
+    CONNECTOR = "tidebook.sources.files.source:FileReader"
 
     files: Annotated[Glob, "A glob. With no window, each file is a unit."]
     connection: Annotated[str | None, "The store that holds the files. Default: the project's folder."] = None
     decrypt: Annotated[Gpg | None, "How to open files that are encrypted with GPG."] = None
     control: Annotated[FilePath | None, "A file beside each that says it is complete, as in ${file.stem}.ctl."] = None
     settle: Annotated[Wait, "How long a file must have been left alone. Default: PT2S."] = Duration(micros=2 * SECOND)
+
+    @property
+    def path_template(self) -> Glob:
+        return self.files
 
     def complaints(self) -> Iterator[Complaint]:
         yield from super().complaints()
@@ -69,8 +75,9 @@ class FileSource(Reading):
         yield "file"
 
 
-class FileDestination(Model):
+class FileDestination(DestinationConfig):
     TAGS = ("files",)
+    CONNECTOR = "tidebook.destinations.files.destination:open_writer"
 
     files: Annotated[FilePath, "A path that gives each unit its own name. For Delta Lake, the table's folder."]
     connection: Annotated[str | None, "The store that holds the files. Default: the project's folder."] = None
@@ -82,9 +89,20 @@ class FileDestination(Model):
     allow_empty: Annotated[bool, "Let a re-run that finds no rows remove the unit's earlier rows."] = False
     shared: Annotated[bool, "Accept files of this pattern that other environments or projects wrote."] = False
 
+    steady_names: frozenset[str] = frozenset()
+    """The variables that are the same for all of a folder's units. Set when the project is loaded."""
+
     @property
-    def layout(self) -> str:
-        return "replace"
+    def path_template(self) -> FilePath:
+        return self.files
+
+    @property
+    def is_remote(self) -> bool:
+        return True
+
+    @property
+    def is_one_table(self) -> bool:
+        return self.format == "delta"
 
     def complaints(self) -> Iterator[Complaint]:
         yield from _path_complaints(self.files, self.connection)
@@ -98,10 +116,9 @@ class FileDestination(Model):
         if self.encrypt and self.encrypt.key and self.encrypt.passphrase:
             yield "encrypt", "Encrypt with a public `key` or with a `passphrase`, not both."
 
-    def load_complaints(self, source: Model, *, windowed: bool) -> Iterator[str]:
-        """What is wrong with this destination for that source."""
-        format, raw = self.format or format_of(self.files.source), getattr(source, "format", None) == "raw"
-        if getattr(source, "watermark", None):
+    def load_complaints(self, source: SourceConfig, *, windowed: bool) -> Iterator[str]:
+        format, raw = self.format or format_of(self.files.source), source.is_raw
+        if source.is_incremental:
             yield "A file holds all of a unit's rows, and `watermark` reads only new ones. Use a `window` instead."
         if self.format and raw != (self.format == "raw"):
             yield "To copy files unparsed, set `format: raw` under `from`, and no other `format` under `to`."

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Literal, TypeAlias
 
+from tidebook.config.connectors import SourceConfig
 from tidebook.config.date_formats import DateFormat
-from tidebook.config.model import EMPTY, Complaint, Model, Parsed
+from tidebook.config.model import EMPTY, Complaint, Parsed
 from tidebook.config.scalars import Count, Positive
 
 Format: TypeAlias = Literal["csv", "tsv", "json", "jsonl", "parquet", "orc", "avro", "excel", "xml", "fixed", "raw"]
@@ -89,7 +90,9 @@ Separator: TypeAlias = Annotated[str, Parsed(_parse_separator)]
 Escape: TypeAlias = Annotated[str, Parsed(_parse_escape)]
 
 
-class Reading(Model):
+class Reading(SourceConfig):
+    """A source whose bytes are parsed as rows."""
+
     format: Annotated[Format | None, "`raw` copies the bytes unparsed. Default: by the file's name."] = None
     encoding: Annotated[Encoding, "The text encoding."] = "utf-8"
     records: Annotated[str | None, "The path to the records in JSON or XML, such as results.0.items."] = None
@@ -115,6 +118,14 @@ class Reading(Model):
         Positive | None, "The earliest year that two digits can mean. Default: 1969 with a `date_format`."
     ] = None
     nulls: Annotated[tuple[str, ...], "More spellings of null, in columns of any type."] = ()
+
+    @property
+    def is_raw(self) -> bool:
+        return self.format == "raw"
+
+    @property
+    def is_remote(self) -> bool:
+        return True
 
     def complaints(self) -> Iterator[Complaint]:
         yield from super().complaints()

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Annotated, Literal, TypeAlias
 
 from tidebook.config.auth import Auth, HeaderName, Tls
+from tidebook.config.connectors import DestinationConfig
 from tidebook.config.formats import Reading
 from tidebook.config.model import EMPTY, Complaint, Model, Parsed, names_in
 from tidebook.config.pagination import Pagination, ReplySpot
@@ -170,6 +171,7 @@ class Conversation(Endpoint):
 
 class HttpSource(Conversation, Reading):
     TAGS = ("url",)
+    CONNECTOR = "tidebook.sources.http.source:HttpReader"
 
     paginate: Annotated[
         Literal["link", "none"] | Pagination | None, "How a page leads to the next. Default: by the Link header."
@@ -210,8 +212,10 @@ class Responses(Model):
     connection: Annotated[str, "The database that holds the table."] = "warehouse"
 
 
-class HttpDestination(Conversation):
+class HttpDestination(Conversation, DestinationConfig):
     TAGS = ("url",)
+    CONNECTOR = "tidebook.destinations.http.egress:HttpWriter"
+    KEEPS_RECEIPTS = False
 
     batch: Annotated[Positive | None, "Rows in a request, as `${rows}`. Default: one at a time, as `${row}`."] = None
     responses: Annotated[Responses | None, "A table that gets each request's rows, status and reply."] = None
@@ -226,6 +230,19 @@ class HttpDestination(Conversation):
     @property
     def may_repeat(self) -> bool:
         return super().may_repeat or (self.repeatable is None and self.idempotency_header != "none")
+
+    @property
+    def sql_connection(self) -> str:
+        """It stores replies and refused rows as it sends."""
+        return self.responses.connection if self.responses else "warehouse"
+
+    @property
+    def is_remote(self) -> bool:
+        return True
+
+    @property
+    def is_one_table(self) -> bool:
+        return False
 
     @property
     def layout(self) -> str:

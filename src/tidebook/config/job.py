@@ -2,27 +2,25 @@
 
 from collections.abc import Iterator, Mapping
 from math import prod
-from typing import Annotated, TypeAlias
+from typing import Annotated
 
 from tidebook.config.alerts import Alerts
-from tidebook.config.checks import Check, Reconcile, check_complaints
-from tidebook.config.files import FileDestination, FileSource
-from tidebook.config.http import HttpDestination, HttpSource
+from tidebook.config.checks import Check, Reconcile
+from tidebook.config.connectors import DestinationConfig, Mode, SourceConfig
+from tidebook.config.files import FileSource
+from tidebook.config.formats import Reading
 from tidebook.config.inputs import EachRow, RowQuery
 from tidebook.config.keys import MAX_KEYS, Parameter, Sequence
-from tidebook.config.model import EMPTY, Complaint, Model, fields, names_in
-from tidebook.config.python import Function, PythonSource
+from tidebook.config.model import EMPTY, Complaint, Model, fields, names_in, templates
+from tidebook.config.python import Function
 from tidebook.config.scalars import Count, Json, Period, Positive, TimeLimit, Variable, Wait, Zone
 from tidebook.config.shaping import Shaping
-from tidebook.config.tables import Mode, TableDestination, TableSource, table_complaints
+from tidebook.config.tables import TableDestination, TableSource
 from tidebook.config.windows import Windowing
 from tidebook.templates import FilePath, Shell, Sql
 from tidebook.times import SECOND, Duration
 
 ACTIONS = ("shell", "python", "sql", "from", "component", "check", "reconcile")
-
-SourceConfig: TypeAlias = HttpSource | FileSource | TableSource | PythonSource
-DestinationConfig: TypeAlias = TableDestination | HttpDestination | FileDestination
 
 
 class Retry(Model):
@@ -32,7 +30,68 @@ class Retry(Model):
     wait: Annotated[Wait, "The wait before the second attempt. It doubles after each."] = Duration(micros=SECOND)
 
 
-class Job(Shaping):
+class Load(Shaping):
+    """The keys of a job that bear on its rows, and what follows from them. Connectors see only this part."""
+
+    from_: SourceConfig | None = None
+    to: DestinationConfig | None = None
+    window: Windowing | None = None
+    lookup: Mapping[str, RowQuery] = EMPTY
+    min_rows: int = 0
+
+    @property
+    def table_source(self) -> TableSource | None:
+        return self.from_ if isinstance(self.from_, TableSource) else None
+
+    @property
+    def table_destination(self) -> TableDestination | None:
+        return self.to if isinstance(self.to, TableDestination) else None
+
+    @property
+    def file_source(self) -> FileSource | None:
+        return self.from_ if isinstance(self.from_, FileSource) else None
+
+    @property
+    def text_source(self) -> Reading | None:
+        """The source, if its bytes are parsed by one of the formats."""
+        return self.from_ if isinstance(self.from_, Reading) else None
+
+    @property
+    def is_incremental(self) -> bool:
+        return bool(self.from_ and self.from_.is_incremental)
+
+    @property
+    def keeps_receipts(self) -> bool:
+        return bool(self.to and self.to.KEEPS_RECEIPTS)
+
+    @property
+    def write_mode(self) -> Mode | None:
+        """None unless the destination keeps receipts."""
+        return self.to.write_mode if self.to and self.keeps_receipts else None
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """The columns that identify a row in the destination."""
+        return self.to.key if self.to else ()
+
+    @property
+    def encrypted_keys(self) -> list[str]:
+        """The columns that are both in `encrypt` and in the destination's `key`."""
+        key = {name.lower() for name in self.key}
+        return [name for name in self.encrypt if name.lower() in key]
+
+    @property
+    def lists_files(self) -> FileSource | None:
+        """The source, if each of its files is a unit."""
+        return self.file_source if self.window is None else None
+
+    @property
+    def loads_in_order(self) -> bool:
+        """Whether each file must be loaded before the next begins, because only their order dates their versions."""
+        return bool(self.lists_files) and self.write_mode == "history"
+
+
+class Job(Load):
     description: Annotated[str, "What the job is for."] = ""
 
     window: Annotated[Windowing | None, "How time is cut into units."] = None
@@ -80,6 +139,10 @@ class Job(Shaping):
     def named(self, name: str) -> "Job":
         return self.replace(_name=name)
 
+    def load(self) -> Load:
+        """The part of the job that connectors see."""
+        return Load(**{name: value for name, value in vars(self).items() if hasattr(Load, name)})
+
     @property
     def action(self) -> str:
         key = self._actions()[0]
@@ -95,43 +158,16 @@ class Job(Shaping):
 
     @property
     def calls_python(self) -> bool:
-        return bool(self.python) or isinstance(self.from_, PythonSource)
+        return bool(self.python or (self.from_ and self.from_.RUNS_USER_CODE))
 
     @property
     def starts_processes(self) -> bool:
         return bool(self.shell) or self.calls_python
 
     @property
-    def keeps_receipts(self) -> bool:
-        return isinstance(self.to, TableDestination | FileDestination)
-
-    @property
-    def write_mode(self) -> Mode | None:
-        """None unless it loads a table or files."""
-        if isinstance(self.to, TableDestination):
-            return self.to.write_mode
-        return "replace" if self.keeps_receipts else None
-
-    @property
-    def encrypted_keys(self) -> list[str]:
-        """The columns that are both in `encrypt` and in the destination's `key`."""
-        key = {name.lower() for name in getattr(self.to, "key", None) or ()}
-        return [name for name in self.encrypt if name.lower() in key]
-
-    @property
-    def lists_files(self) -> FileSource | None:
-        """The source, if each of its files is a unit."""
-        return self.from_ if isinstance(self.from_, FileSource) and self.window is None else None
-
-    @property
-    def loads_in_order(self) -> bool:
-        """Files bring no time for their versions, so each must be loaded before the next begins."""
-        return bool(self.lists_files) and self.write_mode == "history"
-
-    @property
     def settles(self) -> bool:
         """Whether a run relies on what earlier runs did, or else does all its work again."""
-        return bool(self.window or self.lists_files or getattr(self.from_, "watermark", None))
+        return bool(self.window or self.lists_files or self.is_incremental)
 
     def for_each_values(self) -> dict[str, tuple[str, ...]]:
         return {
@@ -148,13 +184,13 @@ class Job(Shaping):
     def complaints(self) -> Iterator[Complaint]:
         yield from super().complaints()
         yield from self._action_complaints()
-        if self.from_ and isinstance(self.to, FileDestination):
+        if self.from_ and self.to:
             yield from (("to", why) for why in self.to.load_complaints(self.from_, windowed=bool(self.window)))
         yield from self._file_complaints()
-        yield from table_complaints(self)
+        yield from _table_complaints(self)
         if self.given("with") and not self.component:
             yield "with", "`with` belongs to a `component`, and this job has none."
-        yield from check_complaints(self)
+        yield from _check_complaints(self)
         for name in self.for_each.keys() & self.params.keys():
             yield "for_each", f"`{name}` is both in `for_each` and in `params`. Keep one."
         sizes = [len(values) for values in self.for_each_values().values()]
@@ -164,13 +200,13 @@ class Job(Shaping):
             yield "for_each", f"`for_each` multiplies to {prod(sizes):,} keys. The limit is {MAX_KEYS:,}."
 
     def _file_complaints(self) -> Iterator[Complaint]:
-        if not isinstance(self.from_, FileSource) or "file" in {*self.params, *self.for_each, *self.lookup}:
+        if not self.file_source or "file" in {*self.params, *self.for_each, *self.lookup}:
             return
         if "file" not in names_in(self.to):
             return
         if self.window:
             yield "to", "With a `window` a unit may have many files, so `to` cannot use `file`. Use `window.start`."
-        elif isinstance(self.to, TableDestination) or getattr(self.to, "format", None) == "delta":
+        elif self.to and self.to.is_one_table:
             yield (
                 "to",
                 "A table cannot be named after a file. Load one table, where `_file` tells the files apart, "
@@ -193,3 +229,65 @@ class Job(Shaping):
                 yield key, f"`{key}` belongs to a load, and this job has no `from`."
             if not actions and not self.to:
                 yield "", f"The job has no action. Give it one of: {', '.join(ACTIONS)}."
+
+
+def _table_complaints(job: Job) -> Iterator[Complaint]:
+    """What is wrong between a job's database sections and its other keys."""
+    if job.given("connection") and not job.sql and not job.component:
+        yield "connection", "Here `connection` belongs to `sql`. A load names its own under `from` and `to`."
+    source, to = job.table_source, job.table_destination
+    if source:
+        yield from _window_complaints(job, source)
+        if source.watermark:
+            yield from _watermark_complaints(job, source.watermark)
+    if to and to.write_mode == "overwrite":
+        if job.each_row and to.table.is_constant:
+            yield "to", "Each row of `each_row` would overwrite what the others loaded. Use `replace`."
+        for name in sorted(job.for_each.keys() - {path[0] for path in to.table.names}):
+            yield (
+                "to",
+                f"Each `{name}` would overwrite the others' rows. Use `replace`, or put `${{{name}}}` in `table`.",
+            )
+
+
+def _window_complaints(job: Job, source: TableSource) -> Iterator[Complaint]:
+    if source.time_column and not job.window:
+        yield (
+            "from",
+            "`time_column` picks the rows of a window, and the job has none. Add `window`, or use `watermark`.",
+        )
+    if not job.window or source.time_column:
+        return
+    deciding = job.replace(rules={}, derive={} if source.watermark else job.derive)
+    if any(path[0] in ("window", "business_date") for template in templates(deciding) for path in template.names):
+        return
+    if source.watermark:
+        yield "window", "A `watermark` needs no `window`. Remove it, and set any `grace` beside `watermark`."
+    elif source.table and job.table_destination and job.write_mode == "replace":
+        yield "from", "Every window would load the whole table. Name the column that dates a row in `time_column`."
+
+
+def _watermark_complaints(job: Job, column: str) -> Iterator[Complaint]:
+    if not (to := job.table_destination):
+        if job.to and not job.keeps_receipts:
+            yield "from", "A `watermark` is kept in the table that is loaded. Here, use `window` and `time_column`."
+    elif to.write_mode == "overwrite":
+        yield "to", "`overwrite` would keep only the rows that are new since the `watermark`. Remove one of the two."
+    elif not to.key:
+        for key in ("columns", "derive", "encrypt"):
+            if column.lower() in map(str.lower, getattr(job, key)):
+                yield key, f"With no `key`, the watermark `{column}` must be loaded as it is. Add a `key` under `to`."
+
+
+def _check_complaints(job: Job) -> Iterator[Complaint]:
+    """What is wrong between `check` or `reconcile` and the job's window."""
+    sides = {"source": job.reconcile.source, "target": job.reconcile.target} if job.reconcile else {}
+    if not any(rows.time_column for rows in (job.check, *sides.values()) if rows):
+        return
+    if not job.window:
+        key = "check" if job.check else "reconcile"
+        yield key, "`time_column` picks the rows of a window, and the job has none. Add `window`."
+        return
+    for name, rows in sides.items():
+        if not rows.time_column and all(template.is_constant for template in templates(rows)):
+            yield "reconcile", f"One window would be compared with all of the {name}. Give it a `time_column` too."

@@ -1,6 +1,7 @@
 """Reading a project: its main file, the files that it includes, and the checks across them."""
 
 import os
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from glob import glob
 from pathlib import Path
@@ -14,7 +15,7 @@ from tidebook.config.graph import batch_entries, jobs_in
 from tidebook.config.job import Job
 from tidebook.config.later_dates import later_date_problems
 from tidebook.config.model import Located, fields, templates
-from tidebook.config.names import unknown_names
+from tidebook.config.names import declared_parameters, unknown_names
 from tidebook.config.problems import ConfigError, Location, Problem
 from tidebook.config.project import Project, ProjectFile
 from tidebook.config.references import reference_problems
@@ -78,6 +79,7 @@ def load_files(root: Path, paths: list[Path], params: Collection[str] = ()) -> P
             )
     project = Project(**_combine(files, problems), root=root, files=(*paths, *included), is_loop=False)
     problems += _inherit_windows(project)
+    _note_steady_names(project)
     problems += link_components(project)
     problems += reference_problems(project)
     problems = problems or link_tables(project) or [*later_date_problems(project), *slip_problems(project)]
@@ -97,6 +99,18 @@ def _inherit_windows(project: Project) -> Iterator[Problem]:
                 heirs.add(name)
             elif name in heirs and repr(jobs[name].window) != repr(batch.window):
                 yield Problem(jobs[name].at(), f"`{name}` is in batches with different windows. Give it a `window`.")
+
+
+def _note_steady_names(project: Project) -> None:
+    """Tell each `files` destination which variables the jobs that share its pattern declare."""
+    jobs = cast(dict[str, Job], project.jobs)
+    patterns = {name: job.to.path_template for name, job in jobs.items() if job.to and job.to.path_template}
+    declared: dict[object, set[str]] = defaultdict(set)
+    for name, pattern in patterns.items():
+        declared[pattern].update(declared_parameters(project, jobs[name]), jobs[name].for_each)
+    for name, pattern in patterns.items():
+        if to := jobs[name].to:
+            jobs[name] = jobs[name].replace(to=to.replace(steady_names=frozenset(declared[pattern])))
 
 
 def _read(path: Path, root: Path, problems: list[Problem]) -> ProjectFile:

@@ -86,7 +86,7 @@ def fields(model: type[Model]) -> dict[str, Field]:
             if get_origin(annotation) is Annotated:
                 kind, *marks, description = get_args(annotation)
                 kind = Annotated[kind, *marks] if marks else kind
-                found[attribute.removesuffix("_")] = Field(attribute, kind, description, not hasattr(model, attribute))
+                found[attribute.removesuffix("_")] = Field(attribute, kind, description, attribute not in vars(base))
     return _FIELDS.setdefault(model, found)
 
 

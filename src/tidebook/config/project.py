@@ -68,6 +68,10 @@ class Project(ProjectFile):
     def state_dir(self) -> Path:
         return self.root / ".tidebook"
 
+    @property
+    def scratch_dir(self) -> Path:
+        return self.state_dir / "scratch"
+
     def planning_time(self, now: Instant) -> Instant:
         """A loop's days are the machine's local dates, filed as UTC days so that they survive a change of zone.
 

@@ -3,7 +3,8 @@
 import re
 from typing import Annotated, TypeAlias
 
-from tidebook.config.model import Model, Parsed
+from tidebook.config.connectors import SourceConfig
+from tidebook.config.model import Parsed
 
 
 def _parse_function(text: str) -> str:
@@ -15,7 +16,9 @@ def _parse_function(text: str) -> str:
 Function: TypeAlias = Annotated[str, Parsed(_parse_function)]
 
 
-class PythonSource(Model):
+class PythonSource(SourceConfig):
     TAGS = ("python",)
+    CONNECTOR = "tidebook.sources.python.source:PythonReader"
+    RUNS_USER_CODE = True
 
     python: Annotated[Function, "`module:function`: a function that yields records or Arrow batches."]

@@ -13,7 +13,7 @@ from tidebook.config.inputs import RowQuery
 from tidebook.config.job import Job
 from tidebook.config.problems import Problem
 from tidebook.config.project import DEFAULT_ENVIRONMENT, Project
-from tidebook.config.tables import TableDestination, TableName, TableSource
+from tidebook.config.tables import TableName, TableSource
 from tidebook.errors import Failure
 from tidebook.templates import Sql
 from tidebook.templates.sql_lexicon import lexicon_of
@@ -51,9 +51,9 @@ def _readers_and_loaders(
     project: Project, jobs: Collection[Job], rows_of: Callable[[Job], list[_Rows]]
 ) -> Iterator[tuple[str, str]]:
     loads = [
-        (job.name, job.to.connection, TableName.parse(job.to.table.source.lower()))
+        (job.name, to.connection, TableName.parse(to.table.source.lower()))
         for job in jobs
-        if isinstance(job.to, TableDestination) and job.to.table.is_constant
+        if (to := job.table_destination) and to.table.is_constant
     ]
     for job in jobs:
         loaders: set[str] = set()
@@ -77,13 +77,13 @@ def _readers_and_loaders(
 
 def _rows_read(job: Job) -> list[_Rows]:
     inputs = (rows for rows in (job.each_row, *job.lookup.values()) if rows and not rows.files)
-    return [*([job.from_] if isinstance(job.from_, TableSource) else _rows_needed(job)), *inputs]
+    return [*([job.table_source] if job.table_source else _rows_needed(job)), *inputs]
 
 
 def _rows_needed(job: Job) -> list[_Rows]:
     """Only of a job that is safe to repeat, since a need makes finished units stale."""
-    if isinstance(job.from_, TableSource):
-        return [job.from_] if job.write_mode not in (None, "append") else []
+    if job.table_source:
+        return [job.table_source] if job.write_mode not in (None, "append") else []
     if job.reconcile:
         return [job.reconcile.source, job.reconcile.target]
     return [job.check] if job.check else []

@@ -3,17 +3,13 @@
 import re
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, Self, TypeAlias
+from typing import Annotated, NamedTuple, Self, get_args
 
-from tidebook.config.model import Complaint, Model, Parsed, templates
+from tidebook.config.connectors import DestinationConfig, Mode, SourceConfig
+from tidebook.config.model import Complaint, Parsed
 from tidebook.errors import Failure
 from tidebook.templates import Sql, Text
 from tidebook.times import HOUR, Duration
-
-if TYPE_CHECKING:
-    from tidebook.config.job import Job
-
-Mode: TypeAlias = Literal["replace", "merge", "append", "overwrite", "history"]
 
 _PART = r'"(?:[^"\0]|"")+"|[^."\0\s](?:[^."\0]*[^."\0\s])?'
 _TABLE_NAME = re.compile(rf"(?:({_PART})\.)?({_PART})")
@@ -49,8 +45,9 @@ def _parse_grace(text: str) -> Duration | Decimal:
     return Decimal(text) if re.fullmatch(r"[0-9]{1,30}(\.[0-9]{1,30})?", text) else Duration.parse(text)
 
 
-class TableSource(Model):
+class TableSource(SourceConfig):
     TAGS = ("table", "sql")
+    CONNECTOR = "tidebook.sources.table.source:TableReader"
 
     table: Annotated[Text | None, "A table or view to read, as `name` or `schema.name`."] = None
     sql: Annotated[Sql | None, "A query to read, or its .sql file."] = None
@@ -64,6 +61,22 @@ class TableSource(Model):
     time_column: Annotated[str | None, "A date or time column. Each unit reads the rows in its window."] = None
     nulls: Annotated[tuple[str, ...], 'Values to load as null, as the database writes them, such as "0000-00-00".'] = ()
 
+    @property
+    def sql_connection(self) -> str:
+        return self.connection
+
+    @property
+    def is_remote(self) -> bool:
+        return True
+
+    @property
+    def is_incremental(self) -> bool:
+        return bool(self.watermark)
+
+    @property
+    def filters_by_window(self) -> bool:
+        return bool(self.time_column)
+
     def complaints(self) -> Iterator[Complaint]:
         yield from name_complaints(self.table)
         if self.table and self.sql:
@@ -74,8 +87,10 @@ class TableSource(Model):
             yield "grace", "This `grace` belongs to a `watermark`. For late rows in a window, set `window.grace`."
 
 
-class TableDestination(Model):
+class TableDestination(DestinationConfig):
     TAGS = ("table",)
+    CONNECTOR = "tidebook.destinations.table.destination:TableWriter"
+    MODES = get_args(Mode)
 
     table: Annotated[Text, "The table, as `name` or `schema.name`."]
     connection: Annotated[str, "The database that holds the table."] = "warehouse"
@@ -88,13 +103,12 @@ class TableDestination(Model):
     shared: Annotated[bool, "Accept rows in the table that jobs outside this project loaded."] = False
 
     @property
-    def write_mode(self) -> Mode:
-        return self.mode or ("merge" if self.key else "replace")
+    def sql_connection(self) -> str:
+        return self.connection
 
     @property
-    def layout(self) -> str:
-        """How rows lie in the destination. Units that were written in another layout cannot be mixed with new ones."""
-        return f"{self.write_mode} by {', '.join(self.key).lower()}" if self.key else self.write_mode
+    def is_remote(self) -> bool:
+        return True
 
     def complaints(self) -> Iterator[Complaint]:
         yield from name_complaints(self.table)
@@ -109,51 +123,3 @@ class TableDestination(Model):
             yield "newest", "`newest` chooses between rows with the same key. Add `key`, and use `merge` or `history`."
         if len({name.lower() for name in self.key}) < len(self.key):
             yield "key", "`key` names a column twice. Remove one."
-
-
-def table_complaints(job: "Job") -> Iterator[Complaint]:
-    """What is wrong between a job's database sections and its other keys."""
-    if job.given("connection") and not job.sql and not job.component:
-        yield "connection", "Here `connection` belongs to `sql`. A load names its own under `from` and `to`."
-    source, to = job.from_, job.to
-    if isinstance(source, TableSource):
-        yield from _window_complaints(job, source)
-        if source.watermark:
-            yield from _watermark_complaints(job, source.watermark)
-    if isinstance(to, TableDestination) and to.write_mode == "overwrite":
-        if job.each_row and to.table.is_constant:
-            yield "to", "Each row of `each_row` would overwrite what the others loaded. Use `replace`."
-        for name in sorted(job.for_each.keys() - {path[0] for path in to.table.names}):
-            yield (
-                "to",
-                f"Each `{name}` would overwrite the others' rows. Use `replace`, or put `${{{name}}}` in `table`.",
-            )
-
-
-def _window_complaints(job: "Job", source: TableSource) -> Iterator[Complaint]:
-    if source.time_column and not job.window:
-        yield (
-            "from",
-            "`time_column` picks the rows of a window, and the job has none. Add `window`, or use `watermark`.",
-        )
-    if not job.window or source.time_column:
-        return
-    deciding = job.replace(rules={}, derive={} if source.watermark else job.derive)
-    if any(path[0] in ("window", "business_date") for template in templates(deciding) for path in template.names):
-        return
-    if source.watermark:
-        yield "window", "A `watermark` needs no `window`. Remove it, and set any `grace` beside `watermark`."
-    elif source.table and isinstance(job.to, TableDestination) and job.to.write_mode == "replace":
-        yield "from", "Every window would load the whole table. Name the column that dates a row in `time_column`."
-
-
-def _watermark_complaints(job: "Job", column: str) -> Iterator[Complaint]:
-    if not isinstance(job.to, TableDestination):
-        if job.to and not job.keeps_receipts:
-            yield "from", "A `watermark` is kept in the table that is loaded. Here, use `window` and `time_column`."
-    elif job.to.write_mode == "overwrite":
-        yield "to", "`overwrite` would keep only the rows that are new since the `watermark`. Remove one of the two."
-    elif not job.to.key:
-        for key in ("columns", "derive", "encrypt"):
-            if column.lower() in map(str.lower, getattr(job, key)):
-                yield key, f"With no `key`, the watermark `{column}` must be loaded as it is. Add a `key` under `to`."

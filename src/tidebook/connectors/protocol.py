@@ -6,15 +6,16 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from tidebook.connectors.context import UnitContext
 from tidebook.errors import Conflict, Failure
 from tidebook.planning.units import Unit
-from tidebook.task import Outcome, Task
+from tidebook.task import Outcome
 from tidebook.times import Instant, now
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from tidebook.rows import Staged
+    from tidebook.rows import StagedRows
 
 
 class WouldEmpty(Failure):
@@ -49,7 +50,7 @@ class Receipt:
     version: str | None
 
 
-class Seen(NamedTuple):
+class DestinationState(NamedTuple):
     """A destination as an attempt found it."""
 
     receipts: tuple[Receipt, ...]
@@ -63,13 +64,13 @@ class Seen(NamedTuple):
     def watermark(self) -> str | None:
         return self.receipts[-1].watermark if self.receipts else None
 
-    def fence(self, task: Task, current: Iterable[Receipt]) -> None:
+    def fence(self, context: UnitContext, current: Iterable[Receipt]) -> None:
         """Call this inside the commit, with the receipts that overlap the unit now."""
-        task.confirm()
+        context.confirm()
         if {receipt.token for receipt in current} != {receipt.token for receipt in self.receipts}:
             raise Conflict("Another attempt committed this unit first.")
         for receipt in self.receipts:
-            if not task.unit.window.contains(receipt.unit.window):
+            if not context.unit.window.contains(receipt.unit.window):
                 raise Failure(f"The unit overlaps part of {receipt.unit.id}, which is already loaded. Run it again.")
 
     def guard_empty(self, rows: int) -> None:
@@ -80,25 +81,25 @@ class Seen(NamedTuple):
                 "If they are really gone, set `allow_empty: true` under `to`."
             )
 
-    def next_receipt(self, task: Task, pulled: Tally, held: Tally, watermark: str | None) -> Receipt:
-        same = [receipt for receipt in self.receipts if receipt.unit == task.unit and receipt.pulled == pulled]
+    def next_receipt(self, context: UnitContext, pulled: Tally, held: Tally, watermark: str | None) -> Receipt:
+        same = [receipt for receipt in self.receipts if receipt.unit == context.unit and receipt.pulled == pulled]
         return Receipt(
-            unit=task.unit,
-            environment=task.environment,
-            token=task.token,
+            unit=context.unit,
+            environment=context.environment,
+            token=context.token,
             pulled=pulled,
             held=held,
             watermark=watermark,
-            as_of=task.as_of,
-            began_at=task.began_at,
+            as_of=context.as_of,
+            began_at=context.began_at,
             changed_at=same[0].changed_at if same else now(),
-            basis=task.basis,
-            version=task.version,
+            basis=context.basis,
+            version=context.version,
         )
 
 
 class Source(Protocol):
-    def read(self, task: Task, seen: Seen) -> Iterator[pa.RecordBatch]:
+    def read(self, context: UnitContext, seen: DestinationState) -> Iterator[pa.RecordBatch]:
         """All the unit's rows, or an error: a source never ends early in silence."""
 
     @property
@@ -113,7 +114,7 @@ class Sink(Protocol):
     def target(self) -> str:
         """Names the table or folder for messages. Two destinations with one target are the same."""
 
-    def begin(self, task: Task) -> Seen: ...
+    def begin(self, context: UnitContext) -> DestinationState: ...
 
     def column_notes(self, job: str) -> str | None:
         """What `save_column_notes` was last given. Creates nothing."""
@@ -121,18 +122,18 @@ class Sink(Protocol):
     def save_column_notes(self, job: str, notes: str) -> None:
         """Keep a small text on how the job reads its columns. It outlasts a rebuild."""
 
-    def columns_before_rebuild(self, task: Task) -> pa.Schema | None:
+    def columns_before_rebuild(self, context: UnitContext) -> pa.Schema | None:
         """During a rebuild, the columns that it is to replace."""
 
-    def commit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> Outcome:
+    def commit(self, context: UnitContext, seen: DestinationState, rows: StagedRows, watermark: str | None) -> Outcome:
         """Write the rows and their receipt at once, or nothing."""
 
-    def keep_rejects(self, task: Task, rows: Staged) -> None:
+    def keep_rejects(self, context: UnitContext, rows: StagedRows) -> None:
         """Store only the rejected rows, of a unit that has too many to be committed."""
 
 
 class Destination(Sink, Protocol):
-    """Opened with a Site whose scope holds one key's values, because they may be part of its name."""
+    """Opened with a ConnectorContext whose scope holds one key's values, because they may be part of its name."""
 
     @property
     def is_quick_to_read(self) -> bool:

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote
 
+from tidebook.connectors.context import ConnectorContext
 from tidebook.engines.spark.choice import spark_of
 from tidebook.errors import Failure
-from tidebook.task import Site
 from tidebook.times import Duration
 
 SPARK = "Spark"
@@ -51,15 +51,15 @@ class Address(NamedTuple):
         return self.kind == "duckdb" and not self.path.stat().st_size
 
 
-def address_of(site: Site, connection: str) -> Address:
-    if spark_of(site, connection):
+def address_of(context: ConnectorContext, connection: str) -> Address:
+    if spark_of(context, connection):
         return Address(SPARK, SPARK, SPARK, "main")
-    url = site.connection(connection).url.render(site.scope)
-    return site.resources.get(("database address", url), lambda: _parse(url, connection, site.project.root))
+    url = context.connection(connection).url.render(context.scope)
+    return context.resources.get(("database address", url), lambda: _parse(url, connection, context.settings.root))
 
 
-def writable_address_of(site: Site, connection: str) -> Address:
-    if not (address := address_of(site, connection)).is_writable:
+def writable_address_of(context: ConnectorContext, connection: str) -> Address:
+    if not (address := address_of(context, connection)).is_writable:
         raise Failure(
             f"Connection `{connection}` can only be the source of a load or a query. "
             "For anything else, Tidebook needs DuckDB, PostgreSQL, MySQL, MariaDB or SQLite."

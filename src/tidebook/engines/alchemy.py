@@ -12,6 +12,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from tidebook.config.tables import TableName
+from tidebook.connectors.context import ConnectorContext, StopSignal
 from tidebook.engines.address import Address
 from tidebook.engines.columns import INSTANT
 from tidebook.engines.session import BATCH_ROWS, Literal, Session
@@ -20,7 +21,6 @@ from tidebook.engines.values import conformed, plain, to_json
 from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.rows import widen
 from tidebook.rows.spool import Spool
-from tidebook.task import Site, StopSignal
 from tidebook.templates.sql_comparisons import Comparison
 
 _DIALECTS = {"mssql": "tsql"}
@@ -36,13 +36,13 @@ class Engine:
             raise Failure(f"SQLAlchemy cannot open {self._label}: {error}. Is the driver installed?") from None
 
     @contextmanager
-    def session(self, site: Site) -> Iterator[Session]:
+    def session(self, context: ConnectorContext) -> Iterator[Session]:
         try:
             connection = self._engine.connect()
         except sa.exc.DBAPIError as error:
             raise Transient(f"Cannot connect to {self._label}: {error.orig}") from None
         with connection:  # It ends with a rollback: few drivers have a read-only mode.
-            yield _Alchemy(connection, self._label, site.stop)
+            yield _Alchemy(connection, self._label, context.stop)
 
     def close(self) -> None:
         self._engine.dispose()

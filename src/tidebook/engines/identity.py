@@ -5,20 +5,20 @@ import os
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
+from tidebook.connectors.context import ConnectorContext
 from tidebook.engines.address import address_of
 from tidebook.engines.opening import open_database
-from tidebook.task import Site
 
 _TABLE = TableName("", "_tidebook_database")
 
 
-def is_same_database(site: Site, connection: str, known_id: str | None) -> bool:
+def is_same_database(context: ConnectorContext, connection: str, known_id: str | None) -> bool:
     """Whether the database still exists, with the id that it was given, if any. Creates nothing."""
-    if address_of(site, connection).is_absent:
+    if address_of(context, connection).is_absent:
         return False
     if known_id is None:
         return True
-    with open_database(site, connection, "read") as database:
+    with open_database(context, connection, "read") as database:
         name = database.locate(_TABLE)
         return (
             database.exists(name)
@@ -26,9 +26,9 @@ def is_same_database(site: Site, connection: str, known_id: str | None) -> bool:
         )
 
 
-def database_id(site: Site, connection: str) -> str:
+def database_id(context: ConnectorContext, connection: str) -> str:
     """A random text that the database is given when it is first asked for one."""
-    with open_database(site, connection) as database:
+    with open_database(context, connection) as database:
         name = database.locate(_TABLE)
         with database.transaction(lock=name):
             if not database.exists(name):

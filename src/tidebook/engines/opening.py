@@ -7,21 +7,21 @@ from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 
+from tidebook.connectors.context import ConnectorContext
 from tidebook.engines.address import SPARK, Address, address_of, writable_address_of
 from tidebook.engines.database import Database
 from tidebook.engines.pool import Access, Pool
 from tidebook.engines.session import Session
 from tidebook.errors import Failure, needs_extra
 from tidebook.sql.statements import only_query
-from tidebook.task import Site
 
 _NOT_LOADED = "Nothing is loaded yet: `tidebook run` creates the warehouse."
 
 
 @contextmanager
-def open_database(site: Site, connection: str, access: Access = "write") -> Iterator[Database]:
+def open_database(context: ConnectorContext, connection: str, access: Access = "write") -> Iterator[Database]:
     """A session. Its temporary tables go when it ends. Only `write` creates a missing file."""
-    address = writable_address_of(site, connection)
+    address = writable_address_of(context, connection)
     if address.is_absent and access == "read":
         hint = _NOT_LOADED if connection == "warehouse" else "Check its path."
         state = "is an empty file" if address.path and address.path.exists() else "does not exist"
@@ -31,37 +31,39 @@ def open_database(site: Site, connection: str, access: Access = "write") -> Iter
             address.path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise Failure(f"Cannot create the folder of {address.label}: {error.strerror}.") from error
-    with site.resources.get(("database", address.url), lambda: _pool(site, address)).session(site, access) as database:
+    with context.resources.get(("database", address.url), lambda: _pool(context, address)).session(
+        context, access
+    ) as database:
         yield database
 
 
 @contextmanager
-def open_reader(site: Site, connection: str) -> Iterator[Session]:
+def open_reader(context: ConnectorContext, connection: str) -> Iterator[Session]:
     """A read-only session, with any database that has an adapter or that SQLAlchemy reaches."""
-    address = address_of(site, connection)
+    address = address_of(context, connection)
     opened: AbstractContextManager[Session]
     if address.is_absent and connection == "warehouse":
-        opened = _empty_like(site, address)
+        opened = _empty_like(context, address)
     elif address.is_writable:
-        opened = open_database(site, connection, "read")
+        opened = open_database(context, connection, "read")
     else:
         with needs_extra("sqlalchemy", f"Connection `{connection}`"):
             from tidebook.engines.alchemy import Engine
-        opened = site.resources.get(("database", address.url), lambda: Engine(address)).session(site)
+        opened = context.resources.get(("database", address.url), lambda: Engine(address)).session(context)
     with opened as session:
         yield session
 
 
 @contextmanager
-def _empty_like(site: Site, address: Address) -> Iterator[Session]:
+def _empty_like(context: ConnectorContext, address: Address) -> Iterator[Session]:
     """Stands in for a warehouse that is not there yet. A query may need no table, and reading creates no file."""
     assert address.path
     with TemporaryDirectory(prefix="tidebook-") as folder:
-        pool = _pool(site, address._replace(path=Path(folder, address.path.name)))
+        pool = _pool(context, address._replace(path=Path(folder, address.path.name)))
         with closing(pool):
-            with pool.session(site, "write"):
+            with pool.session(context, "write"):
                 pass
-            with pool.session(site, "read") as session:
+            with pool.session(context, "read") as session:
                 try:
                     yield session
                 except Failure as error:
@@ -71,12 +73,12 @@ def _empty_like(site: Site, address: Address) -> Iterator[Session]:
 
 
 @contextmanager
-def read_query(site: Site, connection: str, sql: str) -> Iterator[pa.RecordBatchReader]:
-    with open_reader(site, connection) as session:
+def read_query(context: ConnectorContext, connection: str, sql: str) -> Iterator[pa.RecordBatchReader]:
+    with open_reader(context, connection) as session:
         yield session.read(only_query(sql, session.dialect))
 
 
-def _pool(site: Site, address: Address) -> Pool:
+def _pool(context: ConnectorContext, address: Address) -> Pool:
     if address.kind == SPARK:
         from tidebook.engines.spark.database import SparkPool
 
@@ -88,7 +90,7 @@ def _pool(site: Site, address: Address) -> Pool:
     if address.kind == "mysql":
         with needs_extra("mysql", "MySQL"):
             from tidebook.engines.mysql.pool import MySQLPool
-        return MySQLPool(address, site.project.root)
+        return MySQLPool(address, context.settings.root)
     assert address.path
     if address.kind == "sqlite":
         from tidebook.engines.sqlite.file import SQLiteFile

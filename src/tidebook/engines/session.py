@@ -11,9 +11,9 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
+from tidebook.connectors.context import StopSignal
 from tidebook.engines.columns import INSTANT
 from tidebook.errors import Failure, TidebookError
-from tidebook.task import StopSignal
 from tidebook.templates.sql_comparisons import Comparison
 
 Literal: TypeAlias = str | int | float | Decimal | date | None

@@ -83,7 +83,7 @@ class _Unpacker:
 
     def _inner(self, source: Input, read: Callable[[int], bytes], name: str) -> Input:
         def checked(size: int) -> bytes:
-            source.site.stop.check()
+            source.context.stop.check()
             with _damage(name):
                 data = read(size)
             self._unpacked += len(data)

@@ -106,7 +106,7 @@ def check_is_no_error(source: Input, head: bytes, format: Format, declared: Coll
         is_prose = not declared and _only_an_error_as_row(text)
     if (sign := only_an_error(text, reading.records, declared)) or is_prose:
         way_out = f"set `records: {sign.path}`" if sign and format == "xml" else "declare its fields in `columns`"
-        shown = " ".join(source.site.scope.secrets.mask(text.decode()).split())[:200]
+        shown = " ".join(source.context.scope.secrets.mask(text.decode()).split())[:200]
         raise Failure(
             f"{source.name} may be an error message in place of the data: {shown}\n"
             f"Get it again. If it is data, {way_out}."

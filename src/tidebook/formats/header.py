@@ -91,7 +91,7 @@ def find_header(source: Input, rows: Sequence[Row]) -> tuple[Header, int]:
     if not is_clear:
         _ask_about_title(source, rows, position)
     elif position:
-        source.site.log.info(f"{source.name}: took line {row.line} as the header, below a title.")
+        source.context.log.info(f"{source.name}: took line {row.line} as the header, below a title.")
     notices = {name: f"The header has `{cell}` again, which is loaded as `{name}`." for name, cell in numbered.items()}
     return header._replace(notices=notices), position + 1
 
@@ -105,9 +105,9 @@ def _unclear_name(source: Input, header: Header, numbered: Mapping[str, str]) ->
     name, count = Counter(map(str.lower, header.names)).most_common(1)[0]
     if count > 1:
         return name
-    job = source.site.job
+    job = source.context.load
     # The table or the job means one of them. The other must not take its place, or load in plain beside it.
-    meant = {name.lower() for name in (*source.known, *job.encrypt, *job.derive, *(getattr(job.to, "key", None) or ()))}
+    meant = {name.lower() for name in (*source.known, *job.encrypt, *job.derive, *(job.key))}
     return next((cell for name, cell in numbered.items() if cell.lower() in meant and name.lower() not in meant), None)
 
 
@@ -131,7 +131,7 @@ def _missing_header(source: Input, rows: Sequence[Row], position: int) -> tuple[
         return position, f"it has {source.show(values[0])}"
     header = Header(tuple(map(_name, row.cells)))
     expected = _expected_names(source, row.extent)
-    if not {*map(str.lower, header.names)}.isdisjoint(map(str.lower, (*expected, *source.site.job.columns))):
+    if not {*map(str.lower, header.names)}.isdisjoint(map(str.lower, (*expected, *source.context.load.columns))):
         return None
     below = [other for other in below if not header.is_repeated_by(other.cells)]
     if is_like_the_others(row.cells, [other.cells for other in below]):
@@ -144,7 +144,7 @@ def _missing_header(source: Input, rows: Sequence[Row], position: int) -> tuple[
 
 def _expected_names(source: Input, width: int) -> list[str]:
     """The destination's columns that came from the source, or else those of the job if it declares as many."""
-    job = source.site.job
+    job = source.context.load
     added = {*map(str.lower, job.derive), *OWN_COLUMNS}
     known, declared = ([name for name in names if name.lower() not in added] for names in (source.known, job.columns))
     return known or (declared if len(declared) == width else [])

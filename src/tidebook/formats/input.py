@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from tidebook.config.formats import Reading
+from tidebook.connectors.context import UnitContext
 from tidebook.formats.limits import MB
 from tidebook.formats.questions import Answer, Question, unclear_layout
 from tidebook.rows import TextStyle
 from tidebook.rows.rejects import quoted
-from tidebook.task import Task
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 
 class Input(NamedTuple):
-    site: Task
+    context: UnitContext
     stream: BinaryIO
     """Buffered: a read is short only at the end."""
     name: str
@@ -37,7 +37,7 @@ class Input(NamedTuple):
 
     def show(self, value: str | None) -> str:
         """A value as a message may quote it."""
-        return quoted(value, self.site.scope.secrets, is_secret=self.site.job.hides_values)
+        return quoted(value, self.context.scope.secrets, is_secret=self.context.load.hides_values)
 
     @property
     def style(self) -> TextStyle:

@@ -8,6 +8,7 @@ from typing import BinaryIO, get_args
 import pyarrow as pa
 
 from tidebook.config.formats import Format, Reading, format_of
+from tidebook.connectors.context import UnitContext
 from tidebook.errors import Failure, Transient
 from tidebook.formats.binary import read_avro, read_orc
 from tidebook.formats.compression import unpack
@@ -21,7 +22,6 @@ from tidebook.formats.limits import MB, check_rows, too_deep
 from tidebook.formats.parquet import read_parquet
 from tidebook.formats.questions import Question, unclear_layout
 from tidebook.formats.xml import read_xml
-from tidebook.task import Task
 
 _RAW = pa.schema({"offset": pa.int64(), "content": pa.large_binary()})
 _READERS: dict[Format, Callable[[Input], Iterator[pa.RecordBatch]]] = {
@@ -39,7 +39,7 @@ _READERS: dict[Format, Callable[[Input], Iterator[pa.RecordBatch]]] = {
 
 
 def read_rows(
-    site: Task,
+    context: UnitContext,
     stream: BinaryIO,
     name: str,
     reading: Reading,
@@ -54,7 +54,7 @@ def read_rows(
     `declared` are the names in the job's `columns`, by which one row is told from an error message.
     `known` are the destination's columns, by which a header is told from a row.
     """
-    source = Input(site, stream, name, reading, scratch)
+    source = Input(context, stream, name, reading, scratch)
     if reading.format == "raw":
         yield from _read_raw(source)
         return
@@ -81,7 +81,7 @@ def _read_part(source: Input, format: Format) -> Iterator[pa.RecordBatch]:
     questions: list[Question] = []
     try:
         for batch in _READERS[format](source._replace(questions=questions)):
-            source.site.stop.check()
+            source.context.stop.check()
             check_rows(batch, source.name)
             yield batch
     except RecursionError:
@@ -98,6 +98,6 @@ def _read_raw(source: Input) -> Iterator[pa.RecordBatch]:
     """An empty file gives one empty chunk, so that it is copied too."""
     stream, offset = stream_of(source.stream.read), 0
     while (chunk := stream.read(MB)) or not offset:
-        source.site.stop.check()
+        source.context.stop.check()
         yield pa.record_batch([[offset], [chunk]], _RAW)
         offset += len(chunk) or 1

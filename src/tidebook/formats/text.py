@@ -25,7 +25,7 @@ def text_blocks(source: Input) -> Iterator[tuple[bytes, bool]]:
     decoder = codecs.getincrementaldecoder(encoding)()
     is_utf8, is_ebcdic = codecs.lookup(encoding).name == "utf-8", "a".encode(encoding) == b"\x81"
     while not last:
-        source.site.stop.check()
+        source.context.stop.check()
         following = source.stream.read(BLOCK)
         if last := len(following) < BLOCK:
             block += following

@@ -95,7 +95,7 @@ class Totals:
 
     def __init__(self, source: Input, header: Header) -> None:
         self._source, self._names = source, header.names
-        texts = (text for rule in source.site.job.rules.values() for text in re.findall("'[^']*'", rule.source))
+        texts = (text for rule in source.context.load.rules.values() for text in re.findall("'[^']*'", rule.source))
         self._is_left_to_rules = any(map(LABEL.search, texts))
         self._drops = source.reading.totals == "drop"
         self._is_first = True
@@ -128,7 +128,7 @@ class Totals:
 
     def _tell(self, message: str) -> None:
         if not self._source.questions:
-            self._source.site.log.notice(f"{self._source.name}: {message}")
+            self._source.context.log.notice(f"{self._source.name}: {message}")
 
     def _settle_footer(self, grid: Grid, footer: "_Footer", tail: Sequence[int]) -> None:
         line, skipped = grid.line(footer.row), self._source.reading.skip_last or 0

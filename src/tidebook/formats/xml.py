@@ -118,7 +118,7 @@ def _outline(source: Input, stream: BinaryIO) -> _Outline:
         outline.counts[route] += 1
         if route[-1] in siblings[-1]:
             outline.repeated.add(route)
-            source.site.stop.check()
+            source.context.stop.check()
         if element.attrib and _attributes(element):
             outline.attributed.add(route)
         siblings[-1].add(route[-1])

@@ -9,6 +9,7 @@ from typing import Protocol, TypeVar
 from urllib3 import HTTPHeaderDict
 
 from tidebook.config.http import Endpoint, HttpSettings
+from tidebook.connectors.context import StopSignal, UnitContext
 from tidebook.errors import Failure, Transient
 from tidebook.http.addresses import follow, origin_of
 from tidebook.http.messages import Refused, Reply, Request
@@ -16,7 +17,6 @@ from tidebook.http.pacing import LONGEST_WAIT, Pace, back_off, wait_turn
 from tidebook.http.redaction import redact
 from tidebook.http.throttling import asked_wait, default_wait, is_throttled, quota_wait
 from tidebook.http.wire import Broken, Limits, Trust, Wire
-from tidebook.task import StopSignal, Task
 
 T = TypeVar("T")
 
@@ -40,24 +40,24 @@ class Authenticator(Protocol):
 
 
 class Client:
-    def __init__(self, task: Task, endpoint: Endpoint) -> None:
-        self._task = task
-        layers = [task.connection(endpoint.connection), endpoint] if endpoint.connection else [endpoint]
+    def __init__(self, context: UnitContext, endpoint: Endpoint) -> None:
+        self._context = context
+        layers = [context.connection(endpoint.connection), endpoint] if endpoint.connection else [endpoint]
 
         def chosen(key: str, read: Callable[[HttpSettings], T]) -> T:
             return read(next((layer for layer in reversed(layers) if layer.given(key)), endpoint))
 
         self._attempts = chosen("attempts", lambda layer: layer.attempts)
         silence = chosen("timeout", lambda layer: layer.timeout.seconds)
-        self._limits = Limits(silence, chosen("max_size", lambda layer: layer.max_size), task.scratch)
+        self._limits = Limits(silence, chosen("max_size", lambda layer: layer.max_size), context.scratch)
         tls = chosen("tls", lambda layer: layer.tls)
         ca, cert, key = (
-            task.project.root / Path(path.render(task.scope)).expanduser() if path else None
+            context.settings.root / Path(path.render(context.scope)).expanduser() if path else None
             for path in (tls.ca, tls.cert, tls.key)
         )
-        self._trust = Trust(ca, cert, key, tls.password.render(task.scope) if tls.password else "")
+        self._trust = Trust(ca, cert, key, tls.password.render(context.scope) if tls.password else "")
         # A job's own `rate` cannot lift its connection's, which other jobs share.
-        self._rates = [(("job", task.job.name, type(endpoint).__name__), endpoint.rate)] if endpoint.rate else []
+        self._rates = [(("job", context.unit.job, type(endpoint).__name__), endpoint.rate)] if endpoint.rate else []
         self._connection = endpoint.connection
         self._interval = (layers[0].rate or 0) if endpoint.connection else 0
 
@@ -74,7 +74,7 @@ class Client:
             if reply.status == HTTPStatus.UNAUTHORIZED and direct and not renewed and authenticator.renew(sent):
                 renewed = True
                 continue
-            pace, throttled = self._pace(reply.url), is_throttled(request, reply, self._task.job.columns)
+            pace, throttled = self._pace(reply.url), is_throttled(request, reply, self._context.load.columns)
             if not throttled and _is_answer(request, reply):
                 self._note_answer(reply, pace)
                 return reply
@@ -113,7 +113,7 @@ class Client:
         return wait
 
     def _announce(self, seconds: float, message: str) -> None:
-        (self._task.log.notice if seconds >= 10 else self._task.log.info)(message)
+        (self._context.log.notice if seconds >= 10 else self._context.log.info)(message)
 
     def _prepare_retry(self, problem: str, failures: int, wait: float | None, safe: bool, stop: StopSignal) -> None:
         if not safe:
@@ -140,17 +140,17 @@ class Client:
         raise reply.failure(f"The server redirects more than {_MOST_REDIRECTS} times. Check the URL and `auth`.")
 
     def _hop(self, request: Request, authenticator: Authenticator, stop: StopSignal) -> tuple[Request, Reply]:
-        task = self._task
+        context = self._context
         for name, interval in self._rates:
-            wait_turn(task.resources.shared(("http pace", name), Pace), interval, stop)
+            wait_turn(context.resources.shared(("http pace", name), Pace), interval, stop)
         wait_turn(self._pace(request.url), self._interval, stop)
         sent, own = authenticator.authenticate(request)  # After the waits, in which a token may expire.
         trust = self._trust if own else Trust(self._trust.ca)
-        wire = task.resources.get(("http wire", self._connection, trust), lambda: Wire(trust))
+        wire = context.resources.get(("http wire", self._connection, trust), lambda: Wire(trust))
         try:
             response, body, size = wire.exchange(sent.method, sent.url, _headers(sent), sent.body, self._limits, stop)
         except (Broken, Failure) as error:
-            problem = f"{sent.method} {redact(sent.url, task.scope.secrets)}: {error}"
+            problem = f"{sent.method} {redact(sent.url, context.scope.secrets)}: {error}"
             if isinstance(error, Broken):
                 raise Broken(problem, sent=error.sent) from None
             raise type(error)(problem) from None
@@ -161,14 +161,14 @@ class Client:
             headers=response.headers,
             body=body,
             size=size,
-            secrets=task.scope.secrets,
+            secrets=context.scope.secrets,
         )
         authenticator.notice(reply)
-        task.log.info(f"{reply.method} {reply.place}: {reply.status}, {size:,} bytes")
+        context.log.info(f"{reply.method} {reply.place}: {reply.status}, {size:,} bytes")
         return sent, reply
 
     def _pace(self, url: str) -> Pace:
-        return self._task.resources.shared(("http pace", self._connection or origin_of(url)), Pace)
+        return self._context.resources.shared(("http pace", self._connection or origin_of(url)), Pace)
 
 
 def _headers(request: Request) -> HTTPHeaderDict:

@@ -10,13 +10,13 @@ from urllib3.util import parse_url
 from tidebook.config.auth import BasicAuth, BearerAuth, HeaderAuth, OAuth2Auth, QueryAuth
 from tidebook.config.http import HttpSettings
 from tidebook.config.model import names_in
+from tidebook.connectors.context import UnitContext
 from tidebook.http.addresses import Origin, origin_of, query_of, with_query, without
 from tidebook.http.client import Client
 from tidebook.http.cookies import Cookies
 from tidebook.http.messages import Reply, Request
 from tidebook.http.oauth import Tokens, basic
 from tidebook.http.redaction import SECRET_NAME
-from tidebook.task import Task
 from tidebook.templates import Header, Scope
 
 
@@ -47,7 +47,12 @@ def render_headers(headers: Mapping[str, Header], scope: Scope) -> dict[str, str
 
 
 def make_pass(
-    task: Task, client: Client, settings: HttpSettings, home: str | None, scope: Scope, unknown: Collection[str]
+    context: UnitContext,
+    client: Client,
+    settings: HttpSettings,
+    home: str | None,
+    scope: Scope,
+    unknown: Collection[str],
 ) -> Pass:
     """What uses an `unknown` name, such as the reply of a sign-in that is still to come, is left out."""
 
@@ -67,7 +72,7 @@ def make_pass(
         case QueryAuth(query=name, value=value):
             made.query[name] = value.render(scope)
         case OAuth2Auth(oauth2=config):
-            made.tokens = Tokens(task, client, config, scope)
+            made.tokens = Tokens(context, client, config, scope)
         case None if home and (written := parse_url(home).auth):
             user, _, password = written.partition(":")
             made.login["Authorization"] = _basic(unquote(user), unquote(password), scope)

@@ -11,12 +11,12 @@ from urllib.parse import parse_qsl, quote_plus
 import msgspec
 
 from tidebook.config.auth import OAuth2Client
+from tidebook.connectors.context import StopSignal, UnitContext
 from tidebook.errors import Failure, Transient
 from tidebook.http.addresses import Pairs, origin_of
 from tidebook.http.client import Client
 from tidebook.http.messages import Refused, Reply, Request
 from tidebook.http.redaction import SECRET_NAME, SHORTEST_SECRET
-from tidebook.task import StopSignal, Task
 from tidebook.templates import Scope, Secrets
 
 _MARGIN = 60
@@ -66,8 +66,8 @@ def basic(user: str, password: str, secrets: Secrets) -> str:
 
 
 class Tokens:
-    def __init__(self, task: Task, client: Client, config: OAuth2Client, scope: Scope) -> None:
-        self._task, self._client = task, client
+    def __init__(self, context: UnitContext, client: Client, config: OAuth2Client, scope: Scope) -> None:
+        self._context, self._client = context, client
         form = {name: value.render(scope) for name, value in config.form.items()}
         if config.scope:
             form["scope"] = " ".join(part.render(scope) for part in config.scope)
@@ -82,7 +82,7 @@ class Tokens:
         refresh = refresh or in_form
         url, client_id = config.token_url.render(scope), config.client_id.render(scope)
         self._grant = _Grant(url, client_id, secret, refresh, tuple(form.items()))
-        self._held = task.resources.get(("oauth2", self._grant), _Held)
+        self._held = context.resources.get(("oauth2", self._grant), _Held)
 
     def access(self, rejected: str | None = None) -> str:
         """A token that is not about to expire, and is not the one that the API has just rejected."""
@@ -92,27 +92,27 @@ class Tokens:
                 if self._grant.refresh:
                     token = self._refreshed(self._grant.refresh, rejected)
                 else:
-                    token = self._ask({"grant_type": "client_credentials"}, self._task.stop)
+                    token = self._ask({"grant_type": "client_credentials"}, self._context.stop)
                 self._held.token = token
-            self._task.scope.secrets.add(token.access)
+            self._context.scope.secrets.add(token.access)
             return token.access
 
     def _refreshed(self, first: str, rejected: str | None) -> _Token:
         """Stored under the configured token, so that putting a new one in the config starts a new chain."""
-        task, secrets = self._task, self._task.scope.secrets
+        context, secrets = self._context, self._context.scope.secrets
         name = f"oauth2 {hashlib.sha256(f'{self._grant.client} {first}'.encode()).hexdigest()}"
         cipher = secrets.cipher  # A missing master key must show before the refresh token is spent.
 
         def store(token: _Token) -> None:
-            task.vault.set(name, cipher.encrypt(msgspec.json.encode(token).decode()))
+            context.vault.set(name, cipher.encrypt(msgspec.json.encode(token).decode()))
 
-        with task.vault.lock(name):
-            stored = task.vault.get(name)
+        with context.vault.lock(name):
+            stored = context.vault.get(name)
             token = msgspec.json.decode(cipher.decrypt(stored), type=_Token) if stored else _Token("", first, None)
             spent = token.refresh or first
             secrets.add(spent)
             if not token.serves(rejected):
-                task.stop.check()
+                context.stop.check()
                 # This write also shows a ledger that cannot be written before the refresh token is spent.
                 store(_Token("", spent, None, refreshing=True))
                 try:
@@ -139,7 +139,7 @@ class Tokens:
                 advice = f"{lost * was_interrupted}Get a new `refresh_token` from the provider."
             raise error.reply.failure(f"The provider gave no token (status {error.reply.status}). {advice}") from None
         for secret in filter(None, (answer.access_token, answer.refresh_token)):
-            self._task.scope.secrets.add(secret)
+            self._context.scope.secrets.add(secret)
         life = answer.lifetime
         renew_at = asked_at + life - min(life / 4, _MARGIN) if life else None
         return _Token(answer.access_token, answer.refresh_token, renew_at)
@@ -148,7 +148,7 @@ class Tokens:
         """Providers must accept the client's secret in a header, but some look for it only in the body."""
         grant, authenticator = self._grant, _Provider(self._grant.url)
         if grant.secret and not self._held.secret_in_body and "client_secret" not in form:
-            login = basic(quote_plus(grant.client), quote_plus(grant.secret), self._task.scope.secrets)
+            login = basic(quote_plus(grant.client), quote_plus(grant.secret), self._context.scope.secrets)
             request = Request(method="POST", url=grant.url, headers={"Authorization": login}, form=tuple(form.items()))
             try:
                 return self._client.send(request, authenticator, stop)

@@ -4,7 +4,7 @@ import random
 import threading
 import time
 
-from tidebook.task import StopSignal
+from tidebook.connectors.context import StopSignal
 
 LONGEST_WAIT = 900
 """The seconds that a server may ask for, past which a unit fails, and so leaves the wait to a later run."""

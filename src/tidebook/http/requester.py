@@ -8,6 +8,7 @@ from functools import cache
 
 from tidebook.config.http import Conversation, Fields, HttpCall
 from tidebook.config.model import names_in
+from tidebook.connectors.context import StopSignal, UnitContext
 from tidebook.errors import Failure, Stopped
 from tidebook.http.addresses import Pairs, follow, is_absolute, query_of, under, with_query
 from tidebook.http.client import Client, in_doubt
@@ -15,19 +16,18 @@ from tidebook.http.cookies import Cookies
 from tidebook.http.credentials import Credentials, make_pass, render_headers
 from tidebook.http.messages import Reply, Request
 from tidebook.http.redaction import SECRET_NAME, SHORTEST_SECRET, redact
-from tidebook.task import StopSignal, Task
 from tidebook.templates import Scope, Url, Value, render_json
 
 
 class Requester:
-    def __init__(self, task: Task, config: Conversation) -> None:
-        self.task, self.config, self.scope = task, config, task.scope
+    def __init__(self, context: UnitContext, config: Conversation) -> None:
+        self.context, self.config, self.scope = context, config, context.scope
         self.stop = StopSignal()
-        """Set with the task's, and also when the unit has been read, to call off pages that were fetched ahead."""
-        self._client = Client(task, config)
-        self._connection = task.connection(config.connection) if config.connection else None
+        """Set with the context's, and also when the unit has been read, to call off pages that were fetched ahead."""
+        self._client = Client(context, config)
+        self._connection = context.connection(config.connection) if config.connection else None
         self._base = self._connection.url.render(self.scope) if self._connection else None
-        self._spent: set[str] = task.resources.shared("http spent", set)
+        self._spent: set[str] = context.resources.shared("http spent", set)
         self.cookies = Cookies()
         self._private: set[tuple[str, str]] = set()
         self._awaited = set(config.step_names)
@@ -86,7 +86,7 @@ class Requester:
 
     def key_for(self, *parts: object) -> str:
         """An idempotency key, in the shape of a UUID since some APIs take no other."""
-        digits = hashlib.sha256(repr((self.task.idempotency_key, *parts)).encode()).hexdigest()
+        digits = hashlib.sha256(repr((self.context.idempotency_key, *parts)).encode()).hexdigest()
         return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:32]}"
 
     def _fields(self, fields: Fields, scope: Scope) -> Pairs:
@@ -109,7 +109,7 @@ class Requester:
 
     def _note_secret(self, template: object, text: str) -> None:
         """A field that is named like a credential is taken for one, unless it comes from the unit's key or rows."""
-        data = {*dict(self.task.unit.key), *self._per_request}
+        data = {*dict(self.context.unit.key), *self._per_request}
         if len(text) >= SHORTEST_SECRET and not names_in(template) & data:
             self.scope.secrets.add(text)
 
@@ -134,24 +134,24 @@ class Requester:
         """The first address that the user wrote. One that a reply supplies has no claim to the credentials."""
         for call in (self.config, *self.config.before):
             if names_in(root := _root(call.url)).isdisjoint({*self.config.step_names, *self._per_request}):
-                return url if is_absolute(url := root.render(self.task.scope)) else self._base
+                return url if is_absolute(url := root.render(self.context.scope)) else self._base
         return self._base
 
     def _make_credentials(self) -> Credentials:
         layers = [(self._connection, self._base)] if self._connection else []
         unknown = self._awaited | self._per_request
         passes = [
-            make_pass(self.task, self._client, settings, home, self.scope, unknown)
+            make_pass(self.context, self._client, settings, home, self.scope, unknown)
             for settings, home in (*layers, (self.config, self._home()))
         ]
         return Credentials(passes, self.cookies, self._private)
 
 
 @contextmanager
-def open_requester(task: Task, config: Conversation) -> Iterator[Requester]:
-    requester = Requester(task, config)
+def open_requester(context: UnitContext, config: Conversation) -> Iterator[Requester]:
+    requester = Requester(context, config)
     try:
-        with task.stop.calling(lambda: requester.stop.set(task.stop.reason or Stopped())):
+        with context.stop.calling(lambda: requester.stop.set(context.stop.reason or Stopped())):
             yield requester
     finally:
         requester.stop.set(Stopped("The unit needs no more replies."))

@@ -54,11 +54,11 @@ def _header_key(name: str) -> str:
 
 class Steps:
     def __init__(self, requester: Requester, note: str) -> None:
-        self._requester, self._task, self._note = requester, requester.task, note
-        stored = self._task.progress.get(note) if requester.config.before else None
+        self._requester, self._context, self._note = requester, requester.context, note
+        stored = self._context.progress.get(note) if requester.config.before else None
         self._memory = _Memory()
         if stored:
-            self._memory = msgspec.json.decode(self._task.scope.secrets.cipher.decrypt(stored), type=_Memory)
+            self._memory = msgspec.json.decode(self._context.scope.secrets.cipher.decrypt(stored), type=_Memory)
         self._resumed = False
         if self._memory.answers and self._predates_late_rows():
             self.forget()
@@ -72,7 +72,7 @@ class Steps:
             asked = hashlib.sha256(repr((position, request.method, request.url, request.body)).encode()).hexdigest()
             if answer := self._memory.answers.get(asked):
                 self._resumed = True
-                self._task.log.info(f"Step {step.name or position + 1} was done by an earlier attempt.")
+                self._context.log.info(f"Step {step.name or position + 1} was done by an earlier attempt.")
             else:
                 answer = self._do(position, step, request, asked)
             value = _variable(answer, requester.scope.secrets)
@@ -82,7 +82,7 @@ class Steps:
 
     def forget_if_useless(self) -> None:
         """From now until the attempt ends, so that an export whose rows fail to load is not used again."""
-        self._task.cleanup.enter_context(self._forgetting_on_failure())
+        self._context.cleanup.enter_context(self._forgetting_on_failure())
 
     @contextmanager
     def _forgetting_on_failure(self, kind: type[Failure] = Failure) -> Iterator[None]:
@@ -90,7 +90,7 @@ class Steps:
         try:
             yield
         except kind as error:
-            if not isinstance(error, Transient) and not self._task.stop.reason:
+            if not isinstance(error, Transient) and not self._context.stop.reason:
                 self.forget()
             raise
 
@@ -115,8 +115,8 @@ class Steps:
         return self._resumed and not self._memory.answers
 
     def commit(self) -> None:
-        self._task.progress.set(
-            self._note, self._task.scope.secrets.encrypt(msgspec.json.encode(self._memory).decode())
+        self._context.progress.set(
+            self._note, self._context.scope.secrets.encrypt(msgspec.json.encode(self._memory).decode())
         )
 
     def _do(self, position: int, step: Step, request: Request, asked: str) -> _Answer:
@@ -126,7 +126,7 @@ class Steps:
         awaited = any(later.until for later in requester.config.before[position + 1 : position + 2])
         lasting = not _signs_in(step, requester.config) and (awaited or request.method not in ("GET", "HEAD"))
         if lasting:
-            self._task.scope.secrets.encrypt("")  # A missing master key must show before the server is asked.
+            self._context.scope.secrets.encrypt("")  # A missing master key must show before the server is asked.
             if request.method in ("POST", "PATCH"):
                 key = requester.key_for(self._note, self._memory.round, asked)
                 request = replace(request, headers={"Idempotency-Key": key, **request.headers})
@@ -140,7 +140,7 @@ class Steps:
         # Cookies are not stored, so a step that serves only to get them is a sign-in too.
         only_cookies = requester.cookies.received > cookies and step.name not in names_in(requester.config)
         if lasting and not only_cookies:
-            self._memory.as_of = self._memory.as_of or self._task.as_of
+            self._memory.as_of = self._memory.as_of or self._context.as_of
             self._memory.answers[asked] = answer
             self.commit()
         return answer
@@ -163,16 +163,16 @@ class Steps:
                     f"`{'` or `'.join(until.matches)}`. Run again to go on waiting, or raise `until.timeout`."
                 )
             if value != shown:
-                self._task.log.info(f"Waiting for `{until.path}`, which is `{(shown := value)}`.")
+                self._context.log.info(f"Waiting for `{until.path}`, which is `{(shown := value)}`.")
             self._requester.stop.sleep(min(until.every.seconds, left))
 
     def _predates_late_rows(self) -> bool:
         """Whether this attempt will settle the window, while the export is from when rows could still come."""
-        task = self._task
-        if not task.job.window:
+        context = self._context
+        if not context.load.window:
             return False
-        settles = shift(task.unit.window.end, task.job.window.longest_grace, task.project.zone_of(task.job))
-        return self._memory.as_of < settles <= task.as_of
+        settles = shift(context.unit.window.end, context.load.window.longest_grace, context.zone)
+        return self._memory.as_of < settles <= context.as_of
 
 
 def _signs_in(step: Step, config: Conversation) -> bool:

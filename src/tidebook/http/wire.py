@@ -20,10 +20,10 @@ import urllib3
 from urllib3 import exceptions
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
+from tidebook.connectors.context import StopSignal
 from tidebook.errors import Failure
 from tidebook.formats.limits import FREE_EXPANSION, GREATEST_RATIO
 from tidebook.http.addresses import Origin, origin_of
-from tidebook.task import StopSignal
 
 _CONNECT_SECONDS = 10
 _SLOWEST = 1000  # Bytes a second. A reply that only trickles would never meet the timeout for silence.

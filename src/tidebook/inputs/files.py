@@ -11,16 +11,15 @@ import pyarrow as pa
 from tidebook.config.files import FileSource
 from tidebook.config.formats import Reading
 from tidebook.config.inputs import RowQuery
-from tidebook.config.job import Job
+from tidebook.config.job import Load
 from tidebook.config.model import fields
 from tidebook.config.shaping import DeclaredType
-from tidebook.connectors.detached import detached_task
-from tidebook.connectors.protocol import Seen
+from tidebook.connectors.context import ConnectorContext, detached_context
+from tidebook.connectors.protocol import DestinationState
 from tidebook.errors import Failure
 from tidebook.planning.units import ALWAYS, Unit
-from tidebook.rows import Staged, connect_duckdb, stage
+from tidebook.rows import StagedRows, connect_duckdb, stage
 from tidebook.sources.files.source import FileReader
-from tidebook.task import Site
 
 AS_WRITTEN = {b"decimal": b"as written"}
 """Marks a text column that holds decimals, each with its own number of places."""
@@ -42,52 +41,52 @@ class _Silence:
 
 
 @contextmanager
-def file_rows(site: Site, query: RowQuery) -> Iterator[pa.RecordBatchReader]:
+def file_rows(context: ConnectorContext, query: RowQuery) -> Iterator[pa.RecordBatchReader]:
     """A decimal column gives all its cells the same places. The code 3.5 must not become 3.50, so they are put back."""
-    with _staged(site, query, as_text=[]) as staged:
+    with _staged(context, query, as_text=[]) as staged:
         fractions = [field.name for field in staged.schema if pa.types.is_decimal(field.type) and field.type.scale]
         if not fractions:
-            yield _chosen(site, query, staged.reader()) if staged.count else staged.reader()
+            yield _chosen(context, query, staged.reader()) if staged.count else staged.reader()
             return
-        with _staged(replace(site, log=_Silence()), query, as_text=fractions) as again:
+        with _staged(replace(context, log=_Silence()), query, as_text=fractions) as again:
             written = pa.Table.from_batches(batch.select(fractions) for batch in again.reader())
         numbered = pa.RecordBatchReader.from_batches(staged.schema.append(pa.field(_ROW, pa.int64())), _number(staged))
         schema = pa.schema(
             pa.field(field.name, pa.string(), metadata=AS_WRITTEN) if field.name in fractions else field
             for field in staged.schema
         )
-        batches = (_respell(batch, written, schema) for batch in _chosen(site, query, numbered))
+        batches = (_respell(batch, written, schema) for batch in _chosen(context, query, numbered))
         yield pa.RecordBatchReader.from_batches(schema, batches)
 
 
 @contextmanager
-def _staged(site: Site, query: RowQuery, as_text: list[str]) -> Iterator[Staged]:
+def _staged(context: ConnectorContext, query: RowQuery, as_text: list[str]) -> Iterator[StagedRows]:
     reading = {key: value for key, value in query.items() if key in fields(Reading)}
     assert query.files
     source = FileSource(files=query.files, connection=query.connection, **reading)
-    job = Job(from_=source, columns=dict.fromkeys(as_text, DeclaredType("text")))
-    with detached_task(site, job.named("input"), Unit("input", (), ALWAYS)) as task:
-        staged = stage(task, FileReader(task, source).read(task, Seen(())), None)
+    load = Load(from_=source, columns=dict.fromkeys(as_text, DeclaredType("text")))
+    with detached_context(context, load, Unit("input", (), ALWAYS)) as context:
+        staged = stage(context, FileReader(context, source).read(context, DestinationState(())), None)
         if staged.rejected:
             first = next(iter(staged.rejects())).to_pylist()[0]
             raise Failure(f"{first['file']}, line {first['line']}: {first['reason']}. Mend the file.")
         yield staged
 
 
-def _chosen(site: Site, query: RowQuery, rows: pa.RecordBatchReader) -> pa.RecordBatchReader:
+def _chosen(context: ConnectorContext, query: RowQuery, rows: pa.RecordBatchReader) -> pa.RecordBatchReader:
     if not query.where:
         return rows
     import duckdb
 
     try:
         with connect_duckdb(enable_external_access=False) as connection:
-            chosen = connection.from_arrow(rows).filter(query.where.render(site.scope, "duckdb"))
+            chosen = connection.from_arrow(rows).filter(query.where.render(context.scope, "duckdb"))
             return chosen.to_arrow_table().cast(rows.schema).to_reader()
     except duckdb.Error as error:
         raise Failure(f"In `where`: {error}") from error
 
 
-def _number(staged: Staged) -> Iterator[pa.RecordBatch]:
+def _number(staged: StagedRows) -> Iterator[pa.RecordBatch]:
     first = 0
     for batch in staged.reader():
         yield batch.append_column(_ROW, pa.arange(first, first + batch.num_rows))

@@ -12,52 +12,53 @@ from tidebook.config.job import Job
 from tidebook.config.keys import MAX_KEYS
 from tidebook.config.model import Model, templates, walk
 from tidebook.config.names import RESERVED, names_used, parts_of
+from tidebook.config.project import Project
 from tidebook.config.shaping import OWN_COLUMNS
+from tidebook.connectors.context import ConnectorContext, Item, UnitContext
 from tidebook.errors import Failure, suggest
 from tidebook.inputs.rows import open_rows, values
 from tidebook.planning.parameters import resolve
 from tidebook.planning.units import Key, key_text, make_key
-from tidebook.task import Item, Site, Task
 from tidebook.templates import Credential, Secrets, Template, Time, Value, to_text
 from tidebook.templates.cipher import CIPHERTEXT
 
 
-def lookups(task: Task) -> dict[str, Value]:
+def lookups(context: UnitContext) -> dict[str, Value]:
     found: dict[str, Value] = {}
-    for name, query in task.job.lookup.items():
-        with _naming(f"lookup.{name}"), open_rows(task, query) as reader:
-            rows = list(islice(values(reader, reader.schema.names, task.scope.zone), 2))
+    for name, query in context.load.lookup.items():
+        with _naming(f"lookup.{name}"), open_rows(context, query) as reader:
+            rows = list(islice(values(reader, reader.schema.names, context.scope.zone), 2))
             if len(rows) != 1:
                 advice = "Narrow it with `where`." if rows else "If a job stores it, run that job first."
                 raise Failure(f"There must be one row, and there is {'more than one' if rows else 'none'}. {advice}")
-            found[name] = {column: _opened(value, task.scope.secrets) for column, value in rows[0].items()}
+            found[name] = {column: _opened(value, context.scope.secrets) for column, value in rows[0].items()}
     return found
 
 
-def each_row_items(site: Site, job: Job) -> list[Item]:
+def each_row_items(context: ConnectorContext, project: Project, job: Job) -> list[Item]:
     assert job.each_row
-    with _naming("each_row"), open_rows(site, job.each_row) as reader:
+    with _naming("each_row"), open_rows(context, job.each_row) as reader:
         batches = (batch for batch in reader if batch.num_rows)
         if (first := next(batches, None)) is None:
             return []
-        (sample,) = values([first.slice(0, 1)], first.schema.names, site.scope.zone)
-        roles = _Roles(site, job, sample)
-        rows = list(islice(values(chain([first], batches), roles.needed, site.scope.zone), MAX_KEYS + 1))
+        (sample,) = values([first.slice(0, 1)], first.schema.names, context.scope.zone)
+        roles = _Roles(context, project, job, sample)
+        rows = list(islice(values(chain([first], batches), roles.needed, context.scope.zone), MAX_KEYS + 1))
         if len(rows) > MAX_KEYS:
             raise Failure(f"There are more than the limit of {MAX_KEYS:,} rows. Narrow them with `where`.")
-        return _items(rows, roles, site.scope.secrets)
+        return _items(rows, roles, context.scope.secrets)
 
 
 class _Roles:
     """What a job does with each column."""
 
-    def __init__(self, site: Site, job: Job, sample: Mapping[str, Value]) -> None:
+    def __init__(self, context: ConnectorContext, project: Project, job: Job, sample: Mapping[str, Value]) -> None:
         assert job.each_row
-        offers = resolve(site.project, job, site.environment, restored={}, invocation={}, entry={}, system={})
+        offers = resolve(project, job, context.environment, restored={}, invocation={}, entry={}, system={})
         self._parameters = {name: offered[0].value for name, offered in offers.items() if name not in sample}
         self._columns = [name for name in sample if name not in (*OWN_COLUMNS, *RESERVED)]
         own = job.replace(each_row=None, params={})
-        parts = [own, *parts_of(site.project, own, site.environment)[1:]]
+        parts = [own, *parts_of(project, own, context.environment)[1:]]
         used = list(templates(parts))
         self.named = job.each_row.key
         self.required = {path[0] for template in used for path in template.names}
@@ -70,7 +71,7 @@ class _Roles:
         self._obvious = plain if len(plain) == 1 else [name for name in plain if name.lower() == "id"]
         self.needed = [name for name in self._columns if name in (*self.used, *self.named, *self._obvious)]
         declared = {name for _, part in walk(parts) if isinstance(part, Model) for name in part.variables()}
-        unknown = self.required - {*RESERVED, *declared, *(name.partition(".")[0] for name in site.scope.values)}
+        unknown = self.required - {*RESERVED, *declared, *(name.partition(".")[0] for name in context.scope.values)}
         for name in sorted({*unknown, *self.named} - {*self._columns}):
             raise Failure(f"`{name}` is neither a column nor a parameter.{suggest(name, self._columns)}")
 

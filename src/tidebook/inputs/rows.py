@@ -10,20 +10,20 @@ import pyarrow as pa
 
 from tidebook.config.inputs import RowQuery
 from tidebook.config.tables import TableName
+from tidebook.connectors.context import ConnectorContext
 from tidebook.engines.opening import open_reader
 from tidebook.engines.user_sql import exact_times
 from tidebook.errors import Failure
 from tidebook.inputs.files import AS_WRITTEN, file_rows
 from tidebook.sql.statements import only_query
-from tidebook.task import Site
 from tidebook.templates import Value, to_value
 
 _JSON = msgspec.json.Decoder(float_hook=Decimal)
 
 
 @contextmanager
-def open_rows(site: Site, query: RowQuery) -> Iterator[pa.RecordBatchReader]:
-    with file_rows(site, query) if query.files else _from_database(site, query) as reader:
+def open_rows(context: ConnectorContext, query: RowQuery) -> Iterator[pa.RecordBatchReader]:
+    with file_rows(context, query) if query.files else _from_database(context, query) as reader:
         yield reader
 
 
@@ -46,16 +46,16 @@ def _cells(field: pa.Field, column: pa.Array) -> list[object]:
 
 
 @contextmanager
-def _from_database(site: Site, query: RowQuery) -> Iterator[pa.RecordBatchReader]:
-    with open_reader(site, query.connection or "warehouse") as session:
+def _from_database(context: ConnectorContext, query: RowQuery) -> Iterator[pa.RecordBatchReader]:
+    with open_reader(context, query.connection or "warehouse") as session:
         known = None
         if query.sql:
-            sql = query.sql.render_marked(site.scope, session.dialect)
+            sql = query.sql.render_marked(context.scope, session.dialect)
         else:
             assert query.table
-            name = session.locate(TableName.parse(query.table.render(site.scope)))
+            name = session.locate(TableName.parse(query.table.render(context.scope)))
             if (known := session.columns(name)) is None:
                 raise Failure(f"{session.label} has no table `{name}`. If another job loads it, run that job first.")
-            where = f" where {query.where.render_marked(site.scope, session.dialect)}" if query.where else ""
+            where = f" where {query.where.render_marked(context.scope, session.dialect)}" if query.where else ""
             sql = f"select * from {session.table_sql(name)}{where}"
         yield session.read(exact_times(session, only_query(sql, session.dialect)), known)

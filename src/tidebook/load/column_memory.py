@@ -13,13 +13,14 @@ import msgspec
 import pyarrow as pa
 from msgspec.structs import replace
 
-from tidebook.connectors.protocol import Seen, Sink
+from tidebook.connectors.context import UnitContext
+from tidebook.connectors.protocol import DestinationState, Sink
 from tidebook.errors import Conflict, Failure
-from tidebook.rows import Staged
+from tidebook.rows import StagedRows
 from tidebook.rows.advice import Unclear
 from tidebook.rows.census import Precedent
 from tidebook.rows.inference.plans import NO_NOTE, ColumnNote
-from tidebook.task import Outcome, Task
+from tidebook.task import Outcome
 
 
 class _State(NamedTuple):
@@ -31,11 +32,11 @@ class _State(NamedTuple):
 
 
 class ColumnMemory:
-    def __init__(self, task: Task, destination: Sink, seen: Seen) -> None:
-        self._task, self._destination = task, destination
+    def __init__(self, context: UnitContext, destination: Sink, seen: DestinationState) -> None:
+        self._context, self._destination = context, destination
         # Notes are written before their columns, so those that were read for this schema serve the whole run.
-        name = ("column notes", destination.target, task.job.name, task.rebuild, seen.schema)
-        self._cache: list[_State] = task.resources.get(name, list)
+        name = ("column notes", destination.target, context.unit.job, context.rebuild, seen.schema)
+        self._cache: list[_State] = context.resources.get(name, list)
         self._state = next(iter(self._cache), None) or self._read(seen)
         self._cache[:] = [self._state]
 
@@ -49,14 +50,14 @@ class ColumnMemory:
         try:
             yield
         except Unclear as error:
-            self._task.follow_first()
+            self._context.follow_first()
             if self._read_again().precedent.notes != self.precedent.notes:
                 raise self._conflict() from error
             raise
 
-    def commit(self, rows: Staged, commit: Callable[[], Outcome]) -> Outcome:
+    def commit(self, rows: StagedRows, commit: Callable[[], Outcome]) -> Outcome:
         """Save what the rows have added to the notes, commit them, and tell the user."""
-        task, before = self._task, self._state
+        context, before = self._context, self._state
         added = {
             name: note
             for name, note in rows.notes.items()
@@ -66,25 +67,25 @@ class ColumnMemory:
             outcome = commit()
         else:
             # Held until the columns exist, or another unit would take the notes for leftovers.
-            with task.vault.lock(f"column notes of {task.job.name} in {self._destination.target}"):
+            with context.vault.lock(f"column notes of {context.unit.job} in {self._destination.target}"):
                 self._save(added)
                 outcome = commit()
                 outcome = outcome.deferred.result() if outcome.deferred else outcome
         for message in rows.news:
-            self._once(message, partial(task.log.notice, f"{task.job.name}: {message}"))
+            self._once(message, partial(context.log.notice, f"{context.unit.job}: {message}"))
         if rows.notices:
-            self._once(frozenset(rows.notices.items()), partial(task.post_notices, rows.notices))
+            self._once(frozenset(rows.notices.items()), partial(context.post_notices, rows.notices))
         return outcome
 
     def _once(self, what: Hashable, tell: Callable[[], None]) -> None:
         """In a run, however many units have the same to tell."""
-        self._task.resources.get(("told", self._task.job.name, what), tell)
+        self._context.resources.get(("told", self._context.unit.job, what), tell)
 
     def _save(self, added: Mapping[str, ColumnNote]) -> None:
         now = self._read_again()
         notes = {**now.stored, **{name: self._merged(name, note, now) for name, note in added.items()}}
         if (notes := {name: note for name, note in notes.items() if note != NO_NOTE}) != now.stored:
-            self._destination.save_column_notes(self._task.job.name, msgspec.json.encode(notes).decode())
+            self._destination.save_column_notes(self._context.unit.job, msgspec.json.encode(notes).decode())
         self._cache.clear()
 
     def _merged(self, name: str, mine: ColumnNote, now: _State) -> ColumnNote:
@@ -109,20 +110,20 @@ class ColumnMemory:
         return Conflict(f"Another unit settled how the columns of {self._destination.target} are read.")
 
     def _read_again(self) -> _State:
-        return self._read(self._destination.begin(self._task))
+        return self._read(self._destination.begin(self._context))
 
-    def _read(self, seen: Seen) -> _State:
-        task, destination = self._task, self._destination
+    def _read(self, seen: DestinationState) -> _State:
+        context, destination = self._context, self._destination
         try:
-            stored = msgspec.json.decode(destination.column_notes(task.job.name) or "{}", type=dict[str, ColumnNote])
+            stored = msgspec.json.decode(destination.column_notes(context.unit.job) or "{}", type=dict[str, ColumnNote])
         except msgspec.DecodeError as error:
             raise Failure(f"The column notes of {destination.target} are damaged: {error}. Delete them.") from None
         columns = _by_name(seen.schema)
-        former = _by_name(destination.columns_before_rebuild(task) if task.rebuild else None)
+        former = _by_name(destination.columns_before_rebuild(context) if context.rebuild else None)
         # A destination with no schema, such as CSV files, has every column that it ever had.
         keeps_all = seen.schema is None
         notes = {name: note for name, note in stored.items() if keeps_all or name in columns or name in former}
-        for name in map(str.lower, task.job.derive) if columns or former else ():  # It may be derived as null.
+        for name in map(str.lower, context.load.derive) if columns or former else ():  # It may be derived as null.
             if stored.get(name, NO_NOTE).had_values:
                 notes.setdefault(name, ColumnNote(had_values=True))
         return _State(stored, Precedent(notes, former, seen.encrypted_key), columns)

@@ -20,7 +20,7 @@ from tidebook.rows.inference.columns import convert
 from tidebook.rows.inference.shapes import MARKERS
 from tidebook.rows.json_records import json_batch, json_lines_batch
 from tidebook.rows.python_records import python_batch
-from tidebook.rows.staging import Staged, stage
+from tidebook.rows.staging import StagedRows, stage
 from tidebook.rows.tallies import add, differs, subtract, tally, tally_by_unit, tally_of, tally_sql
 from tidebook.rows.types import needs_value_check, same_checksum, takes_markers, type_name, widen
 
@@ -29,7 +29,7 @@ __all__ = [
     "MAX_COLUMNS",
     "OWN_COLUMNS",
     "Origin",
-    "Staged",
+    "StagedRows",
     "TextStyle",
     "add",
     "connect_duckdb",

@@ -8,10 +8,8 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 from pyarrow import types
 
-from tidebook.config.files import FileSource
-from tidebook.config.formats import Reading
-from tidebook.config.http import HttpSource
 from tidebook.config.shaping import OWN_COLUMNS
+from tidebook.connectors.context import UnitContext
 from tidebook.errors import Failure, suggest
 from tidebook.rows.advice import Advisor, Example, lasting_notice, layout_notice
 from tidebook.rows.arrays import any_of
@@ -24,7 +22,6 @@ from tidebook.rows.names import Names
 from tidebook.rows.rejects import describe_place
 from tidebook.rows.renames import RenameGuard
 from tidebook.rows.types import JSON, arrow_type, standard, takes_markers
-from tidebook.task import Task
 
 _STATUS_FIELDS = {"status", "code", "message", "error", "detail", "success", "type", "title", "timestamp", "path"}
 """Errors have these as often as records do."""
@@ -41,10 +38,10 @@ class Precedent(NamedTuple):
 
 
 class Census:
-    def __init__(self, task: Task, known: pa.Schema | None, precedent: Precedent) -> None:
-        job = task.job
-        self._task, self._precedent = task, precedent
-        self._style = TextStyle.of(job.from_) if isinstance(job.from_, Reading) else None
+    def __init__(self, context: UnitContext, known: pa.Schema | None, precedent: Precedent) -> None:
+        job = context.load
+        self._context, self._precedent = context, precedent
+        self._style = TextStyle.of(job.text_source) if job.text_source else None
         self.known = {field.name: standard(field.type) for field in known or ()}
         self.names = Names(job, self.known)
         self.columns: dict[str, Column] = {}
@@ -55,7 +52,7 @@ class Census:
         self._declared = {name.lower(): arrow_type(kind) for name, kind in job.columns.items()}
         self._derived = {name.lower() for name in job.derive}
         self._secret = {name.lower() for name in job.encrypt}
-        self._keys = {name.lower() for name in getattr(job.to, "key", None) or ()} - self._derived
+        self._keys = {name.lower() for name in job.key} - self._derived
         self._stored_as_text: set[str] | None = None
         self._partitions: set[str] = set()
         self._layout_notices: dict[str, str] = {}
@@ -67,7 +64,7 @@ class Census:
     @property
     def is_final(self) -> bool:
         """Whether the second pass will keep every row, and give each column the type that it has here."""
-        job = self._task.job
+        job = self._context.load
         if job.columns or job.derive or job.rules or job.encrypt or self.key:
             return False
         return self._parsed == self.rows and all(column.takes_all for column in self.columns.values())
@@ -76,7 +73,7 @@ class Census:
         lower = name.lower()
         target = Target(name, note=self._precedent.notes.get(lower, NO_NOTE), style=self._style or PLAIN)
         if lower in self._declared:
-            zone = self._task.project.zone_of(self._task.job).key
+            zone = self._context.zone.key
             return target._replace(type=self._declared[lower], declared=True, zone=zone)
         if lower in self._secret:
             return target._replace(type=pa.string(), is_secret=True)
@@ -108,7 +105,7 @@ class Census:
             self.jsonb |= segment.annotation.jsonb
             for name, notice in segment.annotation.notices.items():
                 if name.lower() not in self._declared:
-                    self._layout_notices[name.lower()] = self._task.scope.secrets.mask(layout_notice(name, notice))
+                    self._layout_notices[name.lower()] = self._context.scope.secrets.mask(layout_notice(name, notice))
             if (names := segment.annotation.stored_as_text) is not None:
                 self._stored_as_text = {*(self._stored_as_text or ()), *map(str.lower, names)}
         self.rows += chunk.rows
@@ -119,14 +116,14 @@ class Census:
 
     def settle(self, chunks: Iterable[Chunk], show: Callable[[str | None], str]) -> None:
         """Give each column its type. `chunks` are read again only as far as need be. `show` quotes a value."""
-        job = self._task.job
+        job = self._context.load
         self._check_is_data()
         self._settle_types(chunks, show)
         for name, column in list(self.columns.items()):
             if types.is_null(column.type) and name.lower() in self.names.flattened:
                 del self.columns[name]  # An object that was null in some rows, and flattened in the others.
         given = {*self.columns, *map(self.names.spelling, job.derive), *(["_file"] if self.from_files else [])}
-        self.key = self._require("key", getattr(job.to, "key", None) or (), given)
+        self.key = self._require("key", job.key, given)
         expected = {*given, *self.known, *map(self.names.spelling, job.columns)}
         secret = self._require("encrypt", job.encrypt, expected)
         self.encrypted = [name for name in secret if name in given]
@@ -142,16 +139,16 @@ class Census:
             as_text = name.lower() in (self._stored_as_text or ())
             # A spreadsheet's number cells mean what they say, whatever marks its text cells have.
             column.settle(commas and (as_text or self._stored_as_text is None), stored_as_text=as_text)
-        examples = self._examples(self._task.stop.between(chunks), show)
+        examples = self._examples(self._context.stop.between(chunks), show)
         for column in examples:
             if column.is_unproved:
                 column.fall_back(Fallback("no type holds both {value} and the other values"))
-        advisor = Advisor(columns, self._style, quotes_values=not self._task.job.hides_values)
+        advisor = Advisor(columns, self._style, quotes_values=not self._context.load.hides_values)
         if any(column.question for column in examples):
             raise advisor.unclear(examples)
         for column in columns:
-            if column.fallback and (self._task.rebuild or not column.note.text_notice):
-                notice = self._task.scope.secrets.mask(advisor.text_notice(column, examples.get(column)))
+            if column.fallback and (self._context.rebuild or not column.note.text_notice):
+                notice = self._context.scope.secrets.mask(advisor.text_notice(column, examples.get(column)))
                 column.note = replace(column.note, text_notice=notice)
 
     def _examples(self, chunks: Iterable[Chunk], show: Callable[[str | None], str]) -> dict[Column, Example]:
@@ -194,7 +191,7 @@ class Census:
     def outline(self) -> dict[str, pa.DataType]:
         """The final columns in their order, with the types that they have if no row is kept."""
         outline = {name: column.type for name, column in self.columns.items()}
-        for name in map(self.names.spelling, self._task.job.derive):
+        for name in map(self.names.spelling, self._context.load.derive):
             outline[name] = self._declared[name.lower()] if name in self.declared() else pa.null()
         outline |= {name: pa.string() for name in outline if name.lower() in self._secret}
         return outline | {"_file": pa.string()} if self.from_files else outline
@@ -210,7 +207,7 @@ class Census:
         # An empty unit makes the derived columns, which say nothing of what the source has.
         if self.rows > 1 or not self.columns or not expected - self._derived - self._partitions:
             return
-        if not isinstance(self._task.job.from_, FileSource | HttpSource):
+        if not self._context.load.text_source:
             return
         found = {*map(str.lower, self.columns)} - self._partitions
         telling = expected - _STATUS_FIELDS if found - expected and expected - _STATUS_FIELDS else expected
@@ -233,5 +230,5 @@ class Census:
     def _add_absent(self, name: str) -> None:
         undeclared = [other for other in self.columns if other.lower() not in self._declared]
         if self._parsed and name not in self.known and "mean" in (hint := suggest(name, undeclared)):
-            self._task.log.notice(f"`columns` names `{name}`, which the rows do not have, so it is null.{hint}")
+            self._context.log.notice(f"`columns` names `{name}`, which the rows do not have, so it is null.{hint}")
         self.columns[name] = Column(self.target(name))

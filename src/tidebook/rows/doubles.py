@@ -4,17 +4,17 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from tidebook.config.job import Job
+from tidebook.config.job import Load
 
 
-def rounded_names(job: Job) -> set[str]:
+def rounded_names(load: Load) -> set[str]:
     """In lower case. Not a key, since two rows could become one."""
-    doubles = {name.lower() for name, kind in job.columns.items() if kind.name == "double"}
-    return doubles - {name.lower() for name in getattr(job.to, "key", None) or ()}
+    doubles = {name.lower() for name, kind in load.columns.items() if kind.name == "double"}
+    return doubles - {name.lower() for name in load.key}
 
 
-def with_doubles(batches: Iterable[pa.RecordBatch], job: Job) -> Iterator[pa.RecordBatch]:
-    names = rounded_names(job)
+def with_doubles(batches: Iterable[pa.RecordBatch], load: Load) -> Iterator[pa.RecordBatch]:
+    names = rounded_names(load)
     for batch in batches:
         for place, column in enumerate(batch.schema) if names else ():
             if pa.types.is_decimal(column.type) and column.name.lower() in names:

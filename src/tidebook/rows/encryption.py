@@ -9,15 +9,15 @@ from collections.abc import Collection, Mapping, Sequence
 
 import pyarrow as pa
 
+from tidebook.connectors.context import UnitContext
 from tidebook.errors import Failure
 from tidebook.rows.inference.scalars import as_text
-from tidebook.task import Task
 from tidebook.templates.cipher import CIPHERTEXT, Cipher
 
 
-def cipher_for(task: Task, encrypted_key: str | None) -> Cipher:
+def cipher_for(context: UnitContext, encrypted_key: str | None) -> Cipher:
     """Keys match only under one master key, so a table whose key is encrypted keeps the one that it began with."""
-    newest, name = task.scope.secrets.cipher, task.job.name
+    newest, name = context.scope.secrets.cipher, context.unit.job
     if encrypted_key is None:
         return newest
     try:
@@ -25,31 +25,36 @@ def cipher_for(task: Task, encrypted_key: str | None) -> Cipher:
     except Failure:
         how = "under a master key that is not at hand" if CIPHERTEXT.fullmatch(encrypted_key) else "unencrypted"
         raise Failure(
-            f"The table holds the key column `{task.job.encrypted_keys[0]}` {how}, so new rows would not match "
+            f"The table holds the key column `{context.load.encrypted_keys[0]}` {how}, so new rows would not match "
             "their old versions. To load it afresh, run `tidebook run JOB --full`."
         ) from None
     if cipher is not newest:
         notice = f"{name}: the table stays under an older master key, since its `key` is encrypted. --full moves it."
-        task.resources.get(("older master key", name), lambda: task.log.notice(notice))
+        context.resources.get(("older master key", name), lambda: context.log.notice(notice))
     return cipher
 
 
 def encrypt_columns(
-    task: Task, cipher: Cipher, columns: Mapping[str, pa.Array], names: Collection[str], key: Sequence[str], before: int
+    context: UnitContext,
+    cipher: Cipher,
+    columns: Mapping[str, pa.Array],
+    names: Collection[str],
+    key: Sequence[str],
+    before: int,
 ) -> dict[str, pa.Array]:
     """`before` is the number of the unit's rows in earlier chunks."""
     encrypt = cipher.encrypt
-    if not key and task.job.write_mode == "append" and getattr(task.job.from_, "watermark", None):
-        derived = {name.lower() for name in task.job.derive}
+    if not key and context.load.write_mode == "append" and context.load.is_incremental:
+        derived = {name.lower() for name in context.load.derive}
         key = [name for name in columns if name.lower() not in derived]
     if key:
         rows = list(map(repr, zip(*(as_text(columns[name]).to_pylist() for name in key), strict=True)))
     else:
-        unit = task.unit.id
+        unit = context.unit.id
         rows = [f"{unit}#{before + row}" for row in range(len(next(iter(columns.values()))))]
     encrypted = {}
     for name in names:
-        task.stop.check()
+        context.stop.check()
         texts = as_text(columns[name])
         if texts.null_count > columns[name].null_count:
             raise Failure(f"Column `{name}` holds bytes, and only text is encrypted. Use to_base64() in `derive`.")

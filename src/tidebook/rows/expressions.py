@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidebook.config.shaping import mentions
+from tidebook.connectors.context import UnitContext
 from tidebook.errors import Failure
 from tidebook.rows.arrays import among
 from tidebook.rows.duck import Stream, calculator
 from tidebook.rows.inference.columns import standardize
 from tidebook.rows.inference.scalars import as_json, reader_for
 from tidebook.rows.inference.shapes import MARKERS
-from tidebook.task import Task
 
 _NOT_ONE_ROW = re.compile(r"WHERE clause cannot contain|UNNEST not supported", re.IGNORECASE)
 _STAND_INS = (pa.null(), pa.int64(), pa.timestamp("us"), pa.string())
@@ -23,22 +23,22 @@ _MOST_TRIES = 256
 
 
 def evaluate(
-    task: Task, what: str, sql: str, columns: Mapping[str, pa.Array], rows: int, untyped: Collection[str]
+    context: UnitContext, what: str, sql: str, columns: Mapping[str, pa.Array], rows: int, untyped: Collection[str]
 ) -> pa.Array:
     """One value for each row. `what` names the expression in an error. Only their values type the `untyped` columns."""
     used = [name for name in untyped if name.lower() in sql.lower() and mentions(sql, name)]
     # Rows come a chunk at a time, so a sum or a rank would be that of a chunk. WHERE refuses both.
     query = f"SELECT ({sql}\n) FROM _chunk WHERE true OR ({sql}\n) IS NULL"
-    with calculator() as cursor, task.stop.calling(cursor.interrupt):
-        if (zone := task.sql_zone.key) != "UTC":
+    with calculator() as cursor, context.stop.calling(cursor.interrupt):
+        if (zone := context.sql_zone.key) != "UTC":
             cursor.execute("SET SESSION TimeZone = ?", [zone])
         try:
             if len(cursor.extract_statements(query)) > 1:
                 raise Failure(f"{what} has more than one statement. Give it one SQL expression.")
             kind, table = _run(cursor, query, _typings(columns, rows, used))
         except (duckdb.Error, OSError) as error:
-            task.stop.check()
-            raise Failure(f"{what} failed: {_explain(error, task.job.hides_values)}") from None
+            context.stop.check()
+            raise Failure(f"{what} failed: {_explain(error, context.load.hides_values)}") from None
     if table.shape != (rows, 1):
         raise Failure(f"{what} does not give one value for each row. Give it one SQL expression.")
     values = standardize(table.column(0).combine_chunks())

@@ -5,27 +5,27 @@ from typing import Self
 
 import pyarrow as pa
 
+from tidebook.connectors.context import UnitContext
 from tidebook.connectors.protocol import Tally
 from tidebook.rows.batches import batch_of
 from tidebook.rows.inference.columns import convert
 from tidebook.rows.spool import Spool
 from tidebook.rows.tallies import add, tally, tally_of
 from tidebook.rows.threads import passing
-from tidebook.task import Task
 
 Shape = Callable[[pa.RecordBatch], pa.RecordBatch]
 
 
 class Kept:
-    def __init__(self, task: Task, spool: Spool, shape: Shape | None) -> None:
+    def __init__(self, context: UnitContext, spool: Spool, shape: Shape | None) -> None:
         """`shape` is what remains to be done to each batch of the spool."""
-        self._task, self._spool, self._shape = task, spool, shape
+        self._context, self._spool, self._shape = context, spool, shape
         self._tallies: dict[pa.Schema, Tally] = {}
         """Of all the rows, if they have this schema."""
 
     @classmethod
-    def of(cls, task: Task, spool: Spool, schema: pa.Schema, counted: Tally) -> Self:
-        kept = cls(task, spool, None)
+    def of(cls, context: UnitContext, spool: Spool, schema: pa.Schema, counted: Tally) -> Self:
+        kept = cls(context, spool, None)
         kept._tallies[schema] = counted
         return kept
 
@@ -35,14 +35,14 @@ class Kept:
 
     def store(self) -> None:
         if self._shape:
-            shaped = Spool(self._task.scratch)
+            shaped = Spool(self._context.scratch)
             for batch in self._shaped(self._shape):
                 shaped.add(batch)
             self._spool.discard()
             self._spool, self._shape = shaped, None
 
     def read(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        batches = self._shaped(self._shape) if self._shape else self._task.stop.between(self._spool)
+        batches = self._shaped(self._shape) if self._shape else self._context.stop.between(self._spool)
         return _conformed(batches, schema)
 
     def tally(self, schema: pa.Schema) -> Tally:
@@ -61,7 +61,7 @@ class Kept:
                 counted = tally(pa.RecordBatchReader.from_batches(batch.schema, [batch]))
                 found[batch.schema] = add(found.get(batch.schema, tally_of(0, 0)), counted)
 
-        yield from passing(filter(len, map(shape, self._task.stop.between(self._spool))), count, len)
+        yield from passing(filter(len, map(shape, self._context.stop.between(self._spool))), count, len)
         if len(found) == 1:
             self._tallies = found
 

@@ -7,6 +7,7 @@ from itertools import repeat
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tidebook.connectors.context import UnitContext
 from tidebook.errors import Failure
 from tidebook.rows.advice import describe_type, way_to_keep
 from tidebook.rows.arrays import any_of, number, text
@@ -19,7 +20,6 @@ from tidebook.rows.inference.columns import Column, convert, declared_column
 from tidebook.rows.inference.scalars import as_text
 from tidebook.rows.rejects import Rejects, describe_place
 from tidebook.rows.types import type_name, widen
-from tidebook.task import Task
 from tidebook.templates import Sql
 
 
@@ -44,8 +44,8 @@ class _Rows:
 
 
 class Shaper:
-    def __init__(self, task: Task, census: Census, rejects: Rejects) -> None:
-        self._task, self._census, self._rejects = task, census, rejects
+    def __init__(self, context: UnitContext, census: Census, rejects: Rejects) -> None:
+        self._context, self._census, self._rejects = context, census, rejects
         self.count = 0
         self.types: dict[str, pa.DataType] = {}
         """Those that hold the rows so far. The type of a derived column can differ from page to page."""
@@ -57,16 +57,16 @@ class Shaper:
         rows = _Rows(chunk)
         self._read(rows)
         rows.drop_rejected()
-        for name, expression in self._task.job.derive.items():
+        for name, expression in self._context.load.derive.items():
             self._derive(rows, name, expression)
         self._check(rows)
         self._rejects.add(chunk, rows.reasons)
         count, census = len(rows.indices), self._census
         if count:
             if census.encrypted:
-                cipher = cipher_for(self._task, census.encrypted_key)
+                cipher = cipher_for(self._context, census.encrypted_key)
                 rows.columns |= encrypt_columns(
-                    self._task, cipher, rows.columns, census.encrypted, census.key, self.count
+                    self._context, cipher, rows.columns, census.encrypted, census.key, self.count
                 )
             for name, values in rows.columns.items():
                 self.types[name] = widen(name, self.types.get(name, pa.null()), values.type)
@@ -123,7 +123,7 @@ class Shaper:
         for name in self._census.key:
             if rows.columns[name].null_count:
                 rows.reject(rows.columns[name].is_null(), repeat(f"the key column `{name}` is null"))
-        for name, condition in self._task.job.rules.items():
+        for name, condition in self._context.load.rules.items():
             holds = self._evaluate(rows, f"The rule `{name}`", condition)
             if holds.type not in (pa.bool_(), pa.null()):
                 raise Failure(
@@ -147,14 +147,14 @@ class Shaper:
         parts, at = [], 0
         for sql, size in self._renderings(rows, expression):
             part = {name: values.slice(at, size) for name, values in columns.items()}
-            parts.append(evaluate(self._task, what, sql, part, size, untyped))
+            parts.append(evaluate(self._context, what, sql, part, size, untyped))
             at += size
         kind = reduce(partial(widen, what), (part.type for part in parts))
         return pa.concat_arrays([convert(what, part, kind) for part in parts])
 
     def _renderings(self, rows: _Rows, expression: Sql) -> Iterator[tuple[str, int]]:
         """The SQL for each stretch of rows. It differs where it uses the variables of a page or a file."""
-        scope, used = self._task.scope, {path[0] for path in expression.names | expression.optional_names}
+        scope, used = self._context.scope, {path[0] for path in expression.names | expression.optional_names}
         if not any(used & segment.annotation.variables.keys() for segment in rows.chunk.segments):
             yield expression.render(scope, "duckdb"), len(rows.indices)
             return

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from tidebook.connectors.context import UnitContext
 from tidebook.connectors.protocol import Tally
 from tidebook.errors import Failure
 from tidebook.rows import rejects as rejected_rows
@@ -20,11 +21,10 @@ from tidebook.rows.rejects import Rejects
 from tidebook.rows.shaper import Shaper
 from tidebook.rows.spool import Spool
 from tidebook.rows.threads import consume
-from tidebook.task import Task
 
 
 @dataclass(frozen=True, kw_only=True)
-class Staged:
+class StagedRows:
     schema: pa.Schema
     count: int
     rejected: int
@@ -73,23 +73,23 @@ class Staged:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")} | {"tally": self.tally}
 
     @classmethod
-    def restore(cls, task: Task, summary: dict[str, Any], rows: Spool, rejects: Spool) -> Self:
+    def restore(cls, context: UnitContext, summary: dict[str, Any], rows: Spool, rejects: Spool) -> Self:
         facts = dict(summary)
-        return cls(_rows=Kept.of(task, rows, facts["schema"], facts.pop("tally")), _rejects=rejects, **facts)
+        return cls(_rows=Kept.of(context, rows, facts["schema"], facts.pop("tally")), _rejects=rejects, **facts)
 
 
 def stage(
-    task: Task, batches: Iterable[pa.RecordBatch], known: pa.Schema | None, precedent: Precedent | None = None
-) -> Staged:
+    context: UnitContext, batches: Iterable[pa.RecordBatch], known: pa.Schema | None, precedent: Precedent | None = None
+) -> StagedRows:
     """`known` is the destination's columns. They and `precedent` steer the types of values that come without one.
 
     With no `precedent`, nothing is remembered either, so the notices are logged at once.
     """
-    census, raw = Census(task, known, precedent or Precedent()), Spool(task.scratch)
+    census, raw = Census(context, known, precedent or Precedent()), Spool(context.scratch)
     unclear: list[Failure] = []
-    chunks = gather(with_doubles(_until_unclear(task.stop.between(batches), unclear), task.job))
+    chunks = gather(with_doubles(_until_unclear(context.stop.between(batches), unclear), context.load))
     consume(chunks, lambda chunk: raw.add(census.observe(chunk).pack()), attrgetter("rows"))
-    rejects = Rejects(task.scratch, task.scope.secrets, seal=task.job.hides_values)
+    rejects = Rejects(context.scratch, context.scope.secrets, seal=context.load.hides_values)
     try:
         census.settle(map(Chunk.unpack, raw), rejects.show)
     except Unclear as error:
@@ -98,11 +98,11 @@ def stage(
         if not unclear:  # Else it may only follow from the guess at the layout.
             raise
     if unclear:
-        raise _all_that_is_needed(task, unclear, census, raw, rejects)
+        raise _all_that_is_needed(context, unclear, census, raw, rejects)
     for message in census.news() if precedent is None else ():
-        task.log.notice(message)
+        context.log.notice(message)
 
-    shaper = Shaper(task, census, rejects)
+    shaper = Shaper(context, census, rejects)
     is_deferred = raw.is_on_disk and census.is_final
 
     def shape(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -111,18 +111,18 @@ def stage(
             raise Failure(f"A value does not fit, so nothing was loaded. {rejects.first[0]}.")
         return shaped
 
-    rows = Kept(task, raw, shape)
+    rows = Kept(context, raw, shape)
     if is_deferred:
         count = census.rows  # The second pass can wait, and run beside the write without a second spool.
     else:
         _store(rows, census)
         count = shaper.count
     advice = "Fix the source, or raise `tolerate`." + (f" {way_to_keep(shaper.outgrown)}" if shaper.outgrown else "")
-    return Staged(
+    return StagedRows(
         schema=pa.schema(census.outline() | shaper.types),
         count=count,
         rejected=rejects.count,
-        failure=rejects.failure(task.job.tolerate, count, advice),
+        failure=rejects.failure(context.load.tolerate, count, advice),
         declared=census.declared(),
         jsonb=frozenset(census.jsonb),
         notes=census.notes(),
@@ -140,11 +140,13 @@ def _until_unclear(batches: Iterable[pa.RecordBatch], unclear: list[Failure]) ->
         unclear.append(error)
 
 
-def _all_that_is_needed(task: Task, unclear: list[Failure], census: Census, raw: Spool, rejects: Rejects) -> Failure:
+def _all_that_is_needed(
+    context: UnitContext, unclear: list[Failure], census: Census, raw: Spool, rejects: Rejects
+) -> Failure:
     """One message about the layout, the types and the rows that cannot be parsed, so that one edit settles them."""
     for chunk in map(Chunk.unpack, raw):
         rejects.add(chunk, {row: reason for row, (_, reason) in chunk.broken().items()})
-    broken = rejects.failure(task.job.tolerate, census.rows - rejects.count, "They cannot be parsed:")
+    broken = rejects.failure(context.load.tolerate, census.rows - rejects.count, "They cannot be parsed:")
     return type(unclear[0])("\n".join(map(str, filter(None, (*unclear, broken)))))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from tidebook.config.project import DEFAULT_ENVIRONMENT
 from tidebook.planning.parameters import EARLIER, ENTRY, INVOCATION
 from tidebook.planning.units import ALWAYS, Key, Window
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.runtime import Runtime
 
 
@@ -23,34 +23,34 @@ def command(runtime: Runtime, *words: str, params: Mapping[str, str] = {}, anywh
     return shlex.join(("tidebook", *words, *values, *environment, *place))
 
 
-def run_command(binding: Binding, key: Key = (), *, anywhere: bool = False) -> str:
+def run_command(binding: BoundJob, key: Key = (), *, anywhere: bool = False) -> str:
     """The command that does what a job has left to do, with the parameters that give this key."""
     return _for_job(binding, key, "run", anywhere=anywhere)
 
 
-def start_over(binding: Binding) -> str:
+def start_over(binding: BoundJob) -> str:
     return _for_job(binding, (), "run", "--full")
 
 
-def redo_command(binding: Binding, stretch: Window, key: Key = (), *, anywhere: bool = False) -> str:
+def redo_command(binding: BoundJob, stretch: Window, key: Key = (), *, anywhere: bool = False) -> str:
     """The command that does one stretch of a job again, for one key or for all."""
     if stretch == ALWAYS:
         return run_command(binding, key, anywhere=anywhere)
     return _for_job(binding, key, "backfill", *_range(binding, stretch, key), anywhere=anywhere)
 
 
-def skip_command(binding: Binding, stretch: Window, key: Key) -> str:
+def skip_command(binding: BoundJob, stretch: Window, key: Key) -> str:
     return _for_job(binding, key, "skip", *_range(binding, stretch, key))
 
 
-def _range(binding: Binding, stretch: Window, key: Key) -> tuple[str, ...]:
+def _range(binding: BoundJob, stretch: Window, key: Key) -> tuple[str, ...]:
     start, end = stretch.bounds(binding.zone)
     own = (pair for pair in key if pair[0] not in binding.identity.chosen_by_call)
     keys = (word for name, value in own for word in ("--key", f"{name}={value}"))
     return "--start", start, "--end", end, *keys
 
 
-def _for_job(binding: Binding, key: Key, verb: str, *words: str, anywhere: bool = False) -> str:
+def _for_job(binding: BoundJob, key: Key, verb: str, *words: str, anywhere: bool = False) -> str:
     """A group's parameters may be templates or secrets, so the command names the group and not their values."""
     winners = {name: binding.offers[name][0] for name in sorted(binding.used & binding.offers.keys())}
     params = {

@@ -14,6 +14,7 @@ from itertools import count
 from typing import TypeAlias, TypeVar
 
 from tidebook.config.sql_files import with_sql_place
+from tidebook.connectors.context import Item, StopSignal
 from tidebook.errors import Conflict, Failure, Stopped, TidebookError, Transient
 from tidebook.ledger.claims import Claim, Held, Ticket
 from tidebook.ledger.notes import unit_owner
@@ -23,13 +24,13 @@ from tidebook.planning.parameters import SYSTEM
 from tidebook.planning.plan import Planned, Reason
 from tidebook.planning.units import Key, Unit
 from tidebook.runner.advice import start_over
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.executors import execute
 from tidebook.runner.explain import explain
 from tidebook.runner.logs import LogFile, log_path
 from tidebook.runner.results import UnitResult
 from tidebook.runner.run import POLL_SECONDS, Run
-from tidebook.task import Deferred, Item, Outcome, StopSignal, Task
+from tidebook.task import Deferred, Outcome, Task
 from tidebook.templates import Scope
 from tidebook.times import Instant
 from tidebook.wording import counted
@@ -47,11 +48,11 @@ Doing: TypeAlias = Steps[UnitResult | Held | None]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Crew:
+class UnitExecutor:
     """Does the units of one job in one run."""
 
     run: Run
-    binding: Binding
+    binding: BoundJob
     step_id: int
     threads: int
     items: Mapping[Key, Item]
@@ -206,7 +207,9 @@ class Crew:
         scope = scope.child({"job_instance_id": claim.attempt_id, "idempotency_key": key})
         stop = StopSignal()
         return Task(
-            **{**vars(runtime.site(scope)), "log": log, "stop": stop},
+            **{**vars(runtime.connector_context(scope)), "log": log, "stop": stop},
+            project=runtime.project,
+            scratch_dir=runtime.project.scratch_dir,
             job=self.binding.job,
             unit=ticket.unit,
             token=ticket.token,
@@ -238,7 +241,7 @@ class Crew:
         return f"task.{group}.step.{unit.job}.cur.{cursor_value(self.binding, unit)}"
 
 
-def cursor_value(binding: Binding, unit: Unit) -> str:
+def cursor_value(binding: BoundJob, unit: Unit) -> str:
     start = unit.window.describe(binding.zone).partition(" ")[0]
     values = (" ".join(value.splitlines()) for _, value in unit.key)
     return ",".join(filter(None, (start, *values))) or str(binding.business_date(unit))[:10]

@@ -24,7 +24,7 @@ from tidebook.runner.results import Result, combine
 from tidebook.runner.revisit import has_work, unsettled
 from tidebook.runner.run import Run
 from tidebook.runner.runtime import Runtime
-from tidebook.runner.survey import Survey
+from tidebook.runner.survey import JobPlanner
 from tidebook.templates import Text
 from tidebook.times import iso
 
@@ -104,7 +104,7 @@ class BatchNode:
         for binding in (job.binding for job in self.all_jobs if any(state.status.ok for state in states)):
             if binding.job.settles or binding.identity.is_dated:
                 first = variants(binding)[0]
-                receipts.mend_once(run, first, lambda: Survey(first).items)  # noqa: B023 (called at once)
+                receipts.mend_once(run, first, lambda: JobPlanner(first).items)  # noqa: B023 (called at once)
 
     def _run(self, run: Run, step_id: int) -> Result:
         self._prepare(run)

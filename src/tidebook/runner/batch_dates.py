@@ -9,7 +9,7 @@ from tidebook.ledger.batches import BatchKey, BatchState, StageState
 from tidebook.ledger.runs import Status
 from tidebook.planning.units import ALWAYS, Unit, Window, gaps, join, make_key
 from tidebook.runner.advice import command
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.call import Call
 from tidebook.runner.runtime import Runtime
 from tidebook.times import Duration, iso
@@ -24,7 +24,7 @@ class BatchDates:
     def __init__(self, runtime: Runtime, name: str, call: Call) -> None:
         self.runtime, self.name, self.batch = runtime, name, runtime.project.batches[name]
         call = replace(call, entry={**self.batch.params, **call.entry}, stages=(), origin=name)
-        self.binding = Binding(runtime, Job(window=self.batch.window or _BY_HAND).named(name), call)
+        self.binding = BoundJob(runtime, Job(window=self.batch.window or _BY_HAND).named(name), call)
         """A batch has windows, parameters and a context just as a job has."""
 
     @property

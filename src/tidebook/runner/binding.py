@@ -26,10 +26,10 @@ from tidebook.times import end_instant, parse_time, to_datetime, to_instant
 _OUTSIDE_A_BATCH = {"batch_id": "-1", "stage_id": "-1", "job_group": "", "stage": ""}
 
 
-class Binding:
+class BoundJob:
     def __init__(self, runtime: Runtime, job: Job, call: Call) -> None:
         self.runtime, self.job, self.call = runtime, job, call
-        self.upstream: dict[str, Binding] = {}
+        self.upstream: dict[str, BoundJob] = {}
         """The jobs that it needs, where they have entries of their own."""
         project, environment = runtime.project, runtime.environment
         self.zone = call.zone if call.zone and (call.recovering or not job.window) else project.zone_of(job)
@@ -73,7 +73,7 @@ class Binding:
                 secrets.add(self.text(name) or "")
             _ = self.identity.basis, self.context, self.compute, self.threads, self.full, self.within
             _ = self.number("batch_id"), self.number("stage_id")
-            check_supported(self.runtime.site(self.scope), self.job, shares_session=self.call.session)
+            check_supported(self.runtime.connector_context(self.scope), self.job, shares_session=self.call.session)
         except Failure as error:
             raise UsageError(f"Job `{self.job.name}` cannot run. {error}") from error
 

@@ -12,7 +12,7 @@ from tidebook.planning.timeline import Timeline
 from tidebook.planning.units import Unit, Window
 
 if TYPE_CHECKING:
-    from tidebook.runner.binding import Binding
+    from tidebook.runner.binding import BoundJob
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +49,7 @@ class Call:
     full: bool = False
     repair: bool = False
     """`verify` has found the units damaged."""
-    recovering: Binding | None = None
+    recovering: BoundJob | None = None
     """The job whose failed units this one is to recover."""
 
     stages: tuple[str, ...] = ()

@@ -14,7 +14,7 @@ from tidebook.planning.basis import Basis
 from tidebook.planning.history import History, Span
 from tidebook.planning.parameters import ENTRY, INVOCATION, Restored
 from tidebook.planning.units import ALWAYS, Key, Unit, Window
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 
 _NOT_A_VALUE = re.compile(r"\$\{|^secret-[0-9a-f]{8}$")
 """Of a template only the definition is stored, and of a secret only a fingerprint."""
@@ -23,8 +23,8 @@ _NOT_A_VALUE = re.compile(r"\$\{|^secret-[0-9a-f]{8}$")
 class EarlierParams:
     """A unit that has never succeeded goes by the one before it, or else by the one after it."""
 
-    def __init__(self, binding: Binding, histories: Mapping[Key, History]) -> None:
-        self._binding = Binding(binding.runtime, binding.job, replace(binding.call, restored={}))
+    def __init__(self, binding: BoundJob, histories: Mapping[Key, History]) -> None:
+        self._binding = BoundJob(binding.runtime, binding.job, replace(binding.call, restored={}))
         self._spans = {key: history.spans for key, history in sorted(histories.items()) if history.spans}
         self._changed: dict[str, Restored] = {}
 
@@ -80,7 +80,7 @@ class EarlierParams:
         if all(self._is_known(name, value) for name, value in self._differences(basis).items()):
             return []
         binding = self._binding
-        restored = Binding(binding.runtime, binding.job, replace(binding.call, restored=self._restored(basis)))
+        restored = BoundJob(binding.runtime, binding.job, replace(binding.call, restored=self._restored(basis)))
         return [name for name in restored.identity.differs_from(basis) if name not in self.given]
 
     def _is_known(self, name: str, value: str | None) -> bool:
@@ -98,7 +98,7 @@ class EarlierParams:
         return self._changed[basis]
 
 
-def _is_listed_twice(binding: Binding) -> bool:
+def _is_listed_twice(binding: BoundJob) -> bool:
     """Then the ledger knows only the values of the entry that ran last."""
     project, origin = binding.runtime.project, binding.call.origin or ""
     entries = batch_entries(project.batches[origin]) if origin in project.batches else [Entry(group=origin)]

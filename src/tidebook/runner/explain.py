@@ -13,12 +13,12 @@ from tidebook.planning.units import Key
 from tidebook.templates import Scope, Text
 
 if TYPE_CHECKING:
-    from tidebook.runner.binding import Binding
+    from tidebook.runner.binding import BoundJob
 
 Explained: TypeAlias = dict[str, dict[str, Any]]
 
 
-def explain(binding: Binding, scope: Scope, key: Key = (), names: Iterable[str] | None = None) -> Explained:
+def explain(binding: BoundJob, scope: Scope, key: Key = (), names: Iterable[str] | None = None) -> Explained:
     def shown(name: str, value: Text) -> str:
         if name in binding.credentials or value.ciphertexts or any(path[0] == "env" for path in value.names):
             return "***"
@@ -37,7 +37,7 @@ def explain(binding: Binding, scope: Scope, key: Key = (), names: Iterable[str] 
     return explained
 
 
-def explain_all(binding: Binding) -> Explained:
+def explain_all(binding: BoundJob) -> Explained:
     """Also the parameters that have no value, and those that each unit gives."""
     explained = explain(binding, binding.scope)
     explained.setdefault("business_date", {"from": SYSTEM})["value"] = str(binding.scope.lookup("business_date"))

@@ -13,7 +13,7 @@ from tidebook.config.job import Job
 from tidebook.ledger.runs import Status, Step
 from tidebook.planning.parameters import PARTIAL
 from tidebook.runner.backfill import variants
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.call import Call
 from tidebook.runner.job import Needs, run_job
 from tidebook.runner.recovery import after_failure
@@ -34,7 +34,7 @@ class Node(Protocol):
 
 @dataclass(eq=False)
 class JobNode:
-    binding: Binding
+    binding: BoundJob
     entry: Entry
     listed_needs: list[JobNode] = field(default_factory=list)
     """Needs that have a place of their own in what is being run."""
@@ -62,7 +62,7 @@ class JobNode:
             self.result = combine("entry", self.name, results) if results[1:] else results[0]
             return combine("entry", self.name, [*pulled, self.result]) if pulled else self.result
 
-    def _run_and_recover(self, run: Run, binding: Binding, parent_id: int | None, needs: Needs) -> Result:
+    def _run_and_recover(self, run: Run, binding: BoundJob, parent_id: int | None, needs: Needs) -> Result:
         result = run_job(run, binding, parent_id, needs)
         return after_failure(run, binding, self.entry, result, parent_id) if self.entry.on_failure else result
 
@@ -71,7 +71,7 @@ class JobNode:
 class GroupNode:
     name: str
     group: Group
-    binding: Binding
+    binding: BoundJob
     """Of no job. It gives the group's parameters, context and date."""
     members: Sequence[Node]
 
@@ -137,7 +137,7 @@ def build(runtime: Runtime, entry: Entry, call: Call, partial: bool = False) -> 
     call = replace(call, entry={**entry.params, **{name: v for name, v in call.entry.items() if v is not None}})
     if entry.group is None:
         job = runtime.project.job(entry.job or "")
-        return JobNode(Binding(runtime, job, call), entry)
+        return JobNode(BoundJob(runtime, job, call), entry)
     group = runtime.project.groups[entry.group]
     return group_node(runtime, entry.group, group.replace(partial=group.partial or partial), call)
 
@@ -148,4 +148,4 @@ def group_node(runtime: Runtime, name: str, group: Group, call: Call) -> GroupNo
         build(runtime, entry, replace(inner, position=(*call.position, n)), group.partial)
         for n, entry in enumerate(group.jobs)
     ]
-    return GroupNode(name, group, Binding(runtime, Job().named(name), call), members)
+    return GroupNode(name, group, BoundJob(runtime, Job().named(name), call), members)

@@ -8,7 +8,7 @@ from tidebook.ledger.batches import BatchState, Gate
 from tidebook.ledger.runs import Status
 from tidebook.planning.units import Unit, Window, gaps
 from tidebook.runner.batch_dates import BatchDates
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.call import Call
 from tidebook.runner.flow import GroupNode, with_needs
 from tidebook.times import Instant
@@ -16,7 +16,7 @@ from tidebook.times import Instant
 NEEDS = "needs"
 
 
-def order_gates(binding: Binding, batch: Batch, stage: Stage, earlier: Sequence[BatchState]) -> Iterator[Gate]:
+def order_gates(binding: BoundJob, batch: Batch, stage: Stage, earlier: Sequence[BatchState]) -> Iterator[Gate]:
     """`earlier` are the earlier dates that are not finished. Only gates that are shut are worth recording."""
     partners = [second for first, second in batch.ordered_pairs if first == stage.name]
     for kind, name in (("order", stage.name), *(("pair", partner) for partner in partners)):
@@ -48,7 +48,7 @@ def _running_ahead(node: GroupNode, date: Window) -> dict[str, Instant]:
     return ends
 
 
-def declared_gates(binding: Binding, stage: Stage, window: Window) -> Iterator[Gate]:
+def declared_gates(binding: BoundJob, stage: Stage, window: Window) -> Iterator[Gate]:
     for awaited in stage.wait_for:
         yield (gate := _other_batch(binding, awaited, window))
         if not gate.met:
@@ -59,7 +59,7 @@ def declared_gates(binding: Binding, stage: Stage, window: Window) -> Iterator[G
         )
 
 
-def _other_batch(binding: Binding, awaited: Awaited, window: Window) -> Gate:
+def _other_batch(binding: BoundJob, awaited: Awaited, window: Window) -> Gate:
     runtime = binding.runtime
     batch = runtime.project.batches[awaited.batch]
     context = {name: value for name, value in binding.call.entry.items() if name in runtime.project.context}
@@ -73,13 +73,13 @@ def _other_batch(binding: Binding, awaited: Awaited, window: Window) -> Gate:
     return Gate("wait_for", what, met=not needed or not gaps(needed, done))
 
 
-def _is_true(binding: Binding, stage: Stage, window: Window) -> bool:
-    from tidebook.engines import open_database
+def _is_true(binding: BoundJob, stage: Stage, window: Window) -> bool:
+    from tidebook.engines.opening import open_database
     from tidebook.engines.user_sql import exact_times
 
     assert stage.when
     scope = binding.unit_scope(Unit(binding.job.name, (), window), {})
-    with open_database(binding.runtime.site(scope), stage.connection) as db:
+    with open_database(binding.runtime.connector_context(scope), stage.connection) as db:
         reader = db.read(exact_times(db, stage.when.render_marked(scope, db.dialect)))
         values = next((batch.column(0).slice(0, 2).to_pylist() for batch in reader if batch.num_rows), [None])
     if len(reader.schema) != 1 or len(values) != 1 or isinstance(values[0], str | bytes):

@@ -6,20 +6,19 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 
 from tidebook.config.job import ACTIONS
-from tidebook.config.tables import TableDestination
 from tidebook.errors import Refusal, UsageError
 from tidebook.planning.basis import Basis
 from tidebook.planning.history import History, Span
 from tidebook.planning.plan import Planned, Reason
 from tidebook.planning.units import ALWAYS, Key, Window, gaps, join, touches
 from tidebook.runner.advice import command, redo_command, start_over
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.times import Instant, iso
 
 
-def check_distinct(bindings: Iterable[Binding]) -> None:
+def check_distinct(bindings: Iterable[BoundJob]) -> None:
     """Two entries of one load, with other values and the same units, would each replace the other's rows."""
-    first: dict[tuple[str, Key], Binding] = {}
+    first: dict[tuple[str, Key], BoundJob] = {}
     for binding in (one for one in bindings if one.job.write_mode in ("replace", "overwrite")):
         other = first.setdefault((binding.job.name, next(binding.identity.items()).key), binding)
         differing = set(binding.identity.differs_from(other.identity.basis_text))
@@ -30,7 +29,7 @@ def check_distinct(bindings: Iterable[Binding]) -> None:
             )
 
 
-def check_layout(binding: Binding, histories: Mapping[Key, History], keys: Collection[Key]) -> None:
+def check_layout(binding: BoundJob, histories: Mapping[Key, History], keys: Collection[Key]) -> None:
     job, now = binding.job, binding.identity.basis.layout
     context = binding.runtime.project.context
     chosen = [(name, value) for name, value in binding.identity.fixed_key.items() if name in context]
@@ -53,13 +52,13 @@ def check_layout(binding: Binding, histories: Mapping[Key, History], keys: Colle
                 raise _changed(binding, f"were done with {name}={value} before that became the context's default")
 
 
-def _starts_appending(binding: Binding, before: Basis) -> bool:
+def _starts_appending(binding: BoundJob, before: Basis) -> bool:
     """With a watermark, `append` adds only the rows that the table lacks, so it can go on where `replace` was."""
     is_next_step = before.layout.replace(" as replace", " as append") == binding.identity.basis.layout
-    return is_next_step and bool(getattr(binding.job.from_, "watermark", None))
+    return is_next_step and binding.job.is_incremental
 
 
-def _key_names(binding: Binding, key: Key) -> set[str]:
+def _key_names(binding: BoundJob, key: Key) -> set[str]:
     """Without context columns, which are in a key only when they are not at their default."""
     date = {"business_date"} if binding.identity.ignores_date else set()
     return {name for name, _ in key} - binding.runtime.project.context.keys() - date
@@ -69,7 +68,7 @@ def _listed(names: Iterable[str]) -> str:
     return ", ".join(sorted(names))
 
 
-def _changed(binding: Binding, how: str) -> Refusal:
+def _changed(binding: BoundJob, how: str) -> Refusal:
     return Refusal(
         f"Job `{binding.job.name}` has changed: its finished units {how}. Going on could double or lose rows. "
         f"Undo the edit, or do everything again: {start_over(binding)}"
@@ -77,7 +76,7 @@ def _changed(binding: Binding, how: str) -> Refusal:
 
 
 def check_parameters(
-    binding: Binding,
+    binding: BoundJob,
     asked: Iterable[tuple[Key, Window]],
     histories: Mapping[Key, History],
     among: Collection[str] | None,
@@ -97,7 +96,7 @@ def check_parameters(
                 raise _other_value(binding, key, span, differing(span.basis))
 
 
-def _other_value(binding: Binding, key: Key, span: Span, names: list[str]) -> Refusal:
+def _other_value(binding: BoundJob, key: Key, span: Span, names: list[str]) -> Refusal:
     name, which = names[0], span.window.describe(binding.zone)
     flag = "" if binding.call.invocation.keys() >= {*names} else " --current-params"
     redo = start_over(binding) if span.window == ALWAYS else redo_command(binding, span.window, key) + flag
@@ -114,7 +113,7 @@ def _setting(name: str, basis: Basis) -> str:
     return f"no `{name}`" if value is None else f"{name}={value}"
 
 
-def check_edges(binding: Binding, planned: Sequence[Planned], histories: Mapping[Key, History]) -> None:
+def check_edges(binding: BoundJob, planned: Sequence[Planned], histories: Mapping[Key, History]) -> None:
     """A unit can take the place of whole units only, since a row does not say where in its window it belongs."""
     edges = {
         (unit.key, edge)
@@ -132,7 +131,7 @@ def check_edges(binding: Binding, planned: Sequence[Planned], histories: Mapping
         )
 
 
-def _go_on(binding: Binding, history: History) -> str:
+def _go_on(binding: BoundJob, history: History) -> str:
     done = join(span.window for span in history.spans)
     has_gaps = len(done) > 1 or any(record.state != "done" for record in history.records)
     first = "fill its gaps with the edit undone, and then " if has_gaps else ""
@@ -144,7 +143,7 @@ def _inside_a_span(history: History, edge: Instant) -> bool:
     return before > 0 and edge < history.spans[before - 1].window.end
 
 
-def check_not_rekeyed(binding: Binding, planned: Sequence[Planned], histories: Mapping[Key, History]) -> None:
+def check_not_rekeyed(binding: BoundJob, planned: Sequence[Planned], histories: Mapping[Key, History]) -> None:
     """A job that is no load would take its whole history for new once its keys have other names."""
     new = [unit for unit, reason in planned if reason == Reason.NEW]
     if binding.job.to or not new:
@@ -162,19 +161,19 @@ def check_not_rekeyed(binding: Binding, planned: Sequence[Planned], histories: M
                 )
 
 
-def _left_out(binding: Binding, names: set[str], before: Basis) -> bool:
+def _left_out(binding: BoundJob, names: set[str], before: Basis) -> bool:
     """Whether these are key parameters that one call passed and another did without, which takes no edit."""
     required = {path[0] for template in binding.templates for path in template.names}
     optional = {name for name, one in binding.job.params.items() if one.scope == "key" and one.default is None}
     return names <= optional - required and all(before.params.get(name) is None for name in names)
 
 
-def check_window_is_used(binding: Binding, planned: Sequence[Planned], histories: Mapping[Key, History]) -> None:
+def check_window_is_used(binding: BoundJob, planned: Sequence[Planned], histories: Mapping[Key, History]) -> None:
     """A first load that reads the same rows for every window would add them to the table once for each."""
     job = binding.job
-    if not isinstance(job.to, TableDestination) or job.to.mode or job.to.key or job.calls_python:
+    if not (to := job.table_destination) or to.mode or to.key or job.calls_python:
         return
-    if binding.identity.deciding & {"window", "business_date"} or getattr(job.from_, "time_column", None):
+    if binding.identity.deciding & {"window", "business_date"} or (job.from_ and job.from_.filters_by_window):
         return
     if len({unit.window for unit, _ in planned}) > 1 and not any(history.spans for history in histories.values()):
         raise Refusal(
@@ -184,7 +183,7 @@ def check_window_is_used(binding: Binding, planned: Sequence[Planned], histories
         )
 
 
-def check_not_renamed(binding: Binding, *, is_new: bool) -> None:
+def check_not_renamed(binding: BoundJob, *, is_new: bool) -> None:
     """A job without receipts is known by what it does, so that a new name does not repeat all its history."""
     runtime, job = binding.runtime, binding.job
     if job.keeps_receipts or not job.settles:

@@ -9,22 +9,22 @@ from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from tidebook.config.names import SYSTEM_PARAMETERS, names_used
+from tidebook.connectors.context import Item
 from tidebook.errors import Failure, UsageError, suggest
 from tidebook.planning.basis import Basis
 from tidebook.planning.parameters import COMPUTE, CONTROLS, INVOCATION, PARTIAL, RESUME, SYSTEM
 from tidebook.planning.units import ALWAYS, Key, Window, make_key
 from tidebook.runner.explain import explain
 from tidebook.runner.outputs import session_version
-from tidebook.task import Item
 from tidebook.templates import Time, Value, fingerprint
 from tidebook.times import end_instant, parse_time, to_datetime, to_instant
 
 if TYPE_CHECKING:
-    from tidebook.runner.binding import Binding
+    from tidebook.runner.binding import BoundJob
 
 
 class Identity:
-    def __init__(self, binding: Binding) -> None:
+    def __init__(self, binding: BoundJob) -> None:
         self._binding, self._job, self._context = binding, binding.job, binding.runtime.project.context
 
     @cached_property
@@ -58,7 +58,7 @@ class Identity:
         if not job.to or job.calls_python:
             return binding.used
         names = set().union(*map(binding.used_by, (job.from_, job.to, job.each_row)))
-        if not getattr(job.from_, "watermark", None):
+        if not job.is_incremental:
             names |= names_used(job.derive.values(), binding.values)
         lookups = [query for name, query in job.lookup.items() if name in names]
         return names.union(*map(binding.used_by, lookups))

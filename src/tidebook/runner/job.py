@@ -11,8 +11,8 @@ from tidebook.planning.parameters import RESUME
 from tidebook.planning.plan import Planned, Reason
 from tidebook.planning.units import ALWAYS, Unit
 from tidebook.runner import guards, receipts
-from tidebook.runner.attempt import Crew, cursor_value
-from tidebook.runner.binding import Binding
+from tidebook.runner.attempt import UnitExecutor, cursor_value
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.executors import threads_for
 from tidebook.runner.moved_files import moved_files
 from tidebook.runner.needs import blocked_by, note_freshness
@@ -22,27 +22,27 @@ from tidebook.runner.rebuild import rebuild
 from tidebook.runner.results import Result, UnitResult, worst
 from tidebook.runner.run import Run
 from tidebook.runner.sql_zone import sql_zone
-from tidebook.runner.survey import Survey
+from tidebook.runner.survey import JobPlanner
 from tidebook.times import Instant
 from tidebook.wording import counted
 
 _CURSORS_SHOWN = 50
 
-Needs: TypeAlias = Sequence[tuple[Binding, Result | None]]
+Needs: TypeAlias = Sequence[tuple[BoundJob, Result | None]]
 """The jobs that one needs, each with its result if it was part of this run."""
 
 
-def run_job(run: Run, binding: Binding, parent_id: int | None, needs: Needs = ()) -> Result:
+def run_job(run: Run, binding: BoundJob, parent_id: int | None, needs: Needs = ()) -> Result:
     step = Step("job", binding.job.name, **binding.identity.step_columns(), parent_id=parent_id, exclusive=binding.full)
 
     def work(step_id: int) -> Result:
         if binding.full:
-            zone = sql_zone(binding, Survey(binding).histories())  # A rebuild forgets the history.
+            zone = sql_zone(binding, JobPlanner(binding).histories())  # A rebuild forgets the history.
             return rebuild(run, binding, lambda survey: _do(run, survey, step, step_id, needs, zone))
-        result = _do(run, survey := Survey(binding), step, step_id, needs)
+        result = _do(run, survey := JobPlanner(binding), step, step_id, needs)
         if result.units and not run.stopping and (moved := moved_files(binding, survey.items)):
             call = replace(binding.call, only=tuple(Unit(binding.job.name, key, ALWAYS) for key in moved))
-            emptied = _do(run, Survey(Binding(run.runtime, binding.job, call)), step, step_id, ())
+            emptied = _do(run, JobPlanner(BoundJob(run.runtime, binding.job, call)), step, step_id, ())
             result = replace(_summarise(binding, [*result.units, *emptied.units]), waiting=result.waiting)
         return result
 
@@ -51,7 +51,7 @@ def run_job(run: Run, binding: Binding, parent_id: int | None, needs: Needs = ()
     return result
 
 
-def _do(run: Run, survey: Survey, step: Step, step_id: int, needs: Needs, zone: ZoneInfo | None = None) -> Result:
+def _do(run: Run, survey: JobPlanner, step: Step, step_id: int, needs: Needs, zone: ZoneInfo | None = None) -> Result:
     binding, job = survey.binding, survey.job
     if not binding.full:
         receipts.mend_once(run, binding, lambda: survey.found)
@@ -69,7 +69,7 @@ def _do(run: Run, survey: Survey, step: Step, step_id: int, needs: Needs, zone: 
     planned, waiting = _ready(binding, planned, needs)
     threads = 1 if job.loads_in_order else threads_for(binding) if planned else binding.threads
     _announce(survey, planned, threads)
-    crew = Crew(
+    crew = UnitExecutor(
         run=run,
         binding=binding,
         step_id=step_id,
@@ -93,14 +93,14 @@ def _do(run: Run, survey: Survey, step: Step, step_id: int, needs: Needs, zone: 
     return result
 
 
-def _ready(binding: Binding, planned: list[Planned], needs: Needs) -> tuple[list[Planned], str | None]:
+def _ready(binding: BoundJob, planned: list[Planned], needs: Needs) -> tuple[list[Planned], str | None]:
     """The units whose needs are done, and what the others wait for."""
     total, causes = len(planned), []
     for upstream, result in needs:
         if not planned:
             break
         never_started = result is not None and not result.status.ok and not result.all_units()
-        if blocked := set(planned) if never_started else blocked_by(Survey(upstream), binding, planned):
+        if blocked := set(planned) if never_started else blocked_by(JobPlanner(upstream), binding, planned):
             planned = [one for one in planned if one not in blocked]
             causes.append(upstream.job.name)
     count = total - len(planned)
@@ -108,7 +108,7 @@ def _ready(binding: Binding, planned: list[Planned], needs: Needs) -> tuple[list
     return planned, waiting if count else None
 
 
-def _resumed_from(run: Run, binding: Binding, step: Step) -> Instant | None:
+def _resumed_from(run: Run, binding: BoundJob, step: Step) -> Instant | None:
     """When the earlier tries began that this call takes up, so that their successes count as its own.
 
     `--resume` takes up failed runs. A killed run is always taken up in a batch, and by a job that appends, which
@@ -120,7 +120,7 @@ def _resumed_from(run: Run, binding: Binding, step: Step) -> Instant | None:
     return run.ledger.runs.unfinished_since(step.signature, run.id, failures_too=resume)
 
 
-def _announce(survey: Survey, planned: Sequence[Planned], threads: int) -> None:
+def _announce(survey: JobPlanner, planned: Sequence[Planned], threads: int) -> None:
     binding, runtime = survey.binding, survey.runtime
     for item in survey.items.values():
         if item.waits_for:
@@ -131,7 +131,7 @@ def _announce(survey: Survey, planned: Sequence[Planned], threads: int) -> None:
     runtime.observer.job_started(survey.job.name, len(planned), binding.zone)
 
 
-def _summarise(binding: Binding, results: list[UnitResult]) -> Result:
+def _summarise(binding: BoundJob, results: list[UnitResult]) -> Result:
     results.sort(key=lambda result: (result.unit.window, result.unit.key))
     status, message = worst([result.status for result in results]), None
     if troubled := [result for result in results if result.status == status != Status.SUCCESS]:

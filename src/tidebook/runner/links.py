@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tidebook.config.flows import Entry
 from tidebook.planning.units import ALWAYS, Window
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.call import Call
 from tidebook.runner.flow import JobNode, Node
 from tidebook.runner.needs import agree
@@ -31,7 +31,7 @@ def _link(runtime: Runtime, job: JobNode, listed: Mapping[str, list[JobNode]], o
         if entries:
             binding.upstream[need] = next((node for node in reversed(ordered) if node in entries), entries[0]).binding
         for upstream in [node.binding for node in entries] or [
-            Binding(runtime, runtime.project.jobs[need], binding.call)
+            BoundJob(runtime, runtime.project.jobs[need], binding.call)
         ]:
             stretch = _needed(binding, upstream)
             # In a batch, a day may need a week that the need's own entry does only with the week's last day.
@@ -45,7 +45,7 @@ def _link(runtime: Runtime, job: JobNode, listed: Mapping[str, list[JobNode]], o
     ordered.append(job)
 
 
-def _needed(binding: Binding, upstream: Binding) -> Window | None:
+def _needed(binding: BoundJob, upstream: BoundJob) -> Window | None:
     """The stretch of a need that a call for some windows or a batch's date takes. None if the call is not limited."""
     asked = binding.call.batch_date if binding.identity.is_dated else binding.within
     if not asked:
@@ -61,6 +61,6 @@ def _pulled(
 ) -> JobNode:
     node = next((node for node in ordered if node.name == name and node.binding.call == call), None)
     if node is None:
-        node = JobNode(Binding(runtime, runtime.project.jobs[name], call), Entry(job=name))
+        node = JobNode(BoundJob(runtime, runtime.project.jobs[name], call), Entry(job=name))
         _link(runtime, node, listed, ordered)
     return node

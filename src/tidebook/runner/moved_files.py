@@ -2,17 +2,15 @@
 
 from collections.abc import Mapping
 
-from tidebook.config.tables import TableDestination
+from tidebook.connectors.context import MOVED, Item
 from tidebook.planning.units import Key, make_key
-from tidebook.runner.binding import Binding
-from tidebook.task import MOVED, Item
+from tidebook.runner.binding import BoundJob
 
 
-def moved_files(binding: Binding, listed: Mapping[Key, Item]) -> dict[Key, Item]:
+def moved_files(binding: BoundJob, listed: Mapping[Key, Item]) -> dict[Key, Item]:
     """The units whose file is no longer listed, and has been loaded again under a name that is."""
     runtime, job = binding.runtime, binding.job
-    shares_a_table = isinstance(job.to, TableDestination) or getattr(job.to, "format", None) == "delta"
-    if not (job.lists_files and shares_a_table and job.write_mode == "replace") or binding.full:
+    if not (job.lists_files and job.to and job.to.is_one_table and job.write_mode == "replace") or binding.full:
         return {}
     from tidebook.sources.files.arrival import variables
 

@@ -16,10 +16,10 @@ from tidebook.ledger.changes import Change
 from tidebook.planning.history import Record
 from tidebook.planning.plan import UNDONE, Planned, wants
 from tidebook.planning.units import ALWAYS, Key, Window, join, make_key, touches
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 
 if TYPE_CHECKING:
-    from tidebook.runner.survey import Survey
+    from tidebook.runner.survey import JobPlanner
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ T = TypeVar("T")
 class _ByKey(Generic[T]):
     """Values of an upstream job's keys, looked up by the keys of a job that needs it."""
 
-    def __init__(self, upstream: Binding, downstream: Binding, values: Mapping[Key, Iterable[T]]) -> None:
+    def __init__(self, upstream: BoundJob, downstream: BoundJob, values: Mapping[Key, Iterable[T]]) -> None:
         self._downstream = downstream
         self._values = [(_meaning(upstream, key), list(found)) for key, found in values.items()]
         self._indexes: dict[frozenset[str], dict[frozenset[str], dict[frozenset[tuple[str, str]], list[T]]]] = {}
@@ -45,7 +45,7 @@ class _ByKey(Generic[T]):
         ]
 
 
-def _meaning(binding: Binding, key: Key) -> dict[str, str]:
+def _meaning(binding: BoundJob, key: Key) -> dict[str, str]:
     """What a key says its unit is about. A context column counts only if the job mentions it."""
     context = binding.runtime.project.context
     values = {name: default.render(binding.scope) for name, default in context.items() if default} | dict(key)
@@ -53,7 +53,7 @@ def _meaning(binding: Binding, key: Key) -> dict[str, str]:
     return {name: value for name, value in values.items() if name not in ignored}
 
 
-def agree(upstream: Binding, downstream: Binding) -> bool:
+def agree(upstream: BoundJob, downstream: BoundJob) -> bool:
     """Whether two calls are about the same context and key parameters, as far as both jobs have them."""
     with suppress(Failure):  # a value that cannot be had is reported when the call is checked
         one, other = (_meaning(side, make_key(side.identity.fixed_key)) for side in (upstream, downstream))
@@ -61,11 +61,11 @@ def agree(upstream: Binding, downstream: Binding) -> bool:
     return True
 
 
-def stale_units(binding: Binding) -> dict[Key, list[Record]]:
+def stale_units(binding: BoundJob) -> dict[Key, list[Record]]:
     runtime, job = binding.runtime, binding.job
     changes, stale = runtime.ledger.changes, defaultdict[Key, set[Record]](set)
     for need in job.needs:
-        upstream = Binding(runtime, runtime.project.jobs[need], binding.call)
+        upstream = BoundJob(runtime, runtime.project.jobs[need], binding.call)
         since = int(runtime.ledger.notes(_freshness_owner(binding)).get(need) or 0)
         if not (recorded := changes.recorded_since(runtime.environment, need, since)):
             continue
@@ -84,7 +84,7 @@ def _latest(changes: list[Change]) -> list[Change]:
     return [Change(*latest) for latest in dict(sorted(changes)).items()]
 
 
-def note_freshness(binding: Binding) -> None:
+def note_freshness(binding: BoundJob) -> None:
     """If nothing is stale now, later plans need not look at older changes."""
     if not binding.job.needs:
         return
@@ -95,11 +95,11 @@ def note_freshness(binding: Binding) -> None:
             ledger.notes(_freshness_owner(binding)).set(need, str(horizon))
 
 
-def _freshness_owner(binding: Binding) -> str:
+def _freshness_owner(binding: BoundJob) -> str:
     return f"fresh/{binding.runtime.environment}/{binding.job.name}"
 
 
-def blocked_by(upstream: Survey, binding: Binding, planned: Sequence[Planned]) -> set[Planned]:
+def blocked_by(upstream: JobPlanner, binding: BoundJob, planned: Sequence[Planned]) -> set[Planned]:
     """The planned units for which a related unit of the upstream job is not done."""
     timeline, as_of = upstream.rules.timeline, binding.runtime.as_of
     times = {one: binding.identity.time_of(one.unit.key, one.unit.window) for one in planned}

@@ -12,14 +12,14 @@ from tidebook.planning.plan import Planned, Reason
 from tidebook.planning.timeline import timeline
 from tidebook.planning.units import Key, Window
 from tidebook.runner.advice import skip_command, start_over
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.results import UnitResult
-from tidebook.runner.survey import Survey
+from tidebook.runner.survey import JobPlanner
 from tidebook.times import iso
 from tidebook.wording import counted
 
 
-def notice_edit(binding: Binding, histories: Mapping[Key, History]) -> None:
+def notice_edit(binding: BoundJob, histories: Mapping[Key, History]) -> None:
     """Once for each edit, since leaving the past as it is may well be meant."""
     runtime, job = binding.runtime, binding.job
     if not job.settles:
@@ -36,7 +36,7 @@ def notice_edit(binding: Binding, histories: Mapping[Key, History]) -> None:
         runtime.log.notice(f"{job.name}: it was edited, and its finished units stay as they are. {advice}")
 
 
-def notice_no_units(survey: Survey) -> None:
+def notice_no_units(survey: JobPlanner) -> None:
     """For a job that has never had a unit, and has none to do."""
     runtime, job, due = survey.runtime, survey.job, survey.rules.timeline.due
     if job.lists_files and not survey.items:
@@ -47,7 +47,7 @@ def notice_no_units(survey: Survey) -> None:
         runtime.log.notice(f"{job.name}: its first window {verb} at {iso(first, survey.binding.zone)}.")
 
 
-def notice_way_round(binding: Binding, planned: Sequence[Planned], results: Sequence[UnitResult]) -> None:
+def notice_way_round(binding: BoundJob, planned: Sequence[Planned], results: Sequence[UnitResult]) -> None:
     """Not on a first failure, which more likely needs a fix."""
     again = {one.unit for one in planned if one.reason == Reason.FAILED}
     failed = [result.unit for result in results if result.status == Status.FAILED and result.unit in again]
@@ -59,7 +59,7 @@ def notice_way_round(binding: Binding, planned: Sequence[Planned], results: Sequ
         )
 
 
-def rest_of_backfill(binding: Binding, planned: Sequence[Planned], results: Sequence[UnitResult]) -> str:
+def rest_of_backfill(binding: BoundJob, planned: Sequence[Planned], results: Sequence[UnitResult]) -> str:
     left = {one.unit for one in planned} - {result.unit for result in results if result.status.ok}
     if not (left and binding.call.redo and binding.job.window) or binding.full:
         return ""
@@ -71,7 +71,7 @@ def rest_of_backfill(binding: Binding, planned: Sequence[Planned], results: Sequ
     )
 
 
-def notice_restored(binding: Binding, planned: Sequence[Planned]) -> None:
+def notice_restored(binding: BoundJob, planned: Sequence[Planned]) -> None:
     if planned and binding.call.restored and not binding.call.recovering:
         values = (
             f"no `{name}`" if value is None else f"{name}={value}" for name, value in binding.call.restored.items()

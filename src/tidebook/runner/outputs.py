@@ -11,17 +11,17 @@ from tidebook.planning.units import ALWAYS, Unit, Window, make_key
 from tidebook.templates import Lazy, Scope, Time, Value, to_text
 
 if TYPE_CHECKING:
-    from tidebook.runner.binding import Binding
+    from tidebook.runner.binding import BoundJob
 
 IN_SESSION = "session "
 
 
-def output_variables(binding: Binding) -> dict[str, Lazy]:
+def output_variables(binding: BoundJob) -> dict[str, Lazy]:
     used = outputs_used(binding.runtime.project, binding.job)
     return {producer: Lazy(partial(_outputs, binding, producer)) for producer, _ in used}
 
 
-def _outputs(binding: Binding, name: str, scope: Scope) -> Value:
+def _outputs(binding: BoundJob, name: str, scope: Scope) -> Value:
     """Those of the producer's unit for the same window and keys, named with the producer's own parameters."""
     job = binding.runtime.project.jobs[name]
     producer = binding.upstream.get(name) or type(binding)(binding.runtime, job, binding.call)
@@ -31,7 +31,7 @@ def _outputs(binding: Binding, name: str, scope: Scope) -> Value:
     return {output: output_name(job, output, unit.id, producer.unit_scope(unit, {})) for output in outputs_of(job)}
 
 
-def session_version(binding: Binding) -> str | None:
+def session_version(binding: BoundJob) -> str | None:
     """A session table goes with its run. So its units get a version that no other run has, and are stale for those."""
     if not binding.call.session or not session_outputs(binding.runtime.project, binding.job):
         return None

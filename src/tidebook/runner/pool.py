@@ -9,7 +9,7 @@ from tidebook.errors import Stopped
 from tidebook.ledger.claims import Held
 from tidebook.ledger.runs import Status
 from tidebook.planning.plan import Planned
-from tidebook.runner.attempt import Crew, Doing
+from tidebook.runner.attempt import Doing, UnitExecutor
 from tidebook.runner.results import UnitResult
 from tidebook.task import Deferred
 from tidebook.wording import counted
@@ -18,7 +18,7 @@ _MOST_THREADS = 256
 _LONGEST_STRIDE = 100
 
 
-def work_through(crew: Crew, planned: Sequence[Planned]) -> tuple[list[UnitResult], int]:
+def work_through(crew: UnitExecutor, planned: Sequence[Planned]) -> tuple[list[UnitResult], int]:
     """The results, and how many units were left untried because the run is stopping.
 
     A unit that another run has is waited for, since a run that ends well must mean that its units are done.
@@ -49,7 +49,7 @@ def work_through(crew: Crew, planned: Sequence[Planned]) -> tuple[list[UnitResul
 class _Pass:
     """Once through the queue."""
 
-    def __init__(self, crew: Crew, queue: deque[Planned], results: list[UnitResult]) -> None:
+    def __init__(self, crew: UnitExecutor, queue: deque[Planned], results: list[UnitResult]) -> None:
         self._crew, self._queue, self._results = crew, queue, results
         self._run, self._job = crew.run, crew.binding.job
         self._put_off: list[Planned] = []

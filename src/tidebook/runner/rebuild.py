@@ -7,20 +7,20 @@ from dataclasses import replace
 from tidebook.ledger.runs import Status
 from tidebook.planning.units import Key, Unit, Window, join, touches
 from tidebook.runner import receipts
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.results import Result, combine
 from tidebook.runner.run import Run
-from tidebook.runner.survey import Survey
+from tidebook.runner.survey import JobPlanner
 from tidebook.templates import Text
 from tidebook.wording import counted
 
 
-def rebuild(run: Run, binding: Binding, do: Callable[[Survey], Result]) -> Result:
+def rebuild(run: Run, binding: BoundJob, do: Callable[[JobPlanner], Result]) -> Result:
     runtime, job = run.runtime, binding.job
     done = list(run.ledger.units.tokens(runtime.environment, job.name)[1].values())
     keep: set[str] = set()
     held: dict[Unit, int] = {}
-    for destination in receipts.targets(binding, Survey(binding).items):
+    for destination in receipts.targets(binding, JobPlanner(binding).items):
         found = destination.receipts()
         receipts.check_neighbours(binding, destination, found)
         held.update((receipt.unit, receipt.held.rows) for receipt in found if receipts.is_own(binding, receipt))
@@ -31,13 +31,13 @@ def rebuild(run: Run, binding: Binding, do: Callable[[Survey], Result]) -> Resul
     for destination in targets:
         destination.begin_rebuild(job.name)
     # In other modes a unit holds more than its last pull, so equal pulls do not mean equal rows.
-    is_plain = job.write_mode == "replace" and not getattr(job.from_, "watermark", None)
+    is_plain = job.write_mode == "replace" and not job.is_incremental
     contents = run.ledger.changes.contents(runtime.environment, job.name) if is_plain else []
     run.ledger.units.forget(runtime.environment, job.name)
     parts = [do(survey) for survey in surveys]
     whole = combine("entry", job.name, parts)
     emptied = [one.unit for one in whole.all_units() if one.rows == 0 and held.get(one.unit)]
-    if emptied and whole.status.ok and job.write_mode == "replace" and not getattr(job.to, "allow_empty", False):
+    if emptied and whole.status.ok and job.write_mode == "replace" and not (job.to and job.to.allow_empty):
         which = emptied[0].describe(binding.zone) or job.name
         message = f"{which} had rows and now has none, so nothing was swapped in. If that is right, set `allow_empty`."
         whole = replace(whole, status=Status.FAILED, message=message)
@@ -54,7 +54,7 @@ def rebuild(run: Run, binding: Binding, do: Callable[[Survey], Result]) -> Resul
     return replace(whole, kind="job", parts=(), units=whole.all_units())
 
 
-def _notice_dropped(binding: Binding, held: dict[Unit, int], rebuilt: list[Unit]) -> None:
+def _notice_dropped(binding: BoundJob, held: dict[Unit, int], rebuilt: list[Unit]) -> None:
     """The units whose time no unit of the rebuild covers, for their key."""
     windows: dict[Key, list[Window]] = defaultdict(list)
     for unit in rebuilt:
@@ -71,7 +71,7 @@ def _notice_dropped(binding: Binding, held: dict[Unit, int], rebuilt: list[Unit]
         )
 
 
-def _surveys(binding: Binding, done: list[Unit]) -> Iterator[Survey]:
+def _surveys(binding: BoundJob, done: list[Unit]) -> Iterator[JobPlanner]:
     """A rebuild replaces all the job's rows, so it must also redo what this call alone would not.
 
     That is the other values of its key parameters and context, and the windows before a relative `start`.
@@ -86,7 +86,7 @@ def _surveys(binding: Binding, done: list[Unit]) -> Iterator[Survey]:
     seen = []
     for values in ({}, *({**context, **{n: Text.literal(v) for n, v in variant}} for variant in sorted(variants))):
         call = replace(binding.call, invocation={**binding.call.invocation, **values})
-        survey = Survey(Binding(binding.runtime, binding.job, call))
+        survey = JobPlanner(BoundJob(binding.runtime, binding.job, call))
         if survey.binding.identity.fixed_key not in seen:
             seen.append(survey.binding.identity.fixed_key)
             due, reach = survey.rules.timeline.due, survey.rules.timeline.reach

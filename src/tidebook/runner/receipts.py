@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
+from tidebook.connectors.context import StopSignal
 from tidebook.connectors.protocol import Destination, Receipt
 from tidebook.connectors.registry import open_destination
 from tidebook.errors import Failure, Refusal
@@ -11,28 +12,29 @@ from tidebook.ledger.notes import Notes
 from tidebook.ledger.units import Success
 from tidebook.planning.units import Key, Unit
 from tidebook.runner.advice import command, start_over
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.run import Run
 from tidebook.runner.runtime import Runtime
-from tidebook.task import StopSignal
 from tidebook.times import Instant
 
 
-def targets(binding: Binding, keys: Iterable[Key], stop: StopSignal | None = None) -> list[Destination]:
+def targets(binding: BoundJob, keys: Iterable[Key], stop: StopSignal | None = None) -> list[Destination]:
     """Most jobs have one. A destination's name may hold values of the key, though."""
     job = binding.job
     if not job.to or not job.keeps_receipts:
         return []
     varying = binding.used_by(job.to) - {"file", "business_date"}
     naming = (tuple(pair for pair in key if pair[0] in varying) for key in keys)
-    sites = (binding.runtime.site(binding.scope.child(dict(values))) for values in dict.fromkeys(naming))
+    contexts = (
+        binding.runtime.connector_context(binding.scope.child(dict(values))) for values in dict.fromkeys(naming)
+    )
     by_name: dict[str, Destination] = {}
-    for destination in (open_destination(replace(site, stop=stop or site.stop), job) for site in sites):
+    for destination in (open_destination(replace(context, stop=stop or context.stop), job) for context in contexts):
         by_name.setdefault(destination.target, destination)
     return list(by_name.values())
 
 
-def mend(binding: Binding, keys: Iterable[Key]) -> None:
+def mend(binding: BoundJob, keys: Iterable[Key]) -> None:
     """Record what was committed but never reached the ledger, and forget what a destination no longer has."""
     runtime, job = binding.runtime, binding.job
     if not job.keeps_receipts:
@@ -59,7 +61,7 @@ def mend(binding: Binding, keys: Iterable[Key]) -> None:
         runtime.log.notice(f"{job.name}: mended {count:,} of the ledger's units from the destination's receipts.")
 
 
-def mend_once(run: Run, binding: Binding, keys: Callable[[], Iterable[Key]]) -> None:
+def mend_once(run: Run, binding: BoundJob, keys: Callable[[], Iterable[Key]]) -> None:
     """A batch asks for a job date after date, and reading all its receipts each time would take quadratic time."""
     destination = [
         (name, binding.values.get(name)) for name in sorted(binding.used_by(binding.job.to) - {"business_date"})
@@ -76,7 +78,7 @@ def mend_once(run: Run, binding: Binding, keys: Callable[[], Iterable[Key]]) -> 
     run.mended.add(which)
 
 
-def runs_in_warehouse(binding: Binding) -> bool:
+def runs_in_warehouse(binding: BoundJob) -> bool:
     """Whether the job's statements leave their results there, with no receipts."""
     job = binding.job
     return job.action in ("sql", "component") and job.connection == "warehouse" and not binding.compute
@@ -87,7 +89,7 @@ def warehouse_ids(runtime: Runtime) -> Notes:
     return runtime.ledger.notes(f"warehouses/{runtime.environment}")
 
 
-def is_own(binding: Binding, receipt: Receipt) -> bool:
+def is_own(binding: BoundJob, receipt: Receipt) -> bool:
     return receipt.environment == binding.runtime.environment and receipt.unit.job == binding.job.name
 
 
@@ -96,10 +98,10 @@ def _as_success(receipt: Receipt) -> tuple[Unit, Success, Instant]:
     return receipt.unit, Success(*done, *receipt.pulled, receipt.watermark), receipt.changed_at
 
 
-def check_neighbours(binding: Binding, destination: Destination, receipts: list[Receipt]) -> None:
+def check_neighbours(binding: BoundJob, destination: Destination, receipts: list[Receipt]) -> None:
     """Refuse to load the same rows a second time under another environment's or another job's name."""
     runtime, job, where = binding.runtime, binding.job, destination.target
-    if getattr(job.to, "shared", False):
+    if job.to and job.to.shared:
         return
     for other in {receipt.environment for receipt in receipts} - {runtime.environment}:
         raise Refusal(
@@ -119,7 +121,7 @@ def check_neighbours(binding: Binding, destination: Destination, receipts: list[
         )
 
 
-def sharers(binding: Binding, destination: Destination, receipts: list[Receipt]) -> set[str]:
+def sharers(binding: BoundJob, destination: Destination, receipts: list[Receipt]) -> set[str]:
     """The other jobs that have rows in a target, and a right to: it is `shared`, or they still load it."""
     keys = {receipt.unit.job: receipt.unit.key for receipt in receipts if receipt.unit.job != binding.job.name}
 
@@ -127,21 +129,23 @@ def sharers(binding: Binding, destination: Destination, receipts: list[Receipt])
         if name not in binding.runtime.project.jobs:
             return False
         try:
-            theirs = targets(Binding(binding.runtime, binding.runtime.project.jobs[name], binding.call), [keys[name]])
+            theirs = targets(BoundJob(binding.runtime, binding.runtime.project.jobs[name], binding.call), [keys[name]])
         except Failure:
             return True  # its destination takes a parameter that this call does not have
         return any(one.target == destination.target for one in theirs)
 
-    return {name for name in keys if getattr(binding.job.to, "shared", False) or loads_it(name)}
+    return {name for name in keys if (binding.job.to and binding.job.to.shared) or loads_it(name)}
 
 
-def _notice_new_warehouse(binding: Binding) -> None:
+def _notice_new_warehouse(binding: BoundJob) -> None:
     """Statements leave no receipts, so they are all done again if the warehouse is not the one that they ran in."""
     from tidebook.engines.identity import database_id
 
     runtime, job = binding.runtime, binding.job
     notes = warehouse_ids(runtime)
-    if (before := notes.get(job.name)) != (now := database_id(runtime.site(binding.scope), job.connection)):
+    if (before := notes.get(job.name)) != (
+        now := database_id(runtime.connector_context(binding.scope), job.connection)
+    ):
         if before:
             runtime.log.notice(f"{job.name}: the warehouse is a new one, so its units are done again.")
             runtime.ledger.units.forget(runtime.environment, job.name)

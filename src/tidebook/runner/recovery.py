@@ -7,13 +7,13 @@ from tidebook.config.flows import Entry
 from tidebook.ledger.runs import Status
 from tidebook.planning.parameters import CONTROLS, SYSTEM
 from tidebook.planning.units import Unit
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.job import run_job
 from tidebook.runner.results import Result
 from tidebook.runner.run import Run
 
 
-def after_failure(run: Run, binding: Binding, entry: Entry, first: Result, parent_id: int | None) -> Result:
+def after_failure(run: Run, binding: BoundJob, entry: Entry, first: Result, parent_id: int | None) -> Result:
     failed = [result.unit for result in first.units if result.status == Status.FAILED]
     if not failed or run.stopping:
         return first
@@ -22,7 +22,7 @@ def after_failure(run: Run, binding: Binding, entry: Entry, first: Result, paren
     parts, status, message = [first, recovery], Status.FAILED, first.message
     if entry.then == "retry" and mended and not binding.full:
         call = replace(binding.call, only=tuple(unit for unit in failed if unit in mended))
-        parts.append(again := run_job(run, Binding(binding.runtime, binding.job, call), parent_id))
+        parts.append(again := run_job(run, BoundJob(binding.runtime, binding.job, call), parent_id))
         if len(mended) == len(failed):
             status, message = again.status, again.message
     elif entry.then == "retry" and recovery.status.ok:
@@ -34,7 +34,7 @@ def after_failure(run: Run, binding: Binding, entry: Entry, first: Result, paren
     return Result("entry", first.name, status, message, parts=parts, waiting=first.waiting, stops=entry.then == "stop")
 
 
-def recovery_binding(failed: Binding, entry: Entry, units: Collection[Unit]) -> Binding:
+def recovery_binding(failed: BoundJob, entry: Entry, units: Collection[Unit]) -> BoundJob:
     """The recovery job gets the failed job's windows, keys, parameters and zone, and so need not declare them."""
     job = failed.runtime.project.job(entry.on_failure or "")
     inherited = {
@@ -51,4 +51,4 @@ def recovery_binding(failed: Binding, entry: Entry, units: Collection[Unit]) -> 
         zone=failed.zone,
         full=False,
     )
-    return Binding(failed.runtime, job, call)
+    return BoundJob(failed.runtime, job, call)

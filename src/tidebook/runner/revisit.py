@@ -7,17 +7,17 @@ from tidebook.ledger.runs import Status
 from tidebook.planning.plan import Reason, Want, wants
 from tidebook.planning.units import ALWAYS, Window
 from tidebook.runner.flow import GroupNode, JobNode, with_needs
-from tidebook.runner.survey import Survey
+from tidebook.runner.survey import JobPlanner
 
 
 def unsettled(jobs: Iterable[JobNode], finished: list[BatchState]) -> Iterator[Window]:
     """The stretches in which a job that has windows or dates has something to do."""
     for binding in (job.binding for job in jobs):
         if binding.job.window:
-            yield from (want.stretch for want in _wants(Survey(binding)))
+            yield from (want.stretch for want in _wants(JobPlanner(binding)))
         elif binding.identity.is_dated:
             done = set()
-            for key, history in Survey(binding).histories_now().items():
+            for key, history in JobPlanner(binding).histories_now().items():
                 date = binding.identity.time_of(key, ALWAYS)
                 if history.stale or history.left_over or any(record.state != "done" for record in history.records):
                     yield date
@@ -33,11 +33,11 @@ def has_work(stage: GroupNode) -> bool:
     for binding in (job.binding for job in with_needs(stage)):
         has_date = binding.job.window or binding.identity.is_dated
         if (has_date or binding.job.needs) and any(
-            has_date or w.reason == Reason.STALE for w in _wants(Survey(binding))
+            has_date or w.reason == Reason.STALE for w in _wants(JobPlanner(binding))
         ):
             return True
     return False
 
 
-def _wants(survey: Survey) -> Iterator[Want]:
+def _wants(survey: JobPlanner) -> Iterator[Want]:
     return (want for series in survey.series(survey.histories_now()) for want in wants(series, survey.rules))

@@ -13,7 +13,7 @@ from datetime import timedelta
 from tidebook.errors import Failure, Stopped, TidebookError, UsageError
 from tidebook.ledger.database import LedgerError
 from tidebook.ledger.runs import ASKED_TO_STOP, Status, Step
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.logs import LogFile, log_path
 from tidebook.runner.results import Result
 from tidebook.runner.runtime import Runtime
@@ -32,7 +32,7 @@ class Run:
         self.runtime, self.ledger, self.stop = runtime, runtime.writable_ledger(), runtime.stop
         self.winding_down = False
         """Asked to stop gently: what is under way finishes, and nothing new starts."""
-        self.ended: list[tuple[Binding, Result]] = []
+        self.ended: list[tuple[BoundJob, Result]] = []
         """For the alerts."""
         self.mended: set[Hashable] = set()
         self._names = " ".join(names)

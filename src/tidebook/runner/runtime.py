@@ -5,12 +5,12 @@ from typing import Self
 from tidebook.config.credentials import credential_templates
 from tidebook.config.model import templates
 from tidebook.config.project import Project
+from tidebook.connectors.context import ConnectorContext, ProjectSettings, Resources, StopSignal
 from tidebook.errors import Failure, TidebookError, UsageError
 from tidebook.ledger import Ledger
 from tidebook.runner.logs import LogFile
 from tidebook.runner.results import Observer
 from tidebook.runner.vault import LedgerVault
-from tidebook.task import Resources, Site, StopSignal
 from tidebook.templates import Scope, Secrets
 from tidebook.times import Instant, now
 
@@ -64,9 +64,9 @@ class Runtime:
     def scope(self) -> Scope:
         return Scope({"environment": self.environment}, self.secrets)
 
-    def site(self, scope: Scope) -> Site:
-        return Site(
-            project=self.project,
+    def connector_context(self, scope: Scope) -> ConnectorContext:
+        return ConnectorContext(
+            settings=self.resources.get("settings", lambda: ProjectSettings.of(self.project, self.environment)),
             environment=self.environment,
             scope=scope,
             log=self.log,

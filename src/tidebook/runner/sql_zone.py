@@ -3,16 +3,15 @@
 from collections.abc import Mapping
 from zoneinfo import ZoneInfo
 
-from tidebook.config.tables import TableSource
 from tidebook.planning.basis import Basis
 from tidebook.planning.history import History
 from tidebook.planning.units import Key
 from tidebook.runner.advice import start_over
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.templates import Sql
 
 
-def sql_zone(binding: Binding, histories: Mapping[Key, History]) -> ZoneInfo:
+def sql_zone(binding: BoundJob, histories: Mapping[Key, History]) -> ZoneInfo:
     """`sql_timezone`, or else the job's own zone, unless all of its finished units were built in another."""
     if binding.job.sql_timezone:
         return binding.job.sql_timezone
@@ -22,7 +21,7 @@ def sql_zone(binding: Binding, histories: Mapping[Key, History]) -> ZoneInfo:
     return own if not built or own.key in built else ZoneInfo(built[-1])
 
 
-def zone_notices(binding: Binding, histories: Mapping[Key, History]) -> list[str]:
+def zone_notices(binding: BoundJob, histories: Mapping[Key, History]) -> list[str]:
     """Asks for `sql_timezone` where a job is kept from its own zone, and that could change its results."""
     kept, own = sql_zone(binding, histories), binding.runtime.project.zone_of(binding.job)
     if binding.job.sql_timezone or kept.key == own.key or not _depends_on_zone(binding):
@@ -34,16 +33,16 @@ def zone_notices(binding: Binding, histories: Mapping[Key, History]) -> list[str
     ]
 
 
-def _depends_on_zone(binding: Binding) -> bool:
+def _depends_on_zone(binding: BoundJob) -> bool:
     job = binding.job
     if job.sql or job.component or job.check or job.reconcile or job.derive or job.rules:
         return True
-    if not isinstance(job.from_, TableSource) or not job.from_.sql:
+    if not (query := job.table_source) or not query.sql:
         return False
     known = binding.runtime.project.connections_in(binding.runtime.environment)
-    source, target = known.get(job.from_.connection), known.get(getattr(job.to, "connection", None) or "")
+    source, target = known.get(query.connection), known.get((job.to and job.to.connection) or "")
     is_model = bool(source and target and source.url == target.url)
-    return is_model or _names_a_wall_clock(job.from_.sql)
+    return is_model or _names_a_wall_clock(query.sql)
 
 
 def _names_a_wall_clock(query: Sql) -> bool:

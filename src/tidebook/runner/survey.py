@@ -3,25 +3,25 @@
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+from tidebook.connectors.context import ConnectorContext, Item
 from tidebook.errors import Failure, UsageError, suggest
 from tidebook.planning.history import History, Record
 from tidebook.planning.plan import Planned, Reason, Rules, Series, plan
 from tidebook.planning.units import ALWAYS, Key, Window, make_key
 from tidebook.runner import guards
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.earlier_params import EarlierParams
 from tidebook.runner.identity import no_such_unit
 from tidebook.runner.moved_files import moved_files
 from tidebook.runner.needs import stale_units
 from tidebook.runner.outputs import IN_SESSION
 from tidebook.runner.takeover import dead_runs, live_runs
-from tidebook.task import Item, Site
 from tidebook.templates.values import Value, as_time
 from tidebook.times import DAY, HOUR, Duration, iso
 
 
-class Survey:
-    def __init__(self, binding: Binding) -> None:
+class JobPlanner:
+    def __init__(self, binding: BoundJob) -> None:
         self.binding, self.job, self.runtime = binding, binding.job, binding.runtime
         job = self.job
         self.rules = Rules(
@@ -39,13 +39,13 @@ class Survey:
     def found(self) -> dict[Key, Item]:
         """What `items` is made from. It does not rely on the ledger, so it serves to mend that."""
         if self.binding.call.recovering:
-            return Survey(self.binding.call.recovering).found
+            return JobPlanner(self.binding.call.recovering).found
         return {item.key: item for fixed in self.binding.identity.items() for item in self._found_under(fixed)}
 
     @cached_property
     def items(self) -> dict[Key, Item]:
         if self.binding.call.recovering:
-            return Survey(self.binding.call.recovering).items
+            return JobPlanner(self.binding.call.recovering).items
         items = self.found
         if self.job.lists_files:
             from tidebook.sources.files.keys import under_loaded_keys
@@ -71,20 +71,23 @@ class Survey:
         if self.job.each_row:
             from tidebook.inputs.keys import each_row_items
 
-            found = [_within(outer, row) for row in each_row_items(self._site(outer), self.job)]
+            found = [
+                _within(outer, row)
+                for row in each_row_items(self._context(outer), self.binding.runtime.project, self.job)
+            ]
         for item in found:
             if files := self.job.lists_files:
                 from tidebook.sources.files.source import list_items
 
-                yield from (_within(item, file) for file in list_items(self._site(item), files))
+                yield from (_within(item, file) for file in list_items(self._context(item), files))
             else:
                 yield item
 
-    def _site(self, item: Item) -> Site:
+    def _context(self, item: Item) -> ConnectorContext:
         values: dict[str, Value] = {**dict(item.key), **item.variables}
         if isinstance(dated := values.get("business_date"), str):  # A key holds it as text, which has no zone.
             values["business_date"] = as_time(dated, self.binding.zone)
-        return self.runtime.site(self.binding.scope.child(values))
+        return self.runtime.connector_context(self.binding.scope.child(values))
 
     def check_call(self) -> None:
         """Raises UsageError if the call asks for units that the job does not have."""
@@ -181,7 +184,7 @@ class Survey:
         return series._replace(history=History())
 
 
-def _appends_once(binding: Binding) -> bool:
+def _appends_once(binding: BoundJob) -> bool:
     """A batch adds each date's rows once, even if it has lost track of its dates."""
     return bool(binding.call.batch_date and binding.identity.is_dated and binding.job.write_mode == "append")
 

@@ -6,10 +6,10 @@ from functools import cache
 from pathlib import Path
 
 from tidebook.config.project import Project
+from tidebook.connectors.context import Log
 from tidebook.ledger import Ledger
 from tidebook.ledger.runs import Holder, Status
 from tidebook.processes import end_processes
-from tidebook.task import Log, scratch_dir
 
 
 @cache
@@ -54,6 +54,6 @@ def take_over(project: Project, ledger: Ledger, log: Log, own_run: int | None) -
         log.info(f"Taking over attempt {claim.attempt_id} of run {run_id}")
         if machine == this_machine():
             end_processes(token)
-        for folder in scratch_dir(project).glob(f"{token}-*"):
+        for folder in project.scratch_dir.glob(f"{token}-*"):
             shutil.rmtree(folder, ignore_errors=True)
         ledger.claims.release(claim, Status.ABORTED, f"Run {run_id} died during this attempt.", counts=True)

@@ -5,9 +5,9 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from tidebook.connectors.context import StopSignal
 from tidebook.ledger import Ledger
 from tidebook.runner.takeover import is_dead, this_machine
-from tidebook.task import StopSignal
 from tidebook.times import SECOND
 
 _LOCK_LEASE = 900 * SECOND

@@ -15,7 +15,7 @@ from tidebook.planning.plan import Planned
 from tidebook.runner.alerts import queue_alerts, send_alerts
 from tidebook.runner.backfill import record_backfill, variants
 from tidebook.runner.batch import BatchNode
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.call import Call
 from tidebook.runner.flow import GroupNode, JobNode, build
 from tidebook.runner.links import link_needs
@@ -23,7 +23,7 @@ from tidebook.runner.recovery import recovery_binding
 from tidebook.runner.results import Result, combine
 from tidebook.runner.run import Run
 from tidebook.runner.runtime import Runtime
-from tidebook.runner.survey import Survey
+from tidebook.runner.survey import JobPlanner
 from tidebook.templates import Text
 
 
@@ -61,31 +61,31 @@ class Work:
         """In an order in which they can run, with the jobs that they need."""
         return [*(job for batch in self.batches for job in batch.all_jobs), *self.loose_jobs]
 
-    def bindings(self) -> list[Binding]:
+    def bindings(self) -> list[BoundJob]:
         return [job.binding for job in self.jobs()]
 
-    def other_bindings(self) -> Iterator[Binding]:
+    def other_bindings(self) -> Iterator[BoundJob]:
         """Those of recovery jobs and batches, which must be checked too."""
         for job in (job for job in self.jobs() if job.entry.on_failure):
             yield from (recovery_binding(binding, job.entry, ()) for binding in variants(job.binding))
         yield from (batch.binding for batch in self.batches)
 
-    def listed(self) -> list[Binding]:
+    def listed(self) -> list[BoundJob]:
         """Each job that the names stand for, once."""
-        found: dict[str, Binding] = {}
+        found: dict[str, BoundJob] = {}
         for job in (job for node in (*self.batches, *self.nodes) for job in node.jobs()):
             found.setdefault(job.name, job.binding)
         return list(found.values())
 
-    def every_job(self) -> list[Binding]:
+    def every_job(self) -> list[BoundJob]:
         """Those listed, and those that run only because one of them needs it."""
         return list({binding.job.name: binding for binding in (*self.bindings(), *self.listed())}.values())
 
     def plan(self) -> list[Planned]:
         bindings = (one for binding in self._planned_bindings() for one in variants(binding))
-        return list(dict.fromkeys(one for binding in bindings for one in Survey(binding).look_ahead()))
+        return list(dict.fromkeys(one for binding in bindings for one in JobPlanner(binding).look_ahead()))
 
-    def _planned_bindings(self) -> list[Binding]:
+    def _planned_bindings(self) -> list[BoundJob]:
         """With a batch's jobs once for each date."""
         in_batches = (job for batch in self.batches for job in batch.planned_jobs())
         return [job.binding for job in (*in_batches, *self.loose_jobs)]
@@ -109,7 +109,7 @@ def _as_in_group(runtime: Runtime, names: list[str], call: Call) -> Iterator[Job
     for listed in Work(runtime, [call.group or ""], Call(invocation=call.invocation)).bindings():
         if listed.job.name == names[0]:
             as_listed = {name: getattr(listed.call, name) for name in ("entry", "system", "origin", "zone")}
-            binding = Binding(runtime, listed.job, replace(call, group=None, **as_listed))
+            binding = BoundJob(runtime, listed.job, replace(call, group=None, **as_listed))
             if (used := {name: value for name, value in binding.values.items() if name in binding.used}) not in seen:
                 seen.append(used)
                 yield JobNode(binding, Entry(job=names[0]))

@@ -7,12 +7,12 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from tidebook.config.files import StoreSettings
+from tidebook.connectors.context import ConnectorContext
 from tidebook.errors import Failure, Transient, needs_extra
 from tidebook.formats.input import stream_of
 from tidebook.stores.key_files import key_text
 from tidebook.stores.objects import PART, Bucket
 from tidebook.stores.store import Entry, Missing
-from tidebook.task import Site
 
 with needs_extra("cloud", "An object store"):
     from obstore import exceptions
@@ -26,11 +26,11 @@ _GCS = {"endpoint": "base_url"}
 
 
 class GcsOrAzureStore(Bucket):
-    def __init__(self, site: Site, url: str, settings: StoreSettings) -> None:
+    def __init__(self, context: ConnectorContext, url: str, settings: StoreSettings) -> None:
         is_gcs = url.startswith("gs:")
-        super().__init__(site, url, settings, _GCS if is_gcs else _AZURE)
+        super().__init__(context, url, settings, _GCS if is_gcs else _AZURE)
         if is_gcs and settings.private_key:
-            self._options["service_account_key"] = key_text(site, settings.private_key)
+            self._options["service_account_key"] = key_text(context, settings.private_key)
         # The limit on a whole request is lifted, since one download may take hours. A stall still ends it.
         client: Any = {"allow_http": True, "timeout": timedelta(days=1), "read_timeout": timedelta(seconds=60)}
         retry: Any = {"max_retries": 3}

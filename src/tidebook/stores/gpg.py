@@ -8,18 +8,20 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from tidebook.config.files import Gpg
+from tidebook.connectors.context import UnitContext
 from tidebook.errors import Failure, needs_extra
 from tidebook.formats.limits import FREE_EXPANSION, GREATEST_RATIO, check_expansion
 from tidebook.stores.key_files import key_bytes
-from tidebook.task import Task
 
 
-def decrypt(task: Task, settings: Gpg, stream: BinaryIO, name: str, size: int) -> Path:
+def decrypt(context: UnitContext, settings: Gpg, stream: BinaryIO, name: str, size: int) -> Path:
     """To a file, because gpg puts out text before it knows whether the whole is sound."""
-    plain = task.scratch() / "plain"
+    plain = context.scratch() / "plain"
     limit = ["--max-output", str(max(FREE_EXPANSION, size * GREATEST_RATIO) + 2**20)]
-    with _key_ring(task, settings) as (gpg, _):
-        result = gpg.decrypt_file(stream, passphrase=_passphrase(task, settings), output=str(plain), extra_args=limit)
+    with _key_ring(context, settings) as (gpg, _):
+        result = gpg.decrypt_file(
+            stream, passphrase=_passphrase(context, settings), output=str(plain), extra_args=limit
+        )
     if not result.ok or result.returncode not in (0, 2) or "DECRYPTION_FAILED" in result.stderr:
         check_expansion(size, plain.stat().st_size if plain.exists() else 0, name)
         raise Failure(
@@ -30,14 +32,14 @@ def decrypt(task: Task, settings: Gpg, stream: BinaryIO, name: str, size: int) -
     return plain
 
 
-def encrypt(task: Task, settings: Gpg, plain: Path, name: str) -> Path:
+def encrypt(context: UnitContext, settings: Gpg, plain: Path, name: str) -> Path:
     sealed = plain.with_name(f"{plain.name}.gpg")
-    with _key_ring(task, settings) as (gpg, recipients), plain.open("rb") as stream:
+    with _key_ring(context, settings) as (gpg, recipients), plain.open("rb") as stream:
         result = gpg.encrypt_file(
             stream,
             recipients or None,
             symmetric=not recipients and "AES256",
-            passphrase=_passphrase(task, settings),
+            passphrase=_passphrase(context, settings),
             always_trust=True,
             armor=name.lower().endswith(".asc"),
             output=str(sealed),
@@ -48,8 +50,8 @@ def encrypt(task: Task, settings: Gpg, plain: Path, name: str) -> Path:
     return sealed
 
 
-def _passphrase(task: Task, settings: Gpg) -> str | None:
-    passphrase = settings.passphrase and settings.passphrase.render(task.scope)
+def _passphrase(context: UnitContext, settings: Gpg) -> str | None:
+    passphrase = settings.passphrase and settings.passphrase.render(context.scope)
     if passphrase is not None and (not passphrase or set(passphrase) & set("\r\n\0")):
         raise Failure("A GPG `passphrase` cannot be empty or hold a line break. If it ends in one, add `.trim()`.")
     return passphrase
@@ -61,7 +63,7 @@ def _reason(result: Any) -> str:
 
 
 @contextmanager
-def _key_ring(task: Task, settings: Gpg) -> Iterator[tuple[Any, list[str]]]:
+def _key_ring(context: UnitContext, settings: Gpg) -> Iterator[tuple[Any, list[str]]]:
     """With no shared agent there is no cached passphrase, which would let a wrong one through."""
     with needs_extra("gpg", "GPG"):
         import gnupg
@@ -70,14 +72,14 @@ def _key_ring(task: Task, settings: Gpg) -> Iterator[tuple[Any, list[str]]]:
     # The agent's socket needs a short path, and the keys must lie where a killed run's files are cleared away.
     with tempfile.TemporaryDirectory(prefix="tidebook-") as short:
         home = Path(short, "gpg")
-        home.symlink_to(task.scratch())
+        home.symlink_to(context.scratch())
         try:
             gpg = gnupg.GPG(gnupghome=str(home), options=options if settings.key else [*options, "--no-autostart"])
         except (OSError, ValueError):
             raise Failure("GPG needs the program gpg. Install it, as with `apt install gnupg`.") from None
         gpg.encoding, gpg.buffer_size = "utf-8", 2**20
         try:
-            fingerprints = gpg.import_keys(key_bytes(task, settings.key)).fingerprints if settings.key else []
+            fingerprints = gpg.import_keys(key_bytes(context, settings.key)).fingerprints if settings.key else []
             if settings.key and not fingerprints:
                 raise Failure("The GPG `key` holds no key. Export one with `gpg --export` or `--export-secret-keys`.")
             yield gpg, list(dict.fromkeys(fingerprints))

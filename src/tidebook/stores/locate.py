@@ -8,52 +8,52 @@ from urllib.parse import unquote
 
 from tidebook.config.files import StoreSettings
 from tidebook.config.model import fields
+from tidebook.connectors.context import ConnectorContext
 from tidebook.errors import Failure
 from tidebook.stores.local import LocalStore
 from tidebook.stores.store import Store
-from tidebook.task import Site
 from tidebook.templates import FilePath, Text, Url
 
 _ADDRESS = re.compile(r"(\w+://[^/]*)(.*)", re.DOTALL)
 
 
-def locate(site: Site, connection: str | None, path: str) -> tuple[Store, str]:
+def locate(context: ConnectorContext, connection: str | None, path: str) -> tuple[Store, str]:
     """The store, and the path in it. One file has one spelling, since its path may become a unit's key."""
     if connection:
-        settings = site.connection(connection)
-        store = _open(site, settings.url.render(site.scope), settings)
+        settings = context.connection(connection)
+        store = _open(context, settings.url.render(context.scope), settings)
         path = path.lstrip("/")
     elif (address := _ADDRESS.fullmatch(path.removeprefix("file://"))) is not None:
-        store, path = _open(site, f"{address[1]}/", StoreSettings()), address[2].lstrip("/")
+        store, path = _open(context, f"{address[1]}/", StoreSettings()), address[2].lstrip("/")
     else:
-        store = LocalStore(site.project.root, site.project.root)
+        store = LocalStore(context.settings.root, context.settings.root)
         path = store.describe(os.path.expanduser(path.removeprefix("file://")))  # noqa: PTH111 (it never raises)
     path = posixpath.normpath(path)
     return store, "" if path == "." else path
 
 
-def _open(site: Site, url: str, settings: StoreSettings) -> Store:
+def _open(context: ConnectorContext, url: str, settings: StoreSettings) -> Store:
     scheme, _, rest = url.partition("://") if _ADDRESS.fullmatch(url) else ("file", "", url)
     if scheme == "file":
-        return LocalStore(site.project.root / Path(unquote(rest)).expanduser(), site.project.root)
+        return LocalStore(context.settings.root / Path(unquote(rest)).expanduser(), context.settings.root)
     values = (getattr(settings, field.attribute) for field in fields(StoreSettings).values())
     name = (
         "store",
         url,
-        *(value.render(site.scope) if isinstance(value, Text | Url | FilePath) else value for value in values),
+        *(value.render(context.scope) if isinstance(value, Text | Url | FilePath) else value for value in values),
     )
     if scheme in ("s3", "s3a"):
         from tidebook.stores.s3 import S3Store
 
-        return site.resources.get(name, lambda: S3Store(site, url, settings))
+        return context.resources.get(name, lambda: S3Store(context, url, settings))
     if scheme in ("gs", "az", "azure", "abfs", "abfss"):
         from tidebook.stores.gcs_azure import GcsOrAzureStore
 
-        return site.resources.get(name, lambda: GcsOrAzureStore(site, url, settings))
+        return context.resources.get(name, lambda: GcsOrAzureStore(context, url, settings))
     if scheme == "sftp":
         from tidebook.stores.sftp import SftpStore
 
-        return site.resources.get(name, lambda: SftpStore(site, url, settings))
+        return context.resources.get(name, lambda: SftpStore(context, url, settings))
     raise Failure(
         f"{scheme}:// is not a store of files. Use a folder, or an address that begins with s3://, gs://, az:// or sftp://."
     )

@@ -8,9 +8,9 @@ from typing import BinaryIO
 from urllib.parse import urlsplit
 
 from tidebook.config.files import StoreSettings
+from tidebook.connectors.context import ConnectorContext
 from tidebook.errors import Failure
 from tidebook.stores.store import Entry, Store
-from tidebook.task import Site
 
 PART = 16 * 2**20
 
@@ -18,13 +18,15 @@ PART = 16 * 2**20
 class Bucket(Store):
     requests_at_once = 16
 
-    def __init__(self, site: Site, url: str, settings: StoreSettings, options: Mapping[str, str]) -> None:
+    def __init__(
+        self, context: ConnectorContext, url: str, settings: StoreSettings, options: Mapping[str, str]
+    ) -> None:
         """`options` maps the connection's settings that apply to the names that Delta Lake has for them."""
         self.url = url.rstrip("/")
         if (parts := urlsplit(url)).password:
             raise Failure(f"The keys of {parts.scheme}:// do not go in its address. Use `access_key` and `secret_key`.")
         self._options = {
-            option: template.render(site.scope)
+            option: template.render(context.scope)
             for key, option in options.items()
             if (template := getattr(settings, key))
         }

@@ -13,11 +13,11 @@ from typing import Any, BinaryIO
 from urllib.parse import unquote, urlsplit
 
 from tidebook.config.files import StoreSettings
+from tidebook.connectors.context import ConnectorContext
 from tidebook.errors import Failure, Transient, needs_extra
 from tidebook.formats.input import stream_of
 from tidebook.stores.objects import PART, Bucket
 from tidebook.stores.store import Entry, Missing
-from tidebook.task import Site
 
 with needs_extra("cloud", "S3"):
     import boto3
@@ -44,11 +44,11 @@ _RENEWED_BY_DELTA = ("iam-role", "container-role")
 
 
 class S3Store(Bucket):
-    def __init__(self, site: Site, url: str, settings: StoreSettings) -> None:
-        super().__init__(site, url, settings, _OPTIONS)
+    def __init__(self, context: ConnectorContext, url: str, settings: StoreSettings) -> None:
+        super().__init__(context, url, settings, _OPTIONS)
         options, parts = self._options, urlsplit(self.url)
         self._bucket, self._root = parts.netloc, posixpath.join(unquote(parts.path).strip("/"), "")
-        self._anonymous, self._secrets = settings.anonymous, site.scope.secrets
+        self._anonymous, self._secrets = settings.anonymous, context.scope.secrets
         self._encryption = {name: os.environ[variable] for variable, name in _ENCRYPTION.items() if os.getenv(variable)}
         pays = os.getenv("AWS_REQUEST_PAYER", "").lower() in ("true", "requester")
         self._target = {"Bucket": self._bucket, **({"RequestPayer": "requester"} if pays else {})}

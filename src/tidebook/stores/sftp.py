@@ -10,11 +10,11 @@ from typing import Any, BinaryIO
 from urllib.parse import unquote, urlsplit
 
 from tidebook.config.files import StoreSettings
+from tidebook.connectors.context import ConnectorContext
 from tidebook.errors import Failure, Transient
 from tidebook.formats.input import stream_of
 from tidebook.stores.sftp_login import BROKEN, TIMEOUT, Login
 from tidebook.stores.store import Entry, Missing, Store
-from tidebook.task import Site
 
 _READ_AHEAD = 4 * 2**20
 
@@ -24,8 +24,8 @@ class SftpStore(Store):
 
     requests_at_once = 4
 
-    def __init__(self, site: Site, url: str, settings: StoreSettings) -> None:
-        self._login = Login(site, url, settings)
+    def __init__(self, context: ConnectorContext, url: str, settings: StoreSettings) -> None:
+        self._login = Login(context, url, settings)
         self._root = re.sub(r"^/~(/|$)", "", unquote(urlsplit(url).path))
         self._idle: list[tuple[Any, Any]] = []
         self._lock = threading.Lock()

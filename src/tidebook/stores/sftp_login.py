@@ -9,9 +9,9 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from tidebook.config.files import StoreSettings
+from tidebook.connectors.context import ConnectorContext
 from tidebook.errors import Failure, Transient, needs_extra
 from tidebook.stores.key_files import key_text
-from tidebook.task import Site
 
 with needs_extra("sftp", "SFTP"):
     import paramiko
@@ -23,7 +23,7 @@ BROKEN = (OSError, EOFError, paramiko.SSHException, paramiko.SFTPError)
 
 
 class Login:
-    def __init__(self, site: Site, url: str, settings: StoreSettings) -> None:
+    def __init__(self, context: ConnectorContext, url: str, settings: StoreSettings) -> None:
         parts = urlsplit(url)
         try:
             self._host, self._port = parts.hostname, parts.port or 22
@@ -34,13 +34,13 @@ class Login:
         self.server = f"sftp://{parts.netloc.rpartition('@')[2]}"
         self._user = parts.username and unquote(parts.username)
         self._password = parts.password and unquote(parts.password)
-        self._host_key = settings.host_key.render(site.scope) if settings.host_key else None
-        known = settings.known_hosts.render(site.scope) if settings.known_hosts else "~/.ssh/known_hosts"
-        self._known_hosts = site.project.root / Path(known).expanduser()
+        self._host_key = settings.host_key.render(context.scope) if settings.host_key else None
+        known = settings.known_hosts.render(context.scope) if settings.known_hosts else "~/.ssh/known_hosts"
+        self._known_hosts = context.settings.root / Path(known).expanduser()
         self._key = None
         if settings.private_key:
-            passphrase = settings.passphrase.render(site.scope) if settings.passphrase else None
-            self._key = _private_key(key_text(site, settings.private_key), passphrase)
+            passphrase = settings.passphrase.render(context.scope) if settings.passphrase else None
+            self._key = _private_key(key_text(context, settings.private_key), passphrase)
 
     def connect(self) -> Any:
         client = paramiko.SSHClient()

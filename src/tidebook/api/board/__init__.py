@@ -8,7 +8,7 @@ from tidebook.api.board.prompts import Prompt, kept_params, prompts_of
 from tidebook.api.caller import Caller
 from tidebook.api.commands.status.batches import batch_statuses
 from tidebook.runner.batch import BatchNode
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.work import Work
 
 
@@ -26,7 +26,7 @@ class Board:
         with self._caller.runtime() as runtime:
             work = Work(runtime, (), self._caller.call())
             listed = (binding for binding in work.every_job() if binding.job.name == name)
-            binding = next(listed, None) or Binding(runtime, runtime.project.jobs[name], work.call)
+            binding = next(listed, None) or BoundJob(runtime, runtime.project.jobs[name], work.call)
             return job_detail(binding, until, key, keys_from)
 
     def flows(self) -> list[FlowSummary]:
@@ -55,7 +55,7 @@ class Board:
     def kept_params(self, job: str) -> set[str]:
         """The parameters for which a backfill of this job has earlier values to go by."""
         with self._caller.runtime() as runtime:
-            return kept_params(Binding(runtime, runtime.project.job(job), self._caller.call()))
+            return kept_params(BoundJob(runtime, runtime.project.job(job), self._caller.call()))
 
     def prompts(self, name: str) -> list[Prompt]:
         """The context columns and parameters that a run of this job, group or batch takes."""

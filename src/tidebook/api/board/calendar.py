@@ -10,7 +10,7 @@ from tidebook.api.commands.status.jobs import JobStatus
 from tidebook.errors import NotFound
 from tidebook.ledger.browse import Point
 from tidebook.planning.units import ALWAYS, Window, key_text, parse_key
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.times import SECOND, Duration, add_calendar, end_instant, iso, to_datetime, to_instant
 
 _KEYS_A_PAGE = 20
@@ -65,7 +65,7 @@ class Calendar:
     trend: list[Measure]
 
 
-def calendar(binding: Binding, status: JobStatus, until: str | None, key: str | None, keys_from: int) -> Calendar:
+def calendar(binding: BoundJob, status: JobStatus, until: str | None, key: str | None, keys_from: int) -> Calendar:
     coverage, extent, zone = status.coverage, status.extent, binding.zone
     if key is not None and parse_key(key) not in coverage:
         raise NotFound(f"Job `{status.name}` has no key `{key}`.")
@@ -99,7 +99,7 @@ def _months_on(month: date, count: int) -> date:
     return add_calendar(datetime(month.year, month.month, 1), Duration(months=1), count).date()
 
 
-def _months(binding: Binding, extent: Window, coverage: Coverage, first: date, after: date) -> list[Month]:
+def _months(binding: BoundJob, extent: Window, coverage: Coverage, first: date, after: date) -> list[Month]:
     stretches = of_all_keys(coverage)
 
     def state_of(day: date) -> State | None:
@@ -113,7 +113,7 @@ def _months(binding: Binding, extent: Window, coverage: Coverage, first: date, a
     ]
 
 
-def _trend(binding: Binding, shown: Window, key: str | None, keys: int) -> list[Point]:
+def _trend(binding: BoundJob, shown: Window, key: str | None, keys: int) -> list[Point]:
     browse, environment, name = binding.runtime.ledger.browse, binding.runtime.environment, binding.job.name
     if (grid := binding.timeline.pieces[-1].grid) is None:
         return browse.trend_by_run(environment, name, _MOST_POINTS)

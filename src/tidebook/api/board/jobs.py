@@ -11,7 +11,7 @@ from tidebook.api.run_book.search import search_runs
 from tidebook.api.schedules.clockwork import ScheduleStatus, clockworks
 from tidebook.api.schedules.late import Expectations
 from tidebook.ledger.runs import Status
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.runtime import Runtime
 from tidebook.times import iso
 
@@ -54,7 +54,7 @@ class Overview:
     schedules: list[ScheduleStatus]
 
 
-def overview_of(runtime: Runtime, bindings: list[Binding]) -> Overview:
+def overview_of(runtime: Runtime, bindings: list[BoundJob]) -> Overview:
     expectations = Expectations(runtime)
     jobs = [_summary(binding, status_or_problem(binding, most_gaps=1), expectations) for binding in bindings]
     running = search_runs(runtime, None, Status.RUNNING, None, _MOST_RUNNING).items
@@ -67,7 +67,7 @@ def overview_of(runtime: Runtime, bindings: list[Binding]) -> Overview:
     )
 
 
-def job_detail(binding: Binding, until: str | None, key: str | None, keys_from: int) -> JobDetail:
+def job_detail(binding: BoundJob, until: str | None, key: str | None, keys_from: int) -> JobDetail:
     status = status_or_problem(binding, most_gaps=_MOST_GAPS)
     return JobDetail(
         **vars(_summary(binding, status, Expectations(binding.runtime))),
@@ -77,7 +77,7 @@ def job_detail(binding: Binding, until: str | None, key: str | None, keys_from: 
     )
 
 
-def _summary(binding: Binding, status: JobStatus, expectations: Expectations) -> JobSummary:
+def _summary(binding: BoundJob, status: JobStatus, expectations: Expectations) -> JobSummary:
     job, delay = binding.job, expectations.delay(binding, status)
     return JobSummary(
         **vars(documents.of_job(status)),

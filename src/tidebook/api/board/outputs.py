@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from tidebook.config.tables import TableDestination, TableName
+from tidebook.config.tables import TableName
 from tidebook.errors import Failure
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Output:
     """Why there are none."""
 
 
-def outputs_of(bindings: list[Binding]) -> list[Output]:
+def outputs_of(bindings: list[BoundJob]) -> list[Output]:
     """SQL and components get a dry run. A load shows its table as it is, since looking must not call on its source."""
     from tidebook.api.commands.dry_run import dry_run
 
@@ -29,22 +29,22 @@ def outputs_of(bindings: list[Binding]) -> list[Output]:
     return [output for name in dict.fromkeys(one.job.name for one in bindings) for output in found.get(name, ())]
 
 
-def _loaded_output(binding: Binding) -> Output | None:
+def _loaded_output(binding: BoundJob) -> Output | None:
     """For a job with keys, that of the first."""
-    if not isinstance(to := binding.job.to, TableDestination):
+    if not (to := binding.job.table_destination):
         return None
     from tidebook.destinations.table.table import Table
-    from tidebook.engines import open_database
     from tidebook.engines.address import writable_address_of
     from tidebook.engines.columns import content
+    from tidebook.engines.opening import open_database
     from tidebook.rows import type_name
 
     runtime, job = binding.runtime, binding.job.name
     try:
-        site = runtime.site(binding.scope.child(dict(next(binding.identity.items()).key)))
-        if not writable_address_of(site, to.connection).is_absent:
-            with open_database(site, to.connection, "read") as database:
-                if (table := Table(database, TableName.parse(to.table.render(site.scope)))).exists:
+        context = runtime.connector_context(binding.scope.child(dict(next(binding.identity.items()).key)))
+        if not writable_address_of(context, to.connection).is_absent:
+            with open_database(context, to.connection, "read") as database:
+                if (table := Table(database, TableName.parse(to.table.render(context.scope)))).exists:
                     columns = {column.name: type_name(column.type) for column in content(table.columns)}
                     return Output(job, runtime.secrets.mask(str(table.name)), columns)
     except Failure as error:

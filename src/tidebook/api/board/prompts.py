@@ -7,9 +7,9 @@ from tidebook.config.names import SYSTEM_PARAMETERS, declared_parameters, unknow
 from tidebook.config.project import Project
 from tidebook.planning.basis import Basis
 from tidebook.planning.parameters import ENTRY, INVOCATION
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.explain import explain
-from tidebook.runner.survey import Survey
+from tidebook.runner.survey import JobPlanner
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Prompt:
     """What it is if none is given. Jobs may differ, and secrets are masked."""
 
 
-def prompts_of(project: Project, bindings: list[Binding]) -> list[Prompt]:
+def prompts_of(project: Project, bindings: list[BoundJob]) -> list[Prompt]:
     defaults: dict[str, dict[str, None]] = {column: {} for column in project.context}
     for binding in bindings:
         job, explained = binding.job, explain(binding, binding.scope)
@@ -31,13 +31,13 @@ def prompts_of(project: Project, bindings: list[Binding]) -> list[Prompt]:
     return [Prompt(parameter, parameter in project.context, list(values)) for parameter, values in defaults.items()]
 
 
-def kept_params(binding: Binding) -> set[str]:
-    histories = Survey(binding).histories().items()
+def kept_params(binding: BoundJob) -> set[str]:
+    histories = JobPlanner(binding).histories().items()
     bases = {span.basis for key, history in histories if binding.identity.is_own(key) for span in history.spans}
     return {name for basis in bases for name in Basis.parse(basis).params} - binding.runtime.project.context.keys()
 
 
-def usual_params(binding: Binding) -> dict[str, str]:
+def usual_params(binding: BoundJob) -> dict[str, str]:
     """Only constants that are no secrets, since a call's parameters are not templates."""
     project, runtime = binding.runtime.project, binding.runtime
     scheduled = [
@@ -47,7 +47,7 @@ def usual_params(binding: Binding) -> dict[str, str]:
         if binding.job.name in jobs_named(project, item.name) and schedule.environment in (None, runtime.environment)
     ]
     if len(scheduled) == 1:
-        binding = Binding(runtime, binding.job, replace(binding.call, invocation=scheduled[0]))
+        binding = BoundJob(runtime, binding.job, replace(binding.call, invocation=scheduled[0]))
     return {
         name: one["value"]
         for name, one in explain(binding, binding.scope).items()

@@ -9,10 +9,10 @@ from tidebook.planning.timeline import timeline
 from tidebook.planning.units import Unit, Window
 from tidebook.runner.batch import BatchNode
 from tidebook.runner.batch_dates import MAX_DATES, BatchDates
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.call import Call
 from tidebook.runner.runtime import Runtime
-from tidebook.runner.survey import Survey
+from tidebook.runner.survey import JobPlanner
 
 
 def open_dates(runtime: Runtime, name: str, call: Call, start: When, end: When | None) -> int:
@@ -38,13 +38,13 @@ def abort_dates(runtime: Runtime, name: str, call: Call, start: When, end: When 
     return len(unfinished)
 
 
-def _give_up(binding: Binding) -> None:
+def _give_up(binding: BoundJob) -> None:
     """A job that goes by the business date has no window to skip, so its failure would stand for ever."""
     runtime, identity = binding.runtime, binding.identity
     if identity.is_dated:
         failed = [
             Unit(binding.job.name, key, record.window)
-            for key, history in Survey(binding).histories().items()
+            for key, history in JobPlanner(binding).histories().items()
             for record in history.records
             if record.state == "failed" and identity.is_own(key)
         ]

@@ -12,11 +12,12 @@ from tidebook.components.dialects import running_on
 from tidebook.components.fixtures import Case, as_fixture, differences, read_cases
 from tidebook.components.trial import Trial
 from tidebook.config.component_metadata import find_component, read_json, read_metadata
-from tidebook.engines import Database, open_database
+from tidebook.connectors.context import StopSignal
+from tidebook.engines.database import Database
 from tidebook.engines.duckdb.adapter import DuckDB, Opened
+from tidebook.engines.opening import open_database
 from tidebook.errors import Failure, UsageError
 from tidebook.rows import connect_duckdb
-from tidebook.task import StopSignal
 from tidebook.templates import Secrets
 
 Purpose: TypeAlias = Literal["check", "test", "capture"]
@@ -72,7 +73,7 @@ def _database(caller: Caller | None, connection: str) -> Iterator[tuple[Database
         with connect_duckdb(enable_external_access=False, temp_directory="") as cursor:
             yield DuckDB(cursor, Opened(cursor), "DuckDB", StopSignal()), Secrets(Path(".env"))
         return
-    with caller.runtime() as runtime, open_database(caller.site(runtime), connection) as database:
+    with caller.runtime() as runtime, open_database(caller.connector_context(runtime), connection) as database:
         yield database, runtime.secrets
 
 

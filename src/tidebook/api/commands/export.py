@@ -19,7 +19,7 @@ from tidebook.engines.address import writable_address_of
 from tidebook.errors import Failure, UsageError, suggest
 from tidebook.planning.parameters import INVOCATION
 from tidebook.planning.units import ALWAYS, Unit, Window
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.call import Call
 from tidebook.runner.runtime import Runtime
 from tidebook.runner.work import Work
@@ -59,7 +59,7 @@ def export(runtime: Runtime, group: str, call: Call, dialect: str, name: str, sk
     return note + script.text(script.name(*TableName.parse(name)))
 
 
-def _chosen(work: Work, skip: Collection[str]) -> tuple[list[Binding], list[str]]:
+def _chosen(work: Work, skip: Collection[str]) -> tuple[list[BoundJob], list[str]]:
     """The listed jobs, and the components whose outputs they name. Anything else that they need is taken as done."""
     everything = work.bindings()
     for name in {*skip} - (names := {binding.job.name for binding in everything}):
@@ -72,7 +72,7 @@ def _chosen(work: Work, skip: Collection[str]) -> tuple[list[Binding], list[str]
 
 
 class _JobWriter:
-    def __init__(self, script: Script, binding: Binding) -> None:
+    def __init__(self, script: Script, binding: BoundJob) -> None:
         self._script, self._binding, self._job = script, binding, binding.job
         own = list(templates([self._job.sql, self._job.with_]))
         self._used = names_used(own, binding.values)
@@ -89,16 +89,16 @@ class _JobWriter:
         window = Window(*(to_instant(edge, binding.zone) for edge in (_START, _END))) if job.window else ALWAYS
         for item in binding.identity.items():
             unit = Unit(job.name, item.key, window)
-            site = binding.runtime.site(self._with_times(binding.unit_scope(unit, {}).child(arguments)))
+            context = binding.runtime.connector_context(self._with_times(binding.unit_scope(unit, {}).child(arguments)))
             if job.sql:
-                dialect = writable_address_of(site, job.connection).kind.replace("postgresql", "postgres")
-                statements = statements_of(job, site.scope, dialect)
+                dialect = writable_address_of(context, job.connection).kind.replace("postgresql", "postgres")
+                statements = statements_of(job, context.scope, dialect)
                 temporary += write_sql(script, (self._marked(one.sql) for one in statements), dialect)
                 continue
-            call = call_of(site, job, unit, single_names=True)
+            call = call_of(context, job, unit, single_names=True)
             given = {key: self._marked(value) if isinstance(value, str) else value for key, value in call.given.items()}
             outputs = {key: TableName(*map(self._marked, table)) for key, table in call.outputs.items()}
-            owner = Owner.of_unit(site.environment, unit._replace(window=ALWAYS), call.component.metadata.name)
+            owner = Owner.of_unit(context.environment, unit._replace(window=ALWAYS), call.component.metadata.name)
             write_component(script, replace(call, given=given, outputs=outputs), owner)
         return temporary
 

@@ -29,7 +29,7 @@ from tidebook.config.problems import ConfigError
 from tidebook.errors import UsageError
 from tidebook.planning.units import Unit, Window, gaps
 from tidebook.runner.advice import redo_command
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.results import Observer
 from tidebook.times import DAY, to_instant
 from tidebook.wording import is_utf8
@@ -78,7 +78,7 @@ class Loop:
         self._write_job()
         caller = Caller.at(self.state_dir, now=now, observer=observer)
         with caller.runtime() as runtime:
-            binding = Binding(runtime, caller.config.job(self.name), caller.call())
+            binding = BoundJob(runtime, caller.config.job(self.name), caller.call())
             due, units = binding.timeline.due, runtime.writable_ledger().units
             units.take_in(runtime.environment, binding.identity.basis_text, self._loop_days_state())
             run = execute(runtime, "loop", checked_work(runtime, [self.name], replace(binding.call, within=due)))

@@ -8,15 +8,15 @@ import pyarrow as pa
 from tidebook.api.commands.query import column_values
 from tidebook.api.commands.sampling import ROWS_TYPED, first_rows, sampling_task, with_variables
 from tidebook.config.http import HttpSource
-from tidebook.connectors.protocol import Seen
+from tidebook.connectors.protocol import DestinationState
 from tidebook.connectors.registry import open_source
 from tidebook.errors import Failure, UsageError
 from tidebook.planning.history import History
 from tidebook.planning.plan import Series, plan
 from tidebook.planning.units import Unit
 from tidebook.rows import stage, type_name
-from tidebook.runner.binding import Binding
-from tidebook.runner.survey import Survey
+from tidebook.runner.binding import BoundJob
+from tidebook.runner.survey import JobPlanner
 from tidebook.sources.http.sample import ShownRequest, first_page
 from tidebook.templates import Secrets
 
@@ -31,11 +31,11 @@ class Preview(NamedTuple):
     suggestions: dict[str, str]
 
 
-def preview(binding: Binding, rows: int, send: bool) -> Preview:
+def preview(binding: BoundJob, rows: int, send: bool) -> Preview:
     job, runtime = binding.job, binding.runtime
     if not job.from_:
         raise UsageError(f"Job `{job.name}` has no `from`, so it has no rows to show. `plan` lists its units.")
-    survey = Survey(binding)
+    survey = JobPlanner(binding)
     unit = _latest_unit(survey)
     with sampling_task(binding, unit, survey.items[unit.key]) as bare:
         task = with_variables(bare)
@@ -45,7 +45,7 @@ def preview(binding: Binding, rows: int, send: bool) -> Preview:
         if isinstance(job.from_, HttpSource):
             request, batches, suggestions = first_page(task, job.from_, send=send)
         else:
-            batches = open_source(task, job).read(task, Seen(()))
+            batches = open_source(task, job).read(task, DestinationState(()))
         staged = stage(task, first_rows(batches, max(rows, ROWS_TYPED)), None)
         table = staged.reader().read_all().slice(0, rows)
         rejects = staged.rejects().read_all().slice(0, rows).to_pylist()
@@ -66,7 +66,7 @@ def preview(binding: Binding, rows: int, send: bool) -> Preview:
     )
 
 
-def _latest_unit(survey: Survey) -> Unit:
+def _latest_unit(survey: JobPlanner) -> Unit:
     """Of the first key, whatever the ledger says. The latest window is the likeliest to have data."""
     first = [Series(key, History(), None) for key, item in survey.items.items() if not item.waits_for][:1]
     if not (planned := plan(survey.job.name, first, survey.rules, None)):

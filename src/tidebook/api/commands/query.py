@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from tidebook.connectors.context import ConnectorContext
 from tidebook.errors import Failure, UsageError
 from tidebook.runner.runtime import Runtime
-from tidebook.task import Site
 
 
 class Rows(NamedTuple):
@@ -21,11 +21,11 @@ def query_ledger(runtime: Runtime, sql: str) -> Iterator[Rows]:
 
 
 @contextmanager
-def query_connection(site: Site, connection: str, sql: str) -> Iterator[Rows]:
-    from tidebook.engines import read_query
+def query_connection(context: ConnectorContext, connection: str, sql: str) -> Iterator[Rows]:
+    from tidebook.engines.opening import read_query
 
     try:
-        with read_query(site, connection, sql) as reader:
+        with read_query(context, connection, sql) as reader:
             yield Rows(
                 reader.schema.names,
                 (row for batch in reader for row in zip(*map(column_values, batch.columns), strict=True)),

@@ -6,22 +6,25 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from tidebook.connectors.detached import detached_task
+from tidebook.connectors.context import Item, detached_context
 from tidebook.inputs.keys import lookups
+from tidebook.planning.basis import Basis
 from tidebook.planning.units import Unit
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.sources.http.sample import ShownRequest
-from tidebook.task import Item, Task
+from tidebook.task import Task
 
 ROWS_TYPED = 1000
 
 
 @contextmanager
-def sampling_task(binding: Binding, unit: Unit, item: Item) -> Iterator[Task]:
+def sampling_task(binding: BoundJob, unit: Unit, item: Item) -> Iterator[Task]:
     """Its job encrypts nothing, since that would make a master key."""
-    site = binding.runtime.site(binding.unit_scope(unit, item.variables))
-    with detached_task(site, binding.job.replace(encrypt=()), unit, item.version) as task:
-        yield task
+    context = binding.runtime.connector_context(binding.unit_scope(unit, item.variables))
+    project, job = binding.runtime.project, binding.job.replace(encrypt=())
+    basis = str(Basis("", {}, (job.sql_timezone or project.zone_of(job)).key))
+    with detached_context(context, job, unit, basis=basis, version=item.version) as detached:
+        yield Task.around(detached, project, job)
 
 
 def with_variables(task: Task) -> Task:

@@ -10,7 +10,7 @@ from tidebook.planning.units import Unit
 from tidebook.runner import receipts
 from tidebook.runner.call import Call
 from tidebook.runner.runtime import Runtime
-from tidebook.runner.survey import Survey
+from tidebook.runner.survey import JobPlanner
 from tidebook.runner.takeover import take_over
 
 
@@ -19,7 +19,7 @@ def skip(runtime: Runtime, name: str, start: When, end: When | None, call: Call)
     if not job.window:
         raise UsageError(f"Job `{name}` has no `window` to skip. For a batch's date, use `tidebook batch abort`.")
     within = read_range(start, end, runtime.project.zone_of(job))
-    survey = Survey(checked_work(runtime, [name], replace(call, within=within)).listed()[0])
+    survey = JobPlanner(checked_work(runtime, [name], replace(call, within=within)).listed()[0])
     ledger = runtime.writable_ledger()
     take_over(runtime.project, ledger, runtime.log, None)
     receipts.mend(survey.binding, survey.items)  # or a window that is loaded could be taken for missing

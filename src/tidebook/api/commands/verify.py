@@ -12,9 +12,9 @@ from tidebook.connectors.protocol import Receipt, Tally
 from tidebook.errors import Failure, UsageError
 from tidebook.planning.units import Unit
 from tidebook.runner import receipts
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.call import Call
-from tidebook.runner.survey import Survey
+from tidebook.runner.survey import JobPlanner
 from tidebook.runner.work import Work
 
 
@@ -56,27 +56,27 @@ def _repair(caller: Caller, found: Verification, call: Call) -> Verification:
         result = execute(runtime, "repair", checked_work(runtime, [job.name], replace(call, only=units, repair=True)))
         for ended in (one for one in result.jobs if not one.units and (one.message or one.waiting)):
             runtime.log.notice(f"{ended.name}: {ended.message or ended.waiting}")
-        after = _try_to_compare(Binding(runtime, job, call))
+        after = _try_to_compare(BoundJob(runtime, job, call))
         done = set(runtime.ledger.units.tokens(runtime.environment, job.name)[1].values())
     # A lost unit that could not be loaded is now in neither the ledger nor the destination, and still wrong.
     left = after.differences + [lost for lost in found.differences if lost.unit and lost.unit not in done]
     return after._replace(differences=left, repaired=max(0, len(found.differences) - len(left)))
 
 
-def _try_to_compare(binding: Binding) -> Verification:
+def _try_to_compare(binding: BoundJob) -> Verification:
     try:
         return _compare(binding)
     except (Failure, UsageError) as error:
         return Verification(binding.job.name, binding.zone, 0, 0, [], error=binding.runtime.secrets.mask(str(error)))
 
 
-def _compare(binding: Binding) -> Verification:
+def _compare(binding: BoundJob) -> Verification:
     runtime, name = binding.runtime, binding.job.name
     _, recorded = runtime.ledger.units.tokens(runtime.environment, name)
     own: dict[str, Receipt] = {}
     measured: dict[str, Tally] = {}
     busy: set[str] = set()
-    for destination in receipts.targets(binding, {unit.key for unit in recorded.values()} or Survey(binding).items):
+    for destination in receipts.targets(binding, {unit.key for unit in recorded.values()} or JobPlanner(binding).items):
         before = destination.receipts()
         measured.update(destination.measure())
         after = destination.receipts()
@@ -85,7 +85,7 @@ def _compare(binding: Binding) -> Verification:
     # What a runner is loading meanwhile cannot be judged now.
     _, later = runtime.ledger.units.tokens(runtime.environment, name)
     busy.update(unit.id for _, unit in recorded.items() ^ later.items())
-    for key, history in Survey(binding).histories_now().items():
+    for key, history in JobPlanner(binding).histories_now().items():
         busy.update(Unit(name, key, record.window).id for record in history.records if record.state == "running")
     measured = {unit_id: tally for unit_id, tally in measured.items() if unit_id.partition("/")[0] == name}
     differences = [found for found in _differences(recorded, own, measured) if found.unit_id not in busy]

@@ -9,7 +9,7 @@ from tidebook.runner.backfill import variants
 from tidebook.runner.call import Call
 from tidebook.runner.guards import check_distinct
 from tidebook.runner.runtime import Runtime
-from tidebook.runner.survey import Survey
+from tidebook.runner.survey import JobPlanner
 from tidebook.runner.work import Work
 
 
@@ -22,9 +22,9 @@ def checked_work(runtime: Runtime, names: Sequence[str], call: Call) -> Work:
     check_spelling(runtime, bindings, call.invocation)
     for binding in bindings:
         binding.check()
-        Survey(binding).check_call()
+        JobPlanner(binding).check_call()
         if binding.within and binding.job.name in names:
-            Survey(binding).describe_range()  # refuses a range that holds no window
+            JobPlanner(binding).describe_range()  # refuses a range that holds no window
     check_distinct(work.bindings())
     return work
 
@@ -46,5 +46,5 @@ def backfill_work(runtime: Runtime, name: str, start: When | None, end: When | N
     if within and not windowed:
         raise UsageError("There is no `window` here to take a range of. Leave out --start and --end.")
     for binding in windowed:
-        runtime.observer.notice(Survey(binding).describe_range())
+        runtime.observer.notice(JobPlanner(binding).describe_range())
     return work

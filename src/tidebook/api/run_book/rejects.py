@@ -10,11 +10,11 @@ from tidebook.api.caller import Caller
 from tidebook.config.files import FileDestination
 from tidebook.config.http import HttpDestination
 from tidebook.config.tables import TableDestination, TableName
+from tidebook.connectors.context import ConnectorContext
 from tidebook.ledger.reports import AttemptReport
 from tidebook.planning.parameters import SYSTEM
 from tidebook.planning.units import Unit
-from tidebook.runner.binding import Binding
-from tidebook.task import Site
+from tidebook.runner.binding import BoundJob
 
 _COLUMNS = ("file", "line", "reason", "raw")
 
@@ -36,14 +36,14 @@ def rejects_of(caller: Caller, attempt: AttemptReport, limit: int) -> Rejects:
     caller = caller.using(attempt.environment, {name: value for name, value in params.items() if value != "***"})
     unit, job = attempt.unit, caller.config.job(attempt.unit.job)
     with caller.runtime() as runtime:
-        site = runtime.site(Binding(runtime, job, caller.call()).unit_scope(unit, {}))
+        context = runtime.connector_context(BoundJob(runtime, job, caller.call()).unit_scope(unit, {}))
         match job.to:
             case FileDestination() as to:
-                found = _in_file(site, to, unit, limit)
+                found = _in_file(context, to, unit, limit)
             case (TableDestination() as place) | HttpDestination(responses=place) if place:
-                found = _in_table(site, place.connection, place.table.render(site.scope), unit, limit)
+                found = _in_table(context, place.connection, place.table.render(context.scope), unit, limit)
             case HttpDestination():
-                found = _in_table(site, "warehouse", re.sub(r"\W", "_", job.name), unit, limit)
+                found = _in_table(context, "warehouse", re.sub(r"\W", "_", job.name), unit, limit)
             case _:
                 found = Rejects()
         mask = runtime.secrets.mask
@@ -53,17 +53,17 @@ def rejects_of(caller: Caller, attempt: AttemptReport, limit: int) -> Rejects:
         return replace(found, table=found.table and mask(found.table), file=found.file and mask(found.file), rows=rows)
 
 
-def _in_table(site: Site, connection: str, name: str, unit: Unit, limit: int) -> Rejects:
+def _in_table(context: ConnectorContext, connection: str, name: str, unit: Unit, limit: int) -> Rejects:
     from tidebook.destinations.table.table import Table
-    from tidebook.engines import open_database
     from tidebook.engines.address import writable_address_of
+    from tidebook.engines.opening import open_database
     from tidebook.engines.spark.choice import spark_of
 
-    if spark_of(site, connection):
+    if spark_of(context, connection):
         return Rejects(table=f"{name}_rejects", note="That table is in Spark. Read it with `tidebook query`.")
-    if writable_address_of(site, connection).is_absent:
+    if writable_address_of(context, connection).is_absent:
         return Rejects()
-    with open_database(site, connection, "read") as database:
+    with open_database(context, connection, "read") as database:
         if not (table := Table(database, TableName.parse(name)).rejects()).has_units:
             return Rejects()
         columns, where = ", ".join(map(database.quote, _COLUMNS)), table.of_units([unit.id])
@@ -71,14 +71,14 @@ def _in_table(site: Site, connection: str, name: str, unit: Unit, limit: int) ->
     return Rejects(table=str(table.name), rows=[dict(zip(_COLUMNS, row, strict=True)) for row in rows])
 
 
-def _in_file(site: Site, to: FileDestination, unit: Unit, limit: int) -> Rejects:
+def _in_file(context: ConnectorContext, to: FileDestination, unit: Unit, limit: int) -> Rejects:
     from tidebook.destinations.files.destination import open_writer
     from tidebook.destinations.files.folder import Folder, rejects_name
     from tidebook.destinations.files.manifests import manifest_name
 
-    folder = open_writer(site, to)
+    folder = open_writer(context, to)
     assert isinstance(folder, Folder)
-    path = folder.path(rejects_name(to, manifest_name(site.environment, unit)))
+    path = folder.path(rejects_name(to, manifest_name(context.environment, unit)))
     if not folder.store.stat(path):
         return Rejects()
     if to.encrypt:

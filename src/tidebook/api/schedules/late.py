@@ -17,7 +17,7 @@ from tidebook.planning.units import Window, gaps
 from tidebook.runner.advice import run_command
 from tidebook.runner.alerts import send_alerts
 from tidebook.runner.alerts.message import new_alert
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.runtime import Runtime
 from tidebook.runner.work import Work
 from tidebook.times import DAY, SECOND, Instant, to_datetime
@@ -51,7 +51,7 @@ class Expectations:
     def next_run(self, job: str) -> Instant | None:
         return min((clockwork.next_tick for clockwork in self._clockworks[job]), default=None)
 
-    def delay(self, binding: Binding, status: JobStatus) -> Delay:
+    def delay(self, binding: BoundJob, status: JobStatus) -> Delay:
         runtime, name = self._runtime, binding.job.name
         times = runtime.ledger.browse.run_times(runtime.environment, name, _RUNS_LOOKED_AT)
         untried, held_back = self._untried(binding, status)
@@ -66,7 +66,7 @@ class Expectations:
             return Delay(held_back=failure) if failure else Delay(broke_off)
         return Delay(held_back=held_back)
 
-    def _untried(self, binding: Binding, status: JobStatus) -> tuple[list[Window], str | None]:
+    def _untried(self, binding: BoundJob, status: JobStatus) -> tuple[list[Window], str | None]:
         """The missing windows that no batch accounts for, and the failure that accounts for others."""
         untried: list[Window] = []
         failure = None
@@ -97,7 +97,7 @@ class Expectations:
             return f"Run {run_id} of schedule {clockwork.name} ended before it came to this job."
         return None
 
-    def _overdue_window(self, binding: Binding, untried: list[Window], times: list[Instant]) -> str | None:
+    def _overdue_window(self, binding: BoundJob, untried: list[Window], times: list[Instant]) -> str | None:
         """The job's rhythm is a window's length, or the longest pause that its latest runs have made twice."""
         line, runtime = binding.timeline, self._runtime
         first = min((stretch.start for stretch in untried if stretch.end > line.due.start), default=None)

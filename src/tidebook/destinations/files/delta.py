@@ -9,21 +9,22 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from tidebook.config.files import FileDestination
-from tidebook.connectors.protocol import Seen, Tally
+from tidebook.connectors.context import ConnectorContext, UnitContext
+from tidebook.connectors.protocol import DestinationState, Tally
 from tidebook.destinations.files.delta_table import Table
 from tidebook.destinations.files.folder import Folder, check_replaceable, conformed, mapped, receipts_of, widened
 from tidebook.destinations.files.manifests import FOLDER, Manifest, Proof, digest
 from tidebook.formats.portable import portable_batch, portable_schema
-from tidebook.rows import Staged, same_checksum, tally, tally_by_unit
+from tidebook.rows import StagedRows, same_checksum, tally, tally_by_unit
 from tidebook.stores.store import Store
-from tidebook.task import Outcome, Site, Task, scratch_dir
+from tidebook.task import Outcome
 
 _UNIT = pa.field("_unit", pa.string())
 
 
 class DeltaWriter(Folder):
-    def __init__(self, site: Site, config: FileDestination, store: Store, folder: str) -> None:
-        super().__init__(site, config, store, folder, "delta")
+    def __init__(self, context: ConnectorContext, config: FileDestination, store: Store, folder: str) -> None:
+        super().__init__(context, config, store, folder, "delta")
         self._table = Table(store, folder)
 
     @property
@@ -33,19 +34,19 @@ class DeltaWriter(Folder):
     def own_manifests(self) -> list[Manifest]:
         return self._current(super().own_manifests())
 
-    def begin(self, task: Task) -> Seen:
-        writer = self._draft(task.job.name) if task.rebuild else self
-        earlier = writer._current(writer.manifests.overlapping(task.environment, task.unit))
-        return Seen(tuple(receipts_of(earlier)), writer.schema() or pa.schema([]))
+    def begin(self, context: UnitContext) -> DestinationState:
+        writer = self._draft(context.unit.job) if context.rebuild else self
+        earlier = writer._current(writer.manifests.overlapping(context.environment, context.unit))
+        return DestinationState(tuple(receipts_of(earlier)), writer.schema() or pa.schema([]))
 
-    def columns_before_rebuild(self, task: Task) -> pa.Schema | None:
+    def columns_before_rebuild(self, context: UnitContext) -> pa.Schema | None:
         return self.schema()
 
-    def commit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> Outcome:
-        writer = self._draft(task.job.name) if task.rebuild else self
+    def commit(self, context: UnitContext, seen: DestinationState, rows: StagedRows, watermark: str | None) -> Outcome:
+        writer = self._draft(context.unit.job) if context.rebuild else self
         with writer.lock(FOLDER):
-            writer._replace_unit(task, seen, rows, watermark)
-        self.announce_rejects(task, rows)
+            writer._replace_unit(context, seen, rows, watermark)
+        self.announce_rejects(context, rows)
         return Outcome(rows.count, rows.rejected, rows.tally.checksum, watermark)
 
     def measure(self) -> Mapping[str, Tally]:
@@ -63,7 +64,7 @@ class DeltaWriter(Folder):
         with self.lock(FOLDER):
             if table := self._table.load():
                 batches = map(renamed, self._table.batches(table))
-                self._table.rewrite(self._table.schema(table), batches, scratch_dir(self.site.project))
+                self._table.rewrite(self._table.schema(table), batches, self.context.settings.scratch_dir)
             self.rename_manifests(environment, old, new)
 
     def begin_rebuild(self, job: str) -> None:
@@ -91,31 +92,33 @@ class DeltaWriter(Folder):
                 self.manifests.write(replace(manifest, file_version=identity))
         self.store.delete_folder(draft.folder)
 
-    def _replace_unit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> None:
-        earlier = self.manifests.overlapping(task.environment, task.unit)
-        check_replaceable(task, seen, self._current(earlier), rows)
+    def _replace_unit(
+        self, context: UnitContext, seen: DestinationState, rows: StagedRows, watermark: str | None
+    ) -> None:
+        earlier = self.manifests.overlapping(context.environment, context.unit)
+        check_replaceable(context, seen, self._current(earlier), rows)
         with self.widening(seen):
             schema = self._widen(rows.schema)
         stored = _stored(schema)
 
         def unit_rows() -> pa.RecordBatchReader:
             def with_unit(batch: pa.RecordBatch) -> pa.RecordBatch:
-                units = pa.repeat(task.unit.id, batch.num_rows)
+                units = pa.repeat(context.unit.id, batch.num_rows)
                 return portable_batch(conformed(batch, schema).append_column(_UNIT, units), stored)
 
-            return mapped(task, rows, stored, with_unit)
+            return mapped(context, rows, stored, with_unit)
 
         def confirmed() -> Iterator[pa.RecordBatch]:
             yield from unit_rows()
-            task.confirm()
+            context.confirm()
 
         as_staged = all(stored.field(name).type == kind for name, kind in zip(schema.names, schema.types, strict=True))
         held = rows.tally if as_staged and schema == rows.schema else tally(unit_rows())
-        manifest = self.begin_manifest(task, earlier, ())
-        self._table.commit(stored, confirmed(), {task.unit.id, *(other.unit.id for other in earlier)})
-        self.write_rejects(task, rows)
-        proof = Proof.of(seen.next_receipt(task, rows.tally, held, watermark))
-        self.end_manifest(task, replace(manifest, proof=proof, file_version=self._identity()), earlier, ())
+        manifest = self.begin_manifest(context, earlier, ())
+        self._table.commit(stored, confirmed(), {context.unit.id, *(other.unit.id for other in earlier)})
+        self.write_rejects(context, rows)
+        proof = Proof.of(seen.next_receipt(context, rows.tally, held, watermark))
+        self.end_manifest(context, replace(manifest, proof=proof, file_version=self._identity()), earlier, ())
 
     def _widen(self, incoming: pa.Schema) -> pa.Schema:
         """Delta can add a column as it writes, but another type takes a rewrite of the table."""
@@ -132,7 +135,7 @@ class DeltaWriter(Folder):
 
     def _rewrite(self, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
         stored = _stored(schema)
-        self._table.rewrite(stored, (conformed(batch, stored) for batch in batches), scratch_dir(self.site.project))
+        self._table.rewrite(stored, (conformed(batch, stored) for batch in batches), self.context.settings.scratch_dir)
 
     def _forget_checksums(self, known: pa.Schema | None, schema: pa.Schema) -> None:
         """If the new types hash differently, only counts can be verified until a unit is loaded again."""
@@ -153,7 +156,7 @@ class DeltaWriter(Folder):
 
     def _draft(self, job: str) -> "DeltaWriter":
         folder = posixpath.join(self.folder, FOLDER, f"rebuild-{digest(job)}")
-        return DeltaWriter(self.site, self.config, self.store, folder)
+        return DeltaWriter(self.context, self.config, self.store, folder)
 
 
 def _stored(schema: pa.Schema) -> pa.Schema:

@@ -14,20 +14,22 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from tidebook.config.files import FileDestination
-from tidebook.connectors.protocol import Receipt, Seen, empty_rebuild
+from tidebook.connectors.context import ConnectorContext, UnitContext
+from tidebook.connectors.protocol import DestinationState, Receipt, empty_rebuild
 from tidebook.destinations.files.manifests import FOLDER, Manifest, Manifests, digest, manifest_name
 from tidebook.errors import Conflict, Failure
 from tidebook.formats import write_rows
-from tidebook.rows import Staged, convert, widen
+from tidebook.rows import StagedRows, convert, widen
 from tidebook.stores import gpg
 from tidebook.stores.local import LocalStore
 from tidebook.stores.store import Missing, Store
-from tidebook.task import Site, Task
 
 
 class Folder:
-    def __init__(self, site: Site, config: FileDestination, store: Store, folder: str, pattern: str) -> None:
-        self.site, self.config, self.store, self.folder, self.pattern = site, config, store, folder, pattern
+    def __init__(
+        self, context: ConnectorContext, config: FileDestination, store: Store, folder: str, pattern: str
+    ) -> None:
+        self.context, self.config, self.store, self.folder, self.pattern = context, config, store, folder, pattern
         self.manifests = Manifests(store, folder)
         self.is_quick_to_read = isinstance(store, LocalStore)
 
@@ -35,7 +37,7 @@ class Folder:
         return posixpath.join(self.folder, name)
 
     def lock(self, name: str) -> AbstractContextManager[None]:
-        return self.site.vault.lock(f"files/{digest(self.store.describe(self.path(name)))}")
+        return self.context.vault.lock(f"files/{digest(self.store.describe(self.path(name)))}")
 
     def own_manifests(self) -> list[Manifest]:
         """A folder may hold other files under other patterns, and those are other destinations."""
@@ -44,7 +46,7 @@ class Folder:
             manifest
             for manifest in self.manifests.all()
             if manifest.pattern == self.pattern
-            and (not by_environment or manifest.environment == self.site.environment)
+            and (not by_environment or manifest.environment == self.context.environment)
         ]
 
     def receipts(self) -> list[Receipt]:
@@ -54,24 +56,26 @@ class Folder:
             manifest for manifest in manifests if not any(_overlap(manifest, other) for other in pending)
         )
 
-    def begin_manifest(self, task: Task, earlier: Sequence[Manifest], files: Iterable[str]) -> Manifest:
+    def begin_manifest(self, context: UnitContext, earlier: Sequence[Manifest], files: Iterable[str]) -> Manifest:
         """Mark the unit as pending, with the files that are about to be written."""
-        unit = task.unit
+        unit = context.unit
         blank = Manifest(
-            environment=task.environment, job=unit.job, key=unit.key, window=unit.window, pattern=self.pattern
+            environment=context.environment, job=unit.job, key=unit.key, window=unit.window, pattern=self.pattern
         )
         manifest = next((manifest for manifest in earlier if manifest.name == blank.name), blank)
         manifest = replace(
             manifest, pattern=self.pattern, pending=True, files=tuple(dict.fromkeys((*manifest.files, *files)))
         )
-        self.manifests.write(manifest, task.confirm)
+        self.manifests.write(manifest, context.confirm)
         return manifest
 
-    def end_manifest(self, task: Task, manifest: Manifest, earlier: Sequence[Manifest], keep: Sequence[str]) -> None:
+    def end_manifest(
+        self, context: UnitContext, manifest: Manifest, earlier: Sequence[Manifest], keep: Sequence[str]
+    ) -> None:
         for name in set(manifest.files) - set(keep):
             self.store.delete(self.path(name))
         self.discard([other for other in earlier if other.name != manifest.name], keep)
-        self.manifests.write(replace(manifest, pending=False, files=tuple(keep)), task.confirm)
+        self.manifests.write(replace(manifest, pending=False, files=tuple(keep)), context.confirm)
 
     def discard(self, manifests: Iterable[Manifest], keep: Iterable[str] = ()) -> None:
         kept = set(keep)
@@ -98,34 +102,34 @@ class Folder:
         target = self.path(rejects_name(self.config, new.name))
         try:
             with self.store.open(source.path(rejects_name(self.config, old.name))) as rejects:
-                self.store.commit(rejects, target, f"{target}.tmp", self.site.stop.check)
+                self.store.commit(rejects, target, f"{target}.tmp", self.context.stop.check)
         except Missing:
             self.store.delete(target)
 
-    def keep_rejects(self, task: Task, rows: Staged) -> None:
-        self.write_rejects(task, rows)
-        self.announce_rejects(task, rows)
+    def keep_rejects(self, context: UnitContext, rows: StagedRows) -> None:
+        self.write_rejects(context, rows)
+        self.announce_rejects(context, rows)
 
-    def announce_rejects(self, task: Task, rows: Staged) -> None:
+    def announce_rejects(self, context: UnitContext, rows: StagedRows) -> None:
         if rows.rejected:
-            name = rejects_name(self.config, manifest_name(task.environment, task.unit))
-            task.log.notice(f"The rejected rows are in {self.store.describe(self.path(name))}.")
+            name = rejects_name(self.config, manifest_name(context.environment, context.unit))
+            context.log.notice(f"The rejected rows are in {self.store.describe(self.path(name))}.")
 
-    def write_rejects(self, task: Task, rows: Staged) -> None:
+    def write_rejects(self, context: UnitContext, rows: StagedRows) -> None:
         """Also removes those of an earlier attempt, if this one has none."""
-        name = rejects_name(self.config, manifest_name(task.environment, task.unit))
+        name = rejects_name(self.config, manifest_name(context.environment, context.unit))
         if not rows.rejected:
             self.store.delete(self.path(name))
             return
-        with self.written(task, rows.rejects(), "jsonl", name).open("rb") as content:
-            self.store.commit(content, self.path(name), self.path(f"{name}.tmp"), task.confirm)
+        with self.written(context, rows.rejects(), "jsonl", name).open("rb") as content:
+            self.store.commit(content, self.path(name), self.path(f"{name}.tmp"), context.confirm)
 
-    def written(self, task: Task, reader: pa.RecordBatchReader, format: str, name: str) -> Path:
+    def written(self, context: UnitContext, reader: pa.RecordBatchReader, format: str, name: str) -> Path:
         """The rows as a local file, encrypted if the destination is."""
-        draft = task.scratch() / "output"
+        draft = context.scratch() / "output"
         with draft.open("wb") as sink:
             write_rows(reader, sink, format, name, for_spreadsheet=self.config.for_spreadsheet)
-        return gpg.encrypt(task, self.config.encrypt, draft, name) if self.config.encrypt else draft
+        return gpg.encrypt(context, self.config.encrypt, draft, name) if self.config.encrypt else draft
 
     def column_notes(self, job: str) -> str | None:
         return (self.manifests.note(digest("columns", self.pattern, job)) or b"").decode() or None
@@ -138,7 +142,7 @@ class Folder:
         return pa.ipc.read_schema(pa.py_buffer(stored)) if stored else None
 
     @contextmanager
-    def widening(self, seen: Seen) -> Iterator[None]:
+    def widening(self, seen: DestinationState) -> Iterator[None]:
         """Text is typed with the known columns in mind, so it is staged again if another unit has changed them."""
         try:
             yield
@@ -155,9 +159,11 @@ def receipts_of(manifests: Iterable[Manifest]) -> list[Receipt]:
     return [receipt for manifest in manifests if (receipt := manifest.receipt)]
 
 
-def check_replaceable(task: Task, seen: Seen, earlier: Iterable[Manifest], rows: Staged) -> None:
-    seen.fence(task, receipts_of(earlier))
-    if not task.allows_empty:
+def check_replaceable(
+    context: UnitContext, seen: DestinationState, earlier: Iterable[Manifest], rows: StagedRows
+) -> None:
+    seen.fence(context, receipts_of(earlier))
+    if not context.allows_empty:
         seen.guard_empty(rows.count)
 
 
@@ -186,11 +192,11 @@ def conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 
 def mapped(
-    task: Task, rows: Staged, schema: pa.Schema, change: Callable[[pa.RecordBatch], pa.RecordBatch]
+    context: UnitContext, rows: StagedRows, schema: pa.Schema, change: Callable[[pa.RecordBatch], pa.RecordBatch]
 ) -> pa.RecordBatchReader:
     def batches() -> Iterable[pa.RecordBatch]:
         for batch in rows.reader():
-            task.stop.check()
+            context.stop.check()
             yield change(batch)
 
     return pa.RecordBatchReader.from_batches(schema, batches())

@@ -10,63 +10,68 @@ from msgspec.structs import replace
 
 from tidebook.config.files import FileDestination
 from tidebook.config.formats import format_of
-from tidebook.connectors.protocol import Seen, Tally
+from tidebook.connectors.context import ConnectorContext, UnitContext
+from tidebook.connectors.protocol import DestinationState, Tally
 from tidebook.destinations.files.folder import Folder, check_replaceable, conformed, mapped, receipts_of, widened
 from tidebook.destinations.files.manifests import FOLDER, Manifest, Proof, digest, manifest_name
 from tidebook.errors import Failure
 from tidebook.formats.input import stream_of
-from tidebook.rows import OWN_COLUMNS, Staged
+from tidebook.rows import OWN_COLUMNS, StagedRows
 from tidebook.stores.locate import locate
 from tidebook.stores.store import Missing, Store, checksum_of
-from tidebook.task import Outcome, Site, Task
+from tidebook.task import Outcome
 
 _FORMER = "schema before the rebuild"
 
 
 class FileWriter(Folder):
-    def __init__(self, site: Site, config: FileDestination, store: Store, folder: str, format: str | None) -> None:
-        super().__init__(site, config, store, folder, config.files.source)
+    def __init__(
+        self, context: ConnectorContext, config: FileDestination, store: Store, folder: str, format: str | None
+    ) -> None:
+        super().__init__(context, config, store, folder, config.files.source)
         self._format = format
 
     @property
     def target(self) -> str:
         return self.store.describe(self.folder)
 
-    def begin(self, task: Task) -> Seen:
-        typed = self._format_for(task, self._name(task)) in ("parquet", "orc")
-        earlier = [] if task.rebuild else self.manifests.overlapping(task.environment, task.unit)
-        return Seen(tuple(receipts_of(earlier)), (self.schema() or pa.schema([])) if typed else None)
+    def begin(self, context: UnitContext) -> DestinationState:
+        typed = self._format_for(context, self._name(context)) in ("parquet", "orc")
+        earlier = [] if context.rebuild else self.manifests.overlapping(context.environment, context.unit)
+        return DestinationState(tuple(receipts_of(earlier)), (self.schema() or pa.schema([])) if typed else None)
 
-    def columns_before_rebuild(self, task: Task) -> pa.Schema | None:
+    def columns_before_rebuild(self, context: UnitContext) -> pa.Schema | None:
         return self.schema(_FORMER)
 
-    def commit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> Outcome:
-        name = self._name(task)
-        format = self._format_for(task, name)
+    def commit(self, context: UnitContext, seen: DestinationState, rows: StagedRows, watermark: str | None) -> Outcome:
+        name = self._name(context)
+        format = self._format_for(context, name)
         with self.widening(seen):
             schema = self._schema_for(rows, format)
-        draft = self.written(task, mapped(task, rows, schema, lambda batch: conformed(batch, schema)), format, name)
-        temporary = f"{FOLDER}/{manifest_name(task.environment, task.unit)}.{digest(task.token)}.tmp"
+        draft = self.written(
+            context, mapped(context, rows, schema, lambda batch: conformed(batch, schema)), format, name
+        )
+        temporary = f"{FOLDER}/{manifest_name(context.environment, context.unit)}.{digest(context.token)}.tmp"
         # No reader could open a file with no columns, so a unit that has none gets only a receipt.
         file = name if schema.names else None
-        rebuild = self._rebuild_of(task.job.name) if task.rebuild else None
+        rebuild = self._rebuild_of(context.unit.job) if context.rebuild else None
         with self.lock(name), draft.open("rb") as content:
             held = Tally(rows.count, checksum_of(content) if file else None)
             content.seek(0)
-            earlier = self.manifests.overlapping(task.environment, task.unit)
-            check_replaceable(task, seen, [] if task.rebuild else earlier, rows)
-            if task.rebuild and not self.config.allow_empty:  # Files are replaced now, with no swap to refuse later.
-                covered = (one for one in receipts_of(earlier) if task.unit.window.contains(one.unit.window))
-                Seen(tuple(covered)).guard_empty(rows.count)
-            earlier += self._claim(task, name, earlier, rebuild)
-            manifest = self.begin_manifest(task, earlier, (name, temporary))
+            earlier = self.manifests.overlapping(context.environment, context.unit)
+            check_replaceable(context, seen, [] if context.rebuild else earlier, rows)
+            if context.rebuild and not self.config.allow_empty:  # Files are replaced now, with no swap to refuse later.
+                covered = (one for one in receipts_of(earlier) if context.unit.window.contains(one.unit.window))
+                DestinationState(tuple(covered)).guard_empty(rows.count)
+            earlier += self._claim(context, name, earlier, rebuild)
+            manifest = self.begin_manifest(context, earlier, (name, temporary))
             if file:
-                self.store.commit(_stoppable(task, content), self.path(name), self.path(temporary), task.confirm)
-            self.keep_rejects(task, rows)
-            proof = Proof.of(seen.next_receipt(task, rows.tally, held, watermark))
+                self.store.commit(_stoppable(context, content), self.path(name), self.path(temporary), context.confirm)
+            self.keep_rejects(context, rows)
+            proof = Proof.of(seen.next_receipt(context, rows.tally, held, watermark))
             version = entry.version if (entry := self.store.stat(self.path(name))) else None
             manifest = replace(manifest, proof=proof, file=file, file_version=version, rebuild=rebuild)
-            self.end_manifest(task, manifest, earlier, [name] if file else [])
+            self.end_manifest(context, manifest, earlier, [name] if file else [])
         return Outcome(rows.count, rows.rejected, rows.tally.checksum, watermark)
 
     def measure(self) -> Mapping[str, Tally]:
@@ -84,7 +89,7 @@ class FileWriter(Folder):
         self.set_schema(None)
 
     def finish_rebuild(self, job: str, keep: Collection[str]) -> None:
-        rebuild, environment = self._rebuild_of(job), self.site.environment
+        rebuild, environment = self._rebuild_of(job), self.context.environment
         replaced = [one for one in self.own_manifests() if one.job not in keep and one.environment == environment]
         old = {one.name: one for one in replaced if one.rebuild != rebuild}
         self.guard_rebuild(old.values(), (one for one in replaced if one.name not in old))
@@ -97,16 +102,16 @@ class FileWriter(Folder):
         """The id of the rebuild that is under way, which marks the manifests that it has written."""
         return (self.manifests.note(digest("rebuild", job)) or b"").decode()
 
-    def _name(self, task: Task) -> str:
+    def _name(self, context: UnitContext) -> str:
         """The unit's file, from the destination's folder."""
-        _, path = locate(task, self.config.connection, self.config.files.render(task.scope))
+        _, path = locate(context, self.config.connection, self.config.files.render(context.scope))
         name = path.removeprefix(posixpath.join(self.folder, ""))
         if not name or path == self.folder or FOLDER in name.split("/"):
             raise Failure(f"`files` gives `{path}`, which cannot be the name of a file. Check its template.")
         return name
 
-    def _format_for(self, task: Task, name: str) -> str:
-        if getattr(task.job.from_, "format", None) == "raw":
+    def _format_for(self, context: UnitContext, name: str) -> str:
+        if getattr(context.load.from_, "format", None) == "raw":
             return "raw"
         format = self.config.format or format_of(name) or self._format
         if format not in ("csv", "tsv", "json", "jsonl", "parquet", "orc"):
@@ -116,7 +121,7 @@ class FileWriter(Folder):
             )
         return format
 
-    def _schema_for(self, rows: Staged, format: str) -> pa.Schema:
+    def _schema_for(self, rows: StagedRows, format: str) -> pa.Schema:
         """Typed files are read together, so each gets the columns and types of those before it."""
         schema = pa.schema(field for field in rows.schema if field.name not in OWN_COLUMNS)
         if format not in ("parquet", "orc"):
@@ -127,7 +132,7 @@ class FileWriter(Folder):
             self.set_schema(schema := widened(self.schema(), schema))
         return schema
 
-    def _claim(self, task: Task, name: str, earlier: list[Manifest], rebuild: str | None) -> list[Manifest]:
+    def _claim(self, context: UnitContext, name: str, earlier: list[Manifest], rebuild: str | None) -> list[Manifest]:
         """Refuse a name that is another's. Returns the manifests of units that a rebuild takes it from."""
         entry = self.store.stat(self.path(name))
         if not entry or any((manifest.file, manifest.file_version) == (name, entry.version) for manifest in earlier):
@@ -139,9 +144,9 @@ class FileWriter(Folder):
                 f"{place} exists, and this unit did not write it. Move it away, or change `files` under `to`."
             )
         for other in others:
-            abandoned = other.job not in task.project.jobs and not self.config.shared
-            outdated = rebuild and other.rebuild != rebuild and (other.job == task.job.name or abandoned)
-            if not outdated or other.environment != task.environment:
+            abandoned = other.job not in context.settings.job_names and not self.config.shared
+            outdated = rebuild and other.rebuild != rebuild and (other.job == context.unit.job or abandoned)
+            if not outdated or other.environment != context.environment:
                 raise Failure(
                     f"{place} is the file of {other.unit.id} in environment `{other.environment}`, and this unit would "
                     "overwrite it. Give each unit its own name, as with ${window.start.format('yyyyMMddHH')}, "
@@ -159,9 +164,9 @@ class FileWriter(Folder):
             return None
 
 
-def _stoppable(task: Task, content: BinaryIO) -> BinaryIO:
+def _stoppable(context: UnitContext, content: BinaryIO) -> BinaryIO:
     def read(size: int) -> bytes:
-        task.stop.check()
+        context.stop.check()
         return content.read(size)
 
     return stream_of(read)

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from tidebook.config.http import HttpDestination
 from tidebook.config.model import names_in
-from tidebook.connectors.protocol import Seen
+from tidebook.connectors.context import ConnectorContext, UnitContext
+from tidebook.connectors.protocol import DestinationState
 from tidebook.destinations.http.outbox import Entry, Outbox, Parcel
 from tidebook.destinations.http.responses import store_responses
 from tidebook.destinations.http.row_errors import row_errors
@@ -18,8 +19,8 @@ from tidebook.http.messages import EXACT_JSON, Refused, Reply, Request
 from tidebook.http.redaction import redact
 from tidebook.http.requester import Requester, open_requester
 from tidebook.http.steps import Steps
-from tidebook.rows import OWN_COLUMNS, Staged
-from tidebook.task import Outcome, Site, Task
+from tidebook.rows import OWN_COLUMNS, StagedRows
+from tidebook.task import Outcome
 from tidebook.templates import Value
 from tidebook.times import now
 from tidebook.wording import brief
@@ -31,47 +32,47 @@ _LONGEST_REPLY = 1000**2
 class HttpWriter:
     """It keeps no receipts, so there is nothing to measure, rename or rebuild."""
 
-    def __init__(self, site: Site, config: HttpDestination) -> None:
-        self._site, self._config = site, config
+    def __init__(self, context: ConnectorContext, config: HttpDestination) -> None:
+        self._context, self._config = context, config
 
     @property
     def target(self) -> str:
         return "the API"
 
-    def begin(self, task: Task) -> Seen:
-        return Seen(())
+    def begin(self, context: UnitContext) -> DestinationState:
+        return DestinationState(())
 
     def column_notes(self, job: str) -> str | None:
         """An API cannot keep them, so the ledger does."""
-        return self._site.vault.get(f"columns/{self._site.environment}/{job}")
+        return self._context.vault.get(f"columns/{self._context.environment}/{job}")
 
     def save_column_notes(self, job: str, notes: str) -> None:
-        self._site.vault.set(f"columns/{self._site.environment}/{job}", notes)
+        self._context.vault.set(f"columns/{self._context.environment}/{job}", notes)
 
-    def columns_before_rebuild(self, task: Task) -> None:
+    def columns_before_rebuild(self, context: UnitContext) -> None:
         return None
 
-    def keep_rejects(self, task: Task, rows: Staged) -> None:
-        store_responses(task, self._config, rows, None)
+    def keep_rejects(self, context: UnitContext, rows: StagedRows) -> None:
+        store_responses(context, self._config, rows, None)
 
-    def commit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> Outcome:
-        outbox = Outbox(task, _as_json(rows.reader()))
+    def commit(self, context: UnitContext, seen: DestinationState, rows: StagedRows, watermark: str | None) -> Outcome:
+        outbox = Outbox(context, _as_json(rows.reader()))
         if outbox.delivered:
-            task.log.info(f"{outbox.delivered:,} of {rows.count:,} rows were delivered by an earlier attempt.")
+            context.log.info(f"{outbox.delivered:,} of {rows.count:,} rows were delivered by an earlier attempt.")
         try:
-            refused = self._deliver(task, outbox, rows) if outbox.delivered < rows.count else 0
+            refused = self._deliver(context, outbox, rows) if outbox.delivered < rows.count else 0
         except Failure:
-            task.stop.check()
-            store_responses(task, self._config, rows, outbox)
+            context.stop.check()
+            store_responses(context, self._config, rows, outbox)
             raise
-        store_responses(task, self._config, rows, outbox)
+        store_responses(context, self._config, rows, outbox)
         return Outcome(rows.count - refused, rows.rejected + refused, rows.tally.checksum)
 
-    def _deliver(self, task: Task, outbox: Outbox, rows: Staged) -> int:
+    def _deliver(self, context: UnitContext, outbox: Outbox, rows: StagedRows) -> int:
         """Returns how many rows the server refused."""
         if self._config.responses:
-            task.scope.secrets.encrypt("")  # A missing master key must show before anything is sent.
-        with open_requester(task, self._config) as requester:
+            context.scope.secrets.encrypt("")  # A missing master key must show before anything is sent.
+        with open_requester(context, self._config) as requester:
             steps = Steps(requester, "to")
             with steps.watching():
                 steps.run()
@@ -79,30 +80,33 @@ class HttpWriter:
                 return self._send_all(requester, outbox, rows)
             except Failure:
                 # What the steps opened may be the cause, and it can be given up as long as it holds no rows.
-                if not task.stop.reason and outbox.all_were_refused():
+                if not context.stop.reason and outbox.all_were_refused():
                     steps.forget()
                 raise
 
-    def _send_all(self, requester: Requester, outbox: Outbox, rows: Staged) -> int:
-        task, refused = requester.task, 0
+    def _send_all(self, requester: Requester, outbox: Outbox, rows: StagedRows) -> int:
+        context, refused = requester.context, 0
         for parcel in outbox.parcels(self._config.batch or 1):
             if reasons := self._send(requester, outbox, parcel):
                 refused += len(reasons)
-                task.log.info(refusal := reasons[min(reasons)])
-                if not task.job.tolerate.allows(bad := refused + rows.rejected, total := rows.count + rows.rejected):
+                context.log.info(refusal := reasons[min(reasons)])
+                if not context.load.tolerate.allows(
+                    bad := refused + rows.rejected, total := rows.count + rows.rejected
+                ):
                     raise Failure(
-                        f"{bad:,} of {total:,} rows were refused or rejected and `tolerate` is {task.job.tolerate}, so "
-                        f"the rest were not sent. The next run sends only what was not accepted.\n{refusal}"
+                        f"{bad:,} of {total:,} rows were refused or rejected and `tolerate` is "
+                        f"{context.load.tolerate}, so the rest were not sent. "
+                        f"The next run sends only what was not accepted.\n{refusal}"
                     )
         return refused
 
     def _send(self, requester: Requester, outbox: Outbox, parcel: Parcel) -> dict[int, str]:
         """Returns why the server refused each row that it did, by the row's position."""
-        config, task = self._config, requester.task
+        config, context = self._config, requester.context
         # With the templates, so that a server does not answer a mended request with the error of the faulty one.
         key = requester.key_for(parcel.number, parcel.digests, config.url, config.query, config.json, config.form)
         request, entry = self._request(requester, parcel, key), Entry(parcel.digests, key, now())
-        task.confirm()
+        context.confirm()
         outbox.commit(parcel.number, entry)
         try:
             reply = requester.send(request)
@@ -111,7 +115,7 @@ class HttpWriter:
             reply, reasons = error.reply, dict.fromkeys(range(len(parcel.rows)), str(error))
             if reply.status not in (*_ABOUT_THE_ROWS, *config.statuses.failed):
                 raise
-        secrets = task.scope.secrets
+        secrets = context.scope.secrets
         text = redact(reply.start(_LONGEST_REPLY).decode(errors="replace"), secrets)
         entry.status, entry.accepted = reply.status, not reasons
         if reasons:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from tidebook.task import Task
+from tidebook.connectors.context import UnitContext
 
 _TEXT_OR_FRACTION = re.compile(rb'"(?:[^"\\]++|\\.)*+"|([0-9]++\.[0-9]++)')
 
@@ -39,10 +39,10 @@ class Parcel(NamedTuple):
 
 
 class Outbox:
-    def __init__(self, task: Task, rows: Iterable[bytes]) -> None:
-        self._notes = task.progress
-        self._db = sqlite3.connect(task.scratch() / "outbox.db")
-        task.cleanup.callback(self._db.close)
+    def __init__(self, context: UnitContext, rows: Iterable[bytes]) -> None:
+        self._notes = context.progress
+        self._db = sqlite3.connect(context.scratch() / "outbox.db")
+        context.cleanup.callback(self._db.close)
         self._db.executescript(
             "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
             "CREATE TABLE outbox (digest BLOB, json BLOB, request INTEGER);"

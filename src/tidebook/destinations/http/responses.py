@@ -10,13 +10,13 @@ import msgspec
 import pyarrow as pa
 
 from tidebook.config.http import HttpDestination, Responses
-from tidebook.config.job import Job
+from tidebook.config.job import Load
 from tidebook.config.shaping import Allowance
 from tidebook.config.tables import TableDestination
+from tidebook.connectors.context import UnitContext
 from tidebook.connectors.registry import open_destination
 from tidebook.destinations.http.outbox import Entry, Outbox
-from tidebook.rows import Origin, Staged, reject_batch, stage
-from tidebook.task import Task
+from tidebook.rows import Origin, StagedRows, reject_batch, stage
 from tidebook.templates import Text
 
 _SCHEMA = pa.schema(
@@ -32,27 +32,27 @@ _SCHEMA = pa.schema(
 )
 
 
-def store_responses(task: Task, config: HttpDestination, rows: Staged, outbox: Outbox | None) -> None:
+def store_responses(context: UnitContext, config: HttpDestination, rows: StagedRows, outbox: Outbox | None) -> None:
     """With no `responses` table, the rejects go to the warehouse under the job's name."""
     if not (config.responses or rows.rejected or (outbox and (outbox.refusals or outbox.had_refusals))):
         return
-    place = config.responses or Responses(table=Text.literal(re.sub(r"\W", "_", task.job.name)))
+    place = config.responses or Responses(table=Text.literal(re.sub(r"\W", "_", context.unit.job)))
     table = TableDestination(table=place.table, connection=place.connection, key=("idempotency_key",))
-    job = Job(to=table, tolerate=Allowance(Decimal(100), percent=True)).named(task.job.name)
-    task, writer = replace(task, job=job, rebuild=False), open_destination(task, job)
+    load = Load(to=table, tolerate=Allowance(Decimal(100), percent=True))
+    context, writer = replace(context, load=load, rebuild=False), open_destination(context, load)
     if not (config.responses and outbox):
-        writer.keep_rejects(task, stage(task, _rejects(rows, outbox), None))
+        writer.keep_rejects(context, stage(context, _rejects(rows, outbox), None))
         return
-    seen = writer.begin(task)
-    batches = chain(_answers(task, config, outbox), _rejects(rows, outbox))
-    writer.commit(task, seen, stage(task, batches, seen.schema), None)
+    seen = writer.begin(context)
+    batches = chain(_answers(context, config, outbox), _rejects(rows, outbox))
+    writer.commit(context, seen, stage(context, batches, seen.schema), None)
 
 
-def _answers(task: Task, config: HttpDestination, outbox: Outbox) -> Iterator[pa.RecordBatch]:
+def _answers(context: UnitContext, config: HttpDestination, outbox: Outbox) -> Iterator[pa.RecordBatch]:
     def cells(entry: Entry) -> dict[str, object]:
         rows = outbox.rows_of(entry)
         request = b"[%b]" % b",".join(rows) if config.batch else b"".join(rows)
-        reply = entry.reply and task.scope.secrets.cipher.decrypt(entry.reply)
+        reply = entry.reply and context.scope.secrets.cipher.decrypt(entry.reply)
         values = (entry.key, entry.sent_at, entry.status, entry.accepted, len(entry.digests), request.decode() or None)
         return dict(zip(_SCHEMA.names, (*values, _as_json(reply) if reply else None), strict=True))
 
@@ -69,7 +69,7 @@ def _as_json(reply: str) -> str:
         return msgspec.json.encode(reply).decode()
 
 
-def _rejects(rows: Staged, outbox: Outbox | None) -> Iterator[pa.RecordBatch]:
+def _rejects(rows: StagedRows, outbox: Outbox | None) -> Iterator[pa.RecordBatch]:
     for batch in rows.rejects():
         for reject in batch.to_pylist():
             yield reject_batch([(reject["raw"], reject["line"], reject["reason"])], Origin(reject["file"] or ""))

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from tidebook.config.model import names_in
 from tidebook.config.names import SYSTEM_PARAMETERS
+from tidebook.connectors.context import UnitContext
 from tidebook.planning.basis import Basis
 from tidebook.rows.duck import calculator
-from tidebook.task import Task
 
 _RUN_VARIABLES = {*SYSTEM_PARAMETERS, "window"} - {"environment", "job_config_name"}
 _CLOCK_KEYWORDS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
@@ -36,10 +36,10 @@ class Derived(NamedTuple):
         return self.is_volatile and not (self.reads_source or self.uses_lookup)
 
 
-def derived_columns(task: Task) -> dict[str, Derived]:
+def derived_columns(context: UnitContext) -> dict[str, Derived]:
     """By name in lower case."""
-    job, found = task.job, dict[str, Derived]()
-    names, run_variables = {name.lower() for name in job.derive}, _run_variables(task)
+    job, found = context.load, dict[str, Derived]()
+    names, run_variables = {name.lower() for name in job.derive}, _run_variables(context)
     for name, expression in job.derive.items():
         columns, calls_clock = _inputs(expression.source)
         variables, earlier = names_in(expression), [found[column] for column in columns if column in found]
@@ -53,10 +53,10 @@ def derived_columns(task: Task) -> dict[str, Derived]:
     return found
 
 
-def _run_variables(task: Task) -> set[str]:
+def _run_variables(context: UnitContext) -> set[str]:
     """With the parameters that are defined by one. The basis holds the definition of those, and not a value."""
     uses_one = re.compile(rf"\$\{{[^}}]*\b({'|'.join(_RUN_VARIABLES)})\b")
-    params = Basis.parse(task.basis).params
+    params = Basis.parse(context.basis).params
     return _RUN_VARIABLES | {name for name, definition in params.items() if uses_one.search(definition or "")}
 
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tidebook.config.tables import TableDestination, TableName
-from tidebook.connectors.protocol import Receipt, Seen, Tally
+from tidebook.connectors.context import ConnectorContext, UnitContext
+from tidebook.connectors.protocol import DestinationState, Receipt, Tally
 from tidebook.destinations.table import rebuild
 from tidebook.destinations.table.column_notes import ColumnNotes
 from tidebook.destinations.table.commit import write_unit
@@ -22,17 +23,17 @@ from tidebook.engines.columns import ANY_NUMBER, UNIT, content, find
 from tidebook.engines.database import Database
 from tidebook.engines.opening import open_database
 from tidebook.errors import Refusal
-from tidebook.rows import Staged
-from tidebook.task import Outcome, Site, Task
+from tidebook.rows import StagedRows
+from tidebook.task import Outcome
 
 
 class TableWriter:
     is_quick_to_read = True
 
-    def __init__(self, site: Site, config: TableDestination) -> None:
-        self._site, self._config = site, config
-        self._address = writable_address_of(site, config.connection)
-        self._name = TableName.parse(config.table.render(site.scope))
+    def __init__(self, context: ConnectorContext, config: TableDestination) -> None:
+        self._context, self._config = context, config
+        self._address = writable_address_of(context, config.connection)
+        self._name = TableName.parse(config.table.render(context.scope))
 
     @property
     def target(self) -> str:
@@ -40,22 +41,22 @@ class TableWriter:
         table = name if schema in ("", self._address.default_schema.lower()) else f"{schema}.{name}"
         return f"table {table} in {self._address.label}"
 
-    def begin(self, task: Task) -> Seen:
+    def begin(self, context: UnitContext) -> DestinationState:
         if self._address.is_absent:
-            return Seen((), pa.schema([]))
-        if (shared := self._shared(task)) and (foreseen := shared.foresee(task.unit)):
+            return DestinationState((), pa.schema([]))
+        if (shared := self._shared(context)) and (foreseen := shared.foresee(context.unit)):
             return foreseen
-        with open_database(task, self._config.connection) as database:
-            return self.look(task, database)
+        with open_database(context, self._config.connection) as database:
+            return self.look(context, database)
 
-    def look(self, task: Task, database: Database) -> Seen:
-        table = self.table(task, database)
-        receipts = table.receipts.overlapping(task.unit)[0] if table.has_units and table.receipts.exist() else []
-        mine = tuple(receipt for receipt in receipts if receipt.environment == task.environment)
-        return Seen(mine, self._known(task, table), self._encrypted_key(task, table))
+    def look(self, context: UnitContext, database: Database) -> DestinationState:
+        table = self.table(context, database)
+        receipts = table.receipts.overlapping(context.unit)[0] if table.has_units and table.receipts.exist() else []
+        mine = tuple(receipt for receipt in receipts if receipt.environment == context.environment)
+        return DestinationState(mine, self._known(context, table), self._encrypted_key(context, table))
 
-    def _encrypted_key(self, task: Task, table: Table) -> str | None:
-        for name in task.job.encrypted_keys:
+    def _encrypted_key(self, context: UnitContext, table: Table) -> str | None:
+        for name in context.load.encrypted_keys:
             if (column := find(table.columns, name)) is not None:
                 for (value,) in table.database.fetch(
                     f"select {table.database.quote(column.name)} from {table.sql} limit 1"
@@ -63,61 +64,61 @@ class TableWriter:
                     return None if value is None else str(value)
         return None
 
-    def _known(self, task: Task, table: Table) -> pa.Schema:
+    def _known(self, context: UnitContext, table: Table) -> pa.Schema:
         kinds = {column.name: column.type for column in content(table.columns) if column.type != ANY_NUMBER}
-        real_text: set[str] = task.resources.get(("real text", self._address.url, table.name), set)
+        real_text: set[str] = context.resources.get(("real text", self._address.url, table.name), set)
         return pa.schema(kinds | dict.fromkeys(undecided(table, real_text), pa.null()))
 
     def column_notes(self, job: str) -> str | None:
         if self._address.is_absent:
             return None
-        with open_database(self._site, self._config.connection) as database:
+        with open_database(self._context, self._config.connection) as database:
             return ColumnNotes(database, self._name, job).read()
 
     def save_column_notes(self, job: str, notes: str) -> None:
-        with open_database(self._site, self._config.connection) as database:
+        with open_database(self._context, self._config.connection) as database:
             ColumnNotes(database, self._name, job).write(notes)
 
-    def columns_before_rebuild(self, task: Task) -> pa.Schema | None:
+    def columns_before_rebuild(self, context: UnitContext) -> pa.Schema | None:
         if self._address.is_absent:
             return None
-        with open_database(task, self._config.connection) as database:
+        with open_database(context, self._config.connection) as database:
             return content(Table(database, self._name).columns)
 
-    def commit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> Outcome:
-        member = Member(task, seen, rows, watermark)
-        if not (shared := self._shared(task)):
+    def commit(self, context: UnitContext, seen: DestinationState, rows: StagedRows, watermark: str | None) -> Outcome:
+        member = Member(context, seen, rows, watermark)
+        if not (shared := self._shared(context)):
             return self._write_alone(member)
         if member.can_share(self._config):
             return Outcome(deferred=shared.join(member))
         return shared.write_alone(member)
 
-    def _shared(self, task: Task) -> SharedCommit | None:
-        if task.crew is None or task.job.encrypted_keys or self._address.kind != "duckdb":
+    def _shared(self, context: UnitContext) -> SharedCommit | None:
+        if context.crew is None or context.load.encrypted_keys or self._address.kind != "duckdb":
             return None
-        name = ("shared commit", self._address.url, self._name, task.crew)
-        return task.resources.get(name, lambda: SharedCommit(self._write_together, self._write_alone))
+        name = ("shared commit", self._address.url, self._name, context.crew)
+        return context.resources.get(name, lambda: SharedCommit(self._write_together, self._write_alone))
 
     def _write_alone(self, member: Member) -> Outcome:
-        task, seen, rows, watermark = member
-        with open_database(task, self._config.connection) as database:
+        context, seen, rows, watermark = member
+        with open_database(context, self._config.connection) as database:
             incoming = Streamed(database, rows)  # It may go through all the rows, for which no lock is needed.
             with self.locked(database):
-                return write_unit(task, self._config, self.table(task, database), seen, incoming, watermark, rows)
+                return write_unit(context, self._config, self.table(context, database), seen, incoming, watermark, rows)
 
     def _write_together(self, party: Sequence[Member]) -> Frontier | None:
-        task = party[0].task
-        with open_database(task, self._config.connection) as database, self.locked(database):
-            if not write_together(table := self.table(task, database), party):
+        context = party[0].context
+        with open_database(context, self._config.connection) as database, self.locked(database):
+            if not write_together(table := self.table(context, database), party):
                 return None
-            return Frontier(table.receipts.latest_end(task.unit.job), self._known(task, table))
+            return Frontier(table.receipts.latest_end(context.unit.job), self._known(context, table))
 
-    def keep_rejects(self, task: Task, rows: Staged) -> None:
-        with open_database(task, self._config.connection) as database, self.locked(database):
-            task.confirm()
+    def keep_rejects(self, context: UnitContext, rows: StagedRows) -> None:
+        with open_database(context, self._config.connection) as database, self.locked(database):
+            context.confirm()
             # Not beside the shadow table of a rebuild: it will never be swapped in, and the user looks here.
             prepare_rejects(rejects := Table(database, self._name).rejects(), rows)
-            write_rejects(rejects, task.unit.id, [task.unit.id], rows, adding=gathers_rejects(task.job))
+            write_rejects(rejects, context.unit.id, [context.unit.id], rows, adding=gathers_rejects(context.load))
 
     def receipts(self) -> list[Receipt]:
         with self._reading() as table:
@@ -130,7 +131,7 @@ class TableWriter:
     def rename(self, environment: str, old: str, new: str) -> None:
         if self._address.is_absent:
             return
-        with open_database(self._site, self._config.connection) as database, self.locked(database):
+        with open_database(self._context, self._config.connection) as database, self.locked(database):
             table = Table(database, self._name)
             receipts = table.receipts.select() if table.has_units else []
             moving = [item for item in receipts if item.unit.job == old and item.environment == environment]
@@ -147,11 +148,11 @@ class TableWriter:
 
     def begin_rebuild(self, job: str) -> None:
         if not self._address.is_absent:
-            with open_database(self._site, self._config.connection) as database, self.locked(database):
+            with open_database(self._context, self._config.connection) as database, self.locked(database):
                 rebuild.discard(Table(database, self._name).shadow(job))
 
     def finish_rebuild(self, job: str, keep: Collection[str]) -> None:
-        with open_database(self._site, self._config.connection) as database, self.locked(database):
+        with open_database(self._context, self._config.connection) as database, self.locked(database):
             live = Table(database, self._name)
             if (shadow := live.shadow(job)).exists:
                 rebuild.swap_in(self._config, live, shadow, [other for other in keep if other != job])
@@ -164,15 +165,15 @@ class TableWriter:
             receipts.create()
         return database.transaction(lock=name)
 
-    def table(self, task: Task, database: Database) -> Table:
+    def table(self, context: UnitContext, database: Database) -> Table:
         table = Table(database, self._name)
-        return table.shadow(task.job.name) if task.rebuild else table
+        return table.shadow(context.unit.job) if context.rebuild else table
 
     @contextmanager
     def _reading(self) -> Iterator[Table | None]:
         if self._address.is_absent:
             yield None
             return
-        with open_database(self._site, self._config.connection, "read") as database:
+        with open_database(self._context, self._config.connection, "read") as database:
             table = Table(database, self._name)
             yield table if table.has_units else None

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from tidebook.connectors.context import UnitContext
 from tidebook.destinations.table.table import Table
 from tidebook.engines.columns import ANY_NUMBER, BY_QUERY, UNIT_COLUMN, by_name, content, native_type
 from tidebook.engines.database import Database
 from tidebook.errors import Failure
 from tidebook.rows import OWN_COLUMNS, convert, needs_value_check, same_checksum, widen
 from tidebook.rows.types import is_exact
-from tidebook.task import Task
 
 
 class Drift(NamedTuple):
@@ -30,7 +30,7 @@ def drift(table: Table, incoming: pa.Schema) -> Drift:
     return found
 
 
-def announce(task: Task, table: Table, incoming: pa.Schema) -> None:
+def announce(context: UnitContext, table: Table, incoming: pa.Schema) -> None:
     """Name the new columns, and the missing ones with them, since a renamed column loads as null in silence."""
     had, has = (by_name(content(columns)) for columns in (table.columns, incoming))
     new, missing = (
@@ -39,7 +39,7 @@ def announce(task: Task, table: Table, incoming: pa.Schema) -> None:
     )
     if new:
         lacking = f" Missing from it, and so null in its rows: {missing}." if missing else ""
-        task.log.notice(f"{task.job.name}: new in the source, and added to the table: {new}.{lacking}")
+        context.log.notice(f"{context.unit.job}: new in the source, and added to the table: {new}.{lacking}")
 
 
 def evolve(table: Table, change: Drift) -> None:

@@ -10,6 +10,7 @@ from datetime import datetime
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
+from tidebook.connectors.context import UnitContext
 from tidebook.destinations.table.comparing import (
     Readers,
     comparable,
@@ -26,15 +27,14 @@ from tidebook.engines.columns import INSTANT, UNIT, VALID_FROM, VALID_TO, conten
 from tidebook.errors import Failure
 from tidebook.planning.units import ALWAYS
 from tidebook.rows import OWN_COLUMNS, differs
-from tidebook.task import Task
 from tidebook.times import to_datetime
 
 VALIDITY = (pa.field(VALID_FROM, INSTANT), pa.field(VALID_TO, INSTANT))
 
 
-def prepare_sightings(task: Task, table: Table, key: Sequence[str]) -> None:
+def prepare_sightings(context: UnitContext, table: Table, key: Sequence[str]) -> None:
     indexed = [pa.field(column.name, column.type) for column in (*table.fields(key), VALIDITY[0])]
-    labels = [pa.field(column.name, column.type) for column in table.fields(_labels(task, table, key))]
+    labels = [pa.field(column.name, column.type) for column in table.fields(_labels(context, table, key))]
     fit(sightings := table.sightings(), pa.schema([*indexed, *labels]))
     table.database.index(sightings.name, indexed)
 
@@ -46,7 +46,7 @@ def history(write: Write) -> Written:
     values, key = content(table.columns), [column.name for column in write.key]
     moment = database.literal(_moment(write))
     new, _ = write.latest_by_key(values.names)
-    if write.task.unit.window != ALWAYS:
+    if write.context.unit.window != ALWAYS:
         _note_sightings(write, new, key, moment)
 
     changed = _changed_rows(write, new, key, moment)
@@ -67,18 +67,20 @@ def history(write: Write) -> Written:
 
 def _is_old_news(write: Write) -> bool:
     """A file that was only touched. Its values would count as of now, over those of the files after it."""
-    task, receipts = write.task, write.seen.receipts
-    if not (task.job.loads_in_order and receipts) or task.repair:
+    context, receipts = write.context, write.seen.receipts
+    if not (context.load.loads_in_order and receipts) or context.repair:
         return False
     return receipts[0].watermark == write.watermark or not differs(receipts[0].pulled, write.rows.tally)
 
 
 def _moment(write: Write) -> datetime:
     """The files of one run follow each other by a microsecond."""
-    task = write.task
-    if task.unit.window != ALWAYS:
-        return to_datetime(task.unit.window.start)
-    return to_datetime(task.as_of + (write.table.receipts.count_as_of(task.as_of) if task.job.loads_in_order else 0))
+    context = write.context
+    if context.unit.window != ALWAYS:
+        return to_datetime(context.unit.window.start)
+    return to_datetime(
+        context.as_of + (write.table.receipts.count_as_of(context.as_of) if context.load.loads_in_order else 0)
+    )
 
 
 def _covers(moment: str) -> str:
@@ -87,23 +89,23 @@ def _covers(moment: str) -> str:
     return f"{began} and (t.{VALID_TO} is null or t.{VALID_TO} > {moment})"
 
 
-def _labels(task: Task, table: Table, key: Sequence[str]) -> list[str]:
+def _labels(context: UnitContext, table: Table, key: Sequence[str]) -> list[str]:
     """The columns that say where or when a row was loaded. A change in these alone makes no version."""
-    derived = {name for name, column in derived_columns(task).items() if column.is_label}
+    derived = {name for name, column in derived_columns(context).items() if column.is_label}
     names = (OWN_COLUMNS | derived) - {name.lower() for name in key}
     return [name for name in content(table.columns).names if name.lower() in names]
 
 
 def _compared(write: Write) -> list[pa.Field]:
-    labels = _labels(write.task, write.table, write.config.key)
+    labels = _labels(write.context, write.table, write.config.key)
     return [column for column in content(write.table.columns) if column.name not in labels]
 
 
 def _readers(write: Write) -> Readers:
     """For the columns in which one value has several spellings."""
-    columns, encrypted = _compared(write), {name.lower() for name in write.task.job.encrypt}
+    columns, encrypted = _compared(write), {name.lower() for name in write.context.load.encrypt}
     names = (column.name for column in columns if column.name.lower() in encrypted)
-    return {**json_readers(write, columns), **decrypting_readers(write.task.scope.secrets, names)}
+    return {**json_readers(write, columns), **decrypting_readers(write.context.scope.secrets, names)}
 
 
 def _alike(write: Write, left: str, right: str, digested: Sequence[str] = ()) -> str:
@@ -161,7 +163,7 @@ def _note_sightings(write: Write, new: TableName, key: list[str], moment: str) -
     database, sightings = write.database, write.table.sightings()
     if others := [unit for unit in write.superseded if unit != write.unit]:
         relabel(sightings, others, write.unit)
-    names = database.quote_all([*key, *_labels(write.task, write.table, key), UNIT])
+    names = database.quote_all([*key, *_labels(write.context, write.table, key), UNIT])
     sightings.delete(f"{sightings.of_units([write.unit])} and {VALID_FROM} = {moment} and {database.key_in(new, key)}")
     database.execute(
         f"insert into {sightings.sql} ({names}, {VALID_FROM}) select {names}, {moment} from {database.table_sql(new)}"
@@ -178,8 +180,8 @@ def _rewrite(write: Write, changed: TableName, key: list[str], moment: str) -> N
     points = database.temporary("_tidebook_points", held)
     add = f"insert into {database.table_sql(points)}"
     database.execute(f"{add} select {names}, {moment} from {database.table_sql(changed)}")
-    if write.task.unit.window != ALWAYS:
-        sighted = [*_labels(write.task, table, key), UNIT, VALID_FROM]
+    if write.context.unit.window != ALWAYS:
+        sighted = [*_labels(write.context, table, key), UNIT, VALID_FROM]
         resumed = (f"{'s' if name in sighted else 't'}.{database.quote(name)}" for name in values.names)
         later = (
             f"select {keys}, {database.quote_all(sighted)}, "

@@ -8,6 +8,7 @@ import pyarrow as pa
 from tidebook.config.model import fields
 from tidebook.config.shaping import Shaping
 from tidebook.config.tables import TableDestination, TableName, TableSource
+from tidebook.connectors.context import UnitContext
 from tidebook.destinations.table.commit import write_unit
 from tidebook.destinations.table.destination import TableWriter
 from tidebook.destinations.table.incoming import ROW
@@ -21,39 +22,39 @@ from tidebook.errors import Failure
 from tidebook.rows import convert, needs_value_check
 from tidebook.sources.table.source import column_of, is_model, unit_query
 from tidebook.sources.table.watermark import Progress
-from tidebook.task import Outcome, Task
+from tidebook.task import Outcome
 
 
-def _stays_inside(task: Task, source: TableSource) -> bool:
+def _stays_inside(context: UnitContext, source: TableSource) -> bool:
     """Not if rows are shaped on the way, nor in SQLite, whose temporary tables forget the declared types."""
-    address = address_of(task, source.connection)
-    shaped = any(task.job.given(key) for key in fields(Shaping))
-    return is_model(task) and not shaped and address.is_writable and address.kind != "sqlite"
+    address = address_of(context, source.connection)
+    shaped = any(context.load.given(key) for key in fields(Shaping))
+    return is_model(context) and not shaped and address.is_writable and address.kind != "sqlite"
 
 
-def load_in_place(task: Task) -> Outcome | None:
+def load_in_place(context: UnitContext) -> Outcome | None:
     """None if the load has to go the ordinary way. That is also the one to deal with too few rows, or a null key."""
-    source, destination = task.job.from_, task.job.to
+    source, destination = context.load.from_, context.load.to
     if not isinstance(source, TableSource) or not isinstance(destination, TableDestination):
         return None
-    if not _stays_inside(task, source):
+    if not _stays_inside(context, source):
         return None
-    writer = TableWriter(task, destination)
-    with open_database(task, destination.connection) as database:
-        seen, locked = writer.look(task, database), writer.locked(database)  # No commit may follow the query.
-        with database.in_zone(task.sql_zone):
-            query, known = unit_query(database, task, seen, source)
+    writer = TableWriter(context, destination)
+    with open_database(context, destination.connection) as database:
+        seen, locked = writer.look(context, database), writer.locked(database)  # No commit may follow the query.
+        with database.in_zone(context.sql_zone):
+            query, known = unit_query(database, context, seen, source)
             result = _keep_result(database, query)
         rows = _Held(database, result, known)
-        if rows.count < task.job.min_rows or rows.has_nulls(destination.key):
+        if rows.count < context.load.min_rows or rows.has_nulls(destination.key):
             return None
-        progress = Progress(task, seen, source)
+        progress = Progress(context, seen, source)
         if source.watermark:
             for batch in rows.read(column_of(rows.schema, "watermark", source.watermark).name):
                 progress.see(batch.column(0))
         with locked:
-            table = writer.table(task, database)
-            return write_unit(task, destination, table, seen._replace(schema=None), rows, progress.watermark())
+            table = writer.table(context, database)
+            return write_unit(context, destination, table, seen._replace(schema=None), rows, progress.watermark())
 
 
 def _keep_result(database: Database, query: str) -> TableName:

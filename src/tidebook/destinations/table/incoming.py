@@ -10,7 +10,7 @@ from tidebook.connectors.protocol import Tally
 from tidebook.engines.columns import ANY_NUMBER, JSONB, UNIT_COLUMN, customised
 from tidebook.engines.database import Database
 from tidebook.engines.values import check_fits, conformed, is_bounded
-from tidebook.rows import Staged
+from tidebook.rows import StagedRows
 
 ROW = "_tidebook_row"
 
@@ -30,7 +30,7 @@ class Incoming(Protocol):
 class Streamed:
     """Rows that are outside the database."""
 
-    def __init__(self, database: Database, staged: Staged) -> None:
+    def __init__(self, database: Database, staged: StagedRows) -> None:
         self._database, self._staged = database, staged
         self.count = staged.count
         self.schema = pa.schema(

@@ -45,7 +45,7 @@ def add_new_rows(write: Write, held: Tally | None) -> Written:
 
 def _likely_key(write: Write, watermark: pa.Field) -> list[pa.Field]:
     """Empty if nothing looks like one."""
-    job, table, database = write.task.job, write.table, write.database
+    job, table, database = write.context.load, write.table, write.database
     shaped = {name.lower() for name in (*job.derive, *job.encrypt)}
     columns = sorted(write.columns, key=lambda column: column.name.lower() != "id")
     if columns[0] == watermark and is_exact(watermark.type):
@@ -90,11 +90,11 @@ def _check_not_raised(write: Write, overlap: Overlap, key: list[pa.Field]) -> No
 
 
 def _count_at_source(write: Write, values: Mapping[str, Literal]) -> int:
-    task, source = write.task, write.task.job.from_
+    context, source = write.context, write.context.load.from_
     assert isinstance(source, TableSource)
     # A second session on the database that is being written could wait for this one.
-    with nullcontext(write.database) if is_model(task) else open_reader(task, source.connection) as session:
-        return count_rows(session, task, source, values)
+    with nullcontext(write.database) if is_model(context) else open_reader(context, source.connection) as session:
+        return count_rows(session, context, source, values)
 
 
 def _ask_for_key(write: Write, what: str, key: list[pa.Field]) -> NoReturn:

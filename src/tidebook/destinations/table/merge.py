@@ -5,6 +5,7 @@ from collections.abc import Collection
 import pyarrow as pa
 
 from tidebook.config.tables import TableDestination, TableName
+from tidebook.connectors.context import UnitContext
 from tidebook.destinations.table.receipts import rank
 from tidebook.destinations.table.table import NOTHING, Table, moved
 from tidebook.destinations.table.write import Write, Written
@@ -12,7 +13,6 @@ from tidebook.engines.columns import UNIT, content, find, is_customised
 from tidebook.errors import Failure, suggest
 from tidebook.planning.units import ALWAYS
 from tidebook.rows.types import is_text
-from tidebook.task import Task
 
 
 def merge(write: Write) -> Written:
@@ -23,7 +23,7 @@ def merge(write: Write) -> Written:
     new, whole = write.latest_by_key(names)
     key = [column.name for column in write.key]
     owners = owners_of(table, new, key)
-    whole &= not drop_losers(table, new, write.unit, owners, write.config, correcting=corrects_itself(write.task))
+    whole &= not drop_losers(table, new, write.unit, owners, write.config, correcting=corrects_itself(write.context))
     displaced = table.tallies(write.database.key_in(new, key)) if any(owners) else {}
     upsert(table, new, key, names, clashing=bool(owners))
     table.account(displaced, {}, but=[write.unit])
@@ -33,17 +33,17 @@ def merge(write: Write) -> Written:
     return Written(held and moved(held, displaced.get(write.unit, NOTHING), added), changed)
 
 
-def corrects_itself(task: Task) -> bool:
+def corrects_itself(context: UnitContext) -> bool:
     """Whether the unit's new rows beat its earlier ones whatever `newest` says.
 
     A file or a window that is read again is a correction. Other units gather many pulls, and a late one may be stale.
     """
-    source = task.job.from_
-    is_bounded = task.unit.window != ALWAYS or hasattr(source, "files")
-    return task.repair or (is_bounded and not getattr(source, "watermark", None))
+    source = context.load.from_
+    is_bounded = context.unit.window != ALWAYS or hasattr(source, "files")
+    return context.repair or (is_bounded and not getattr(source, "watermark", None))
 
 
-def check_key(task: Task, config: TableDestination, incoming: pa.Schema) -> None:
+def check_key(context: UnitContext, config: TableDestination, incoming: pa.Schema) -> None:
     for setting, names in (("key", config.key), ("newest", [config.newest] if config.newest else [])):
         for name in names:
             if find(incoming, name) is None:
@@ -51,7 +51,7 @@ def check_key(task: Task, config: TableDestination, incoming: pa.Schema) -> None
     if not config.newest or (column := find(incoming, config.newest)) is None:
         return
     if (is_text(column.type) or column.type == pa.json_()) and column.name.lower() not in map(
-        str.lower, task.job.columns
+        str.lower, context.load.columns
     ):
         raise Failure(
             f"`newest` names `{column.name}`, which is text, so 9 would be newer than 10. Declare its type, as in "

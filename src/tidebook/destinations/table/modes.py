@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.protocol import Receipt, Seen, WouldEmpty
+from tidebook.connectors.context import UnitContext
+from tidebook.connectors.protocol import DestinationState, Receipt, WouldEmpty
 from tidebook.destinations.table.keyless import add_new_rows
 from tidebook.destinations.table.overlap import Overlap
 from tidebook.destinations.table.receipts import rank
@@ -12,13 +13,12 @@ from tidebook.destinations.table.write import Write, Written
 from tidebook.errors import Failure
 from tidebook.planning.units import ALWAYS
 from tidebook.rows import differs
-from tidebook.task import Task
 
 
 def replace(write: Write) -> Written:
     table = write.table
     if write.returned is None:
-        if not write.task.allows_empty:
+        if not write.context.allows_empty:
             write.seen.guard_empty(write.rows.count)
             if write.strays and not write.rows.count:
                 refuse_empty()
@@ -63,10 +63,10 @@ def _check_all_returned(write: Write, stretch: str) -> None:
 
 def append(write: Write) -> Written:
     receipts = write.seen.receipts
-    if write.task.repair and receipts and all(not differs(receipt.held, receipt.pulled) for receipt in receipts):
+    if write.context.repair and receipts and all(not differs(receipt.held, receipt.pulled) for receipt in receipts):
         return replace(write)
     held = write.inherit()
-    if write.task.repair and receipts:
+    if write.context.repair and receipts:
         refuse_repair(write.table.name)
     if not write.rows.count:
         return Written(held, changed=False)
@@ -79,10 +79,10 @@ def append(write: Write) -> Written:
 def overwrite(write: Write) -> Written:
     table = write.table
     holders = tuple(table.receipts.select("(held_rows > 0 or pulled_rows = 0)"))
-    if is_outranked(write.task, table.name, holders, write.superseded):
+    if is_outranked(write.context, table.name, holders, write.superseded):
         return Written(NOTHING)
     if not write.config.allow_empty and not write.rows.count:
-        Seen(holders).guard_empty(0)
+        DestinationState(holders).guard_empty(0)
         if table.has_rows():
             refuse_empty()
     table.delete("1 = 1")
@@ -91,13 +91,15 @@ def overwrite(write: Write) -> Written:
     return Written(write.rows.tally if write.is_verbatim else None)
 
 
-def is_outranked(task: Task, table: TableName, holders: Iterable[Receipt], superseded: Collection[str | None]) -> bool:
+def is_outranked(
+    context: UnitContext, table: TableName, holders: Iterable[Receipt], superseded: Collection[str | None]
+) -> bool:
     """Whether `overwrite` must leave the rows of a later unit, since a run's units end in any order."""
-    if task.unit.window == ALWAYS and task.version is None:  # Those with no window have an order only as files.
+    if context.unit.window == ALWAYS and context.version is None:  # Those with no window have an order only as files.
         return False
     for other in (holder.unit for holder in holders):
-        if other.job == task.unit.job and other.id not in superseded and rank(other.id) > rank(task.unit.id):
-            task.log.notice(f"{table} keeps the rows of {other.id}, which is later.")
+        if other.job == context.unit.job and other.id not in superseded and rank(other.id) > rank(context.unit.id):
+            context.log.notice(f"{table} keeps the rows of {other.id}, which is later.")
             return True
     return False
 

@@ -83,7 +83,7 @@ class Overlap:
             f"select {names}, 1 as {_HELD} from {self._old} union all "
             f"select {names}, 0 from {self._new} where {may_be_held}"
         )
-        readers = decrypting_readers(write.task.scope.secrets, _ever_encrypted(write, self._compared))
+        readers = decrypting_readers(write.context.scope.secrets, _ever_encrypted(write, self._compared))
         rows = with_digests(database, "_tidebook_both", both, readers)
         values = [comparable(database, column) for column in self._compared if column.name not in readers]
         values += map(digest_name, range(len(readers)))
@@ -161,7 +161,7 @@ def _columns_to_compare(write: Write) -> tuple[list[pa.Field], set[str]]:
 
     A derived column counts only in place of a source column that it hides, and only if it gives the same each time.
     """
-    derived = derived_columns(write.task)
+    derived = derived_columns(write.context)
     before, now = _recorded(write.seen.watermark, "derived"), _recorded(write.watermark, "derived") or {}
     compared, rederived = [], set()
     for column in write.columns:
@@ -177,7 +177,7 @@ def _columns_to_compare(write: Write) -> tuple[list[pa.Field], set[str]]:
 
 
 def _ever_encrypted(write: Write, columns: Sequence[pa.Field]) -> list[str]:
-    names = {*map(str.lower, write.task.job.encrypt), *(_recorded(write.seen.watermark, "encrypted") or ())}
+    names = {*map(str.lower, write.context.load.encrypt), *(_recorded(write.seen.watermark, "encrypted") or ())}
     return [column.name for column in columns if column.name.lower() in names]
 
 

@@ -4,21 +4,21 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from tidebook.config.job import Job
+from tidebook.config.job import Load
 from tidebook.destinations.table.drift import fit
 from tidebook.destinations.table.incoming import labelled
 from tidebook.destinations.table.table import Table
 from tidebook.destinations.table.write import relabel
 from tidebook.engines.columns import UNIT
-from tidebook.rows import Staged
+from tidebook.rows import StagedRows
 
 
-def gathers_rejects(job: Job) -> bool:
+def gathers_rejects(load: Load) -> bool:
     """Whether a unit's earlier rejects must stay, because its next read need not bring those rows again."""
-    return job.write_mode == "append" or bool(getattr(job.from_, "watermark", None))
+    return load.write_mode == "append" or load.is_incremental
 
 
-def prepare_rejects(rejects: Table, staged: Staged | None) -> None:
+def prepare_rejects(rejects: Table, staged: StagedRows | None) -> None:
     if staged and staged.rejected:
         fit(rejects, staged.rejects().schema)
 
@@ -28,7 +28,7 @@ def clear_rejects(rejects: Table, units: Iterable[str]) -> None:
         rejects.delete(rejects.of_units(units))
 
 
-def write_rejects(rejects: Table, unit: str, superseded: list[str], staged: Staged | None, *, adding: bool) -> None:
+def write_rejects(rejects: Table, unit: str, superseded: list[str], staged: StagedRows | None, *, adding: bool) -> None:
     """With `adding`, earlier rejects stay, and one that comes again is kept once."""
     if not rejects.has_units:
         return

@@ -13,7 +13,8 @@ from typing import NamedTuple, TypeAlias
 import pyarrow as pa
 
 from tidebook.config.tables import TableDestination
-from tidebook.connectors.protocol import Seen
+from tidebook.connectors.context import UnitContext
+from tidebook.connectors.protocol import DestinationState
 from tidebook.destinations.table.commit import are_all_new
 from tidebook.destinations.table.drift import drift
 from tidebook.destinations.table.incoming import labelled
@@ -23,8 +24,8 @@ from tidebook.destinations.table.write import is_verbatim
 from tidebook.engines.columns import UNIT_COLUMN
 from tidebook.engines.duckdb.row_groups import ROW_GROUP
 from tidebook.planning.units import Unit
-from tidebook.rows import Staged
-from tidebook.task import Deferred, Outcome, Task
+from tidebook.rows import StagedRows
+from tidebook.task import Deferred, Outcome
 from tidebook.times import Instant
 
 _MOST_UNITS = 50
@@ -34,13 +35,13 @@ _MOST_ROWS = 2 * ROW_GROUP
 
 
 class Member(NamedTuple):
-    task: Task
-    seen: Seen
-    rows: Staged
+    context: UnitContext
+    seen: DestinationState
+    rows: StagedRows
     watermark: str | None
 
     def can_share(self, config: TableDestination) -> bool:
-        is_new = self.seen.schema and not (self.seen.receipts or self.task.repair)
+        is_new = self.seen.schema and not (self.seen.receipts or self.context.repair)
         only_adds = config.write_mode in ("replace", "append") and not self.rows.rejected
         return bool(is_new and only_adds and self.rows.bytes_in_memory)
 
@@ -70,10 +71,10 @@ class SharedCommit:
         self._room, self._writing = threading.Condition(), threading.Lock()
         self._frontier: Frontier | None = None
 
-    def foresee(self, unit: Unit) -> Seen | None:
+    def foresee(self, unit: Unit) -> DestinationState | None:
         """What a look at the table would find, if that is known. Where it is out of date, the fence finds out."""
         frontier = self._frontier
-        return Seen((), frontier.schema) if frontier and unit.window.start >= frontier.end else None
+        return DestinationState((), frontier.schema) if frontier and unit.window.start >= frontier.end else None
 
     def write_alone(self, member: Member) -> Outcome:
         try:
@@ -111,7 +112,7 @@ class SharedCommit:
                     return
                 self._gathering = []
                 self._room.notify_all()
-            self._write(sorted(party, key=lambda pair: (pair[0].task.unit.window, pair[0].task.unit.key)))
+            self._write(sorted(party, key=lambda pair: (pair[0].context.unit.window, pair[0].context.unit.key)))
             party.clear()  # The units may be slow to end, and their rows should not stay in memory meanwhile.
 
     def _write(self, party: _Party) -> None:
@@ -119,7 +120,7 @@ class SharedCommit:
         try:
             frontier = self._frontier = self._together(members) if len(members) > 1 else None
         except Exception as error:
-            members[0].task.log.info(f"A shared commit failed, so its units are written one by one: {error}")
+            members[0].context.log.info(f"A shared commit failed, so its units are written one by one: {error}")
         for member, result in party:
             try:
                 result.set_result(member.outcome() if frontier else self.write_alone(member))
@@ -129,21 +130,21 @@ class SharedCommit:
 
 def write_together(table: Table, party: Sequence[Member]) -> bool:
     """Call this in a transaction that locks the table. False, with nothing written, if they must go one by one."""
-    if not are_all_new(table, [one.task for one in party]):
+    if not are_all_new(table, [one.context for one in party]):
         return False
     for schema in {one.rows.schema for one in party}:
         if any(drift(table, schema)) or not is_verbatim(table, schema):
             return False
     for one in party:
-        one.task.stop.check()
-        one.seen.fence(one.task, ())
-    clear_rejects(table.rejects(), (one.task.unit.id for one in party))
+        one.context.stop.check()
+        one.seen.fence(one.context, ())
+    clear_rejects(table.rejects(), (one.context.unit.id for one in party))
     for names, alike in groupby(party, key=lambda one: one.rows.schema.names):
         columns = pa.schema(table.fields(names))
-        readers = (labelled(table.database, one.rows.stream(), columns, one.task.unit.id) for one in alike)
+        readers = (labelled(table.database, one.rows.stream(), columns, one.context.unit.id) for one in alike)
         batches = (batch for reader in readers for batch in reader)
         table.database.load(table.name, pa.RecordBatchReader.from_batches(columns.append(UNIT_COLUMN), batches))
     table.receipts.write(
-        *(one.seen.next_receipt(one.task, one.rows.tally, one.rows.tally, one.watermark) for one in party)
+        *(one.seen.next_receipt(one.context, one.rows.tally, one.rows.tally, one.watermark) for one in party)
     )
     return True

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from tidebook.config.tables import TableDestination, TableName
-from tidebook.connectors.protocol import Seen, Tally
+from tidebook.connectors.context import UnitContext
+from tidebook.connectors.protocol import DestinationState, Tally
 from tidebook.destinations.table.incoming import ROW, Incoming
 from tidebook.destinations.table.table import NOTHING, Table, moved
 from tidebook.engines.columns import UNIT, find, is_customised
 from tidebook.engines.database import Database
 from tidebook.rows import same_checksum
 from tidebook.sources.table.watermark import Tail
-from tidebook.task import Task
 
 
 class Written(NamedTuple):
@@ -24,11 +24,11 @@ class Written(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Write:
-    task: Task
+    context: UnitContext
     config: TableDestination
     table: Table
     rows: Incoming
-    seen: Seen
+    seen: DestinationState
     strays: list[str]
     """Superseded units that have rows and no receipt."""
     tail: Tail | None
@@ -43,7 +43,7 @@ class Write:
 
     @property
     def unit(self) -> str:
-        return self.task.unit.id
+        return self.context.unit.id
 
     @property
     def superseded(self) -> list[str]:
@@ -60,7 +60,7 @@ class Write:
 
     @property
     def watermark_column(self) -> pa.Field | None:
-        return find(self.columns, getattr(self.task.job.from_, "watermark", None) or "")
+        return find(self.columns, getattr(self.context.load.from_, "watermark", None) or "")
 
     @property
     def is_verbatim(self) -> bool:
@@ -74,7 +74,7 @@ class Write:
         """Make the superseded units' rows this unit's, and return their tally if the receipts can tell it."""
         if others := [unit for unit in self.superseded if unit != self.unit]:
             relabel(self.table, others, self.unit)
-        if self.task.repair or self.strays:
+        if self.context.repair or self.strays:
             return None
         if not self.seen.receipts:
             return NOTHING

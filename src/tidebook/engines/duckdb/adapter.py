@@ -11,6 +11,7 @@ import duckdb
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
+from tidebook.connectors.context import StopSignal
 from tidebook.connectors.protocol import Tally
 from tidebook.engines.columns import INSTANT, UNIT, content, customised
 from tidebook.engines.database import Database
@@ -20,7 +21,6 @@ from tidebook.engines.session import BATCH_ROWS
 from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.rows import tally_of, tally_sql
 from tidebook.rows.duck import Stream
-from tidebook.task import StopSignal
 
 _TOO_WIDE = re.compile(r"Could not cast value (-?[0-9]{39}) to DECIMAL\(38,0\)")
 """The largest HUGEINTs."""

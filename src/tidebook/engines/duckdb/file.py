@@ -10,6 +10,7 @@ from typing import Any
 
 import duckdb
 
+from tidebook.connectors.context import ConnectorContext
 from tidebook.engines.address import Address
 from tidebook.engines.database import Database
 from tidebook.engines.duckdb.adapter import DuckDB, Opened
@@ -17,7 +18,6 @@ from tidebook.engines.duckdb.turns import Holder, Turn, holder_in
 from tidebook.engines.pool import Access
 from tidebook.errors import Failure
 from tidebook.rows import connect_duckdb
-from tidebook.task import Site
 
 _LINGER = 1.0
 """Seconds for which an idle file stays open, as long as no other Tidebook process wants it."""
@@ -49,12 +49,12 @@ class DuckFile:
         self._opened_at = self._used_at = 0.0
 
     @contextmanager
-    def session(self, site: Site, access: Access) -> Iterator[Database]:
+    def session(self, context: ConnectorContext, access: Access) -> Iterator[Database]:
         thread = _HELD if access == "hold" else threading.get_ident()
-        opened = self._enter(site, thread, read_only=access == "read")
+        opened = self._enter(context, thread, read_only=access == "read")
         try:
             with opened.connection.cursor() as cursor:
-                database = DuckDB(cursor, opened, self._label, site.stop)
+                database = DuckDB(cursor, opened, self._label, context.stop)
                 if access == "read":
                     database.execute("begin transaction read only")
                 yield database
@@ -81,7 +81,7 @@ class DuckFile:
                     self._turn.give_up()
                     self._state.notify_all()
 
-    def _enter(self, site: Site, thread: int, *, read_only: bool) -> Opened:
+    def _enter(self, context: ConnectorContext, thread: int, *, read_only: bool) -> Opened:
         with self._state:
             while self._opened or self._opening:
                 fits = read_only or not self._read_only
@@ -94,12 +94,12 @@ class DuckFile:
                     self.close()
                 else:
                     self._state.wait(_TICK)
-                    site.stop.check()
+                    context.stop.check()
             # Once a run has written, it will again: it does not go back to a read-only file.
             self._opening, self._read_only = True, self._read_only and read_only
         opened = None
         try:
-            opened = self._open(site)
+            opened = self._open(context)
             return opened
         finally:
             with self._state:
@@ -120,7 +120,7 @@ class DuckFile:
                 if idle > _LINGER or (idle > _TICK and self._turn.is_awaited()):
                     self.close()
 
-    def _open(self, site: Site) -> Opened:
+    def _open(self, context: ConnectorContext) -> Opened:
         connections: list[duckdb.DuckDBPyConnection] = []
 
         def attempt() -> Holder | None:
@@ -134,8 +134,8 @@ class DuckFile:
                 raise Failure(f"Cannot open {self._label}: {_explain(error)}") from error
             return None
 
-        self._turn.take(site, attempt, shared=self._read_only)
-        connections[0].execute("set global file_search_path = ?", [str(site.project.root)])
+        self._turn.take(context, attempt, shared=self._read_only)
+        connections[0].execute("set global file_search_path = ?", [str(context.settings.root)])
         return Opened(connections[0])
 
 

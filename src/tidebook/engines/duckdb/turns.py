@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from tidebook.connectors.context import ConnectorContext
 from tidebook.errors import Failure
-from tidebook.task import Site
 from tidebook.times import Duration
 
 _POLL = 0.01
@@ -45,12 +45,12 @@ class Turn:
         self._blocked_since: float | None = None
         """Outlives a failed wait, so that a run of many units waits only once."""
 
-    def take(self, site: Site, open_file: Callable[[], Holder | None], *, shared: bool) -> None:
+    def take(self, context: ConnectorContext, open_file: Callable[[], Holder | None], *, shared: bool) -> None:
         """Waits for the turn, and until `open_file` finds no other program in its way."""
 
         def attempt() -> Holder | None:
             try:
-                self._queue_up(site, shared=shared)
+                self._queue_up(context, shared=shared)
                 if not (holder := open_file()):
                     return None
             except BaseException:
@@ -59,18 +59,18 @@ class Turn:
             self.give_up()  # Or those who wait behind us would name us as the holder.
             return holder
 
-        self.wait(site, attempt)
+        self.wait(context, attempt)
         self._blocked_since = None
 
-    def _queue_up(self, site: Site, *, shared: bool) -> None:
+    def _queue_up(self, context: ConnectorContext, *, shared: bool) -> None:
         try:
             self._lock = os.open(f"{self._path}.lock", os.O_RDWR | os.O_CREAT, 0o666)
             self._queue = os.open(f"{self._path}.queue", os.O_RDWR | os.O_CREAT, 0o666)
         except OSError:
             self.give_up()
             return  # In a folder that we cannot write to, DuckDB's own lock has to do.
-        self.wait(site, lambda: _lock_and_sign(self._queue, fcntl.LOCK_EX))
-        self.wait(site, lambda: _lock_and_sign(self._lock, fcntl.LOCK_SH if shared else fcntl.LOCK_EX))
+        self.wait(context, lambda: _lock_and_sign(self._queue, fcntl.LOCK_EX))
+        self.wait(context, lambda: _lock_and_sign(self._lock, fcntl.LOCK_SH if shared else fcntl.LOCK_EX))
         fcntl.flock(self._queue, fcntl.LOCK_UN)
 
     def is_awaited(self) -> bool:
@@ -87,7 +87,7 @@ class Turn:
                 os.close(descriptor)
         self._lock = self._queue = -1
 
-    def wait(self, site: Site, attempt: Callable[[], Holder | None]) -> None:
+    def wait(self, context: ConnectorContext, attempt: Callable[[], Holder | None]) -> None:
         """Repeats an attempt for as long as it names a holder. One that takes no turns gets only so long."""
         began, told = time.monotonic(), set()
         while holder := attempt():
@@ -97,15 +97,15 @@ class Turn:
             if now - began > _QUIET and holder.takes_turns not in told:
                 told.add(holder.takes_turns)
                 if holder.takes_turns:
-                    site.log.notice(f"Waiting for {waiting}.")
+                    context.log.notice(f"Waiting for {waiting}.")
                 else:
-                    site.log.warning(f"Waiting for {waiting}. The limit is {self._timeout}.")
+                    context.log.warning(f"Waiting for {waiting}. The limit is {self._timeout}.")
             if not holder.takes_turns and now - (self._blocked_since or now) > self._timeout.seconds:
                 raise Failure(
                     f"Gave up after {self._timeout} on {waiting}. Close it there. To wait longer, end the "
                     "connection's URL with a setting such as `?lock_timeout=PT1H`."
                 )
-            site.stop.sleep(_POLL * (5 if told else 1))
+            context.stop.sleep(_POLL * (5 if told else 1))
 
 
 def _try_lock(descriptor: int, mode: int) -> bool:

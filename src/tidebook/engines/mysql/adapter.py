@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 import pymysql
 
 from tidebook.config.tables import TableName
+from tidebook.connectors.context import ConnectorContext
 from tidebook.engines.address import Address
 from tidebook.engines.columns import BIT, BY_QUERY, INSTANT, customised, native_type
 from tidebook.engines.database import Database
@@ -22,7 +23,6 @@ from tidebook.engines.mysql import types as mysql_types
 from tidebook.engines.session import Literal
 from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.rows.types import is_bytes, is_text
-from tidebook.task import Site
 from tidebook.templates.sql_comparisons import Comparison
 
 if TYPE_CHECKING:
@@ -46,9 +46,11 @@ class MySQL(Database):
     longest_name = 64
     temporary_schema = ""
 
-    def __init__(self, connection: Any, connect: Callable[[], Any], address: Address, site: Site) -> None:
+    def __init__(
+        self, connection: Any, connect: Callable[[], Any], address: Address, context: ConnectorContext
+    ) -> None:
         self._connection, self._connect, self._schema = connection, connect, address.default_schema
-        self.label, self.stop, self._site = address.label, site.stop, site
+        self.label, self.stop, self._context = address.label, context.stop, context
         # The defaults take `a`, `A` and `a ` for one key.
         self._collation = "utf8mb4_nopad_bin" if "MariaDB" in connection.get_server_info() else "utf8mb4_0900_bin"
         self.unit_type = self.type_sql(pa.string())
@@ -129,7 +131,7 @@ class MySQL(Database):
     def transaction(self, lock: TableName | None = None) -> Iterator[None]:
         name = lock and f"'tidebook {hashlib.sha256('.'.join(lock).lower().encode()).hexdigest()[:32]}'"
         # The server ends the session of a runner that freezes here, which frees all its locks.
-        lease = math.ceil(self._site.project.lease.seconds)
+        lease = math.ceil(self._context.settings.lease.seconds)
         self.execute(f"set @patience = @@net_write_timeout, wait_timeout = {lease}, net_write_timeout = {lease}")
         if name:
             self._take_lock(name)
@@ -145,7 +147,7 @@ class MySQL(Database):
         is_announced = False
         while not self.fetch(f"select get_lock({name}, 10)")[0][0]:
             if (holder := self.fetch(f"select is_used_lock({name})")[0][0]) and not is_announced:
-                self._site.log.warning(f"Waiting for a lock in {self.label}, which connection {holder} holds.")
+                self._context.log.warning(f"Waiting for a lock in {self.label}, which connection {holder} holds.")
                 is_announced = True
 
     def begin(self, lock: TableName | None) -> None:

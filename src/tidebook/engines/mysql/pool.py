@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pymysql
 
+from tidebook.connectors.context import ConnectorContext
 from tidebook.engines.address import Address
 from tidebook.engines.database import Database
 from tidebook.engines.mysql.adapter import MySQL
 from tidebook.engines.mysql.connecting import Connector
 from tidebook.engines.pool import Access
-from tidebook.task import Site
 
 _SETUP = (
     "set time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,ERROR_FOR_DIVISION_BY_ZERO,NO_ENGINE_SUBSTITUTION', "
@@ -24,10 +24,10 @@ class MySQLPool:
         self._address, self._connect = address, Connector(address, root).connect
 
     @contextmanager
-    def session(self, site: Site, access: Access) -> Iterator[Database]:
+    def session(self, context: ConnectorContext, access: Access) -> Iterator[Database]:
         connection = self._connect()
         try:
-            database = MySQL(connection, self._connect, self._address, site)
+            database = MySQL(connection, self._connect, self._address, context)
             database.execute(_SETUP)
             # A stricter level locks the gaps between receipts, so loads of different tables would deadlock.
             mode = "read only" if access == "read" else "isolation level read committed"

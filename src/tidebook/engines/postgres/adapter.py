@@ -12,6 +12,7 @@ import pyarrow as pa
 from psycopg.copy import QueuedLibpqWriter
 
 from tidebook.config.tables import TableName
+from tidebook.connectors.context import ConnectorContext
 from tidebook.engines.address import Address
 from tidebook.engines.columns import NO_VALUE_YET, by_name, customised, native_type
 from tidebook.engines.database import Database
@@ -24,7 +25,6 @@ from tidebook.engines.postgres.views import views_set_aside
 from tidebook.engines.values import check_fits, is_bounded
 from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.sql.statements import split
-from tidebook.task import Site
 from tidebook.templates.sql_comparisons import Comparison, Edit, edited
 
 _PASSING_STATES = ("08", "40", "53300", "55P03", "57P")
@@ -54,10 +54,12 @@ class Postgres(Database):
     temporary_schema = "pg_temp"
     unit_type = 'text collate "C"'
 
-    def __init__(self, transactions: Direct, address: Address, schema: str, features: Features, site: Site) -> None:
+    def __init__(
+        self, transactions: Direct, address: Address, schema: str, features: Features, context: ConnectorContext
+    ) -> None:
         self._transactions, self._connection = transactions, transactions.connection
         self._address, self._schema, self._features = address, schema, features
-        self.label, self.stop, self.keeps_state = address.label, site.stop, transactions.keeps_state
+        self.label, self.stop, self.keeps_state = address.label, context.stop, transactions.keeps_state
 
     @contextmanager
     def _statement(self, *, changes: bool = False) -> Iterator[None]:

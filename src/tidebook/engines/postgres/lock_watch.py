@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import psycopg
 
+from tidebook.connectors.context import ConnectorContext
 from tidebook.engines.address import Address
 from tidebook.engines.postgres.connecting import RUNNER_PATTERN, connect, this_runner
 from tidebook.errors import Failure
-from tidebook.task import Site
 
 _LONGEST_INTERVAL = 5.0
 
@@ -51,16 +51,16 @@ class LockWatch:
 
     def __init__(self, address: Address) -> None:
         self._address = address
-        self._sessions: dict[object, tuple[float, Site]] = {}
+        self._sessions: dict[object, tuple[float, ConnectorContext]] = {}
         self._silent_since: dict[tuple[int, str], float] = {}
         self._announced: set[int] = set()
         self._started, self._closed = threading.Lock(), threading.Event()
 
     @contextmanager
-    def watching(self, site: Site) -> Iterator[None]:
+    def watching(self, context: ConnectorContext) -> Iterator[None]:
         if self._started.acquire(blocking=False):
-            threading.Thread(target=self._watch, args=(site.project.lease.seconds,), daemon=True).start()
-        self._sessions[key := object()] = time.monotonic(), site
+            threading.Thread(target=self._watch, args=(context.settings.lease.seconds,), daemon=True).start()
+        self._sessions[key := object()] = time.monotonic(), context
         try:
             yield
         finally:
@@ -72,13 +72,13 @@ class LockWatch:
     def _watch(self, lease: float) -> None:
         interval = min(lease / 2, _LONGEST_INTERVAL)
         while not self._closed.wait(interval):
-            for opened, site in list(self._sessions.values())[:1]:
+            for opened, context in list(self._sessions.values())[:1]:
                 if time.monotonic() - opened >= interval:
                     # The sessions themselves report a server that cannot be reached.
                     with suppress(Failure, psycopg.Error), connect(self._address) as connection:
-                        self._look(connection, site, lease)
+                        self._look(connection, context, lease)
 
-    def _look(self, connection: psycopg.Connection[Any], site: Site, lease: float) -> None:
+    def _look(self, connection: psycopg.Connection[Any], context: ConnectorContext, lease: float) -> None:
         progress = _PROGRESS if connection.info.server_version >= 14_00_00 else _PROGRESS_BEFORE_14
         found = connection.execute(_BLOCKERS.format(progress=progress).encode(), {"own": this_runner()})
         blockers, now = [_Blocker(*row) for row in found], time.monotonic()
@@ -90,9 +90,9 @@ class LockWatch:
         for one in blockers:
             session = f"session {one.pid} ({one.application or 'no application name'}, user {one.user})"
             if one.pid not in self._announced:
-                site.log.warning(f"Waiting for a lock in {self._address.label}, which {session} holds.")
+                context.log.warning(f"Waiting for a lock in {self._address.label}, which {session} holds.")
             if now - self._silent_since.get((one.pid, one.progress), now) < lease:
                 continue
             if connection.execute(_END.format(progress=progress).encode(), (one.pid, one.progress)).fetchone():
-                site.log.warning(f"Ended {session}: its runner held a lock, and was silent for longer than `lease`.")
+                context.log.warning(f"Ended {session}: its runner held a lock, and was silent for longer than `lease`.")
         self._announced = {one.pid for one in blockers}

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import psycopg
 
+from tidebook.connectors.context import ConnectorContext
 from tidebook.engines.address import Address
 from tidebook.engines.database import Database
 from tidebook.engines.pool import Access
@@ -15,7 +16,6 @@ from tidebook.engines.postgres.connecting import application_name, cannot_connec
 from tidebook.engines.postgres.lock_watch import LockWatch
 from tidebook.engines.postgres.transactions import Direct, Pooled
 from tidebook.pooler import is_pooled
-from tidebook.task import Site
 
 
 class _Connected(NamedTuple):
@@ -30,12 +30,12 @@ class PostgresPool:
         self._idle: deque[_Connected] = deque()
 
     @contextmanager
-    def session(self, site: Site, access: Access) -> Iterator[Database]:
+    def session(self, context: ConnectorContext, access: Access) -> Iterator[Database]:
         connected, transactions, schema = self._take(access)
         is_reusable = False
         try:
-            database = Postgres(transactions, self._address, schema, connected.features, site)
-            with self._watch.watching(site):
+            database = Postgres(transactions, self._address, schema, connected.features, context)
+            with self._watch.watching(context):
                 yield database
             # Temporary tables and whatever a user's statements have set must not reach the next unit.
             with suppress(psycopg.Error):

@@ -16,8 +16,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from tidebook.config.compute import SPARK_FIXED, SPARK_LOCAL, SparkCompute
+from tidebook.connectors.context import ConnectorContext
 from tidebook.errors import Failure, Transient, needs_extra
-from tidebook.task import Site
 
 _ONE_MACHINE = {
     "spark.driver.bindAddress": "127.0.0.1",
@@ -43,13 +43,13 @@ class Application:
         self._stop: Callable[[], None] | None = None
 
     @staticmethod
-    def of(site: Site, config: SparkCompute, zone: str) -> Application:
-        url = config.spark.render(site.scope)
+    def of(context: ConnectorContext, config: SparkCompute, zone: str) -> Application:
+        url = config.spark.render(context.scope)
         for token in re.findall(r";token=([^;]+)", url):
-            site.scope.secrets.add(token)
-        settings = {name: value.render(site.scope) for name, value in config.settings.items()}
+            context.scope.secrets.add(token)
+        settings = {name: value.render(context.scope) for name, value in config.settings.items()}
         name = ("spark", url, zone, *sorted(settings.items()))
-        return site.resources.get(name, lambda: Application(url, settings, zone))
+        return context.resources.get(name, lambda: Application(url, settings, zone))
 
     @property
     def session(self) -> Any:
@@ -107,17 +107,17 @@ class Application:
 
         settings = {"spark.master": self._url, "spark.app.name": "tidebook", "spark.ui.showConsoleProgress": "false"}
         settings |= (_ONE_MACHINE if re.fullmatch(SPARK_LOCAL, self._url) else {}) | self._settings
-        if (context := SparkContext._active_spark_context) is None:
+        if (spark := SparkContext._active_spark_context) is None:
             gateway = SparkContext._gateway or _launch(settings)
             handler = signal.getsignal(signal.SIGINT)
-            context = SparkContext(conf=SparkConf(False).setAll(list(settings.items())), gateway=gateway)
+            spark = SparkContext(conf=SparkConf(False).setAll(list(settings.items())), gateway=gateway)
             if threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGINT, handler)  # PySpark takes Ctrl-C for itself.
-            context.setLogLevel("OFF")
-            self._stop = context.stop
-        elif context.master != self._url:
+            spark.setLogLevel("OFF")
+            self._stop = spark.stop
+        elif spark.master != self._url:
             raise Failure(
-                f"This process already runs Spark on {context.master}, and cannot also use {self._url}. "
+                f"This process already runs Spark on {spark.master}, and cannot also use {self._url}. "
                 "Run the jobs of each compute separately, or use Spark Connect."
             )
         session = SparkSession.builder.getOrCreate().newSession()

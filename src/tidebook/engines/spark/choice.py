@@ -1,34 +1,34 @@
 """Whether a connection stands for Spark. Every job asks, so this imports nothing heavy."""
 
 from tidebook.config.compute import SparkCompute
-from tidebook.config.job import Job
+from tidebook.config.job import Load
 from tidebook.config.references import unknown_compute
 from tidebook.config.tables import TableDestination
+from tidebook.connectors.context import ConnectorContext
 from tidebook.errors import Failure
 from tidebook.planning.parameters import COMPUTE
-from tidebook.task import Site
 from tidebook.templates import to_text
 
 
-def spark_of(site: Site, connection: str = "warehouse") -> SparkCompute | None:
-    """By the parameter and not the task, since queries, gates and receipts must look in the same place."""
-    if connection != "warehouse" or not (name := parameter(site, COMPUTE)):
+def spark_of(context: ConnectorContext, connection: str = "warehouse") -> SparkCompute | None:
+    """By the parameter and not the context, since queries, gates and receipts must look in the same place."""
+    if connection != "warehouse" or not (name := parameter(context, COMPUTE)):
         return None
-    if name not in (known := site.project.compute_in(site.environment)):
+    if name not in (known := context.settings.computes):
         raise Failure(unknown_compute(name, known))
     return compute if isinstance(compute := known[name], SparkCompute) else None
 
 
-def spark_table(site: Site, job: Job) -> TableDestination | None:
-    """The job's destination, if it is in Spark."""
-    return job.to if isinstance(job.to, TableDestination) and spark_of(site, job.to.connection) else None
+def spark_table(context: ConnectorContext, load: Load) -> TableDestination | None:
+    """The load's destination, if it is in Spark."""
+    return to if (to := load.table_destination) and spark_of(context, to.connection) else None
 
 
-def parameter(site: Site, name: str) -> str:
-    return to_text(site.scope.lookup(name) or "") if name in site.scope.values else ""
+def parameter(context: ConnectorContext, name: str) -> str:
+    return to_text(context.scope.lookup(name) or "") if name in context.scope.values else ""
 
 
-def chosen_format(site: Site) -> str | None:
-    if (name := parameter(site, "hive.storage_format").lower()) and name not in ("parquet", "orc"):
+def chosen_format(context: ConnectorContext) -> str | None:
+    if (name := parameter(context, "hive.storage_format").lower()) and name not in ("parquet", "orc"):
         raise Failure(f"On Spark, `hive.storage_format` cannot be `{name}`. Choose parquet or orc.")
     return name or None

@@ -14,9 +14,10 @@ import pyarrow.compute as pc
 
 from tidebook.config.files import FileSource
 from tidebook.config.formats import format_of
-from tidebook.config.job import Job
+from tidebook.config.job import Load
 from tidebook.config.tables import TableDestination
-from tidebook.connectors.protocol import Seen
+from tidebook.connectors.context import UnitContext
+from tidebook.connectors.protocol import DestinationState
 from tidebook.destinations.table.incoming import ROW
 from tidebook.engines.spark.destination import SparkWriter
 from tidebook.engines.spark.incoming import NeedsRunner
@@ -25,8 +26,7 @@ from tidebook.engines.spark.work import Work
 from tidebook.formats import read_rows
 from tidebook.formats.totals import LABEL
 from tidebook.load.column_memory import ColumnMemory
-from tidebook.rows import MARKERS, Staged, stage
-from tidebook.task import Task
+from tidebook.rows import MARKERS, StagedRows, stage
 
 SAMPLE = 2**18
 
@@ -88,20 +88,22 @@ def _spelling(kind: pa.DataType) -> str:
     return f'(?:{plain})|"(?:{plain})"'
 
 
-def layout(task: Task, config: FileSource, seen: Seen, top: BytesIO, name: str, *, is_all: bool) -> Layout:
+def layout(
+    context: UnitContext, config: FileSource, seen: DestinationState, top: BytesIO, name: str, *, is_all: bool
+) -> Layout:
     """`is_all`: the unit has no rows but those of `top`."""
     header = _first_line(top)
     separator = config.separator or ("\t" if (config.format or format_of(name)) == "tsv" else ",")
     if len(separator) > 1:
         raise NeedsRunner(f"the source has `separator: {separator}`")
-    rows = read_rows(task, top, name, config, task.scratch, known=seen.schema.names if seen.schema else ())
-    sample = typed_by_runner(task, seen, rows)
+    rows = read_rows(context, top, name, config, context.scratch, known=seen.schema.names if seen.schema else ())
+    sample = typed_by_runner(context, seen, rows)
     if any(note.decimal not in (None, ".") for note in sample.notes.values()):
         raise NeedsRunner("a column has had decimal commas")
     names = [re.sub(r'^"(.*)"$', r"\1", cell).lower() for cell in header.decode(errors="replace").split(separator)]
     if sample.rejected or not sample.count or names != [name.lower() for name in sample.schema.names]:
         raise NeedsRunner(_NOT_PLAIN)
-    keys = {name.lower() for name in getattr(task.job.to, "key", None) or ()}
+    keys = {name.lower() for name in context.load.key}
     for name, kind in zip(sample.schema.names, sample.schema.types, strict=True):
         is_fraction = pa.types.is_decimal(kind) or pa.types.is_floating(kind)
         if is_fraction and name.lower() in keys and name not in sample.declared:
@@ -124,10 +126,10 @@ def _may_prove_otherwise(column: pa.ChunkedArray, *, is_open: bool) -> bool:
     return is_open and pa.types.is_floating(column.type)  # One may have more digits than a double holds.
 
 
-def typed_by_runner(task: Task, seen: Seen, rows: Iterable[pa.RecordBatch]) -> Staged:
-    assert isinstance(task.job.to, TableDestination)
-    precedent = ColumnMemory(task, SparkWriter(task, task.job.to), seen).precedent
-    typing = replace(task, job=Job(columns=task.job.columns).named(task.job.name))
+def typed_by_runner(context: UnitContext, seen: DestinationState, rows: Iterable[pa.RecordBatch]) -> StagedRows:
+    assert isinstance(context.load.to, TableDestination)
+    precedent = ColumnMemory(context, SparkWriter(context, context.load.to), seen).precedent
+    typing = replace(context, load=Load(columns=context.load.columns))
     return stage(typing, rows, seen.schema, precedent)
 
 

@@ -11,6 +11,7 @@ import pyarrow.parquet
 from sqlglot import exp
 
 from tidebook.config.tables import TableName
+from tidebook.connectors.context import ConnectorContext, UnitContext
 from tidebook.destinations.files.manifests import FOLDER
 from tidebook.engines.columns import INSTANT
 from tidebook.engines.database import Database
@@ -22,13 +23,12 @@ from tidebook.engines.spark.table import draft_prefix, sweep
 from tidebook.engines.spark.work import Work
 from tidebook.errors import Failure
 from tidebook.sql.statements import split
-from tidebook.task import Site, Task
 
 
 class SparkPool:
     @contextmanager
-    def session(self, site: Site, access: Access) -> Iterator[Database]:
-        with Work(site) as work:
+    def session(self, context: ConnectorContext, access: Access) -> Iterator[Database]:
+        with Work(context) as work:
             yield SparkDatabase(work)
 
     def close(self) -> None:
@@ -43,9 +43,9 @@ class SparkDatabase(Database):
 
     def __init__(self, work: Work) -> None:
         self._work, self._catalog = work, Catalog(work)
-        self.label, self.stop = work.warehouse.label, work.site.stop
+        self.label, self.stop = work.warehouse.label, work.context.stop
         # A component's SQL is translated straight from BigQuery's.
-        is_component = isinstance(work.site, Task) and work.site.job.component
+        is_component = isinstance(work.context, UnitContext) and work.context.sql_is_generated
         self.dialect = "spark" if is_component else work.warehouse.config.dialect
         self._in_transaction = False
 

@@ -8,7 +8,8 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tidebook.config.tables import TableDestination, TableName
-from tidebook.connectors.protocol import Receipt, Seen, Tally, empty_rebuild
+from tidebook.connectors.context import ConnectorContext, UnitContext
+from tidebook.connectors.protocol import DestinationState, Receipt, Tally, empty_rebuild
 from tidebook.destinations.files.manifests import digest
 from tidebook.destinations.table.rejects import gathers_rejects
 from tidebook.destinations.table.table import NOTHING
@@ -23,36 +24,38 @@ from tidebook.engines.spark.types import literal, quote_all, select_as
 from tidebook.engines.spark.warehouse import Warehouse
 from tidebook.engines.spark.work import Work
 from tidebook.errors import Failure, Refusal
-from tidebook.rows import Staged
+from tidebook.rows import StagedRows
 from tidebook.sources.table.watermark import tail_of
-from tidebook.task import Outcome, Site, Task
+from tidebook.task import Outcome
 
 
 class SparkWriter:
     is_quick_to_read = False
 
-    def __init__(self, site: Site, config: TableDestination) -> None:
-        self._site, self._config = site, config
-        self._name = located(TableName.parse(config.table.render(site.scope)))
+    def __init__(self, context: ConnectorContext, config: TableDestination) -> None:
+        self._context, self._config = context, config
+        self._name = located(TableName.parse(config.table.render(context.scope)))
 
     @property
     def target(self) -> str:
-        return f"table {self._name} in {Warehouse(self._site).label}"
+        return f"table {self._name} in {Warehouse(self._context).label}"
 
     @contextmanager
-    def table(self, task: Task | None = None) -> Iterator[Table]:
-        with Work(task or self._site) as work:
+    def table(self, context: UnitContext | None = None) -> Iterator[Table]:
+        with Work(context or self._context) as work:
             table = Table(work, self._name)
-            table = _shadow(table, task.job.name) if task and task.rebuild else table
+            table = _shadow(table, context.unit.job) if context and context.rebuild else table
             table.settle()
             yield table
 
-    def begin(self, task: Task) -> Seen:
-        with self.table(task) as table:
+    def begin(self, context: UnitContext) -> DestinationState:
+        with self.table(context) as table:
             table.sweep()
-            key = next((name for name in task.job.encrypted_keys if find(table.columns, name) is not None), None)
+            key = next((name for name in context.load.encrypted_keys if find(table.columns, name) is not None), None)
             stored = table.work.rows(f"select string({quote_all([key])}) from ({table.rows()}) limit 1") if key else []
-            return Seen(_overlapping(task, table), content(table.columns), stored[0][0] if stored else None)
+            return DestinationState(
+                _overlapping(context, table), content(table.columns), stored[0][0] if stored else None
+            )
 
     def column_notes(self, job: str) -> str | None:
         with self.table() as table:
@@ -62,57 +65,59 @@ class SparkWriter:
         with self.table() as table:
             table.notes.set_note(digest("columns", job), notes.encode())
 
-    def columns_before_rebuild(self, task: Task) -> pa.Schema | None:
+    def columns_before_rebuild(self, context: UnitContext) -> pa.Schema | None:
         with self.table() as table:
             return content(table.columns)
 
-    def commit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> Outcome:
-        with self.table(task) as table:
-            return self.write(task, table, seen, from_runner(task, table, rows.reader()), watermark, rows)
+    def commit(self, context: UnitContext, seen: DestinationState, rows: StagedRows, watermark: str | None) -> Outcome:
+        with self.table(context) as table:
+            return self.write(context, table, seen, from_runner(context, table, rows.reader()), watermark, rows)
 
     def write(
         self,
-        task: Task,
+        context: UnitContext,
         table: Table,
-        seen: Seen,
+        seen: DestinationState,
         rows: Incoming,
         watermark: str | None = None,
-        staged: Staged | None = None,
+        staged: StagedRows | None = None,
     ) -> Outcome:
         with table.locked():
-            seen.fence(task, _overlapping(task, table))
-            write = Write(task, self._config, table, seen, rows)
+            seen.fence(context, _overlapping(context, table))
+            write = Write(context, self._config, table, seen, rows)
             written = write.run()
             # First, so that no unit is done without them. If the commit fails, its next attempt replaces them.
-            self._write_rejects(task, table.work, staged, write.superseded)
-            held = written.tallies.get(task.unit.id, NOTHING)
-            is_news = tail_of(task, seen) is None or held != seen.receipts[-1].held
+            self._write_rejects(context, table.work, staged, write.superseded)
+            held = written.tallies.get(context.unit.id, NOTHING)
+            is_news = tail_of(context, seen) is None or held != seen.receipts[-1].held
             pulled = rows.tally if is_news else seen.receipts[-1].pulled
-            receipts = (*written.others, seen.next_receipt(task, pulled, held, watermark))
+            receipts = (*written.others, seen.next_receipt(context, pulled, held, watermark))
             table.publish(write.columns, written.draft, written.tallies, written.replaced, receipts=receipts)
         warning = f"The files of {table.name} are not in place yet." if table.book.pending else None
         rejected = staged.rejected if staged else 0
         return Outcome(rows.tally.rows if is_news else 0, rejected, pulled.checksum, watermark, warning)
 
-    def keep_rejects(self, task: Task, rows: Staged) -> None:
-        with Work(task) as work:
-            self._write_rejects(task, work, rows, {task.unit.id})
+    def keep_rejects(self, context: UnitContext, rows: StagedRows) -> None:
+        with Work(context) as work:
+            self._write_rejects(context, work, rows, {context.unit.id})
 
-    def _write_rejects(self, task: Task, work: Work, staged: Staged | None, superseded: set[str | None]) -> None:
+    def _write_rejects(
+        self, context: UnitContext, work: Work, staged: StagedRows | None, superseded: set[str | None]
+    ) -> None:
         rejects = Table(work, self._name._replace(name=f"{self._name.name}_rejects"))
         rejects.sweep()
-        adding = gathers_rejects(task.job)
+        adding = gathers_rejects(context.load)
         if not staged or not staged.rejected:
             if not adding and superseded & rejects.partitions().keys():
                 with rejects.locked():
                     _rewrite(rejects, rejects.columns, [], superseded)
             return
-        rows = from_runner(task, rejects, staged.rejects())
+        rows = from_runner(context, rejects, staged.rejects())
         columns = with_unit(rows.columns)
         parts = [f"select {quote_all(columns.names)} from {rows.view}"]
         with rejects.locked():
             if adding and rejects.exists:
-                earlier = f"select * from ({rejects.rows()}) where {of_units([task.unit.id])}"
+                earlier = f"select * from ({rejects.rows()}) where {of_units([context.unit.id])}"
                 parts.append(f"select * from ({earlier}) left anti join {rows.view} using (raw)")
             _rewrite(rejects, columns, parts, superseded)
 
@@ -177,15 +182,15 @@ class SparkWriter:
             shadow.remove()
 
 
-def _overlapping(task: Task, table: Table) -> tuple[Receipt, ...]:
-    found = [receipt for receipt in table.book.receipts if overlaps(receipt.unit, task.unit)]
+def _overlapping(context: UnitContext, table: Table) -> tuple[Receipt, ...]:
+    found = [receipt for receipt in table.book.receipts if overlaps(receipt.unit, context.unit)]
     for receipt in found:
-        if receipt.environment != task.environment and receipt.unit.id == task.unit.id:
+        if receipt.environment != context.environment and receipt.unit.id == context.unit.id:
             raise Failure(
                 f"Environment `{receipt.environment}` loaded this unit into {table.name}. "
                 "Give each environment its own `warehouse` or table."
             )
-    own = (receipt for receipt in found if receipt.environment == task.environment)
+    own = (receipt for receipt in found if receipt.environment == context.environment)
     return tuple(sorted(own, key=lambda receipt: receipt.unit.window))
 
 

@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from tidebook.config.files import FileSource
 from tidebook.config.formats import format_of
-from tidebook.connectors.protocol import Seen
+from tidebook.connectors.context import UnitContext
+from tidebook.connectors.protocol import DestinationState
 from tidebook.destinations.table.incoming import ROW
 from tidebook.engines.spark import csv
 from tidebook.engines.spark.incoming import NeedsRunner, check_distinct
@@ -26,7 +27,6 @@ from tidebook.sources.files.source import FileReader
 from tidebook.stores.local import LocalStore
 from tidebook.stores.locate import locate
 from tidebook.stores.store import Entry, Store
-from tidebook.task import Task
 
 _UNDERSTOOD = ("files", "connection", "format", "separator", "settle")
 _READABLE_NAME = re.compile(r"(?i)[^._][^:]*\.(csv|tsv|psv|tab|txt|parquet|pq|orc)")
@@ -34,42 +34,48 @@ _READABLE_NAME = re.compile(r"(?i)[^._][^:]*\.(csv|tsv|psv|tab|txt|parquet|pq|or
 
 
 @contextmanager
-def reading(task: Task, work: Work, config: FileSource, seen: Seen) -> Iterator[str]:
+def reading(context: UnitContext, work: Work, config: FileSource, seen: DestinationState) -> Iterator[str]:
     """A query with the files' columns, `_file` and ROW. The body is to read it."""
     for key in (key for key, _ in config.items() if config.given(key) and key not in _UNDERSTOOD):
         raise NeedsRunner(f"the source has `{key}`")
-    store, pattern = locate(task, config.connection, config.files.render(task.scope))
+    store, pattern = locate(context, config.connection, config.files.render(context.scope))
     if not isinstance(store, LocalStore) and not work.warehouse.url("").startswith(store.describe("")):
         raise NeedsRunner("the files are in another store than the warehouse")
-    files = FileReader(task, config).files(task, store, pattern)
+    files = FileReader(context, config).files(context, store, pattern)
     formats = {config.format or format_of(file.path) for file in files}
     if not all(_READABLE_NAME.fullmatch(PurePosixPath(file.path).name) for file in files) or len(formats) > 1:
         raise NeedsRunner("Spark reads only files that are named as Parquet, ORC, CSV or TSV")
     with work.calling():  # A Spark that does not start is no reason to read the files here.
         pass
     try:
-        yield _query(task, work, config, seen, store, files, str(formats.pop()))
+        yield _query(context, work, config, seen, store, files, str(formats.pop()))
     except Transient:
         raise
     except Failure as error:
-        task.stop.check()
-        task.log.info(str(error))
+        context.stop.check()
+        context.log.info(str(error))
         raise NeedsRunner("Spark could not read them") from error
     for file in (file for file in files if store.stat(file.path) != file):
         raise Transient(f"{store.describe(file.path)} changed while it was read, so none of it was loaded.")
 
 
 def _query(
-    task: Task, work: Work, config: FileSource, seen: Seen, store: Store, files: list[Entry], format: str
+    context: UnitContext,
+    work: Work,
+    config: FileSource,
+    seen: DestinationState,
+    store: Store,
+    files: list[Entry],
+    format: str,
 ) -> str:
     if format not in ("parquet", "orc", "csv", "tsv"):
         raise NeedsRunner(f"the format is {format}")
     layout = None
     if "sv" in format:
         is_all = len(files) == 1 and files[0].size <= csv.SAMPLE
-        layout = csv.layout(task, config, seen, _top(store, files[0]), files[0].path, is_all=is_all)
-    paths = [stored_path(file.path, config.files, task.scope.secrets) for file in files]
-    partitions = _partition_columns(task, seen, paths)
+        layout = csv.layout(context, config, seen, _top(store, files[0]), files[0].path, is_all=is_all)
+    paths = [stored_path(file.path, config.files, context.scope.secrets) for file in files]
+    partitions = _partition_columns(context, seen, paths)
     parts, schemas = [], set()
     for place, file in enumerate(files):
         with work.calling() as spark:
@@ -95,13 +101,13 @@ def _query(
     return " union all ".join(parts)
 
 
-def _partition_columns(task: Task, seen: Seen, paths: list[str]) -> dict[str, list[str]]:
+def _partition_columns(context: UnitContext, seen: DestinationState, paths: list[str]) -> dict[str, list[str]]:
     """For each column that partition folders give, its value in each file, as SQL."""
     folders = list(map(partition_values, paths))
     if not (names := list(dict.fromkeys(chain.from_iterable(folders)))):
         return {}
     texts = [pa.array([folder.get(name) for folder in folders], pa.string()) for name in names]
-    typed = csv.typed_by_runner(task, seen, [text_batch(names, texts, Origin("the partition folders"))])
+    typed = csv.typed_by_runner(context, seen, [text_batch(names, texts, Origin("the partition folders"))])
     if typed.rejected or not {*typed.schema.types} <= {pa.string(), pa.int32(), pa.int64(), pa.date32()}:
         raise NeedsRunner("the partition folders hold other values than text, whole numbers and dates")
     return {

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet
 
+from tidebook.connectors.context import UnitContext
 from tidebook.connectors.protocol import Tally
 from tidebook.destinations.table.incoming import ROW
 from tidebook.engines.columns import UNIT
@@ -16,7 +17,6 @@ from tidebook.engines.spark.tallies import checksum_sql, tally_of
 from tidebook.engines.text import to_text
 from tidebook.engines.values import conform, is_span
 from tidebook.errors import Failure
-from tidebook.task import Task
 
 ORDER = pa.field(ROW, pa.list_(pa.int64()))
 """Sorts rows as the source had them."""
@@ -34,25 +34,27 @@ class Incoming(NamedTuple):
     tally: Tally
 
 
-def from_query(task: Task, table: Table, query: str, columns: pa.Schema, rejected: Sequence[str] = ()) -> Incoming:
+def from_query(
+    context: UnitContext, table: Table, query: str, columns: pa.Schema, rejected: Sequence[str] = ()
+) -> Incoming:
     """The query has the columns and ROW. `rejected` are conditions that no row may meet."""
-    listed = f"{types.select_as(columns, columns)}, {types.literal(task.unit.id)} as {UNIT}, {ROW}"
+    listed = f"{types.select_as(columns, columns)}, {types.literal(context.unit.id)} as {UNIT}, {ROW}"
     return _measured(table, table.draft(f"select {listed} from ({query})"), columns, rejected)
 
 
-def from_runner(task: Task, table: Table, rows: pa.RecordBatchReader) -> Incoming:
+def from_runner(context: UnitContext, table: Table, rows: pa.RecordBatchReader) -> Incoming:
     columns = pa.schema((column.name, types.stored(column.type)) for column in rows.schema)
     in_file = [(one.name, pa.string() if pa.types.is_null(one.type) else one.type) for one in with_unit(columns)]
-    schema, local, done = pa.schema([*in_file, ORDER]), task.scratch() / "rows.parquet", 0
+    schema, local, done = pa.schema([*in_file, ORDER]), context.scratch() / "rows.parquet", 0
     with pyarrow.parquet.ParquetWriter(local, schema) as writer:
         for batch in rows:
-            task.stop.check()
+            context.stop.check()
             arrays = [_as_stored(column, array) for column, array in zip(schema, batch.columns, strict=False)]
             order = pa.ListArray.from_arrays(pa.arange(0, len(batch) + 1), pa.arange(done, done := done + len(batch)))
-            writer.write_batch(pa.record_batch([*arrays, pa.repeat(task.unit.id, len(batch)), order], schema=schema))
+            writer.write_batch(pa.record_batch([*arrays, pa.repeat(context.unit.id, len(batch)), order], schema=schema))
     draft = table.new_draft()
     with local.open("rb") as content:
-        table.work.warehouse.store.commit(content, f"{draft}/rows.parquet", f"{draft}/.rows.tmp", task.stop.check)
+        table.work.warehouse.store.commit(content, f"{draft}/rows.parquet", f"{draft}/.rows.tmp", context.stop.check)
     return _measured(table, draft, columns)
 
 

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tidebook.config.tables import TableDestination
-from tidebook.connectors.protocol import Receipt, Seen, Tally
+from tidebook.connectors.context import UnitContext
+from tidebook.connectors.protocol import DestinationState, Receipt, Tally
 from tidebook.destinations.table.incoming import ROW
 from tidebook.destinations.table.merge import check_key, corrects_itself
 from tidebook.destinations.table.modes import is_outranked, refuse_empty, refuse_repair
@@ -19,7 +20,6 @@ from tidebook.engines.spark.tallies import tallies
 from tidebook.engines.spark.types import literal, quote, quote_all, select_as
 from tidebook.errors import Conflict, Failure
 from tidebook.planning.units import Unit
-from tidebook.task import Task
 
 
 class Written(NamedTuple):
@@ -38,12 +38,14 @@ def overlaps(other: Unit, unit: Unit) -> bool:
 class Write:
     """Made and run under the table's lock."""
 
-    def __init__(self, task: Task, config: TableDestination, table: Table, seen: Seen, rows: Incoming) -> None:
-        self._task, self._config, self._table, self._seen, self._rows = task, config, table, seen, rows
-        self._work, self._unit, self._old = table.work, task.unit.id, table.columns
+    def __init__(
+        self, context: UnitContext, config: TableDestination, table: Table, seen: DestinationState, rows: Incoming
+    ) -> None:
+        self._context, self._config, self._table, self._seen, self._rows = context, config, table, seen, rows
+        self._work, self._unit, self._old = table.work, context.unit.id, table.columns
         self._present = set(table.partitions())
         known = {receipt.unit.id for receipt in table.book.receipts}
-        strays = {unit for unit in self._present - known if unit and overlaps(unit_of(unit), task.unit)}
+        strays = {unit for unit in self._present - known if unit and overlaps(unit_of(unit), context.unit)}
         self.superseded: set[str | None] = {self._unit, *strays, *(receipt.unit.id for receipt in seen.receipts)}
         try:
             self.columns = with_unit(holding_both(self._old, rows.columns))
@@ -100,8 +102,8 @@ class Write:
         return f"select {quote_all(self.columns.names[:-1])}, {label} from ({conformed}) where {of_units(units)}"
 
     def _guard_empty(self, receipts: Iterable[Receipt], units: set[str | None]) -> None:
-        if not self._task.allows_empty and not self._rows.tally.rows:
-            Seen(tuple(receipts)).guard_empty(0)
+        if not self._context.allows_empty and not self._rows.tally.rows:
+            DestinationState(tuple(receipts)).guard_empty(0)
             if units & self._present:
                 refuse_empty()
 
@@ -110,14 +112,14 @@ class Write:
         return [self._all_new], self.superseded
 
     def _append(self) -> tuple[list[str], set[str | None]]:
-        if self._task.repair and any(one.held.rows != one.pulled.rows for one in self._seen.receipts):
+        if self._context.repair and any(one.held.rows != one.pulled.rows for one in self._seen.receipts):
             refuse_repair(self._table.name)
-        earlier = [self._live(self.superseded)] if self.superseded & self._present and not self._task.repair else []
+        earlier = [self._live(self.superseded)] if self.superseded & self._present and not self._context.repair else []
         return [*earlier, self._all_new], self.superseded
 
     def _overwrite(self) -> tuple[list[str], set[str | None]]:
         holders = [one for one in self._table.book.receipts if one.held.rows or not one.pulled.rows]
-        if is_outranked(self._task, self._table.name, holders, self.superseded):
+        if is_outranked(self._context, self._table.name, holders, self.superseded):
             return [], self.superseded
         self._guard_empty(holders, self._present)
         return [self._all_new], self._present | self.superseded
@@ -128,7 +130,7 @@ class Write:
         owners = self.superseded & self._present
         if not rows.tally.rows:
             return [self._live(owners)] if owners else [], self.superseded
-        check_key(self._task, config, rows.columns)
+        check_key(self._context, config, rows.columns)
         key = quote_all(config.key)
         same_key = " and ".join(f"t.{name} = n.{name}" for name in map(quote, config.key))
 
@@ -140,7 +142,7 @@ class Write:
         rivals, kept = f"{self._new}, {ROW}, 1 as _tidebook_rank from {rows.view}", []
         if owners:
             later = of_units(unit for unit in owners - self.superseded if unit and rank(unit) > rank(self._unit))
-            foreign = f"where not ({UNIT} <=> {literal(self._unit)})" if corrects_itself(self._task) else ""
+            foreign = f"where not ({UNIT} <=> {literal(self._unit)})" if corrects_itself(self._context) else ""
             rivals += f" union all select {names}, null, if({later}, 2, 0) from {joined(owners, 'semi')} {foreign}"
             kept = [f"select {names} from {joined(owners, 'anti')}"]
         newest = f"{quote(config.newest)} desc nulls last, " if config.newest else ""

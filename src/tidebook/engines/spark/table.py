@@ -18,6 +18,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
+from tidebook.connectors.context import UnitContext
 from tidebook.destinations.files.manifests import FOLDER, Manifests
 from tidebook.engines.columns import UNIT, UNIT_COLUMN
 from tidebook.engines.spark import types
@@ -26,7 +27,6 @@ from tidebook.engines.spark.choice import chosen_format
 from tidebook.engines.spark.types import literal, quote
 from tidebook.engines.spark.work import Work
 from tidebook.errors import Failure, Stopped
-from tidebook.task import Task
 
 _NO_UNIT = "__HIVE_DEFAULT_PARTITION__"
 _ESCAPED = re.compile(r"""[\x00-\x1f"#%'*/:=?\\\x7f{\[\]^]""")
@@ -56,7 +56,7 @@ class Table:
     @property
     def format(self) -> str:
         """That of the next commit."""
-        return chosen_format(self.work.site) or self.book.format
+        return chosen_format(self.work.context) or self.book.format
 
     def beside(self, name: str) -> "Table":
         return Table(self.work, self.name._replace(name=name))
@@ -127,7 +127,7 @@ class Table:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        with self.work.site.vault.lock(f"spark table {self._warehouse.url(self._folder)}"):
+        with self.work.context.vault.lock(f"spark table {self._warehouse.url(self._folder)}"):
             self._is_locked = True
             try:
                 self.book = self._read()
@@ -155,14 +155,14 @@ class Table:
             self._finish()
         except (Failure, Stopped) as error:
             # It is committed. To fail now would have the unit done again, and `append` would double its rows.
-            self.work.site.log.notice(
+            self.work.context.log.notice(
                 f"{self.name} is committed, and its next use will put its files in place. {error}"
             )
 
     def commit(self, book: Book) -> None:
         def confirm() -> None:
-            if book.pending and isinstance(self.work.site, Task):
-                self.work.site.confirm()
+            if book.pending and isinstance(self.work.context, UnitContext):
+                self.work.context.confirm()
             if self._read().version != self.book.version:
                 raise Failure(f"Another runner changed {self.name} meanwhile. Runners that share it need one ledger.")
 
@@ -214,15 +214,17 @@ def of_units(units: Iterable[str | None]) -> str:
 
 
 def draft_prefix(work: Work) -> str:
-    site = work.site
-    owner = f"{site.environment} {site.unit.id}" if isinstance(site, Task) else ""
+    context = work.context
+    owner = f"{context.environment} {context.unit.id}" if isinstance(context, UnitContext) else ""
     return f"{hashlib.sha256(owner.encode()).hexdigest()[:12]}-"
 
 
 def sweep(work: Work, folder: str) -> None:
     """Remove what killed attempts at this unit left. Call it before making any draft there."""
     prefix = draft_prefix(work)
-    if isinstance(work.site, Task) and (left := work.warehouse.store.entries(folder, lambda n: n.startswith(prefix))):
-        work.site.confirm()  # So none of them is a later attempt's.
+    if isinstance(work.context, UnitContext) and (
+        left := work.warehouse.store.entries(folder, lambda n: n.startswith(prefix))
+    ):
+        work.context.confirm()  # So none of them is a later attempt's.
         for entry in left:
             work.warehouse.store.delete_folder(entry.path)

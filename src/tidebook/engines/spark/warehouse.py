@@ -6,22 +6,22 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tidebook.config.tables import TableName
+from tidebook.connectors.context import ConnectorContext
 from tidebook.engines.spark.book import PATH
 from tidebook.engines.spark.choice import spark_of
 from tidebook.stores.local import LocalStore
 from tidebook.stores.locate import locate
 from tidebook.stores.store import Store
-from tidebook.task import Site
 
 _NAME = re.compile(r"[\w -]+(\.db)?")
 
 
 class Warehouse:
-    def __init__(self, site: Site) -> None:
-        config = spark_of(site)
+    def __init__(self, context: ConnectorContext) -> None:
+        config = spark_of(context)
         assert config
         self.config = config
-        self.store, self._root = locate(site, None, config.warehouse.render(site.scope))
+        self.store, self._root = locate(context, None, config.warehouse.render(context.scope))
         self.label = f"{self.store.describe(self._root)} (Spark)"
 
     def path(self, *steps: str) -> str:

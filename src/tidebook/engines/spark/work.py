@@ -9,12 +9,12 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
+from tidebook.connectors.context import ConnectorContext, UnitContext
 from tidebook.engines.spark import types
 from tidebook.engines.spark.application import Application
 from tidebook.engines.spark.choice import spark_table
 from tidebook.engines.spark.warehouse import Warehouse
 from tidebook.errors import Failure, TidebookError, Transient
-from tidebook.task import Site, Task
 
 Frame: TypeAlias = Any
 """A DataFrame, classic or Connect. Only SQL text is passed to one, since their Column types differ."""
@@ -26,10 +26,10 @@ _PASSING = re.compile(
 
 
 class Work(ExitStack):
-    def __init__(self, site: Site) -> None:
+    def __init__(self, context: ConnectorContext) -> None:
         super().__init__()
-        self.site, self.warehouse = site, Warehouse(site)
-        self._application = Application.of(site, self.warehouse.config, _zone_of(site))
+        self.context, self.warehouse = context, Warehouse(context)
+        self._application = Application.of(context, self.warehouse.config, _zone_of(context))
         self._inside = False
 
     @contextmanager
@@ -47,13 +47,13 @@ class Work(ExitStack):
                     self._application.cancel(tag)
 
         try:
-            self.site.stop.check()
+            self.context.stop.check()
             spark = self._application.session
             self._inside = True
             try:
                 with (
                     self._application.tagging(tag),
-                    self.site.stop.calling(threading.Thread(target=cancel, daemon=True).start),
+                    self.context.stop.calling(threading.Thread(target=cancel, daemon=True).start),
                 ):
                     yield spark
             finally:
@@ -63,7 +63,7 @@ class Work(ExitStack):
             is_gone = isinstance(error, ConnectionError) or type(error).__name__ == "Py4JNetworkError"
             if not is_gone and not type(error).__module__.startswith(("pyspark", "py4j", "grpc")):
                 raise
-            self.site.stop.check()
+            self.context.stop.check()
             if is_gone:
                 raise Failure("Spark has ended. If it ran out of memory, raise `spark.driver.memory`.") from error
             raise _explained(error) from error
@@ -103,10 +103,10 @@ class Work(ExitStack):
             )
 
 
-def _zone_of(site: Site) -> str:
+def _zone_of(context: ConnectorContext) -> str:
     """Threads share a session, so its zone is chosen once. For a load out of Spark, it is a source, and in UTC."""
-    is_jobs_own = isinstance(site, Task) and (not site.job.from_ or spark_table(site, site.job))
-    return site.sql_zone.key if isinstance(site, Task) and is_jobs_own else "UTC"
+    is_jobs_own = isinstance(context, UnitContext) and (not context.load.from_ or spark_table(context, context.load))
+    return context.sql_zone.key if isinstance(context, UnitContext) and is_jobs_own else "UTC"
 
 
 def unglobbed(url: str) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
+from tidebook.connectors.context import ConnectorContext
 from tidebook.engines.columns import customised
 from tidebook.engines.database import Database
 from tidebook.engines.session import BATCH_ROWS, Literal
@@ -18,7 +19,6 @@ from tidebook.engines.sqlite import times as sqlite_times
 from tidebook.engines.sqlite import types as sqlite_types
 from tidebook.engines.values import conform
 from tidebook.errors import Failure, TidebookError
-from tidebook.task import Site
 from tidebook.templates.sql_comparisons import Comparison
 
 
@@ -28,8 +28,8 @@ class SQLite(Database):
     times_are_text = True
     unit_type = "TEXT"
 
-    def __init__(self, connection: sqlite3.Connection, label: str, site: Site) -> None:
-        self._connection, self.label, self.stop, self._log = connection, label, site.stop, site.log
+    def __init__(self, connection: sqlite3.Connection, label: str, context: ConnectorContext) -> None:
+        self._connection, self.label, self.stop, self._log = connection, label, context.stop, context.log
 
     def explain(self, error: Exception) -> TidebookError:
         if "user-defined function raised" not in str(error):  # SQLite does not pass on what `_tidebook_instant` says.

@@ -6,12 +6,12 @@ from contextlib import closing, contextmanager
 from decimal import MAX_PREC, Context, Decimal
 from pathlib import Path
 
+from tidebook.connectors.context import ConnectorContext
 from tidebook.engines.database import Database
 from tidebook.engines.pool import Access
 from tidebook.engines.sqlite.adapter import SQLite
 from tidebook.engines.sqlite.times import add_time_function
 from tidebook.errors import Failure
-from tidebook.task import Site
 
 _PATIENCE = 0.5
 """Seconds for which SQLite itself waits for a lock. It cannot be interrupted meanwhile."""
@@ -22,7 +22,7 @@ class SQLiteFile:
         self._path, self._label = path, label
 
     @contextmanager
-    def session(self, site: Site, access: Access) -> Iterator[Database]:
+    def session(self, context: ConnectorContext, access: Access) -> Iterator[Database]:
         # Not `mode=ro`: that cannot roll back the journal of a writer that was killed.
         uri = f"{self._path.as_uri()}?mode={'rw' if access == 'read' else 'rwc'}"
         try:
@@ -37,7 +37,7 @@ class SQLiteFile:
             connection.create_aggregate("_tidebook_sum", 1, _ExactSum)  # type: ignore[arg-type]
             if access == "read":
                 connection.set_authorizer(_only_reading)
-            yield SQLite(connection, self._label, site)
+            yield SQLite(connection, self._label, context)
 
     def close(self) -> None:
         """Nothing outlives a session."""

@@ -10,7 +10,7 @@ from tidebook.errors import Failure
 from tidebook.ledger.alerts import Alert, News
 from tidebook.ledger.runs import Status
 from tidebook.planning.units import Unit
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.results import Result
 from tidebook.runner.runtime import Runtime
 
@@ -34,8 +34,8 @@ def check_notify_urls(runtime: Runtime) -> None:
         raise ConfigError(problems)
 
 
-def queue_alerts(runtime: Runtime, run_id: int, ran: Iterable[tuple[Binding, Result]]) -> None:
-    jobs: dict[str, list[tuple[Binding, Result]]] = {}
+def queue_alerts(runtime: Runtime, run_id: int, ran: Iterable[tuple[BoundJob, Result]]) -> None:
+    jobs: dict[str, list[tuple[BoundJob, Result]]] = {}
     for binding, result in ran:
         jobs.setdefault(binding.job.name, []).append((binding, result))
     for name, calls in jobs.items():
@@ -58,7 +58,7 @@ def queue_alerts(runtime: Runtime, run_id: int, ran: Iterable[tuple[Binding, Res
 
 
 def _compose(
-    binding: Binding, run_id: int, events: Sequence[Event], results: Sequence[Result], news: News
+    binding: BoundJob, run_id: int, events: Sequence[Event], results: Sequence[Result], news: News
 ) -> Alert | None:
     """The alert about those of the news that `on` asks for, if there are any."""
     from tidebook.runner.alerts.message import compose

@@ -7,7 +7,7 @@ from tidebook.config.project import DEFAULT_ENVIRONMENT
 from tidebook.ledger.alerts import Alert, News, Trouble
 from tidebook.planning.units import Key, Unit, Window, join
 from tidebook.runner.advice import redo_command, run_command
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.logs import read_log
 from tidebook.wording import brief
 
@@ -16,7 +16,7 @@ _LOG_LINES = 20
 _LONGEST_SUBJECT = 200
 
 
-def compose(binding: Binding, run_id: int, news: News) -> Alert:
+def compose(binding: BoundJob, run_id: int, news: News) -> Alert:
     failed = [_failure(binding, trouble) for trouble in news.failed[:_UNITS_LISTED]]
     warnings = [{"unit": _named(binding, one.unit), "message": one.warning} for one in news.warned[:_UNITS_LISTED]]
     recovered = [_named(binding, unit) for unit in news.recovered[:_UNITS_LISTED]]
@@ -56,7 +56,7 @@ def compose(binding: Binding, run_id: int, news: News) -> Alert:
     )
 
 
-def new_alert(binding: Binding, headline: str, body: str, **fields: Any) -> Alert:
+def new_alert(binding: BoundJob, headline: str, body: str, **fields: Any) -> Alert:
     environment = binding.runtime.environment
     where = "" if environment == DEFAULT_ENVIRONMENT else f" in {environment}"
     subject = " ".join(f"[tidebook] {binding.job.name}{where}: {headline}".split())
@@ -87,7 +87,7 @@ def _and_more(listed: list[str], total: int) -> list[str]:
     return [*listed, f"and {total - len(listed):,} more"] if total > len(listed) else listed
 
 
-def _headline(binding: Binding, news: News) -> str:
+def _headline(binding: BoundJob, news: News) -> str:
     parts = ["cannot run"] * bool(news.problem) + ["recovered"] * (news.runs_again and not news.recovered)
     outcomes = {
         "failed": [trouble.unit for trouble in news.failed],
@@ -102,17 +102,17 @@ def _headline(binding: Binding, news: News) -> str:
     return ", ".join(parts)
 
 
-def _named(binding: Binding, unit: Unit) -> str:
+def _named(binding: BoundJob, unit: Unit) -> str:
     return unit.describe(binding.zone) or unit.job
 
 
-def _failure(binding: Binding, trouble: Trouble) -> dict[str, Any]:
+def _failure(binding: BoundJob, trouble: Trouble) -> dict[str, Any]:
     attempts = binding.runtime.ledger.reports.attempts(attempt_id=trouble.attempt_id)
     message = attempts[0].message if attempts else None
     return {"unit": _named(binding, trouble.unit), "attempts": trouble.failures, "message": message}
 
 
-def _commands(binding: Binding, units: list[Unit]) -> list[str]:
+def _commands(binding: BoundJob, units: list[Unit]) -> list[str]:
     windows: dict[Key, list[Window]] = {}
     for unit in units:
         windows.setdefault(unit.key, []).append(unit.window)
@@ -122,7 +122,7 @@ def _commands(binding: Binding, units: list[Unit]) -> list[str]:
     return list(dict.fromkeys(redo_command(binding, stretch, key, anywhere=True) for key, stretch in stretches))
 
 
-def _end_of_log(binding: Binding, trouble: Trouble) -> list[str]:
+def _end_of_log(binding: BoundJob, trouble: Trouble) -> list[str]:
     runtime = binding.runtime
     for attempt in runtime.ledger.reports.attempts(attempt_id=trouble.attempt_id):
         return [line.message[:500] for line in deque(read_log(runtime.project, attempt.run_id, attempt.id), _LOG_LINES)]

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 from tidebook.actions import perform
 from tidebook.config.compute import DaskCompute
+from tidebook.connectors.context import ConnectorContext
 from tidebook.errors import Failure, needs_extra
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.executors.placement import local_database
-from tidebook.task import Outcome, Site, Task
+from tidebook.task import Outcome, Task
 
 if TYPE_CHECKING:
     from tidebook.runner.executors.cluster import Cluster
@@ -26,24 +27,26 @@ def execute(task: Task) -> Outcome:
     return dispatch(cluster, replace(task, crew=None))
 
 
-def threads_for(binding: Binding) -> int:
+def threads_for(binding: BoundJob) -> int:
     """This reaches the job's cluster, so one that is down fails the job before any attempt is counted."""
     if not isinstance(binding.compute, DaskCompute):
         return binding.threads
-    site, database = binding.runtime.site(binding.scope), None
+    context, database = binding.runtime.connector_context(binding.scope), None
     with suppress(Failure):  # an address may depend on the unit
-        database = local_database(site, binding.job)
+        database = local_database(context, binding.job)
     if database:
-        site.log.notice(f"{binding.job.name}: runs on the runner and not on Dask, because it uses the file {database}.")
+        context.log.notice(
+            f"{binding.job.name}: runs on the runner and not on Dask, because it uses the file {database}."
+        )
         return binding.threads
-    offered = _cluster(site, binding.compute).threads()
+    offered = _cluster(context, binding.compute).threads()
     return binding.chosen_threads or offered or binding.threads
 
 
-def _cluster(site: Site, config: DaskCompute) -> Cluster:
+def _cluster(context: ConnectorContext, config: DaskCompute) -> Cluster:
     with needs_extra("dask", "A Dask cluster"):
         from tidebook.runner.executors.cluster import Cluster
 
-    address = config.dask.render(site.scope)
+    address = config.dask.render(context.scope)
     name = ("dask", address, config.workers, config.threads)
-    return site.resources.get(name, lambda: Cluster(address, config))
+    return context.resources.get(name, lambda: Cluster(address, config))

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 VERSION = version("tidebook")
 
 _SERVED = ("project", "scope", "log", "resources", "vault", "progress", "confirm", "follow_first")
-_NOT_SENT = (*_SERVED, "post_notices", "stop", "findings", "cleanup")
+_NOT_SENT = (*_SERVED, "post_notices", "stop", "findings", "cleanup", "settings", "scratch_dir")
 
 
 class Order(NamedTuple):
@@ -50,7 +50,11 @@ class Desk:
         task.stop.check()
         task.log.info(f"Worker: {worker}")
         return Order(
-            {field.name: getattr(task, field.name) for field in fields(Task) if field.name not in _NOT_SENT},
+            {
+                field.name: getattr(task, field.name)
+                for field in fields(Task)
+                if field.init and field.name not in _NOT_SENT
+            },
             dict(task.scope.values),
             self.secrets.known(),
             commits_on_runner(task, task.job),
@@ -78,7 +82,7 @@ class Desk:
     def destination(self) -> "Receiver":
         from tidebook.runner.executors.handover import Receiver
 
-        return Receiver(self._task)
+        return Receiver(self._task.context())
 
     def commit(self, *args: Any) -> Outcome:
         self.committed = self.destination.commit(*args)

@@ -6,12 +6,13 @@ from typing import Any, TypeVar, cast
 
 import pyarrow as pa
 
-from tidebook.connectors.protocol import Seen
+from tidebook.connectors.context import UnitContext
+from tidebook.connectors.protocol import DestinationState
 from tidebook.connectors.registry import open_destination
-from tidebook.rows import Staged
+from tidebook.rows import StagedRows
 from tidebook.rows.spool import Spool
 from tidebook.runner.executors.remote import Runner
-from tidebook.task import Outcome, Task
+from tidebook.task import Outcome
 
 T = TypeVar("T")
 
@@ -34,24 +35,24 @@ class Sender:
     def save_column_notes(self, job: str, notes: str) -> None:
         self._runner.call("destination.save_column_notes", job, notes)
 
-    def columns_before_rebuild(self, task: Task) -> pa.Schema | None:
+    def columns_before_rebuild(self, context: UnitContext) -> pa.Schema | None:
         return self._runner.call("destination.columns_before_rebuild")
 
-    def begin(self, task: Task) -> Seen:
-        return cast(Seen, self._runner.call("destination.begin"))
+    def begin(self, context: UnitContext) -> DestinationState:
+        return cast(DestinationState, self._runner.call("destination.begin"))
 
-    def commit(self, task: Task, seen: Seen, rows: Staged, watermark: str | None) -> Outcome:
-        self._send(task, "rows", rows.reader())
-        self._send(task, "rejects", rows.rejects())
+    def commit(self, context: UnitContext, seen: DestinationState, rows: StagedRows, watermark: str | None) -> Outcome:
+        self._send(context, "rows", rows.reader())
+        self._send(context, "rejects", rows.rejects())
         return cast(Outcome, self._runner.call("commit", seen, rows.summary(), watermark))
 
-    def keep_rejects(self, task: Task, rows: Staged) -> None:
-        self._send(task, "rejects", rows.rejects())
+    def keep_rejects(self, context: UnitContext, rows: StagedRows) -> None:
+        self._send(context, "rejects", rows.rejects())
         self._runner.call("destination.keep_rejects", rows.summary())
 
-    def _send(self, task: Task, spool: str, batches: pa.RecordBatchReader) -> None:
+    def _send(self, context: UnitContext, spool: str, batches: pa.RecordBatchReader) -> None:
         for piece in (piece for batch in batches for piece in _pieces(batch)):
-            task.stop.check()
+            context.stop.check()
             sink = pa.BufferOutputStream()
             with pa.ipc.new_stream(sink, piece.schema) as writer:
                 writer.write_batch(piece)
@@ -69,39 +70,39 @@ def _pieces(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
 class Receiver:
     """The runner's end. It holds the destination only once all the rows have come."""
 
-    def __init__(self, task: Task) -> None:
-        self._task, self._destination = task, open_destination(task, task.job)
-        self._spools = {"rows": Spool(task.scratch), "rejects": Spool(task.scratch)}
+    def __init__(self, context: UnitContext) -> None:
+        self._context, self._destination = context, open_destination(context, context.load)
+        self._spools = {"rows": Spool(context.scratch), "rejects": Spool(context.scratch)}
 
     def target(self) -> str:
         return self._destination.target
 
-    def begin(self) -> Seen:
-        return self._resting(self._destination.begin(self._task))
+    def begin(self) -> DestinationState:
+        return self._resting(self._destination.begin(self._context))
 
     def column_notes(self, job: str) -> str | None:
         return self._resting(self._destination.column_notes(job))
 
     def columns_before_rebuild(self) -> pa.Schema | None:
-        return self._resting(self._destination.columns_before_rebuild(self._task))
+        return self._resting(self._destination.columns_before_rebuild(self._context))
 
     def save_column_notes(self, job: str, notes: str) -> None:
         self._destination.save_column_notes(job, notes)
 
     def _resting(self, found: T) -> T:
         """After a look at the destination, which the user's function may want to open itself."""
-        if self._task.job.calls_python:
-            self._task.resources.rest()
+        if self._context.load.from_ and self._context.load.from_.RUNS_USER_CODE:
+            self._context.resources.rest()
         return found
 
     def add(self, spool: str, piece: bytes) -> None:
         self._spools[spool].add(pa.ipc.open_stream(piece).read_next_batch())
 
-    def commit(self, seen: Seen, summary: dict[str, Any], watermark: str | None) -> Outcome:
-        return self._destination.commit(self._task, seen, self._staged(summary), watermark)
+    def commit(self, seen: DestinationState, summary: dict[str, Any], watermark: str | None) -> Outcome:
+        return self._destination.commit(self._context, seen, self._staged(summary), watermark)
 
     def keep_rejects(self, summary: dict[str, Any]) -> None:
-        self._destination.keep_rejects(self._task, self._staged(summary))
+        self._destination.keep_rejects(self._context, self._staged(summary))
 
-    def _staged(self, summary: dict[str, Any]) -> Staged:
-        return Staged.restore(self._task, summary, **self._spools)
+    def _staged(self, summary: dict[str, Any]) -> StagedRows:
+        return StagedRows.restore(self._context, summary, **self._spools)

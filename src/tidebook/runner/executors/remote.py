@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar, cast
 
+from tidebook.connectors.context import Resources, StopSignal
 from tidebook.errors import TidebookError, Transient
 from tidebook.runner.executors.line import Cut, Line, Pulse, Reply, Request
-from tidebook.task import Resources, StopSignal
 from tidebook.templates.secrets import Known, Secrets, credentials_in
 
 T = TypeVar("T")

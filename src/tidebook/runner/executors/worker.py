@@ -4,20 +4,19 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from distributed import get_client, get_worker, secede
 
 from tidebook.actions import perform
+from tidebook.connectors.context import ProjectSettings, Resources
 from tidebook.errors import Failure, TidebookError
 from tidebook.ledger.findings import Finding
 from tidebook.runner.executors.desk import VERSION, Order
 from tidebook.runner.executors.line import End, Line, portable
 from tidebook.runner.executors.remote import RemoteResources, RemoteSecrets, RemoteVault, Runner, part_of
-from tidebook.task import Outcome, Resources, Task
+from tidebook.task import Outcome, Task
 from tidebook.templates import Scope
 
 _IDLE_SECONDS = 5
@@ -49,19 +48,12 @@ def do_unit(run_id: str, token: str, patience: float) -> None:
             line.send(End(error, findings))
 
 
-@dataclass(frozen=True, kw_only=True)
-class _WorkerTask(Task):
-    folder: Path
-
-    def scratch(self) -> Path:
-        """In the worker's own folder, which Dask clears if the worker dies."""
-        return Path(self.cleanup.enter_context(TemporaryDirectory(prefix="tidebook-", dir=self.folder)))
-
-
 def _task(runner: Runner, order: Order, resources: Resources, folder: Path, findings: list[Finding]) -> Task:
-    return _WorkerTask(
+    project = resources.get("project", partial(runner.call, "project"))
+    return Task(
         **order.fields,
-        project=resources.get("project", partial(runner.call, "project")),
+        project=project,
+        settings=resources.get("settings", lambda: ProjectSettings.of(project, order.fields["environment"])),
         scope=Scope(order.variables, RemoteSecrets(runner, order.secrets)),
         log=part_of(runner, "log"),
         stop=runner.stop,
@@ -72,7 +64,7 @@ def _task(runner: Runner, order: Order, resources: Resources, folder: Path, find
         follow_first=partial(_follow_first, runner),
         post_notices=partial(runner.call, "post_notices"),
         findings=findings,
-        folder=folder,
+        scratch_dir=folder,  # Dask clears it if the worker dies.
     )
 
 

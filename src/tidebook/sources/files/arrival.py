@@ -8,9 +8,9 @@ from pathlib import PurePosixPath
 
 from tidebook.config.files import FileSource
 from tidebook.config.formats import unwrapped
+from tidebook.connectors.context import ConnectorContext
 from tidebook.errors import Failure
 from tidebook.stores.store import Entry, Store
-from tidebook.task import Site
 from tidebook.templates import Value
 
 _COUNT_NAME = r"(?:(?:total|num)[ _-]?)?(?:rows|records|(?:row|record|rec)?[ _-]?count)"
@@ -27,32 +27,32 @@ def variables(path: str) -> dict[str, Value]:
     return {"file": {"path": path, "name": name, "stem": stem}}
 
 
-def control_path(site: Site, config: FileSource, path: str) -> str | None:
+def control_path(context: ConnectorContext, config: FileSource, path: str) -> str | None:
     if not config.control:
         return None
-    name = config.control.render(site.scope.child(variables(path)))
+    name = config.control.render(context.scope.child(variables(path)))
     return posixpath.normpath(posixpath.join(posixpath.dirname(path), name))
 
 
-def without_controls(site: Site, config: FileSource, files: list[Entry]) -> list[Entry]:
+def without_controls(context: ConnectorContext, config: FileSource, files: list[Entry]) -> list[Entry]:
     """A glob such as `*` finds the control files too, and `a.ctl` is its own by `${file.stem}.ctl`."""
-    controls = {control_path(site, config, file.path) for file in files}
+    controls = {control_path(context, config, file.path) for file in files}
     return [file for file in files if file.path not in controls]
 
 
-def unready(site: Site, config: FileSource, store: Store, files: Sequence[Entry]) -> dict[str, str]:
+def unready(context: ConnectorContext, config: FileSource, store: Store, files: Sequence[Entry]) -> dict[str, str]:
     """Why each file that cannot be read yet has to wait. Files that were written just now are watched for a moment."""
     settle, now = config.settle.seconds, time.time()
     ages = {file: now - file.modified for file in files if file.modified is not None}
     # A server whose clock is fast gives a negative age.
     young = {file: max(age, 0) for file, age in ages.items() if age < settle}
     if young:
-        site.stop.sleep(settle - min(young.values()))
+        context.stop.sleep(settle - min(young.values()))
     growing = {file.path for file in young if store.stat(file.path) != file}
     growing |= store.still_open([file.path for file in files])
     reasons = dict.fromkeys(growing, "it is still being written")
     for file in files:
-        if (control := control_path(site, config, file.path)) and not store.stat(control):
+        if (control := control_path(context, config, file.path)) and not store.stat(control):
             reasons[file.path] = f"its control file {store.describe(control)} has not come"
     return reasons
 

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
+from tidebook.connectors.context import Item
 from tidebook.planning.units import Key, make_key
-from tidebook.task import Item
 from tidebook.templates import Glob, Secrets, fingerprint
 
 _FINGERPRINT = re.compile(r"(secret-[0-9a-f]{8})")

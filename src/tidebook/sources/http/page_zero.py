@@ -14,14 +14,20 @@ from tidebook.sources.http.pages import Page, format_for
 
 def check_page_zero(requester: Requester, config: HttpSource, first: Page) -> None:
     """Ask for page 0, until an answer has shown that the job's pages count from 1."""
-    task, style = requester.task, config.pagination
+    context, style = requester.context, config.pagination
     if not style.page or style.first is not None or (style.total and not first.is_void) or not first.request.repeatable:
         return
-    asked = (task.environment, task.job.name, str(origin_of(first.request.url)), config.url.source, str(style.page))
+    asked = (
+        context.environment,
+        context.unit.job,
+        str(origin_of(first.request.url)),
+        config.url.source,
+        str(style.page),
+    )
     note = f"first page/{hashlib.sha256(repr(asked).encode()).hexdigest()[:32]}"
-    if task.vault.get(note):
+    if context.vault.get(note):
         return
-    task.log.info("Asking for page 0, to learn whether the pages count from 0. `first` in `paginate` spares this.")
+    context.log.info("Asking for page 0, to learn whether the pages count from 0. `first` in `paginate` spares this.")
     zero = _read(requester, config, first.request.setting(style.page, 0))
     if zero and zero.count and not (first.count and zero.fingerprint == first.fingerprint):
         raise zero.reply.failure(
@@ -29,7 +35,7 @@ def check_page_zero(requester: Requester, config: HttpSource, first: Page) -> No
             "what was loaded without it. If they count from 1, add `first: 1`."
         )
     if first.count or not zero:  # Two empty pages prove nothing.
-        task.vault.set(note, "1")
+        context.vault.set(note, "1")
 
 
 def _read(requester: Requester, config: HttpSource, request: Request) -> Page | None:
@@ -39,7 +45,7 @@ def _read(requester: Requester, config: HttpSource, request: Request) -> Page | 
     except Refused:
         return None
     try:
-        page = Page(requester.task, config, request, reply, format_for(config, reply))
+        page = Page(requester.context, config, request, reply, format_for(config, reply))
         deque(page.batches(), maxlen=0)
     except Transient:
         raise

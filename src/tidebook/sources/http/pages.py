@@ -13,6 +13,7 @@ import pyarrow as pa
 from tidebook import rows
 from tidebook.config.formats import Format, Reading, format_of
 from tidebook.config.http import HttpSource
+from tidebook.connectors.context import UnitContext
 from tidebook.formats import read_rows
 from tidebook.formats.compression import unpack
 from tidebook.formats.error_signs import error_sign, lone_message, only_an_error
@@ -25,7 +26,6 @@ from tidebook.http.messages import Reply, Request
 from tidebook.sources.http import signs
 from tidebook.sources.http.partial import about_the_records
 from tidebook.sources.http.xml_signs import xml_signs
-from tidebook.task import Task
 
 _MEDIA_TYPES: dict[str, Format] = {
     "ndjson|jsonl|json-?lines": "jsonl",
@@ -58,10 +58,12 @@ def format_for(config: HttpSource, reply: Reply) -> Format | None:
 
 
 class Page:
-    def __init__(self, task: Task, config: HttpSource, request: Request, reply: Reply, format: Format | None) -> None:
+    def __init__(
+        self, context: UnitContext, config: HttpSource, request: Request, reply: Reply, format: Format | None
+    ) -> None:
         if not config.given("encoding") and (charset := reply.charset):
             config = config.replace(encoding=charset)
-        self._task, self._config = task, config
+        self._context, self._config = context, config
         self.request, self.reply, self.format = request, reply, format
         self.is_void = reply.status == 204 or reply.status in request.statuses.empty
         """Its status says that it holds no rows, so its body means nothing."""
@@ -157,8 +159,8 @@ class Page:
         return (self._config.records or "").strip(".")
 
     def _unpack(self) -> None:
-        task, text = self._task, bytearray()
-        for part in unpack(Input(task, self.reply.open(), self.reply.place, self._config, task.scratch)):
+        context, text = self._context, bytearray()
+        for part in unpack(Input(context, self.reply.open(), self.reply.place, self._config, context.scratch)):
             for block, _ in text_blocks(part):
                 text += block
                 replace(self.reply, size=len(text)).check_size()
@@ -175,7 +177,7 @@ class Page:
                 "The reply is an HTML page, such as a login form, and no data. Check `url` and `auth`."
                 + " To keep a web page, end the file's name in .html." * (self.format == "raw")
             )
-        declared = self._task.job.columns
+        declared = self._context.load.columns
         if not (self.is_json and self._path) and (sign := only_an_error(reply.head, self._path, declared)):
             raise reply.failure(
                 f"The reply reports an error in `{sign.path}`, so it is not taken as data. "
@@ -194,7 +196,7 @@ class Page:
 
     @property
     def _wants_html(self) -> bool:
-        files = getattr(self._task.job.to, "files", None)
+        files = to.path_template if (to := self._context.load.to) else None
         return self.format == "raw" and bool(files and _HTML_NAME.search(files.source))
 
     @cached_property
@@ -231,7 +233,7 @@ class Page:
         """And not the wrapper of a list, which would load as one row and hide its further pages."""
         if value[0] != ord("{"):
             raise self.reply.failure("The records are neither a list nor one record. Check `records`.")
-        if self._path and only_an_error(bytes(value), declared=self._task.job.columns):
+        if self._path and only_an_error(bytes(value), declared=self._context.load.columns):
             raise self.reply.failure(f"`{self._path}` reports an error, so it is not taken as data.")
         paginates = self._config.paginate not in (None, "none")
         if self._config.records == "." and not paginates:
@@ -248,5 +250,7 @@ class Page:
             raise self.reply.failure("The page is not a list of records. Check `records`.")
 
     def _file_batches(self, stream: BinaryIO, reading: Reading, known: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
-        task, reading = self._task, reading.replace(format=self.format)
-        return read_rows(task, stream, self.reply.place, reading, task.scratch, declared=task.job.columns, known=known)
+        context, reading = self._context, reading.replace(format=self.format)
+        return read_rows(
+            context, stream, self.reply.place, reading, context.scratch, declared=context.load.columns, known=known
+        )

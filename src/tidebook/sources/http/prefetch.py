@@ -18,10 +18,10 @@ class _Workers(ThreadPoolExecutor):
 
 class Prefetcher:
     def __init__(self, requester: Requester) -> None:
-        self._requester, task = requester, requester.task
-        self._threads = threads = task.threads or 1
+        self._requester, context = requester, requester.context
+        self._threads = threads = context.threads or 1
         # Shared by the job's units, so that `threads` bounds the job's requests and not each unit's.
-        self._workers = task.resources.get(("http workers", task.job.name, threads), lambda: _Workers(threads))
+        self._workers = context.resources.get(("http workers", context.unit.job, threads), lambda: _Workers(threads))
         self._ahead: list[tuple[Request, Future[Reply]]] = []
 
     def fetch(self, request: Request, expected: Iterable[Request]) -> Reply:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from tidebook.config.http import HttpSource
+from tidebook.connectors.context import UnitContext
 from tidebook.errors import UsageError
 from tidebook.http.messages import Request
 from tidebook.http.redaction import SECRET_NAME, redact
@@ -16,7 +17,6 @@ from tidebook.sources.http import signs
 from tidebook.sources.http.pages import Page, format_for
 from tidebook.sources.http.paging import Pager
 from tidebook.sources.http.source import page_variables
-from tidebook.task import Task
 from tidebook.templates import Secrets
 
 
@@ -34,23 +34,23 @@ class Sample(NamedTuple):
     """Keys that `from` lacks, with their values as YAML."""
 
 
-def first_page(task: Task, config: HttpSource, *, send: bool) -> Sample:
+def first_page(context: UnitContext, config: HttpSource, *, send: bool) -> Sample:
     """`send` allows requests that may have effects."""
     for call in () if send else (*config.before, config):
         if call.verb not in ("GET", "HEAD"):
             raise UsageError(
-                f"The job sends {call.verb} {redact(call.url.source, task.scope.secrets)}, which may have effects, "
+                f"The job sends {call.verb} {redact(call.url.source, context.scope.secrets)}, which may have effects, "
                 "so nothing was sent. Add --send to allow it."
             )
-    with open_requester(task, config) as requester:
+    with open_requester(context, config) as requester:
         Steps(requester, "from").run()
         pager = Pager(config, requester.request(config))
         reply = requester.send(pager.first)
-        shown = shown_request(requester.as_sent(pager.first), task.scope.secrets)
-    page, suggestions = Page(task, config, pager.first, reply, format_for(config, reply)), {}
+        shown = shown_request(requester.as_sent(pager.first), context.scope.secrets)
+    page, suggestions = Page(context, config, pager.first, reply, format_for(config, reply)), {}
     if not config.records and (lists := page.wrapped_lists()):
         suggestions["records"] = lists[0]
-        page = Page(task, config.replace(records=lists[0]), pager.first, reply, page.format)
+        page = Page(context, config.replace(records=lists[0]), pager.first, reply, page.format)
     variables = page_variables(requester, page, pager)
     batches = [with_variables(batch, variables) for batch in islice(page.batches(), 1)]
     unpaged = config.paginate is None and not reply.link("next")

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from tidebook.config.http import HttpSource
 from tidebook.config.model import names_in
-from tidebook.connectors.protocol import Seen
+from tidebook.connectors.context import ConnectorContext, UnitContext
+from tidebook.connectors.protocol import DestinationState
 from tidebook.errors import Transient
 from tidebook.http.messages import Refused, Request
 from tidebook.http.requester import Requester, open_requester
@@ -19,19 +20,18 @@ from tidebook.sources.http.page_zero import check_page_zero
 from tidebook.sources.http.pages import Page, format_for
 from tidebook.sources.http.paging import Pager
 from tidebook.sources.http.prefetch import Prefetcher
-from tidebook.task import Site, Task
 from tidebook.templates import Value
 
 
 class HttpReader:
     watermark = None
 
-    def __init__(self, site: Site, config: HttpSource) -> None:
+    def __init__(self, context: ConnectorContext, config: HttpSource) -> None:
         self._config = config
 
-    def read(self, task: Task, seen: Seen) -> Iterator[pa.RecordBatch]:
+    def read(self, context: UnitContext, seen: DestinationState) -> Iterator[pa.RecordBatch]:
         begun = False
-        with open_requester(task, self._config) as requester:
+        with open_requester(context, self._config) as requester:
             steps = Steps(requester, "from")
             try:
                 with steps.watching():
@@ -44,11 +44,11 @@ class HttpReader:
             except Refused:
                 if begun or not steps.are_lost:
                     raise
-        task.log.info("What an earlier attempt asked the server for is gone, so it is asked for again.")
-        yield from self.read(task, seen)
+        context.log.info("What an earlier attempt asked the server for is gone, so it is asked for again.")
+        yield from self.read(context, seen)
 
     def _batches(self, requester: Requester, known: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        task, config = requester.task, self._config
+        context, config = requester.context, self._config
         pager = Pager(config, requester.request(config))
         first: Page | None = None
         with closing(Prefetcher(requester)) as prefetcher:
@@ -61,7 +61,7 @@ class HttpReader:
                         return
                     raise
                 requester.spend(request)
-                page = Page(task, config, request, reply, first.format if first else format_for(config, reply))
+                page = Page(context, config, request, reply, first.format if first else format_for(config, reply))
                 if pager.starts_over(page):
                     return
                 if page.may_be_cut and request.repeatable:
@@ -82,7 +82,7 @@ class HttpReader:
 
     def _confirm(self, requester: Requester, page: Page) -> None:
         """Fetch a page again, since a connection is unlikely to break twice at the same byte."""
-        again = Page(requester.task, self._config, page.request, requester.send(page.request), page.format)
+        again = Page(requester.context, self._config, page.request, requester.send(page.request), page.format)
         if again.fingerprint != page.fingerprint:
             problem = (
                 "The reply has no declared length, ends in the middle of a line and differs when fetched again, so it "
@@ -93,15 +93,15 @@ class HttpReader:
     def _read_aside(self, requester: Requester, request: Request) -> Page:
         """A page whose rows are looked at and not loaded."""
         reply = requester.send(request)
-        page = Page(requester.task, self._config, request, reply, format_for(self._config, reply))
+        page = Page(requester.context, self._config, request, reply, format_for(self._config, reply))
         deque(page.batches(), maxlen=0)
         return page
 
 
 def page_variables(requester: Requester, page: Page, pager: Pager) -> dict[str, Value]:
     """What `derive` uses beside the unit's own variables."""
-    wanted = names_in(requester.task.job.derive, requester.task.job.rules)
+    wanted = names_in(requester.context.load.derive, requester.context.load.rules)
     variables = {name: requester.scope.lookup(name) for name in wanted.intersection(requester.config.step_names)}
-    if "page" in wanted and "page" not in requester.task.scope.values:
+    if "page" in wanted and "page" not in requester.context.scope.values:
         variables["page"] = {"number": pager.pages + 1, "offset": pager.rows, "url": page.reply.place}
     return variables

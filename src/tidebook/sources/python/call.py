@@ -8,40 +8,40 @@ from types import SimpleNamespace
 from typing import Any
 
 from tidebook.config.names import SYSTEM_PARAMETERS
+from tidebook.connectors.context import UnitContext
 from tidebook.errors import Transient
 from tidebook.processes import child_process, exit_text, follow
-from tidebook.task import Task
 from tidebook.templates import Time, Value
 from tidebook.times import to_datetime
 
 
-def call_function(task: Task, name: str, *, for_records: bool) -> Generator[bytes, None, None]:
+def call_function(context: UnitContext, name: str, *, for_records: bool) -> Generator[bytes, None, None]:
     """Yields the bytes that the child sends, if it is called `for_records`."""
-    call_file = task.scratch() / "call"  # parameters may be secrets, which a command line would show to every user
-    call_file.write_bytes(pickle.dumps((name, _arguments(task))))
+    call_file = context.scratch() / "call"  # parameters may be secrets, which a command line would show to every user
+    call_file.write_bytes(pickle.dumps((name, _arguments(context))))
     ours, theirs = os.pipe()
-    task.log.info(f"Function: {name}")
+    context.log.info(f"Function: {name}")
     # -P keeps a project's own json.py, say, from standing in for a module that the child needs.
     command = [sys.executable, "-P", "-u", "-m", f"{__package__}.child", str(call_file), *[str(theirs)] * for_records]
     with (
         open(ours, "rb"),  # noqa: PTH123 (a descriptor)
         open(theirs, "wb") as their_end,  # noqa: PTH123
-        child_process(task, command, {}, pass_fds=[theirs] * for_records) as process,
+        child_process(context, command, {}, pass_fds=[theirs] * for_records) as process,
     ):
         their_end.close()
-        yield from follow(task, process, ours)
+        yield from follow(context, process, ours)
         if process.returncode:
             raise Transient(f"`{name}` ended with {exit_text(process.returncode)}.")
 
 
-def _arguments(task: Task) -> dict[str, Any]:
-    values = {name: _native(task.scope.lookup(name)) for name in task.scope.values}
+def _arguments(context: UnitContext) -> dict[str, Any]:
+    values = {name: _native(context.scope.lookup(name)) for name in context.scope.values}
     window = values.pop("window", None)
     params = {name: value for name, value in values.items() if name not in SYSTEM_PARAMETERS}
     edges = window or {"start": None, "end": None}
     return {
         **edges,
-        "key": dict(task.unit.key),
+        "key": dict(context.unit.key),
         **values,
         "window": window and SimpleNamespace(**window),
         "params": params,

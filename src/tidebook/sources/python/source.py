@@ -8,23 +8,23 @@ from typing import Any
 import pyarrow as pa
 
 from tidebook.config.python import PythonSource
-from tidebook.connectors.protocol import Seen
+from tidebook.connectors.context import ConnectorContext, UnitContext
+from tidebook.connectors.protocol import DestinationState
 from tidebook.errors import Failure
 from tidebook.rows import Origin, python_batch, typed_batch
 from tidebook.sources.python.call import call_function
 from tidebook.sources.python.child import LENGTH_BYTES
-from tidebook.task import Site, Task
 
 
 class PythonReader:
     watermark = None
 
-    def __init__(self, site: Site, config: PythonSource) -> None:
+    def __init__(self, context: ConnectorContext, config: PythonSource) -> None:
         self._function = config.python
 
-    def read(self, task: Task, seen: Seen) -> Iterator[pa.RecordBatch]:
+    def read(self, context: UnitContext, seen: DestinationState) -> Iterator[pa.RecordBatch]:
         # If the rows cannot be staged, this generator is left half way, and the child must not be.
-        chunks = task.cleanup.enter_context(closing(call_function(task, self._function, for_records=True)))
+        chunks = context.cleanup.enter_context(closing(call_function(context, self._function, for_records=True)))
         number, complete = 1, False
         for piece in _pieces(chunks):
             if complete := piece is None:

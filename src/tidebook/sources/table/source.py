@@ -8,8 +8,9 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
-from tidebook.config.tables import TableDestination, TableName, TableSource
-from tidebook.connectors.protocol import Seen
+from tidebook.config.tables import TableName, TableSource
+from tidebook.connectors.context import ConnectorContext, UnitContext
+from tidebook.connectors.protocol import DestinationState
 from tidebook.engines.address import address_of
 from tidebook.engines.columns import BIT, JSONB, find, native_type
 from tidebook.engines.filters import in_window
@@ -25,21 +26,20 @@ from tidebook.sources.table.nulls import nulling
 from tidebook.sources.table.times_as_text import HAVE_INVALID_TIMES, extract_as_text
 from tidebook.sources.table.watermark import Progress, first_count, tail_of
 from tidebook.sql.statements import only_query
-from tidebook.task import Site, Task
 
 
 class TableReader:
-    def __init__(self, site: Site, config: TableSource) -> None:
+    def __init__(self, context: ConnectorContext, config: TableSource) -> None:
         self._config = config
         self.watermark: str | None = None
 
-    def read(self, task: Task, seen: Seen) -> Iterator[pa.RecordBatch]:
-        config, progress = self._config, Progress(task, seen, self._config)
-        place = config.table.render(task.scope) if config.table else f"the query of {task.job.name}"
-        _create_if_own(task, config.connection)
-        zone = task.sql_zone if is_model(task) else ZoneInfo("UTC")
-        with open_reader(task, config.connection) as session, session.in_zone(zone):
-            rows, count = _extract(session, task, seen, config), 0
+    def read(self, context: UnitContext, seen: DestinationState) -> Iterator[pa.RecordBatch]:
+        config, progress = self._config, Progress(context, seen, self._config)
+        place = config.table.render(context.scope) if config.table else f"the query of {context.unit.job}"
+        _create_if_own(context, config.connection)
+        zone = context.sql_zone if is_model(context) else ZoneInfo("UTC")
+        with open_reader(context, config.connection) as session, session.in_zone(zone):
+            rows, count = _extract(session, context, seen, config), 0
             jsonb = {column.name for column in rows.schema if native_type(column) == JSONB}
             for batch in rows:
                 if config.watermark:
@@ -51,10 +51,12 @@ class TableReader:
         self.watermark = progress.watermark()
 
 
-def _extract(session: Session, task: Task, seen: Seen, config: TableSource) -> pa.RecordBatchReader:
-    query, known = unit_query(session, task, seen, config)
-    texts = {name.lower() for name, kind in task.job.columns.items() if kind.name == "text"}
-    texts, doubles = (names - {(config.watermark or "").lower()} for names in (texts, rounded_names(task.job)))
+def _extract(
+    session: Session, context: UnitContext, seen: DestinationState, config: TableSource
+) -> pa.RecordBatchReader:
+    query, known = unit_query(session, context, seen, config)
+    texts = {name.lower() for name, kind in context.load.columns.items() if kind.name == "text"}
+    texts, doubles = (names - {(config.watermark or "").lower()} for names in (texts, rounded_names(context.load)))
     if not (texts or doubles) or session.dialect not in HAVE_INVALID_TIMES:
         return session.extract(query, known)
     columns = source_columns(session, f"({query}\n) q", known)
@@ -67,38 +69,41 @@ def _extract(session: Session, task: Task, seen: Seen, config: TableSource) -> p
     return extract_as_text(session, query, columns, texts)
 
 
-def is_model(task: Task) -> bool:
+def is_model(context: UnitContext) -> bool:
     """Whether the load reads the database that it writes."""
-    source, destination = task.job.from_, task.job.to
-    if not isinstance(source, TableSource) or not isinstance(destination, TableDestination):
+    source, destination = context.load.table_source, context.load.table_destination
+    if not source or not destination:
         return False
-    return address_of(task, source.connection).url == address_of(task, destination.connection).url
+    return address_of(context, source.connection).url == address_of(context, destination.connection).url
 
 
-def _create_if_own(task: Task, connection: str) -> None:
+def _create_if_own(context: UnitContext, connection: str) -> None:
     """A query may need no table, so the project's first load can be one that reads the database it writes."""
-    if connection in ("warehouse", getattr(task.job.to, "connection", None)) and address_of(task, connection).is_absent:
-        with open_database(task, connection):
+    if (
+        connection in ("warehouse", context.load.to and context.load.to.connection)
+        and address_of(context, connection).is_absent
+    ):
+        with open_database(context, connection):
             pass
 
 
-def _relation(session: Session, task: Task, config: TableSource) -> tuple[str, str, pa.Schema | None]:
+def _relation(session: Session, context: UnitContext, config: TableSource) -> tuple[str, str, pa.Schema | None]:
     """The query for all the source's rows, the same as it stands after `from`, and its columns if it is a table."""
     if config.table:
-        name = session.locate(TableName.parse(config.table.render(task.scope)))
+        name = session.locate(TableName.parse(config.table.render(context.scope)))
         if (known := session.columns(name)) is None:
             raise Failure(f"{session.label} has no table `{name}`. If another job loads it, run that job first.")
         source = session.table_sql(name)
         return f"select * from {source}", source, known
     assert config.sql
-    marked = config.sql.render_marked(task.scope, session.dialect, task.sql_zone)
+    marked = config.sql.render_marked(context.scope, session.dialect, context.sql_zone)
     query = exact_times(session, only_query(marked, session.dialect))
     return query, f"({query}\n) q", session.zoned_columns(query) if session.zone else None
 
 
-def count_rows(session: Session, task: Task, config: TableSource, values: Mapping[str, Literal]) -> int:
+def count_rows(session: Session, context: UnitContext, config: TableSource, values: Mapping[str, Literal]) -> int:
     """How many of the source's rows have these values."""
-    _, source, known = _relation(session, task, config)
+    _, source, known = _relation(session, context, config)
     columns = source_columns(session, source, known)
     names = (session.quote(column_of(columns, "key", name).name) for name in values)
     alike = (f"{name} = {session.literal(value)}" for name, value in zip(names, values.values(), strict=True))
@@ -109,27 +114,29 @@ def _count(session: Session, source: str, condition: str) -> int:
     return int(session.read(f"select count(*) as n from {source} where {condition}").read_all()[0][0].as_py())
 
 
-def unit_query(session: Session, task: Task, seen: Seen, config: TableSource) -> tuple[str, pa.Schema | None]:
+def unit_query(
+    session: Session, context: UnitContext, seen: DestinationState, config: TableSource
+) -> tuple[str, pa.Schema | None]:
     """The query for the unit's rows, and the table's columns if it reads a table."""
-    query, source, known = _relation(session, task, config)
+    query, source, known = _relation(session, context, config)
     if config.nulls:
         known = source_columns(session, source, known)
         # No window holds an invalid time, and left as it is the column keeps the use of its index.
-        dated = find(known, config.time_column or "") if task.unit.window != ALWAYS else None
+        dated = find(known, config.time_column or "") if context.unit.window != ALWAYS else None
         is_exempt = dated is not None and pa.types.is_temporal(dated.type) and not session.times_are_text
         columns = (column for column in known if not (is_exempt and column == dated))
         query = session.replacing(query, known, nulling(session, columns, config.nulls))
         source = f"({query}\n) q"
-    conditions = list(_conditions(session, task, seen, config, source, known))
+    conditions = list(_conditions(session, context, seen, config, source, known))
     query = f"select * from {source} where {' and '.join(conditions)}" if conditions else query
-    declared = {name.lower(): arrow_type(kind) for name, kind in task.job.columns.items()}
+    declared = {name.lower(): arrow_type(kind) for name, kind in context.load.columns.items()}
     loaded = {column.name.lower(): column.type for column in seen.schema or ()}
     query, known = session.with_true_types(query, known, loaded | declared)
-    _tell_of_bytes(task, known, declared)
+    _tell_of_bytes(context, known, declared)
     return query, known
 
 
-def _tell_of_bytes(task: Task, columns: pa.Schema | None, declared: Collection[str]) -> None:
+def _tell_of_bytes(context: UnitContext, columns: pa.Schema | None, declared: Collection[str]) -> None:
     """Post a notice for each column of bits that stays bytes only because it was first loaded so."""
     notices = {
         f"{column.name.lower()} as bytes": (
@@ -142,7 +149,9 @@ def _tell_of_bytes(task: Task, columns: pa.Schema | None, declared: Collection[s
         if native_type(column) == BIT
     }
     if notices:
-        task.resources.get(("told", task.job.name, frozenset(notices.items())), partial(task.post_notices, notices))
+        context.resources.get(
+            ("told", context.unit.job, frozenset(notices.items())), partial(context.post_notices, notices)
+        )
 
 
 def column_of(columns: pa.Schema, setting: str, name: str) -> pa.Field:
@@ -152,19 +161,24 @@ def column_of(columns: pa.Schema, setting: str, name: str) -> pa.Field:
 
 
 def _conditions(
-    session: Session, task: Task, seen: Seen, config: TableSource, source: str, known: pa.Schema | None
+    session: Session,
+    context: UnitContext,
+    seen: DestinationState,
+    config: TableSource,
+    source: str,
+    known: pa.Schema | None,
 ) -> Iterator[str]:
     if not config.time_column and not config.watermark:
         return
     columns = source_columns(session, source, known)
-    if config.time_column and task.unit.window != ALWAYS:
+    if config.time_column and context.unit.window != ALWAYS:
         column = column_of(columns, "time_column", config.time_column)
-        yield dated_within(session, source, column, task.unit.window, task.project.zone_of(task.job))
+        yield dated_within(session, source, column, context.unit.window, context.zone)
     if config.watermark:
         column = column_of(columns, "watermark", config.watermark)
-        if tail := tail_of(task, seen):
+        if tail := tail_of(context, seen):
             column, _ = _typed(session, source, column)
-            if not _has_late_rows(session, source, column, first_count(task, seen)):
+            if not _has_late_rows(session, source, column, first_count(context, seen)):
                 yield tail.condition(session, pa.schema([column]))
 
 

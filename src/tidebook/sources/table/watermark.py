@@ -16,7 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidebook.config.tables import TableSource
-from tidebook.connectors.protocol import Seen
+from tidebook.connectors.context import UnitContext
+from tidebook.connectors.protocol import DestinationState
 from tidebook.engines.address import address_of
 from tidebook.engines.columns import INSTANT, find
 from tidebook.engines.filters import compare_time
@@ -24,7 +25,6 @@ from tidebook.engines.session import Session
 from tidebook.errors import Failure
 from tidebook.planning.basis import Basis
 from tidebook.rows.types import is_exact, is_text
-from tidebook.task import Task
 from tidebook.times import to_datetime
 
 _FIRST_LOOK_BACK = 10_000
@@ -53,42 +53,42 @@ class Tail(NamedTuple):
         return f"({recent} or {name} is null)"
 
 
-def tail_of(task: Task, seen: Seen) -> Tail | None:
+def tail_of(context: UnitContext, seen: DestinationState) -> Tail | None:
     """None if everything is to be read."""
-    state = _state(task, seen)
+    state = _state(context, seen)
     return _tail(state, "from") if state else None
 
 
-def first_count(task: Task, seen: Seen) -> tuple[Decimal, int] | None:
+def first_count(context: UnitContext, seen: DestinationState) -> tuple[Decimal, int] | None:
     """While a number is too young to say how far back a late row can lie: a value, and how many rows were up to it."""
-    state = _state(task, seen)
+    state = _state(context, seen)
     return (Decimal(state["count"][0]), state["count"][1]) if "count" in state else None
 
 
-def covered_by(task: Task, seen: Seen, watermark: str | None) -> Tail | None:
+def covered_by(context: UnitContext, seen: DestinationState, watermark: str | None) -> Tail | None:
     """The tail of a read that ended at `watermark`. It starts earlier than planned if the source found cause."""
-    tail, least = tail_of(task, seen), json.loads(watermark or "{}").get("least")
+    tail, least = tail_of(context, seen), json.loads(watermark or "{}").get("least")
     if tail and least and isinstance(tail.cutoff, Decimal):
         return tail._replace(cutoff=min(tail.cutoff, Decimal(least)))
     return tail
 
 
-def returned_of(task: Task, seen: Seen, watermark: str | None) -> Tail | None:
+def returned_of(context: UnitContext, seen: DestinationState, watermark: str | None) -> Tail | None:
     """What a read that ended at `watermark` stands in for, or None for all that the unit holds.
 
     Rows that are older than any it found were purged at the source, so the destination has the only copy.
     """
-    earlier, state = _earlier(task, seen), json.loads(watermark or "{}")
-    is_same_series = earlier and _has_same_basis(task, seen) and earlier["column"] == state.get("column")
+    earlier, state = _earlier(context, seen), json.loads(watermark or "{}")
+    is_same_series = earlier and _has_same_basis(context, seen) and earlier["column"] == state.get("column")
     return _tail(state, "least") if is_same_series else None
 
 
-def starts_afresh(task: Task, seen: Seen) -> bool:
-    return bool(_earlier(task, seen)) and not _state(task, seen) and _has_same_basis(task, seen)
+def starts_afresh(context: UnitContext, seen: DestinationState) -> bool:
+    return bool(_earlier(context, seen)) and not _state(context, seen) and _has_same_basis(context, seen)
 
 
-def _has_same_basis(task: Task, seen: Seen) -> bool:
-    return _without_zone(seen.receipts[0].basis) == _without_zone(task.basis)
+def _has_same_basis(context: UnitContext, seen: DestinationState) -> bool:
+    return _without_zone(seen.receipts[0].basis) == _without_zone(context.basis)
 
 
 def _without_zone(basis: str) -> str:
@@ -104,9 +104,9 @@ def _tail(state: dict[str, Any], edge: str) -> Tail:
 class Progress:
     """Watches the values that are read, and says where the next read goes on."""
 
-    def __init__(self, task: Task, seen: Seen, config: TableSource) -> None:
-        self._task, self._config = task, config
-        self._state, self._earlier = _state(task, seen), _earlier(task, seen)
+    def __init__(self, context: UnitContext, seen: DestinationState, config: TableSource) -> None:
+        self._context, self._config = context, config
+        self._state, self._earlier = _state(context, seen), _earlier(context, seen)
         self._least: Any = None
         self._greatest: Any = None
         self._latest_past: datetime | None = None
@@ -130,7 +130,7 @@ class Progress:
             self._slack = _DAY if pa.types.is_date(kind) else timedelta() if kind.tz else _CLOCK_CHANGE
         else:
             raise Failure(f"The watermark `{self._config.watermark}` is {kind}. Choose a time or a number.")
-        past = times.filter(pc.less_equal(times, pa.scalar(self._task.as_of, INSTANT)))
+        past = times.filter(pc.less_equal(times, pa.scalar(self._context.as_of, INSTANT)))
         self._reach(pc.min_max(times).as_py().values())
         self._latest_past = max(filter(None, (self._latest_past, pc.max(past).as_py())), default=None)
 
@@ -143,11 +143,11 @@ class Progress:
             return json.dumps({**self._state, "least": None}) if self._state else None
         moved = self._by_time() if isinstance(self._greatest, datetime) else self._by_number()
         read = {"least": str(self._least), "column": self._config.watermark}
-        return json.dumps({**moved, **read, **self._shaping(), **_identity(self._task)})
+        return json.dumps({**moved, **read, **self._shaping(), **_identity(self._context)})
 
     def _shaping(self) -> dict[str, dict[str, str]]:
         """How the rows are changed on their way, so that they can be known again after that is edited."""
-        job, scope = self._task.job, self._task.scope
+        job, scope = self._context.load, self._context.scope
         now = {
             "derived": {name.lower(): _digest(sql.render(scope, "duckdb")) for name, sql in job.derive.items()},
             "encrypted": {name.lower(): "yes" for name in job.encrypt},
@@ -169,14 +169,14 @@ class Progress:
     def _by_time(self) -> dict[str, Any]:
         if isinstance(self._config.grace, Decimal):
             raise Failure(f"The watermark `{self._config.watermark}` is a time, so `grace` must be one such as PT1H.")
-        base = self._latest_past or to_datetime(self._task.as_of) - _DAY
+        base = self._latest_past or to_datetime(self._context.as_of) - _DAY
         back = timedelta(microseconds=self._config.grace.about) + self._slack
         cutoff = max(base, datetime.min.replace(tzinfo=UTC) + _DAY * 3 + back) - back
         return {"value": self._greatest.isoformat(), "from": cutoff.replace(microsecond=0).isoformat()}
 
     def _by_number(self) -> dict[str, Any]:
         """A row that commits within its grace has a number above the watermark as it stood that long ago."""
-        grace, now = self._config.grace, self._task.as_of
+        grace, now = self._config.grace, self._context.as_of
         if isinstance(grace, Decimal):
             return {"value": str(self._greatest), "from": str(self._greatest - grace), "marks": []}
         marks = self._state.get("marks") or [[0, str(self._greatest - _FIRST_LOOK_BACK)]]
@@ -193,26 +193,26 @@ class Progress:
         return moved
 
 
-def _earlier(task: Task, seen: Seen) -> dict[str, Any]:
-    if not getattr(task.job.from_, "watermark", None) or task.repair or not seen.watermark:
+def _earlier(context: UnitContext, seen: DestinationState) -> dict[str, Any]:
+    if not context.load.is_incremental or context.repair or not seen.watermark:
         return {}
     state: dict[str, Any] = json.loads(seen.watermark)
-    return state if [receipt.unit for receipt in seen.receipts] == [task.unit] else {}
+    return state if [receipt.unit for receipt in seen.receipts] == [context.unit] else {}
 
 
-def _state(task: Task, seen: Seen) -> dict[str, Any]:
+def _state(context: UnitContext, seen: DestinationState) -> dict[str, Any]:
     """A receipt that names no database is taken to be about this one."""
-    state = _earlier(task, seen)
-    return state if state and all(state.get(name, now) == now for name, now in _identity(task).items()) else {}
+    state = _earlier(context, seen)
+    return state if state and all(state.get(name, now) == now for name, now in _identity(context).items()) else {}
 
 
-def _identity(task: Task) -> dict[str, str]:
+def _identity(context: UnitContext) -> dict[str, str]:
     """A watermark means nothing for another database, table, query or column."""
-    config = task.job.from_
-    assert isinstance(config, TableSource)
-    read = config.table.render(task.scope).lower() if config.table else config.sql and config.sql.source.split()
-    source = [read, config.watermark, _without_zone(task.basis)]
-    parts = {"source": source, "database": address_of(task, config.connection).label}
+    config = context.load.table_source
+    assert config
+    read = config.table.render(context.scope).lower() if config.table else config.sql and config.sql.source.split()
+    source = [read, config.watermark, _without_zone(context.basis)]
+    parts = {"source": source, "database": address_of(context, config.connection).label}
     return {name: _digest(part) for name, part in parts.items()}
 
 

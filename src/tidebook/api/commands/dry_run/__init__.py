@@ -8,27 +8,27 @@ from tidebook.api.commands.dry_run.jobs import Rehearsal
 from tidebook.api.commands.dry_run.report import DryJob, Unknown
 from tidebook.api.commands.dry_run.shadows import Shadows
 from tidebook.api.commands.sampling import sampling_task, with_variables
+from tidebook.connectors.context import Item
 from tidebook.errors import Failure
 from tidebook.ledger.batches import BatchState
 from tidebook.planning.units import ALWAYS, Unit, Window
 from tidebook.runner.batch import BatchNode
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.flow import JobNode
-from tidebook.runner.survey import Survey
+from tidebook.runner.survey import JobPlanner
 from tidebook.runner.work import Work
-from tidebook.task import Item
 
 __all__ = ["DryJob", "dry_run", "jobs_to_try"]
 
 _MOST_KEYS = 100
 
 
-def dry_run(bindings: Iterable[Binding]) -> list[DryJob]:
+def dry_run(bindings: Iterable[BoundJob]) -> list[DryJob]:
     with closing(Shadows()) as shadows:
         return [_job(binding, shadows).masked(binding.runtime.secrets) for binding in bindings]
 
 
-def jobs_to_try(work: Work) -> list[Binding]:
+def jobs_to_try(work: Work) -> list[BoundJob]:
     in_batches = (job for batch in work.batches for job in _at_latest_date(batch))
     return [job.binding for job in (*in_batches, *work.loose_jobs)]
 
@@ -40,7 +40,7 @@ def _at_latest_date(batch: BatchNode) -> list[JobNode]:
         return batch.all_jobs
 
 
-def _job(binding: Binding, shadows: Shadows) -> DryJob:
+def _job(binding: BoundJob, shadows: Shadows) -> DryJob:
     job, shown = binding.job, DryJob(binding.job.name, binding.job.action)
     rehearsal = Rehearsal(shadows, shown, binding.call.session)
     try:
@@ -61,11 +61,11 @@ def _job(binding: Binding, shadows: Shadows) -> DryJob:
     return shown
 
 
-def _units(binding: Binding, shown: DryJob) -> Iterator[tuple[Unit, Item]]:
+def _units(binding: BoundJob, shown: DryJob) -> Iterator[tuple[Unit, Item]]:
     """The latest window of each key of `for_each`, since each may have tables of its own. Of rows and files, one."""
     job = binding.job
     try:
-        items = [item for item in Survey(binding).items.values() if not item.waits_for]
+        items = [item for item in JobPlanner(binding).items.values() if not item.waits_for]
     except Failure as error:
         if job.each_row:
             raise Unknown(str(error)) from error
@@ -80,7 +80,7 @@ def _units(binding: Binding, shown: DryJob) -> Iterator[tuple[Unit, Item]]:
     return ((Unit(job.name, item.key, window), item) for item in chosen[:_MOST_KEYS])
 
 
-def _latest_window(binding: Binding) -> Window:
+def _latest_window(binding: BoundJob) -> Window:
     timeline = binding.timeline
     asked = binding.within and timeline.widen(binding.within)
     end = asked.end if asked else min(timeline.due.end, (binding.within or ALWAYS).end)

@@ -12,16 +12,17 @@ from sqlglot.errors import SqlglotError
 
 from tidebook.api.commands.dry_run.report import Unknown
 from tidebook.config.tables import TableName
-from tidebook.engines import Database, open_database
+from tidebook.connectors.context import ConnectorContext
 from tidebook.engines.address import Address, address_of
 from tidebook.engines.columns import find
+from tidebook.engines.database import Database
 from tidebook.engines.duckdb.adapter import DuckDB, Opened
 from tidebook.engines.duckdb.turns import Holder, Turn, holder_in
+from tidebook.engines.opening import open_database
 from tidebook.errors import Failure
 from tidebook.rows import connect_duckdb
 from tidebook.rows.duck import quote
 from tidebook.sql.statements import Statement
-from tidebook.task import Site
 
 _ROWS = ("select", "with", "from", "values", "insert", "update", "delete", "merge")
 _FILLERS = ("or", "replace", "temp", "temporary", "unique", "unlogged", "materialized")
@@ -92,7 +93,7 @@ class DuckShadow(Shadow):
 
     definable = ("table", "view", "schema", "macro", "function", "type", "sequence", "index")
 
-    def __init__(self, site: Site, address: Address, exits: ExitStack) -> None:
+    def __init__(self, context: ConnectorContext, address: Address, exits: ExitStack) -> None:
         super().__init__()
         assert address.path
         folder = exits.enter_context(tempfile.TemporaryDirectory(prefix="tidebook-"))
@@ -100,12 +101,12 @@ class DuckShadow(Shadow):
         catalog = address.path.name.partition(".")[0]
         catalog += "_db" * (catalog.lower() in ("", "main", "memory", "temp", "system"))
         cursor.execute(f"attach ':memory:' as {quote(catalog)}; use {quote(catalog)}")
-        self.database = database = DuckDB(cursor, Opened(cursor), address.label, site.stop)
-        database.execute(f"set file_search_path = {database.literal(str(site.project.root))}")
+        self.database = database = DuckDB(cursor, Opened(cursor), address.label, context.stop)
+        database.execute(f"set file_search_path = {database.literal(str(context.settings.root))}")
         if not address.is_absent:
-            self._copy_schema(site, address, catalog)
+            self._copy_schema(context, address, catalog)
 
-    def _copy_schema(self, site: Site, address: Address, catalog: str) -> None:
+    def _copy_schema(self, context: ConnectorContext, address: Address, catalog: str) -> None:
         assert address.path
         database, turn = self.database, Turn(address.path, address.lock_timeout)
 
@@ -118,8 +119,8 @@ class DuckShadow(Shadow):
                 raise
             return None
 
-        site.resources.rest()
-        turn.wait(site, attach)  # Taking a turn would write its lock files.
+        context.resources.rest()
+        turn.wait(context, attach)  # Taking a turn would write its lock files.
         database.execute(f"copy from database _real to {database.quote(catalog)} (schema); detach _real")
 
     def locate(self, table: TableName) -> TableName:
@@ -208,12 +209,12 @@ class Shadows(ExitStack):
         self.unseen_jobs: list[str] = []
         """The jobs so far that may make tables or files which the dry run has not seen."""
 
-    def of(self, site: Site, connection: str, *, only_to_read: bool = False) -> Shadow | None:
+    def of(self, context: ConnectorContext, connection: str, *, only_to_read: bool = False) -> Shadow | None:
         """None for a database that has no scratch place, or needs none since nothing is to be written to it."""
-        address = address_of(site, connection)
+        address = address_of(context, connection)
         if address.url not in self._open:
             if address.kind == "duckdb":
-                self._open[address.url] = DuckShadow(site, address, self)
+                self._open[address.url] = DuckShadow(context, address, self)
             elif address.kind == "postgresql" and not only_to_read:
-                self._open[address.url] = PostgresShadow(self.enter_context(open_database(site, connection)))
+                self._open[address.url] = PostgresShadow(self.enter_context(open_database(context, connection)))
         return self._open.get(address.url)

@@ -12,9 +12,9 @@ from tidebook.config.auth import OAuth2Auth
 from tidebook.config.http import Conversation, HttpCall, HttpSource
 from tidebook.config.python import PythonSource
 from tidebook.config.tables import TableSource
-from tidebook.connectors.protocol import Seen
+from tidebook.connectors.protocol import DestinationState
 from tidebook.connectors.registry import open_source
-from tidebook.engines import open_reader
+from tidebook.engines.opening import open_reader
 from tidebook.engines.session import Session
 from tidebook.errors import Failure
 from tidebook.http.redaction import redact
@@ -64,7 +64,7 @@ def _sample(task: Task, shadows: Shadows, shown: DryJob) -> Iterable[pa.RecordBa
     try:
         if isinstance(source, HttpSource):
             return _first_page(task, source, shown)
-        return list(first_rows(open_source(task, task.job).read(task, Seen(())), ROWS_TYPED))
+        return list(first_rows(open_source(task, task.job).read(task, DestinationState(())), ROWS_TYPED))
     except Failure as error:
         if shadows.unseen_jobs:  # An earlier job may be what brings the files.
             raise Unknown(f"The source gave no sample. {error}") from error

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 from tidebook.planning.plan import Reason, Series, wants
 from tidebook.planning.timeline import Timeline
 from tidebook.planning.units import ALWAYS, Key, Window, gaps, join, touches
-from tidebook.runner.survey import Survey
+from tidebook.runner.survey import JobPlanner
 from tidebook.times import DAY
 
 State: TypeAlias = Literal["failed", "running", "missing", "stale", "in grace", "skipped", "done"]
@@ -32,7 +32,7 @@ Coverage: TypeAlias = dict[Key, Stretches]
 """A key's stretches do not overlap."""
 
 
-def coverage_of(survey: Survey, series: list[Series]) -> tuple[Window, Coverage]:
+def coverage_of(survey: JobPlanner, series: list[Series]) -> tuple[Window, Coverage]:
     """From the earliest window on record, so that what has slid out of a relative `start` stays in sight."""
     timeline = survey.rules.timeline
     starts = [span.window.start for one in series for span in one.history.spans[:1]]

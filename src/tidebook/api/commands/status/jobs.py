@@ -14,10 +14,10 @@ from tidebook.planning.history import History
 from tidebook.planning.plan import Series
 from tidebook.planning.units import ALWAYS, Key, Unit, Window
 from tidebook.runner.advice import redo_command, run_command
-from tidebook.runner.binding import Binding
+from tidebook.runner.binding import BoundJob
 from tidebook.runner.runtime import Runtime
 from tidebook.runner.sql_zone import zone_notices
-from tidebook.runner.survey import Survey
+from tidebook.runner.survey import JobPlanner
 from tidebook.times import Instant
 
 _MOST_EXPLAINED = 200
@@ -77,10 +77,10 @@ class JobStatus:
         )
 
 
-def job_status(binding: Binding, most_gaps: int | None = None, *, read_destination: bool = False) -> JobStatus:
+def job_status(binding: BoundJob, most_gaps: int | None = None, *, read_destination: bool = False) -> JobStatus:
     """With `read_destination`, finished units whose results are gone count as missing."""
     runtime, job = binding.runtime, binding.job
-    survey = Survey(binding)
+    survey = JobPlanner(binding)
     lost, notice_of_loss = lost_units(binding) if read_destination else (set(), None)
     histories = without(survey.histories_now(), lost)
     problem = runtime.ledger.reports.last_refusal(runtime.environment, job.name)
@@ -139,7 +139,7 @@ def _never_done(series: list[Series]) -> int:
     )
 
 
-def status_or_problem(binding: Binding, most_gaps: int) -> JobStatus:
+def status_or_problem(binding: BoundJob, most_gaps: int) -> JobStatus:
     """For a view of many jobs, which one job's unset variable must not take down."""
     try:
         return job_status(binding, most_gaps)
@@ -147,7 +147,7 @@ def status_or_problem(binding: Binding, most_gaps: int) -> JobStatus:
         return JobStatus(binding.job.name, binding.zone, problem=binding.runtime.secrets.mask(str(error)))
 
 
-def _of_other_calls(binding: Binding, histories: dict[Key, History], current: set[Key]) -> list[Series]:
+def _of_other_calls(binding: BoundJob, histories: dict[Key, History], current: set[Key]) -> list[Series]:
     """The keys that were done with other parameters, context or dates. Their gaps must be seen too."""
     return [
         Series(key, history, history.spans[-1].version if history.spans else None)
@@ -156,7 +156,7 @@ def _of_other_calls(binding: Binding, histories: dict[Key, History], current: se
     ]
 
 
-def _gaps(binding: Binding, coverage: Coverage) -> Iterator[Gap]:
+def _gaps(binding: BoundJob, coverage: Coverage) -> Iterator[Gap]:
     """Worst first, then oldest first."""
     timeline = binding.timeline
     for state in ("failed", "missing", "stale"):
@@ -174,7 +174,7 @@ def _gaps(binding: Binding, coverage: Coverage) -> Iterator[Gap]:
                 yield from (Gap(stretch, key, state, units, _command(binding, stretch, key)) for key in keys)
 
 
-def _command(binding: Binding, stretch: Window, key: Key) -> str:
+def _command(binding: BoundJob, stretch: Window, key: Key) -> str:
     """`run` for what is simply due, and `backfill` for the rest."""
     due, is_unsplit = binding.timeline.due, binding.timeline.unsplit_from is not None
     if due.contains(stretch) or (is_unsplit and stretch.end == due.end):

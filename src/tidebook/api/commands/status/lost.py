@@ -6,18 +6,18 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from tidebook.connectors.context import StopSignal
 from tidebook.errors import Failure
 from tidebook.planning.history import History
 from tidebook.planning.units import Key, Unit, Window, gaps, join, touches
 from tidebook.runner import receipts
-from tidebook.runner.binding import Binding
-from tidebook.task import StopSignal
+from tidebook.runner.binding import BoundJob
 from tidebook.wording import counted
 
 _PATIENCE_SECONDS = 5
 
 
-def lost_units(binding: Binding) -> tuple[set[Unit], str | None]:
+def lost_units(binding: BoundJob) -> tuple[set[Unit], str | None]:
     """The units, and a notice if there are any or if the destination could not be read."""
     runtime, job = binding.runtime, binding.job
     try:
@@ -36,8 +36,8 @@ def lost_units(binding: Binding) -> tuple[set[Unit], str | None]:
     return lost, runtime.secrets.mask(f"The result of {counted(len(lost), 'finished unit')} is gone from {where}.")
 
 
-def _without_receipts(binding: Binding, done: set[Unit]) -> tuple[set[Unit], str]:
-    stop = _stop_signal(binding, getattr(binding.job.to, "connection", None))
+def _without_receipts(binding: BoundJob, done: set[Unit]) -> tuple[set[Unit], str]:
+    stop = _stop_signal(binding, binding.job.to.connection if binding.job.to else None)
     destinations = receipts.targets(binding, {unit.key for unit in done}, stop)
     if not all(destination.is_quick_to_read for destination in destinations):
         return set(), ""
@@ -46,17 +46,17 @@ def _without_receipts(binding: Binding, done: set[Unit]) -> tuple[set[Unit], str
     return done - held, destinations[0].target if len(destinations) == 1 else "its destinations"
 
 
-def _in_former_warehouse(binding: Binding, done: set[Unit]) -> tuple[set[Unit], str]:
+def _in_former_warehouse(binding: BoundJob, done: set[Unit]) -> tuple[set[Unit], str]:
     from tidebook.engines.identity import is_same_database
 
     runtime, job = binding.runtime, binding.job
-    site = replace(runtime.site(binding.scope), stop=_stop_signal(binding, job.connection))
-    with _time_limit(site.stop):
-        is_same = is_same_database(site, job.connection, receipts.warehouse_ids(runtime).get(job.name))
+    context = replace(runtime.connector_context(binding.scope), stop=_stop_signal(binding, job.connection))
+    with _time_limit(context.stop):
+        is_same = is_same_database(context, job.connection, receipts.warehouse_ids(runtime).get(job.name))
     return set() if is_same else done, "the warehouse, which was deleted or replaced"
 
 
-def _stop_signal(binding: Binding, connection: str | None) -> StopSignal:
+def _stop_signal(binding: BoundJob, connection: str | None) -> StopSignal:
     """One for all jobs of a connection, so that a locked database is waited for only once."""
     return binding.runtime.resources.get(("status time limit", connection), StopSignal)
 
