@@ -28,11 +28,17 @@ nav:
       - start/examples.md
   - Load data:
       - guides/apis.md
+      - guides/pagination.md
       - guides/recipes.md
       - guides/files.md
+      - guides/stores.md
       - guides/databases.md
+      - guides/incremental.md
+  - Shape and write:
+      - guides/types.md
       - guides/rows.md
       - guides/modes.md
+      - guides/exports.md
       - guides/egress.md
   - Transform and check:
       - guides/models.md
@@ -57,6 +63,7 @@ nav:
   - Reference:
       - reference/commands-and-keys.md
       - reference/formats.md
+      - reference/databases.md
       - reference/templates.md
       - reference/audit.md
       - reference/python-api.md
