@@ -14,7 +14,12 @@ from tidebook.cli import command_line
 
 from support.servers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("examples/**/README.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    *sorted(ROOT.glob("docs/**/*.md")),
+    *sorted(ROOT.glob("examples/**/README.md")),
+]
 SESSIONS = ["start/tutorial", "start/loop", "guides/scripts", "guides/parameters", "guides/rows", "guides/types"]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
