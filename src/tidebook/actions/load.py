@@ -10,7 +10,7 @@ from tidebook.connectors.registry import open_sink, open_source
 from tidebook.engines.spark.choice import spark_table
 from tidebook.errors import Conflict, Failure
 from tidebook.load.column_memory import ColumnMemory
-from tidebook.rows import StagedRows, stage
+from tidebook.rows.staging import StagedRows, stage
 from tidebook.task import Outcome, Task
 
 

@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from tidebook.actions.spelling import spell
 from tidebook.errors import Failure
-from tidebook.rows import connect_duckdb
-from tidebook.rows.duck import Stream, calculator
+from tidebook.rows.duck import Stream, calculator, connect_duckdb
 from tidebook.rows.spool import Spool
 from tidebook.rows.types import is_moment, is_number
 from tidebook.task import Task

@@ -24,7 +24,7 @@ class Dialect(NamedTuple):
 
 
 def _duckdb_checksum(columns: pa.Schema) -> str:
-    from tidebook.rows import tally_sql
+    from tidebook.rows.tallies import tally_sql
 
     return tally_sql(columns)
 

@@ -21,7 +21,7 @@ from tidebook.config.components import WORK_PREFIX
 from tidebook.config.tables import TableName
 from tidebook.engines.database import Database
 from tidebook.errors import Failure
-from tidebook.rows import type_name
+from tidebook.rows.types import type_name
 from tidebook.templates import Secrets
 
 

@@ -15,7 +15,7 @@ from tidebook.times import Instant, now
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from tidebook.rows import StagedRows
+    from tidebook.rows.staging import StagedRows
 
 
 class WouldEmpty(Failure):

@@ -19,8 +19,8 @@ from tidebook.engines.session import BATCH_ROWS, Literal, Session
 from tidebook.engines.sqlite import times as sqlite_times
 from tidebook.engines.values import conformed, plain, to_json
 from tidebook.errors import Failure, TidebookError, Transient
-from tidebook.rows import widen
 from tidebook.rows.spool import Spool
+from tidebook.rows.types import widen
 from tidebook.templates.sql_comparisons import Comparison
 
 _DIALECTS = {"mssql": "tsql"}

@@ -11,7 +11,7 @@ from tidebook.config.tables import TableName
 from tidebook.connectors.protocol import Tally
 from tidebook.engines.columns import UNIT
 from tidebook.engines.session import Session
-from tidebook.rows import tally_by_unit
+from tidebook.rows.tallies import tally_by_unit
 
 
 class Database(Session):

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from tidebook.engines.columns import TIME_UNITS, native_type
 from tidebook.errors import Failure
-from tidebook.rows import convert
+from tidebook.rows.inference.columns import convert
 from tidebook.rows.types import is_bytes, is_list, is_text, standard
 
 _JSON = msgspec.json.Encoder(decimal_format="number", enc_hook=str)

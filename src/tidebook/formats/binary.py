@@ -9,7 +9,8 @@ import pyarrow as pa
 from tidebook.errors import Failure, TidebookError, needs_extra
 from tidebook.formats.input import Input
 from tidebook.formats.limits import check_columns
-from tidebook.rows import Origin, python_batch, typed_batch
+from tidebook.rows.batches import Origin, typed_batch
+from tidebook.rows.python_records import python_batch
 
 
 def read_orc(source: Input) -> Iterator[pa.RecordBatch]:

@@ -17,7 +17,7 @@ from tidebook.formats.limits import LARGEST_DOCUMENT, MB, MOST_CELLS
 from tidebook.formats.sheet_cells import SheetCells
 from tidebook.formats.sheet_layout import column_number, read_layout
 from tidebook.formats.totals import Totals
-from tidebook.rows import Origin, reject_batch
+from tidebook.rows.batches import Origin, reject_batch
 from tidebook.rows.inference.scalars import read_durations
 from tidebook.rows.inference.shapes import is_marker
 

@@ -11,7 +11,7 @@ from tidebook.formats.header import Header
 from tidebook.formats.input import Input
 from tidebook.formats.text import as_array, last_lines, line_blocks, without_last
 from tidebook.formats.totals import Totals
-from tidebook.rows import Origin, reject_batch
+from tidebook.rows.batches import Origin, reject_batch
 
 
 def read_fixed(source: Input) -> Iterator[pa.RecordBatch]:

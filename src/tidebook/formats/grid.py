@@ -7,7 +7,7 @@ import pyarrow as pa
 from tidebook.config.model import EMPTY
 from tidebook.formats.header import Header, Row
 from tidebook.formats.input import Input
-from tidebook.rows import Origin, text_batch, with_notices
+from tidebook.rows.batches import Origin, text_batch, with_notices
 
 
 class Grid:

@@ -10,7 +10,7 @@ from tidebook.config.formats import Reading
 from tidebook.connectors.context import UnitContext
 from tidebook.formats.limits import MB
 from tidebook.formats.questions import Answer, Question, unclear_layout
-from tidebook.rows import TextStyle
+from tidebook.rows.batches import TextStyle
 from tidebook.rows.rejects import quoted
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from tidebook.formats.input import Input, stream_of
 from tidebook.formats.json_path import MissingPath, Node
 from tidebook.formats.limits import DEEPEST_NESTING, LARGEST_DOCUMENT, MB, check_record, too_deep
 from tidebook.formats.text import BLOCK, count_lines, line_blocks, text_blocks
-from tidebook.rows import Origin, json_batch, json_lines_batch
-from tidebook.rows.json_records import json_problem
+from tidebook.rows.batches import Origin
+from tidebook.rows.json_records import json_batch, json_lines_batch, json_problem
 
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))

@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from tidebook.errors import Failure
-from tidebook.rows import MAX_COLUMNS
+from tidebook.rows.batches import MAX_COLUMNS
 
 MB = 2**20
 

@@ -13,8 +13,8 @@ from tidebook.errors import Failure
 from tidebook.formats.binary import damage, numbered
 from tidebook.formats.input import Input
 from tidebook.formats.limits import MB
-from tidebook.rows import connect_duckdb, untyped_field
-from tidebook.rows.duck import quote
+from tidebook.rows.batches import untyped_field
+from tidebook.rows.duck import connect_duckdb, quote
 
 _BATCH_BYTES = 8 * MB
 _NANOSECOND_RANGE = range(-(2**63) // 1000 + 1, 2**63 // 1000)

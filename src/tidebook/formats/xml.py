@@ -19,7 +19,7 @@ from tidebook.formats.limits import (
     check_columns,
     too_deep,
 )
-from tidebook.rows import Origin, text_batch
+from tidebook.rows.batches import Origin, text_batch
 
 Route: TypeAlias = tuple[str, ...]
 """The names of the elements from the root down to one."""

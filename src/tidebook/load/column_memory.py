@@ -16,10 +16,10 @@ from msgspec.structs import replace
 from tidebook.connectors.context import UnitContext
 from tidebook.connectors.protocol import DestinationState, Sink
 from tidebook.errors import Conflict, Failure
-from tidebook.rows import StagedRows
 from tidebook.rows.advice import Unclear
 from tidebook.rows.census import Precedent
 from tidebook.rows.inference.plans import NO_NOTE, ColumnNote
+from tidebook.rows.staging import StagedRows
 from tidebook.task import Outcome
 
 

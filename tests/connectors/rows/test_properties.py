@@ -10,22 +10,12 @@ from hypothesis import strategies as st
 
 from tidebook.connectors.protocol import Tally
 from tidebook.errors import Failure
-from tidebook.rows import (
-    Origin,
-    TextStyle,
-    add,
-    convert,
-    differs,
-    json_batch,
-    needs_value_check,
-    same_checksum,
-    subtract,
-    tally,
-    tally_by_unit,
-    widen,
-)
-from tidebook.rows.inference.columns import Column
+from tidebook.rows.batches import Origin, TextStyle
+from tidebook.rows.inference.columns import Column, convert
 from tidebook.rows.inference.plans import Target
+from tidebook.rows.json_records import json_batch
+from tidebook.rows.tallies import add, differs, subtract, tally, tally_by_unit
+from tidebook.rows.types import needs_value_check, same_checksum, widen
 
 
 def tally_of_columns(**columns):

@@ -37,7 +37,7 @@ def _loaded_output(binding: BoundJob) -> Output | None:
     from tidebook.engines.address import writable_address_of
     from tidebook.engines.columns import content
     from tidebook.engines.opening import open_database
-    from tidebook.rows import type_name
+    from tidebook.rows.types import type_name
 
     runtime, job = binding.runtime, binding.job.name
     try:

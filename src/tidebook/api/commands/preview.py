@@ -14,7 +14,8 @@ from tidebook.errors import Failure, UsageError
 from tidebook.planning.history import History
 from tidebook.planning.plan import Series, plan
 from tidebook.planning.units import Unit
-from tidebook.rows import stage, type_name
+from tidebook.rows.staging import stage
+from tidebook.rows.types import type_name
 from tidebook.runner.binding import BoundJob
 from tidebook.runner.survey import JobPlanner
 from tidebook.sources.http.sample import ShownRequest, first_page

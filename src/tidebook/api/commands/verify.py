@@ -96,7 +96,7 @@ def _compare(binding: BoundJob) -> Verification:
 def _differences(
     recorded: dict[str, Unit], own: dict[str, Receipt], measured: dict[str, Tally]
 ) -> Iterator[Difference]:
-    from tidebook.rows import differs
+    from tidebook.rows.tallies import differs
 
     in_ledger = {unit.id: unit for unit in recorded.values()}
     for unit_id in in_ledger.keys() - own.keys():

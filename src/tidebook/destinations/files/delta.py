@@ -15,7 +15,9 @@ from tidebook.destinations.files.delta_table import Table
 from tidebook.destinations.files.folder import Folder, check_replaceable, conformed, mapped, receipts_of, widened
 from tidebook.destinations.files.manifests import FOLDER, Manifest, Proof, digest
 from tidebook.formats.portable import portable_batch, portable_schema
-from tidebook.rows import StagedRows, same_checksum, tally, tally_by_unit
+from tidebook.rows.staging import StagedRows
+from tidebook.rows.tallies import tally, tally_by_unit
+from tidebook.rows.types import same_checksum
 from tidebook.stores.store import Store
 from tidebook.task import Outcome
 

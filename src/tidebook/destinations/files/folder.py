@@ -18,8 +18,10 @@ from tidebook.connectors.context import ConnectorContext, UnitContext
 from tidebook.connectors.protocol import DestinationState, Receipt, empty_rebuild
 from tidebook.destinations.files.manifests import FOLDER, Manifest, Manifests, digest, manifest_name
 from tidebook.errors import Conflict, Failure
-from tidebook.formats import write_rows
-from tidebook.rows import StagedRows, convert, widen
+from tidebook.formats.write import write_rows
+from tidebook.rows.inference.columns import convert
+from tidebook.rows.staging import StagedRows
+from tidebook.rows.types import widen
 from tidebook.stores import gpg
 from tidebook.stores.local import LocalStore
 from tidebook.stores.store import Missing, Store

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tidebook.config.http import HttpDestination
 from tidebook.config.model import names_in
+from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.connectors.context import ConnectorContext, UnitContext
 from tidebook.connectors.protocol import DestinationState
 from tidebook.destinations.http.outbox import Entry, Outbox, Parcel
@@ -19,7 +20,7 @@ from tidebook.http.messages import EXACT_JSON, Refused, Reply, Request
 from tidebook.http.redaction import redact
 from tidebook.http.requester import Requester, open_requester
 from tidebook.http.steps import Steps
-from tidebook.rows import OWN_COLUMNS, StagedRows
+from tidebook.rows.staging import StagedRows
 from tidebook.task import Outcome
 from tidebook.templates import Value
 from tidebook.times import now

@@ -16,7 +16,8 @@ from tidebook.config.tables import TableDestination
 from tidebook.connectors.context import UnitContext
 from tidebook.connectors.registry import open_destination
 from tidebook.destinations.http.outbox import Entry, Outbox
-from tidebook.rows import Origin, StagedRows, reject_batch, stage
+from tidebook.rows.batches import Origin, reject_batch
+from tidebook.rows.staging import StagedRows, stage
 from tidebook.templates import Text
 
 _SCHEMA = pa.schema(

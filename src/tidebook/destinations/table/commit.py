@@ -21,7 +21,8 @@ from tidebook.destinations.table.write import Write, Written
 from tidebook.engines.columns import ANY_NUMBER, UNIT, by_name, find
 from tidebook.errors import Conflict, Failure
 from tidebook.planning.units import ALWAYS
-from tidebook.rows import StagedRows, same_checksum
+from tidebook.rows.staging import StagedRows
+from tidebook.rows.types import same_checksum
 from tidebook.sources.table.watermark import covered_by, returned_of, starts_afresh
 from tidebook.task import Outcome
 

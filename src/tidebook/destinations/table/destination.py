@@ -23,7 +23,7 @@ from tidebook.engines.columns import ANY_NUMBER, UNIT, content, find
 from tidebook.engines.database import Database
 from tidebook.engines.opening import open_database
 from tidebook.errors import Refusal
-from tidebook.rows import StagedRows
+from tidebook.rows.staging import StagedRows
 from tidebook.task import Outcome
 
 

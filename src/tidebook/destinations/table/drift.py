@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.connectors.context import UnitContext
 from tidebook.destinations.table.table import Table
 from tidebook.engines.columns import ANY_NUMBER, BY_QUERY, UNIT_COLUMN, by_name, content, native_type
 from tidebook.engines.database import Database
 from tidebook.errors import Failure
-from tidebook.rows import OWN_COLUMNS, convert, needs_value_check, same_checksum, widen
-from tidebook.rows.types import is_exact
+from tidebook.rows.inference.columns import convert
+from tidebook.rows.types import is_exact, needs_value_check, same_checksum, widen
 
 
 class Drift(NamedTuple):

@@ -9,6 +9,7 @@ from datetime import datetime
 
 import pyarrow as pa
 
+from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.config.tables import TableName
 from tidebook.connectors.context import UnitContext
 from tidebook.destinations.table.comparing import (
@@ -26,7 +27,7 @@ from tidebook.destinations.table.write import Write, Written, relabel
 from tidebook.engines.columns import INSTANT, UNIT, VALID_FROM, VALID_TO, content
 from tidebook.errors import Failure
 from tidebook.planning.units import ALWAYS
-from tidebook.rows import OWN_COLUMNS, differs
+from tidebook.rows.tallies import differs
 from tidebook.times import to_datetime
 
 VALIDITY = (pa.field(VALID_FROM, INSTANT), pa.field(VALID_TO, INSTANT))

@@ -19,7 +19,8 @@ from tidebook.engines.database import Database
 from tidebook.engines.opening import open_database
 from tidebook.engines.values import check_fits, is_bounded
 from tidebook.errors import Failure
-from tidebook.rows import convert, needs_value_check
+from tidebook.rows.inference.columns import convert
+from tidebook.rows.types import needs_value_check
 from tidebook.sources.table.source import column_of, is_model, unit_query
 from tidebook.sources.table.watermark import Progress
 from tidebook.task import Outcome

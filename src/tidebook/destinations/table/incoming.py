@@ -10,7 +10,7 @@ from tidebook.connectors.protocol import Tally
 from tidebook.engines.columns import ANY_NUMBER, JSONB, UNIT_COLUMN, customised
 from tidebook.engines.database import Database
 from tidebook.engines.values import check_fits, conformed, is_bounded
-from tidebook.rows import StagedRows
+from tidebook.rows.staging import StagedRows
 
 ROW = "_tidebook_row"
 

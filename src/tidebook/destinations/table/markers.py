@@ -4,7 +4,8 @@ import pyarrow as pa
 
 from tidebook.destinations.table.table import Table
 from tidebook.engines.columns import by_name, content
-from tidebook.rows import MARKERS, takes_markers, widen
+from tidebook.rows.inference.shapes import MARKERS
+from tidebook.rows.types import takes_markers, widen
 
 
 def undecided(table: Table, real_text: set[str]) -> set[str]:

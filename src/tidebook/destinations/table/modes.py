@@ -12,7 +12,7 @@ from tidebook.destinations.table.table import NOTHING, moved
 from tidebook.destinations.table.write import Write, Written
 from tidebook.errors import Failure
 from tidebook.planning.units import ALWAYS
-from tidebook.rows import differs
+from tidebook.rows.tallies import differs
 
 
 def replace(write: Write) -> Written:

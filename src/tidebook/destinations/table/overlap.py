@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.connectors.protocol import Tally
 from tidebook.destinations.table.comparing import comparable, decrypting_readers, digest_name, with_digests
 from tidebook.destinations.table.derived import derived_columns
@@ -19,7 +20,6 @@ from tidebook.destinations.table.incoming import ROW
 from tidebook.destinations.table.table import moved
 from tidebook.destinations.table.write import Write, Written
 from tidebook.engines.columns import UNIT, content, find, native_type
-from tidebook.rows import OWN_COLUMNS
 
 _HELD = "_tidebook_held"
 _OLD, _NEW, _IS_UPDATE = "_tidebook_old_row", "_tidebook_new_row", "_tidebook_is_update"

@@ -10,7 +10,7 @@ from tidebook.destinations.table.incoming import labelled
 from tidebook.destinations.table.table import Table
 from tidebook.destinations.table.write import relabel
 from tidebook.engines.columns import UNIT
-from tidebook.rows import StagedRows
+from tidebook.rows.staging import StagedRows
 
 
 def gathers_rejects(load: Load) -> bool:

@@ -24,7 +24,7 @@ from tidebook.destinations.table.write import is_verbatim
 from tidebook.engines.columns import UNIT_COLUMN
 from tidebook.engines.duckdb.row_groups import ROW_GROUP
 from tidebook.planning.units import Unit
-from tidebook.rows import StagedRows
+from tidebook.rows.staging import StagedRows
 from tidebook.task import Deferred, Outcome
 from tidebook.times import Instant
 

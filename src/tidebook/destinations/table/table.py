@@ -11,7 +11,7 @@ from tidebook.destinations.table.receipts import Receipts
 from tidebook.engines.columns import UNIT, by_name, content, find
 from tidebook.engines.database import Database
 from tidebook.errors import Failure, suggest
-from tidebook.rows import add, subtract
+from tidebook.rows.tallies import add, subtract
 
 NOTHING = Tally(0, None)
 

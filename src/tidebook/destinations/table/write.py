@@ -12,7 +12,7 @@ from tidebook.destinations.table.incoming import ROW, Incoming
 from tidebook.destinations.table.table import NOTHING, Table, moved
 from tidebook.engines.columns import UNIT, find, is_customised
 from tidebook.engines.database import Database
-from tidebook.rows import same_checksum
+from tidebook.rows.types import same_checksum
 from tidebook.sources.table.watermark import Tail
 
 

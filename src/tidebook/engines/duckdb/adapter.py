@@ -19,8 +19,8 @@ from tidebook.engines.duckdb import types as duck_types
 from tidebook.engines.duckdb.row_groups import in_row_groups
 from tidebook.engines.session import BATCH_ROWS
 from tidebook.errors import Failure, TidebookError, Transient
-from tidebook.rows import tally_of, tally_sql
 from tidebook.rows.duck import Stream
+from tidebook.rows.tallies import tally_of, tally_sql
 
 _TOO_WIDE = re.compile(r"Could not cast value (-?[0-9]{39}) to DECIMAL\(38,0\)")
 """The largest HUGEINTs."""

@@ -23,10 +23,11 @@ from tidebook.engines.spark.destination import SparkWriter
 from tidebook.engines.spark.incoming import NeedsRunner
 from tidebook.engines.spark.types import literal, quote, type_sql
 from tidebook.engines.spark.work import Work
-from tidebook.formats import read_rows
+from tidebook.formats.read import read_rows
 from tidebook.formats.totals import LABEL
 from tidebook.load.column_memory import ColumnMemory
-from tidebook.rows import MARKERS, StagedRows, stage
+from tidebook.rows.inference.shapes import MARKERS
+from tidebook.rows.staging import StagedRows, stage
 
 SAMPLE = 2**18
 

@@ -24,7 +24,7 @@ from tidebook.engines.spark.types import literal, quote_all, select_as
 from tidebook.engines.spark.warehouse import Warehouse
 from tidebook.engines.spark.work import Work
 from tidebook.errors import Failure, Refusal
-from tidebook.rows import StagedRows
+from tidebook.rows.staging import StagedRows
 from tidebook.sources.table.watermark import tail_of
 from tidebook.task import Outcome
 

@@ -6,7 +6,7 @@ from tidebook.engines.columns import by_name, find
 from tidebook.engines.spark.types import quote, stored, type_sql
 from tidebook.engines.spark.work import Work
 from tidebook.errors import Failure
-from tidebook.rows import needs_value_check, type_name, widen
+from tidebook.rows.types import needs_value_check, type_name, widen
 
 
 def holding_both(old: pa.Schema, new: pa.Schema) -> pa.Schema:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tidebook.config.files import FileSource
 from tidebook.config.formats import format_of
+from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.connectors.context import UnitContext
 from tidebook.connectors.protocol import DestinationState
 from tidebook.destinations.table.incoming import ROW
@@ -20,7 +21,7 @@ from tidebook.engines.spark.types import literal, quote, quote_all, type_sql
 from tidebook.engines.spark.warehouse import url_of
 from tidebook.engines.spark.work import Work, unglobbed
 from tidebook.errors import Failure, Transient
-from tidebook.rows import OWN_COLUMNS, Origin, text_batch
+from tidebook.rows.batches import Origin, text_batch
 from tidebook.sources.files.keys import stored_path
 from tidebook.sources.files.partitions import partition_values
 from tidebook.sources.files.source import FileReader

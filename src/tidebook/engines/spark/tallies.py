@@ -2,11 +2,11 @@
 
 import pyarrow as pa
 
+from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.connectors.protocol import Tally
 from tidebook.engines.columns import UNIT
 from tidebook.engines.spark.types import literal, quote
 from tidebook.engines.spark.work import Work
-from tidebook.rows import OWN_COLUMNS
 
 _TIME = literal("yyyy-MM-dd HH:mm:ss.SSSSSS")
 _OPTIONS = (

@@ -9,8 +9,8 @@ import pyarrow as pa
 from tidebook.connectors.context import UnitContext
 from tidebook.connectors.protocol import DestinationState
 from tidebook.connectors.registry import open_destination
-from tidebook.rows import StagedRows
 from tidebook.rows.spool import Spool
+from tidebook.rows.staging import StagedRows
 from tidebook.runner.executors.remote import Runner
 from tidebook.task import Outcome
 

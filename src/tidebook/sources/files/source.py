@@ -101,8 +101,8 @@ class FileReader:
 
     def _read_file(self, context: UnitContext, store: Store, file: Entry) -> Iterator["pa.RecordBatch"]:
         # A run that finds nothing new only lists files, and should not pay for importing Arrow.
-        from tidebook.formats import read_rows
-        from tidebook.rows import with_file, with_partitions, with_variables
+        from tidebook.formats.read import read_rows
+        from tidebook.rows.batches import with_file, with_partitions, with_variables
         from tidebook.stores import gpg
 
         config, name = self._config, store.describe(file.path)

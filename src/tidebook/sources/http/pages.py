@@ -10,19 +10,20 @@ from typing import BinaryIO
 import msgspec
 import pyarrow as pa
 
-from tidebook import rows
 from tidebook.config.formats import Format, Reading, format_of
 from tidebook.config.http import HttpSource
 from tidebook.connectors.context import UnitContext
-from tidebook.formats import read_rows
 from tidebook.formats.compression import unpack
 from tidebook.formats.error_signs import error_sign, lone_message, only_an_error
 from tidebook.formats.fields import Sign
 from tidebook.formats.input import Input, stream_of
 from tidebook.formats.json_path import MissingPath
 from tidebook.formats.limits import MB
+from tidebook.formats.read import read_rows
 from tidebook.formats.text import text_blocks
 from tidebook.http.messages import Reply, Request
+from tidebook.rows.batches import Origin
+from tidebook.rows.json_records import json_batch
 from tidebook.sources.http import signs
 from tidebook.sources.http.partial import about_the_records
 from tidebook.sources.http.xml_signs import xml_signs
@@ -226,7 +227,7 @@ class Page:
         if len(records) > _ONE_BATCH:
             pieces = (bytes(records[start : start + MB]) for start in range(0, len(records), MB))
             yield from self._file_batches(stream_of(lambda _: next(pieces, b"")), Reading())
-        elif (batch := rows.json_batch(records, rows.Origin(self.reply.place, 1, "record"))).num_rows:
+        elif (batch := json_batch(records, Origin(self.reply.place, 1, "record"))).num_rows:
             yield batch
 
     def _check_is_a_record(self, value: memoryview) -> None:

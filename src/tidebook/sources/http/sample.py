@@ -12,7 +12,7 @@ from tidebook.http.messages import Request
 from tidebook.http.redaction import SECRET_NAME, redact
 from tidebook.http.requester import open_requester
 from tidebook.http.steps import Steps
-from tidebook.rows import with_variables
+from tidebook.rows.batches import with_variables
 from tidebook.sources.http import signs
 from tidebook.sources.http.pages import Page, format_for
 from tidebook.sources.http.paging import Pager

@@ -15,7 +15,7 @@ from tidebook.errors import Transient
 from tidebook.http.messages import Refused, Request
 from tidebook.http.requester import Requester, open_requester
 from tidebook.http.steps import Steps
-from tidebook.rows import with_variables
+from tidebook.rows.batches import with_variables
 from tidebook.sources.http.page_zero import check_page_zero
 from tidebook.sources.http.pages import Page, format_for
 from tidebook.sources.http.paging import Pager

@@ -11,7 +11,8 @@ from tidebook.config.python import PythonSource
 from tidebook.connectors.context import ConnectorContext, UnitContext
 from tidebook.connectors.protocol import DestinationState
 from tidebook.errors import Failure
-from tidebook.rows import Origin, python_batch, typed_batch
+from tidebook.rows.batches import Origin, typed_batch
+from tidebook.rows.python_records import python_batch
 from tidebook.sources.python.call import call_function
 from tidebook.sources.python.child import LENGTH_BYTES
 

@@ -19,7 +19,7 @@ from tidebook.engines.session import Literal, Session
 from tidebook.engines.user_sql import exact_times
 from tidebook.errors import Failure, suggest
 from tidebook.planning.units import ALWAYS, Window
-from tidebook.rows import Origin, typed_batch, with_jsonb
+from tidebook.rows.batches import Origin, typed_batch, with_jsonb
 from tidebook.rows.doubles import rounded_names
 from tidebook.rows.types import arrow_type, is_bytes, is_exact, is_text
 from tidebook.sources.table.nulls import nulling

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import pyarrow as pa
 
 from tidebook.engines.columns import ANY_NUMBER, UNIT
-from tidebook.rows import type_name
+from tidebook.rows.types import type_name
 from tidebook.templates import Secrets
 
 

@@ -19,7 +19,8 @@ from tidebook.engines.session import Session
 from tidebook.errors import Failure
 from tidebook.http.redaction import redact
 from tidebook.http.requester import open_requester
-from tidebook.rows import Origin, stage, text_batch, typed_batch
+from tidebook.rows.batches import Origin, text_batch, typed_batch
+from tidebook.rows.staging import stage
 from tidebook.sources.http.sample import first_page, shown_request
 from tidebook.sources.table.source import column_of
 from tidebook.sql.statements import only_query
