@@ -6,11 +6,11 @@ from tidebook.actions.job_database import job_database
 from tidebook.config.job import Job
 from tidebook.engines.user_sql import exact_times
 from tidebook.errors import Failure, Transient
+from tidebook.sql.lexer import lexer_for
 from tidebook.sql.statements import Statement, split
 from tidebook.task import Outcome, Task
 from tidebook.templates import Scope
 from tidebook.templates.sql_comparisons import without_marks
-from tidebook.templates.sql_lexicon import lexicon_of
 
 _OPENING, _CLOSING = ("begin", "start"), ("commit", "end")
 _NEVER_IN_A_TRANSACTION = ("vacuum", "checkpoint")
@@ -26,7 +26,7 @@ def run(task: Task) -> Outcome:
         changed: list[int] = []
         with database.in_zone(task.sql_zone), database.autocommit() if bare else database.transaction():
             for number, statement in enumerate(statements, 1):
-                task.log.info(without_marks(statement.sql, lexicon_of(database.dialect)))
+                task.log.info(without_marks(statement.sql, lexer_for(database.dialect)))
                 try:
                     rows = database.execute(exact_times(database, statement.sql))
                 except Failure as error:

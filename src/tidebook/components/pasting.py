@@ -6,10 +6,10 @@ from sqlglot.dialects.bigquery import BigQuery
 
 from tidebook.components.provenance import NAMES, NEEDS_ESCAPE, Origin, Piece, String
 from tidebook.components.syntax import Unsupported
-from tidebook.templates.sql_lexicon import lexicon_of
+from tidebook.sql.lexer import lexer_for
 from tidebook.templates.template import HOLE
 
-_BIGQUERY = lexicon_of("bigquery")
+_BIGQUERY = lexer_for("bigquery")
 
 
 def to_sql(string: String) -> str:

@@ -15,8 +15,8 @@ from tidebook.config.problems import Problem
 from tidebook.config.project import DEFAULT_ENVIRONMENT, Project
 from tidebook.config.tables import TableName, TableSource
 from tidebook.errors import Failure
+from tidebook.sql.lexer import lexer_for
 from tidebook.templates import Sql
-from tidebook.templates.sql_lexicon import lexicon_of
 from tidebook.templates.template import HOLE
 
 _Rows: TypeAlias = TableSource | Examined | RowQuery
@@ -104,7 +104,7 @@ def _tables_in(query: Sql) -> Iterator[str]:
     """The names that stand where a table does. Nothing is parsed, so any database's own syntax passes."""
     outline = "".join(part if isinstance(part, str) else HOLE for part in query.parts)
     in_from, before, name = [False], "", ""
-    for kind, text, _ in lexicon_of("duckdb").tokens(f"{outline.lower().replace('`', '')}\n;"):
+    for kind, text, _ in lexer_for("duckdb").tokens(f"{outline.lower().replace('`', '')}\n;"):
         if kind in ("word", "name") and (name or before in ("from", "join") or (before == "," and in_from[-1])):
             name += text
         elif name:

@@ -7,6 +7,7 @@ import pyarrow as pa
 from tidebook.engines.filters import moment_of, roughly, time_literal
 from tidebook.engines.session import Session
 from tidebook.rows.types import is_moment, is_text
+from tidebook.sql.lexer import lexer_for
 from tidebook.templates.sql_comparisons import (
     Comparison,
     Edit,
@@ -16,21 +17,20 @@ from tidebook.templates.sql_comparisons import (
     without_between,
     without_marks,
 )
-from tidebook.templates.sql_lexicon import lexicon_of
 
 _CUT = "/*tidebook cut*/"
 
 
 def exact_times(session: Session, sql: str) -> str:
     """Takes one statement from `Sql.render_marked`. Its tables must exist by now."""
-    lexicon = lexicon_of(session.dialect)
-    sql = session.localized(without_between(sql, lexicon))
+    lexer = lexer_for(session.dialect)
+    sql = session.localized(without_between(sql, lexer))
     if session.dialect == "duckdb":
-        sql = edited(sql, (_unrounded(*test) for test in fraction_tests(sql, lexicon)))
-    found = [one for one in comparisons(sql, lexicon) if not _is_plain(one)]
+        sql = edited(sql, (_unrounded(*test) for test in fraction_tests(sql, lexer)))
+    found = [one for one in comparisons(sql, lexer) if not _is_plain(one)]
     kinds = session.operand_types(sql, found) if found else []
     conditions = ((one, _condition(session, one, kind)) for one, kind in zip(found, kinds, strict=True))
-    return without_marks(edited(sql, (Edit(one.start, one.end, text) for one, text in conditions if text)), lexicon)
+    return without_marks(edited(sql, (Edit(one.start, one.end, text) for one, text in conditions if text)), lexer)
 
 
 def exact_expression(session: Session, expression: str, relation: str) -> str:

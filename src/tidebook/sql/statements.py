@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tidebook.errors import Failure
-from tidebook.templates.sql_lexicon import lexicon_of
+from tidebook.sql.lexer import lexer_for
 
 _READING = {"select", "with", "from", "values", "table", "pivot", "unpivot", "show", "describe", "desc", "summarize"}
 _ROUTINES = {"trigger", "procedure", "function", "event"}
@@ -19,7 +19,7 @@ class Statement(NamedTuple):
 def split(sql: str, dialect: str) -> list[Statement]:
     statements: list[Statement] = []
     start, words = 0, list[str]()
-    for kind, text, end in lexicon_of(dialect).tokens(sql):
+    for kind, text, end in lexer_for(dialect).tokens(sql):
         if kind == "word":
             words.append(text.lower())
         elif text == ";" and not _is_inside_routine(words):

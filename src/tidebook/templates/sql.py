@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from datetime import tzinfo
 from functools import partial
 
+from tidebook.sql.lexer import Lexer, Token, lexer_for
 from tidebook.templates.scope import Scope
 from tidebook.templates.sql_comparisons import FRACTION_MARK, mark
-from tidebook.templates.sql_lexicon import Lexicon, Token, lexicon_of
 from tidebook.templates.sql_literals import bare_literal, quoted_name, time_string
 from tidebook.templates.syntax import Slot
 from tidebook.templates.template import HOLE, Template, nul_free_text, rendering, slot_value
@@ -24,19 +24,19 @@ class Sql(Template):
 
     def render(self, scope: Scope, dialect: str) -> str:
         outline, slots = self._outline(scope)
-        return _Writer(lexicon_of(dialect), iter(slots), scope).code(outline) if slots else outline
+        return _Writer(lexer_for(dialect), iter(slots), scope).code(outline) if slots else outline
 
     def render_marked(self, scope: Scope, dialect: str, zone: tzinfo | None = None) -> str:
         """With the marks of `sql_comparisons`. `zone` is that of times which name none, if not the job's."""
         outline, slots = self._outline(scope)
-        return _Writer(lexicon_of(dialect), iter(slots), scope, zone or scope.zone).code(outline) if slots else outline
+        return _Writer(lexer_for(dialect), iter(slots), scope, zone or scope.zone).code(outline) if slots else outline
 
 
 @dataclass
 class _Writer:
     """Fills the holes of an outline, taking the slots in order."""
 
-    lexicon: Lexicon
+    lexer: Lexer
     slots: Iterator[Slot]
     scope: Scope
     zone: tzinfo | None = None
@@ -45,7 +45,7 @@ class _Writer:
     def code(self, text: str) -> str:
         pieces = []
         before = ""  # The last stretch of code, without comments and with single spaces.
-        for token in self.lexicon.tokens(text):
+        for token in self.lexer.tokens(text):
             if token.kind == "comment":
                 pieces.append(re.sub(HOLE, lambda _: self._skip(), token.text))
                 continue
@@ -59,16 +59,16 @@ class _Writer:
         return "?"
 
     def _token(self, token: Token, before: str, after: str) -> str:
-        text, lexicon = token.text, self.lexicon
+        text, lexer = token.text, self.lexer
         match token.kind:
             case "string" if text == f"'{HOLE}'":
                 return self._whole_string(before, after)
             case "string":
-                return self._fill(text, lambda value: lexicon.escape(value, text[0]), lexicon.backslashes)
+                return self._fill(text, lambda value: lexer.escape(value, text[0]), lexer.backslashes)
             case "escaped":
-                return self._fill(text, lambda value: lexicon.escape(value, "'", backslashes=True), True)
+                return self._fill(text, lambda value: lexer.escape(value, "'", backslashes=True), True)
             case "name":
-                return self._fill(text, lambda value: lexicon.escape_name(value, text[0]), lexicon.name_backslashes)
+                return self._fill(text, lambda value: lexer.escape_name(value, text[0]), lexer.name_backslashes)
             case "dollar":
                 return self._dollar_quoted(text, before)
             case "raw":
@@ -79,11 +79,9 @@ class _Writer:
     def _whole_string(self, before: str, after: str) -> str:
         slot = next(self.slots)
         if not slot.modifier and isinstance(value := slot_value(slot, self.scope), Time):
-            return self._marked(time_string(value, self.lexicon, before, after), value)
-        escape = partial(self.lexicon.escape, quote="'")
-        return self._marked(
-            replace(self, slots=iter([slot]))._fill(f"'{HOLE}'", escape, self.lexicon.backslashes), None
-        )
+            return self._marked(time_string(value, self.lexer, before, after), value)
+        escape = partial(self.lexer.escape, quote="'")
+        return self._marked(replace(self, slots=iter([slot]))._fill(f"'{HOLE}'", escape, self.lexer.backslashes), None)
 
     def _marked(self, literal: str, value: Value) -> str:
         if not self.zone:
@@ -103,8 +101,8 @@ class _Writer:
             with rendering(slot, self.scope):
                 if backslashes and (len(filled) - len(filled.rstrip("\\"))) % 2:
                     raise ValueError("the backslash before it would escape the value's first character. Double it.")
-                needs_quotes = slot.modifier == "identifier" and text[0] not in self.lexicon.name_quotes
-                filled += escape(quoted_name(value, self.lexicon) if needs_quotes else value) + following
+                needs_quotes = slot.modifier == "identifier" and text[0] not in self.lexer.name_quotes
+                filled += escape(quoted_name(value, self.lexer) if needs_quotes else value) + following
         return filled
 
     def _dollar_quoted(self, text: str, before: str) -> str:
@@ -124,7 +122,7 @@ class _Writer:
             if slot.modifier == "identifier":
                 value = slot_value(slot, self.scope)
                 return ", ".join(
-                    quoted_name(name, self.lexicon) for name in (value if isinstance(value, list) else [value])
+                    quoted_name(name, self.lexer) for name in (value if isinstance(value, list) else [value])
                 )
             if not alone:
                 return _name_part(nul_free_text(slot, self.scope))
@@ -133,7 +131,7 @@ class _Writer:
                     "the value would run into the string or sign beside it. Put an operator and a space between them."
                 )
             value = slot_value(slot, self.scope)
-            return self._marked(bare_literal(value, self.lexicon, before, after), value)
+            return self._marked(bare_literal(value, self.lexer, before, after), value)
 
 
 def _name_part(text: str) -> str:

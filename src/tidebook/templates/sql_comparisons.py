@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from tidebook.templates.sql_lexicon import Lexicon
+from tidebook.sql.lexer import Lexer
 from tidebook.templates.values import Time
 from tidebook.times import iso, to_instant
 
@@ -52,13 +52,13 @@ def mark(time: Time) -> str:
     return f"/*tidebook {time.style} {iso(time.instant, time.zone)} {getattr(time.zone, 'key', '')}*/"
 
 
-def marked_times(sql: str, lexicon: Lexicon) -> list[tuple[Edit, Time]]:
+def marked_times(sql: str, lexer: Lexer) -> list[tuple[Edit, Time]]:
     """Each marked literal, with its mark."""
-    return [(Edit(part.start, part.end, part.text), part.time) for part in _parts(sql, lexicon) if part.time]
+    return [(Edit(part.start, part.end, part.text), part.time) for part in _parts(sql, lexer) if part.time]
 
 
-def without_marks(sql: str, lexicon: Lexicon) -> str:
-    marked = (part for part in _parts(sql, lexicon) if part.time or part.is_fraction) if _MARK.search(sql) else ()
+def without_marks(sql: str, lexer: Lexer) -> str:
+    marked = (part for part in _parts(sql, lexer) if part.time or part.is_fraction) if _MARK.search(sql) else ()
     return edited(sql, (Edit(part.start, part.end, part.text) for part in marked))
 
 
@@ -69,19 +69,19 @@ def edited(sql: str, edits: Iterable[Edit]) -> str:
     return sql
 
 
-def comparisons(sql: str, lexicon: Lexicon) -> list[Comparison]:
+def comparisons(sql: str, lexer: Lexer) -> list[Comparison]:
     """Those between a marked time and an expression that holds none. `without_between` brings in the ranges."""
-    return list(_Reader(sql, lexicon).comparisons()) if _MARK.search(sql) else []
+    return list(_Reader(sql, lexer).comparisons()) if _MARK.search(sql) else []
 
 
-def fraction_tests(sql: str, lexicon: Lexicon) -> list[tuple[Edit, Edit]]:
+def fraction_tests(sql: str, lexer: Lexer) -> list[tuple[Edit, Edit]]:
     """Each comparison, `in` or `between` that has a marked fraction on its right, with its operand."""
-    return list(_Reader(sql, lexicon).fraction_tests()) if FRACTION_MARK in sql else []
+    return list(_Reader(sql, lexer).fraction_tests()) if FRACTION_MARK in sql else []
 
 
-def without_between(sql: str, lexicon: Lexicon) -> str:
+def without_between(sql: str, lexer: Lexer) -> str:
     """Each `between` that has a marked time becomes two comparisons."""
-    while _MARK.search(sql) and (edit := next(_Reader(sql, lexicon).ranges(), None)):
+    while _MARK.search(sql) and (edit := next(_Reader(sql, lexer).ranges(), None)):
         sql = edited(sql, [edit])
     return sql
 
@@ -97,9 +97,9 @@ class _Part(NamedTuple):
     is_fraction: bool = False
 
 
-def _parts(sql: str, lexicon: Lexicon) -> list[_Part]:
+def _parts(sql: str, lexer: Lexer) -> list[_Part]:
     parts: list[_Part] = []
-    for kind, text, end in lexicon.tokens(sql):
+    for kind, text, end in lexer.tokens(sql):
         start = end - len(text)
         last = parts[-1] if parts and parts[-1].end == start else None
         if kind == "comment":
@@ -121,8 +121,8 @@ def _parts(sql: str, lexicon: Lexicon) -> list[_Part]:
 class _Reader:
     """An expression is a range of places among the parts. An empty one means that it was not understood."""
 
-    def __init__(self, sql: str, lexicon: Lexicon) -> None:
-        self._sql, self._parts = sql, _parts(sql, lexicon)
+    def __init__(self, sql: str, lexer: Lexer) -> None:
+        self._sql, self._parts = sql, _parts(sql, lexer)
         self._closing: dict[int, int] = {}
         opened: list[int] = []
         for place in range(len(self._parts)):

@@ -8,7 +8,7 @@ import re
 from dataclasses import replace
 from decimal import Decimal
 
-from tidebook.templates.sql_lexicon import Lexicon
+from tidebook.sql.lexer import Lexer
 from tidebook.templates.values import SqlName, Time, Value, is_number, to_text
 
 _CANONICAL_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
@@ -24,13 +24,13 @@ _COLUMN_AFTER = re.compile(r"\s+as\b", re.IGNORECASE)
 _TIME_TYPES = {"date": "DATE", "business": "TIMESTAMP", "iso": "TIMESTAMPTZ"}
 
 
-def bare_literal(value: Value, lexicon: Lexicon, before: str, after: str) -> str:
+def bare_literal(value: Value, lexer: Lexer, before: str, after: str) -> str:
     """`before` and `after` are the code on either side."""
     if isinstance(value, list):
-        return _list(value, lexicon, before)
+        return _list(value, lexer, before)
     in_arithmetic = _ARITHMETIC_BEFORE.search(before) or _ARITHMETIC_AFTER.match(after)
-    literal = time_string(value, lexicon, before, after) if isinstance(value, Time) else _literal(value, lexicon)
-    if isinstance(value, Time) and in_arithmetic and lexicon.typed_times and not _TYPE_BEFORE.search(before):
+    literal = time_string(value, lexer, before, after) if isinstance(value, Time) else _literal(value, lexer)
+    if isinstance(value, Time) and in_arithmetic and lexer.typed_times and not _TYPE_BEFORE.search(before):
         return f"{_TIME_TYPES[value.style]} {literal}"
     if isinstance(value, str) and (number := _CANONICAL_NUMBER.fullmatch(value)):
         # DuckDB rounds '1.5' to 2 before it compares it with an integer column.
@@ -43,27 +43,27 @@ def bare_literal(value: Value, lexicon: Lexicon, before: str, after: str) -> str
     return literal
 
 
-def time_string(time: Time, lexicon: Lexicon, before: str, after: str) -> str:
+def time_string(time: Time, lexer: Lexer, before: str, after: str) -> str:
     """With no offset where the database would refuse one, unless the string is itself a column of the result."""
     is_column = _COLUMN_BEFORE.search(before) and _COLUMN_AFTER.match(after)
-    drops_offset = time.style == "iso" and not lexicon.time_offsets and not is_column
-    return lexicon.string(str(replace(time, style="business") if drops_offset else time))
+    drops_offset = time.style == "iso" and not lexer.time_offsets and not is_column
+    return lexer.string(str(replace(time, style="business") if drops_offset else time))
 
 
-def quoted_name(value: Value, lexicon: Lexicon) -> str:
+def quoted_name(value: Value, lexer: Lexer) -> str:
     if value is None or value == "":
         raise ValueError("a name cannot be empty or null.")
-    quote = lexicon.name_quotes[0]
+    quote = lexer.name_quotes[0]
     parts = value.parts if isinstance(value, SqlName) else (value,)
-    return ".".join(quote + lexicon.escape_name(_text(part), quote) + quote for part in parts)
+    return ".".join(quote + lexer.escape_name(_text(part), quote) + quote for part in parts)
 
 
-def _list(values: list[Value], lexicon: Lexicon, before: str) -> str:
+def _list(values: list[Value], lexer: Lexer, before: str) -> str:
     after_in = _IN_BEFORE.search(before)
     if values:
-        items = ", ".join(_literal(value, lexicon) for value in values)
-    elif after_in and lexicon.no_rows:
-        items = lexicon.no_rows  # With NULL in its place, `not in` would match no row.
+        items = ", ".join(_literal(value, lexer) for value in values)
+    elif after_in and lexer.no_rows:
+        items = lexer.no_rows  # With NULL in its place, `not in` would match no row.
     else:
         raise ValueError(
             "the list is empty, which SQL cannot say here. After `in`, but not `not in`, write `${ids ?: [null]}`."
@@ -71,16 +71,16 @@ def _list(values: list[Value], lexicon: Lexicon, before: str) -> str:
     return f"({items})" if (after_in and not after_in[1]) or before.endswith("-") else items
 
 
-def _literal(value: Value, lexicon: Lexicon) -> str:
+def _literal(value: Value, lexer: Lexer) -> str:
     if isinstance(value, SqlName):
-        return quoted_name(value, lexicon)
+        return quoted_name(value, lexer)
     if value is None or isinstance(value, bool):
         return to_text(value).upper()
     if isinstance(value, Time):
-        return time_string(value, lexicon, "", "")
+        return time_string(value, lexer, "", "")
     if is_number(value) and Decimal(str(value)).is_finite():
         return to_text(value)
-    return lexicon.string(_text(value))
+    return lexer.string(_text(value))
 
 
 def _text(value: Value) -> str:

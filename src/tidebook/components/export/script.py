@@ -13,7 +13,7 @@ from tidebook.components.late import MARK, MARKER, Late
 from tidebook.components.provenance import Origin, String
 from tidebook.components.syntax import Unsupported
 from tidebook.components.translate import rewrite, write
-from tidebook.templates.sql_lexicon import Token, lexicon_of
+from tidebook.sql.lexer import Token, lexer_for
 
 COLUMNS = "columns"
 """The kind of a variable that holds a list of columns, which is code."""
@@ -77,7 +77,7 @@ class Script:
     def spliced(self, sql: str) -> str:
         """An expression for this SQL with each marker filled in, as a literal, so that a value stays a value."""
         parts, done = [], 0
-        for token in lexicon_of(self.dialect.name).tokens(sql):
+        for token in lexer_for(self.dialect.name).tokens(sql):
             if token.kind != "comment" and MARKER.search(token.text):
                 parts += [self.quote(sql[done : token.end - len(token.text)]), self._filling(token)]
                 done = token.end

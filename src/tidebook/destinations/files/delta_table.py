@@ -9,10 +9,10 @@ from typing import Any
 import pyarrow as pa
 
 from tidebook.errors import Failure, TidebookError, Transient, needs_extra
+from tidebook.sql.lexer import STANDARD
 from tidebook.stores.local import LocalStore
 from tidebook.stores.objects import Bucket
 from tidebook.stores.store import Store
-from tidebook.templates.sql_lexicon import STANDARD
 
 with needs_extra("delta", "Delta Lake"):
     from deltalake import DeltaTable, write_deltalake

@@ -15,13 +15,13 @@ from sqlglot.errors import SqlglotError
 from tidebook.config.tables import TableName
 from tidebook.engines.columns import INSTANT, find
 from tidebook.engines.database import Database
+from tidebook.sql.lexer import lexer_for
 from tidebook.sql.trees import ctes_before
 from tidebook.templates.sql_comparisons import Edit, comparisons, edited, marked_times
-from tidebook.templates.sql_lexicon import lexicon_of
 
 Node: TypeAlias = Any
 
-MYSQL = lexicon_of("mysql")
+MYSQL = lexer_for("mysql")
 _WALL_CLOCK = pa.timestamp("us")
 _NOW = {"now", "sysdate", "current_timestamp", "localtime", "localtimestamp", "from_unixtime"}
 PART_OF_NOW = {"curdate": "date", "current_date": "date", "curtime": "time", "current_time": "time"}

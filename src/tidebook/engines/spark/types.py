@@ -8,7 +8,7 @@ import pyarrow as pa
 from tidebook.engines.values import in_microseconds, is_span, plain, signed
 from tidebook.errors import Failure, needs_extra
 from tidebook.rows.types import is_list
-from tidebook.templates.sql_lexicon import lexicon_of
+from tidebook.sql.lexer import lexer_for
 
 _NAMES = {
     pa.null(): "string",  # Files have no type for a column that has had no value yet.
@@ -112,4 +112,4 @@ def quote_all(names: Iterable[str]) -> str:
 
 
 def literal(text: str) -> str:
-    return lexicon_of("spark").string(text)
+    return lexer_for("spark").string(text)

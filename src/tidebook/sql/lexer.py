@@ -16,7 +16,7 @@ class Token(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Lexicon:
+class Lexer:
     string_quotes: tuple[str, ...] = ("'",)
     name_quotes: tuple[str, ...] = ('"',)
     line_comment: str = r"--[^\r\n]*"
@@ -95,14 +95,14 @@ def _quoted(opening: str, backslashes: bool, doubles: bool) -> str:
     return rf"{re.escape(opening)}(?:{escapes}(?!{closing}).)*+(?:{closing}|\Z)"
 
 
-STANDARD = Lexicon()
+STANDARD = Lexer()
 _NO_ROWS = "select null where 1 = 0"
-_SPARK = Lexicon(("'", '"'), ("`",), backslashes=True, doubles_quotes=False, expands_variables=True)
-_LEXICONS = {
-    "duckdb": Lexicon(postgres_strings=True, typed_times=True, no_rows=_NO_ROWS),
-    "postgres": Lexicon(postgres_strings=True, typed_times=True),
-    "sqlite": Lexicon(name_quotes=('"', "`", "["), line_comment=r"--[^\n]*", nested_comments=False, no_rows=_NO_ROWS),
-    "mysql": Lexicon(
+_SPARK = Lexer(("'", '"'), ("`",), backslashes=True, doubles_quotes=False, expands_variables=True)
+_LEXERS = {
+    "duckdb": Lexer(postgres_strings=True, typed_times=True, no_rows=_NO_ROWS),
+    "postgres": Lexer(postgres_strings=True, typed_times=True),
+    "sqlite": Lexer(name_quotes=('"', "`", "["), line_comment=r"--[^\n]*", nested_comments=False, no_rows=_NO_ROWS),
+    "mysql": Lexer(
         ("'", '"'),
         ("`",),
         line_comment=r"(?:#|--(?=\s))[^\n]*",
@@ -111,7 +111,7 @@ _LEXICONS = {
         time_offsets=False,
         no_rows="select null from dual where 1 = 0",
     ),
-    "bigquery": Lexicon(
+    "bigquery": Lexer(
         ("'''", '"""', "'", '"'),
         ("`",),
         line_comment=r"(?:#|--)[^\r\n]*",
@@ -124,12 +124,12 @@ _LEXICONS = {
     "databricks": _SPARK,
     "hive": _SPARK,
     # Read as standard SQL, these would let a backslash in a value swallow the closing quote.
-    "snowflake": Lexicon(line_comment=r"(?://|--)[^\r\n]*", nested_comments=False, backslashes=True),
-    "redshift": Lexicon(backslashes=True),
-    "clickhouse": Lexicon(name_quotes=('"', "`"), backslashes=True, name_backslashes=True),
+    "snowflake": Lexer(line_comment=r"(?://|--)[^\r\n]*", nested_comments=False, backslashes=True),
+    "redshift": Lexer(backslashes=True),
+    "clickhouse": Lexer(name_quotes=('"', "`"), backslashes=True, name_backslashes=True),
 }
 
 
-def lexicon_of(dialect: str) -> Lexicon:
+def lexer_for(dialect: str) -> Lexer:
     """`dialect` is a name that sqlglot uses."""
-    return _LEXICONS.get(dialect, STANDARD)
+    return _LEXERS.get(dialect, STANDARD)
