@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tidebook.api import Project
-    from tidebook.api.run_book import Request
+    from tidebook.api.runs import Request
 
 __all__ = ["Project", "Request"]
 
@@ -16,7 +16,7 @@ def __getattr__(name: str) -> Any:
 
         return Project
     if name == "Request":
-        from tidebook.api.run_book import Request
+        from tidebook.api.runs import Request
 
         return Request
     raise AttributeError(name)

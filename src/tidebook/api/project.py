@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tidebook.api.arguments import When, check_names
-from tidebook.api.caller import Caller
-from tidebook.api.execution.checks import backfill_work, checked_work
-from tidebook.api.execution.foreground import RunResult, execute
 from tidebook.config.project import Project as Config
+from tidebook.invocation.arguments import When, check_names
+from tidebook.invocation.checks import backfill_work, checked_work
+from tidebook.invocation.context import Caller
+from tidebook.invocation.foreground import RunResult, execute
 from tidebook.planning.plan import Planned
 from tidebook.planning.units import Unit
 from tidebook.runner.alerts import check_notify_urls
@@ -24,17 +24,17 @@ from tidebook.runner.work import Work
 # Each method imports its own command, so that a run with nothing to do pays for none of the others.
 if TYPE_CHECKING:
     from tidebook.api.board import Board
-    from tidebook.api.commands.dry_run import DryJob
-    from tidebook.api.commands.history import PastRun
-    from tidebook.api.commands.preview import Preview
-    from tidebook.api.commands.prune import Pruned
-    from tidebook.api.commands.query import Rows
-    from tidebook.api.commands.status.alerts import AlertProblem
-    from tidebook.api.commands.status.batches import BatchStatus
-    from tidebook.api.commands.status.jobs import JobStatus
-    from tidebook.api.commands.verify import Verification
-    from tidebook.api.run_book import RunBook
+    from tidebook.api.runs import RunBook
     from tidebook.api.schedules import Schedules
+    from tidebook.dryrun.preview import Preview
+    from tidebook.dryrun.run import DryJob
+    from tidebook.operations.prune import Pruned
+    from tidebook.reports.alerts import AlertProblem
+    from tidebook.reports.batches import BatchStatus
+    from tidebook.reports.history import PastRun
+    from tidebook.reports.query import Rows
+    from tidebook.reports.status import JobStatus
+    from tidebook.reports.verify import Verification
 
 
 class Project:
@@ -75,7 +75,7 @@ class Project:
 
     @property
     def runs(self) -> RunBook:
-        from tidebook.api.run_book import RunBook
+        from tidebook.api.runs import RunBook
 
         return RunBook(self.caller)
 
@@ -111,7 +111,7 @@ class Project:
 
     def preview(self, job: str, *, date: When | None = None, rows: int = 5, send: bool = False) -> Preview:
         """The first rows of a job's latest unit. `send` allows requests that may have effects."""
-        from tidebook.api.commands.preview import preview
+        from tidebook.dryrun.preview import preview
 
         self.config.job(job)  # refuses a group or batch
         with self.caller.runtime() as runtime:
@@ -121,7 +121,7 @@ class Project:
         self, *names: str, date: When | None = None, stages: Sequence[str] = (), session: bool = False
     ) -> list[DryJob]:
         """What each job would send and which columns it would write. No table, file or state is changed."""
-        from tidebook.api.commands.dry_run import dry_run, jobs_to_try
+        from tidebook.dryrun.run import dry_run, jobs_to_try
 
         call = self.caller.call(date=date, stages=stages, session=session)
         with self.caller.runtime() as opened:
@@ -129,7 +129,7 @@ class Project:
 
     def export(self, group: str, dialect: str, *, name: str | None = None, skip: Sequence[str] = ()) -> str:
         """A group's SQL and component jobs as one stored procedure, for `postgres` or `bigquery`."""
-        from tidebook.api.commands.export import export
+        from tidebook.operations.export import export
 
         with self.caller.runtime() as runtime:
             return export(runtime, group, self.caller.call(), dialect, name or group.replace(".", "_"), skip)
@@ -191,27 +191,27 @@ class Project:
         group: str | None = None,
     ) -> list[Unit]:
         """Close the failed, missing and stale units of a range until a backfill, and return them."""
-        from tidebook.api.commands.skip import skip
+        from tidebook.operations.skip import skip
 
         with self.caller.runtime() as runtime:
             return skip(runtime, job, start, end, self.caller.call(keys=keys, group=group))
 
     def stop(self, run_id: int, *, force: bool = False) -> None:
         """Ask a run to stop, and return at once."""
-        from tidebook.api.commands.stop import stop_run
+        from tidebook.operations.stop import stop_run
 
         with self.caller.runtime() as runtime:
             stop_run(runtime, run_id, force)
 
     def open_batch(self, name: str, start: When, end: When | None = None) -> int:
         """Open one date, or a range of them, and return how many that was."""
-        from tidebook.api.commands.batch import open_dates
+        from tidebook.operations.batch_dates import open_dates
 
         with self.caller.runtime() as runtime:
             return open_dates(runtime, name, self.caller.call(), start, end)
 
     def abort_batch(self, name: str, start: When, end: When | None = None) -> int:
-        from tidebook.api.commands.batch import abort_dates
+        from tidebook.operations.batch_dates import abort_dates
 
         with self.caller.runtime() as runtime:
             return abort_dates(runtime, name, self.caller.call(), start, end)
@@ -219,7 +219,7 @@ class Project:
     # After a run
 
     def status(self, *names: str) -> list[JobStatus]:
-        from tidebook.api.commands.status.jobs import job_status
+        from tidebook.reports.status import job_status
 
         with self.caller.runtime() as runtime:
             bindings = Work(runtime, names, self.caller.call()).listed()
@@ -227,21 +227,21 @@ class Project:
 
     def alert_problems(self) -> list[AlertProblem]:
         """The alerts that wait to be sent, and those that were shortened or set aside in the last week."""
-        from tidebook.api.commands.status.alerts import alert_problems
+        from tidebook.reports.alerts import alert_problems
 
         with self.caller.runtime() as runtime:
             return alert_problems(runtime)
 
     def batches(self, *names: str) -> list[BatchStatus]:
         """Where each date stands, for the batches among these names. With none, for all."""
-        from tidebook.api.commands.status.batches import batch_statuses
+        from tidebook.reports.batches import batch_statuses
 
         with self.caller.runtime() as runtime:
             nodes = Work(runtime, names, self.caller.call()).batches
             return [status for node in nodes for status in batch_statuses(node)]
 
     def history(self, name: str | None = None, *, status: str | None = None, limit: int = 20) -> list[PastRun]:
-        from tidebook.api.commands.history import past_runs
+        from tidebook.reports.history import past_runs
 
         with self.caller.runtime() as runtime:
             return past_runs(runtime, name, status, limit)
@@ -250,20 +250,20 @@ class Project:
         self, run_id: int | None = None, attempt_id: int | None = None, *, name: str | None = None
     ) -> Iterator[Line]:
         """With no id, of the latest run, or the latest that included `name`."""
-        from tidebook.api.commands.history import log_lines
+        from tidebook.reports.history import log_lines
 
         with self.caller.runtime() as runtime:
             return log_lines(runtime, run_id, attempt_id, name)
 
     def verify(self, *names: str, repair: bool = False) -> list[Verification]:
-        from tidebook.api.commands.verify import verify
+        from tidebook.reports.verify import verify
 
         return verify(self.caller, names, repair)
 
     @contextmanager
     def query(self, sql: str, *, connection: str = "warehouse", ledger: bool = False) -> Iterator[Rows]:
         """The result of a read-only query, as column names and a stream of rows."""
-        from tidebook.api.commands.query import query_connection, query_ledger
+        from tidebook.reports.query import query_connection, query_ledger
 
         with (
             self.caller.runtime() as runtime,
@@ -287,14 +287,14 @@ class Project:
 
     def prune(self, older_than: str, *, dry_run: bool = False) -> Pruned:
         """Remove this environment's history and logs that are older than an ISO 8601 duration."""
-        from tidebook.api.commands.prune import prune
+        from tidebook.operations.prune import prune
 
         with self.caller.runtime() as runtime:
             return prune(runtime, older_than, self.caller.now, dry_run)
 
     def copy_ledger(self, url: str) -> int:
         """Copy the SQLite ledger to an empty PostgreSQL one, and return how many rows that was."""
-        from tidebook.api.commands.ledger import copy_ledger_to
+        from tidebook.operations.copy_ledger import copy_ledger_to
 
         with self.caller.runtime() as runtime:
             return copy_ledger_to(runtime, url)

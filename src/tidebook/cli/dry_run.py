@@ -13,7 +13,7 @@ from tidebook.cli.output import plain, print_json
 from tidebook.wording import counted
 
 if TYPE_CHECKING:
-    from tidebook.api.commands.dry_run import DryJob
+    from tidebook.dryrun.run import DryJob
 
 
 def finish_dry_run(jobs: list[DryJob], quiet: bool) -> NoReturn:

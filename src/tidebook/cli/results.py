@@ -11,9 +11,9 @@ from tidebook.cli.output import coloured, plain, print_json
 from tidebook.wording import counted
 
 if TYPE_CHECKING:
-    from tidebook.api.caller import Caller
-    from tidebook.api.execution.foreground import RunResult
     from tidebook.config.project import Project
+    from tidebook.invocation.context import Caller
+    from tidebook.invocation.foreground import RunResult
     from tidebook.runner.results import Result
 
 _HELD_LISTED = 3
@@ -72,7 +72,7 @@ def _print_job(job: Result, indent: str) -> None:
 
 
 def _job_json(project: Project, job: Result) -> dict[str, Any]:
-    from tidebook.api.documents import of_unit
+    from tidebook.reports.serializers import of_unit
 
     units = [
         {**vars(of_unit(one.unit, project)), "status": one.status, "rows": one.rows, "message": one.message}

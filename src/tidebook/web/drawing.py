@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from tidebook.api.board.flows import Node
+from tidebook.reports.flows import Node
 
 BOX_WIDTH, BOX_HEIGHT = 184, 58
 _ACROSS, _DOWN = BOX_WIDTH + 44, BOX_HEIGHT + 18

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import RedirectResponse
 
 from tidebook.api import Project, run_book
-from tidebook.api.board.prompts import Prompt
 from tidebook.errors import Failure, UsageError
+from tidebook.reports.parameters import Prompt
 from tidebook.web.inputs import Current, Id, pairs
 from tidebook.web.render import link, other_environment, render
 

@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import Depends, Path, Query, Request
 
 from tidebook.api import Project
-from tidebook.api.run_book.search import Wanted
 from tidebook.errors import UsageError
+from tidebook.reports.search import Wanted
 
 _LARGEST_ID = 2**62
 

@@ -11,16 +11,16 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
 
-from tidebook.api.board.flows import BatchTable, FlowSummary, GroupGraph
-from tidebook.api.board.jobs import JobDetail, Overview
-from tidebook.api.board.outputs import Output
-from tidebook.api.board.prompts import Prompt
-from tidebook.api.documents import Attempt, Page, PlannedUnit, Run
-from tidebook.api.run_book import Request
-from tidebook.api.run_book.detail import AttemptDetail, RunDetail
-from tidebook.api.run_book.rejects import Rejects
-from tidebook.api.schedules.clockwork import ScheduleStatus
+from tidebook.api.overview import JobDetail, Overview
+from tidebook.api.runs import Request
+from tidebook.dryrun.output_schemas import Output
 from tidebook.errors import UsageError
+from tidebook.reports.flows import BatchTable, FlowSummary, GroupGraph
+from tidebook.reports.parameters import Prompt
+from tidebook.reports.rejects import Rejects
+from tidebook.reports.run_details import AttemptDetail, RunDetail
+from tidebook.reports.serializers import Attempt, Page, PlannedUnit, Run
+from tidebook.scheduler.state import ScheduleStatus
 from tidebook.web.inputs import Current, Filter, Id, Offset, OptionalId
 from tidebook.wording import inert, is_utf8
 

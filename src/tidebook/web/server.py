@@ -11,10 +11,10 @@ from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from tidebook.api.reloading import ReloadingProject
 from tidebook.errors import NotFound, TidebookError, UsageError
 from tidebook.web import forms, json_api, login, monitoring, pages
 from tidebook.web.guard import Access, Guard
+from tidebook.web.reloading import ReloadingProject
 from tidebook.web.render import refusal
 
 

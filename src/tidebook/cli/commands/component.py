@@ -9,7 +9,7 @@ from tidebook.cli.options import folder, open_project, project_options, wants_js
 from tidebook.cli.output import plain, print_json
 
 if TYPE_CHECKING:
-    from tidebook.api.commands.component import Purpose, Verdict
+    from tidebook.operations.component_tests import Purpose, Verdict
 
 _PURPOSES: dict[Purpose, str] = {
     "check": "Check the metadata against the signature, and that dry and full runs give the same columns.",
@@ -29,7 +29,7 @@ def _add_command(purpose: Purpose, description: str) -> None:
     @click.option("--connection", metavar="NAME", help="Run in this database of the project, not in DuckDB in memory.")
     @project_options
     def command(name: str, connection: str | None) -> None:
-        from tidebook.api.commands.component import try_components
+        from tidebook.operations.component_tests import try_components
 
         caller = open_project().caller if connection else None
         verdicts = try_components(Path(folder()), name, purpose, caller, connection or "warehouse")

@@ -35,8 +35,8 @@ def loop(state_dir: str, **options: Any) -> None:
 
     The date is added as the command's last argument.
     """
-    from tidebook.api.commands.loop import Loop
     from tidebook.cli.progress import LinesWithOutput
+    from tidebook.operations.loop import Loop
 
     call = Loop(state_dir=Path(state_dir).expanduser(), **options)
     result = call.run(click.get_current_context().meta.get("now"), LinesWithOutput(to_stderr=wants_json()))

@@ -33,7 +33,7 @@ def plan(names: tuple[str, ...], date: str | None, everything: bool) -> None:
     project = open_project()
     planned = project.plan(*names, date=date)
     if wants_json():
-        from tidebook.api.documents import of_planned
+        from tidebook.reports.serializers import of_planned
 
         print_json([of_planned(one, project.config) for one in planned])
     elif planned:

@@ -8,7 +8,7 @@ from tidebook.cli.options import date_option, open_project, project_options, wan
 from tidebook.cli.output import plain, print_json, print_table, row_json
 
 if TYPE_CHECKING:
-    from tidebook.api.commands.preview import Preview
+    from tidebook.dryrun.preview import Preview
 
 _WIDEST_CELL = 40
 
@@ -21,7 +21,7 @@ _WIDEST_CELL = 40
 @project_options
 def preview(job: str, date: str | None, rows: int, send: bool) -> None:
     """Show a source's first rows, and write nothing."""
-    from tidebook.api.documents import of_unit
+    from tidebook.reports.serializers import of_unit
 
     project = open_project()
     found = project.preview(job, date=date, rows=rows, send=send)
@@ -43,7 +43,7 @@ def preview(job: str, date: str | None, rows: int, send: bool) -> None:
 
 
 def _print(found: Preview) -> None:
-    from tidebook.api.commands.sampling import request_text
+    from tidebook.dryrun.sampling import request_text
 
     if found.request:
         click.echo(plain(f"\n{request_text(found.request)}"))

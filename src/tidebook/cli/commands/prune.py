@@ -15,7 +15,7 @@ def prune(older_than: str, dry_run: bool) -> None:
     """Remove old runs, attempts, findings and logs. What decides a plan stays."""
     pruned = open_project().prune(older_than, dry_run=dry_run)
     if wants_json():
-        from tidebook.api.documents import time_json
+        from tidebook.reports.serializers import time_json
 
         print_json({**pruned._asdict(), "before": time_json(pruned.before, UTC), "dry_run": dry_run})
         return

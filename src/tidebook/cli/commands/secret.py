@@ -35,7 +35,7 @@ def encrypt(value: str | None) -> None:
 @folder_option
 def rotate(keep_key: bool) -> None:
     """Make a new master key, and rewrite the project's ENC(…) values under it."""
-    from tidebook.api.commands.secret import rotate_secrets
+    from tidebook.operations.rotate_secrets import rotate_secrets
 
     key_file, values = rotate_secrets(project_folder(), new_key=not keep_key)
     if key_file:

@@ -22,9 +22,9 @@ def serve(port: int, host: str, names: tuple[str, ...], no_scheduler: bool) -> N
     The token is TIDEBOOK_TOKEN, or else a new one that is printed as a login link. TIDEBOOK_READ_TOKEN only looks.
     """
     with needs_extra("web", "`serve`"):
-        from tidebook.api.reloading import ReloadingProject
-        from tidebook.scheduler import Scheduler
         from tidebook.web import Access, Server
+        from tidebook.web.reloading import ReloadingProject
+        from tidebook.web.scheduler_loop import Scheduler
 
     if click.get_current_context().meta.get("params"):
         raise UsageError("`serve` takes no -p. Give parameters to a schedule, to an environment or to each run.")

@@ -11,11 +11,11 @@ from tidebook.cli.output import coloured, plain, print_json, time_text
 from tidebook.wording import counted
 
 if TYPE_CHECKING:
-    from tidebook.api.commands.status.alerts import AlertProblem
-    from tidebook.api.commands.status.batches import BatchStatus
-    from tidebook.api.commands.status.coverage import State
-    from tidebook.api.commands.status.jobs import JobStatus
     from tidebook.ledger.batches import BatchState
+    from tidebook.reports.alerts import AlertProblem
+    from tidebook.reports.batches import BatchStatus
+    from tidebook.reports.coverage import State
+    from tidebook.reports.status import JobStatus
 
 _GAPS_LISTED = 10
 _CELLS: dict[State, tuple[str, str]] = {
@@ -40,7 +40,7 @@ def status(names: tuple[str, ...], everything: bool, check: bool) -> None:
     jobs, batches, most = project.status(*names), project.batches(*names), None if everything else _GAPS_LISTED
     alerts = project.alert_problems()
     if wants_json():
-        from tidebook.api.documents import of_batch, of_job
+        from tidebook.reports.serializers import of_batch, of_job
 
         document = {"jobs": [of_job(job) for job in jobs], "batches": [of_batch(batch) for batch in batches]}
         print_json({**document, "alerts": [alert._asdict() for alert in alerts]})

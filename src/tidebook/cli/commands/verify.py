@@ -9,7 +9,7 @@ from tidebook.cli.output import plain, print_json
 from tidebook.wording import counted
 
 if TYPE_CHECKING:
-    from tidebook.api.commands.verify import Verification
+    from tidebook.reports.verify import Verification
 
 
 @click.command()

@@ -1,0 +1,1 @@
+"""Shows what jobs would do without changing anything: the dry run and `preview`."""

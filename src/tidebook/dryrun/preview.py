@@ -1,0 +1,79 @@
+"""A source's first rows, with nothing written."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from tidebook.config.http import HttpSource
+from tidebook.connectors.protocol import DestinationState
+from tidebook.connectors.registry import open_source
+from tidebook.dryrun.sampling import ROWS_TYPED, first_rows, sampling_task, with_variables
+from tidebook.errors import Failure, UsageError
+from tidebook.planning.history import History
+from tidebook.planning.plan import Series, plan
+from tidebook.planning.units import Unit
+from tidebook.reports.query import column_values
+from tidebook.rows.staging import stage
+from tidebook.rows.types import type_name
+from tidebook.runner.binding import BoundJob
+from tidebook.runner.survey import JobPlanner
+from tidebook.sources.http.sample import ShownRequest, first_page
+from tidebook.templates import Secrets
+
+
+class Preview(NamedTuple):
+    unit: Unit
+    request: ShownRequest | None
+    columns: dict[str, str]
+    """Their types as the first rows suggest them. A load decides from all of a unit's rows."""
+    rows: list[list[Any]]
+    rejects: list[str]
+    suggestions: dict[str, str]
+
+
+def preview(binding: BoundJob, rows: int, send: bool) -> Preview:
+    job, runtime = binding.job, binding.runtime
+    if not job.from_:
+        raise UsageError(f"Job `{job.name}` has no `from`, so it has no rows to show. `plan` lists its units.")
+    survey = JobPlanner(binding)
+    unit = _latest_unit(survey)
+    with sampling_task(binding, unit, survey.items[unit.key]) as bare:
+        task = with_variables(bare)
+        request = None
+        suggestions: dict[str, str] = {}
+        batches: Iterable[pa.RecordBatch]
+        if isinstance(job.from_, HttpSource):
+            request, batches, suggestions = first_page(task, job.from_, send=send)
+        else:
+            batches = open_source(task, job).read(task, DestinationState(()))
+        staged = stage(task, first_rows(batches, max(rows, ROWS_TYPED)), None)
+        table = staged.reader().read_all().slice(0, rows)
+        rejects = staged.rejects().read_all().slice(0, rows).to_pylist()
+    hidden = {name.lower() for name in job.encrypt}
+    columns = [
+        ["***"] * len(column)
+        if name.lower() in hidden
+        else [_masked(cell, runtime.secrets) for cell in column_values(column.combine_chunks())]
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    ]
+    return Preview(
+        unit=unit,
+        request=request,
+        columns={field.name: type_name(field.type) for field in staged.schema},
+        rows=[list(row) for row in zip(*columns, strict=True)],
+        rejects=[f"{reject['file']}, {reject['line']}: {'***' if hidden else reject['reason']}" for reject in rejects],
+        suggestions=suggestions,
+    )
+
+
+def _latest_unit(survey: JobPlanner) -> Unit:
+    """Of the first key, whatever the ledger says. The latest window is the likeliest to have data."""
+    first = [Series(key, History(), None) for key, item in survey.items.items() if not item.waits_for][:1]
+    if not (planned := plan(survey.job.name, first, survey.rules, None)):
+        raise Failure(f"Job `{survey.job.name}` has no unit yet: no window has ended, or it finds no file or row.")
+    return planned[-1].unit
+
+
+def _masked(cell: Any, secrets: Secrets) -> Any:
+    return secrets.mask(cell) if isinstance(cell, str) else cell

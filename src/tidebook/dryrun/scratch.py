@@ -1,0 +1,219 @@
+"""For each database, a scratch place whose empty tables stand in for the real ones."""
+
+import re
+import tempfile
+from abc import ABC, abstractmethod
+from contextlib import ExitStack
+
+import pyarrow as pa
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+
+from tidebook.config.tables import TableName
+from tidebook.connectors.context import ConnectorContext
+from tidebook.dryrun.report import Unknown
+from tidebook.engines.address import Address, address_of
+from tidebook.engines.columns import find
+from tidebook.engines.database import Database
+from tidebook.engines.duckdb.adapter import DuckDB, Opened
+from tidebook.engines.duckdb.turns import Holder, Turn, holder_in
+from tidebook.engines.opening import open_database
+from tidebook.errors import Failure
+from tidebook.rows.duck import connect_duckdb, quote
+from tidebook.sql.statements import Statement
+
+_ROWS = ("select", "with", "from", "values", "insert", "update", "delete", "merge")
+_FILLERS = ("or", "replace", "temp", "temporary", "unique", "unlogged", "materialized")
+_NOT_TRIED = "was not tried, as it might reach beyond the dry run's empty tables."
+
+
+class Shadow(ABC):
+    database: Database
+    definable: tuple[str, ...]
+    """What can be created, altered and dropped here."""
+
+    def __init__(self) -> None:
+        self.unknown: set[str] = set()
+        """The names of tables whose columns could not be worked out."""
+
+    @abstractmethod
+    def locate(self, table: TableName) -> TableName:
+        """The stand-in for a table. It exists if the table does, or if an earlier job would make it."""
+
+    @abstractmethod
+    def redirect(self, sql: str) -> str: ...
+
+    def check_known(self, sql: str) -> None:
+        for name in sorted(self.unknown):
+            if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", sql, re.IGNORECASE):
+                raise Unknown(f"The columns of `{name}` are unknown, so what reads it was not checked.")
+
+    def columns(self, table: TableName) -> pa.Schema | None:
+        return self.database.columns(self.locate(table))
+
+    def run(self, statement: Statement) -> None:
+        """A statement that works on rows is only planned, so that it cannot fail for lack of them."""
+        verb, what, *_ = (*(word for word in statement.words if word not in _FILLERS), "")
+        defines = verb in ("create", "alter", "drop") and what in self.definable
+        if verb in _ROWS and (verb, "into" in statement.words) != ("select", True):
+            self.database.execute(f"explain {self.redirect(statement.sql)}")
+        elif defines or verb == "truncate" or (verb, what) == ("create", "index"):
+            self.database.execute(self.redirect(statement.sql))
+        elif verb not in ("analyze", "vacuum", "checkpoint", "grant", "revoke", "comment") and what != "index":
+            raise Unknown(f"`{verb} {what} …` {_NOT_TRIED}")
+
+    def drop_temporary(self, kind: str, table: TableName) -> None:
+        name = self.database.table_sql(TableName(self.database.temporary_schema, table.name.lower()))
+        self.database.execute(f"drop {kind} if exists {name} cascade")
+
+    def load(self, table: TableName, columns: pa.Schema) -> None:
+        """As a load would, it adds the columns that the table lacks."""
+        database, existing = self.database, self.columns(table)
+        stored = [column.with_type(database.stored(column.type)) for column in columns]
+        if existing is None:
+            database.execute(f"create table {self._prepared(table)} ({', '.join(map(database.column_sql, stored))})")
+        for column in stored if existing is not None else ():
+            if find(existing, column.name) is None:
+                database.add_column(self.locate(table), column)
+
+    def replace(self, table: TableName, result: TableName) -> None:
+        target = self._prepared(table)
+        self.database.execute(f"drop table if exists {target} cascade")
+        self.database.execute(f"create table {target} as select * from {self.database.table_sql(result)} limit 0")
+        self.unknown.discard(table.name.lower())
+
+    def _prepared(self, table: TableName) -> str:
+        return self.database.table_sql(self.locate(table))
+
+
+class DuckShadow(Shadow):
+    """A database in memory, with the definitions of the file's."""
+
+    definable = ("table", "view", "schema", "macro", "function", "type", "sequence", "index")
+
+    def __init__(self, context: ConnectorContext, address: Address, exits: ExitStack) -> None:
+        super().__init__()
+        assert address.path
+        folder = exits.enter_context(tempfile.TemporaryDirectory(prefix="tidebook-"))
+        cursor = exits.enter_context(connect_duckdb(temp_directory=folder))
+        catalog = address.path.name.partition(".")[0]
+        catalog += "_db" * (catalog.lower() in ("", "main", "memory", "temp", "system"))
+        cursor.execute(f"attach ':memory:' as {quote(catalog)}; use {quote(catalog)}")
+        self.database = database = DuckDB(cursor, Opened(cursor), address.label, context.stop)
+        database.execute(f"set file_search_path = {database.literal(str(context.settings.root))}")
+        if not address.is_absent:
+            self._copy_schema(context, address, catalog)
+
+    def _copy_schema(self, context: ConnectorContext, address: Address, catalog: str) -> None:
+        assert address.path
+        database, turn = self.database, Turn(address.path, address.lock_timeout)
+
+        def attach() -> Holder | None:
+            try:
+                database.execute(f"attach {database.literal(str(address.path))} as _real (type duckdb, read_only)")
+            except Failure as error:
+                if holder := holder_in(error):
+                    return holder
+                raise
+            return None
+
+        context.resources.rest()
+        turn.wait(context, attach)  # Taking a turn would write its lock files.
+        database.execute(f"copy from database _real to {database.quote(catalog)} (schema); detach _real")
+
+    def locate(self, table: TableName) -> TableName:
+        return self.database.locate(table)
+
+    def redirect(self, sql: str) -> str:
+        return sql
+
+    def run(self, statement: Statement) -> None:
+        super().run(statement)
+        if statement.words[0] == "create" and "pivot" in statement.words:
+            raise Unknown("The columns of a PIVOT come from the rows.")
+
+    def _prepared(self, table: TableName) -> str:
+        self.database.execute(f"create schema if not exists {self.database.quote(self.locate(table).schema)}")
+        return super()._prepared(table)
+
+
+class PostgresShadow(Shadow):
+    """Temporary tables. Every table that a statement names is replaced by one, so it cannot reach a real one."""
+
+    definable = ("table", "view")
+
+    def __init__(self, database: Database) -> None:
+        super().__init__()
+        self.database = database
+        self._stand_ins: dict[TableName, TableName] = {}
+
+    def locate(self, table: TableName) -> TableName:
+        database = self.database
+        real = database.locate(table._replace(schema="") if table.schema == "pg_temp" else table)
+        if real not in self._stand_ins:
+            name = real.name if real.schema == database.locate(TableName("", "")).schema else ".".join(real)
+            name = name if len(name.encode()) < 64 else f"_tidebook_shadow_{len(self._stand_ins)}"
+            self._stand_ins[real], source = TableName("pg_temp", name), database.table_sql(real)
+            for (kind,) in database.fetch(
+                f"select relkind from pg_class where oid = to_regclass({database.literal(source)})"
+            ):
+                like = f"view {database.quote(name)} as select * from {source} where false"
+                like = like if kind == "v" else f"table {database.quote(name)} (like {source} including all)"
+                database.execute(f"create temporary {like}")
+        return self._stand_ins[real]
+
+    def redirect(self, sql: str) -> str:
+        try:
+            tree = sqlglot.parse_one(sql, read="postgres")
+        except SqlglotError:
+            tree = exp.Command()
+        if tree.find(exp.Command) or re.search(r"\bmaterialized\s+view|\bpartition\s+of|\binherits?\b", sql, re.I):
+            raise Unknown(f"`{' '.join(sql.split()[:3])} …` {_NOT_TRIED}")
+        ctes = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
+        edits = [self._edit(table) for table in tree.find_all(exp.Table) if _is_users(table, ctes)]
+        for column in tree.find_all(exp.Column):
+            if column.db:
+                edits.append((column.parts[0].meta["start"], column.args["table"].meta["start"], ""))
+        for start, end, text in sorted(edits, reverse=True):
+            sql = sql[:start] + text + sql[end:]
+        creates = isinstance(tree, exp.Create) and tree.kind == "TABLE" and tree.expression
+        return f"{sql}\nwith no data" if creates and not tree.find(exp.WithDataProperty) else sql
+
+    def _edit(self, table: exp.Table) -> tuple[int, int, str]:
+        """The text is edited in place, since sqlglot would not write back every statement as it read it."""
+        database, renamed = self.database, isinstance(table.parent, exp.AlterRename)
+        name = table.name if table.this.quoted else table.name.lower()
+        schema = table.parent.parent.this.db if renamed and table.parent and table.parent.parent else table.db
+        stand_in = self.locate(TableName(schema, name))
+        text = database.quote(stand_in.name) if renamed else database.table_sql(stand_in)
+        statement = table.parent.parent if isinstance(table.parent, exp.Schema) else table.parent
+        is_read = isinstance(statement, exp.From | exp.Join | exp.Update | exp.Delete | exp.Merge | exp.Insert)
+        alias = f" as {database.quote(name)}" if is_read and not table.alias and stand_in.name != name else ""
+        return table.parts[0].meta["start"], table.this.meta["end"] + 1, text + alias
+
+
+def _is_users(table: exp.Table, ctes: set[str]) -> bool:
+    if not isinstance(table.this, exp.Identifier):
+        return False
+    is_system = table.db.lower() in ("information_schema", "pg_catalog") or table.name.lower().startswith("pg_")
+    is_read = isinstance(table.parent, exp.From | exp.Join) or table.arg_key == "using"
+    return not (is_read and (is_system or (not table.db and table.name.lower() in ctes)))
+
+
+class Shadows(ExitStack):
+    def __init__(self) -> None:
+        super().__init__()
+        self._open: dict[str, Shadow] = {}
+        self.unseen_jobs: list[str] = []
+        """The jobs so far that may make tables or files which the dry run has not seen."""
+
+    def of(self, context: ConnectorContext, connection: str, *, only_to_read: bool = False) -> Shadow | None:
+        """None for a database that has no scratch place, or needs none since nothing is to be written to it."""
+        address = address_of(context, connection)
+        if address.url not in self._open:
+            if address.kind == "duckdb":
+                self._open[address.url] = DuckShadow(context, address, self)
+            elif address.kind == "postgresql" and not only_to_read:
+                self._open[address.url] = PostgresShadow(self.enter_context(open_database(context, connection)))
+        return self._open.get(address.url)

@@ -1,0 +1,59 @@
+"""A run in this process."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from tidebook.errors import Stopped
+from tidebook.invocation.record import record_call
+from tidebook.ledger.runs import Status
+from tidebook.runner.results import Result
+from tidebook.runner.run import Run, exit_status
+from tidebook.runner.runtime import Runtime
+from tidebook.runner.work import Work
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class RunResult(NamedTuple):
+    id: int
+    status: Status
+    exit_status: int
+    parts: list[Result]
+    """One for each job, group or batch that was run."""
+
+    @property
+    def jobs(self) -> list[Result]:
+        return [job for part in self.parts for job in part.jobs()]
+
+
+def execute(runtime: Runtime, command: str, work: Work) -> RunResult:
+    with stopping_on_signals(runtime):
+        run = Run(runtime, command, work.names, record_call(runtime, work))
+        result = run.execute(lambda: work.do(run))
+    return RunResult(run.id, result.status, exit_status(result), list(result.parts))
+
+
+@contextmanager
+def stopping_on_signals(runtime: Runtime) -> Iterator[None]:
+    """The first signal stops the run in good order. A second ends the process, and the next run cleans up."""
+
+    def stop(number: int, frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        reason = Stopped(f"The run was stopped by {signal.Signals(number).name}.")
+        # On another thread, because this handler may have interrupted code that holds a lock that stopping needs.
+        threading.Thread(target=runtime.stop.set, args=[reason]).start()
+
+    handled = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    before = {
+        number: signal.signal(number, stop)
+        for number in handled
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN  # as under nohup
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,99 @@
+"""Checking and testing components, with no project."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeAlias
+
+from tidebook.components.component import Component
+from tidebook.components.dialects import running_on
+from tidebook.components.fixtures import Case, as_fixture, differences, read_cases
+from tidebook.components.trial import Trial
+from tidebook.config.component_metadata import find_component, read_json, read_metadata
+from tidebook.connectors.context import StopSignal
+from tidebook.engines.database import Database
+from tidebook.engines.duckdb.adapter import DuckDB, Opened
+from tidebook.engines.opening import open_database
+from tidebook.errors import Failure, UsageError
+from tidebook.invocation.context import Caller
+from tidebook.rows.duck import connect_duckdb
+from tidebook.templates import Secrets
+
+Purpose: TypeAlias = Literal["check", "test", "capture"]
+
+
+class Verdict(NamedTuple):
+    component: str
+    case: str | None
+    """None for the component itself: its metadata, its signature and its statements."""
+    problems: list[str]
+
+
+def try_components(
+    root: Path, name: str, purpose: Purpose, caller: Caller | None = None, connection: str = "warehouse"
+) -> list[Verdict]:
+    """`name` is a component or an extension. It runs on DuckDB in memory, or else in a project's connection."""
+    folders, verdicts = _folders(root, name), []
+    with _database(caller, connection) as (database, secrets):
+        dialect = running_on(database.dialect, connection)
+        for folder in folders:
+            try:
+                metadata = read_metadata(folder)
+                trial, cases = Trial(database, dialect, Component.read(metadata), secrets), read_cases(metadata)
+                if not cases and purpose != "check":
+                    raise Failure("There is no case in test/test.json.")
+            except Failure as error:
+                verdicts.append(Verdict(folder.name, None, [str(error)]))
+                continue
+            if purpose == "check":
+                verdicts.append(Verdict(folder.name, None, []))
+            verdicts += (Verdict(folder.name, case.id, _try(trial, case, purpose)) for case in cases)
+    return verdicts
+
+
+def _folders(root: Path, name: str) -> list[Path]:
+    folder = (root / name).resolve()
+    try:
+        if not (folder / "components").is_dir():
+            return [find_component(root, name).resolve()]
+        listed = read_json(folder / "metadata.json") if (folder / "metadata.json").exists() else {}
+    except Failure as error:
+        raise UsageError(str(error)) from None
+    names = isinstance(listed, dict) and listed.get("components")
+    found = [folder / "components" / str(one) for one in names] if isinstance(names, list) else []
+    if not (found := found or sorted(path.parent for path in folder.glob("components/*/metadata.json"))):
+        raise UsageError(f"{folder / 'components'} holds no component.")
+    return found
+
+
+@contextmanager
+def _database(caller: Caller | None, connection: str) -> Iterator[tuple[Database, Secrets]]:
+    if caller is None:
+        with connect_duckdb(enable_external_access=False, temp_directory="") as cursor:
+            yield DuckDB(cursor, Opened(cursor), "DuckDB", StopSignal()), Secrets(Path(".env"))
+        return
+    with caller.runtime() as runtime, open_database(caller.connector_context(runtime), connection) as database:
+        yield database, runtime.secrets
+
+
+def _try(trial: Trial, case: Case, purpose: Purpose) -> list[str]:
+    for naming, single_names in (("qualified names", False), ("session names", True)):
+        try:
+            outputs = trial.outputs(case, single_names=single_names)
+            compared = {name: table for name, table in outputs.items() if name not in case.skipped}
+            if purpose == "check" or not compared:
+                continue
+            if purpose == "capture" and not single_names:
+                case.fixture.parent.mkdir(exist_ok=True)
+                rows = {name: as_fixture(table) for name, table in compared.items()}
+                case.fixture.write_text(json.dumps(rows, indent=2, ensure_ascii=False) + "\n", "utf-8")
+            if not case.fixture.exists():
+                return [f"There is no fixtures/{case.fixture.name}. Make it with `tidebook component capture`."]
+            expected = read_json(case.fixture)
+            expected = expected if isinstance(expected, dict) else {}
+            if found := [(name, one) for name in compared for one in differences(expected.get(name), compared[name])]:
+                return [f"With {naming}, in `{name}`: {difference}" for name, difference in found]
+        except Failure as error:
+            return [f"With {naming}: {error}"]
+    return []

@@ -1,0 +1,175 @@
+"""A group's SQL and component jobs as one stored procedure."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from tidebook.actions.sql import statements_of
+from tidebook.components.export.jobs import write_component, write_sql
+from tidebook.components.export.languages import LANGUAGES
+from tidebook.components.export.script import Script
+from tidebook.components.jobs import call_of
+from tidebook.components.outputs import Owner
+from tidebook.config.components import outputs_used
+from tidebook.config.model import templates
+from tidebook.config.names import declared_parameters, names_used
+from tidebook.config.tables import TableName
+from tidebook.engines.address import writable_address_of
+from tidebook.errors import Failure, UsageError, suggest
+from tidebook.invocation.arguments import check_names, check_spelling
+from tidebook.planning.parameters import INVOCATION
+from tidebook.planning.units import ALWAYS, Unit, Window
+from tidebook.runner.binding import BoundJob
+from tidebook.runner.call import Call
+from tidebook.runner.runtime import Runtime
+from tidebook.runner.work import Work
+from tidebook.templates import Scope, Template, Text, Time, Value
+from tidebook.templates.tree import path, paths
+from tidebook.times import to_instant
+
+# Templates write a time in several ways, by where it stands. So they are given times that nobody would type,
+# and the text of those is replaced afterwards.
+_START, _END = datetime(7001, 2, 3, 4, 5, 6), datetime(7002, 3, 4, 5, 6, 7)
+_TIMES = (("business_date",), ("window", "start"), ("window", "end"))
+
+
+def export(runtime: Runtime, group: str, call: Call, dialect: str, name: str, skip: Collection[str]) -> str:
+    work = Work(runtime, [group], call)
+    # Not `checked_work`: a parameter may have no value here, since it becomes an argument.
+    check_names(runtime.project, (binding.job for binding in work.bindings()), call.invocation)
+    check_spelling(runtime, work.bindings(), call.invocation)
+    if dialect not in LANGUAGES:
+        raise UsageError(f"There is no dialect `{dialect}` to export to.{suggest(dialect, LANGUAGES)}")
+    script, (bindings, left_out) = Script(LANGUAGES[dialect]), _chosen(work, skip)
+    problems: list[str] = []
+    temporary: list[str] = []
+    connection = next((one.job.connection for one in bindings if one.job.sql or one.job.component), None)
+    for binding in bindings:
+        try:
+            temporary += _JobWriter(script, binding).write(connection)
+        except Failure as error:
+            problems.append(f"  {binding.job.name}: {error}")
+    if problems or not bindings:
+        listed = "\n".join(problems) or "  There is none to export."
+        raise UsageError(f"These jobs cannot be exported. To leave one out, add --skip JOB.\n{listed}")
+    script.use_zone("UTC")
+    for table in dict.fromkeys(temporary):  # So that the procedure can be called again in the same session.
+        script.line(f"DROP TABLE IF EXISTS {script.dialect.temporary_schema or '_SESSION'}.{table};")
+    note = f"-- Not in this procedure: {', '.join(left_out)}\n" if left_out else ""
+    return note + script.text(script.name(*TableName.parse(name)))
+
+
+def _chosen(work: Work, skip: Collection[str]) -> tuple[list[BoundJob], list[str]]:
+    """The listed jobs, and the components whose outputs they name. Anything else that they need is taken as done."""
+    everything = work.bindings()
+    for name in {*skip} - (names := {binding.job.name for binding in everything}):
+        raise UsageError(f"There is no job `{name}` here to skip.{suggest(name, names)}")
+    wanted = {binding.job.name for binding in work.listed()} - {*skip}
+    for binding in reversed(everything):
+        if binding.job.name in wanted:
+            wanted |= {producer for producer, _ in outputs_used(binding.runtime.project, binding.job)} - {*skip}
+    return [binding for binding in everything if binding.job.name in wanted], sorted(names - wanted)
+
+
+class _JobWriter:
+    def __init__(self, script: Script, binding: BoundJob) -> None:
+        self._script, self._binding, self._job = script, binding, binding.job
+        own = list(templates([self._job.sql, self._job.with_]))
+        self._used = names_used(own, binding.values)
+        self._templates = [*own, *(binding.values[name] for name in self._used & binding.values.keys())]
+        self._times: dict[str, str] = {}
+
+    def write(self, connection: str | None) -> Sequence[str]:
+        job, script, binding = self._job, self._script, self._binding
+        self._check_job(connection)
+        script.line(f"-- {job.name}")
+        script.use_zone(binding.sql_zone.key)
+        arguments = self._arguments()
+        temporary: list[str] = []
+        window = Window(*(to_instant(edge, binding.zone) for edge in (_START, _END))) if job.window else ALWAYS
+        for item in binding.identity.items():
+            unit = Unit(job.name, item.key, window)
+            context = binding.runtime.connector_context(self._with_times(binding.unit_scope(unit, {}).child(arguments)))
+            if job.sql:
+                dialect = writable_address_of(context, job.connection).kind.replace("postgresql", "postgres")
+                statements = statements_of(job, context.scope, dialect)
+                temporary += write_sql(script, (self._marked(one.sql) for one in statements), dialect)
+                continue
+            call = call_of(context, job, unit, single_names=True)
+            given = {key: self._marked(value) if isinstance(value, str) else value for key, value in call.given.items()}
+            outputs = {key: TableName(*map(self._marked, table)) for key, table in call.outputs.items()}
+            owner = Owner.of_unit(context.environment, unit._replace(window=ALWAYS), call.component.metadata.name)
+            write_component(script, replace(call, given=given, outputs=outputs), owner)
+        return temporary
+
+    def _check_job(self, connection: str | None) -> None:
+        job = self._job
+        if not job.sql and not job.component:
+            raise Failure(f"It is a {job.action} job, and only SQL and components run inside a database.")
+        if job.connection != connection:
+            raise Failure(f"It runs in connection `{job.connection}`, and the jobs before it in `{connection}`.")
+        if job.each_row or job.lookup:
+            raise Failure("`each_row` and `lookup` are read by Tidebook, not by the database.")
+        if "env" in self._used or any(template.ciphertexts for template in self._templates):
+            raise Failure("It uses a secret, which would be written into the procedure. Make it a parameter.")
+
+    def _arguments(self) -> dict[str, Value]:
+        """A parameter is an argument, unless -p or the group's entry fixes it, or it is made from others."""
+        binding, script = self._binding, self._script
+        declared = declared_parameters(binding.runtime.project, self._job) - {*self._job.for_each, "business_date"}
+        arguments: dict[str, Value] = {}
+        for name in sorted(self._used & declared):
+            won = binding.offers[name][0] if name in binding.values else None
+            if won is None:
+                script.fail_if(f"{script.argument(name)} IS NULL", f"Parameter `{name}` has no value.")
+                arguments[name] = script.new("STRING", script.argument(name))
+            elif won.layer != INVOCATION and won.value is not binding.call.entry.get(name) and won.value.is_constant:
+                default = script.quote(won.value.render(binding.scope))
+                arguments[name] = script.new("STRING", f"COALESCE({script.argument(name)}, {default})")
+        late = {*arguments, "window", *({"business_date"} - binding.values.keys())}
+        late |= {
+            name
+            for name in self._used & binding.values.keys()
+            if names_used([binding.values[name]], binding.values) & late
+        }
+        for template in self._templates:
+            _check_only_placed(template, late)
+        return arguments
+
+    def _with_times(self, scope: Scope) -> Scope:
+        script, binding = self._script, self._binding
+        if self._job.window and self._used & {"window", "business_date"}:
+            for edge in ("start", "end"):
+                argument = script.argument(f"window_{edge}")
+                script.fail_if(f"{argument} IS NULL", f"`window_{edge}` has no value.")
+                self._stand_for(scope, f"window.{edge}", argument)
+            start = f"REPLACE(SUBSTR({script.argument('window_start')}, 1, 19), 'T', ' ')"
+            self._stand_for(scope, "business_date", script.language.business_date.format(start, "'UTC'"))
+        if self._job.window or "business_date" not in self._used - binding.values.keys():
+            return scope
+        scope = scope.child({"business_date": Time(to_instant(_START, binding.zone), binding.zone, "business")})
+        date = script.language.business_date.format(script.argument("business_date"), script.quote(binding.zone.key))
+        self._stand_for(scope, "business_date", date)
+        return scope
+
+    def _stand_for(self, scope: Scope, name: str, expression: str) -> None:
+        for suffix, value in (("", expression), (".date", f"SUBSTR({expression}, 1, 10)")):
+            if (text := Text(f"${{{name}{suffix}}}").render(scope)) not in self._times:
+                self._times[text] = self._script.new("STRING", value)
+
+    def _marked(self, text: str) -> str:
+        for time in sorted(self._times, key=len, reverse=True):
+            text = text.replace(time, self._times[time])
+        return text
+
+
+def _check_only_placed(template: Template, late: set[str]) -> None:
+    """An expression is worked out at export, so it can do nothing with an argument but place it."""
+    for slot in template.slots:
+        if any(name[0] in late for name, _ in paths(slot.node)):
+            whole = path(slot.node) or ()
+            is_time = whole in _TIMES or (whole[:-1] in _TIMES and whole[-1] == "date")
+            if slot.modifier or not (is_time or len(whole) == 1):
+                raise Failure(
+                    f"`{slot.source}` computes with an argument. Do that in SQL, or fix the parameter's value with -p."
+                )

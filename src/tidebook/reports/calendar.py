@@ -1,0 +1,121 @@
+"""One job at close range: its days, its keys, and how its loads have grown."""
+
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from itertools import groupby
+
+from tidebook.errors import NotFound
+from tidebook.invocation.arguments import read_time
+from tidebook.ledger.browse import Point
+from tidebook.planning.units import ALWAYS, Window, key_text, parse_key
+from tidebook.reports.coverage import WORST_FIRST, Coverage, State, of_all_keys, state_in, strip
+from tidebook.reports.status import JobStatus
+from tidebook.runner.binding import BoundJob
+from tidebook.times import SECOND, Duration, add_calendar, end_instant, iso, to_datetime, to_instant
+
+_KEYS_A_PAGE = 20
+_MONTHS = 4
+_MOST_POINTS = 90
+_MOST_UNITS_SUMMED = 10_000
+
+
+@dataclass(frozen=True)
+class Day:
+    date: str
+    state: State | None
+    """The worst of the units that touch it. None if no unit does."""
+
+
+@dataclass(frozen=True)
+class Month:
+    label: str
+    first_weekday: int
+    """0 for Monday."""
+    days: list[Day]
+
+
+@dataclass(frozen=True)
+class KeyCoverage:
+    key: str
+    values: dict[str, str]
+    state: State
+    strip: list[State]
+
+
+@dataclass(frozen=True)
+class Measure:
+    at: str
+    """The start of a window, or of a run if the job has no windows of one length."""
+    rows: int | None
+    seconds: float | None
+
+
+@dataclass(frozen=True)
+class Calendar:
+    months: list[Month]
+    earlier: str | None
+    """Give it as `until` for the months before these."""
+    later: str | None
+    key: dict[str, str] | None
+    keys: list[KeyCoverage]
+    """One page of them, worst first."""
+    key_count: int
+    next_keys: int | None
+    """Give it as `keys_from` for the next page."""
+    trend: list[Measure]
+
+
+def calendar(binding: BoundJob, status: JobStatus, until: str | None, key: str | None, keys_from: int) -> Calendar:
+    coverage, extent, zone = status.coverage, status.extent, binding.zone
+    if key is not None and parse_key(key) not in coverage:
+        raise NotFound(f"Job `{status.name}` has no key `{key}`.")
+    chosen = coverage if key is None else {parse_key(key): coverage[parse_key(key)]}
+    months, earlier, later, shown = [], None, None, extent
+    if extent != ALWAYS and extent.start < extent.end:
+        oldest, newest = (to_datetime(edge, zone).date().replace(day=1) for edge in (extent.start, extent.end - 1))
+        asked = read_time(until, "until") if until else newest
+        last = min(newest, max(oldest, date(asked.year, asked.month, 1)))
+        first, after = max(oldest, _months_on(last, 1 - _MONTHS)), _months_on(last, 1)
+        earlier = str(_months_on(first, -1)) if first > oldest else None
+        later = str(_months_on(last, _MONTHS)) if last < newest else None
+        months = _months(binding, extent, chosen, first, after)
+        shown = Window(to_instant(first, zone), to_instant(after, zone)).clip(extent) or extent
+    states = {one: state_in(stretches, ALWAYS) for one, stretches in coverage.items() if one}
+    ranked = sorted(states, key=lambda one: ((*WORST_FIRST, "done").index(states[one]), one))
+    keys = [
+        KeyCoverage(key_text(one), dict(one), states[one], strip(binding.timeline, shown, {one: coverage[one]}))
+        for one in ranked[keys_from : keys_from + _KEYS_A_PAGE]
+    ]
+    trend = [
+        Measure(iso(at, zone), rows, None if micros is None else micros / SECOND)
+        for at, rows, micros in _trend(binding, shown, key, len(chosen))
+    ]
+    next_keys = keys_from + _KEYS_A_PAGE if len(ranked) > keys_from + _KEYS_A_PAGE else None
+    values = None if key is None else dict(parse_key(key))
+    return Calendar(months, earlier, later, values, keys, len(ranked), next_keys, trend)
+
+
+def _months_on(month: date, count: int) -> date:
+    return add_calendar(datetime(month.year, month.month, 1), Duration(months=1), count).date()
+
+
+def _months(binding: BoundJob, extent: Window, coverage: Coverage, first: date, after: date) -> list[Month]:
+    stretches = of_all_keys(coverage)
+
+    def state_of(day: date) -> State | None:
+        window = Window(to_instant(day, binding.zone), end_instant(day, binding.zone))
+        return state_in(stretches, window) if window.overlaps(extent) else None
+
+    days = (first + timedelta(days=n) for n in range((after - first).days))
+    return [
+        Month(f"{month:%B %Y}", month.weekday(), [Day(str(day), state_of(day)) for day in its_days])
+        for month, its_days in groupby(days, key=lambda day: day.replace(day=1))
+    ]
+
+
+def _trend(binding: BoundJob, shown: Window, key: str | None, keys: int) -> list[Point]:
+    browse, environment, name = binding.runtime.ledger.browse, binding.runtime.environment, binding.job.name
+    if (grid := binding.timeline.pieces[-1].grid) is None:
+        return browse.trend_by_run(environment, name, _MOST_POINTS)
+    points = max(2, min(_MOST_POINTS, _MOST_UNITS_SUMMED // max(keys, 1)))
+    return browse.trend_by_window(environment, name, key, Window(shown.end - points * grid.step.about, shown.end))

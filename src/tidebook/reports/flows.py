@@ -1,0 +1,110 @@
+"""Groups as graphs, and batches as dates by stages."""
+
+from collections import Counter
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
+
+from tidebook.config.graph import jobs_named, order_among
+from tidebook.ledger.runs import Status
+from tidebook.reports import serializers as documents
+from tidebook.reports.batches import BatchStatus
+from tidebook.reports.lookup import find_run
+from tidebook.reports.run_details import Step, steps_of
+from tidebook.runner.runtime import Runtime
+
+_DATES_A_PAGE = 60
+
+
+@dataclass(frozen=True)
+class FlowSummary:
+    kind: str
+    name: str
+    description: str
+    parts: list[str]
+    """A group's jobs, or a batch's stages."""
+    last_run: documents.Run | None
+    last_status: Status | None
+    """Its own within that run."""
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    module: str
+    """A job's action, or `group`."""
+    on_failure: str | None
+    after: list[int]
+    """The positions of the nodes that it follows."""
+    level: int
+    """How many nodes lie on the longest way to it."""
+    status: Status | None
+    """In the group's latest run."""
+
+
+@dataclass(frozen=True)
+class GroupGraph(FlowSummary):
+    parallel: int
+    nodes: list[Node]
+    steps: list[Step]
+    """Of its latest run."""
+
+
+@dataclass(frozen=True)
+class BatchTable(documents.Batch):
+    stages: list[str]
+    counts: dict[str, int]
+    """All its dates by status. `dates` holds one page of them, newest first."""
+    next_dates: int | None
+    """Give it as `dates_from` for the next page."""
+
+
+def flow_summaries(runtime: Runtime) -> list[FlowSummary]:
+    return [_summary(runtime, name) for name in (*runtime.project.groups, *runtime.project.batches)]
+
+
+def _summary(runtime: Runtime, name: str) -> FlowSummary:
+    project, batch = runtime.project, runtime.project.batches.get(name)
+    kind, parts = ("batch", batch.stage_names) if batch else ("group", jobs_named(project, name))
+    description = (batch or project.groups[name]).description
+    if (step := runtime.ledger.browse.last_step(runtime.environment, kind, name)) is None:
+        return FlowSummary(kind, name, description, parts, None, None)
+    run = find_run(runtime, step.run_id)
+    status = run.status if step.status == Status.RUNNING else Status(step.status)
+    return FlowSummary(kind, name, description, parts, documents.of_run(run, project), status)
+
+
+def group_graph(runtime: Runtime, name: str) -> GroupGraph:
+    project, summary = runtime.project, _summary(runtime, name)
+    group = project.groups[name]
+    before = order_among(project, group.jobs)
+    # Each edge that a longer way implies is left out.
+    after = {n: earlier.difference(*(before[m] for m in earlier)) for n, earlier in before.items()}
+    if group.parallel == 1:
+        after = {n: {n - 1} if n else set() for n in before}
+    levels: dict[int, int] = {}
+    for n in TopologicalSorter(after).static_order():
+        levels[n] = max((levels[m] + 1 for m in after[n]), default=0)
+    steps = steps_of(runtime, find_run(runtime, summary.last_run.id)) if summary.last_run else []
+    statuses = {step.name: step.status for step in steps}
+    nodes = [
+        Node(
+            name=(member := entry.job or entry.group or ""),
+            module=project.jobs[member].action if entry.job else "group",
+            on_failure=entry.on_failure,
+            after=sorted(after[n]),
+            level=levels[n],
+            status=statuses.get(member),
+        )
+        for n, entry in enumerate(group.jobs)
+    ]
+    return GroupGraph(**vars(summary), parallel=group.parallel, nodes=nodes, steps=steps)
+
+
+def batch_table(status: BatchStatus, dates_from: int) -> BatchTable:
+    end = dates_from + _DATES_A_PAGE
+    return BatchTable(
+        **vars(documents.of_batch(status._replace(dates=status.dates[::-1][dates_from:end]))),
+        stages=status.stages,
+        counts=dict(Counter(str(date.status) for date in status.dates)),
+        next_dates=end if len(status.dates) > end else None,
+    )

@@ -1,0 +1,211 @@
+"""Results as plain data, with times in ISO 8601. `--json`, the HTTP API and the pages all show these."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import tzinfo
+from typing import Any, Generic, TypeVar
+
+from tidebook.config.project import Project
+from tidebook.ledger.reports import AttemptReport, RunReport
+from tidebook.ledger.runs import Status
+from tidebook.planning import units
+from tidebook.planning.plan import Planned
+from tidebook.planning.units import ALWAYS, Window
+from tidebook.reports.batches import BatchStatus
+from tidebook.reports.status import JobStatus
+from tidebook.times import SECOND, Instant, iso
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    items: list[T]
+    older: int | None
+    """Give it as `before` for the next page. None on the last."""
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int
+    command: str
+    names: list[str]
+    environment: str
+    status: Status
+    started_at: str
+    ended_at: str | None
+    seconds: float | None
+    message: str | None
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Both edges are None where there is no window."""
+
+    start: str | None
+    end: str | None
+
+
+@dataclass(frozen=True)
+class Unit(Stretch):
+    job: str
+    unit: str
+    """Its id."""
+    label: str
+    key: dict[str, str]
+
+
+@dataclass(frozen=True)
+class PlannedUnit(Unit):
+    reason: str
+
+
+@dataclass(frozen=True)
+class Attempt(PlannedUnit):
+    id: int
+    run_id: int
+    environment: str
+    number: int
+    module: str
+    business_date: str
+    batch_id: int
+    stage_id: int
+    status: Status
+    started_at: str
+    ended_at: str | None
+    seconds: float | None
+    message: str | None
+    row_count: int | None
+    rejected: int | None
+    params: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Gap(Stretch):
+    label: str
+    bounds: tuple[str, str] | None
+    """The `start` and `end` of a backfill of it."""
+    key: dict[str, str]
+    state: str
+    units: int
+    command: str
+    message: str | None
+    run_id: int | None
+    attempt_id: int | None
+
+
+@dataclass(frozen=True)
+class Warned:
+    label: str
+    message: str
+    command: str
+
+
+@dataclass(frozen=True)
+class Job(Stretch):
+    name: str
+    state: str
+    units: dict[str, int]
+    rows: int | None
+    last_success: str | None
+    watermark: str | None
+    problem: str | None
+    notices: list[str]
+    warnings: list[Warned]
+    gaps: list[Gap]
+
+
+@dataclass(frozen=True)
+class Stage:
+    id: int
+    status: Status
+    run_id: int | None
+    message: str | None
+
+
+@dataclass(frozen=True)
+class BatchDate(Stretch):
+    batch_id: int
+    label: str
+    status: Status
+    stages: dict[str, Stage]
+
+
+@dataclass(frozen=True)
+class Batch:
+    name: str
+    context: dict[str, str]
+    command: str
+    dates: list[BatchDate]
+
+
+def time_json(instant: Instant | None, zone: tzinfo) -> str | None:
+    return None if instant is None else iso(instant, zone)
+
+
+def _edges(window: Window, zone: tzinfo) -> dict[str, Any]:
+    return {name: time_json(None if window == ALWAYS else edge, zone) for name, edge in window._asdict().items()}
+
+
+def timing(started_at: Instant, ended_at: Instant | None, zone: tzinfo) -> dict[str, Any]:
+    seconds = None if ended_at is None else (ended_at - started_at) / SECOND
+    return {"started_at": iso(started_at, zone), "ended_at": time_json(ended_at, zone), "seconds": seconds}
+
+
+def of_run(run: RunReport, project: Project) -> Run:
+    times = timing(run.started_at, run.ended_at, project.timezone)
+    return Run(**{**run._asdict(), **times, "names": run.names.split()})
+
+
+def of_unit(unit: units.Unit, project: Project) -> Unit:
+    zone = project.zone_of(project.jobs[unit.job]) if unit.job in project.jobs else project.timezone
+    return Unit(**_edges(unit.window, zone), job=unit.job, unit=unit.id, label=unit.describe(zone), key=dict(unit.key))
+
+
+def of_planned(planned: Planned, project: Project) -> PlannedUnit:
+    return PlannedUnit(**vars(of_unit(planned.unit, project)), reason=planned.reason)
+
+
+def of_attempt(attempt: AttemptReport, project: Project) -> Attempt:
+    times = timing(attempt.started_at, attempt.ended_at, project.timezone)
+    return Attempt(**{**attempt._asdict(), **times, **vars(of_unit(attempt.unit, project))})
+
+
+def of_job(job: JobStatus) -> Job:
+    gaps = [
+        Gap(
+            **_edges(gap.stretch, job.zone),
+            label=units.Unit(job.name, gap.key, gap.stretch).describe(job.zone),
+            bounds=None if gap.stretch == ALWAYS else gap.stretch.bounds(job.zone),
+            key=dict(gap.key),
+            **{name: getattr(gap, name) for name in ("state", "units", "command", "message", "run_id", "attempt_id")},
+        )
+        for gap in job.gaps
+    ]
+    return Job(
+        name=job.name,
+        state=job.state,
+        **_edges(job.extent, job.zone),
+        units={str(state): count for state, count in job.counts.items()},
+        rows=job.rows,
+        last_success=time_json(job.last_success, job.zone),
+        watermark=time_json(job.watermark, job.zone),
+        problem=job.problem,
+        notices=job.notices,
+        warnings=[Warned(one.unit.describe(job.zone), one.message, one.command) for one in job.warnings],
+        gaps=gaps,
+    )
+
+
+def of_batch(batch: BatchStatus) -> Batch:
+    dates = [
+        BatchDate(
+            batch_id=date.id,
+            **_edges(date.window, batch.zone),
+            label=date.window.describe(batch.zone),
+            status=date.status,
+            stages={name: Stage(s.id, s.status, s.run_id, s.message) for name, s in date.stages.items()},
+        )
+        for date in batch.dates
+    ]
+    return Batch(batch.name, dict(batch.context), batch.command, dates)

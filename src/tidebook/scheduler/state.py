@@ -1,0 +1,100 @@
+"""Firing schedules. A tick is dealt with in the ledger, so any number of servers may ask at any time."""
+
+import json
+from dataclasses import dataclass
+from functools import partial
+
+from tidebook.errors import needs_extra
+from tidebook.invocation.arguments import check_known
+from tidebook.invocation.background import Order, Part, reserve, spawn
+from tidebook.ledger.runs import Status
+from tidebook.ledger.schedules import Firing
+from tidebook.reports.serializers import time_json
+from tidebook.runner.call import Call
+from tidebook.runner.runtime import Runtime
+from tidebook.runner.takeover import dead_runs, take_over
+from tidebook.times import Instant, to_datetime, to_instant
+
+
+@dataclass(frozen=True)
+class ScheduleStatus:
+    name: str
+    cron: str
+    timezone: str
+    environment: str
+    run: list[str]
+    next_run: str | None
+    """In the past if a tick is waiting for a server, or for the schedule's earlier run to end."""
+    last_run: int | None
+    last_status: Status | None
+
+
+class Clockwork:
+    """One schedule, as seen at one moment."""
+
+    def __init__(self, runtime: Runtime, name: str) -> None:
+        check_known("schedule", name, runtime.project.schedules)
+        self.runtime, self.name, self.schedule = runtime, name, runtime.project.schedules[name]
+        self.zone = self.schedule.timezone or runtime.project.timezone
+        self.environment = self.schedule.environment or runtime.environment
+        self.rule = f"{self.schedule.cron} {self.zone}"
+        self.last = self._read()
+
+    def _read(self) -> Firing | None:
+        return self.runtime.ledger.schedules.last(self.environment, self.name)
+
+    @property
+    def next_tick(self) -> Instant:
+        """The first that has not been dealt with. A new or edited schedule has no past."""
+        with needs_extra("web", "A schedule"):
+            from cronsim import CronSim
+
+        after = self.last.through if self.last and self.last.rule == self.rule else self.runtime.as_of
+        ticks = (to_instant(tick, self.zone) for tick in CronSim(self.schedule.cron, to_datetime(after, self.zone)))
+        # In an hour that comes twice, cronsim offers the first 01:30 again to whoever asks at the second 01:15.
+        return next(tick for tick in ticks if tick > after)
+
+    @property
+    def last_status(self) -> Status | None:
+        if not self.last or not self.last.status:
+            return None
+        died = self.last.status == Status.RUNNING and self.last.run_id in dead_runs(self.runtime.ledger)
+        return Status.ABORTED if died else Status(self.last.status)
+
+    def order(self, as_of: Instant) -> Order:
+        parts = [Part([item.name], Call(invocation=self.schedule.params_of(item))) for item in self.schedule.run]
+        record = json.dumps({"schedule": self.name})
+        return Order(self.runtime.project, self.environment, as_of, "schedule", record, parts)
+
+    def fire_if_due(self) -> int | None:
+        runtime = self.runtime
+        if self.last and self.last.status != self.last_status:
+            # Recording the death first keeps a process that is slow to start from taking the run up after all.
+            take_over(runtime.project, runtime.writable_ledger(), runtime.log, own_run=None)
+            self.last = self._read()
+        last, now = self.last, runtime.as_of
+        advance = partial(runtime.writable_ledger().schedules.advance, self.environment, self.name, last, self.rule)
+        if last is None or last.rule != self.rule:
+            return advance(now, None)
+        lost = last.status == Status.ABORTED and last.unstarted
+        if last.status == Status.RUNNING or not (lost or self.next_tick <= now):
+            return None
+        order = self.order(now)
+        run_id = advance(max(now, last.through), lambda: reserve(runtime, order))
+        return run_id and spawn(runtime, run_id, order)
+
+    def status(self) -> ScheduleStatus:
+        return ScheduleStatus(
+            name=self.name,
+            cron=self.schedule.cron,
+            timezone=str(self.zone),
+            environment=self.environment,
+            run=self.schedule.names,
+            next_run=time_json(self.next_tick, self.runtime.project.timezone),
+            last_run=self.last.run_id if self.last else None,
+            last_status=self.last_status,
+        )
+
+
+def clockworks(runtime: Runtime) -> list[Clockwork]:
+    return [Clockwork(runtime, name) for name in runtime.project.schedules]
