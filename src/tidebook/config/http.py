@@ -100,16 +100,6 @@ class HttpCall(Model):
             yield "form", "A request has one body, and this has `json` too. Keep one."
 
 
-class Endpoint(HttpCall, HttpSettings):
-    """What a source and a destination have in common."""
-
-    connection: Annotated[str | None, "A connection that supplies the base URL and credentials."] = None
-
-    def complaints(self) -> Iterator[Complaint]:
-        yield from super().complaints()
-        yield from _address_complaints(self, self.connection)
-
-
 def _address_complaints(call: HttpCall, connection: str | None) -> Iterator[Complaint]:
     opening = call.url.parts[0] if call.url.parts else ""
     if not isinstance(opening, str) or re.match("https?://", opening, re.IGNORECASE):
@@ -141,7 +131,10 @@ class Step(HttpCall):
         return super().may_repeat or (self.repeatable is None and self.until is not None)
 
 
-class Conversation(Endpoint):
+class Endpoint(HttpCall, HttpSettings):
+    """The keys that an HTTP source and an HTTP destination share: a request, its settings and the steps before it."""
+
+    connection: Annotated[str | None, "A connection that supplies the base URL and credentials."] = None
     before: Annotated[tuple[Step, ...], "Requests to make first, in order, such as to sign in or to wait."] = ()
 
     @property
@@ -159,6 +152,7 @@ class Conversation(Endpoint):
 
     def complaints(self) -> Iterator[Complaint]:
         yield from super().complaints()
+        yield from _address_complaints(self, self.connection)
         names = self.step_names
         for name in {name for name in names if names.count(name) > 1}:
             yield "before", f"Two steps are named `{name}`. Rename one."
@@ -169,7 +163,7 @@ class Conversation(Endpoint):
                 yield "before", f"In step {position + 1}: {message}"
 
 
-class HttpSource(Conversation, Reading):
+class HttpSource(Endpoint, Reading):
     TAGS = ("url",)
     CONNECTOR = "tidebook.sources.http.source:HttpReader"
 
@@ -212,7 +206,7 @@ class Responses(Model):
     connection: Annotated[str, "The database that holds the table."] = "warehouse"
 
 
-class HttpDestination(Conversation, DestinationConfig):
+class HttpDestination(Endpoint, DestinationConfig):
     TAGS = ("url",)
     CONNECTOR = "tidebook.destinations.http.egress:HttpWriter"
     KEEPS_RECEIPTS = False

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tidebook.config.auth import OAuth2Auth
-from tidebook.config.http import Conversation, HttpCall, HttpSource
+from tidebook.config.http import Endpoint, HttpCall, HttpSource
 from tidebook.config.python import PythonSource
 from tidebook.config.tables import TableSource
 from tidebook.connectors.protocol import DestinationState
@@ -112,7 +112,7 @@ def _first_page(task: Task, source: HttpSource, shown: DryJob) -> list[pa.Record
     return sample.batches
 
 
-def requests_of(task: Task, config: Conversation) -> Iterator[str]:
+def requests_of(task: Task, config: Endpoint) -> Iterator[str]:
     """They are built and never signed or sent. One that depends on a reply or a row is shown as it is written."""
     calls: tuple[HttpCall, ...] = (*config.before, config)
     for call in calls:

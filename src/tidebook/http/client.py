@@ -11,12 +11,12 @@ from urllib3 import HTTPHeaderDict
 from tidebook.config.http import Endpoint, HttpSettings
 from tidebook.connectors.context import StopSignal, UnitContext
 from tidebook.errors import Failure, Transient
-from tidebook.http.addresses import follow, origin_of
-from tidebook.http.messages import Refused, Reply, Request
+from tidebook.http.messages import HttpStatusError, Reply, Request
 from tidebook.http.pacing import LONGEST_WAIT, Pace, back_off, wait_turn
 from tidebook.http.redaction import redact
 from tidebook.http.throttling import asked_wait, default_wait, is_throttled, quota_wait
-from tidebook.http.wire import Broken, Limits, Trust, Wire
+from tidebook.http.transport import Broken, Limits, Trust, Wire
+from tidebook.http.urls import follow, origin_of
 
 T = TypeVar("T")
 
@@ -80,7 +80,7 @@ class Client:
                 return reply
             if not throttled and not _may_pass(request, reply):
                 advice = authenticator.advise(reply) if reply.status in (401, 403) else _advice(reply)
-                raise Refused(reply.explain(f"The server answered {_status(reply)}.{advice}"), reply)
+                raise HttpStatusError(reply.explain(f"The server answered {_status(reply)}.{advice}"), reply)
             # Threads compete for a rate limit, so a try is not counted if another thread got through meanwhile.
             earlier, answers = answers, pace.answers()
             if not throttled or earlier in (None, answers):

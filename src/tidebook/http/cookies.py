@@ -6,9 +6,9 @@ from email.message import Message
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from tidebook.http.addresses import Origin, origin_of
 from tidebook.http.messages import Reply
 from tidebook.http.redaction import SHORTEST_SECRET
+from tidebook.http.urls import Origin, origin_of
 
 if TYPE_CHECKING:
     from http.cookiejar import CookieJar

@@ -11,12 +11,12 @@ from tidebook.config.auth import BasicAuth, BearerAuth, HeaderAuth, OAuth2Auth, 
 from tidebook.config.http import HttpSettings
 from tidebook.config.model import names_in
 from tidebook.connectors.context import UnitContext
-from tidebook.http.addresses import Origin, origin_of, query_of, with_query, without
 from tidebook.http.client import Client
 from tidebook.http.cookies import Cookies
 from tidebook.http.messages import Reply, Request
 from tidebook.http.oauth import Tokens, basic
 from tidebook.http.redaction import SECRET_NAME
+from tidebook.http.urls import Origin, origin_of, query_of, with_query, without
 from tidebook.templates import Header, Scope
 
 

@@ -22,8 +22,8 @@ from tidebook.errors import Failure, Transient
 from tidebook.formats.error_signs import LONGEST_ERROR, only_an_error
 from tidebook.formats.json_path import MissingPath, Node
 from tidebook.formats.limits import DEEPEST_NESTING, LARGEST_DOCUMENT, MB
-from tidebook.http.addresses import Pairs, query_of, with_query
 from tidebook.http.redaction import redact
+from tidebook.http.urls import Pairs, query_of, with_query
 from tidebook.rows.json_records import json_problem
 from tidebook.templates import Secrets
 
@@ -82,7 +82,7 @@ def _put(tree: Any, path: list[str], value: object) -> Any:
     return {**branch, path[0]: _put(branch.get(path[0]), path[1:], value)}
 
 
-class Refused(Failure):
+class HttpStatusError(Failure):
     """The server answered with a status that another try would not change."""
 
     def __init__(self, message: str, reply: "Reply") -> None:

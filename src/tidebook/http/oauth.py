@@ -13,10 +13,10 @@ import msgspec
 from tidebook.config.auth import OAuth2Client
 from tidebook.connectors.context import StopSignal, UnitContext
 from tidebook.errors import Failure, Transient
-from tidebook.http.addresses import Pairs, origin_of
 from tidebook.http.client import Client
-from tidebook.http.messages import Refused, Reply, Request
+from tidebook.http.messages import HttpStatusError, Reply, Request
 from tidebook.http.redaction import SECRET_NAME, SHORTEST_SECRET
+from tidebook.http.urls import Pairs, origin_of
 from tidebook.templates import Scope, Secrets
 
 _MARGIN = 60
@@ -132,7 +132,7 @@ class Tokens:
         try:
             reply = self._post({**fields, **dict(self._grant.form)}, stop)
             answer = _read_answer(reply)
-        except Refused as error:
+        except HttpStatusError as error:
             advice = "Check the settings under `oauth2`."
             if self._grant.refresh and re.search(rb"invalid_grant|bad_refresh_token", error.reply.head):
                 lost = "An earlier refresh was interrupted before its new token could be stored. "
@@ -152,7 +152,7 @@ class Tokens:
             request = Request(method="POST", url=grant.url, headers={"Authorization": login}, form=tuple(form.items()))
             try:
                 return self._client.send(request, authenticator, stop)
-            except Refused as error:
+            except HttpStatusError as error:
                 if error.reply.status not in (400, 401, 403):
                     raise
         form = {"client_id": grant.client, **({"client_secret": grant.secret} if grant.secret else {}), **form}
@@ -162,14 +162,14 @@ class Tokens:
 
 
 def _read_answer(reply: Reply) -> _Answer:
-    """From JSON, or from a form as GitHub sends by default. Raises Refused if it holds no token."""
+    """From JSON, or from a form as GitHub sends by default. Raises HttpStatusError if it holds no token."""
     text = reply.head.decode("utf-8-sig", errors="replace").strip()
     try:
         if re.match(r"\w+=", text):
             return msgspec.convert(dict(parse_qsl(text)), _Answer)
         return msgspec.json.decode(reply.document.text, type=_Answer)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise Refused(str(error), reply) from None
+        raise HttpStatusError(str(error), reply) from None
 
 
 class _Provider:

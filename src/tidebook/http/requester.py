@@ -6,21 +6,21 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 
-from tidebook.config.http import Conversation, Fields, HttpCall
+from tidebook.config.http import Endpoint, Fields, HttpCall
 from tidebook.config.model import names_in
 from tidebook.connectors.context import StopSignal, UnitContext
 from tidebook.errors import Failure, Stopped
-from tidebook.http.addresses import Pairs, follow, is_absolute, query_of, under, with_query
 from tidebook.http.client import Client, in_doubt
 from tidebook.http.cookies import Cookies
 from tidebook.http.credentials import Credentials, make_pass, render_headers
 from tidebook.http.messages import Reply, Request
 from tidebook.http.redaction import SECRET_NAME, SHORTEST_SECRET, redact
+from tidebook.http.urls import Pairs, follow, is_absolute, query_of, under, with_query
 from tidebook.templates import Scope, Url, Value, render_json
 
 
 class Requester:
-    def __init__(self, context: UnitContext, config: Conversation) -> None:
+    def __init__(self, context: UnitContext, config: Endpoint) -> None:
         self.context, self.config, self.scope = context, config, context.scope
         self.stop = StopSignal()
         """Set with the context's, and also when the unit has been read, to call off pages that were fetched ahead."""
@@ -84,7 +84,7 @@ class Requester:
     def as_sent(self, request: Request) -> Request:
         return self._credentials.authenticate(request)[0]
 
-    def key_for(self, *parts: object) -> str:
+    def idempotency_key(self, *parts: object) -> str:
         """An idempotency key, in the shape of a UUID since some APIs take no other."""
         digits = hashlib.sha256(repr((self.context.idempotency_key, *parts)).encode()).hexdigest()
         return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:32]}"
@@ -114,7 +114,7 @@ class Requester:
             self.scope.secrets.add(text)
 
     def _mark(self, request: Request) -> str:
-        return self.key_for(request.method, request.url, request.body)
+        return self.idempotency_key(request.method, request.url, request.body)
 
     def _address(self, call: HttpCall, scope: Scope) -> str:
         url = call.url.render(scope).partition("#")[0]
@@ -148,7 +148,7 @@ class Requester:
 
 
 @contextmanager
-def open_requester(context: UnitContext, config: Conversation) -> Iterator[Requester]:
+def open_requester(context: UnitContext, config: Endpoint) -> Iterator[Requester]:
     requester = Requester(context, config)
     try:
         with context.stop.calling(lambda: requester.stop.set(context.stop.reason or Stopped())):

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import msgspec
 
-from tidebook.config.http import Conversation, Step, Until
+from tidebook.config.http import Endpoint, Step, Until
 from tidebook.config.model import names_in
 from tidebook.errors import Failure, Transient
 from tidebook.formats.json_path import MissingPath
-from tidebook.http.messages import EXACT_JSON, Refused, Reply, Request
+from tidebook.http.messages import EXACT_JSON, HttpStatusError, Reply, Request
 from tidebook.http.redaction import SECRET_NAME, SHORTEST_SECRET
 from tidebook.http.requester import Requester
 from tidebook.templates import Secrets, Value, to_text
@@ -52,7 +52,7 @@ def _header_key(name: str) -> str:
     return name.lower().replace("_", "-")
 
 
-class Steps:
+class BeforeSteps:
     def __init__(self, requester: Requester, note: str) -> None:
         self._requester, self._context, self._note = requester, requester.context, note
         stored = self._context.progress.get(note) if requester.config.before else None
@@ -95,11 +95,11 @@ class Steps:
             raise
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
+    def forgetting_if_gone(self) -> Iterator[None]:
         """Forget an export that the server no longer gives out, so that the next attempt asks for a new one."""
         try:
             yield
-        except Refused as error:
+        except HttpStatusError as error:
             if error.reply.status in _GONE:
                 self.forget()
             raise
@@ -128,7 +128,7 @@ class Steps:
         if lasting:
             self._context.scope.secrets.encrypt("")  # A missing master key must show before the server is asked.
             if request.method in ("POST", "PATCH"):
-                key = requester.key_for(self._note, self._memory.round, asked)
+                key = requester.idempotency_key(self._note, self._memory.round, asked)
                 request = replace(request, headers={"Idempotency-Key": key, **request.headers})
         cookies = requester.cookies.received
         reply = requester.send(request)
@@ -148,7 +148,7 @@ class Steps:
     def _poll(self, request: Request, until: Until) -> Reply:
         deadline, shown = time.monotonic() + until.timeout.seconds, None
         while True:
-            with self._forgetting_on_failure(Refused):
+            with self._forgetting_on_failure(HttpStatusError):
                 reply = self._requester.send(request)
             with self._forgetting_on_failure():
                 value = _watched(reply, request, until)
@@ -175,7 +175,7 @@ class Steps:
         return self._memory.as_of < settles <= context.as_of
 
 
-def _signs_in(step: Step, config: Conversation) -> bool:
+def _signs_in(step: Step, config: Endpoint) -> bool:
     """A sign-in is made afresh by each attempt, since its token may have expired."""
     return step.name in names_in(config.auth, config.headers, [other.headers for other in config.before])
 

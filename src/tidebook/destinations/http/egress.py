@@ -13,13 +13,13 @@ from tidebook.connectors.context import ConnectorContext, UnitContext
 from tidebook.connectors.protocol import DestinationState
 from tidebook.destinations.http.outbox import Entry, Outbox, Parcel
 from tidebook.destinations.http.responses import store_responses
-from tidebook.destinations.http.row_errors import row_errors
+from tidebook.destinations.http.row_errors import find_row_errors
 from tidebook.errors import Failure
 from tidebook.formats.spelling import as_objects
-from tidebook.http.messages import EXACT_JSON, Refused, Reply, Request
+from tidebook.http.messages import EXACT_JSON, HttpStatusError, Reply, Request
 from tidebook.http.redaction import redact
 from tidebook.http.requester import Requester, open_requester
-from tidebook.http.steps import Steps
+from tidebook.http.steps import BeforeSteps
 from tidebook.rows.staging import StagedRows
 from tidebook.task import Outcome
 from tidebook.templates import Value
@@ -74,8 +74,8 @@ class HttpWriter:
         if self._config.responses:
             context.scope.secrets.encrypt("")  # A missing master key must show before anything is sent.
         with open_requester(context, self._config) as requester:
-            steps = Steps(requester, "to")
-            with steps.watching():
+            steps = BeforeSteps(requester, "to")
+            with steps.forgetting_if_gone():
                 steps.run()
             try:
                 return self._send_all(requester, outbox, rows)
@@ -105,14 +105,16 @@ class HttpWriter:
         """Returns why the server refused each row that it did, by the row's position."""
         config, context = self._config, requester.context
         # With the templates, so that a server does not answer a mended request with the error of the faulty one.
-        key = requester.key_for(parcel.number, parcel.digests, config.url, config.query, config.json, config.form)
+        key = requester.idempotency_key(
+            parcel.number, parcel.digests, config.url, config.query, config.json, config.form
+        )
         request, entry = self._request(requester, parcel, key), Entry(parcel.digests, key, now())
         context.confirm()
         outbox.commit(parcel.number, entry)
         try:
             reply = requester.send(request)
             reasons = _hidden_refusals(request, reply, parcel.rows)
-        except Refused as error:
+        except HttpStatusError as error:
             reply, reasons = error.reply, dict.fromkeys(range(len(parcel.rows)), str(error))
             if reply.status not in (*_ABOUT_THE_ROWS, *config.statuses.failed):
                 raise
@@ -155,7 +157,7 @@ def _hidden_refusals(request: Request, reply: Reply, rows: list[bytes]) -> dict[
             "The reply is an HTML page, such as a login form. Check `url` and `auth`. "
             f"If that is how the server accepts rows, set `statuses: {{empty: {reply.status}}}`."
         )
-    errors = row_errors(reply, request.body, rows)
+    errors = find_row_errors(reply, request.body, rows)
     if errors.reasons and errors.is_complete and len(rows) > 1:
         opening = f"{reply.method} {reply.place}: The reply reports an error for the row:"
         return {at: f"{opening} {brief(redact(text, reply.secrets), 500)}" for at, text in errors.reasons.items()}

@@ -31,7 +31,7 @@ class RowErrors(NamedTuple):
     """False if the reply reports errors that it does not tie to a row."""
 
 
-def row_errors(reply: Reply, body: bytes | None, rows: list[bytes]) -> RowErrors:
+def find_row_errors(reply: Reply, body: bytes | None, rows: list[bytes]) -> RowErrors:
     """The errors in the reply to a request that carried `rows` in its `body`."""
     content = reply.open().read()
     if (document := _parse(content)) is None:

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 import urllib3
 
 from tidebook.config.alerts import Webhook
-from tidebook.http.addresses import origin_of
-from tidebook.http.wire import pool_manager
+from tidebook.http.transport import pool_manager
+from tidebook.http.urls import origin_of
 from tidebook.ledger.alerts import Alert
 from tidebook.runner.alerts.errors import Rejected, Unavailable, error_for_status, excerpt
 from tidebook.runner.alerts.message import incident_key, resolves_incident, shortened

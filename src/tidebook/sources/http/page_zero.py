@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from tidebook.config.http import HttpSource, Statuses
 from tidebook.errors import Failure, Transient
-from tidebook.http.addresses import origin_of
-from tidebook.http.messages import Refused, Reply, Request
+from tidebook.http.messages import HttpStatusError, Reply, Request
 from tidebook.http.requester import Requester
+from tidebook.http.urls import origin_of
 from tidebook.sources.http.pages import Page, format_for
 
 
@@ -42,7 +42,7 @@ def _read(requester: Requester, config: HttpSource, request: Request) -> Page | 
     """None if the server refuses it, by its status or with a reply that is no page."""
     try:
         reply = _send(requester, request)
-    except Refused:
+    except HttpStatusError:
         return None
     try:
         page = Page(requester.context, config, request, reply, format_for(config, reply))

@@ -13,9 +13,9 @@ from tidebook.errors import Failure, Transient
 from tidebook.formats.error_signs import lone_message, says_no_rows
 from tidebook.formats.fields import Sign
 from tidebook.formats.json_path import MissingPath
-from tidebook.http.addresses import follow
 from tidebook.http.client import moved
 from tidebook.http.messages import Reply, Request
+from tidebook.http.urls import follow
 from tidebook.sources.http import signs
 from tidebook.sources.http.pages import Page
 from tidebook.sources.http.partial import cut_sign, unfinished_sign

@@ -11,7 +11,7 @@ from tidebook.errors import UsageError
 from tidebook.http.messages import Request
 from tidebook.http.redaction import SECRET_NAME, redact
 from tidebook.http.requester import open_requester
-from tidebook.http.steps import Steps
+from tidebook.http.steps import BeforeSteps
 from tidebook.rows.batches import with_variables
 from tidebook.sources.http import signs
 from tidebook.sources.http.pages import Page, format_for
@@ -43,7 +43,7 @@ def first_page(context: UnitContext, config: HttpSource, *, send: bool) -> Sampl
                 "so nothing was sent. Add --send to allow it."
             )
     with open_requester(context, config) as requester:
-        Steps(requester, "from").run()
+        BeforeSteps(requester, "from").run()
         pager = Pager(config, requester.request(config))
         reply = requester.send(pager.first)
         shown = shown_request(requester.as_sent(pager.first), context.scope.secrets)

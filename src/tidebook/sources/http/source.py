@@ -12,9 +12,9 @@ from tidebook.config.model import names_in
 from tidebook.connectors.context import ConnectorContext, UnitContext
 from tidebook.connectors.protocol import DestinationState
 from tidebook.errors import Transient
-from tidebook.http.messages import Refused, Request
+from tidebook.http.messages import HttpStatusError, Request
 from tidebook.http.requester import Requester, open_requester
-from tidebook.http.steps import Steps
+from tidebook.http.steps import BeforeSteps
 from tidebook.rows.batches import with_variables
 from tidebook.sources.http.page_zero import check_page_zero
 from tidebook.sources.http.pages import Page, format_for
@@ -32,16 +32,16 @@ class HttpReader:
     def read(self, context: UnitContext, seen: DestinationState) -> Iterator[pa.RecordBatch]:
         begun = False
         with open_requester(context, self._config) as requester:
-            steps = Steps(requester, "from")
+            steps = BeforeSteps(requester, "from")
             try:
-                with steps.watching():
+                with steps.forgetting_if_gone():
                     steps.run()
                     steps.forget_if_useless()
                     for batch in self._batches(requester, seen.schema.names if seen.schema else ()):
                         begun = True
                         yield batch
                 return
-            except Refused:
+            except HttpStatusError:
                 if begun or not steps.are_lost:
                     raise
         context.log.info("What an earlier attempt asked the server for is gone, so it is asked for again.")
@@ -56,7 +56,7 @@ class HttpReader:
             while True:
                 try:
                     reply = prefetcher.fetch(request, pager.expected())
-                except Refused as error:
+                except HttpStatusError as error:
                     if pager.is_past_the_end(error.reply):
                         return
                     raise

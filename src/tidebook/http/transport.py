@@ -23,7 +23,7 @@ from urllib3.connection import HTTPConnection, HTTPSConnection
 from tidebook.connectors.context import StopSignal
 from tidebook.errors import Failure
 from tidebook.formats.limits import FREE_EXPANSION, GREATEST_RATIO
-from tidebook.http.addresses import Origin, origin_of
+from tidebook.http.urls import Origin, origin_of
 
 _CONNECT_SECONDS = 10
 _SLOWEST = 1000  # Bytes a second. A reply that only trickles would never meet the timeout for silence.
