@@ -44,12 +44,14 @@ nav:
       - guides/models.md
       - guides/scripts.md
       - guides/components.md
+      - guides/writing-components.md
       - guides/checks.md
       - guides/dry-run.md
   - Schedule and configure:
       - guides/windows.md
       - guides/retries.md
       - guides/groups.md
+      - guides/batches.md
       - guides/parameters.md
       - guides/inputs.md
       - guides/secrets.md

@@ -100,3 +100,21 @@ def test_a_session_prints_what_the_page_shows(project, name):
             assert done.returncode == 0, done.stderr
             for line in expected:
                 assert line.split() and " ".join(line.split()) in " ".join(done.stdout.split()), done.stdout
+
+
+@pytest.mark.parametrize(("form", "source"), [(0, "select.sql"), (1, "procedure.sql")])
+def test_the_component_of_the_guide_passes_its_case_and_runs(project, form, source):
+    found = blocks(ROOT / "docs/guides/writing-components.md")
+    (metadata, cases), queries, (job,) = (
+        [text for language, text in found if language == wanted] for wanted in ("json", "sql", "text")
+    )
+    rows = '{"id": 1, "amount": 400, "note": "a"}\n{"id": 2, "amount": 600, "note": "b"}\n'
+    project.write("components/large_rows/metadata.json", metadata)
+    project.write(f"components/large_rows/src/{source}", queries[form])
+    project.write("components/large_rows/test/test.json", cases)
+    project.write("components/large_rows/test/orders.ndjson", rows)
+    project("component", "check", project.root / "components/large_rows")
+    load = "{from: {files: components/large_rows/test/orders.ndjson}, to: {table: orders}}"
+    project.configure(f"jobs: {{orders: {load}, large: {{needs: orders, {', '.join(job.splitlines())}}}}}")
+    project("run")
+    assert project.rows("select * from large_orders") == [(2, 600)]
