@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import RedirectResponse
 
-from tidebook.api import Project, run_book
+from tidebook.api import Project, runs
 from tidebook.errors import Failure, UsageError
 from tidebook.reports.parameters import Prompt
 from tidebook.web.inputs import Current, Id, pairs
@@ -65,7 +65,7 @@ def _without_kept_params(project: Project, fields: dict[str, str]) -> dict[str, 
     return {name: value for name, value in fields.items() if name not in kept}
 
 
-def _request(project: Project, fields: dict[str, str]) -> run_book.Request:
+def _request(project: Project, fields: dict[str, str]) -> runs.Request:
     """An empty field gives no value. An empty string can be given among the further parameters, as `name=`."""
 
     def under(prefix: str) -> dict[str, str]:
@@ -81,7 +81,7 @@ def _request(project: Project, fields: dict[str, str]) -> run_book.Request:
         params[chosen] = keys.pop(chosen)
     date, start, end = (fields.get(one, "").strip() or None for one in ("date", "start", "end"))
     flags: dict[str, Any] = {flag: flag in fields for flag in _FLAGS}
-    return run_book.Request(name, params, date, start=start, end=end, keys=keys, **flags)
+    return runs.Request(name, params, date, start=start, end=end, keys=keys, **flags)
 
 
 def _form(request: Request, project: Project, fields: dict[str, str], error: str = "", plan: object = None) -> Response:
