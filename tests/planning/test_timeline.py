@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tidebook.config.windows import Range, Windowing
 from tidebook.planning.timeline import timeline
-from tidebook.planning.units import Unit, Window, gaps, join, key_text, make_key, parse_key
+from tidebook.planning.units import Unit, Window, gaps, key_text, make_key, merge_windows, parse_key
 from tidebook.times import Duration, to_datetime, to_instant
 
 AWKWARD = ["Pacific/Apia", "Australia/Lord_Howe", "America/Sao_Paulo", "America/Havana", "Africa/Casablanca"]
@@ -67,7 +67,7 @@ def test_days_begin_at_local_midnight(zone, moment):
 def test_gaps_and_coverage_make_up_the_whole(parts):
     covered = [Window(start, start + length) for start, length in parts]
     points = {point for window in covered for point in range(*window)}
-    assert {point for window in join(covered) for point in range(*window)} == points
+    assert {point for window in merge_windows(covered) for point in range(*window)} == points
     assert [point for gap in gaps(Window(5, 35), covered) for point in range(*gap)] == sorted({*range(5, 35)} - points)
 
 

@@ -7,9 +7,9 @@ from tidebook.invocation.context import Caller
 from tidebook.reports.batches import batch_statuses
 from tidebook.reports.flows import BatchTable, FlowSummary, GroupGraph, batch_table, flow_summaries, group_graph
 from tidebook.reports.parameters import Prompt, kept_params, prompts_of
-from tidebook.runner.batch import BatchNode
-from tidebook.runner.binding import BoundJob
-from tidebook.runner.work import Work
+from tidebook.runner.bound_job import BoundJob
+from tidebook.runner.flows.batch import BatchNode
+from tidebook.runner.selection import Selection
 
 
 class Board:
@@ -18,16 +18,16 @@ class Board:
 
     def overview(self) -> Overview:
         with self._caller.runtime() as runtime:
-            return overview_of(runtime, Work(runtime, (), self._caller.call()).every_job())
+            return overview_of(runtime, Selection(runtime, (), self._caller.options()).distinct_jobs())
 
     def job(self, name: str, *, until: str | None = None, key: str | None = None, keys_from: int = 0) -> JobDetail:
         """Its calendar has the four months up to the date `until`, for one key such as `region=eu` or for all."""
         check_known("job", name, self._caller.config.jobs)
         with self._caller.runtime() as runtime:
-            work = Work(runtime, (), self._caller.call())
-            listed = (binding for binding in work.every_job() if binding.job.name == name)
-            binding = next(listed, None) or BoundJob(runtime, runtime.project.jobs[name], work.call)
-            return job_detail(binding, until, key, keys_from)
+            selection = Selection(runtime, (), self._caller.options())
+            listed = (bound for bound in selection.distinct_jobs() if bound.job.name == name)
+            bound = next(listed, None) or BoundJob(runtime, runtime.project.jobs[name], selection.options)
+            return job_detail(bound, until, key, keys_from)
 
     def flows(self) -> list[FlowSummary]:
         """Every group and batch, with its latest run."""
@@ -43,21 +43,21 @@ class Board:
         """The schema of each table that a group writes. This opens their databases."""
         check_known("group", group, self._caller.config.groups)
         with self._caller.runtime() as runtime:
-            return outputs_of(Work(runtime, [group], self._caller.call()).bindings())
+            return outputs_of(Selection(runtime, [group], self._caller.options()).bound_jobs())
 
     def batch(self, name: str, *, dates_from: int = 0) -> list[BatchTable]:
         """Dates by stages, for each context that the batch has been run in."""
         check_known("batch", name, self._caller.config.batches)
         with self._caller.runtime() as runtime:
-            statuses = batch_statuses(BatchNode(runtime, name, self._caller.call()))
+            statuses = batch_statuses(BatchNode(runtime, name, self._caller.options()))
         return [batch_table(status, dates_from) for status in statuses]
 
     def kept_params(self, job: str) -> set[str]:
         """The parameters for which a backfill of this job has earlier values to go by."""
         with self._caller.runtime() as runtime:
-            return kept_params(BoundJob(runtime, runtime.project.job(job), self._caller.call()))
+            return kept_params(BoundJob(runtime, runtime.project.job(job), self._caller.options()))
 
     def prompts(self, name: str) -> list[Prompt]:
         """The context columns and parameters that a run of this job, group or batch takes."""
         with self._caller.runtime() as runtime:
-            return prompts_of(runtime.project, Work(runtime, [name], self._caller.call()).bindings())
+            return prompts_of(runtime.project, Selection(runtime, [name], self._caller.options()).bound_jobs())

@@ -9,7 +9,7 @@ from tidebook.reports.coverage import State
 from tidebook.reports.parameters import usual_params
 from tidebook.reports.search import search_runs
 from tidebook.reports.status import JobStatus, status_or_problem
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.runtime import Runtime
 from tidebook.scheduler.late_jobs import Expectations
 from tidebook.scheduler.state import ScheduleStatus, clockworks
@@ -54,9 +54,9 @@ class Overview:
     schedules: list[ScheduleStatus]
 
 
-def overview_of(runtime: Runtime, bindings: list[BoundJob]) -> Overview:
+def overview_of(runtime: Runtime, bound_jobs: list[BoundJob]) -> Overview:
     expectations = Expectations(runtime)
-    jobs = [_summary(binding, status_or_problem(binding, most_gaps=1), expectations) for binding in bindings]
+    jobs = [_summary(bound, status_or_problem(bound, most_gaps=1), expectations) for bound in bound_jobs]
     running = search_runs(runtime, None, Status.RUNNING, None, _MOST_RUNNING).items
     return Overview(
         environment=runtime.environment,
@@ -67,18 +67,18 @@ def overview_of(runtime: Runtime, bindings: list[BoundJob]) -> Overview:
     )
 
 
-def job_detail(binding: BoundJob, until: str | None, key: str | None, keys_from: int) -> JobDetail:
-    status = status_or_problem(binding, most_gaps=_MOST_GAPS)
+def job_detail(bound: BoundJob, until: str | None, key: str | None, keys_from: int) -> JobDetail:
+    status = status_or_problem(bound, most_gaps=_MOST_GAPS)
     return JobDetail(
-        **vars(_summary(binding, status, Expectations(binding.runtime))),
-        needs=list(binding.job.needs),
-        usual_params=usual_params(binding),
-        calendar=calendar(binding, status, until, key, keys_from),
+        **vars(_summary(bound, status, Expectations(bound.runtime))),
+        needs=list(bound.job.needs),
+        usual_params=usual_params(bound),
+        calendar=calendar(bound, status, until, key, keys_from),
     )
 
 
-def _summary(binding: BoundJob, status: JobStatus, expectations: Expectations) -> JobSummary:
-    job, delay = binding.job, expectations.delay(binding, status)
+def _summary(bound: BoundJob, status: JobStatus, expectations: Expectations) -> JobSummary:
+    job, delay = bound.job, expectations.delay(bound, status)
     return JobSummary(
         **vars(documents.of_job(status)),
         description=job.description,

@@ -15,11 +15,11 @@ from tidebook.invocation.foreground import RunResult, execute
 from tidebook.planning.plan import Planned
 from tidebook.planning.units import Unit
 from tidebook.runner.alerts import check_notify_urls
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.explain import explain_all
 from tidebook.runner.logs import Line
 from tidebook.runner.results import Observer
-from tidebook.runner.work import Work
+from tidebook.runner.selection import Selection
 
 # Each method imports its own command, so that a run with nothing to do pays for none of the others.
 if TYPE_CHECKING:
@@ -103,11 +103,11 @@ class Project:
         """Each parameter's value, the layer that it is from, and the layers that it hides."""
         self.config.job(job)  # refuses a group or batch
         with self.caller.runtime() as runtime:
-            return explain_all(Work(runtime, [job], self.caller.call(date=date, group=group)).listed()[0])
+            return explain_all(Selection(runtime, [job], self.caller.options(date=date, group=group)).listed()[0])
 
     def plan(self, *names: str, date: When | None = None) -> list[Planned]:
         with self.caller.runtime() as runtime:
-            return checked_work(runtime, names, self.caller.call(date=date)).plan()
+            return checked_work(runtime, names, self.caller.options(date=date)).plan()
 
     def preview(self, job: str, *, date: When | None = None, rows: int = 5, send: bool = False) -> Preview:
         """The first rows of a job's latest unit. `send` allows requests that may have effects."""
@@ -115,7 +115,7 @@ class Project:
 
         self.config.job(job)  # refuses a group or batch
         with self.caller.runtime() as runtime:
-            return preview(checked_work(runtime, [job], self.caller.call(date=date)).listed()[0], rows, send)
+            return preview(checked_work(runtime, [job], self.caller.options(date=date)).listed()[0], rows, send)
 
     def dry_run(
         self, *names: str, date: When | None = None, stages: Sequence[str] = (), session: bool = False
@@ -123,16 +123,16 @@ class Project:
         """What each job would send and which columns it would write. No table, file or state is changed."""
         from tidebook.dryrun.run import dry_run, jobs_to_try
 
-        call = self.caller.call(date=date, stages=stages, session=session)
+        options = self.caller.options(date=date, stages=stages, session=session)
         with self.caller.runtime() as opened:
-            return dry_run(jobs_to_try(checked_work(opened, names, call)))
+            return dry_run(jobs_to_try(checked_work(opened, names, options)))
 
     def export(self, group: str, dialect: str, *, name: str | None = None, skip: Sequence[str] = ()) -> str:
         """A group's SQL and component jobs as one stored procedure, for `postgres` or `bigquery`."""
         from tidebook.operations.export import export
 
         with self.caller.runtime() as runtime:
-            return export(runtime, group, self.caller.call(), dialect, name or group.replace(".", "_"), skip)
+            return export(runtime, group, self.caller.options(), dialect, name or group.replace(".", "_"), skip)
 
     # Running
 
@@ -149,7 +149,7 @@ class Project:
         group: str | None = None,
     ) -> RunResult:
         """Do what is new, failed, stale or in grace. With no names, for the whole project."""
-        call = self.caller.call(
+        options = self.caller.options(
             date=date,
             threads=threads,
             full=full,
@@ -160,7 +160,7 @@ class Project:
             group=group,
         )
         with self.caller.runtime() as opened:
-            return execute(opened, "run", checked_work(opened, names, call))
+            return execute(opened, "run", checked_work(opened, names, options))
 
     def backfill(
         self,
@@ -177,9 +177,9 @@ class Project:
 
         Each unit keeps the parameter values that it was done with, unless others are given or `current_params` is set.
         """
-        call = self.caller.call(keys=keys, threads=threads, group=group, keeps_params=not current_params)
+        options = self.caller.options(keys=keys, threads=threads, group=group, keeps_params=not current_params)
         with self.caller.runtime() as runtime:
-            return execute(runtime, "backfill", backfill_work(runtime, name, start, end, call))
+            return execute(runtime, "backfill", backfill_work(runtime, name, start, end, options))
 
     def skip(
         self,
@@ -194,7 +194,7 @@ class Project:
         from tidebook.operations.skip import skip
 
         with self.caller.runtime() as runtime:
-            return skip(runtime, job, start, end, self.caller.call(keys=keys, group=group))
+            return skip(runtime, job, start, end, self.caller.options(keys=keys, group=group))
 
     def stop(self, run_id: int, *, force: bool = False) -> None:
         """Ask a run to stop, and return at once."""
@@ -208,13 +208,13 @@ class Project:
         from tidebook.operations.batch_dates import open_dates
 
         with self.caller.runtime() as runtime:
-            return open_dates(runtime, name, self.caller.call(), start, end)
+            return open_dates(runtime, name, self.caller.options(), start, end)
 
     def abort_batch(self, name: str, start: When, end: When | None = None) -> int:
         from tidebook.operations.batch_dates import abort_dates
 
         with self.caller.runtime() as runtime:
-            return abort_dates(runtime, name, self.caller.call(), start, end)
+            return abort_dates(runtime, name, self.caller.options(), start, end)
 
     # After a run
 
@@ -222,8 +222,8 @@ class Project:
         from tidebook.reports.status import job_status
 
         with self.caller.runtime() as runtime:
-            bindings = Work(runtime, names, self.caller.call()).listed()
-            return [job_status(binding, read_destination=True) for binding in bindings]
+            bound_jobs = Selection(runtime, names, self.caller.options()).listed()
+            return [job_status(bound, read_destination=True) for bound in bound_jobs]
 
     def alert_problems(self) -> list[AlertProblem]:
         """The alerts that wait to be sent, and those that were shortened or set aside in the last week."""
@@ -237,7 +237,7 @@ class Project:
         from tidebook.reports.batches import batch_statuses
 
         with self.caller.runtime() as runtime:
-            nodes = Work(runtime, names, self.caller.call()).batches
+            nodes = Selection(runtime, names, self.caller.options()).batches
             return [status for node in nodes for status in batch_statuses(node)]
 
     def history(self, name: str | None = None, *, status: str | None = None, limit: int = 20) -> list[PastRun]:
@@ -283,7 +283,7 @@ class Project:
             if new in self.config.batches:
                 rename_batch(runtime, old, new)
             else:
-                rename_job(BoundJob(runtime, self.config.job(new), self.caller.call()), old)
+                rename_job(BoundJob(runtime, self.config.job(new), self.caller.options()), old)
 
     def prune(self, older_than: str, *, dry_run: bool = False) -> Pruned:
         """Remove this environment's history and logs that are older than an ISO 8601 duration."""

@@ -21,7 +21,7 @@ from tidebook.reports.serializers import Attempt, Page, PlannedUnit, Run, of_pla
 from tidebook.runner.logs import Line, tail_log
 from tidebook.runner.results import Observer
 from tidebook.runner.runtime import Runtime
-from tidebook.runner.work import Work
+from tidebook.runner.selection import Selection
 from tidebook.scheduler.state import Clockwork
 
 _POLL_SECONDS = 0.1
@@ -50,15 +50,15 @@ class Request:
     def command(self) -> str:
         return "backfill" if self.start or self.end or self.keys else "run"
 
-    def work(self, caller: Caller, runtime: Runtime) -> Work:
-        call = caller.call(date=self.date, partial=self.partial, resume=self.resume, threads=self.threads)
-        call = replace(call, full=self.full, session=self.session, stages=tuple(self.stages))
+    def selection(self, caller: Caller, runtime: Runtime) -> Selection:
+        options = caller.options(date=self.date, partial=self.partial, resume=self.resume, threads=self.threads)
+        options = replace(options, full=self.full, session=self.session, stages=tuple(self.stages))
         if self.command == "run":
-            return checked_work(runtime, [self.name], call)
+            return checked_work(runtime, [self.name], options)
         if self.date or self.full:
             raise UsageError("A backfill takes its range from `start` and `end`. Leave out `date` and `full`.")
-        call = replace(call, keys=dict(self.keys), keeps_params=not self.current_params)
-        return backfill_work(runtime, self.name, self.start, self.end, call)
+        options = replace(options, keys=dict(self.keys), keeps_params=not self.current_params)
+        return backfill_work(runtime, self.name, self.start, self.end, options)
 
 
 class RunBook:
@@ -70,13 +70,13 @@ class RunBook:
         """The units that `start` would do."""
         caller = self._caller.using(request.environment, request.params)
         with caller.runtime() as runtime:
-            return [of_planned(one, caller.config) for one in request.work(caller, runtime).plan()]
+            return [of_planned(one, caller.config) for one in request.selection(caller, runtime).plan()]
 
     def start(self, request: Request) -> int:
         """Check the call, start it in a process of its own, and return the run's id at once."""
         caller = self._caller.using(request.environment, request.params)
         with caller.runtime() as runtime:
-            return background.start(runtime, _order(runtime, request.command, request.work(caller, runtime)))
+            return background.start(runtime, _order(runtime, request.command, request.selection(caller, runtime)))
 
     def retry(self, run_id: int) -> int:
         """Start a run's call again as of the same moment, so with the same dates, and return the new run's id."""
@@ -136,6 +136,6 @@ class RunBook:
             return search_attempts(runtime, wanted, before, limit)
 
 
-def _order(runtime: Runtime, command: str, work: Work) -> background.Order:
-    record, parts = record_call(runtime, work), [background.Part(work.names, work.call)]
+def _order(runtime: Runtime, command: str, selection: Selection) -> background.Order:
+    record, parts = record_call(runtime, selection), [background.Part(selection.names, selection.options)]
     return background.Order(runtime.project, runtime.environment, runtime.as_of, command, record, parts)

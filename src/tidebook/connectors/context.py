@@ -14,7 +14,7 @@ from tidebook.config.compute import Compute
 from tidebook.config.job import Load
 from tidebook.config.project import Connection, Project
 from tidebook.errors import Failure, TidebookError, suggest
-from tidebook.planning.basis import Basis
+from tidebook.planning.fingerprint import Basis
 from tidebook.planning.units import Key, Unit
 from tidebook.templates import Scope, Value
 from tidebook.times import Duration, Instant, now

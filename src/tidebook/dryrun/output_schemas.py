@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tidebook.config.tables import TableName
 from tidebook.errors import Failure
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
 
 
 @dataclass(frozen=True)
@@ -17,21 +17,21 @@ class Output:
     """Why there are none."""
 
 
-def outputs_of(bindings: list[BoundJob]) -> list[Output]:
+def outputs_of(bound_jobs: list[BoundJob]) -> list[Output]:
     """SQL and components get a dry run. A load shows its table as it is, since looking must not call on its source."""
     from tidebook.dryrun.run import dry_run
 
-    found = {binding.job.name: [output] for binding in bindings if (output := _loaded_output(binding))}
-    for job in dry_run(binding for binding in bindings if binding.job.sql or binding.job.component):
+    found = {bound.job.name: [output] for bound in bound_jobs if (output := _loaded_output(bound))}
+    for job in dry_run(bound for bound in bound_jobs if bound.job.sql or bound.job.component):
         note = next(iter((*job.errors, *job.unknown)), None)
         outputs = [Output(job.job, name, columns or {}, None if columns else note) for name, columns in job.outputs]
         found[job.job] = [Output(job.job, "Unknown", {}, note)] if note and not outputs else outputs
-    return [output for name in dict.fromkeys(one.job.name for one in bindings) for output in found.get(name, ())]
+    return [output for name in dict.fromkeys(one.job.name for one in bound_jobs) for output in found.get(name, ())]
 
 
-def _loaded_output(binding: BoundJob) -> Output | None:
+def _loaded_output(bound: BoundJob) -> Output | None:
     """For a job with keys, that of the first."""
-    if not (to := binding.job.table_destination):
+    if not (to := bound.job.table_destination):
         return None
     from tidebook.destinations.table.table import Table
     from tidebook.engines.address import writable_address_of
@@ -39,9 +39,9 @@ def _loaded_output(binding: BoundJob) -> Output | None:
     from tidebook.engines.opening import open_database
     from tidebook.rows.types import type_name
 
-    runtime, job = binding.runtime, binding.job.name
+    runtime, job = bound.runtime, bound.job.name
     try:
-        context = runtime.connector_context(binding.scope.child(dict(next(binding.identity.items()).key)))
+        context = runtime.connector_context(bound.scope.child(dict(next(bound.identity.items()).key)))
         if not writable_address_of(context, to.connection).is_absent:
             with open_database(context, to.connection, "read") as database:
                 if (table := Table(database, TableName.parse(to.table.render(context.scope)))).exists:

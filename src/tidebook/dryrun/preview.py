@@ -16,8 +16,8 @@ from tidebook.planning.units import Unit
 from tidebook.reports.query import column_values
 from tidebook.rows.staging import stage
 from tidebook.rows.types import type_name
-from tidebook.runner.binding import BoundJob
-from tidebook.runner.survey import JobPlanner
+from tidebook.runner.bound_job import BoundJob
+from tidebook.runner.planner import JobPlanner
 from tidebook.sources.http.sample import ShownRequest, first_page
 from tidebook.templates import Secrets
 
@@ -32,13 +32,13 @@ class Preview(NamedTuple):
     suggestions: dict[str, str]
 
 
-def preview(binding: BoundJob, rows: int, send: bool) -> Preview:
-    job, runtime = binding.job, binding.runtime
+def preview(bound: BoundJob, rows: int, send: bool) -> Preview:
+    job, runtime = bound.job, bound.runtime
     if not job.from_:
         raise UsageError(f"Job `{job.name}` has no `from`, so it has no rows to show. `plan` lists its units.")
-    survey = JobPlanner(binding)
-    unit = _latest_unit(survey)
-    with sampling_task(binding, unit, survey.items[unit.key]) as bare:
+    planner = JobPlanner(bound)
+    unit = _latest_unit(planner)
+    with sampling_task(bound, unit, planner.items[unit.key]) as bare:
         task = with_variables(bare)
         request = None
         suggestions: dict[str, str] = {}
@@ -67,11 +67,11 @@ def preview(binding: BoundJob, rows: int, send: bool) -> Preview:
     )
 
 
-def _latest_unit(survey: JobPlanner) -> Unit:
+def _latest_unit(planner: JobPlanner) -> Unit:
     """Of the first key, whatever the ledger says. The latest window is the likeliest to have data."""
-    first = [Series(key, History(), None) for key, item in survey.items.items() if not item.waits_for][:1]
-    if not (planned := plan(survey.job.name, first, survey.rules, None)):
-        raise Failure(f"Job `{survey.job.name}` has no unit yet: no window has ended, or it finds no file or row.")
+    first = [Series(key, History(), None) for key, item in planner.items.items() if not item.waits_for][:1]
+    if not (planned := plan(planner.job.name, first, planner.rules, None)):
+        raise Failure(f"Job `{planner.job.name}` has no unit yet: no window has ended, or it finds no file or row.")
     return planned[-1].unit
 
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from tidebook.connectors.context import Item, detached_context
 from tidebook.inputs.keys import lookups
-from tidebook.planning.basis import Basis
+from tidebook.planning.fingerprint import Basis
 from tidebook.planning.units import Unit
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
 from tidebook.sources.http.sample import ShownRequest
 from tidebook.task import Task
 
@@ -18,10 +18,10 @@ ROWS_TYPED = 1000
 
 
 @contextmanager
-def sampling_task(binding: BoundJob, unit: Unit, item: Item) -> Iterator[Task]:
+def sampling_task(bound: BoundJob, unit: Unit, item: Item) -> Iterator[Task]:
     """Its job encrypts nothing, since that would make a master key."""
-    context = binding.runtime.connector_context(binding.unit_scope(unit, item.variables))
-    project, job = binding.runtime.project, binding.job.replace(encrypt=())
+    context = bound.runtime.connector_context(bound.unit_scope(unit, item.variables))
+    project, job = bound.runtime.project, bound.job.replace(encrypt=())
     basis = str(Basis("", {}, (job.sql_timezone or project.zone_of(job)).key))
     with detached_context(context, job, unit, basis=basis, version=item.version) as detached:
         yield Task.around(detached, project, job)

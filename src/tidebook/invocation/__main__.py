@@ -23,7 +23,7 @@ def carry_out(run_id: int, order: Order) -> None:
 def _do(run: Run, part: Part) -> Result:
     run.ended.clear()  # what the parts before this one did has had its alerts
     try:
-        return checked_work(run.runtime, part.names, part.call).do(run)
+        return checked_work(run.runtime, part.names, part.options).do(run)
     except UsageError as error:
         run.runtime.log.error(str(error))
         return Result("run", " ".join(part.names), Status.FAILED, run.runtime.secrets.mask(str(error)))

@@ -12,7 +12,7 @@ from tidebook.errors import NotFound, UsageError, suggest
 from tidebook.ledger.runs import Status
 from tidebook.planning.parameters import ALIASES, CONTROLS
 from tidebook.planning.units import Window
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.runtime import Runtime
 from tidebook.times import Instant, end_instant, parse_time, to_instant
 
@@ -68,16 +68,16 @@ def check_names(project: Project, jobs: Iterable[Job], params: Collection[str]) 
         raise ConfigError(problems)
 
 
-def check_spelling(runtime: Runtime, bindings: list[BoundJob], params: Iterable[str]) -> None:
+def check_spelling(runtime: Runtime, bound_jobs: list[BoundJob], params: Iterable[str]) -> None:
     """A parameter that no job knows gets a notice. A slip for one that would then keep its default is refused."""
     known = {*SYSTEM_PARAMETERS, *CONTROLS, *ALIASES}
-    for binding in bindings:
-        known |= declared_parameters(runtime.project, binding.job) | {*binding.job.for_each}
-        known |= binding.mentioned
+    for bound in bound_jobs:
+        known |= declared_parameters(runtime.project, bound.job) | {*bound.job.for_each}
+        known |= bound.mentioned
     for name in params:
         if name in ("window", "env") or name.startswith(("window.", "env.")):
             raise UsageError(f"`{name}` cannot be set with -p.")
         if name not in known and "mean" in (hint := suggest(name, known - {*params}, closeness=0.8)):
             raise UsageError(f"No job here has a parameter `{name}`.{hint}")
-        if name not in known and not any(name in binding.used for binding in bindings):
+        if name not in known and not any(name in bound.used for bound in bound_jobs):
             runtime.observer.notice(f"No job here uses a parameter `{name}`, so it changes nothing.")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tidebook.config.project import Project
 from tidebook.errors import TidebookError
-from tidebook.runner.call import Call
+from tidebook.runner.bound_job import RunOptions
 from tidebook.runner.results import Observer
 from tidebook.runner.runtime import Runtime
 from tidebook.runner.takeover import take_over, this_machine
@@ -23,7 +23,7 @@ _TIME_TO_START = 60 * SECOND
 
 class Part(NamedTuple):
     names: Sequence[str]
-    call: Call
+    options: RunOptions
 
 
 class Order(NamedTuple):

@@ -12,11 +12,10 @@ from tidebook.connectors.context import ConnectorContext
 from tidebook.errors import UsageError
 from tidebook.invocation.arguments import When, read_now, read_time
 from tidebook.planning.parameters import PARTIAL, RESUME
-from tidebook.runner.advice import command
-from tidebook.runner.binding import BoundJob
-from tidebook.runner.call import Call
+from tidebook.runner.bound_job import BoundJob, RunOptions
 from tidebook.runner.results import Observer
 from tidebook.runner.runtime import Runtime
+from tidebook.runner.suggested_commands import command
 from tidebook.templates import Text
 from tidebook.times import Instant
 
@@ -54,7 +53,7 @@ class Caller:
     def runtime(self) -> Runtime:
         return Runtime(self.config, self.environment, self.now, self.observer)
 
-    def call(
+    def options(
         self,
         *,
         date: When | None = None,
@@ -64,7 +63,7 @@ class Caller:
         stages: Sequence[str] = (),
         keys: Mapping[str, str] | None = None,
         **more: Any,
-    ) -> Call:
+    ) -> RunOptions:
         if threads is not None and threads < 1:
             raise UsageError(f"`threads` cannot be {threads}. Give a number from 1 up.")
         if keys and not isinstance(keys, Mapping):
@@ -73,7 +72,9 @@ class Caller:
         flags = {name: "Y" for name, on in ((PARTIAL, partial), (RESUME, resume)) if on}
         dated = {} if date is None else {"business_date": str(read_time(date, "--date"))}
         values = {**self.params, **flags, **dated}
-        return Call(invocation={name: Text.literal(value) for name, value in values.items()}, threads=threads, **more)
+        return RunOptions(
+            invocation={name: Text.literal(value) for name, value in values.items()}, threads=threads, **more
+        )
 
     def command(self, *words: str) -> str:
         """A command line for this project and environment, to show to the user."""
@@ -82,4 +83,4 @@ class Caller:
 
     def connector_context(self, runtime: Runtime) -> ConnectorContext:
         """For using a connection outside any job."""
-        return runtime.connector_context(BoundJob(runtime, Job().named(""), self.call()).scope)
+        return runtime.connector_context(BoundJob(runtime, Job().named(""), self.options()).scope)

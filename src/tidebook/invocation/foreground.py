@@ -12,7 +12,7 @@ from tidebook.ledger.runs import Status
 from tidebook.runner.results import Result
 from tidebook.runner.run import Run, exit_status
 from tidebook.runner.runtime import Runtime
-from tidebook.runner.work import Work
+from tidebook.runner.selection import Selection
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -29,10 +29,10 @@ class RunResult(NamedTuple):
         return [job for part in self.parts for job in part.jobs()]
 
 
-def execute(runtime: Runtime, command: str, work: Work) -> RunResult:
+def execute(runtime: Runtime, command: str, selection: Selection) -> RunResult:
     with stopping_on_signals(runtime):
-        run = Run(runtime, command, work.names, record_call(runtime, work))
-        result = run.execute(lambda: work.do(run))
+        run = Run(runtime, command, selection.names, record_call(runtime, selection))
+        result = run.execute(lambda: selection.do(run))
     return RunResult(run.id, result.status, exit_status(result), list(result.parts))
 
 

@@ -8,33 +8,33 @@ from tidebook.config.model import templates
 from tidebook.config.names import parts_of
 from tidebook.errors import Failure
 from tidebook.planning.units import Window
-from tidebook.runner.call import Call
+from tidebook.runner.bound_job import RunOptions
 from tidebook.runner.runtime import Runtime
-from tidebook.runner.work import Work
+from tidebook.runner.selection import Selection
 from tidebook.templates import Text, Url
 
 _PLAIN = ("threads", "keys", "redo", "keeps_params", "full", "stages", "session", "group")
 
 
-def record_call(runtime: Runtime, work: Work) -> str | None:
+def record_call(runtime: Runtime, selection: Selection) -> str | None:
     """A parameter that holds a secret is recorded as null."""
-    call = work.call
-    if call.only is not None:
+    options = selection.options
+    if options.only is not None:
         return None
-    given = {name: value.source for name, value in call.invocation.items() if value is not None}
+    given = {name: value.source for name, value in options.invocation.items() if value is not None}
     if given:
-        _notice_passwords(runtime, work)
+        _notice_passwords(runtime, selection)
     params = {name: text if runtime.secrets.mask(text) == text else None for name, text in given.items()}
-    return json.dumps({"params": params, "within": call.within, **{name: getattr(call, name) for name in _PLAIN}})
+    return json.dumps({"params": params, "within": options.within, **{name: getattr(options, name) for name in _PLAIN}})
 
 
-def _notice_passwords(runtime: Runtime, work: Work) -> None:
+def _notice_passwords(runtime: Runtime, selection: Selection) -> None:
     """A parameter that stands for the password in a URL is known as a secret only once the URL is rendered."""
-    for binding in work.bindings():
-        for template in templates(parts_of(runtime.project, binding.job, runtime.environment)):
+    for bound in selection.bound_jobs():
+        for template in templates(parts_of(runtime.project, bound.job, runtime.environment)):
             if isinstance(template, Url):
                 with suppress(Failure):
-                    template.render(binding.scope)
+                    template.render(bound.scope)
 
 
 def obstacle(record: dict[str, Any] | None) -> str | None:
@@ -46,8 +46,8 @@ def obstacle(record: dict[str, Any] | None) -> str | None:
     return None
 
 
-def recorded_call(record: dict[str, Any]) -> Call:
+def recorded_call(record: dict[str, Any]) -> RunOptions:
     record = {"keeps_params": record["redo"], **record}  # Release 0.2 did not record it.
     plain: dict[str, Any] = {name: record[name] for name in _PLAIN} | {"stages": tuple(record["stages"])}
     invocation = {name: Text.literal(value) for name, value in record["params"].items()}
-    return Call(invocation=invocation, within=record["within"] and Window(*record["within"]), **plain)
+    return RunOptions(invocation=invocation, within=record["within"] and Window(*record["within"]), **plain)

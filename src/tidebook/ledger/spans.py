@@ -2,14 +2,14 @@
 
 from tidebook.ledger.database import Database
 from tidebook.planning.history import Span
-from tidebook.planning.units import Window, gaps, join
+from tidebook.planning.units import Window, gaps, merge_windows
 
 
 def cover(db: Database, series_id: int, new: Span) -> None:
     around = _take(db, series_id, new.window)
     alike = [span.window for span in around if span._replace(window=new.window) == new]
     unlike = [span for span in around if span.window not in alike]
-    (whole,) = join([new.window, *alike])
+    (whole,) = merge_windows([new.window, *alike])
     _put(db, series_id, [new._replace(window=whole), *_without(unlike, new.window)])
 
 

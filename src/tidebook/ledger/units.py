@@ -9,7 +9,7 @@ from tidebook.errors import UsageError
 from tidebook.ledger import spans
 from tidebook.ledger.database import Book, reads, writes
 from tidebook.planning.history import History, Record, Span
-from tidebook.planning.units import Key, Unit, Window, join, key_text, parse_key
+from tidebook.planning.units import Key, Unit, Window, key_text, merge_windows, parse_key
 from tidebook.times import Instant
 
 THE_UNIT = "series_id = ? AND window_start = ? AND window_end = ?"
@@ -95,7 +95,7 @@ class Units(Book):
         ):
             found[key][2].append(Window(start, end))
         return {
-            parse_key(key): History(done, records, skipped=join(skipped))
+            parse_key(key): History(done, records, skipped=merge_windows(skipped))
             for key, (done, records, skipped) in found.items()
         }
 

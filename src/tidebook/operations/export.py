@@ -19,10 +19,9 @@ from tidebook.errors import Failure, UsageError, suggest
 from tidebook.invocation.arguments import check_names, check_spelling
 from tidebook.planning.parameters import INVOCATION
 from tidebook.planning.units import ALWAYS, Unit, Window
-from tidebook.runner.binding import BoundJob
-from tidebook.runner.call import Call
+from tidebook.runner.bound_job import BoundJob, RunOptions
 from tidebook.runner.runtime import Runtime
-from tidebook.runner.work import Work
+from tidebook.runner.selection import Selection
 from tidebook.templates import Scope, Template, Text, Time, Value
 from tidebook.templates.tree import path, paths
 from tidebook.times import to_instant
@@ -33,23 +32,23 @@ _START, _END = datetime(7001, 2, 3, 4, 5, 6), datetime(7002, 3, 4, 5, 6, 7)
 _TIMES = (("business_date",), ("window", "start"), ("window", "end"))
 
 
-def export(runtime: Runtime, group: str, call: Call, dialect: str, name: str, skip: Collection[str]) -> str:
-    work = Work(runtime, [group], call)
+def export(runtime: Runtime, group: str, options: RunOptions, dialect: str, name: str, skip: Collection[str]) -> str:
+    selection = Selection(runtime, [group], options)
     # Not `checked_work`: a parameter may have no value here, since it becomes an argument.
-    check_names(runtime.project, (binding.job for binding in work.bindings()), call.invocation)
-    check_spelling(runtime, work.bindings(), call.invocation)
+    check_names(runtime.project, (bound.job for bound in selection.bound_jobs()), options.invocation)
+    check_spelling(runtime, selection.bound_jobs(), options.invocation)
     if dialect not in LANGUAGES:
         raise UsageError(f"There is no dialect `{dialect}` to export to.{suggest(dialect, LANGUAGES)}")
-    script, (bindings, left_out) = Script(LANGUAGES[dialect]), _chosen(work, skip)
+    script, (bound_jobs, left_out) = Script(LANGUAGES[dialect]), _chosen(selection, skip)
     problems: list[str] = []
     temporary: list[str] = []
-    connection = next((one.job.connection for one in bindings if one.job.sql or one.job.component), None)
-    for binding in bindings:
+    connection = next((one.job.connection for one in bound_jobs if one.job.sql or one.job.component), None)
+    for bound in bound_jobs:
         try:
-            temporary += _JobWriter(script, binding).write(connection)
+            temporary += _JobWriter(script, bound).write(connection)
         except Failure as error:
-            problems.append(f"  {binding.job.name}: {error}")
-    if problems or not bindings:
+            problems.append(f"  {bound.job.name}: {error}")
+    if problems or not bound_jobs:
         listed = "\n".join(problems) or "  There is none to export."
         raise UsageError(f"These jobs cannot be exported. To leave one out, add --skip JOB.\n{listed}")
     script.use_zone("UTC")
@@ -59,47 +58,49 @@ def export(runtime: Runtime, group: str, call: Call, dialect: str, name: str, sk
     return note + script.text(script.name(*TableName.parse(name)))
 
 
-def _chosen(work: Work, skip: Collection[str]) -> tuple[list[BoundJob], list[str]]:
+def _chosen(selection: Selection, skip: Collection[str]) -> tuple[list[BoundJob], list[str]]:
     """The listed jobs, and the components whose outputs they name. Anything else that they need is taken as done."""
-    everything = work.bindings()
-    for name in {*skip} - (names := {binding.job.name for binding in everything}):
+    everything = selection.bound_jobs()
+    for name in {*skip} - (names := {bound.job.name for bound in everything}):
         raise UsageError(f"There is no job `{name}` here to skip.{suggest(name, names)}")
-    wanted = {binding.job.name for binding in work.listed()} - {*skip}
-    for binding in reversed(everything):
-        if binding.job.name in wanted:
-            wanted |= {producer for producer, _ in outputs_used(binding.runtime.project, binding.job)} - {*skip}
-    return [binding for binding in everything if binding.job.name in wanted], sorted(names - wanted)
+    wanted = {bound.job.name for bound in selection.listed()} - {*skip}
+    for bound in reversed(everything):
+        if bound.job.name in wanted:
+            wanted |= {producer for producer, _ in outputs_used(bound.runtime.project, bound.job)} - {*skip}
+    return [bound for bound in everything if bound.job.name in wanted], sorted(names - wanted)
 
 
 class _JobWriter:
-    def __init__(self, script: Script, binding: BoundJob) -> None:
-        self._script, self._binding, self._job = script, binding, binding.job
+    def __init__(self, script: Script, bound: BoundJob) -> None:
+        self._script, self._bound, self._job = script, bound, bound.job
         own = list(templates([self._job.sql, self._job.with_]))
-        self._used = names_used(own, binding.values)
-        self._templates = [*own, *(binding.values[name] for name in self._used & binding.values.keys())]
+        self._used = names_used(own, bound.values)
+        self._templates = [*own, *(bound.values[name] for name in self._used & bound.values.keys())]
         self._times: dict[str, str] = {}
 
     def write(self, connection: str | None) -> Sequence[str]:
-        job, script, binding = self._job, self._script, self._binding
+        job, script, bound = self._job, self._script, self._bound
         self._check_job(connection)
         script.line(f"-- {job.name}")
-        script.use_zone(binding.sql_zone.key)
+        script.use_zone(bound.sql_zone.key)
         arguments = self._arguments()
         temporary: list[str] = []
-        window = Window(*(to_instant(edge, binding.zone) for edge in (_START, _END))) if job.window else ALWAYS
-        for item in binding.identity.items():
+        window = Window(*(to_instant(edge, bound.zone) for edge in (_START, _END))) if job.window else ALWAYS
+        for item in bound.identity.items():
             unit = Unit(job.name, item.key, window)
-            context = binding.runtime.connector_context(self._with_times(binding.unit_scope(unit, {}).child(arguments)))
+            context = bound.runtime.connector_context(self._with_times(bound.unit_scope(unit, {}).child(arguments)))
             if job.sql:
                 dialect = writable_address_of(context, job.connection).kind.replace("postgresql", "postgres")
                 statements = statements_of(job, context.scope, dialect)
                 temporary += write_sql(script, (self._marked(one.sql) for one in statements), dialect)
                 continue
-            call = call_of(context, job, unit, single_names=True)
-            given = {key: self._marked(value) if isinstance(value, str) else value for key, value in call.given.items()}
-            outputs = {key: TableName(*map(self._marked, table)) for key, table in call.outputs.items()}
-            owner = Owner.of_unit(context.environment, unit._replace(window=ALWAYS), call.component.metadata.name)
-            write_component(script, replace(call, given=given, outputs=outputs), owner)
+            options = call_of(context, job, unit, single_names=True)
+            given = {
+                key: self._marked(value) if isinstance(value, str) else value for key, value in options.given.items()
+            }
+            outputs = {key: TableName(*map(self._marked, table)) for key, table in options.outputs.items()}
+            owner = Owner.of_unit(context.environment, unit._replace(window=ALWAYS), options.component.metadata.name)
+            write_component(script, replace(options, given=given, outputs=outputs), owner)
         return temporary
 
     def _check_job(self, connection: str | None) -> None:
@@ -115,29 +116,27 @@ class _JobWriter:
 
     def _arguments(self) -> dict[str, Value]:
         """A parameter is an argument, unless -p or the group's entry fixes it, or it is made from others."""
-        binding, script = self._binding, self._script
-        declared = declared_parameters(binding.runtime.project, self._job) - {*self._job.for_each, "business_date"}
+        bound, script = self._bound, self._script
+        declared = declared_parameters(bound.runtime.project, self._job) - {*self._job.for_each, "business_date"}
         arguments: dict[str, Value] = {}
         for name in sorted(self._used & declared):
-            won = binding.offers[name][0] if name in binding.values else None
+            won = bound.candidates[name][0] if name in bound.values else None
             if won is None:
                 script.fail_if(f"{script.argument(name)} IS NULL", f"Parameter `{name}` has no value.")
                 arguments[name] = script.new("STRING", script.argument(name))
-            elif won.layer != INVOCATION and won.value is not binding.call.entry.get(name) and won.value.is_constant:
-                default = script.quote(won.value.render(binding.scope))
+            elif won.layer != INVOCATION and won.value is not bound.options.entry.get(name) and won.value.is_constant:
+                default = script.quote(won.value.render(bound.scope))
                 arguments[name] = script.new("STRING", f"COALESCE({script.argument(name)}, {default})")
-        late = {*arguments, "window", *({"business_date"} - binding.values.keys())}
+        late = {*arguments, "window", *({"business_date"} - bound.values.keys())}
         late |= {
-            name
-            for name in self._used & binding.values.keys()
-            if names_used([binding.values[name]], binding.values) & late
+            name for name in self._used & bound.values.keys() if names_used([bound.values[name]], bound.values) & late
         }
         for template in self._templates:
             _check_only_placed(template, late)
         return arguments
 
     def _with_times(self, scope: Scope) -> Scope:
-        script, binding = self._script, self._binding
+        script, bound = self._script, self._bound
         if self._job.window and self._used & {"window", "business_date"}:
             for edge in ("start", "end"):
                 argument = script.argument(f"window_{edge}")
@@ -145,10 +144,10 @@ class _JobWriter:
                 self._stand_for(scope, f"window.{edge}", argument)
             start = f"REPLACE(SUBSTR({script.argument('window_start')}, 1, 19), 'T', ' ')"
             self._stand_for(scope, "business_date", script.language.business_date.format(start, "'UTC'"))
-        if self._job.window or "business_date" not in self._used - binding.values.keys():
+        if self._job.window or "business_date" not in self._used - bound.values.keys():
             return scope
-        scope = scope.child({"business_date": Time(to_instant(_START, binding.zone), binding.zone, "business")})
-        date = script.language.business_date.format(script.argument("business_date"), script.quote(binding.zone.key))
+        scope = scope.child({"business_date": Time(to_instant(_START, bound.zone), bound.zone, "business")})
+        date = script.language.business_date.format(script.argument("business_date"), script.quote(bound.zone.key))
         self._stand_for(scope, "business_date", date)
         return scope
 

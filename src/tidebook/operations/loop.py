@@ -28,9 +28,9 @@ from tidebook.invocation.foreground import RunResult, execute
 from tidebook.planning.units import Unit, Window, gaps
 from tidebook.reports.coverage import of_all_keys
 from tidebook.reports.status import job_status
-from tidebook.runner.advice import redo_command
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.results import Observer
+from tidebook.runner.suggested_commands import redo_command
 from tidebook.times import DAY, to_instant
 from tidebook.wording import is_utf8
 
@@ -78,14 +78,14 @@ class Loop:
         self._write_job()
         caller = Caller.at(self.state_dir, now=now, observer=observer)
         with caller.runtime() as runtime:
-            binding = BoundJob(runtime, caller.config.job(self.name), caller.call())
-            due, units = binding.timeline.due, runtime.writable_ledger().units
-            units.take_in(runtime.environment, binding.identity.basis_text, self._loop_days_state())
-            run = execute(runtime, "loop", checked_work(runtime, [self.name], replace(binding.call, within=due)))
-            coverage = of_all_keys(job_status(binding, most_gaps=0).coverage)
+            bound = BoundJob(runtime, caller.config.job(self.name), caller.options())
+            due, units = bound.timeline.due, runtime.writable_ledger().units
+            units.take_in(runtime.environment, bound.identity.basis_text, self._loop_days_state())
+            run = execute(runtime, "loop", checked_work(runtime, [self.name], replace(bound.options, within=due)))
+            coverage = of_all_keys(job_status(bound, most_gaps=0).coverage)
             failed, missed = (
                 {
-                    days.describe(binding.zone): redo_command(binding, days)
+                    days.describe(bound.zone): redo_command(bound, days)
                     for stretch in stretches
                     for days in gaps(stretch, [due])
                 }

@@ -8,25 +8,25 @@ from tidebook.invocation.checks import checked_work
 from tidebook.planning.plan import UNDONE, Reason, plan
 from tidebook.planning.units import Unit
 from tidebook.runner import receipts
-from tidebook.runner.call import Call
+from tidebook.runner.bound_job import RunOptions
+from tidebook.runner.planner import JobPlanner
 from tidebook.runner.runtime import Runtime
-from tidebook.runner.survey import JobPlanner
 from tidebook.runner.takeover import take_over
 
 
-def skip(runtime: Runtime, name: str, start: When, end: When | None, call: Call) -> list[Unit]:
+def skip(runtime: Runtime, name: str, start: When, end: When | None, options: RunOptions) -> list[Unit]:
     job = runtime.project.job(name)
     if not job.window:
         raise UsageError(f"Job `{name}` has no `window` to skip. For a batch's date, use `tidebook batch abort`.")
     within = read_range(start, end, runtime.project.zone_of(job))
-    survey = JobPlanner(checked_work(runtime, [name], replace(call, within=within)).listed()[0])
+    planner = JobPlanner(checked_work(runtime, [name], replace(options, within=within)).listed()[0])
     ledger = runtime.writable_ledger()
     take_over(runtime.project, ledger, runtime.log, None)
-    receipts.mend(survey.binding, survey.items)  # or a window that is loaded could be taken for missing
-    planned = plan(name, survey.series(survey.histories()), survey.rules)
+    receipts.mend(planner.bound, planner.items)  # or a window that is loaded could be taken for missing
+    planned = plan(name, planner.series(planner.histories()), planner.rules)
     undone = {unit: reason for unit, reason in planned if reason in UNDONE}
     # Those that are due only because of a backfill are simply done again, and `--full` must not pass over them.
     skipped = [unit for unit, reason in undone.items() if reason != Reason.LEFT_OVER]
-    ledger.units.skip(runtime.environment, survey.binding.context, skipped)
-    ledger.backfills.cancel(runtime.environment, survey.binding.context, undone)
+    ledger.units.skip(runtime.environment, planner.bound.context, skipped)
+    ledger.backfills.cancel(runtime.environment, planner.bound.context, undone)
     return list(undone)

@@ -28,14 +28,14 @@ CONTROLS = (COMPUTE, PARTIAL, RESUME, LOAD_TYPE, THREADS, "hive.storage_format")
 """Parameters that steer Tidebook itself. They never affect state."""
 
 
-class Offer(NamedTuple):
+class Candidate(NamedTuple):
     layer: str
     value: Text
 
 
 def resolve(
     project: Project, job: Job, environment: str, *, restored: Restored, invocation: Layer, entry: Layer, system: Layer
-) -> dict[str, list[Offer]]:
+) -> dict[str, list[Candidate]]:
     """Each parameter's values, the one that wins first. Null and absent fall through, and an empty string does not."""
     layers = {
         EARLIER: {name: Text.literal(value) for name, value in restored.items() if value is not None},
@@ -47,15 +47,15 @@ def resolve(
         "job": {COMPUTE: Text.literal(job.compute) if job.compute else None},
         SYSTEM: system,
     }
-    offers: dict[str, list[Offer]] = {}
+    candidates: dict[str, list[Candidate]] = {}
     for layer, values in layers.items():
         for name, value in values.items():
             if value is not None and restored.get(name, "") is not None:
-                offers.setdefault(ALIASES.get(name, name), []).append(Offer(layer, value))
-    for name in project.context.keys() & offers.keys():
+                candidates.setdefault(ALIASES.get(name, name), []).append(Candidate(layer, value))
+    for name in project.context.keys() & candidates.keys():
         # A context column says what the data is about, which a group entry knows better than an environment.
-        offers[name].sort(key=lambda offer: {INVOCATION: 0, ENTRY: 1}.get(offer.layer, 2))
-    return offers
+        candidates[name].sort(key=lambda offer: {INVOCATION: 0, ENTRY: 1}.get(offer.layer, 2))
+    return candidates
 
 
 def is_on(name: str, text: str) -> bool:

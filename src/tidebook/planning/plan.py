@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tidebook.errors import UsageError
 from tidebook.planning.history import History, Record
 from tidebook.planning.timeline import Timeline
-from tidebook.planning.units import ALWAYS, Key, Unit, Window, gaps, touches
+from tidebook.planning.units import ALWAYS, Key, Unit, Window, gaps, overlaps_any
 from tidebook.times import Duration, Instant, shift
 
 MAX_UNITS = 5_000_000
@@ -36,7 +36,7 @@ class Planned(NamedTuple):
     reason: Reason
 
 
-class Want(NamedTuple):
+class PendingRange(NamedTuple):
     """A stretch of time whose windows are to be done."""
 
     stretch: Window
@@ -72,7 +72,7 @@ def plan(job: str, series: Iterable[Series], rules: Rules, max_units: int | None
     """The units to do, oldest first."""
     wanted = []
     for one in series:
-        found = wants(one, rules)
+        found = pending_ranges(one, rules)
         # A gap begins with the units that failed in it, which may have to wait their turn.
         wanted += [(one.key, want, max_units + len(found) if max_units else MAX_UNITS + 1) for want in found]
     if sum(min(rules.timeline.count(want.stretch), most) for _, want, most in wanted) > MAX_UNITS:
@@ -80,7 +80,7 @@ def plan(job: str, series: Iterable[Series], rules: Rules, max_units: int | None
             f"Job `{job}` has over {MAX_UNITS:,} units to do, which is the limit for one run. "
             "Check `window.start` and `window.every`, or set `max_units`."
         )
-    chosen: dict[Unit, Want] = {}
+    chosen: dict[Unit, PendingRange] = {}
     for key, want, most in wanted:
         for window in islice(rules.timeline.windows(want.stretch), most):
             chosen.setdefault(Unit(job, key, window), want)
@@ -92,7 +92,7 @@ def plan(job: str, series: Iterable[Series], rules: Rules, max_units: int | None
     return [Planned(unit, chosen[unit].reason) for unit in units]
 
 
-def wants(series: Series, rules: Rules) -> list[Want]:
+def pending_ranges(series: Series, rules: Rules) -> list[PendingRange]:
     """What one key still needs. Where two stretches overlap, the first gives the reason."""
     if rules.within is None:
         focus, limit = rules.timeline.due, Window(rules.timeline.reach.start, rules.timeline.due.end)
@@ -113,24 +113,26 @@ def wants(series: Series, rules: Rules) -> list[Want]:
     ]
 
 
-def _asked(history: History, focus: Window, unsplit_from: Instant) -> Iterator[Want]:
+def _asked(history: History, focus: Window, unsplit_from: Instant) -> Iterator[PendingRange]:
     if on_grid := focus.clip(Window(ALWAYS.start, unsplit_from)):
-        yield Want(on_grid, Reason.ASKED)
+        yield PendingRange(on_grid, Reason.ASKED)
     done = [record.window for record in history.records if record.as_of is not None]
     # With `every: none` a backfill stops at the watermark, which it must not move.
     watermark = max((span.window.end for span in history.spans), default=focus.end)
     if rest := focus.clip(Window(unsplit_from, watermark)):
-        yield from (Want(window, Reason.ASKED) for window in (*done, *gaps(rest, done)) if window.overlaps(rest))
+        yield from (
+            PendingRange(window, Reason.ASKED) for window in (*done, *gaps(rest, done)) if window.overlaps(rest)
+        )
 
 
-def _unsettled(series: Series, rules: Rules, focus: Window, unsplit_from: Instant) -> Iterator[Want]:
+def _unsettled(series: Series, rules: Rules, focus: Window, unsplit_from: Instant) -> Iterator[PendingRange]:
     spans, records, stale, skipped, left_over = series.history
     unsplit = Window(unsplit_from, ALWAYS.end)
     resting = {record.window for record in records if record.state == "done" and _cooling(record.as_of, rules)}
     unfinished = [record for record in records if record.state != "done"]
     for record in unfinished:
         if record.as_of is not None or record.window.start < unsplit_from:
-            yield Want(record.window, Reason(record.state), record.failures)
+            yield PendingRange(record.window, Reason(record.state), record.failures)
 
     covered = [span.window for span in spans]
     if rules.within is None and rules.timeline.unsplit_from is not None:
@@ -142,22 +144,22 @@ def _unsettled(series: Series, rules: Rules, focus: Window, unsplit_from: Instan
         focus = Window(max(min([focus.start, *left_off]), rules.timeline.reach.start), focus.end)
     for gap in gaps(focus, covered):
         if not unsplit.contains(gap):
-            yield Want(gap, Reason.NEW)
+            yield PendingRange(gap, Reason.NEW)
         elif tried := next((record for record in unfinished if record.window.overlaps(gap)), None):
-            yield Want(gap, Reason(tried.state), tried.failures)
+            yield PendingRange(gap, Reason(tried.state), tried.failures)
         elif not (covered and _cooling(covered[-1].end, rules)):
-            yield Want(gap, Reason.NEW)
+            yield PendingRange(gap, Reason.NEW)
 
     redone = [record.window for record in stale if not _cooling(record.as_of, rules)]
     redone += [span.window for span in spans if span.version != series.version and span.window not in resting]
-    yield from (Want(window, Reason.STALE) for window in redone)
+    yield from (PendingRange(window, Reason.STALE) for window in redone)
     for window in (one.window for one in left_over):
         # With `every: none`, what has never been done is a gap, which has other edges by now.
-        if window.start < unsplit_from or touches(covered, window):
-            yield Want(window, Reason.LEFT_OVER)
+        if window.start < unsplit_from or overlaps_any(covered, window):
+            yield PendingRange(window, Reason.LEFT_OVER)
     for record in records:
         if record.state == "done" and record.window not in resting and (reason := _why_again(record, rules)):
-            yield Want(record.window, reason, last_done=record.as_of or 0)
+            yield PendingRange(record.window, reason, last_done=record.as_of or 0)
 
 
 def _cooling(as_of: Instant | None, rules: Rules) -> bool:

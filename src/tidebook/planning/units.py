@@ -43,7 +43,7 @@ ALWAYS = Window(-(2**61), 2**61)
 """The window of a job that has none. It overlaps every other, so such jobs need no rules of their own."""
 
 
-def join(windows: Iterable[Window]) -> list[Window]:
+def merge_windows(windows: Iterable[Window]) -> list[Window]:
     """The same time as the fewest stretches, in order."""
     joined: list[Window] = []
     for window in sorted(windows):
@@ -54,7 +54,7 @@ def join(windows: Iterable[Window]) -> list[Window]:
     return joined
 
 
-def touches(stretches: Sequence[Window], window: Window) -> bool:
+def overlaps_any(stretches: Sequence[Window], window: Window) -> bool:
     """Whether a window overlaps any of these, which are as `join` leaves them."""
     after = bisect_right(stretches, window.start, key=lambda stretch: stretch.end)
     return after < len(stretches) and stretches[after].overlaps(window)
@@ -62,7 +62,7 @@ def touches(stretches: Sequence[Window], window: Window) -> bool:
 
 def gaps(whole: Window, covered: Iterable[Window]) -> list[Window]:
     """The parts of `whole` that nothing covers."""
-    edges = [whole.start, *(edge for window in join(covered) for edge in window), whole.end]
+    edges = [whole.start, *(edge for window in merge_windows(covered) for edge in window), whole.end]
     between = (Window(start, end).clip(whole) for start, end in zip(edges[::2], edges[1::2], strict=True))
     return [gap for gap in between if gap]
 

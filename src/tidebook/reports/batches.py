@@ -6,8 +6,8 @@ from typing import NamedTuple
 from tidebook.ledger.batches import BatchState
 from tidebook.ledger.runs import Status
 from tidebook.planning.units import Key
-from tidebook.runner.advice import command
-from tidebook.runner.batch import BatchNode
+from tidebook.runner.flows.batch import BatchNode
+from tidebook.runner.suggested_commands import command
 from tidebook.runner.takeover import dead_runs
 
 
@@ -30,7 +30,7 @@ def batch_statuses(node: BatchNode) -> list[BatchStatus]:
         states += map(BatchState.unopened, node.dates.due(states))
         run = command(runtime, "run", node.name, params=dict(key.context_key) if key != own else {})
         dates = sorted(states, key=lambda state: state.window)
-        statuses.append(BatchStatus(node.name, node.binding.zone, key.context_key, node.batch.stage_names, dates, run))
+        statuses.append(BatchStatus(node.name, node.bound.zone, key.context_key, node.batch.stage_names, dates, run))
     return statuses
 
 

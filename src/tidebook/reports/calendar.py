@@ -10,7 +10,7 @@ from tidebook.ledger.browse import Point
 from tidebook.planning.units import ALWAYS, Window, key_text, parse_key
 from tidebook.reports.coverage import WORST_FIRST, Coverage, State, of_all_keys, state_in, strip
 from tidebook.reports.status import JobStatus
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
 from tidebook.times import SECOND, Duration, add_calendar, end_instant, iso, to_datetime, to_instant
 
 _KEYS_A_PAGE = 20
@@ -65,8 +65,8 @@ class Calendar:
     trend: list[Measure]
 
 
-def calendar(binding: BoundJob, status: JobStatus, until: str | None, key: str | None, keys_from: int) -> Calendar:
-    coverage, extent, zone = status.coverage, status.extent, binding.zone
+def calendar(bound: BoundJob, status: JobStatus, until: str | None, key: str | None, keys_from: int) -> Calendar:
+    coverage, extent, zone = status.coverage, status.extent, bound.zone
     if key is not None and parse_key(key) not in coverage:
         raise NotFound(f"Job `{status.name}` has no key `{key}`.")
     chosen = coverage if key is None else {parse_key(key): coverage[parse_key(key)]}
@@ -78,17 +78,17 @@ def calendar(binding: BoundJob, status: JobStatus, until: str | None, key: str |
         first, after = max(oldest, _months_on(last, 1 - _MONTHS)), _months_on(last, 1)
         earlier = str(_months_on(first, -1)) if first > oldest else None
         later = str(_months_on(last, _MONTHS)) if last < newest else None
-        months = _months(binding, extent, chosen, first, after)
+        months = _months(bound, extent, chosen, first, after)
         shown = Window(to_instant(first, zone), to_instant(after, zone)).clip(extent) or extent
     states = {one: state_in(stretches, ALWAYS) for one, stretches in coverage.items() if one}
     ranked = sorted(states, key=lambda one: ((*WORST_FIRST, "done").index(states[one]), one))
     keys = [
-        KeyCoverage(key_text(one), dict(one), states[one], strip(binding.timeline, shown, {one: coverage[one]}))
+        KeyCoverage(key_text(one), dict(one), states[one], strip(bound.timeline, shown, {one: coverage[one]}))
         for one in ranked[keys_from : keys_from + _KEYS_A_PAGE]
     ]
     trend = [
         Measure(iso(at, zone), rows, None if micros is None else micros / SECOND)
-        for at, rows, micros in _trend(binding, shown, key, len(chosen))
+        for at, rows, micros in _trend(bound, shown, key, len(chosen))
     ]
     next_keys = keys_from + _KEYS_A_PAGE if len(ranked) > keys_from + _KEYS_A_PAGE else None
     values = None if key is None else dict(parse_key(key))
@@ -99,11 +99,11 @@ def _months_on(month: date, count: int) -> date:
     return add_calendar(datetime(month.year, month.month, 1), Duration(months=1), count).date()
 
 
-def _months(binding: BoundJob, extent: Window, coverage: Coverage, first: date, after: date) -> list[Month]:
+def _months(bound: BoundJob, extent: Window, coverage: Coverage, first: date, after: date) -> list[Month]:
     stretches = of_all_keys(coverage)
 
     def state_of(day: date) -> State | None:
-        window = Window(to_instant(day, binding.zone), end_instant(day, binding.zone))
+        window = Window(to_instant(day, bound.zone), end_instant(day, bound.zone))
         return state_in(stretches, window) if window.overlaps(extent) else None
 
     days = (first + timedelta(days=n) for n in range((after - first).days))
@@ -113,9 +113,9 @@ def _months(binding: BoundJob, extent: Window, coverage: Coverage, first: date, 
     ]
 
 
-def _trend(binding: BoundJob, shown: Window, key: str | None, keys: int) -> list[Point]:
-    browse, environment, name = binding.runtime.ledger.browse, binding.runtime.environment, binding.job.name
-    if (grid := binding.timeline.pieces[-1].grid) is None:
+def _trend(bound: BoundJob, shown: Window, key: str | None, keys: int) -> list[Point]:
+    browse, environment, name = bound.runtime.ledger.browse, bound.runtime.environment, bound.job.name
+    if (grid := bound.timeline.pieces[-1].grid) is None:
         return browse.trend_by_run(environment, name, _MOST_POINTS)
     points = max(2, min(_MOST_POINTS, _MOST_UNITS_SUMMED // max(keys, 1)))
     return browse.trend_by_window(environment, name, key, Window(shown.end - points * grid.step.about, shown.end))

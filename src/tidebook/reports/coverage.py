@@ -6,10 +6,10 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Literal, TypeAlias
 
-from tidebook.planning.plan import Reason, Series, wants
+from tidebook.planning.plan import Reason, Series, pending_ranges
 from tidebook.planning.timeline import Timeline
-from tidebook.planning.units import ALWAYS, Key, Window, gaps, join, touches
-from tidebook.runner.survey import JobPlanner
+from tidebook.planning.units import ALWAYS, Key, Window, gaps, merge_windows, overlaps_any
+from tidebook.runner.planner import JobPlanner
 from tidebook.times import DAY
 
 State: TypeAlias = Literal["failed", "running", "missing", "stale", "in grace", "skipped", "done"]
@@ -32,9 +32,9 @@ Coverage: TypeAlias = dict[Key, Stretches]
 """A key's stretches do not overlap."""
 
 
-def coverage_of(survey: JobPlanner, series: list[Series]) -> tuple[Window, Coverage]:
+def coverage_of(planner: JobPlanner, series: list[Series]) -> tuple[Window, Coverage]:
     """From the earliest window on record, so that what has slid out of a relative `start` stays in sight."""
-    timeline = survey.rules.timeline
+    timeline = planner.rules.timeline
     starts = [span.window.start for one in series for span in one.history.spans[:1]]
     starts += [record.window.start for one in series for record in one.history.records[:1]]
     starts += [window.start for one in series for window in one.history.skipped[:1]]
@@ -42,12 +42,12 @@ def coverage_of(survey: JobPlanner, series: list[Series]) -> tuple[Window, Cover
     failed_ends = [r.window.end for one in series for r in one.history.records if r.state != "done"]
     seen = Window(min([timeline.due.start, *starts]), max([timeline.due.end, *failed_ends]))
     extent = timeline.widen(seen) or Window(timeline.due.start, timeline.due.start)
-    rules = replace(survey.rules, within=extent)
+    rules = replace(planner.rules, within=extent)
     coverage: Coverage = {}
     for one in series:
         wanted: Stretches = defaultdict(list)
         wanted["skipped"] += one.history.skipped
-        for want in wants(one, rules):
+        for want in pending_ranges(one, rules):
             if want.reason == Reason.NEW and _has_just_passed(want.stretch, one, timeline):
                 continue
             if want.reason in _STATES and (whole := timeline.widen(want.stretch)):
@@ -77,11 +77,14 @@ def worst(states: Iterable[State]) -> State:
 
 
 def of_all_keys(coverage: Coverage) -> Stretches:
-    return {state: join(one for stretches in coverage.values() for one in stretches[state]) for state in WORST_FIRST}
+    return {
+        state: merge_windows(one for stretches in coverage.values() for one in stretches[state])
+        for state in WORST_FIRST
+    }
 
 
 def state_in(stretches: Stretches, window: Window) -> State:
-    return worst(state for state, windows in stretches.items() if touches(windows, window))
+    return worst(state for state, windows in stretches.items() if overlaps_any(windows, window))
 
 
 def strip(timeline: Timeline, extent: Window, coverage: Coverage) -> list[State]:

@@ -9,24 +9,24 @@ from dataclasses import replace
 from tidebook.connectors.context import StopSignal
 from tidebook.errors import Failure
 from tidebook.planning.history import History
-from tidebook.planning.units import Key, Unit, Window, gaps, join, touches
+from tidebook.planning.units import Key, Unit, Window, gaps, merge_windows, overlaps_any
 from tidebook.runner import receipts
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
 from tidebook.wording import counted
 
 _PATIENCE_SECONDS = 5
 
 
-def lost_units(binding: BoundJob) -> tuple[set[Unit], str | None]:
+def lost_units(bound: BoundJob) -> tuple[set[Unit], str | None]:
     """The units, and a notice if there are any or if the destination could not be read."""
-    runtime, job = binding.runtime, binding.job
+    runtime, job = bound.runtime, bound.job
     try:
-        if not (job.keeps_receipts or receipts.runs_in_warehouse(binding)):
+        if not (job.keeps_receipts or receipts.runs_in_warehouse(bound)):
             return set(), None
         # The ledger is read first. A commit comes before its entry, so a unit that is missing below is really gone.
         if not (done := {*runtime.ledger.units.tokens(runtime.environment, job.name)[1].values()}):
             return set(), None
-        lost, where = (_without_receipts if job.keeps_receipts else _in_former_warehouse)(binding, done)
+        lost, where = (_without_receipts if job.keeps_receipts else _in_former_warehouse)(bound, done)
     except Failure as error:
         return set(), runtime.secrets.mask(
             f"Its destination could not be read, so this is only the ledger's word. {error}"
@@ -36,29 +36,29 @@ def lost_units(binding: BoundJob) -> tuple[set[Unit], str | None]:
     return lost, runtime.secrets.mask(f"The result of {counted(len(lost), 'finished unit')} is gone from {where}.")
 
 
-def _without_receipts(binding: BoundJob, done: set[Unit]) -> tuple[set[Unit], str]:
-    stop = _stop_signal(binding, binding.job.to.connection if binding.job.to else None)
-    destinations = receipts.targets(binding, {unit.key for unit in done}, stop)
+def _without_receipts(bound: BoundJob, done: set[Unit]) -> tuple[set[Unit], str]:
+    stop = _stop_signal(bound, bound.job.to.connection if bound.job.to else None)
+    destinations = receipts.targets(bound, {unit.key for unit in done}, stop)
     if not all(destination.is_quick_to_read for destination in destinations):
         return set(), ""
     with _time_limit(stop):
-        held = {one.unit for target in destinations for one in target.receipts() if receipts.is_own(binding, one)}
+        held = {one.unit for target in destinations for one in target.receipts() if receipts.is_own(bound, one)}
     return done - held, destinations[0].target if len(destinations) == 1 else "its destinations"
 
 
-def _in_former_warehouse(binding: BoundJob, done: set[Unit]) -> tuple[set[Unit], str]:
+def _in_former_warehouse(bound: BoundJob, done: set[Unit]) -> tuple[set[Unit], str]:
     from tidebook.engines.identity import is_same_database
 
-    runtime, job = binding.runtime, binding.job
-    context = replace(runtime.connector_context(binding.scope), stop=_stop_signal(binding, job.connection))
+    runtime, job = bound.runtime, bound.job
+    context = replace(runtime.connector_context(bound.scope), stop=_stop_signal(bound, job.connection))
     with _time_limit(context.stop):
         is_same = is_same_database(context, job.connection, receipts.warehouse_ids(runtime).get(job.name))
     return set() if is_same else done, "the warehouse, which was deleted or replaced"
 
 
-def _stop_signal(binding: BoundJob, connection: str | None) -> StopSignal:
+def _stop_signal(bound: BoundJob, connection: str | None) -> StopSignal:
     """One for all jobs of a connection, so that a locked database is waited for only once."""
-    return binding.runtime.resources.get(("status time limit", connection), StopSignal)
+    return bound.runtime.resources.get(("status time limit", connection), StopSignal)
 
 
 @contextmanager
@@ -81,7 +81,7 @@ def without(histories: dict[Key, History], lost: Collection[Unit]) -> dict[Key, 
     def reduced(history: History, gone: list[Window]) -> History:
         return history._replace(
             spans=[span._replace(window=rest) for span in history.spans for rest in gaps(span.window, gone)],
-            records=[one for one in history.records if one.state != "done" or not touches(gone, one.window)],
+            records=[one for one in history.records if one.state != "done" or not overlaps_any(gone, one.window)],
         )
 
-    return {key: reduced(old, join(windows[key])) if key in windows else old for key, old in histories.items()}
+    return {key: reduced(old, merge_windows(windows[key])) if key in windows else old for key, old in histories.items()}

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from tidebook.config.graph import jobs_named
 from tidebook.config.names import SYSTEM_PARAMETERS, declared_parameters, unknown_roots
 from tidebook.config.project import Project
-from tidebook.planning.basis import Basis
+from tidebook.planning.fingerprint import Basis
 from tidebook.planning.parameters import ENTRY, INVOCATION
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.explain import explain
-from tidebook.runner.survey import JobPlanner
+from tidebook.runner.planner import JobPlanner
 
 
 @dataclass(frozen=True)
@@ -20,36 +20,36 @@ class Prompt:
     """What it is if none is given. Jobs may differ, and secrets are masked."""
 
 
-def prompts_of(project: Project, bindings: list[BoundJob]) -> list[Prompt]:
+def prompts_of(project: Project, bound_jobs: list[BoundJob]) -> list[Prompt]:
     defaults: dict[str, dict[str, None]] = {column: {} for column in project.context}
-    for binding in bindings:
-        job, explained = binding.job, explain(binding, binding.scope)
-        taken = {*project.context, *job.params, *(declared_parameters(project, job) & binding.mentioned)}
+    for bound in bound_jobs:
+        job, explained = bound.job, explain(bound, bound.scope)
+        taken = {*project.context, *job.params, *(declared_parameters(project, job) & bound.mentioned)}
         for parameter in sorted((taken | unknown_roots(project, job)) - {*SYSTEM_PARAMETERS, *job.for_each}):
             values = [explained[parameter]["value"]] if parameter in explained else []
             defaults.setdefault(parameter, {}).update(dict.fromkeys(values))
     return [Prompt(parameter, parameter in project.context, list(values)) for parameter, values in defaults.items()]
 
 
-def kept_params(binding: BoundJob) -> set[str]:
-    histories = JobPlanner(binding).histories().items()
-    bases = {span.basis for key, history in histories if binding.identity.is_own(key) for span in history.spans}
-    return {name for basis in bases for name in Basis.parse(basis).params} - binding.runtime.project.context.keys()
+def kept_params(bound: BoundJob) -> set[str]:
+    histories = JobPlanner(bound).histories().items()
+    bases = {span.basis for key, history in histories if bound.identity.is_own(key) for span in history.spans}
+    return {name for basis in bases for name in Basis.parse(basis).params} - bound.runtime.project.context.keys()
 
 
-def usual_params(binding: BoundJob) -> dict[str, str]:
+def usual_params(bound: BoundJob) -> dict[str, str]:
     """Only constants that are no secrets, since a call's parameters are not templates."""
-    project, runtime = binding.runtime.project, binding.runtime
+    project, runtime = bound.runtime.project, bound.runtime
     scheduled = [
         schedule.params_of(item)
         for schedule in project.schedules.values()
         for item in schedule.run
-        if binding.job.name in jobs_named(project, item.name) and schedule.environment in (None, runtime.environment)
+        if bound.job.name in jobs_named(project, item.name) and schedule.environment in (None, runtime.environment)
     ]
     if len(scheduled) == 1:
-        binding = BoundJob(runtime, binding.job, replace(binding.call, invocation=scheduled[0]))
+        bound = BoundJob(runtime, bound.job, replace(bound.options, invocation=scheduled[0]))
     return {
         name: one["value"]
-        for name, one in explain(binding, binding.scope).items()
-        if one["from"] in (INVOCATION, ENTRY) and binding.values[name].source == one["value"]
+        for name, one in explain(bound, bound.scope).items()
+        if one["from"] in (INVOCATION, ENTRY) and bound.values[name].source == one["value"]
     }

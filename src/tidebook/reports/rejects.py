@@ -14,7 +14,7 @@ from tidebook.invocation.context import Caller
 from tidebook.ledger.reports import AttemptReport
 from tidebook.planning.parameters import SYSTEM
 from tidebook.planning.units import Unit
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
 
 _COLUMNS = ("file", "line", "reason", "raw")
 
@@ -36,7 +36,7 @@ def rejects_of(caller: Caller, attempt: AttemptReport, limit: int) -> Rejects:
     caller = caller.using(attempt.environment, {name: value for name, value in params.items() if value != "***"})
     unit, job = attempt.unit, caller.config.job(attempt.unit.job)
     with caller.runtime() as runtime:
-        context = runtime.connector_context(BoundJob(runtime, job, caller.call()).unit_scope(unit, {}))
+        context = runtime.connector_context(BoundJob(runtime, job, caller.options()).unit_scope(unit, {}))
         match job.to:
             case FileDestination() as to:
                 found = _in_file(context, to, unit, limit)

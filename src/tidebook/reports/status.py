@@ -13,11 +13,11 @@ from tidebook.planning.plan import Series
 from tidebook.planning.units import ALWAYS, Key, Unit, Window
 from tidebook.reports.coverage import WORST_FIRST, Coverage, State, coverage_of, of_all_keys, strip, worst
 from tidebook.reports.lost_units import lost_units, without
-from tidebook.runner.advice import redo_command, run_command
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
+from tidebook.runner.planner import JobPlanner
 from tidebook.runner.runtime import Runtime
 from tidebook.runner.sql_zone import zone_notices
-from tidebook.runner.survey import JobPlanner
+from tidebook.runner.suggested_commands import redo_command, run_command
 from tidebook.times import Instant
 
 _MOST_EXPLAINED = 200
@@ -77,22 +77,22 @@ class JobStatus:
         )
 
 
-def job_status(binding: BoundJob, most_gaps: int | None = None, *, read_destination: bool = False) -> JobStatus:
+def job_status(bound: BoundJob, most_gaps: int | None = None, *, read_destination: bool = False) -> JobStatus:
     """With `read_destination`, finished units whose results are gone count as missing."""
-    runtime, job = binding.runtime, binding.job
-    survey = JobPlanner(binding)
-    lost, notice_of_loss = lost_units(binding) if read_destination else (set(), None)
-    histories = without(survey.histories_now(), lost)
+    runtime, job = bound.runtime, bound.job
+    planner = JobPlanner(bound)
+    lost, notice_of_loss = lost_units(bound) if read_destination else (set(), None)
+    histories = without(planner.histories_now(), lost)
     problem = runtime.ledger.reports.last_refusal(runtime.environment, job.name)
     try:
-        series = survey.series(histories)
+        series = planner.series(histories)
     except (Failure, UsageError) as error:
         problem, series = runtime.secrets.mask(str(error)), []
-    others = _of_other_calls(binding, histories, {one.key for one in series})
+    others = _of_other_calls(bound, histories, {one.key for one in series})
     # A default value that has never been run is no gap in a job that is always called with other values.
     series = others if others and len(others) == len(histories) else series + others
-    timeline = survey.rules.timeline
-    extent, coverage = coverage_of(survey, series)
+    timeline = planner.rules.timeline
+    extent, coverage = coverage_of(planner, series)
     counts = {
         state: sum(timeline.count(stretch) for states in coverage.values() for stretch in states[state])
         for state in WORST_FIRST
@@ -108,24 +108,24 @@ def job_status(binding: BoundJob, most_gaps: int | None = None, *, read_destinat
     ends = [one.history.spans[-1].window.end for one in series if one.history.spans and job.window]
     return JobStatus(
         name=job.name,
-        zone=binding.zone,
+        zone=bound.zone,
         extent=extent,
         counts=counts,
         strip=strip(timeline, extent, coverage),
-        gaps=_explained(runtime, list(islice(_gaps(binding, coverage), most_gaps)), histories),
+        gaps=_explained(runtime, list(islice(_gaps(bound, coverage), most_gaps)), histories),
         coverage=coverage,
         rows=rows,
         last_success=last_success,
         watermark=max(ends, default=None),
         problem=problem,
         warnings=[
-            Warned(unit, message, redo_command(binding, unit.window, unit.key))
+            Warned(unit, message, redo_command(bound, unit.window, unit.key))
             for unit, message in islice(reversed(warned), most_gaps)
         ],
         notices=[
             *filter(None, [notice_of_loss]),
             *runtime.ledger.notices.shown(runtime.environment, job.name, declared=job.columns),
-            *zone_notices(binding, histories),
+            *zone_notices(bound, histories),
         ],
     )
 
@@ -139,26 +139,26 @@ def _never_done(series: list[Series]) -> int:
     )
 
 
-def status_or_problem(binding: BoundJob, most_gaps: int) -> JobStatus:
+def status_or_problem(bound: BoundJob, most_gaps: int) -> JobStatus:
     """For a view of many jobs, which one job's unset variable must not take down."""
     try:
-        return job_status(binding, most_gaps)
+        return job_status(bound, most_gaps)
     except (Failure, UsageError) as error:
-        return JobStatus(binding.job.name, binding.zone, problem=binding.runtime.secrets.mask(str(error)))
+        return JobStatus(bound.job.name, bound.zone, problem=bound.runtime.secrets.mask(str(error)))
 
 
-def _of_other_calls(binding: BoundJob, histories: dict[Key, History], current: set[Key]) -> list[Series]:
+def _of_other_calls(bound: BoundJob, histories: dict[Key, History], current: set[Key]) -> list[Series]:
     """The keys that were done with other parameters, context or dates. Their gaps must be seen too."""
     return [
         Series(key, history, history.spans[-1].version if history.spans else None)
         for key, history in sorted(histories.items())
-        if not current or not binding.identity.is_own(key)
+        if not current or not bound.identity.is_own(key)
     ]
 
 
-def _gaps(binding: BoundJob, coverage: Coverage) -> Iterator[Gap]:
+def _gaps(bound: BoundJob, coverage: Coverage) -> Iterator[Gap]:
     """Worst first, then oldest first."""
-    timeline = binding.timeline
+    timeline = bound.timeline
     for state in ("failed", "missing", "stale"):
         keys_of: dict[Window, list[Key]] = defaultdict(list)
         for key, stretches in coverage.items():
@@ -167,19 +167,19 @@ def _gaps(binding: BoundJob, coverage: Coverage) -> Iterator[Gap]:
         for stretch, keys in sorted(keys_of.items()):
             units = timeline.count(stretch)
             # Each key's failure has a cause of its own.
-            is_shared = state != "failed" and len(keys) == len(coverage) > 1 and all(map(binding.identity.is_own, keys))
+            is_shared = state != "failed" and len(keys) == len(coverage) > 1 and all(map(bound.identity.is_own, keys))
             if is_shared:
-                yield Gap(stretch, (), state, units * len(keys), _command(binding, stretch, ()))
+                yield Gap(stretch, (), state, units * len(keys), _command(bound, stretch, ()))
             else:
-                yield from (Gap(stretch, key, state, units, _command(binding, stretch, key)) for key in keys)
+                yield from (Gap(stretch, key, state, units, _command(bound, stretch, key)) for key in keys)
 
 
-def _command(binding: BoundJob, stretch: Window, key: Key) -> str:
+def _command(bound: BoundJob, stretch: Window, key: Key) -> str:
     """`run` for what is simply due, and `backfill` for the rest."""
-    due, is_unsplit = binding.timeline.due, binding.timeline.unsplit_from is not None
+    due, is_unsplit = bound.timeline.due, bound.timeline.unsplit_from is not None
     if due.contains(stretch) or (is_unsplit and stretch.end == due.end):
-        return run_command(binding, key)
-    return redo_command(binding, stretch, key)
+        return run_command(bound, key)
+    return redo_command(bound, stretch, key)
 
 
 def _explained(runtime: Runtime, gaps: list[Gap], histories: dict[Key, History]) -> list[Gap]:

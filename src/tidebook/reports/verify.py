@@ -12,10 +12,9 @@ from tidebook.invocation.context import Caller
 from tidebook.invocation.foreground import execute
 from tidebook.planning.units import Unit
 from tidebook.runner import receipts
-from tidebook.runner.binding import BoundJob
-from tidebook.runner.call import Call
-from tidebook.runner.survey import JobPlanner
-from tidebook.runner.work import Work
+from tidebook.runner.bound_job import BoundJob, RunOptions
+from tidebook.runner.planner import JobPlanner
+from tidebook.runner.selection import Selection
 
 
 class Difference(NamedTuple):
@@ -38,59 +37,63 @@ class Verification(NamedTuple):
 
 def verify(caller: Caller, names: Sequence[str], repair: bool) -> list[Verification]:
     with caller.runtime() as runtime:
-        loads = [binding for binding in Work(runtime, names, caller.call()).listed() if binding.job.keeps_receipts]
-        found = [_try_to_compare(binding) for binding in loads]
-    calls = [caller.call(entry=load.call.entry, origin=load.call.origin, zone=load.call.zone) for load in loads]
+        loads = [bound for bound in Selection(runtime, names, caller.options()).listed() if bound.job.keeps_receipts]
+        found = [_try_to_compare(bound) for bound in loads]
+    calls = [
+        caller.options(entry=load.options.entry, origin=load.options.origin, zone=load.options.zone) for load in loads
+    ]
     return [
-        _repair(caller, one, call) if repair and one.differences else one
-        for one, call in zip(found, calls, strict=True)
+        _repair(caller, one, options) if repair and one.differences else one
+        for one, options in zip(found, calls, strict=True)
     ]
 
 
-def _repair(caller: Caller, found: Verification, call: Call) -> Verification:
+def _repair(caller: Caller, found: Verification, options: RunOptions) -> Verification:
     job = caller.config.job(found.job)
     # Rows that were appended, or kept as history, are more than the source can give again.
     reloadable = job.to is not None and job.write_mode not in ("append", "history")
     units = tuple(difference.unit for difference in found.differences if difference.unit and reloadable)
     with caller.runtime() as runtime:
-        result = execute(runtime, "repair", checked_work(runtime, [job.name], replace(call, only=units, repair=True)))
+        result = execute(
+            runtime, "repair", checked_work(runtime, [job.name], replace(options, only=units, repair=True))
+        )
         for ended in (one for one in result.jobs if not one.units and (one.message or one.waiting)):
             runtime.log.notice(f"{ended.name}: {ended.message or ended.waiting}")
-        after = _try_to_compare(BoundJob(runtime, job, call))
+        after = _try_to_compare(BoundJob(runtime, job, options))
         done = set(runtime.ledger.units.tokens(runtime.environment, job.name)[1].values())
     # A lost unit that could not be loaded is now in neither the ledger nor the destination, and still wrong.
     left = after.differences + [lost for lost in found.differences if lost.unit and lost.unit not in done]
     return after._replace(differences=left, repaired=max(0, len(found.differences) - len(left)))
 
 
-def _try_to_compare(binding: BoundJob) -> Verification:
+def _try_to_compare(bound: BoundJob) -> Verification:
     try:
-        return _compare(binding)
+        return _compare(bound)
     except (Failure, UsageError) as error:
-        return Verification(binding.job.name, binding.zone, 0, 0, [], error=binding.runtime.secrets.mask(str(error)))
+        return Verification(bound.job.name, bound.zone, 0, 0, [], error=bound.runtime.secrets.mask(str(error)))
 
 
-def _compare(binding: BoundJob) -> Verification:
-    runtime, name = binding.runtime, binding.job.name
+def _compare(bound: BoundJob) -> Verification:
+    runtime, name = bound.runtime, bound.job.name
     _, recorded = runtime.ledger.units.tokens(runtime.environment, name)
     own: dict[str, Receipt] = {}
     measured: dict[str, Tally] = {}
     busy: set[str] = set()
-    for destination in receipts.targets(binding, {unit.key for unit in recorded.values()} or JobPlanner(binding).items):
+    for destination in receipts.targets(bound, {unit.key for unit in recorded.values()} or JobPlanner(bound).items):
         before = destination.receipts()
         measured.update(destination.measure())
         after = destination.receipts()
         busy.update(receipt.unit.id for receipt in {*before} ^ {*after})
-        own.update((receipt.unit.id, receipt) for receipt in after if receipts.is_own(binding, receipt))
+        own.update((receipt.unit.id, receipt) for receipt in after if receipts.is_own(bound, receipt))
     # What a runner is loading meanwhile cannot be judged now.
     _, later = runtime.ledger.units.tokens(runtime.environment, name)
     busy.update(unit.id for _, unit in recorded.items() ^ later.items())
-    for key, history in JobPlanner(binding).histories_now().items():
+    for key, history in JobPlanner(bound).histories_now().items():
         busy.update(Unit(name, key, record.window).id for record in history.records if record.state == "running")
     measured = {unit_id: tally for unit_id, tally in measured.items() if unit_id.partition("/")[0] == name}
     differences = [found for found in _differences(recorded, own, measured) if found.unit_id not in busy]
     rows = sum(tally.rows for tally in measured.values())
-    return Verification(name, binding.zone, len(recorded), rows, sorted(differences, key=lambda found: found.unit_id))
+    return Verification(name, bound.zone, len(recorded), rows, sorted(differences, key=lambda found: found.unit_id))
 
 
 def _differences(

@@ -23,13 +23,13 @@ from tidebook.ledger.units import Success
 from tidebook.planning.parameters import SYSTEM
 from tidebook.planning.plan import Planned, Reason
 from tidebook.planning.units import Key, Unit
-from tidebook.runner.advice import start_over
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.executors import execute
 from tidebook.runner.explain import explain
 from tidebook.runner.logs import LogFile, log_path
 from tidebook.runner.results import UnitResult
 from tidebook.runner.run import POLL_SECONDS, Run
+from tidebook.runner.suggested_commands import rebuild_command
 from tidebook.task import Deferred, Outcome, Task
 from tidebook.templates import Scope
 from tidebook.times import Instant
@@ -52,7 +52,7 @@ class UnitExecutor:
     """Does the units of one job in one run."""
 
     run: Run
-    binding: BoundJob
+    bound: BoundJob
     step_id: int
     threads: int
     items: Mapping[Key, Item]
@@ -65,7 +65,7 @@ class UnitExecutor:
 
     def do(self, planned: Planned) -> Doing:
         """Ends with None if another run has done the unit meanwhile."""
-        job, observer = self.binding.job, self.run.runtime.observer
+        job, observer = self.bound.job, self.run.runtime.observer
         attempts = job.retry.attempts or job.default_attempts
         failures = 0
         for tries in count(1):
@@ -94,7 +94,7 @@ class UnitExecutor:
     def _attempt(self, planned: Planned) -> Steps[tuple[UnitResult, TidebookError | None] | Held | None]:
         runtime, ledger, unit = self.run.runtime, self.run.ledger, planned.unit
         item = self.items.get(unit.key) or self._gone(unit.key)
-        scope = self.binding.unit_scope(unit, item.variables)
+        scope = self.bound.unit_scope(unit, item.variables)
         ticket = self._ticket(planned)
         claim = ledger.claims.claim(ticket, self._parameters(scope, unit))
         if claim is None or isinstance(claim, Held):
@@ -126,7 +126,7 @@ class UnitExecutor:
 
     def _gone(self, key: Key) -> Item:
         """A unit that is asked for, though its file or row is no longer found."""
-        if not self.binding.job.lists_files or "file" not in dict(key):
+        if not self.bound.job.lists_files or "file" not in dict(key):
             return Item(key, {})
         from tidebook.sources.files.arrival import variables
 
@@ -162,33 +162,33 @@ class UnitExecutor:
 
     def _explain(self, error: TidebookError) -> str:
         """Code far below does not know the job, the folder or the environment that a command must name."""
-        text = str(error).replace("tidebook run JOB --full", start_over(self.binding))
+        text = str(error).replace("tidebook run JOB --full", rebuild_command(self.bound))
         if isinstance(error, Failure):
-            text = with_sql_place(text, self.binding.job)
+            text = with_sql_place(text, self.bound.job)
         return self.run.runtime.secrets.mask(text)[:_LONGEST_MESSAGE]
 
     def _ticket(self, planned: Planned) -> Ticket:
-        binding = self.binding
+        bound = self.bound
         return Ticket(
             run_id=self.run.id,
             step_id=self.step_id,
-            environment=binding.runtime.environment,
+            environment=bound.runtime.environment,
             unit=planned.unit,
             reason=planned.reason,
             since=self.resumed_from if self.resumed_from and planned.reason in _RESUMABLE else self.planned_at,
-            basis=binding.identity.basis_text,
+            basis=bound.identity.basis_text,
             token=os.urandom(12).hex(),
-            module=binding.job.action,
-            business_date=str(binding.business_date(planned.unit)),
-            batch_id=binding.number("batch_id"),
-            stage_id=binding.number("stage_id"),
-            context=binding.context,
+            module=bound.job.action,
+            business_date=str(bound.business_date(planned.unit)),
+            batch_id=bound.number("batch_id"),
+            stage_id=bound.number("stage_id"),
+            context=bound.context,
         )
 
     def _parameters(self, scope: Scope, unit: Unit) -> dict[str, object]:
         return {
             name: {"value": explained["value"], "from": explained["from"]}
-            for name, explained in explain(self.binding, scope, unit.key, self._recorded).items()
+            for name, explained in explain(self.bound, scope, unit.key, self._recorded).items()
         }
 
     @cached_property
@@ -196,7 +196,7 @@ class UnitExecutor:
         """The parameters, without the system's own that are empty or that the attempt has a column for."""
         return [
             name
-            for name, (won, *_) in self.binding.offers.items()
+            for name, (won, *_) in self.bound.candidates.items()
             if won.layer != SYSTEM or (won.value.source and name not in _IN_COLUMNS)
         ]
 
@@ -210,7 +210,7 @@ class UnitExecutor:
             **{**vars(runtime.connector_context(scope)), "log": log, "stop": stop},
             project=runtime.project,
             scratch_dir=runtime.project.scratch_dir,
-            job=self.binding.job,
+            job=self.bound.job,
             unit=ticket.unit,
             token=ticket.token,
             idempotency_key=key,
@@ -218,13 +218,13 @@ class UnitExecutor:
             began_at=claim.began_at,
             basis=ticket.basis,
             version=item.version,
-            repair=self.binding.call.repair,
-            rebuild=self.binding.full,
-            shares_session=self.binding.call.session,
-            compute=self.binding.compute,
-            threads=self.binding.chosen_threads,
+            repair=self.bound.options.repair,
+            rebuild=self.bound.full,
+            shares_session=self.bound.options.session,
+            compute=self.bound.compute,
+            threads=self.bound.chosen_threads,
             # With one thread or a `pause`, the user wants each unit ended before the next begins.
-            crew=self.step_id if self.threads > 1 and not self.binding.job.pause.seconds else None,
+            crew=self.step_id if self.threads > 1 and not self.bound.job.pause.seconds else None,
             progress=ledger.notes(owner),
             confirm=lambda: ledger.claims.confirm(claim),
             follow_first=partial(self._follow_first, ticket.unit, stop),
@@ -237,11 +237,11 @@ class UnitExecutor:
             stop.check()
 
     def _cursor(self, unit: Unit) -> str:
-        group = self.binding.text("job_group") or unit.job
-        return f"task.{group}.step.{unit.job}.cur.{cursor_value(self.binding, unit)}"
+        group = self.bound.text("job_group") or unit.job
+        return f"task.{group}.step.{unit.job}.cur.{cursor_value(self.bound, unit)}"
 
 
-def cursor_value(binding: BoundJob, unit: Unit) -> str:
-    start = unit.window.describe(binding.zone).partition(" ")[0]
+def cursor_value(bound: BoundJob, unit: Unit) -> str:
+    start = unit.window.describe(bound.zone).partition(" ")[0]
     values = (" ".join(value.splitlines()) for _, value in unit.key)
-    return ",".join(filter(None, (start, *values))) or str(binding.business_date(unit))[:10]
+    return ",".join(filter(None, (start, *values))) or str(bound.business_date(unit))[:10]

@@ -10,11 +10,11 @@ from tidebook.config.flows import Entry
 from tidebook.config.graph import batch_entries, jobs_in
 from tidebook.config.names import SYSTEM_PARAMETERS, names_used
 from tidebook.errors import Refusal
-from tidebook.planning.basis import Basis
+from tidebook.planning.fingerprint import Basis
 from tidebook.planning.history import History, Span
 from tidebook.planning.parameters import ENTRY, INVOCATION, Restored
 from tidebook.planning.units import ALWAYS, Key, Unit, Window
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
 
 _NOT_A_VALUE = re.compile(r"\$\{|^secret-[0-9a-f]{8}$")
 """Of a template only the definition is stored, and of a secret only a fingerprint."""
@@ -23,8 +23,8 @@ _NOT_A_VALUE = re.compile(r"\$\{|^secret-[0-9a-f]{8}$")
 class EarlierParams:
     """A unit that has never succeeded goes by the one before it, or else by the one after it."""
 
-    def __init__(self, binding: BoundJob, histories: Mapping[Key, History]) -> None:
-        self._binding = BoundJob(binding.runtime, binding.job, replace(binding.call, restored={}))
+    def __init__(self, bound: BoundJob, histories: Mapping[Key, History]) -> None:
+        self._bound = BoundJob(bound.runtime, bound.job, replace(bound.options, restored={}))
         self._spans = {key: history.spans for key, history in sorted(histories.items()) if history.spans}
         self._changed: dict[str, Restored] = {}
 
@@ -39,7 +39,7 @@ class EarlierParams:
             return {}
         basis = self._nearest(unit.key, unit.window).basis if unit.key in self._spans else self._bases[0]
         # A job that does all its work on every run has always just taken a new value.
-        for name in self._lost(basis) if self._binding.job.settles else ():
+        for name in self._lost(basis) if self._bound.job.settles else ():
             raise Refusal(
                 f"Job `{unit.job}` was done with another value of `{name}`, which cannot be restored since it was "
                 "a secret, a template or the context's default. Give it with -p or --group. To use today's value, "
@@ -50,20 +50,22 @@ class EarlierParams:
     @cached_property
     def given(self) -> set[str]:
         """The parameters that the call gives, and those that are made from them."""
-        binding = self._binding
-        layers = (INVOCATION, ENTRY) if binding.call.group or _is_listed_twice(binding) else (INVOCATION,)
-        passed = {name for name, offers in binding.offers.items() if offers[0].layer in layers} - {*SYSTEM_PARAMETERS}
-        return passed | {name for name, value in binding.values.items() if names_used([value], binding.values) & passed}
+        bound = self._bound
+        layers = (INVOCATION, ENTRY) if bound.options.group or _is_listed_twice(bound) else (INVOCATION,)
+        passed = {name for name, candidates in bound.candidates.items() if candidates[0].layer in layers} - {
+            *SYSTEM_PARAMETERS
+        }
+        return passed | {name for name, value in bound.values.items() if names_used([value], bound.values) & passed}
 
     @cached_property
     def _bases(self) -> list[str]:
         """What the units within the call's reach were done with, or else what the latest business date was."""
-        binding, call = self._binding, self._binding.call
-        narrowed = binding.job.for_each.keys() & {*call.invocation, *call.entry} & binding.values.keys()
-        wanted = {*call.keys.items(), *((name, binding.text(name)) for name in narrowed)}
-        related = [key for key in self._spans if binding.identity.is_own(key, any_date=True)]
-        keys = [key for key in related if binding.identity.is_own(key) and wanted <= {*key}] or related[-1:]
-        stretch = binding.within or ALWAYS
+        bound, options = self._bound, self._bound.options
+        narrowed = bound.job.for_each.keys() & {*options.invocation, *options.entry} & bound.values.keys()
+        wanted = {*options.keys.items(), *((name, bound.text(name)) for name in narrowed)}
+        related = [key for key in self._spans if bound.identity.is_own(key, any_date=True)]
+        keys = [key for key in related if bound.identity.is_own(key) and wanted <= {*key}] or related[-1:]
+        stretch = bound.within or ALWAYS
         spans = [self._nearest(key, stretch) for key in keys]
         spans += [span for key in keys for span in self._spans[key] if span.window.overlaps(stretch)]
         return list(dict.fromkeys(span.basis for span in spans))
@@ -79,27 +81,27 @@ class EarlierParams:
         """Those that still differ with all restored that can be. A secret that is made from such a value may not."""
         if all(self._is_known(name, value) for name, value in self._differences(basis).items()):
             return []
-        binding = self._binding
-        restored = BoundJob(binding.runtime, binding.job, replace(binding.call, restored=self._restored(basis)))
+        bound = self._bound
+        restored = BoundJob(bound.runtime, bound.job, replace(bound.options, restored=self._restored(basis)))
         return [name for name in restored.identity.differs_from(basis) if name not in self.given]
 
     def _is_known(self, name: str, value: str | None) -> bool:
         # Another value of a context column would make other units.
-        return name not in self._binding.runtime.project.context and not _NOT_A_VALUE.search(value or "")
+        return name not in self._bound.runtime.project.context and not _NOT_A_VALUE.search(value or "")
 
     def _differences(self, basis: str) -> Restored:
         """The earlier values of the parameters that now have another value or none, and are not given."""
         if basis not in self._changed:
-            binding, earlier = self._binding, Basis.parse(basis).params
-            used = earlier.keys() if binding.job.calls_python else binding.used & earlier.keys()
-            unset = used - {*binding.values, *binding.job.variables()}
-            names = {*binding.identity.differs_from(basis), *(name for name in unset if earlier[name] is not None)}
+            bound, earlier = self._bound, Basis.parse(basis).params
+            used = earlier.keys() if bound.job.calls_python else bound.used & earlier.keys()
+            unset = used - {*bound.values, *bound.job.variables()}
+            names = {*bound.identity.differs_from(basis), *(name for name in unset if earlier[name] is not None)}
             self._changed[basis] = {name: earlier[name] for name in sorted(names - self.given)}
         return self._changed[basis]
 
 
-def _is_listed_twice(binding: BoundJob) -> bool:
+def _is_listed_twice(bound: BoundJob) -> bool:
     """Then the ledger knows only the values of the entry that ran last."""
-    project, origin = binding.runtime.project, binding.call.origin or ""
+    project, origin = bound.runtime.project, bound.options.origin or ""
     entries = batch_entries(project.batches[origin]) if origin in project.batches else [Entry(group=origin)]
-    return sum(jobs_in(project, entry).count(binding.job.name) for entry in entries) > 1
+    return sum(jobs_in(project, entry).count(bound.job.name) for entry in entries) > 1

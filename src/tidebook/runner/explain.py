@@ -13,36 +13,36 @@ from tidebook.planning.units import Key
 from tidebook.templates import Scope, Text
 
 if TYPE_CHECKING:
-    from tidebook.runner.binding import BoundJob
+    from tidebook.runner.bound_job import BoundJob
 
 Explained: TypeAlias = dict[str, dict[str, Any]]
 
 
-def explain(binding: BoundJob, scope: Scope, key: Key = (), names: Iterable[str] | None = None) -> Explained:
+def explain(bound: BoundJob, scope: Scope, key: Key = (), names: Iterable[str] | None = None) -> Explained:
     def shown(name: str, value: Text) -> str:
-        if name in binding.credentials or value.ciphertexts or any(path[0] == "env" for path in value.names):
+        if name in bound.credentials or value.ciphertexts or any(path[0] == "env" for path in value.names):
             return "***"
         with suppress(Failure):
             return scope.secrets.mask(value.render(scope))
         return scope.secrets.mask(value.source)
 
     explained: Explained = {}
-    for name in binding.offers if names is None else names:
-        won, *hidden = binding.offers[name]
+    for name in bound.candidates if names is None else names:
+        won, *hidden = bound.candidates[name]
         explained[name] = {"value": shown(name, won.value), "from": won.layer}
         if hides := [{"value": shown(name, value), "from": layer} for layer, value in hidden if layer != SYSTEM]:
             explained[name]["hides"] = hides
     for name, value in key:
-        explained.setdefault(name, {"value": value, "from": "for_each" if name in binding.job.for_each else "key"})
+        explained.setdefault(name, {"value": value, "from": "for_each" if name in bound.job.for_each else "key"})
     return explained
 
 
-def explain_all(binding: BoundJob) -> Explained:
+def explain_all(bound: BoundJob) -> Explained:
     """Also the parameters that have no value, and those that each unit gives."""
-    explained = explain(binding, binding.scope)
-    explained.setdefault("business_date", {"from": SYSTEM})["value"] = str(binding.scope.lookup("business_date"))
-    for name, values in binding.job.for_each_values().items():
+    explained = explain(bound, bound.scope)
+    explained.setdefault("business_date", {"from": SYSTEM})["value"] = str(bound.scope.lookup("business_date"))
+    for name, values in bound.job.for_each_values().items():
         explained.setdefault(name, {"value": list(values), "from": "for_each"})
-    for name in ("job_instance_id", *binding.job.params, *binding.runtime.project.context):
+    for name in ("job_instance_id", *bound.job.params, *bound.runtime.project.context):
         explained.setdefault(name, {"value": None, "from": SYSTEM if name in SYSTEM_PARAMETERS else None})
     return dict(sorted(explained.items()))

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 from tidebook.connectors.context import MOVED, Item
 from tidebook.planning.units import Key, make_key
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
 
 
-def moved_files(binding: BoundJob, listed: Mapping[Key, Item]) -> dict[Key, Item]:
+def moved_files(bound: BoundJob, listed: Mapping[Key, Item]) -> dict[Key, Item]:
     """The units whose file is no longer listed, and has been loaded again under a name that is."""
-    runtime, job = binding.runtime, binding.job
-    if not (job.lists_files and job.to and job.to.is_one_table and job.write_mode == "replace") or binding.full:
+    runtime, job = bound.runtime, bound.job
+    if not (job.lists_files and job.to and job.to.is_one_table and job.write_mode == "replace") or bound.full:
         return {}
     from tidebook.sources.files.arrival import variables
 

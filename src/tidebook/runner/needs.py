@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 from tidebook.errors import Failure
 from tidebook.ledger.changes import Change
 from tidebook.planning.history import Record
-from tidebook.planning.plan import UNDONE, Planned, wants
-from tidebook.planning.units import ALWAYS, Key, Window, join, make_key, touches
-from tidebook.runner.binding import BoundJob
+from tidebook.planning.plan import UNDONE, Planned, pending_ranges
+from tidebook.planning.units import ALWAYS, Key, Window, make_key, merge_windows, overlaps_any
+from tidebook.runner.bound_job import BoundJob
 
 if TYPE_CHECKING:
-    from tidebook.runner.survey import JobPlanner
+    from tidebook.runner.planner import JobPlanner
 
 T = TypeVar("T")
 
@@ -45,11 +45,11 @@ class _ByKey(Generic[T]):
         ]
 
 
-def _meaning(binding: BoundJob, key: Key) -> dict[str, str]:
+def _meaning(bound: BoundJob, key: Key) -> dict[str, str]:
     """What a key says its unit is about. A context column counts only if the job mentions it."""
-    context = binding.runtime.project.context
-    values = {name: default.render(binding.scope) for name, default in context.items() if default} | dict(key)
-    ignored = {"file", "business_date", *(context.keys() - binding.used)}
+    context = bound.runtime.project.context
+    values = {name: default.render(bound.scope) for name, default in context.items() if default} | dict(key)
+    ignored = {"file", "business_date", *(context.keys() - bound.used)}
     return {name: value for name, value in values.items() if name not in ignored}
 
 
@@ -61,20 +61,20 @@ def agree(upstream: BoundJob, downstream: BoundJob) -> bool:
     return True
 
 
-def stale_units(binding: BoundJob) -> dict[Key, list[Record]]:
-    runtime, job = binding.runtime, binding.job
+def stale_units(bound: BoundJob) -> dict[Key, list[Record]]:
+    runtime, job = bound.runtime, bound.job
     changes, stale = runtime.ledger.changes, defaultdict[Key, set[Record]](set)
     for need in job.needs:
-        upstream = BoundJob(runtime, runtime.project.jobs[need], binding.call)
-        since = int(runtime.ledger.notes(_freshness_owner(binding)).get(need) or 0)
+        upstream = BoundJob(runtime, runtime.project.jobs[need], bound.options)
+        since = int(runtime.ledger.notes(_freshness_owner(bound)).get(need) or 0)
         if not (recorded := changes.recorded_since(runtime.environment, need, since)):
             continue
         placed = {
             key: [Change(upstream.identity.time_of(key, w), at) for w, at in found] for key, found in recorded.items()
         }
-        related = _ByKey(upstream, binding, placed)
+        related = _ByKey(upstream, bound, placed)
         for key, series_id in changes.series(runtime.environment, job.name).items():
-            own_time = binding.identity.time_of(key, ALWAYS)
+            own_time = bound.identity.time_of(key, ALWAYS)
             found = [change for change in related[key] if change.window.overlaps(own_time)]
             stale[key] |= changes.begun_before(series_id, _latest(found))
     return {key: sorted(records) for key, records in stale.items() if records}
@@ -84,41 +84,41 @@ def _latest(changes: list[Change]) -> list[Change]:
     return [Change(*latest) for latest in dict(sorted(changes)).items()]
 
 
-def note_freshness(binding: BoundJob) -> None:
+def note_freshness(bound: BoundJob) -> None:
     """If nothing is stale now, later plans need not look at older changes."""
-    if not binding.job.needs:
+    if not bound.job.needs:
         return
-    ledger = binding.runtime.ledger
-    horizon = ledger.changes.horizon(binding.runtime.environment, binding.job.name)
-    if not stale_units(binding):
-        for need in binding.job.needs:
-            ledger.notes(_freshness_owner(binding)).set(need, str(horizon))
+    ledger = bound.runtime.ledger
+    horizon = ledger.changes.horizon(bound.runtime.environment, bound.job.name)
+    if not stale_units(bound):
+        for need in bound.job.needs:
+            ledger.notes(_freshness_owner(bound)).set(need, str(horizon))
 
 
-def _freshness_owner(binding: BoundJob) -> str:
-    return f"fresh/{binding.runtime.environment}/{binding.job.name}"
+def _freshness_owner(bound: BoundJob) -> str:
+    return f"fresh/{bound.runtime.environment}/{bound.job.name}"
 
 
-def blocked_by(upstream: JobPlanner, binding: BoundJob, planned: Sequence[Planned]) -> set[Planned]:
+def blocked_by(upstream: JobPlanner, bound: BoundJob, planned: Sequence[Planned]) -> set[Planned]:
     """The planned units for which a related unit of the upstream job is not done."""
-    timeline, as_of = upstream.rules.timeline, binding.runtime.as_of
-    times = {one: binding.identity.time_of(one.unit.key, one.unit.window) for one in planned}
+    timeline, as_of = upstream.rules.timeline, bound.runtime.as_of
+    times = {one: bound.identity.time_of(one.unit.key, one.unit.window) for one in planned}
     times = {one: upstream.rules.within or ALWAYS if time == ALWAYS else time for one, time in times.items()}
     # What is asked for by date is needed whatever its age. Otherwise the upstream job's `start` bounds it.
     first = min(window.start for window in times.values()) if upstream.rules.within else timeline.due.start
     rules = replace(upstream.rules, within=Window(max(first, timeline.reach.start), ALWAYS.end), redo=False)
     undone = {
         series.key: [
-            upstream.binding.identity.time_of(series.key, timeline.widen(want.stretch) or want.stretch)
-            for want in wants(series, rules)
+            upstream.bound.identity.time_of(series.key, timeline.widen(want.stretch) or want.stretch)
+            for want in pending_ranges(series, rules)
             if want.reason in UNDONE
         ]
         for series in upstream.series(upstream.histories_now())
         if not upstream.items[series.key].waits_for
     }
-    related = _ByKey(upstream.binding, binding, undone)
-    stretches = {key: join(related[key]) for key in {one.unit.key for one in planned}}
+    related = _ByKey(upstream.bound, bound, undone)
+    stretches = {key: merge_windows(related[key]) for key in {one.unit.key for one in planned}}
     # A unit that reaches into the future itself cannot wait for windows that have yet to close.
     closed = Window(ALWAYS.start, timeline.due.end)
     needed = {one: window if window.end <= as_of else window.clip(closed) for one, window in times.items()}
-    return {one for one, window in needed.items() if window and touches(stretches[one.unit.key], window)}
+    return {one for one, window in needed.items() if window and overlaps_any(stretches[one.unit.key], window)}

@@ -11,17 +11,17 @@ from tidebook.planning.history import History
 from tidebook.planning.plan import Planned, Reason
 from tidebook.planning.timeline import timeline
 from tidebook.planning.units import Key, Window
-from tidebook.runner.advice import skip_command, start_over
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
+from tidebook.runner.planner import JobPlanner
 from tidebook.runner.results import UnitResult
-from tidebook.runner.survey import JobPlanner
+from tidebook.runner.suggested_commands import rebuild_command, skip_command
 from tidebook.times import iso
 from tidebook.wording import counted
 
 
-def notice_edit(binding: BoundJob, histories: Mapping[Key, History]) -> None:
+def notice_edit(bound: BoundJob, histories: Mapping[Key, History]) -> None:
     """Once for each edit, since leaving the past as it is may well be meant."""
-    runtime, job = binding.runtime, binding.job
+    runtime, job = bound.runtime, bound.job
     if not job.settles:
         return
     what = [(key, value) for key, value in job.items() if key in (*ACTIONS, "with", *fields(Shaping))]
@@ -29,54 +29,54 @@ def notice_edit(binding: BoundJob, histories: Mapping[Key, History]) -> None:
     if (before := notes.get(job.name)) == (now := hashlib.sha256(repr(what).encode()).hexdigest()[:16]):
         return
     notes.set(job.name, now)
-    if before and not binding.call.redo and any(history.spans for history in histories.values()):
-        advice = f"To redo them: {start_over(binding)}"
+    if before and not bound.options.redo and any(history.spans for history in histories.values()):
+        advice = f"To redo them: {rebuild_command(bound)}"
         if runtime.project.is_loop:
             advice = "If this is other work than the last call's, give it another --job_name."
         runtime.log.notice(f"{job.name}: it was edited, and its finished units stay as they are. {advice}")
 
 
-def notice_no_units(survey: JobPlanner) -> None:
+def notice_no_units(planner: JobPlanner) -> None:
     """For a job that has never had a unit, and has none to do."""
-    runtime, job, due = survey.runtime, survey.job, survey.rules.timeline.due
-    if job.lists_files and not survey.items:
+    runtime, job, due = planner.runtime, planner.job, planner.rules.timeline.due
+    if job.lists_files and not planner.items:
         runtime.log.notice(f"{job.name}: no file matches `{job.lists_files.files.source}`.")
     elif job.window and due.start == due.end:
         first = timeline(job.window, runtime.project.timezone, due.start).reach.end
         verb = "closes" if first > due.start else "begins"
-        runtime.log.notice(f"{job.name}: its first window {verb} at {iso(first, survey.binding.zone)}.")
+        runtime.log.notice(f"{job.name}: its first window {verb} at {iso(first, planner.bound.zone)}.")
 
 
-def notice_way_round(binding: BoundJob, planned: Sequence[Planned], results: Sequence[UnitResult]) -> None:
+def notice_way_round(bound: BoundJob, planned: Sequence[Planned], results: Sequence[UnitResult]) -> None:
     """Not on a first failure, which more likely needs a fix."""
     again = {one.unit for one in planned if one.reason == Reason.FAILED}
     failed = [result.unit for result in results if result.status == Status.FAILED and result.unit in again]
-    if failed and binding.job.window and not binding.call.recovering and not binding.runtime.project.is_loop:
+    if failed and bound.job.window and not bound.options.recovering and not bound.runtime.project.is_loop:
         unit = min(failed)
-        binding.runtime.log.notice(
-            f"{unit.job}: if {unit.describe(binding.zone)} can never be done, close it: "
-            f"{skip_command(binding, unit.window, unit.key)}"
+        bound.runtime.log.notice(
+            f"{unit.job}: if {unit.describe(bound.zone)} can never be done, close it: "
+            f"{skip_command(bound, unit.window, unit.key)}"
         )
 
 
-def rest_of_backfill(binding: BoundJob, planned: Sequence[Planned], results: Sequence[UnitResult]) -> str:
+def rest_of_backfill(bound: BoundJob, planned: Sequence[Planned], results: Sequence[UnitResult]) -> str:
     left = {one.unit for one in planned} - {result.unit for result in results if result.status.ok}
-    if not (left and binding.call.redo and binding.job.window) or binding.full:
+    if not (left and bound.options.redo and bound.job.window) or bound.full:
         return ""
     stretch = Window(min(unit.window.start for unit in left), max(unit.window.end for unit in left))
     key = tuple(sorted(set.intersection(*({*unit.key} for unit in left))))
     return (
         f" The backfill has {counted(len(left), 'unit')} left, which the next run does. "
-        f"To give up: {skip_command(binding, stretch, key)}"
+        f"To give up: {skip_command(bound, stretch, key)}"
     )
 
 
-def notice_restored(binding: BoundJob, planned: Sequence[Planned]) -> None:
-    if planned and binding.call.restored and not binding.call.recovering:
+def notice_restored(bound: BoundJob, planned: Sequence[Planned]) -> None:
+    if planned and bound.options.restored and not bound.options.recovering:
         values = (
-            f"no `{name}`" if value is None else f"{name}={value}" for name, value in binding.call.restored.items()
+            f"no `{name}`" if value is None else f"{name}={value}" for name, value in bound.options.restored.items()
         )
-        binding.runtime.log.notice(
-            f"{binding.job.name}: using {', '.join(values)} for {counted(len(planned), 'unit')}, as before. "
+        bound.runtime.log.notice(
+            f"{bound.job.name}: using {', '.join(values)} for {counted(len(planned), 'unit')}, as before. "
             "To change that, give -p or --current-params."
         )

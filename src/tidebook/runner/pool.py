@@ -23,14 +23,14 @@ def work_through(crew: UnitExecutor, planned: Sequence[Planned]) -> tuple[list[U
 
     A unit that another run has is waited for, since a run that ends well must mean that its units are done.
     """
-    run, runtime, binding = crew.run, crew.run.runtime, crew.binding
+    run, runtime, bound = crew.run, crew.run.runtime, crew.bound
     results: list[UnitResult] = []
     queue = deque(planned)
     told: set[int] = set()
     while not run.stopping and queue:
         put_off, holders = _Pass(crew, queue, results).run()
         for run_id in holders - told:
-            runtime.log.notice(f"{binding.job.name}: waiting for units that run {run_id} is doing.")
+            runtime.log.notice(f"{bound.job.name}: waiting for units that run {run_id} is doing.")
         told |= holders
         if holders:
             with suppress(Stopped):
@@ -39,7 +39,7 @@ def work_through(crew: UnitExecutor, planned: Sequence[Planned]) -> tuple[list[U
                     crew.mend()  # a run that has ended may have died between a commit and its entry
         if put_off:
             done = run.ledger.claims.done_since(
-                runtime.environment, binding.job.name, binding.identity.basis_text, crew.planned_at
+                runtime.environment, bound.job.name, bound.identity.basis_text, crew.planned_at
             )
             for one in put_off:
                 runtime.observer.unit_skipped(one.unit) if one.unit in done else queue.append(one)
@@ -51,7 +51,7 @@ class _Pass:
 
     def __init__(self, crew: UnitExecutor, queue: deque[Planned], results: list[UnitResult]) -> None:
         self._crew, self._queue, self._results = crew, queue, results
-        self._run, self._job = crew.run, crew.binding.job
+        self._run, self._job = crew.run, crew.bound.job
         self._put_off: list[Planned] = []
         self._holders: set[int] = set()
 
@@ -84,7 +84,7 @@ class _Pass:
                 self._give_way(planned, end.value)
         except Stopped:
             self._queue.appendleft(planned)
-            self._run.heed_ledger()
+            self._run.check_stop_request()
         return None
 
     def _ended(self, result: UnitResult) -> None:

@@ -5,79 +5,79 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from tidebook.ledger.runs import Status
-from tidebook.planning.units import Key, Unit, Window, join, touches
+from tidebook.planning.units import Key, Unit, Window, merge_windows, overlaps_any
 from tidebook.runner import receipts
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
+from tidebook.runner.planner import JobPlanner
 from tidebook.runner.results import Result, combine
 from tidebook.runner.run import Run
-from tidebook.runner.survey import JobPlanner
 from tidebook.templates import Text
 from tidebook.wording import counted
 
 
-def rebuild(run: Run, binding: BoundJob, do: Callable[[JobPlanner], Result]) -> Result:
-    runtime, job = run.runtime, binding.job
+def rebuild(run: Run, bound: BoundJob, do: Callable[[JobPlanner], Result]) -> Result:
+    runtime, job = run.runtime, bound.job
     done = list(run.ledger.units.tokens(runtime.environment, job.name)[1].values())
     keep: set[str] = set()
     held: dict[Unit, int] = {}
-    for destination in receipts.targets(binding, JobPlanner(binding).items):
+    for destination in receipts.targets(bound, JobPlanner(bound).items):
         found = destination.receipts()
-        receipts.check_neighbours(binding, destination, found)
-        held.update((receipt.unit, receipt.held.rows) for receipt in found if receipts.is_own(binding, receipt))
-        keep |= receipts.sharers(binding, destination, found)
-    surveys = list(_surveys(binding, [*done, *held]))
-    keys = [key for survey in surveys for key in survey.items]
-    targets = receipts.targets(binding, keys)
+        receipts.check_neighbours(bound, destination, found)
+        held.update((receipt.unit, receipt.held.rows) for receipt in found if receipts.is_own(bound, receipt))
+        keep |= receipts.sharers(bound, destination, found)
+    planners = list(_planners(bound, [*done, *held]))
+    keys = [key for planner in planners for key in planner.items]
+    targets = receipts.targets(bound, keys)
     for destination in targets:
         destination.begin_rebuild(job.name)
     # In other modes a unit holds more than its last pull, so equal pulls do not mean equal rows.
     is_plain = job.write_mode == "replace" and not job.is_incremental
     contents = run.ledger.changes.contents(runtime.environment, job.name) if is_plain else []
     run.ledger.units.forget(runtime.environment, job.name)
-    parts = [do(survey) for survey in surveys]
+    parts = [do(planner) for planner in planners]
     whole = combine("entry", job.name, parts)
     emptied = [one.unit for one in whole.all_units() if one.rows == 0 and held.get(one.unit)]
     if emptied and whole.status.ok and job.write_mode == "replace" and not (job.to and job.to.allow_empty):
-        which = emptied[0].describe(binding.zone) or job.name
+        which = emptied[0].describe(bound.zone) or job.name
         message = f"{which} had rows and now has none, so nothing was swapped in. If that is right, set `allow_empty`."
         whole = replace(whole, status=Status.FAILED, message=message)
     if whole.status.ok and not whole.waiting:
         for destination in targets:
             run.ledger.runs.check(run.id)
             destination.finish_rebuild(job.name, keep)
-        _notice_dropped(binding, held, [one.unit for one in whole.all_units()])
+        _notice_dropped(bound, held, [one.unit for one in whole.all_units()])
     elif not run.stopping:
-        receipts.mend(binding, keys)  # the destination is as it was, so the ledger must be too
+        receipts.mend(bound, keys)  # the destination is as it was, so the ledger must be too
         for destination in targets:
             runtime.log.notice(f"{job.name}: the rebuild is incomplete, so {destination.target} stays as it was.")
     run.ledger.changes.restore(contents)
     return replace(whole, kind="job", parts=(), units=whole.all_units())
 
 
-def _notice_dropped(binding: BoundJob, held: dict[Unit, int], rebuilt: list[Unit]) -> None:
+def _notice_dropped(bound: BoundJob, held: dict[Unit, int], rebuilt: list[Unit]) -> None:
     """The units whose time no unit of the rebuild covers, for their key."""
     windows: dict[Key, list[Window]] = defaultdict(list)
     for unit in rebuilt:
         windows[unit.key].append(unit.window)
-    covered = {key: join(found) for key, found in windows.items()}
-    if dropped := sorted(unit for unit in held if not touches(covered.get(unit.key, ()), unit.window)):
+    covered = {key: merge_windows(found) for key, found in windows.items()}
+    if dropped := sorted(unit for unit in held if not overlaps_any(covered.get(unit.key, ()), unit.window)):
         size = f"{counted(len(dropped), 'unit')} ({counted(sum(held[unit] for unit in dropped), 'row')})"
-        first = dropped[0].describe(binding.zone)
-        name, jobs = binding.job.name, binding.runtime.project.jobs.values()
+        first = dropped[0].describe(bound.zone)
+        name, jobs = bound.job.name, bound.runtime.project.jobs.values()
         dependants = ", ".join(job.name for job in jobs if name in job.needs and job.window)
-        binding.runtime.log.notice(
+        bound.runtime.log.notice(
             f"{name}: dropped {size} that the job no longer has or skips{first and f', from {first}'}."
             + f" What {dependants} made of them stays, until a backfill." * bool(dependants)
         )
 
 
-def _surveys(binding: BoundJob, done: list[Unit]) -> Iterator[JobPlanner]:
+def _planners(bound: BoundJob, done: list[Unit]) -> Iterator[JobPlanner]:
     """A rebuild replaces all the job's rows, so it must also redo what this call alone would not.
 
     That is the other values of its key parameters and context, and the windows before a relative `start`.
     """
-    context = binding.runtime.project.context
-    parameters = binding.identity.fixed_key.keys() - context.keys()
+    context = bound.runtime.project.context
+    parameters = bound.identity.fixed_key.keys() - context.keys()
     variants = {
         tuple((name, value) for name, value in unit.key if name in parameters or name in context)
         for unit in done
@@ -85,12 +85,12 @@ def _surveys(binding: BoundJob, done: list[Unit]) -> Iterator[JobPlanner]:
     }
     seen = []
     for values in ({}, *({**context, **{n: Text.literal(v) for n, v in variant}} for variant in sorted(variants))):
-        call = replace(binding.call, invocation={**binding.call.invocation, **values})
-        survey = JobPlanner(BoundJob(binding.runtime, binding.job, call))
-        if survey.binding.identity.fixed_key not in seen:
-            seen.append(survey.binding.identity.fixed_key)
-            due, reach = survey.rules.timeline.due, survey.rules.timeline.reach
+        options = replace(bound.options, invocation={**bound.options.invocation, **values})
+        planner = JobPlanner(BoundJob(bound.runtime, bound.job, options))
+        if planner.bound.identity.fixed_key not in seen:
+            seen.append(planner.bound.identity.fixed_key)
+            due, reach = planner.rules.timeline.due, planner.rules.timeline.reach
             earliest = min((unit.window.start for unit in done if unit.window.start > reach.start), default=due.start)
             if earliest < due.start:
-                survey.rules = replace(survey.rules, within=Window(earliest, due.end))
-            yield survey
+                planner.rules = replace(planner.rules, within=Window(earliest, due.end))
+            yield planner

@@ -2,9 +2,9 @@
 
 from tidebook.errors import UsageError, suggest
 from tidebook.runner import receipts
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
+from tidebook.runner.planner import JobPlanner
 from tidebook.runner.runtime import Runtime
-from tidebook.runner.survey import JobPlanner
 from tidebook.runner.takeover import live_runs
 
 
@@ -25,13 +25,13 @@ def _check_quiet(runtime: Runtime, old: str) -> None:
         raise UsageError("A run is under way. Rename when it has ended.")
 
 
-def rename_job(binding: BoundJob, old: str) -> None:
+def rename_job(bound: BoundJob, old: str) -> None:
     """The destination goes first. If that is all that happens, the next run mends the ledger from it."""
-    runtime, new, environment = binding.runtime, binding.job.name, binding.runtime.environment
+    runtime, new, environment = bound.runtime, bound.job.name, bound.runtime.environment
     _check_quiet(runtime, old)
     ledger = runtime.ledger
     keys = {unit.key for unit in ledger.units.tokens(environment, old)[1].values()}
-    targets = receipts.targets(binding, keys or JobPlanner(binding).items)
+    targets = receipts.targets(bound, keys or JobPlanner(bound).items)
     in_ledger = ledger.units.jobs(environment)
     found = (receipt for destination in targets for receipt in destination.receipts())
     in_destination = {receipt.unit.job for receipt in found if receipt.environment == environment}

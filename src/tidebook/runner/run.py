@@ -13,7 +13,7 @@ from datetime import timedelta
 from tidebook.errors import Failure, Stopped, TidebookError, UsageError
 from tidebook.ledger.database import LedgerError
 from tidebook.ledger.runs import ASKED_TO_STOP, Status, Step
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.logs import LogFile, log_path
 from tidebook.runner.results import Result
 from tidebook.runner.runtime import Runtime
@@ -173,12 +173,12 @@ class Run:
                 if time.monotonic() - last >= interval:
                     self.ledger.runs.heartbeat(self.id, self._lease)
                     last = time.monotonic()
-                self.heed_ledger()
+                self.check_stop_request()
             except TidebookError as error:
                 # The lease may outlast the trouble. If it does not, the next look says so.
                 self.runtime.log.error(f"The heartbeat failed: {error}")
 
-    def heed_ledger(self) -> None:
+    def check_stop_request(self) -> None:
         """Stop if the ledger says that the run was asked to, or was given up for dead."""
         try:
             how = self.ledger.runs.check(self.id)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tidebook.config.project import Project
 from tidebook.ledger.batches import BatchState
 from tidebook.ledger.runs import Status
-from tidebook.planning.units import Key, Window, join
+from tidebook.planning.units import Key, Window, merge_windows
 from tidebook.runner.runtime import Runtime
 from tidebook.times import Instant
 
@@ -34,10 +34,12 @@ def holds_of(runtime: Runtime, batch: str) -> Iterator[Hold]:
     ]
     for key in batches.keys(environment, batch):
         states = batches.states(key)
-        yield Hold(join(state.window for state in states if state.status == Status.ABORTED), key.context_key, None)
+        yield Hold(
+            merge_windows(state.window for state in states if state.status == Status.ABORTED), key.context_key, None
+        )
         if first := min([*_failed_stages(runtime.project, batch, states), *awaited], default=None):
             unfinished = (state for state in states if not state.status.ok and state.status != Status.ABORTED)
-            if dates := join(state.window for state in unfinished if state.window.end > first.since):
+            if dates := merge_windows(state.window for state in unfinished if state.window.end > first.since):
                 yield Hold(dates, key.context_key, first.description)
 
 

@@ -12,12 +12,12 @@ from tidebook.ledger.runs import Status
 from tidebook.planning.timeline import timeline
 from tidebook.planning.units import Window, gaps
 from tidebook.reports.status import JobStatus, status_or_problem
-from tidebook.runner.advice import run_command
 from tidebook.runner.alerts import send_alerts
 from tidebook.runner.alerts.message import new_alert
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.runtime import Runtime
-from tidebook.runner.work import Work
+from tidebook.runner.selection import Selection
+from tidebook.runner.suggested_commands import run_command
 from tidebook.scheduler.holds import Hold, holds_of
 from tidebook.scheduler.state import Clockwork, clockworks
 from tidebook.times import DAY, SECOND, Instant, to_datetime
@@ -51,12 +51,12 @@ class Expectations:
     def next_run(self, job: str) -> Instant | None:
         return min((clockwork.next_tick for clockwork in self._clockworks[job]), default=None)
 
-    def delay(self, binding: BoundJob, status: JobStatus) -> Delay:
-        runtime, name = self._runtime, binding.job.name
+    def delay(self, bound: BoundJob, status: JobStatus) -> Delay:
+        runtime, name = self._runtime, bound.job.name
         times = runtime.ledger.browse.run_times(runtime.environment, name, _RUNS_LOOKED_AT)
-        untried, held_back = self._untried(binding, status)
+        untried, held_back = self._untried(bound, status)
         if not (scheduled := self._clockworks[name]):
-            overdue = None if status.counts.get("running") else self._overdue_window(binding, untried, times)
+            overdue = None if status.counts.get("running") else self._overdue_window(bound, untried, times)
             return Delay(overdue, held_back)
         last_ran = times[-1] if times else 0
         if missed := _first(self._missed_tick(one, last_ran) for one in scheduled):
@@ -66,15 +66,15 @@ class Expectations:
             return Delay(held_back=failure) if failure else Delay(broke_off)
         return Delay(held_back=held_back)
 
-    def _untried(self, binding: BoundJob, status: JobStatus) -> tuple[list[Window], str | None]:
+    def _untried(self, bound: BoundJob, status: JobStatus) -> tuple[list[Window], str | None]:
         """The missing windows that no batch accounts for, and the failure that accounts for others."""
         untried: list[Window] = []
         failure = None
-        for key, stretches in status.coverage.items() if binding.job.window else ():
+        for key, stretches in status.coverage.items() if bound.job.window else ():
             missing = stretches["missing"]
-            for hold in (one for one in self._holds[binding.job.name] if {*one.context} <= {*key}):
+            for hold in (one for one in self._holds[bound.job.name] if {*one.context} <= {*key}):
                 # A batch's date does the windows that end on it.
-                held = [Window(*map(binding.timeline.floor, dates)) for dates in hold.dates]
+                held = [Window(*map(bound.timeline.floor, dates)) for dates in hold.dates]
                 rest = [part for stretch in missing for part in gaps(stretch, held)]
                 if rest != missing:
                     missing, failure = rest, failure or hold.failure
@@ -97,17 +97,17 @@ class Expectations:
             return f"Run {run_id} of schedule {clockwork.name} ended before it came to this job."
         return None
 
-    def _overdue_window(self, binding: BoundJob, untried: list[Window], times: list[Instant]) -> str | None:
+    def _overdue_window(self, bound: BoundJob, untried: list[Window], times: list[Instant]) -> str | None:
         """The job's rhythm is a window's length, or the longest pause that its latest runs have made twice."""
-        line, runtime = binding.timeline, self._runtime
+        line, runtime = bound.timeline, self._runtime
         first = min((stretch.start for stretch in untried if stretch.end > line.due.start), default=None)
         if first is None:
             return None
         pauses = sorted(after - before for before, after in pairwise(times))
         rhythm = max([grid.step.about if (grid := line.pieces[-1].grid) else DAY, *pauses[-2:-1]])
-        if timeline(binding.job.window, runtime.project.timezone, runtime.as_of - rhythm - _SLACK).due.end <= first:
+        if timeline(bound.job.window, runtime.project.timezone, runtime.as_of - rhythm - _SLACK).due.end <= first:
             return None
-        since = f"{to_datetime(first, binding.zone):%Y-%m-%d %H:%M}".removesuffix(" 00:00")
+        since = f"{to_datetime(first, bound.zone):%Y-%m-%d %H:%M}".removesuffix(" 00:00")
         return f"Its window of {since} is overdue, and nothing has tried it."
 
 
@@ -123,13 +123,13 @@ def _first(texts: Iterable[str | None]) -> str | None:
 def alert_late(caller: Caller) -> None:
     with caller.runtime() as runtime:
         expectations = Expectations(runtime)
-        for binding in Work(runtime, (), caller.call()).every_job():
-            name = binding.job.name
+        for bound in Selection(runtime, (), caller.options()).distinct_jobs():
+            name = bound.job.name
             settings = runtime.project.alerts_of(name, runtime.environment)
             channels = settings.channels if "late" in settings.on else {}
-            if channels and (why := expectations.delay(binding, status_or_problem(binding, most_gaps=0)).late):
-                command = run_command(binding, anywhere=True)
+            if channels and (why := expectations.delay(bound, status_or_problem(bound, most_gaps=0)).late):
+                command = run_command(bound, anywhere=True)
                 body = f"{why}\n\nTo run it now:\n  {command}\n"
-                alert = new_alert(binding, "late", body, status="late", commands=[command])
+                alert = new_alert(bound, "late", body, status="late", commands=[command])
                 runtime.writable_ledger().outbox.queue_late(runtime.environment, name, runtime.as_of, channels, alert)
         send_alerts(runtime)

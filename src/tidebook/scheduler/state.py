@@ -10,7 +10,7 @@ from tidebook.invocation.background import Order, Part, reserve, spawn
 from tidebook.ledger.runs import Status
 from tidebook.ledger.schedules import Firing
 from tidebook.reports.serializers import time_json
-from tidebook.runner.call import Call
+from tidebook.runner.bound_job import RunOptions
 from tidebook.runner.runtime import Runtime
 from tidebook.runner.takeover import dead_runs, take_over
 from tidebook.times import Instant, to_datetime, to_instant
@@ -62,7 +62,7 @@ class Clockwork:
         return Status.ABORTED if died else Status(self.last.status)
 
     def order(self, as_of: Instant) -> Order:
-        parts = [Part([item.name], Call(invocation=self.schedule.params_of(item))) for item in self.schedule.run]
+        parts = [Part([item.name], RunOptions(invocation=self.schedule.params_of(item))) for item in self.schedule.run]
         record = json.dumps({"schedule": self.name})
         return Order(self.runtime.project, self.environment, as_of, "schedule", record, parts)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tidebook.config.model import names_in
 from tidebook.config.names import SYSTEM_PARAMETERS
 from tidebook.connectors.context import UnitContext
-from tidebook.planning.basis import Basis
+from tidebook.planning.fingerprint import Basis
 from tidebook.rows.duck import calculator
 
 _RUN_VARIABLES = {*SYSTEM_PARAMETERS, "window"} - {"environment", "job_config_name"}

@@ -10,7 +10,7 @@ from tidebook.errors import Failure
 from tidebook.ledger.alerts import Alert, News
 from tidebook.ledger.runs import Status
 from tidebook.planning.units import Unit
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.results import Result
 from tidebook.runner.runtime import Runtime
 
@@ -36,29 +36,29 @@ def check_notify_urls(runtime: Runtime) -> None:
 
 def queue_alerts(runtime: Runtime, run_id: int, ran: Iterable[tuple[BoundJob, Result]]) -> None:
     jobs: dict[str, list[tuple[BoundJob, Result]]] = {}
-    for binding, result in ran:
-        jobs.setdefault(binding.job.name, []).append((binding, result))
+    for bound, result in ran:
+        jobs.setdefault(bound.job.name, []).append((bound, result))
     for name, calls in jobs.items():
         settings = runtime.project.alerts_of(name, runtime.environment)
         if not settings.channels:
             continue
-        binding, results = calls[-1][0], [result for _, result in calls]
+        bound, results = calls[-1][0], [result for _, result in calls]
         problems = (result.message for result in results if result.status == Status.FAILED and not result.units)
         runtime.ledger.outbox.queue(
             runtime.environment,
             name,
             run_id=run_id,
             as_of=runtime.as_of,
-            after=binding.job.alert_after,
+            after=bound.job.alert_after,
             problem=next(problems, None),
             warnings="warning" in settings.on,
             channels=settings.channels,
-            compose=partial(_compose, binding, run_id, settings.on, results),
+            compose=partial(_compose, bound, run_id, settings.on, results),
         )
 
 
 def _compose(
-    binding: BoundJob, run_id: int, events: Sequence[Event], results: Sequence[Result], news: News
+    bound: BoundJob, run_id: int, events: Sequence[Event], results: Sequence[Result], news: News
 ) -> Alert | None:
     """The alert about those of the news that `on` asks for, if there are any."""
     from tidebook.runner.alerts.message import compose
@@ -69,7 +69,7 @@ def _compose(
         news = news._replace(recovered=(), runs_again=False)
     if "success" in events:
         news = news._replace(succeeded=_units_if_all_succeeded(results))
-    return compose(binding, run_id, news) if any(news._replace(still_failing=False)) else None
+    return compose(bound, run_id, news) if any(news._replace(still_failing=False)) else None
 
 
 def _units_if_all_succeeded(results: Sequence[Result]) -> list[Unit]:

@@ -10,7 +10,7 @@ from tidebook.actions import perform
 from tidebook.config.compute import DaskCompute
 from tidebook.connectors.context import ConnectorContext
 from tidebook.errors import Failure, needs_extra
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.executors.placement import local_database
 from tidebook.task import Outcome, Task
 
@@ -27,20 +27,20 @@ def execute(task: Task) -> Outcome:
     return dispatch(cluster, replace(task, crew=None))
 
 
-def threads_for(binding: BoundJob) -> int:
+def threads_for(bound: BoundJob) -> int:
     """This reaches the job's cluster, so one that is down fails the job before any attempt is counted."""
-    if not isinstance(binding.compute, DaskCompute):
-        return binding.threads
-    context, database = binding.runtime.connector_context(binding.scope), None
+    if not isinstance(bound.compute, DaskCompute):
+        return bound.threads
+    context, database = bound.runtime.connector_context(bound.scope), None
     with suppress(Failure):  # an address may depend on the unit
-        database = local_database(context, binding.job)
+        database = local_database(context, bound.job)
     if database:
         context.log.notice(
-            f"{binding.job.name}: runs on the runner and not on Dask, because it uses the file {database}."
+            f"{bound.job.name}: runs on the runner and not on Dask, because it uses the file {database}."
         )
-        return binding.threads
-    offered = _cluster(context, binding.compute).threads()
-    return binding.chosen_threads or offered or binding.threads
+        return bound.threads
+    offered = _cluster(context, bound.compute).threads()
+    return bound.chosen_threads or offered or bound.threads
 
 
 def _cluster(context: ConnectorContext, config: DaskCompute) -> Cluster:

@@ -23,7 +23,7 @@ from tidebook.engines.columns import INSTANT, find
 from tidebook.engines.filters import compare_time
 from tidebook.engines.session import Session
 from tidebook.errors import Failure
-from tidebook.planning.basis import Basis
+from tidebook.planning.fingerprint import Basis
 from tidebook.rows.types import is_exact, is_text
 from tidebook.times import to_datetime
 

@@ -9,7 +9,7 @@ from tidebook.planning.history import History, Record
 from tidebook.planning.plan import Planned, Reason, Rules, Series, plan
 from tidebook.planning.units import ALWAYS, Key, Window, make_key
 from tidebook.runner import guards
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.earlier_params import EarlierParams
 from tidebook.runner.identity import no_such_unit
 from tidebook.runner.moved_files import moved_files
@@ -21,31 +21,31 @@ from tidebook.times import DAY, HOUR, Duration, iso
 
 
 class JobPlanner:
-    def __init__(self, binding: BoundJob) -> None:
-        self.binding, self.job, self.runtime = binding, binding.job, binding.runtime
+    def __init__(self, bound: BoundJob) -> None:
+        self.bound, self.job, self.runtime = bound, bound.job, bound.runtime
         job = self.job
         self.rules = Rules(
-            timeline=binding.timeline,
+            timeline=bound.timeline,
             now=self.runtime.as_of,
-            zone=binding.zone,
+            zone=bound.zone,
             grace=job.window.longest_grace if job.window else Duration(),
             cooldown=job.cooldown,
-            every_run=not (job.lists_files or binding.call.revisit or _appends_once(binding)),
-            within=binding.within,
-            redo=binding.call.redo,
+            every_run=not (job.lists_files or bound.options.revisit or _appends_once(bound)),
+            within=bound.within,
+            redo=bound.options.redo,
         )
 
     @cached_property
     def found(self) -> dict[Key, Item]:
         """What `items` is made from. It does not rely on the ledger, so it serves to mend that."""
-        if self.binding.call.recovering:
-            return JobPlanner(self.binding.call.recovering).found
-        return {item.key: item for fixed in self.binding.identity.items() for item in self._found_under(fixed)}
+        if self.bound.options.recovering:
+            return JobPlanner(self.bound.options.recovering).found
+        return {item.key: item for fixed in self.bound.identity.items() for item in self._found_under(fixed)}
 
     @cached_property
     def items(self) -> dict[Key, Item]:
-        if self.binding.call.recovering:
-            return JobPlanner(self.binding.call.recovering).items
+        if self.bound.options.recovering:
+            return JobPlanner(self.bound.options.recovering).items
         items = self.found
         if self.job.lists_files:
             from tidebook.sources.files.keys import under_loaded_keys
@@ -53,12 +53,12 @@ class JobPlanner:
             items = under_loaded_keys(
                 items, self.runtime.ledger.units.done_keys(self.runtime.environment, self.job.name)
             )
-            items |= moved_files(self.binding, items)
-        elif self.binding.identity.ignores_date and not self.binding.full:
+            items |= moved_files(self.bound, items)
+        elif self.bound.identity.ignores_date and not self.bound.full:
             items = _under_last_date(
                 items, self.runtime.ledger.units.done_keys(self.runtime.environment, self.job.name)
             )
-        for name, value in self.binding.call.keys.items():
+        for name, value in self.bound.options.keys.items():
             if name not in (names := {name for key in items for name, _ in key}):
                 raise UsageError(f"Job `{self.job.name}` has no key `{name}`.{suggest(name, names)}")
             if value not in (values := {dict(key).get(name, "") for key in items}):
@@ -73,7 +73,7 @@ class JobPlanner:
 
             found = [
                 _within(outer, row)
-                for row in each_row_items(self._context(outer), self.binding.runtime.project, self.job)
+                for row in each_row_items(self._context(outer), self.bound.runtime.project, self.job)
             ]
         for item in found:
             if files := self.job.lists_files:
@@ -86,24 +86,24 @@ class JobPlanner:
     def _context(self, item: Item) -> ConnectorContext:
         values: dict[str, Value] = {**dict(item.key), **item.variables}
         if isinstance(dated := values.get("business_date"), str):  # A key holds it as text, which has no zone.
-            values["business_date"] = as_time(dated, self.binding.zone)
-        return self.runtime.connector_context(self.binding.scope.child(values))
+            values["business_date"] = as_time(dated, self.bound.zone)
+        return self.runtime.connector_context(self.bound.scope.child(values))
 
-    def check_call(self) -> None:
+    def check_options(self) -> None:
         """Raises UsageError if the call asks for units that the job does not have."""
-        binding, call = self.binding, self.binding.call
-        if binding.full and (
-            binding.within
-            or (call.batch_dates and self.job.window)
-            or call.keys
-            or {*call.invocation, *call.entry} & self.job.for_each.keys()
+        bound, options = self.bound, self.bound.options
+        if bound.full and (
+            bound.within
+            or (options.batch_dates and self.job.window)
+            or options.keys
+            or {*options.invocation, *options.entry} & self.job.for_each.keys()
         ):
             raise UsageError(f"A full load rebuilds all of `{self.job.name}`. To redo a part, use `tidebook backfill`.")
-        _ = self.items if call.keys else next(binding.identity.items(), None)
+        _ = self.items if options.keys else next(bound.identity.items(), None)
 
     def describe_range(self) -> str:
         """The whole windows that the call's range comes to. Raises UsageError if there are none."""
-        timeline, zone, asked = self.rules.timeline, self.binding.zone, self.rules.within or ALWAYS
+        timeline, zone, asked = self.rules.timeline, self.bound.zone, self.rules.within or ALWAYS
         if not (whole := timeline.widen(asked)):
             known = Window(max(timeline.reach.start, timeline.due.start), timeline.reach.end)
             has = f"Its windows so far are {known.describe(zone)}" if known.start < known.end else "It has none yet"
@@ -123,7 +123,7 @@ class JobPlanner:
         histories = runtime.ledger.units.histories(
             runtime.environment, self.job.name, lateness, also, by_clock=runtime.is_by_clock
         )
-        stale = stale_units(self.binding)
+        stale = stale_units(self.bound)
         left_over = runtime.ledger.backfills.left_over(runtime.environment, self.job.name, live_runs(runtime.ledger))
         return {
             key: history._replace(stale=stale.get(key, ()), left_over=left_over.get(key, ()))
@@ -144,26 +144,26 @@ class JobPlanner:
 
     def plan(self, histories: dict[Key, History]) -> list[Planned]:
         """Raises Refusal if doing it could double or lose rows, or pass off other data as this call's."""
-        binding, call = self.binding, self.binding.call
-        guards.check_layout(binding, histories, self.items)
-        earlier = EarlierParams(binding, histories) if binding.keeps_params else None
-        if (self.job.settles or call.repair) and not call.redo and not call.recovering:
+        bound, options = self.bound, self.bound.options
+        guards.check_layout(bound, histories, self.items)
+        earlier = EarlierParams(bound, histories) if bound.keeps_params else None
+        if (self.job.settles or options.repair) and not options.redo and not options.recovering:
             whole = [(key, self.rules.within or ALWAYS) for key in self.items]
-            asked = whole if call.only is None else [(unit.key, unit.window) for unit in call.only]
-            guards.check_parameters(binding, asked, histories, among=earlier.given if earlier else None)
-        if call.only is not None:
-            return [Planned(unit, Reason.ASKED) for unit in call.only]
+            asked = whole if options.only is None else [(unit.key, unit.window) for unit in options.only]
+            guards.check_parameters(bound, asked, histories, among=earlier.given if earlier else None)
+        if options.only is not None:
+            return [Planned(unit, Reason.ASKED) for unit in options.only]
         series = [self._current(one) for one in self.series(histories) if not self.items[one.key].waits_for]
-        planned = plan(self.job.name, series, self.rules, None if call.redo or binding.full else self.job.max_units)
+        planned = plan(self.job.name, series, self.rules, None if options.redo or bound.full else self.job.max_units)
         if earlier:
-            planned = [one for one in planned if earlier.of(one.unit) == call.restored]
-        guards.check_edges(binding, planned, histories)
-        guards.check_window_is_used(binding, planned, histories)
-        if self.job.settles or call.revisit:
-            guards.check_not_rekeyed(binding, planned, histories)
+            planned = [one for one in planned if earlier.of(one.unit) == options.restored]
+        guards.check_edges(bound, planned, histories)
+        guards.check_window_is_used(bound, planned, histories)
+        if self.job.settles or options.revisit:
+            guards.check_not_rekeyed(bound, planned, histories)
         return planned
 
-    def look_ahead(self) -> list[Planned]:
+    def preview_plan(self) -> list[Planned]:
         """The plan, for a caller that runs nothing. Keys may come from a table that is yet to be made."""
         try:
             return self.plan(self.histories_now())
@@ -179,14 +179,14 @@ class JobPlanner:
             # Nor does one whose table went with its session.
             records = [record for record in series.history.records if record.state != "done"]
             return series._replace(history=series.history._replace(records=records))
-        if self.job.settles or not any(self.binding.identity.differs_from(s.basis) for s in series.history.spans):
+        if self.job.settles or not any(self.bound.identity.differs_from(s.basis) for s in series.history.spans):
             return series
         return series._replace(history=History())
 
 
-def _appends_once(binding: BoundJob) -> bool:
+def _appends_once(bound: BoundJob) -> bool:
     """A batch adds each date's rows once, even if it has lost track of its dates."""
-    return bool(binding.call.batch_date and binding.identity.is_dated and binding.job.write_mode == "append")
+    return bool(bound.options.batch_date and bound.identity.is_dated and bound.job.write_mode == "append")
 
 
 def _under_last_date(items: dict[Key, Item], done: Iterable[Key]) -> dict[Key, Item]:

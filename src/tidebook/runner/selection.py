@@ -14,46 +14,49 @@ from tidebook.planning.parameters import LOAD_TYPE
 from tidebook.planning.plan import Planned
 from tidebook.runner.alerts import queue_alerts, send_alerts
 from tidebook.runner.backfill import record_backfill, variants
-from tidebook.runner.batch import BatchNode
-from tidebook.runner.binding import BoundJob
-from tidebook.runner.call import Call
-from tidebook.runner.flow import GroupNode, JobNode, build
-from tidebook.runner.links import link_needs
-from tidebook.runner.recovery import recovery_binding
+from tidebook.runner.bound_job import BoundJob, RunOptions
+from tidebook.runner.flows.batch import BatchNode
+from tidebook.runner.flows.links import link_needs
+from tidebook.runner.flows.nodes import GroupNode, JobNode, build
+from tidebook.runner.flows.recovery import bind_recovery_job
+from tidebook.runner.planner import JobPlanner
 from tidebook.runner.results import Result, combine
 from tidebook.runner.run import Run
 from tidebook.runner.runtime import Runtime
-from tidebook.runner.survey import JobPlanner
 from tidebook.templates import Text
 
 
-class Work:
+class Selection:
     """Batches go first. One name's failure does not stop the others."""
 
-    def __init__(self, runtime: Runtime, names: Sequence[str], call: Call) -> None:
-        project, self.call = runtime.project, call
+    def __init__(self, runtime: Runtime, names: Sequence[str], options: RunOptions) -> None:
+        project, self.options = runtime.project, options
         if not all(isinstance(name, str) for name in names):
             raise UsageError('Give each name as an argument of its own, as in `run("a", "b")` or `run(*names)`.')
         self.names = list(dict.fromkeys(names or _outermost(project)))
         for name in self.names:
             if name not in project.names:
                 raise UsageError(f"There is no job, group or batch `{name}`.{suggest(name, project.names)}")
-        for name in project.batches.keys() & self.names if call.full else ():
+        for name in project.batches.keys() & self.names if options.full else ():
             raise UsageError(f"--full does not apply to batch `{name}`. Use `backfill`, or rebuild its loads by name.")
         # Among other jobs, `--full` means the loads. A command would repeat its whole history.
-        shared = replace(call, full=False, invocation={**call.invocation, LOAD_TYPE: Text("F")}) if call.full else call
+        shared = (
+            replace(options, full=False, invocation={**options.invocation, LOAD_TYPE: Text("F")})
+            if options.full
+            else options
+        )
         self.batches = [BatchNode(runtime, name, shared) for name in _batch_order(project, self.names)]
         known = {stage for node in self.batches for stage in node.batch.stage_names}
-        for stage in call.stages:
+        for stage in options.stages:
             if stage not in known:
                 raise UsageError(f"There is no stage `{stage}` in what is being run.{suggest(stage, known)}")
         listed = [Entry(job=n) if n in project.jobs else Entry(group=n) for n in self.names if n not in project.batches]
         self.nodes: list[JobNode | GroupNode] = [
-            build(runtime, entry, call if entry.job in names else shared)
+            build(runtime, entry, options if entry.job in names else shared)
             for entry in _in_order(project, listed, by_tables=not names)
         ]
-        if call.group:
-            self.nodes = [*_as_in_group(runtime, self.names, call)]
+        if options.group:
+            self.nodes = [*_as_in_group(runtime, self.names, options)]
         self.loose_jobs = link_needs(runtime, self.nodes)
         """Those outside the batches."""
 
@@ -61,38 +64,38 @@ class Work:
         """In an order in which they can run, with the jobs that they need."""
         return [*(job for batch in self.batches for job in batch.all_jobs), *self.loose_jobs]
 
-    def bindings(self) -> list[BoundJob]:
-        return [job.binding for job in self.jobs()]
+    def bound_jobs(self) -> list[BoundJob]:
+        return [job.bound for job in self.jobs()]
 
-    def other_bindings(self) -> Iterator[BoundJob]:
+    def auxiliary_jobs(self) -> Iterator[BoundJob]:
         """Those of recovery jobs and batches, which must be checked too."""
         for job in (job for job in self.jobs() if job.entry.on_failure):
-            yield from (recovery_binding(binding, job.entry, ()) for binding in variants(job.binding))
-        yield from (batch.binding for batch in self.batches)
+            yield from (bind_recovery_job(bound, job.entry, ()) for bound in variants(job.bound))
+        yield from (batch.bound for batch in self.batches)
 
     def listed(self) -> list[BoundJob]:
         """Each job that the names stand for, once."""
         found: dict[str, BoundJob] = {}
         for job in (job for node in (*self.batches, *self.nodes) for job in node.jobs()):
-            found.setdefault(job.name, job.binding)
+            found.setdefault(job.name, job.bound)
         return list(found.values())
 
-    def every_job(self) -> list[BoundJob]:
+    def distinct_jobs(self) -> list[BoundJob]:
         """Those listed, and those that run only because one of them needs it."""
-        return list({binding.job.name: binding for binding in (*self.bindings(), *self.listed())}.values())
+        return list({bound.job.name: bound for bound in (*self.bound_jobs(), *self.listed())}.values())
 
     def plan(self) -> list[Planned]:
-        bindings = (one for binding in self._planned_bindings() for one in variants(binding))
-        return list(dict.fromkeys(one for binding in bindings for one in JobPlanner(binding).look_ahead()))
+        bound_jobs = (one for bound in self._planned_jobs() for one in variants(bound))
+        return list(dict.fromkeys(one for bound in bound_jobs for one in JobPlanner(bound).preview_plan()))
 
-    def _planned_bindings(self) -> list[BoundJob]:
+    def _planned_jobs(self) -> list[BoundJob]:
         """With a batch's jobs once for each date."""
         in_batches = (job for batch in self.batches for job in batch.planned_jobs())
-        return [job.binding for job in (*in_batches, *self.loose_jobs)]
+        return [job.bound for job in (*in_batches, *self.loose_jobs)]
 
     def do(self, run: Run) -> Result:
-        if self.call.redo:
-            record_backfill(run, self._planned_bindings())
+        if self.options.redo:
+            record_backfill(run, self._planned_jobs())
         nodes = (*self.batches, *self.nodes)
         following = [*(node.name for node in nodes[1:]), ""]
         parts = [node.run(run, None, then) for node, then in zip(nodes, following, strict=False)]
@@ -102,19 +105,19 @@ class Work:
         return combine("run", " ".join(self.names), parts)
 
 
-def _as_in_group(runtime: Runtime, names: list[str], call: Call) -> Iterator[JobNode]:
+def _as_in_group(runtime: Runtime, names: list[str], options: RunOptions) -> Iterator[JobNode]:
     if len(names) != 1 or names[0] not in runtime.project.jobs:
         raise UsageError("--group goes with the name of one job.")
     seen = []
-    for listed in Work(runtime, [call.group or ""], Call(invocation=call.invocation)).bindings():
+    for listed in Selection(runtime, [options.group or ""], RunOptions(invocation=options.invocation)).bound_jobs():
         if listed.job.name == names[0]:
-            as_listed = {name: getattr(listed.call, name) for name in ("entry", "system", "origin", "zone")}
-            binding = BoundJob(runtime, listed.job, replace(call, group=None, **as_listed))
-            if (used := {name: value for name, value in binding.values.items() if name in binding.used}) not in seen:
+            as_listed = {name: getattr(listed.options, name) for name in ("entry", "system", "origin", "zone")}
+            bound = BoundJob(runtime, listed.job, replace(options, group=None, **as_listed))
+            if (used := {name: value for name, value in bound.values.items() if name in bound.used}) not in seen:
                 seen.append(used)
-                yield JobNode(binding, Entry(job=names[0]))
+                yield JobNode(bound, Entry(job=names[0]))
     if not seen:
-        raise UsageError(f"Job `{names[0]}` is not in `{call.group}`.")
+        raise UsageError(f"Job `{names[0]}` is not in `{options.group}`.")
 
 
 def _outermost(project: Project) -> list[str]:

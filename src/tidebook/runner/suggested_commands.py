@@ -7,7 +7,7 @@ from pathlib import Path
 from tidebook.config.project import DEFAULT_ENVIRONMENT
 from tidebook.planning.parameters import EARLIER, ENTRY, INVOCATION
 from tidebook.planning.units import ALWAYS, Key, Window
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.runtime import Runtime
 
 
@@ -23,44 +23,44 @@ def command(runtime: Runtime, *words: str, params: Mapping[str, str] = {}, anywh
     return shlex.join(("tidebook", *words, *values, *environment, *place))
 
 
-def run_command(binding: BoundJob, key: Key = (), *, anywhere: bool = False) -> str:
+def run_command(bound: BoundJob, key: Key = (), *, anywhere: bool = False) -> str:
     """The command that does what a job has left to do, with the parameters that give this key."""
-    return _for_job(binding, key, "run", anywhere=anywhere)
+    return _for_job(bound, key, "run", anywhere=anywhere)
 
 
-def start_over(binding: BoundJob) -> str:
-    return _for_job(binding, (), "run", "--full")
+def rebuild_command(bound: BoundJob) -> str:
+    return _for_job(bound, (), "run", "--full")
 
 
-def redo_command(binding: BoundJob, stretch: Window, key: Key = (), *, anywhere: bool = False) -> str:
+def redo_command(bound: BoundJob, stretch: Window, key: Key = (), *, anywhere: bool = False) -> str:
     """The command that does one stretch of a job again, for one key or for all."""
     if stretch == ALWAYS:
-        return run_command(binding, key, anywhere=anywhere)
-    return _for_job(binding, key, "backfill", *_range(binding, stretch, key), anywhere=anywhere)
+        return run_command(bound, key, anywhere=anywhere)
+    return _for_job(bound, key, "backfill", *_range(bound, stretch, key), anywhere=anywhere)
 
 
-def skip_command(binding: BoundJob, stretch: Window, key: Key) -> str:
-    return _for_job(binding, key, "skip", *_range(binding, stretch, key))
+def skip_command(bound: BoundJob, stretch: Window, key: Key) -> str:
+    return _for_job(bound, key, "skip", *_range(bound, stretch, key))
 
 
-def _range(binding: BoundJob, stretch: Window, key: Key) -> tuple[str, ...]:
-    start, end = stretch.bounds(binding.zone)
-    own = (pair for pair in key if pair[0] not in binding.identity.chosen_by_call)
+def _range(bound: BoundJob, stretch: Window, key: Key) -> tuple[str, ...]:
+    start, end = stretch.bounds(bound.zone)
+    own = (pair for pair in key if pair[0] not in bound.identity.chosen_by_options)
     keys = (word for name, value in own for word in ("--key", f"{name}={value}"))
     return "--start", start, "--end", end, *keys
 
 
-def _for_job(binding: BoundJob, key: Key, verb: str, *words: str, anywhere: bool = False) -> str:
+def _for_job(bound: BoundJob, key: Key, verb: str, *words: str, anywhere: bool = False) -> str:
     """A group's parameters may be templates or secrets, so the command names the group and not their values."""
-    winners = {name: binding.offers[name][0] for name in sorted(binding.used & binding.offers.keys())}
+    winners = {name: bound.candidates[name][0] for name in sorted(bound.used & bound.candidates.keys())}
     params = {
-        name: "***" if name in binding.credentials else binding.runtime.secrets.mask(offer.value.source)
+        name: "***" if name in bound.credentials else bound.runtime.secrets.mask(offer.value.source)
         for name, offer in winners.items()
         if offer.layer in (INVOCATION, EARLIER) and name != "business_date"
     }
-    fixed = {name: value for name, value in key if name in binding.identity.chosen_by_call}
+    fixed = {name: value for name, value in key if name in bound.identity.chosen_by_options}
     params |= fixed
     date = ("--date", params.pop("business_date")) if "business_date" in params else ()
     in_group = any(offer.layer == ENTRY and name not in fixed for name, offer in winners.items())
-    group = ("--group", binding.call.origin) if in_group and binding.call.origin else ()
-    return command(binding.runtime, verb, binding.job.name, *words, *date, *group, params=params, anywhere=anywhere)
+    group = ("--group", bound.options.origin) if in_group and bound.options.origin else ()
+    return command(bound.runtime, verb, bound.job.name, *words, *date, *group, params=params, anywhere=anywhere)

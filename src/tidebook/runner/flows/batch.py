@@ -12,29 +12,29 @@ from tidebook.errors import Failure
 from tidebook.ledger.batches import BatchState, StageState
 from tidebook.ledger.runs import Status, Step
 from tidebook.planning.parameters import RESUME
-from tidebook.planning.units import join, key_text
+from tidebook.planning.units import key_text, merge_windows
 from tidebook.runner import receipts
 from tidebook.runner.backfill import variants
-from tidebook.runner.batch_dates import BatchDates
-from tidebook.runner.call import Call
-from tidebook.runner.flow import GroupNode, JobNode, group_node, with_needs
-from tidebook.runner.gates import NEEDS, declared_gates, needs_gates, order_gates
-from tidebook.runner.links import link_needs
+from tidebook.runner.bound_job import RunOptions
+from tidebook.runner.flows.batch_dates import BatchDates
+from tidebook.runner.flows.gates import NEEDS, declared_gates, needs_gates, order_gates
+from tidebook.runner.flows.links import link_needs
+from tidebook.runner.flows.nodes import GroupNode, JobNode, group_node, with_needs
+from tidebook.runner.flows.revisit import has_work, unsettled
+from tidebook.runner.planner import JobPlanner
 from tidebook.runner.results import Result, combine
-from tidebook.runner.revisit import has_work, unsettled
 from tidebook.runner.run import Run
 from tidebook.runner.runtime import Runtime
-from tidebook.runner.survey import JobPlanner
 from tidebook.templates import Text
 from tidebook.times import iso
 
 
 class BatchNode:
-    def __init__(self, runtime: Runtime, name: str, call: Call) -> None:
+    def __init__(self, runtime: Runtime, name: str, options: RunOptions) -> None:
         self.runtime, self.name, self.batch = runtime, name, runtime.project.batches[name]
-        self.dates = BatchDates(runtime, name, call)
-        self.binding = self.dates.binding
-        self._stages = [stage for stage in self.batch.stages if not call.stages or stage.name in call.stages]
+        self.dates = BatchDates(runtime, name, options)
+        self.bound = self.dates.bound
+        self._stages = [stage for stage in self.batch.stages if not options.stages or stage.name in options.stages]
         self._any_date = self._nodes(None)
         self.all_jobs = link_needs(runtime, list(self._any_date.values()))
         self._tried: set[int] = set()
@@ -46,24 +46,24 @@ class BatchNode:
 
     def _nodes(self, state: BatchState | None) -> dict[str, GroupNode]:
         """A group for each stage, for one date or for no date in particular."""
-        call, nodes = self.binding.call, {}
-        invocation = {name: value for name, value in call.invocation.items() if name != "business_date"}
+        options, nodes = self.bound.options, {}
+        invocation = {name: value for name, value in options.invocation.items() if name != "business_date"}
         if state:
-            invocation["business_date"] = Text.literal(iso(state.window.start, self.binding.zone))
+            invocation["business_date"] = Text.literal(iso(state.window.start, self.bound.zone))
         for stage in self.batch.stages:
             system = {"stage": stage.name}
             if state and stage.name in state.stages:
                 system |= {"batch_id": str(state.id), "stage_id": str(state.stages[stage.name].id)}
-            own = replace(call, invocation=invocation, system=system, within=None, batch_date=state and state.window)
-            again = not state or (state.is_done(stage.name) and not call.redo)
-            own = replace(own, batch_dates=self.binding.timeline, revisit=again, zone=self.binding.zone)
+            own = replace(options, invocation=invocation, system=system, within=None, batch_date=state and state.window)
+            again = not state or (state.is_done(stage.name) and not options.redo)
+            own = replace(own, batch_dates=self.bound.timeline, revisit=again, zone=self.bound.zone)
             group = Group(jobs=tuple(Entry(group=name) for name in stage.groups), partial=stage.partial)
             nodes[stage.name] = group_node(self.runtime, stage.name, group, own)
         return nodes
 
     def planned_jobs(self) -> list[JobNode]:
         """Those of each date that a run would visit, as if no stage were held back."""
-        states = self.dates.states(self.binding.within)
+        states = self.dates.states(self.bound.within)
         states += map(BatchState.unopened, self.dates.due(states))
         visited = sorted(self._to_visit(states), key=lambda state: state.window)
         return [job for state in visited for job in self.jobs_at(state)]
@@ -77,7 +77,7 @@ class BatchNode:
     def _to_visit(self, states: list[BatchState]) -> list[BatchState]:
         states = [s for s in states if s.status != Status.ABORTED and s.window.start <= self.runtime.as_of]
         finished = [state for state in states if state.status.ok]
-        stretches = join(unsettled(self.all_jobs, finished)) if finished else []
+        stretches = merge_windows(unsettled(self.all_jobs, finished)) if finished else []
         return [
             state
             for state in states
@@ -86,24 +86,24 @@ class BatchNode:
 
     def _is_due(self, state: BatchState, stage: Stage) -> bool:
         warned = stage.name in state.stages and state.stages[stage.name].status == Status.WARNING
-        return self.binding.call.redo or not state.is_done(stage.name) or (warned and self.binding.flag(RESUME))
+        return self.bound.options.redo or not state.is_done(stage.name) or (warned and self.bound.flag(RESUME))
 
     def run(self, run: Run, parent_id: int | None, following: str) -> Result:
         run.introduce("batch", self.name, self.batch.description, following)
         lane = key_text(self.dates.key.context_key)
-        step = Step("batch", self.name, **self.binding.identity.step_columns(), lane=lane, exclusive=True)
+        step = Step("batch", self.name, **self.bound.identity.step_columns(), lane=lane, exclusive=True)
         return run.step(step, lambda step_id: self._run(run, step_id))
 
     def _prepare(self, run: Run) -> None:
         self.dates.open_due()
-        states = self.dates.states(self.binding.within)
-        for state in (state for state in states if self.binding.within and state.status == Status.ABORTED):
-            date = state.window.describe(self.binding.zone)
+        states = self.dates.states(self.bound.within)
+        for state in (state for state in states if self.bound.within and state.status == Status.ABORTED):
+            date = state.window.describe(self.bound.zone)
             self.runtime.log.warning(f"{self.name}: {date} was aborted. `tidebook batch init` opens it again.")
         # What a destination has lost is a reason to go back to a date, so it must be known before any is chosen.
-        for binding in (job.binding for job in self.all_jobs if any(state.status.ok for state in states)):
-            if binding.job.settles or binding.identity.is_dated:
-                first = variants(binding)[0]
+        for bound in (job.bound for job in self.all_jobs if any(state.status.ok for state in states)):
+            if bound.job.settles or bound.identity.is_dated:
+                first = variants(bound)[0]
                 receipts.mend_once(run, first, lambda: JobPlanner(first).items)  # noqa: B023 (called at once)
 
     def _run(self, run: Run, step_id: int) -> Result:
@@ -111,7 +111,7 @@ class BatchNode:
         parts: dict[str, Result] = {}
         visited: set[int] = set()
         # Work at one date can make another date stale, so look again until no new date turns up.
-        while pending := [s for s in self._to_visit(self.dates.states(self.binding.within)) if s.id not in visited]:
+        while pending := [s for s in self._to_visit(self.dates.states(self.bound.within)) if s.id not in visited]:
             unfinished = {state.id: state for state in self.dates.states() if not state.status.ok}
             tried_before, self._waits_for_later_dates = len(self._tried), False
             for state in pending:
@@ -136,13 +136,13 @@ class BatchNode:
         nodes = self._nodes(state)
         link_needs(self.runtime, list(nodes.values()))
         for n, stage in enumerate(self.batch.stages):
-            name = f"{stage.name} {state.window.describe(self.binding.zone)}"
+            name = f"{stage.name} {state.window.describe(self.bound.zone)}"
             if state.stages[stage.name].id in self._tried:
                 if not state.is_done(stage.name):
                     return
             elif stage in self._stages and (self._is_due(state, stage) or has_work(nodes[stage.name])):
                 run.introduce("stage", name, "", ", ".join(self.batch.stage_names[n + 1 : n + 2]))
-                step = Step("stage", stage.name, **nodes[stage.name].binding.identity.step_columns(), parent_id=step_id)
+                step = Step("stage", stage.name, **nodes[stage.name].bound.identity.step_columns(), parent_id=step_id)
                 result = self._run_stage(run, step, stage, state, nodes[stage.name], earlier)
                 yield replace(result, name=name)
                 if result.waiting or not result.status.ok:
@@ -156,14 +156,14 @@ class BatchNode:
     ) -> Result:
         batches, row = run.ledger.batches, state.stages[stage.name]
         try:
-            gates = list(order_gates(self.binding, self.batch, stage, earlier))
+            gates = list(order_gates(self.bound, self.batch, stage, earlier))
             gates = gates or list(needs_gates(self.dates, stage, state.window, node))
-            gates = gates or list(declared_gates(self.binding, stage, state.window))
+            gates = gates or list(declared_gates(self.bound, stage, state.window))
         except Failure as error:
             result = Result("stage", stage.name, Status.FAILED, self.runtime.secrets.mask(str(error)))
-            run.ended.append((self.binding, result))
+            run.ended.append((self.bound, result))
             return self._record(run, row, lambda: result)
-        run.ended.append((self.binding, Result("stage", stage.name, Status.SUCCESS)))
+        run.ended.append((self.bound, Result("stage", stage.name, Status.SUCCESS)))
         batches.record_gates(row.id, gates)
         if shut := next((gate for gate in gates if not gate.met), None):
             self._waits_for_later_dates |= shut.kind == NEEDS

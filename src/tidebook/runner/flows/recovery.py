@@ -7,26 +7,26 @@ from tidebook.config.flows import Entry
 from tidebook.ledger.runs import Status
 from tidebook.planning.parameters import CONTROLS, SYSTEM
 from tidebook.planning.units import Unit
-from tidebook.runner.binding import BoundJob
+from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.job import run_job
 from tidebook.runner.results import Result
 from tidebook.runner.run import Run
 
 
-def after_failure(run: Run, binding: BoundJob, entry: Entry, first: Result, parent_id: int | None) -> Result:
+def after_failure(run: Run, bound: BoundJob, entry: Entry, first: Result, parent_id: int | None) -> Result:
     failed = [result.unit for result in first.units if result.status == Status.FAILED]
     if not failed or run.stopping:
         return first
-    recovery = replace(run_job(run, recovery_binding(binding, entry, failed), parent_id), recovers=True)
+    recovery = replace(run_job(run, bind_recovery_job(bound, entry, failed), parent_id), recovers=True)
     mended = {result.unit._replace(job=first.name) for result in recovery.units if result.status.ok}
     parts, status, message = [first, recovery], Status.FAILED, first.message
-    if entry.then == "retry" and mended and not binding.full:
-        call = replace(binding.call, only=tuple(unit for unit in failed if unit in mended))
-        parts.append(again := run_job(run, BoundJob(binding.runtime, binding.job, call), parent_id))
+    if entry.then == "retry" and mended and not bound.full:
+        options = replace(bound.options, only=tuple(unit for unit in failed if unit in mended))
+        parts.append(again := run_job(run, BoundJob(bound.runtime, bound.job, options), parent_id))
         if len(mended) == len(failed):
             status, message = again.status, again.message
     elif entry.then == "retry" and recovery.status.ok:
-        parts.append(again := run_job(run, binding, parent_id))  # a rebuild is all or nothing
+        parts.append(again := run_job(run, bound, parent_id))  # a rebuild is all or nothing
         status, message = again.status, again.message
     elif entry.then == "continue" and recovery.status.ok:
         status = Status.WARNING
@@ -34,21 +34,21 @@ def after_failure(run: Run, binding: BoundJob, entry: Entry, first: Result, pare
     return Result("entry", first.name, status, message, parts=parts, waiting=first.waiting, stops=entry.then == "stop")
 
 
-def recovery_binding(failed: BoundJob, entry: Entry, units: Collection[Unit]) -> BoundJob:
+def bind_recovery_job(failed: BoundJob, entry: Entry, units: Collection[Unit]) -> BoundJob:
     """The recovery job gets the failed job's windows, keys, parameters and zone, and so need not declare them."""
     job = failed.runtime.project.job(entry.on_failure or "")
     inherited = {
-        name: offers[0].value
-        for name, offers in failed.offers.items()
-        if offers[0].layer != SYSTEM and name not in CONTROLS
+        name: candidates[0].value
+        for name, candidates in failed.candidates.items()
+        if candidates[0].layer != SYSTEM and name not in CONTROLS
     }
-    call = replace(
-        failed.call,
-        invocation={name: value for name, value in failed.call.invocation.items() if name not in CONTROLS},
+    options = replace(
+        failed.options,
+        invocation={name: value for name, value in failed.options.invocation.items() if name not in CONTROLS},
         entry=inherited,
         only=tuple(unit._replace(job=job.name) for unit in units),
         recovering=failed,
         zone=failed.zone,
         full=False,
     )
-    return BoundJob(failed.runtime, job, call)
+    return BoundJob(failed.runtime, job, options)

@@ -13,10 +13,9 @@ from tidebook.config.job import Job
 from tidebook.ledger.runs import Status, Step
 from tidebook.planning.parameters import PARTIAL
 from tidebook.runner.backfill import variants
-from tidebook.runner.binding import BoundJob
-from tidebook.runner.call import Call
+from tidebook.runner.bound_job import BoundJob, RunOptions
+from tidebook.runner.flows.recovery import after_failure
 from tidebook.runner.job import Needs, run_job
-from tidebook.runner.recovery import after_failure
 from tidebook.runner.results import Result, combine
 from tidebook.runner.run import Run
 from tidebook.runner.runtime import Runtime
@@ -34,7 +33,7 @@ class Node(Protocol):
 
 @dataclass(eq=False)
 class JobNode:
-    binding: BoundJob
+    bound: BoundJob
     entry: Entry
     listed_needs: list[JobNode] = field(default_factory=list)
     """Needs that have a place of their own in what is being run."""
@@ -45,7 +44,7 @@ class JobNode:
 
     @property
     def name(self) -> str:
-        return self.binding.job.name
+        return self.bound.job.name
 
     def jobs(self) -> Iterator[JobNode]:
         yield self
@@ -56,22 +55,22 @@ class JobNode:
             if self.result:
                 return replace(self.result, kind="entry", units=(), parts=())
             pulled = [need.run(run, parent_id, self.name) for need in self.pulled_needs]
-            needs = [(need.binding, need.result) for need in (*self.pulled_needs, *self.listed_needs)]
-            run.introduce("job", self.name, self.binding.job.description, following)
-            results = [self._run_and_recover(run, one, parent_id, needs) for one in variants(self.binding)]
+            needs = [(need.bound, need.result) for need in (*self.pulled_needs, *self.listed_needs)]
+            run.introduce("job", self.name, self.bound.job.description, following)
+            results = [self._run_and_recover(run, one, parent_id, needs) for one in variants(self.bound)]
             self.result = combine("entry", self.name, results) if results[1:] else results[0]
             return combine("entry", self.name, [*pulled, self.result]) if pulled else self.result
 
-    def _run_and_recover(self, run: Run, binding: BoundJob, parent_id: int | None, needs: Needs) -> Result:
-        result = run_job(run, binding, parent_id, needs)
-        return after_failure(run, binding, self.entry, result, parent_id) if self.entry.on_failure else result
+    def _run_and_recover(self, run: Run, bound: BoundJob, parent_id: int | None, needs: Needs) -> Result:
+        result = run_job(run, bound, parent_id, needs)
+        return after_failure(run, bound, self.entry, result, parent_id) if self.entry.on_failure else result
 
 
 @dataclass(eq=False)
 class GroupNode:
     name: str
     group: Group
-    binding: BoundJob
+    bound: BoundJob
     """Of no job. It gives the group's parameters, context and date."""
     members: Sequence[Node]
 
@@ -80,11 +79,11 @@ class GroupNode:
 
     def run(self, run: Run, parent_id: int | None, following: str) -> Result:
         run.introduce("group", self.name, self.group.description, following)
-        step = Step("group", self.name, **self.binding.identity.step_columns(), parent_id=parent_id)
+        step = Step("group", self.name, **self.bound.identity.step_columns(), parent_id=parent_id)
         return run.step(step, lambda step_id: self.run_members(run, "group", step_id))
 
     def run_members(self, run: Run, kind: str, step_id: int) -> Result:
-        partial = self.binding.flag(PARTIAL) if PARTIAL in self.binding.values else self.group.partial
+        partial = self.bound.flag(PARTIAL) if PARTIAL in self.bound.values else self.group.partial
         before = order_among(run.runtime.project, self.group.jobs) if self.group.parallel > 1 else {}
         pending, results = list(range(len(self.members))), dict[int, Result]()
         turn = threading.Condition()
@@ -132,20 +131,22 @@ def _anything_succeeded(result: Result) -> bool:
     return any(_anything_succeeded(part) for part in result.parts if not part.recovers)
 
 
-def build(runtime: Runtime, entry: Entry, call: Call, partial: bool = False) -> JobNode | GroupNode:
+def build(runtime: Runtime, entry: Entry, options: RunOptions, partial: bool = False) -> JobNode | GroupNode:
     """An outer entry's parameters hide an inner one's, as the invocation hides both."""
-    call = replace(call, entry={**entry.params, **{name: v for name, v in call.entry.items() if v is not None}})
+    options = replace(
+        options, entry={**entry.params, **{name: v for name, v in options.entry.items() if v is not None}}
+    )
     if entry.group is None:
         job = runtime.project.job(entry.job or "")
-        return JobNode(BoundJob(runtime, job, call), entry)
+        return JobNode(BoundJob(runtime, job, options), entry)
     group = runtime.project.groups[entry.group]
-    return group_node(runtime, entry.group, group.replace(partial=group.partial or partial), call)
+    return group_node(runtime, entry.group, group.replace(partial=group.partial or partial), options)
 
 
-def group_node(runtime: Runtime, name: str, group: Group, call: Call) -> GroupNode:
-    inner = replace(call, system={**call.system, "job_group": name}, origin=call.origin or name)
+def group_node(runtime: Runtime, name: str, group: Group, options: RunOptions) -> GroupNode:
+    inner = replace(options, system={**options.system, "job_group": name}, origin=options.origin or name)
     members = [
-        build(runtime, entry, replace(inner, position=(*call.position, n)), group.partial)
+        build(runtime, entry, replace(inner, position=(*options.position, n)), group.partial)
         for n, entry in enumerate(group.jobs)
     ]
-    return GroupNode(name, group, BoundJob(runtime, Job().named(name), call), members)
+    return GroupNode(name, group, BoundJob(runtime, Job().named(name), options), members)

@@ -7,11 +7,10 @@ from tidebook.config.windows import Windowing
 from tidebook.errors import Refusal, UsageError
 from tidebook.ledger.batches import BatchKey, BatchState, StageState
 from tidebook.ledger.runs import Status
-from tidebook.planning.units import ALWAYS, Unit, Window, gaps, join, make_key
-from tidebook.runner.advice import command
-from tidebook.runner.binding import BoundJob
-from tidebook.runner.call import Call
+from tidebook.planning.units import ALWAYS, Unit, Window, gaps, make_key, merge_windows
+from tidebook.runner.bound_job import BoundJob, RunOptions
 from tidebook.runner.runtime import Runtime
+from tidebook.runner.suggested_commands import command
 from tidebook.times import Duration, iso
 
 MAX_DATES = 100_000
@@ -21,15 +20,15 @@ _BY_HAND = Windowing(start=Duration())
 
 
 class BatchDates:
-    def __init__(self, runtime: Runtime, name: str, call: Call) -> None:
+    def __init__(self, runtime: Runtime, name: str, options: RunOptions) -> None:
         self.runtime, self.name, self.batch = runtime, name, runtime.project.batches[name]
-        call = replace(call, entry={**self.batch.params, **call.entry}, stages=(), origin=name)
-        self.binding = BoundJob(runtime, Job(window=self.batch.window or _BY_HAND).named(name), call)
+        options = replace(options, entry={**self.batch.params, **options.entry}, stages=(), origin=name)
+        self.bound = BoundJob(runtime, Job(window=self.batch.window or _BY_HAND).named(name), options)
         """A batch has windows, parameters and a context just as a job has."""
 
     @property
     def key(self) -> BatchKey:
-        return BatchKey(self.runtime.environment, self.name, make_key(self.binding.identity.fixed_key))
+        return BatchKey(self.runtime.environment, self.name, make_key(self.bound.identity.fixed_key))
 
     def states(self, within: Window | None = None, key: BatchKey | None = None) -> list[BatchState]:
         return [
@@ -49,14 +48,14 @@ class BatchDates:
             for name, stage in state.stages.items()
             if stage.status.ok and ran_early(stage)
         }
-        is_due = self.batch.window and self.binding.timeline.due.contains(state.window)
+        is_due = self.batch.window and self.bound.timeline.due.contains(state.window)
         if not early or not is_due or state.status == Status.ABORTED:
             return state
         return state._replace(status=Status.OPEN if state.status.ok else state.status, stages={**state.stages, **early})
 
     def due(self, states: list[BatchState]) -> list[Window]:
         """Those that have not been opened."""
-        timeline, within = self.binding.timeline, self.binding.within
+        timeline, within = self.bound.timeline, self.bound.within
         stretch = timeline.widen(within) if within else timeline.due
         missing = gaps(stretch, (state.window for state in states)) if stretch else []
         if sum(map(timeline.count, missing)) > MAX_DATES:
@@ -65,7 +64,7 @@ class BatchDates:
 
     def closed(self, stretch: Window) -> list[BatchState]:
         """The dates of a stretch that have ended and were not aborted, with those that are yet to be opened."""
-        timeline, states = self.binding.timeline, self.states(stretch)
+        timeline, states = self.bound.timeline, self.states(stretch)
         scheduled = stretch.clip(Window(timeline.due.start, timeline.reach.end)) if self.batch.window else None
         for gap in gaps(scheduled, [state.window for state in states]) if scheduled else ():
             states += map(BatchState.unopened, timeline.windows(gap))
@@ -73,21 +72,21 @@ class BatchDates:
         return sorted((state for state in ended if state.status != Status.ABORTED), key=lambda state: state.window)
 
     def open(self, dates: list[Window], *, again: bool = False) -> int:
-        named = [(date, str(self.binding.business_date(Unit(self.name, (), date)))) for date in dates]
+        named = [(date, str(self.bound.business_date(Unit(self.name, (), date)))) for date in dates]
         batches = self.runtime.writable_ledger().batches
-        return batches.open(self.key, named, self.batch.stage_names, self.binding.context, again=again)
+        return batches.open(self.key, named, self.batch.stage_names, self.bound.context, again=again)
 
     def open_due(self) -> None:
         """Raises Refusal rather than do dates again because the batch has another name, zone or `every`."""
-        states, zone = self.states(), self.binding.zone
-        due, opened = self.due(states), join(state.window for state in states)
+        states, zone = self.states(), self.bound.zone
+        due, opened = self.due(states), merge_windows(state.window for state in states)
         for date in (date for date in due if any(map(date.overlaps, opened))):
             raise Refusal(
                 f"The dates of batch `{self.name}` have changed, and {date.describe(zone)} would overlap one that is "
                 "already there. Undo the edit to its `window` or time zone, or go on from "
                 f"`start: {iso(opened[-1].end, zone)}`."
             )
-        if due and not states and not self.binding.within:
+        if due and not states and not self.bound.within:
             self._check_not_renamed(due[0])
         self.open(due)
 
@@ -95,7 +94,7 @@ class BatchDates:
         runtime, known = self.runtime, self.runtime.ledger.batches.stage_names(self.runtime.environment)
         for old in sorted(known.keys() - runtime.project.batches.keys()):
             if self.name not in known and known[old] == set(self.batch.stage_names):
-                afresh = command(runtime, "batch", "init", self.name, "--date", first.bounds(self.binding.zone)[0])
+                afresh = command(runtime, "batch", "init", self.name, "--date", first.bounds(self.bound.zone)[0])
                 raise Refusal(
                     f"Batch `{self.name}` is new and has the stages of `{old}`, which is no longer in the project. "
                     f"To carry on from there: {command(runtime, 'rename', old, self.name)}. To start afresh: {afresh}"

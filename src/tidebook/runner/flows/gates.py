@@ -7,34 +7,33 @@ from tidebook.errors import Failure
 from tidebook.ledger.batches import BatchState, Gate
 from tidebook.ledger.runs import Status
 from tidebook.planning.units import Unit, Window, gaps
-from tidebook.runner.batch_dates import BatchDates
-from tidebook.runner.binding import BoundJob
-from tidebook.runner.call import Call
-from tidebook.runner.flow import GroupNode, with_needs
+from tidebook.runner.bound_job import BoundJob, RunOptions
+from tidebook.runner.flows.batch_dates import BatchDates
+from tidebook.runner.flows.nodes import GroupNode, with_needs
 from tidebook.times import Instant
 
 NEEDS = "needs"
 
 
-def order_gates(binding: BoundJob, batch: Batch, stage: Stage, earlier: Sequence[BatchState]) -> Iterator[Gate]:
+def order_gates(bound: BoundJob, batch: Batch, stage: Stage, earlier: Sequence[BatchState]) -> Iterator[Gate]:
     """`earlier` are the earlier dates that are not finished. Only gates that are shut are worth recording."""
     partners = [second for first, second in batch.ordered_pairs if first == stage.name]
     for kind, name in (("order", stage.name), *(("pair", partner) for partner in partners)):
         if state := next((s for s in earlier if s.status != Status.ABORTED and not s.is_done(name)), None):
-            yield Gate(kind, f"for stage {name} of {state.window.describe(binding.zone)}", met=False)
+            yield Gate(kind, f"for stage {name} of {state.window.describe(bound.zone)}", met=False)
 
 
 def needs_gates(dates: BatchDates, stage: Stage, date: Window, node: GroupNode) -> Iterator[Gate]:
     """A day that needs its week does work of the week's later dates, so it waits until those have come this far."""
-    binding, ahead = dates.binding, _running_ahead(node, date)
+    bound, ahead = dates.bound, _running_ahead(node, date)
     later = dates.closed(Window(date.end, max(ahead.values()))) if ahead else []
     for name in dates.batch.stages_ahead_of(stage.name)[-1:]:
         if state := next((state for state in later if not state.is_done(name)), None):
-            yield Gate(NEEDS, f"for stage {name} of {state.window.describe(binding.zone)}", met=False)
+            yield Gate(NEEDS, f"for stage {name} of {state.window.describe(bound.zone)}", met=False)
             return
     for state in later if any(job.name in ahead for job in node.jobs()) else ():
-        if shut := next((gate for gate in declared_gates(binding, stage, state.window) if not gate.met), None):
-            yield Gate(NEEDS, f"on behalf of {state.window.describe(binding.zone)} {shut.detail}", met=False)
+        if shut := next((gate for gate in declared_gates(bound, stage, state.window) if not gate.met), None):
+            yield Gate(NEEDS, f"on behalf of {state.window.describe(bound.zone)} {shut.detail}", met=False)
             return
 
 
@@ -42,30 +41,28 @@ def _running_ahead(node: GroupNode, date: Window) -> dict[str, Instant]:
     """The jobs that a stage runs for windows that end after its date, each with the last such end."""
     ends: dict[str, Instant] = {}
     for job in with_needs(node):
-        whole = job.binding.within and job.binding.timeline.widen(job.binding.within)
+        whole = job.bound.within and job.bound.timeline.widen(job.bound.within)
         if whole and whole.end > ends.get(job.name, date.end):
             ends[job.name] = whole.end
     return ends
 
 
-def declared_gates(binding: BoundJob, stage: Stage, window: Window) -> Iterator[Gate]:
+def declared_gates(bound: BoundJob, stage: Stage, window: Window) -> Iterator[Gate]:
     for awaited in stage.wait_for:
-        yield (gate := _other_batch(binding, awaited, window))
+        yield (gate := _other_batch(bound, awaited, window))
         if not gate.met:
             return  # the query of `when` may read what that batch has yet to make
     if stage.when:
-        yield Gate(
-            "when", f"until this is true: {' '.join(stage.when.source.split())}", _is_true(binding, stage, window)
-        )
+        yield Gate("when", f"until this is true: {' '.join(stage.when.source.split())}", _is_true(bound, stage, window))
 
 
-def _other_batch(binding: BoundJob, awaited: Awaited, window: Window) -> Gate:
-    runtime = binding.runtime
+def _other_batch(bound: BoundJob, awaited: Awaited, window: Window) -> Gate:
+    runtime = bound.runtime
     batch = runtime.project.batches[awaited.batch]
-    context = {name: value for name, value in binding.call.entry.items() if name in runtime.project.context}
-    invocation = {**binding.call.invocation, **awaited.params}
-    other = BatchDates(runtime, awaited.batch, Call(invocation=invocation, entry={**context, **batch.params}))
-    names, timeline = [awaited.stage] if awaited.stage else batch.stage_names, other.binding.timeline
+    context = {name: value for name, value in bound.options.entry.items() if name in runtime.project.context}
+    invocation = {**bound.options.invocation, **awaited.params}
+    other = BatchDates(runtime, awaited.batch, RunOptions(invocation=invocation, entry={**context, **batch.params}))
+    names, timeline = [awaited.stage] if awaited.stage else batch.stage_names, other.bound.timeline
     done = [state.window for state in other.states(window) if all(map(state.is_done, names))]
     needed = window.clip(Window(timeline.reach.start, timeline.pieces[-1].extent.end))
     which = " ".join((f"batch {awaited.batch}", *(f"{name}={value}" for name, value in other.key.context_key)))
@@ -73,13 +70,13 @@ def _other_batch(binding: BoundJob, awaited: Awaited, window: Window) -> Gate:
     return Gate("wait_for", what, met=not needed or not gaps(needed, done))
 
 
-def _is_true(binding: BoundJob, stage: Stage, window: Window) -> bool:
+def _is_true(bound: BoundJob, stage: Stage, window: Window) -> bool:
     from tidebook.engines.opening import open_database
     from tidebook.engines.user_sql import exact_times
 
     assert stage.when
-    scope = binding.unit_scope(Unit(binding.job.name, (), window), {})
-    with open_database(binding.runtime.connector_context(scope), stage.connection) as db:
+    scope = bound.unit_scope(Unit(bound.job.name, (), window), {})
+    with open_database(bound.runtime.connector_context(scope), stage.connection) as db:
         reader = db.read(exact_times(db, stage.when.render_marked(scope, db.dialect)))
         values = next((batch.column(0).slice(0, 2).to_pylist() for batch in reader if batch.num_rows), [None])
     if len(reader.schema) != 1 or len(values) != 1 or isinstance(values[0], str | bytes):

@@ -1,8 +1,12 @@
 """A job with its parameters settled: their values, and what they ask of the run."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from functools import cached_property
+from zoneinfo import ZoneInfo
 
 from tidebook.config.compute import Compute, DaskCompute
 from tidebook.config.job import Job
@@ -13,10 +17,9 @@ from tidebook.config.scalars import parse_integer
 from tidebook.engines.spark.support import check_supported
 from tidebook.errors import Failure, UsageError
 from tidebook.planning import parameters
-from tidebook.planning.parameters import COMPUTE
+from tidebook.planning.parameters import COMPUTE, Layer, Restored
 from tidebook.planning.timeline import Timeline, timeline
 from tidebook.planning.units import ALWAYS, Unit, Window
-from tidebook.runner.call import Call
 from tidebook.runner.identity import Identity
 from tidebook.runner.outputs import output_variables
 from tidebook.runner.runtime import Runtime
@@ -26,27 +29,72 @@ from tidebook.times import end_instant, parse_time, to_datetime, to_instant
 _OUTSIDE_A_BATCH = {"batch_id": "-1", "stage_id": "-1", "job_group": "", "stage": ""}
 
 
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    invocation: Layer = field(default_factory=dict)
+    entry: Layer = field(default_factory=dict)
+    """The parameters of the group entries that lead to the job."""
+    system: Mapping[str, str] = field(default_factory=dict)
+    """System parameters that a group or batch sets, such as `job_group` and `batch_id`."""
+    group: str | None = None
+    """Run the named job alone, with the parameters that it has in this group or batch."""
+    origin: str | None = field(default=None, compare=False)
+    """The outermost group or batch that leads to the job."""
+    position: tuple[int, ...] = field(default=(), compare=False)
+    """Of its entry in each group on the way, since one job may be listed twice."""
+    zone: ZoneInfo | None = None
+    """For a job with no window: that of its batch, or of the job that it recovers."""
+    threads: int | None = None
+    session: bool = False
+    """SQL and component jobs share a database session, and intermediate tables last only as long."""
+
+    within: Window | None = None
+    """Only the windows that overlap this."""
+    keys: Mapping[str, str] = field(default_factory=dict)
+    """Only the keys that have these values."""
+    only: tuple[Unit, ...] | None = None
+    """Exactly these units."""
+    redo: bool = False
+    """Whatever the ledger says."""
+    keeps_params: bool = False
+    """Units are done with the parameter values that they were done with before, unless the call gives others."""
+    restored: Restored = field(default_factory=dict)
+    """One set of such values. Only the units that need exactly these are planned."""
+    full: bool = False
+    repair: bool = False
+    """`verify` has found the units damaged."""
+    recovering: BoundJob | None = None
+    """The job whose failed units this one is to recover."""
+
+    stages: tuple[str, ...] = ()
+    """Only these stages of a batch."""
+    batch_dates: Timeline | None = None
+    batch_date: Window | None = None
+    revisit: bool = False
+    """The date has been done before, so a job that otherwise runs every time runs only if it is stale or failed."""
+
+
 class BoundJob:
-    def __init__(self, runtime: Runtime, job: Job, call: Call) -> None:
-        self.runtime, self.job, self.call = runtime, job, call
+    def __init__(self, runtime: Runtime, job: Job, options: RunOptions) -> None:
+        self.runtime, self.job, self.options = runtime, job, options
         self.upstream: dict[str, BoundJob] = {}
         """The jobs that it needs, where they have entries of their own."""
         project, environment = runtime.project, runtime.environment
-        self.zone = call.zone if call.zone and (call.recovering or not job.window) else project.zone_of(job)
+        self.zone = options.zone if options.zone and (options.recovering or not job.window) else project.zone_of(job)
         self.sql_zone = job.sql_timezone or project.zone_of(job)
         """A run replaces it once the job's history is known: see `sql_zone`."""
         self.timeline = _timeline(runtime, job)
-        system = {**_OUTSIDE_A_BATCH, "job_config_name": job.name, "environment": environment, **call.system}
-        self.offers = parameters.resolve(
+        system = {**_OUTSIDE_A_BATCH, "job_config_name": job.name, "environment": environment, **options.system}
+        self.candidates = parameters.resolve(
             project,
             job,
             environment,
-            restored=call.restored,
-            invocation=call.invocation,
-            entry=call.entry,
+            restored=options.restored,
+            invocation=options.invocation,
+            entry=options.entry,
             system={name: Text.literal(value) for name, value in system.items()},
         )
-        self.values = {name: offers[0].value for name, offers in self.offers.items()}
+        self.values = {name: candidates[0].value for name, candidates in self.candidates.items()}
         own = [job.replace(params={}, alerts=None), *parts_of(project, job, environment)[1:]]
         self.templates = list(templates(own))
         self.used = self.mentioned = names_used(self.templates, self.values)
@@ -73,7 +121,7 @@ class BoundJob:
                 secrets.add(self.text(name) or "")
             _ = self.identity.basis, self.context, self.compute, self.threads, self.full, self.within
             _ = self.number("batch_id"), self.number("stage_id")
-            check_supported(self.runtime.connector_context(self.scope), self.job, shares_session=self.call.session)
+            check_supported(self.runtime.connector_context(self.scope), self.job, shares_session=self.options.session)
         except Failure as error:
             raise UsageError(f"Job `{self.job.name}` cannot run. {error}") from error
 
@@ -138,22 +186,22 @@ class BoundJob:
         """The stretch of time that the call is limited to."""
         if self.job.window is None:
             return None
-        if self.call.batch_date and not self.call.within:
+        if self.options.batch_date and not self.options.within:
             # The windows that end on the batch's date, so that a month is done with its last day.
-            return Window(*map(self.timeline.floor, self.call.batch_date))
-        if self.call.within or (given := self._date(self.scope)) is None:
-            return self.call.within
+            return Window(*map(self.timeline.floor, self.options.batch_date))
+        if self.options.within or (given := self._date(self.scope)) is None:
+            return self.options.within
         start = to_instant(given, self.zone)
         return Window(start, start + 1 if isinstance(given, datetime) else end_instant(given, self.zone))
 
     @property
     def full(self) -> bool:
-        return self.call.full or (self.flag(parameters.LOAD_TYPE) and self.job.keeps_receipts)
+        return self.options.full or (self.flag(parameters.LOAD_TYPE) and self.job.keeps_receipts)
 
     @property
     def keeps_params(self) -> bool:
         has_past = self.job.settles or self.identity.is_dated
-        return self.call.keeps_params and has_past and not (self.call.recovering or self.full)
+        return self.options.keeps_params and has_past and not (self.options.recovering or self.full)
 
     @cached_property
     def compute(self) -> Compute | None:
@@ -161,7 +209,7 @@ class BoundJob:
         name, known = self.text(COMPUTE), self.runtime.project.compute_in(self.runtime.environment)
         if name and name not in known:
             raise UsageError(f"Job `{self.job.name}` cannot run. {unknown_compute(name, known)}")
-        in_session = self.call.session and (self.job.sql or self.job.component)  # A worker could not share it.
+        in_session = self.options.session and (self.job.sql or self.job.component)  # A worker could not share it.
         return known[name] if name and not (in_session and isinstance(known[name], DaskCompute)) else None
 
     @property
@@ -173,7 +221,7 @@ class BoundJob:
         text = self.text(parameters.THREADS)
         if text and not (text.isdecimal() and int(text)):
             raise UsageError(f"Parameter `{parameters.THREADS}` cannot be `{text}`. Give a number from 1 up.")
-        return self.call.threads or int(text or 0) or self.job.threads
+        return self.options.threads or int(text or 0) or self.job.threads
 
 
 def _timeline(runtime: Runtime, job: Job) -> Timeline:

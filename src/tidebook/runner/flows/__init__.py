@@ -1,0 +1,1 @@
+"""Running jobs together: groups, batches, their gates, and recovery jobs."""
