@@ -173,9 +173,9 @@ def test_query_prints_exact_values_and_only_reads(project):
         ("status -C nowhere", "no tidebook.yml"),
     ],
 )
-def test_a_wrong_call_gets_a_message_and_changes_nothing(project, options, cause):
+def test_a_wrong_call_gets_a_message_and_changes_nothing(project, call, cause):
     project.configure(JOB)
-    assert cause in project(*shlex.split(options), status=2).err
+    assert cause in project(*shlex.split(call), status=2).err
     assert [path.name for path in project.root.iterdir()] == ["tidebook.yml"]
 
 
