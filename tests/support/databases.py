@@ -56,7 +56,7 @@ class Database:
 def new_database(request, kind, folder):
     """`folder` is where a database that is a file goes."""
     if kind == "duckdb":
-        from tidebook.rows.duck import connect_duckdb
+        from tidebook.rows.embedded_duckdb import connect_duckdb
 
         return Database(kind, f"duckdb:///{folder}/test.duckdb", lambda: connect_duckdb(folder / "test.duckdb"))
     if kind == "sqlite":

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tidebook.actions.spelling import spell
 from tidebook.errors import Failure
-from tidebook.rows.duck import Stream, calculator, connect_duckdb
+from tidebook.rows.embedded_duckdb import ArrowStream, connect_duckdb, memory_cursor
 from tidebook.rows.spool import Spool
 from tidebook.rows.types import is_moment, is_number
 from tidebook.task import Task
@@ -60,7 +60,7 @@ class Pairing:
         for batch in groups.batches:
             self._task.stop.check()
             texts = [spell(values, kind, zone) for values, kind in zip(batch.columns, meant, strict=True)]
-            self._cursor.register("batch", Stream(pa.record_batch(texts, self._names)))
+            self._cursor.register("batch", ArrowStream(pa.record_batch(texts, self._names)))
             self._cursor.execute(f"insert into {table} select true, * from batch")
 
     def unequal(self) -> Iterator[Pair]:
@@ -91,7 +91,7 @@ def _side(row: tuple[Any, ...]) -> tuple[str | None, ...] | None:
 def paired(task: Task, source: Groups, target: Groups, by: int) -> Iterator[Pairing]:
     few = source.size + target.size <= _FEW_GROUPS
     with (
-        calculator() if few else connect_duckdb(temp_directory=str(task.scratch()), threads=2) as cursor,
+        memory_cursor() if few else connect_duckdb(temp_directory=str(task.scratch()), threads=2) as cursor,
         task.stop.calling(cursor.interrupt),
     ):
         yield Pairing(task, cursor, source, target, by)

@@ -19,7 +19,7 @@ from tidebook.components.translate import rewrite, translate, write
 from tidebook.components.variables import Variables, bind_using
 from tidebook.engines.columns import find
 from tidebook.errors import Failure
-from tidebook.rows.duck import calculator
+from tidebook.rows.embedded_duckdb import memory_cursor
 
 _VOLATILE = (exp.Uuid, exp.Rand, exp.CurrentDate, exp.CurrentTime, exp.CurrentDatetime, exp.CurrentTimestamp)
 
@@ -53,7 +53,7 @@ class SqlStatements:
             bind_using(bound, {})
             if not MARKER.search(bound.sql()):
                 try:
-                    with calculator() as cursor:
+                    with memory_cursor() as cursor:
                         if zone := self._engine.zone:
                             cursor.execute("SET SESSION TimeZone = ?", [zone.key])
                         return derive(cursor.execute(write(rewrite(bound, DUCKDB), DUCKDB)).fetchall()[0][0], used)

@@ -20,7 +20,7 @@ from tidebook.engines.duckdb.adapter import DuckDB, Opened
 from tidebook.engines.duckdb.turns import Holder, Turn, holder_in
 from tidebook.engines.opening import open_database
 from tidebook.errors import Failure
-from tidebook.rows.duck import connect_duckdb, quote
+from tidebook.rows.embedded_duckdb import connect_duckdb, quote
 from tidebook.sql.statements import Statement
 
 _ROWS = ("select", "with", "from", "values", "insert", "update", "delete", "merge")

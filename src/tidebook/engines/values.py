@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -12,6 +11,7 @@ import pyarrow.compute as pc
 from tidebook.engines.columns import TIME_UNITS, native_type
 from tidebook.errors import Failure
 from tidebook.rows.inference.columns import convert
+from tidebook.rows.inference.scalars import iso_span
 from tidebook.rows.types import is_bytes, is_list, is_text, standard
 
 _JSON = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
@@ -119,7 +119,3 @@ def _spans(array: pa.Array) -> list[Any]:
         return list(array.to_pylist())
     factor = 1000 ** ("ns", "us", "ms", "s").index(array.type.unit)
     return [None if count is None else (0, 0, count * factor) for count in array.cast(pa.int64()).to_pylist()]
-
-
-def iso_span(months: int, days: int, nanoseconds: int) -> str:
-    return f"P{months}M{days}DT{Decimal(nanoseconds).scaleb(-9).normalize():f}S"

@@ -10,7 +10,7 @@ from tidebook.errors import Failure, TidebookError, needs_extra
 from tidebook.formats.input import Input
 from tidebook.formats.limits import check_columns
 from tidebook.rows.batches import Origin, typed_batch
-from tidebook.rows.python_records import python_batch
+from tidebook.rows.records import python_batch
 
 
 def read_orc(source: Input) -> Iterator[pa.RecordBatch]:

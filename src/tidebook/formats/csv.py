@@ -17,9 +17,9 @@ from tidebook.formats.input import Input
 from tidebook.formats.limits import MB, check_columns, check_record
 from tidebook.formats.text import as_array, count_lines, last_lines, line_blocks, without_first, without_last
 from tidebook.formats.totals import Totals
-from tidebook.rows.advice import setting
 from tidebook.rows.arrays import among
 from tidebook.rows.batches import Origin, reject_batch
+from tidebook.rows.suggestions import setting
 from tidebook.rows.threads import prepared
 from tidebook.wording import counted
 

@@ -18,8 +18,8 @@ from tidebook.formats.sheet_cells import SheetCells
 from tidebook.formats.sheet_layout import column_number, read_layout
 from tidebook.formats.totals import Totals
 from tidebook.rows.batches import Origin, reject_batch
+from tidebook.rows.inference.patterns import is_marker
 from tidebook.rows.inference.scalars import read_durations
-from tidebook.rows.inference.shapes import is_marker
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet, CalamineWorkbook

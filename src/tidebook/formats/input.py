@@ -3,7 +3,6 @@
 import io
 import shutil
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from tidebook.config.formats import Reading
@@ -23,7 +22,6 @@ class Input(NamedTuple):
     """Buffered: a read is short only at the end."""
     name: str
     reading: Reading
-    scratch: Callable[[], Path]
     known: Sequence[str] = ()
     """The names of the columns that the destination, or the files before this one, have."""
     questions: list[Question] | None = None
@@ -47,7 +45,7 @@ class Input(NamedTuple):
         """For formats that are not read from front to back. A stream is copied to disk first."""
         if self.stream.seekable():
             return self.stream
-        copy = (self.scratch() / "input").open("w+b")
+        copy = (self.context.scratch() / "input").open("w+b")
         shutil.copyfileobj(self.stream, copy, MB)
         copy.seek(0)
         return copy

@@ -13,7 +13,7 @@ from tidebook.formats.json_path import MissingPath, Node
 from tidebook.formats.limits import DEEPEST_NESTING, LARGEST_DOCUMENT, MB, check_record, too_deep
 from tidebook.formats.text import BLOCK, count_lines, line_blocks, text_blocks
 from tidebook.rows.batches import Origin
-from tidebook.rows.json_records import json_batch, json_lines_batch, json_problem
+from tidebook.rows.records import json_batch, json_lines_batch, json_problem
 
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))

@@ -14,7 +14,7 @@ from tidebook.formats.binary import damage, numbered
 from tidebook.formats.input import Input
 from tidebook.formats.limits import MB
 from tidebook.rows.batches import untyped_field
-from tidebook.rows.duck import connect_duckdb, quote
+from tidebook.rows.embedded_duckdb import connect_duckdb, quote
 
 _BATCH_BYTES = 8 * MB
 _NANOSECOND_RANGE = range(-(2**63) // 1000 + 1, 2**63 // 1000)
@@ -52,7 +52,7 @@ def _read_with_arrow(stream: BinaryIO, unit: str, columns: list[str] | None) -> 
 
 def _duckdb_reader(source: Input, stream: BinaryIO) -> Reader:
     """For maps whose keys are marked optional, as Athena and Hive write them. Arrow refuses such a file."""
-    path = source.scratch() / "input.parquet"
+    path = source.context.scratch() / "input.parquet"
     stream.seek(0)
     with path.open("wb") as copy:
         shutil.copyfileobj(stream, copy, MB)

@@ -7,7 +7,7 @@ such a file is loaded. Each answer works as it is printed.
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tidebook.rows.advice import UnclearLayout, setting
+from tidebook.rows.suggestions import AmbiguousLayout, setting
 
 
 class Answer(NamedTuple):
@@ -28,11 +28,11 @@ class Question(NamedTuple):
         return f"{self.problem}. Set {', or '.join(map(str, self.answers))}."
 
 
-def unclear_layout(name: str, questions: Sequence[Question]) -> UnclearLayout:
+def unclear_layout(name: str, questions: Sequence[Question]) -> AmbiguousLayout:
     if len(questions) == 1:
-        return UnclearLayout(f"{name}: {questions[0]}")
+        return AmbiguousLayout(f"{name}: {questions[0]}")
     *keys, last = (f"`{key}`" for question in questions for key in question.answers[0].settings)
     listed = "".join(f"\n  {question}" for question in questions)
-    return UnclearLayout(
+    return AmbiguousLayout(
         f"{name} cannot be read without a guess at {', '.join(keys)} and {last}, under `from`:{listed}"
     )

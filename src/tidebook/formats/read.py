@@ -1,8 +1,7 @@
 """From a stream to the reader of its format."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import BinaryIO, get_args
 
 import pyarrow as pa
@@ -13,7 +12,7 @@ from tidebook.errors import Failure, Transient
 from tidebook.formats.binary import read_avro, read_orc
 from tidebook.formats.compression import unpack
 from tidebook.formats.csv import read_csv
-from tidebook.formats.error_signs import LONGEST_ERROR, check_is_no_error
+from tidebook.formats.error_documents import LONGEST_ERROR, refuse_error_document
 from tidebook.formats.excel import read_excel
 from tidebook.formats.fixed import read_fixed
 from tidebook.formats.input import Input, peek, stream_of
@@ -43,18 +42,15 @@ def read_rows(
     stream: BinaryIO,
     name: str,
     reading: Reading,
-    scratch: Callable[[], Path],
     *,
     allow_empty: bool = True,
-    declared: Collection[str] = (),
     known: Sequence[str] = (),
 ) -> Iterator[pa.RecordBatch]:
     """`name`, a path or URL, tells the format unless `reading` does, and is the place that errors name.
 
-    `declared` are the names in the job's `columns`, by which one row is told from an error message.
     `known` are the destination's columns, by which a header is told from a row.
     """
-    source = Input(context, stream, name, reading, scratch)
+    source = Input(context, stream, name, reading)
     if reading.format == "raw":
         yield from _read_raw(source)
         return
@@ -71,7 +67,7 @@ def read_rows(
             raise Failure(
                 f"The name {part.name} does not tell its format. Set `format` to one of: {', '.join(get_args(Format))}."
             )
-        check_is_no_error(part, head, format, declared)
+        refuse_error_document(part, head, format)
         for batch in _read_part(part, format):
             known = known or batch.schema.names
             yield batch

@@ -14,8 +14,7 @@ import pyarrow.compute as pc
 
 from tidebook.errors import Failure
 from tidebook.formats.limits import MB
-from tidebook.formats.portable import portable_batch, portable_schema
-from tidebook.formats.spelling import as_objects, as_text, join
+from tidebook.formats.serialization import as_objects, as_text, join, portable_batch, portable_schema
 
 _ROW_GROUP = 64 * MB
 _SEPARATORS = {"csv": ",", "tsv": "\t"}

@@ -19,12 +19,12 @@ from urllib3 import HTTPHeaderDict
 from tidebook.config.http import Statuses
 from tidebook.config.pagination import Spot
 from tidebook.errors import Failure, Transient
-from tidebook.formats.error_signs import LONGEST_ERROR, only_an_error
+from tidebook.formats.error_documents import LONGEST_ERROR, detect_error_document
 from tidebook.formats.json_path import MissingPath, Node
 from tidebook.formats.limits import DEEPEST_NESTING, LARGEST_DOCUMENT, MB
 from tidebook.http.redaction import redact
 from tidebook.http.urls import Pairs, query_of, with_query
-from tidebook.rows.json_records import json_problem
+from tidebook.rows.records import json_problem
 from tidebook.templates import Secrets
 
 EXACT_JSON = msgspec.json.Decoder(float_hook=Decimal)
@@ -131,7 +131,7 @@ class Reply:
 
     @cached_property
     def is_only_an_error(self) -> bool:
-        return only_an_error(self.head) is not None
+        return detect_error_document(self.head) is not None
 
     @property
     def is_web_page(self) -> bool:

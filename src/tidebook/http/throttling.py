@@ -10,7 +10,7 @@ from email.utils import parsedate_to_datetime
 import msgspec
 from urllib3 import HTTPHeaderDict
 
-from tidebook.formats.error_signs import lone_message, only_an_error
+from tidebook.formats.error_documents import detect_error_document, lone_message
 from tidebook.http.messages import Reply, Request
 
 _DEFAULT_WAITS = (2, 30, 60)
@@ -47,7 +47,7 @@ def is_throttled(request: Request, reply: Reply, columns: Collection[str]) -> bo
     if status == 403 and asked_wait(reply) is not None:
         return True
     if 200 <= status < 300:
-        error = only_an_error(reply.head, declared=columns) or lone_message(reply.head)
+        error = detect_error_document(reply.head, declared=columns) or lone_message(reply.head)
         may_say_so = error is not None and error.path not in columns
     else:
         may_say_so = status in (400, 403, 420, 503)

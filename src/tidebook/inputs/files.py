@@ -18,7 +18,7 @@ from tidebook.connectors.context import ConnectorContext, detached_context
 from tidebook.connectors.protocol import DestinationState
 from tidebook.errors import Failure
 from tidebook.planning.units import ALWAYS, Unit
-from tidebook.rows.duck import connect_duckdb
+from tidebook.rows.embedded_duckdb import connect_duckdb
 from tidebook.rows.staging import StagedRows, stage
 from tidebook.sources.files.source import FileReader
 

@@ -16,10 +16,9 @@ from msgspec.structs import replace
 from tidebook.connectors.context import UnitContext
 from tidebook.connectors.protocol import DestinationState, Sink
 from tidebook.errors import Conflict, Failure
-from tidebook.rows.advice import Unclear
-from tidebook.rows.census import Precedent
-from tidebook.rows.inference.plans import NO_NOTE, ColumnNote
+from tidebook.rows.column_history import NO_NOTE, ColumnHistory, ColumnNote
 from tidebook.rows.staging import StagedRows
+from tidebook.rows.suggestions import AmbiguousValues
 from tidebook.task import Outcome
 
 
@@ -27,7 +26,7 @@ class _State(NamedTuple):
     """Columns are named in lower case."""
 
     stored: Mapping[str, ColumnNote]
-    precedent: Precedent
+    precedent: ColumnHistory
     columns: Mapping[str, pa.DataType]
 
 
@@ -41,7 +40,7 @@ class ColumnMemory:
         self._cache[:] = [self._state]
 
     @property
-    def precedent(self) -> Precedent:
+    def precedent(self) -> ColumnHistory:
         return self._state.precedent
 
     @contextmanager
@@ -49,7 +48,7 @@ class ColumnMemory:
         """What is unclear in one unit may have been proved by another that was read beside it."""
         try:
             yield
-        except Unclear as error:
+        except AmbiguousValues as error:
             self._context.follow_first()
             if self._read_again().precedent.notes != self.precedent.notes:
                 raise self._conflict() from error
@@ -71,7 +70,7 @@ class ColumnMemory:
                 self._save(added)
                 outcome = commit()
                 outcome = outcome.deferred.result() if outcome.deferred else outcome
-        for message in rows.news:
+        for message in rows.new_notices:
             self._once(message, partial(context.log.notice, f"{context.unit.job}: {message}"))
         if rows.notices:
             self._once(frozenset(rows.notices.items()), partial(context.post_notices, rows.notices))
@@ -126,7 +125,7 @@ class ColumnMemory:
         for name in map(str.lower, context.load.derive) if columns or former else ():  # It may be derived as null.
             if stored.get(name, NO_NOTE).had_values:
                 notes.setdefault(name, ColumnNote(had_values=True))
-        return _State(stored, Precedent(notes, former, seen.encrypted_key), columns)
+        return _State(stored, ColumnHistory(notes, former, seen.encrypted_key), columns)
 
 
 def _by_name(schema: pa.Schema | None) -> dict[str, pa.DataType]:

@@ -17,7 +17,7 @@ from tidebook.engines.duckdb.adapter import DuckDB, Opened
 from tidebook.engines.opening import open_database
 from tidebook.errors import Failure, UsageError
 from tidebook.invocation.context import Caller
-from tidebook.rows.duck import connect_duckdb
+from tidebook.rows.embedded_duckdb import connect_duckdb
 from tidebook.templates import Secrets
 
 Purpose: TypeAlias = Literal["check", "test", "capture"]

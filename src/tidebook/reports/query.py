@@ -37,7 +37,7 @@ def query_connection(context: ConnectorContext, connection: str, sql: str) -> It
 def column_values(column: Any) -> list[Any]:
     import pyarrow as pa
 
-    from tidebook.formats.spelling import as_text
+    from tidebook.formats.serialization import as_text
 
     # Python's times end at microseconds and at the year 9999, so others are shown as text.
     values: list[Any]
@@ -52,7 +52,7 @@ def _with_iso_intervals(value: Any) -> Any:
     """Python has no type for months and days, and Arrow's would print as three bare numbers."""
     import pyarrow as pa
 
-    from tidebook.engines.values import iso_span
+    from tidebook.rows.inference.scalars import iso_span
 
     if isinstance(value, pa.MonthDayNano):
         return iso_span(*value)

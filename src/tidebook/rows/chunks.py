@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tidebook.config.job import Load
 from tidebook.errors import Failure
 from tidebook.rows.batches import Annotation, Form, Origin, TextStyle, annotation_of, batch_of, form_of
 from tidebook.rows.inference.columns import is_too_wide, standardize
@@ -167,3 +168,19 @@ def _join(pieces: list[Chunk]) -> Chunk:
         ]
         columns.append(Cells(name, form, pa.concat_arrays(parts)))
     return Chunk(columns, segments)
+
+
+def columns_rounded_to_double(load: Load) -> set[str]:
+    """In lower case. Not a key, since two rows could become one."""
+    doubles = {name.lower() for name, kind in load.columns.items() if kind.name == "double"}
+    return doubles - {name.lower() for name in load.key}
+
+
+def with_doubles(batches: Iterable[pa.RecordBatch], load: Load) -> Iterator[pa.RecordBatch]:
+    names = columns_rounded_to_double(load)
+    for batch in batches:
+        for place, column in enumerate(batch.schema) if names else ():
+            if pa.types.is_decimal(column.type) and column.name.lower() in names:
+                doubles = batch.column(place).cast(pa.string()).cast(pa.float64())  # A direct cast may miss by a bit.
+                batch = batch.set_column(place, column.with_type(pa.float64()), doubles)
+        yield batch

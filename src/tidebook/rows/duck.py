@@ -1,50 +1,7 @@
-"""DuckDB, set up so that it downloads nothing and its results do not depend on the machine."""
+"""The old names of embedded_duckdb.py. Delete this file when tallies.py, its last user, imports from there."""
 
-from functools import cache
-from pathlib import Path
-from typing import Any
+from tidebook.rows.embedded_duckdb import ArrowStream as Stream
+from tidebook.rows.embedded_duckdb import memory_cursor as calculator
+from tidebook.rows.embedded_duckdb import quote
 
-import duckdb
-import pyarrow as pa
-
-_SETTINGS = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "python_enable_replacements": False,  # Or a table that is not there is looked for among our Python variables.
-}
-
-
-def connect_duckdb(
-    path: str | Path = ":memory:", *, read_only: bool = False, memory_limit: str = "320MB", **settings: Any
-) -> duckdb.DuckDBPyConnection:
-    connection = duckdb.connect(path, read_only, {**_SETTINGS, "memory_limit": memory_limit, **settings})
-    connection.execute("SET GLOBAL TimeZone = 'UTC'")  # Global, or a cursor would not have it.
-    connection.execute("SET enable_progress_bar = false")
-    return connection
-
-
-@cache
-def _calculator(**settings: Any) -> duckdb.DuckDBPyConnection:
-    return connect_duckdb(enable_external_access=False, temp_directory="", **settings)
-
-
-def calculator(**settings: Any) -> duckdb.DuckDBPyConnection:
-    """A cursor for one thread, on a database that holds nothing and reaches no file. Opening one anew takes 25 ms."""
-    return _calculator(**settings).cursor()
-
-
-class Stream:
-    """Given a table itself, DuckDB would import Arrow's dataset module and start its threads to scan it."""
-
-    def __init__(self, source: pa.Table | pa.RecordBatch | pa.RecordBatchReader) -> None:
-        self.source = source
-
-    def __arrow_c_schema__(self) -> object:
-        return self.source.schema.__arrow_c_schema__()
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self.source.__arrow_c_stream__(requested_schema)
-
-
-def quote(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+__all__ = ["Stream", "calculator", "quote"]

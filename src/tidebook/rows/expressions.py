@@ -12,10 +12,10 @@ from tidebook.config.shaping import mentions
 from tidebook.connectors.context import UnitContext
 from tidebook.errors import Failure
 from tidebook.rows.arrays import among
-from tidebook.rows.duck import Stream, calculator
+from tidebook.rows.embedded_duckdb import ArrowStream, memory_cursor
 from tidebook.rows.inference.columns import standardize
+from tidebook.rows.inference.patterns import NULL_MARKERS
 from tidebook.rows.inference.scalars import as_json, reader_for
-from tidebook.rows.inference.shapes import MARKERS
 
 _NOT_ONE_ROW = re.compile(r"WHERE clause cannot contain|UNNEST not supported", re.IGNORECASE)
 _STAND_INS = (pa.null(), pa.int64(), pa.timestamp("us"), pa.string())
@@ -29,7 +29,7 @@ def evaluate(
     used = [name for name in untyped if name.lower() in sql.lower() and mentions(sql, name)]
     # Rows come a chunk at a time, so a sum or a rank would be that of a chunk. WHERE refuses both.
     query = f"SELECT ({sql}\n) FROM _chunk WHERE true OR ({sql}\n) IS NULL"
-    with calculator() as cursor, context.stop.calling(cursor.interrupt):
+    with memory_cursor() as cursor, context.stop.calling(cursor.interrupt):
         if (zone := context.sql_zone.key) != "UTC":
             cursor.execute("SET SESSION TimeZone = ?", [zone])
         try:
@@ -53,7 +53,7 @@ def _run(cursor: duckdb.DuckDBPyConnection, query: str, typings: Iterator[pa.Tab
     errors = []
     for table in typings:
         try:
-            cursor.register("_chunk", Stream(table))
+            cursor.register("_chunk", ArrowStream(table))
             relation = cursor.sql(query)
             return str(relation.types[0]), relation.to_arrow_table()
         except (duckdb.BinderException, duckdb.ConversionException) as error:
@@ -72,7 +72,7 @@ def _typings(columns: Mapping[str, pa.Array], rows: int, untyped: Collection[str
 def _has_no_value(values: pa.Array) -> bool:
     if values.type != pa.string():
         return bool(values.type == pa.null())
-    return not among(pc.ascii_lower(values.drop_null()), MARKERS).false_count
+    return not among(pc.ascii_lower(values.drop_null()), NULL_MARKERS).false_count
 
 
 def _explain(error: Exception, has_secrets: bool) -> str:

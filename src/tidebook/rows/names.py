@@ -12,8 +12,8 @@ from tidebook.rows.arrays import any_of, present, text, without
 from tidebook.rows.batches import check_width
 from tidebook.rows.chunks import Cells, Chunk, same_column
 from tidebook.rows.inference.columns import standardize
-from tidebook.rows.json_records import split_records
 from tidebook.rows.json_values import as_array
+from tidebook.rows.records import split_records
 from tidebook.rows.types import JSON
 
 

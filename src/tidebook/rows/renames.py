@@ -10,7 +10,7 @@ from tidebook.config.shaping import OWN_COLUMNS, Shaping
 from tidebook.errors import Failure
 from tidebook.rows.arrays import among, any_of
 from tidebook.rows.chunks import Cells, Chunk
-from tidebook.rows.inference.plans import ColumnNote
+from tidebook.rows.column_history import ColumnNote
 
 
 class RenameGuard:

@@ -9,16 +9,16 @@ import pyarrow.compute as pc
 
 from tidebook.connectors.context import UnitContext
 from tidebook.errors import Failure
-from tidebook.rows.advice import describe_type, way_to_keep
 from tidebook.rows.arrays import any_of, number, text
 from tidebook.rows.batches import PLAIN, batch_of
-from tidebook.rows.census import Census
 from tidebook.rows.chunks import Chunk
 from tidebook.rows.encryption import cipher_for, encrypt_columns
 from tidebook.rows.expressions import evaluate
 from tidebook.rows.inference.columns import Column, convert, declared_column
 from tidebook.rows.inference.scalars import as_text
 from tidebook.rows.rejects import Rejects, describe_place
+from tidebook.rows.schema_inferrer import SchemaInferrer
+from tidebook.rows.suggestions import describe_type, way_to_keep
 from tidebook.rows.types import type_name, widen
 from tidebook.templates import Sql
 
@@ -44,7 +44,7 @@ class _Rows:
 
 
 class Shaper:
-    def __init__(self, context: UnitContext, census: Census, rejects: Rejects) -> None:
+    def __init__(self, context: UnitContext, census: SchemaInferrer, rejects: Rejects) -> None:
         self._context, self._census, self._rejects = context, census, rejects
         self.count = 0
         self.types: dict[str, pa.DataType] = {}

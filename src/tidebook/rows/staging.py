@@ -11,15 +11,14 @@ from tidebook.connectors.context import UnitContext
 from tidebook.connectors.protocol import Tally
 from tidebook.errors import Failure
 from tidebook.rows import rejects as rejected_rows
-from tidebook.rows.advice import Unclear, UnclearLayout, way_to_keep
-from tidebook.rows.census import Census, Precedent
-from tidebook.rows.chunks import Chunk, gather
-from tidebook.rows.doubles import with_doubles
-from tidebook.rows.inference.plans import ColumnNote
+from tidebook.rows.chunks import Chunk, gather, with_doubles
+from tidebook.rows.column_history import ColumnHistory, ColumnNote
 from tidebook.rows.kept import Kept
 from tidebook.rows.rejects import Rejects
+from tidebook.rows.schema_inferrer import SchemaInferrer
 from tidebook.rows.shaper import Shaper
 from tidebook.rows.spool import Spool
+from tidebook.rows.suggestions import AmbiguousLayout, AmbiguousValues, way_to_keep
 from tidebook.rows.threads import consume
 
 
@@ -38,7 +37,7 @@ class StagedRows:
     """How each of the source's columns was read, by its name in lower case."""
     notices: Mapping[str, str | None]
     """What `status` should say about each of them, if anything."""
-    news: list[str]
+    new_notices: list[str]
     """Those notices that the user has not had yet."""
     _rows: Kept = field(repr=False)
     _rejects: Spool = field(repr=False)
@@ -79,20 +78,23 @@ class StagedRows:
 
 
 def stage(
-    context: UnitContext, batches: Iterable[pa.RecordBatch], known: pa.Schema | None, precedent: Precedent | None = None
+    context: UnitContext,
+    batches: Iterable[pa.RecordBatch],
+    known: pa.Schema | None,
+    precedent: ColumnHistory | None = None,
 ) -> StagedRows:
     """`known` is the destination's columns. They and `precedent` steer the types of values that come without one.
 
     With no `precedent`, nothing is remembered either, so the notices are logged at once.
     """
-    census, raw = Census(context, known, precedent or Precedent()), Spool(context.scratch)
+    census, raw = SchemaInferrer(context, known, precedent or ColumnHistory()), Spool(context.scratch)
     unclear: list[Failure] = []
     chunks = gather(with_doubles(_until_unclear(context.stop.between(batches), unclear), context.load))
     consume(chunks, lambda chunk: raw.add(census.observe(chunk).pack()), attrgetter("rows"))
     rejects = Rejects(context.scratch, context.scope.secrets, seal=context.load.hides_values)
     try:
         census.settle(map(Chunk.unpack, raw), rejects.show)
-    except Unclear as error:
+    except AmbiguousValues as error:
         unclear.append(error)
     except Failure:
         if not unclear:  # Else it may only follow from the guess at the layout.
@@ -127,7 +129,7 @@ def stage(
         jsonb=frozenset(census.jsonb),
         notes=census.notes(),
         notices=census.notices(),
-        news=census.news(),
+        new_notices=census.news(),
         _rows=rows,
         _rejects=rejects.spool,
     )
@@ -136,12 +138,12 @@ def stage(
 def _until_unclear(batches: Iterable[pa.RecordBatch], unclear: list[Failure]) -> Iterator[pa.RecordBatch]:
     try:
         yield from batches
-    except UnclearLayout as error:
+    except AmbiguousLayout as error:
         unclear.append(error)
 
 
 def _all_that_is_needed(
-    context: UnitContext, unclear: list[Failure], census: Census, raw: Spool, rejects: Rejects
+    context: UnitContext, unclear: list[Failure], census: SchemaInferrer, raw: Spool, rejects: Rejects
 ) -> Failure:
     """One message about the layout, the types and the rows that cannot be parsed, so that one edit settles them."""
     for chunk in map(Chunk.unpack, raw):
@@ -150,7 +152,7 @@ def _all_that_is_needed(
     return type(unclear[0])("\n".join(map(str, filter(None, (*unclear, broken)))))
 
 
-def _store(rows: Kept, census: Census) -> None:
+def _store(rows: Kept, census: SchemaInferrer) -> None:
     """An expression may fail because a column that it takes for a number has stayed text."""
     try:
         rows.store()

@@ -4,7 +4,7 @@ import gzip
 
 import pytest
 
-from tidebook.formats.error_signs import only_an_error
+from tidebook.formats.error_documents import detect_error_document
 
 ERRORS = {
     "plain": '{"error": "Unauthorized"}',
@@ -47,12 +47,12 @@ RECORDS = [
 
 @pytest.mark.parametrize("service", ERRORS)
 def test_the_errors_of_well_known_services_are_recognised(service):
-    assert only_an_error(ERRORS[service].encode())
+    assert detect_error_document(ERRORS[service].encode())
 
 
 @pytest.mark.parametrize("record", RECORDS)
 def test_a_record_that_mentions_an_error_is_data(record):
-    assert not only_an_error(record.encode())
+    assert not detect_error_document(record.encode())
 
 
 def configure(project, name, source="", job=""):

@@ -12,8 +12,8 @@ from tidebook.connectors.protocol import Tally
 from tidebook.errors import Failure
 from tidebook.rows.batches import Origin, TextStyle
 from tidebook.rows.inference.columns import Column, convert
-from tidebook.rows.inference.plans import Target
-from tidebook.rows.json_records import json_batch
+from tidebook.rows.inference.conversion import Target
+from tidebook.rows.records import json_batch
 from tidebook.rows.tallies import add, differs, subtract, tally, tally_by_unit
 from tidebook.rows.types import needs_value_check, same_checksum, widen
 

@@ -14,7 +14,7 @@ from tidebook.connectors.protocol import DestinationState, Tally
 from tidebook.destinations.files.delta_table import Table
 from tidebook.destinations.files.folder import Folder, check_replaceable, conformed, mapped, receipts_of, widened
 from tidebook.destinations.files.manifests import FOLDER, Manifest, Proof, digest
-from tidebook.formats.portable import portable_batch, portable_schema
+from tidebook.formats.serialization import portable_batch, portable_schema
 from tidebook.rows.staging import StagedRows
 from tidebook.rows.tallies import tally, tally_by_unit
 from tidebook.rows.types import same_checksum

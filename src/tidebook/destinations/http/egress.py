@@ -15,7 +15,7 @@ from tidebook.destinations.http.outbox import Entry, Outbox, Parcel
 from tidebook.destinations.http.responses import store_responses
 from tidebook.destinations.http.row_errors import find_row_errors
 from tidebook.errors import Failure
-from tidebook.formats.spelling import as_objects
+from tidebook.formats.serialization import as_objects
 from tidebook.http.messages import EXACT_JSON, HttpStatusError, Reply, Request
 from tidebook.http.redaction import redact
 from tidebook.http.requester import Requester, open_requester

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tidebook.formats.fields import plain_name
+from tidebook.formats.envelope_fields import plain_name
 from tidebook.http.messages import Reply
 
 _DEEPEST = 6

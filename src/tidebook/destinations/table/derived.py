@@ -10,7 +10,7 @@ from tidebook.config.model import names_in
 from tidebook.config.names import SYSTEM_PARAMETERS
 from tidebook.connectors.context import UnitContext
 from tidebook.planning.fingerprint import Basis
-from tidebook.rows.duck import calculator
+from tidebook.rows.embedded_duckdb import memory_cursor
 
 _RUN_VARIABLES = {*SYSTEM_PARAMETERS, "window"} - {"environment", "job_config_name"}
 _CLOCK_KEYWORDS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
@@ -64,7 +64,7 @@ def _run_variables(context: UnitContext) -> set[str]:
 def _inputs(expression: str) -> tuple[frozenset[str], bool]:
     """The names that may be columns, and whether the expression asks the clock or chance."""
     sql = _TEXT_OR_PLACEHOLDER.sub("'1'", expression)
-    with calculator() as cursor:
+    with memory_cursor() as cursor:
         ((tree,),) = cursor.execute("SELECT json_serialize_sql(?)", [f"SELECT ({sql}\n)"]).fetchall()
     names, calls_clock = set[str](), False
     for node in _nodes(json.loads(tree)):

@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from tidebook.destinations.table.table import Table
 from tidebook.engines.columns import by_name, content
-from tidebook.rows.inference.shapes import MARKERS
+from tidebook.rows.inference.patterns import NULL_MARKERS
 from tidebook.rows.types import takes_markers, widen
 
 
@@ -16,8 +16,8 @@ def undecided(table: Table, real_text: set[str]) -> set[str]:
     database, found = table.database, set()
     first = database.fetch(f"select {database.quote_all(texts)} from {table.sql} limit 1")  # It clears most columns.
     for name, value in zip(texts, first[0], strict=True) if first else ():
-        is_marker = database.among(f"lower({database.quote(name)})", MARKERS)
-        if (value is not None and str(value).lower() not in MARKERS) or table.has_rows(f"not {is_marker}"):
+        is_marker = database.among(f"lower({database.quote(name)})", NULL_MARKERS)
+        if (value is not None and str(value).lower() not in NULL_MARKERS) or table.has_rows(f"not {is_marker}"):
             real_text.add(name)
         elif table.has_rows(is_marker):
             found.add(name)

@@ -19,7 +19,7 @@ from tidebook.engines.duckdb import types as duck_types
 from tidebook.engines.duckdb.row_groups import in_row_groups
 from tidebook.engines.session import BATCH_ROWS
 from tidebook.errors import Failure, TidebookError, Transient
-from tidebook.rows.duck import Stream
+from tidebook.rows.embedded_duckdb import ArrowStream
 from tidebook.rows.tallies import tally_of, tally_sql
 
 _TOO_WIDE = re.compile(r"Could not cast value (-?[0-9]{39}) to DECIMAL\(38,0\)")
@@ -111,7 +111,7 @@ class DuckDB(Database):
             except Exception as error:  # DuckDB would hand it back as text, with a traceback in it.
                 failures.append(error)
 
-        self.cursor.register("_tidebook_stream", Stream(pa.RecordBatchReader.from_batches(rows.schema, batches())))
+        self.cursor.register("_tidebook_stream", ArrowStream(pa.RecordBatchReader.from_batches(rows.schema, batches())))
         try:
             names = self.quote_all(rows.schema.names)
             self.execute("reset operator_memory_limit")  # With half the memory, only one thread would write.

@@ -17,7 +17,7 @@ from tidebook.engines.duckdb.adapter import DuckDB, Opened
 from tidebook.engines.duckdb.turns import Holder, Turn, holder_in
 from tidebook.engines.pool import Access
 from tidebook.errors import Failure
-from tidebook.rows.duck import connect_duckdb
+from tidebook.rows.embedded_duckdb import connect_duckdb
 
 _LINGER = 1.0
 """Seconds for which an idle file stays open, as long as no other Tidebook process wants it."""

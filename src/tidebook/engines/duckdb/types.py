@@ -6,7 +6,7 @@ import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
 from tidebook.engines.values import is_span, plain
-from tidebook.rows.duck import quote
+from tidebook.rows.embedded_duckdb import quote
 
 _TYPES = [
     ('"NULL"', pa.null()),

@@ -26,7 +26,7 @@ from tidebook.engines.spark.work import Work
 from tidebook.formats.read import read_rows
 from tidebook.formats.totals import LABEL
 from tidebook.load.column_memory import ColumnMemory
-from tidebook.rows.inference.shapes import MARKERS
+from tidebook.rows.inference.patterns import NULL_MARKERS
 from tidebook.rows.staging import StagedRows, stage
 
 SAMPLE = 2**18
@@ -97,7 +97,7 @@ def layout(
     separator = config.separator or ("\t" if (config.format or format_of(name)) == "tsv" else ",")
     if len(separator) > 1:
         raise NeedsRunner(f"the source has `separator: {separator}`")
-    rows = read_rows(context, top, name, config, context.scratch, known=seen.schema.names if seen.schema else ())
+    rows = read_rows(context, top, name, config, known=seen.schema.names if seen.schema else ())
     sample = typed_by_runner(context, seen, rows)
     if any(note.decimal not in (None, ".") for note in sample.notes.values()):
         raise NeedsRunner("a column has had decimal commas")
@@ -109,7 +109,7 @@ def layout(
         is_fraction = pa.types.is_decimal(kind) or pa.types.is_floating(kind)
         if is_fraction and name.lower() in keys and name not in sample.declared:
             raise NeedsRunner("a key has fractions, whose spellings must be kept apart")
-    if sample.news or any(sample.notices.values()):
+    if sample.new_notices or any(sample.notices.values()):
         raise NeedsRunner("there is a notice to give about a column's type")
     known = {name.lower() for name in (*sample.declared, *(seen.schema.names if seen.schema else ()))}
     for name, column in zip(sample.schema.names, sample.reader().read_all().columns, strict=True):
@@ -121,7 +121,7 @@ def layout(
 def _may_prove_otherwise(column: pa.ChunkedArray, *, is_open: bool) -> bool:
     """Whether values further down, however plain, could make the runner read the column another way."""
     if column.type == pa.string():  # Numbers would show that these mean null.
-        return {str(value).lower() for value in column.unique().to_pylist()} <= MARKERS
+        return {str(value).lower() for value in column.unique().to_pylist()} <= NULL_MARKERS
     if is_open and pa.types.is_decimal(column.type) and column.type.scale > 1:  # With no 1.05, 1.10 may not be 1.1.
         return not pc.any(pc.match_substring_regex(column.cast(pa.string()), r"\.0[1-9]")).as_py()
     return is_open and pa.types.is_floating(column.type)  # One may have more digits than a double holds.

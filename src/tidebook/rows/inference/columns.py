@@ -11,8 +11,8 @@ from tidebook.config.shaping import MAX_PRECISION
 from tidebook.errors import Failure
 from tidebook.rows.arrays import among, only, without
 from tidebook.rows.batches import PLAIN, Form, TextStyle
+from tidebook.rows.inference.conversion import Fallback, Plan, Question, Step, Suggestion, Target
 from tidebook.rows.inference.json_profile import JsonProfile
-from tidebook.rows.inference.plans import Fallback, Plan, Question, Step, Suggestion, Target
 from tidebook.rows.inference.scalars import as_json, as_text
 from tidebook.rows.inference.text_profile import TextProfile
 from tidebook.rows.json_values import to_json, unquote

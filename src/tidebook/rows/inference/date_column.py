@@ -9,6 +9,8 @@ from msgspec.structs import replace
 
 from tidebook.rows.arrays import any_of
 from tidebook.rows.batches import TextStyle
+from tidebook.rows.column_history import remember
+from tidebook.rows.inference.conversion import Plan, Question, Target
 from tidebook.rows.inference.dates import (
     BASE_YEAR,
     CLEAR,
@@ -20,7 +22,6 @@ from tidebook.rows.inference.dates import (
     read_dates,
     spellings_for,
 )
-from tidebook.rows.inference.plans import Plan, Question, Target, remember
 from tidebook.rows.types import common_type
 
 _THIS_CENTURY = range(946_684_800, 2_208_988_800)

@@ -12,7 +12,7 @@ from pyarrow import types
 
 from tidebook.config.date_formats import MONTH_NAME, WEEKDAY, ZONE, date_expression
 from tidebook.rows.arrays import among, any_of, map_distinct, number, only, present, text
-from tidebook.rows.inference.shapes import SPACES, shapes_of
+from tidebook.rows.inference.patterns import SPACES, shapes_of
 
 Spellings = tuple[str, ...]
 """Regular expressions for shapes, with a named group for each field."""

@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 
 from tidebook.config.shaping import MAX_PRECISION
 from tidebook.rows.arrays import among, present, without
+from tidebook.rows.inference.conversion import Fallback, Plan, Target
 from tidebook.rows.inference.dates import ISO, DateProfile, read_dates
 from tidebook.rows.inference.numbers import Extent, Spelling, cast_numbers, read_numbers, spell
-from tidebook.rows.inference.plans import Fallback, Plan, Target
+from tidebook.rows.inference.patterns import count_shapes
 from tidebook.rows.inference.scalars import as_json, read_booleans, reader_for
-from tidebook.rows.inference.shapes import count_shapes
 from tidebook.rows.inference.text_profile import Family, TextProfile
 from tidebook.rows.json_values import unquote
 from tidebook.rows.types import JSON, common_type, is_exact, is_moment, is_number

@@ -13,8 +13,9 @@ from pyarrow import types
 from tidebook.config.shaping import MAX_PRECISION
 from tidebook.rows.arrays import any_of
 from tidebook.rows.batches import TextStyle
+from tidebook.rows.column_history import MIXED, remember
+from tidebook.rows.inference.conversion import Plan, Question, Target
 from tidebook.rows.inference.numbers import Extent, Spelling, cast_numbers, read_numbers, spell
-from tidebook.rows.inference.plans import MIXED, Plan, Question, Target, remember
 from tidebook.rows.types import digits, is_exact
 
 NOT_A_NUMBER = ("NaN", "nan")

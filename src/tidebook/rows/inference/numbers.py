@@ -14,7 +14,7 @@ from pyarrow import types
 
 from tidebook.config.shaping import MAX_PRECISION
 from tidebook.rows.arrays import among, bytes_of, longest, map_distinct, only, text
-from tidebook.rows.inference.shapes import CURRENCIES, SPACES, shapes_of
+from tidebook.rows.inference.patterns import CURRENCIES, SPACES, shapes_of
 from tidebook.rows.types import common_type, decimal_for, digits, integer_range, is_exact
 
 _SIGN = f"[{CURRENCIES}%]|USD|EUR|GBP|CHF|JPY"

@@ -1,6 +1,7 @@
 """Reading the types that text has only one way to spell, and writing any typed value as text."""
 
 from datetime import time, timedelta
+from decimal import Decimal
 from uuid import UUID
 
 import pyarrow as pa
@@ -8,8 +9,8 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from tidebook.rows.arrays import among, map_distinct, only
-from tidebook.rows.inference.plans import Step, nothing, unchanged
-from tidebook.rows.inference.shapes import SPACES
+from tidebook.rows.inference.conversion import Step, nothing, unchanged
+from tidebook.rows.inference.patterns import SPACES
 from tidebook.rows.json_values import to_json, unquote, valid_json
 from tidebook.rows.types import JSON, is_bytes
 
@@ -100,3 +101,7 @@ def _time(spelled: str) -> time | None:
         return time.fromisoformat(spelled if spelled[2] == ":" else f"0{spelled}")
     except ValueError:
         return None
+
+
+def iso_span(months: int, days: int, nanoseconds: int) -> str:
+    return f"P{months}M{days}DT{Decimal(nanoseconds).scaleb(-9).normalize():f}S"

@@ -11,13 +11,14 @@ import pyarrow.compute as pc
 
 from tidebook.rows.arrays import among, present, without
 from tidebook.rows.batches import TextStyle
+from tidebook.rows.column_history import MIXED
+from tidebook.rows.inference.conversion import Fallback, Plan, Step, Suggestion, Target
 from tidebook.rows.inference.date_column import DateColumn
 from tidebook.rows.inference.dates import CLEAR, ORDERS, match_date
 from tidebook.rows.inference.number_column import NOT_A_NUMBER, NumberColumn
 from tidebook.rows.inference.numbers import spell
-from tidebook.rows.inference.plans import MIXED, Fallback, Plan, Step, Suggestion, Target
+from tidebook.rows.inference.patterns import count_shapes, is_marker, shapes_of
 from tidebook.rows.inference.scalars import is_boolean, reader_for
-from tidebook.rows.inference.shapes import count_shapes, is_marker, shapes_of
 from tidebook.rows.types import is_moment, is_number, takes_markers
 
 Family: TypeAlias = Literal["date", "number", "boolean"]

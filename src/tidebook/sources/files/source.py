@@ -115,16 +115,6 @@ class FileReader:
             stream = opened.enter_context(store.open(file.path))
             if config.decrypt:
                 stream = opened.enter_context(gpg.decrypt(context, config.decrypt, stream, name, file.size).open("rb"))
-            declared = context.load.columns
-            for batch in read_rows(
-                context,
-                stream,
-                name,
-                config,
-                context.scratch,
-                allow_empty=allow_empty,
-                declared=declared,
-                known=self._known,
-            ):
+            for batch in read_rows(context, stream, name, config, allow_empty=allow_empty, known=self._known):
                 batch = with_partitions(batch, partitions) if partitions else batch
                 yield with_file(with_variables(batch, arrival.variables(file.path)), stored)

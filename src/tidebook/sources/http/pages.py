@@ -14,8 +14,8 @@ from tidebook.config.formats import Format, Reading, format_of
 from tidebook.config.http import HttpSource
 from tidebook.connectors.context import UnitContext
 from tidebook.formats.compression import unpack
-from tidebook.formats.error_signs import error_sign, lone_message, only_an_error
-from tidebook.formats.fields import Sign
+from tidebook.formats.envelope_fields import EnvelopeField
+from tidebook.formats.error_documents import detect_error_document, find_error_field, lone_message
 from tidebook.formats.input import Input, stream_of
 from tidebook.formats.json_path import MissingPath
 from tidebook.formats.limits import MB
@@ -23,7 +23,7 @@ from tidebook.formats.read import read_rows
 from tidebook.formats.text import text_blocks
 from tidebook.http.messages import Reply, Request
 from tidebook.rows.batches import Origin
-from tidebook.rows.json_records import json_batch
+from tidebook.rows.records import json_batch
 from tidebook.sources.http import signs
 from tidebook.sources.http.partial import about_the_records
 from tidebook.sources.http.xml_signs import xml_signs
@@ -98,7 +98,7 @@ class Page:
             yield batch
         if self.is_json and self._path:
             around = signs.body_signs(self.reply, self._path, depth=1 if self.count else 2)
-            if sign := error_sign(around, rows=self.count):
+            if sign := find_error_field(around, rows=self.count):
                 raise self.reply.failure(f"The reply reports an error in `{sign.path}`, so it is not taken as data.")
 
     @property
@@ -114,7 +114,7 @@ class Page:
             raise self.reply.failure("The page has another header than the first, or none, so a row could be lost.")
 
     @cached_property
-    def signs(self) -> list[Sign]:
+    def signs(self) -> list[EnvelopeField]:
         if self.is_xml:
             around = xml_signs(self.reply.start(self.reply.size), self._config)
             return [*about_the_records(around, self._path), *signs.header_signs(self.reply)]
@@ -161,7 +161,7 @@ class Page:
 
     def _unpack(self) -> None:
         context, text = self._context, bytearray()
-        for part in unpack(Input(context, self.reply.open(), self.reply.place, self._config, context.scratch)):
+        for part in unpack(Input(context, self.reply.open(), self.reply.place, self._config)):
             for block, _ in text_blocks(part):
                 text += block
                 replace(self.reply, size=len(text)).check_size()
@@ -179,7 +179,7 @@ class Page:
                 + " To keep a web page, end the file's name in .html." * (self.format == "raw")
             )
         declared = self._context.load.columns
-        if not (self.is_json and self._path) and (sign := only_an_error(reply.head, self._path, declared)):
+        if not (self.is_json and self._path) and (sign := detect_error_document(reply.head, self._path, declared)):
             raise reply.failure(
                 f"The reply reports an error in `{sign.path}`, so it is not taken as data. "
                 "If it is data, declare its fields in `columns`."
@@ -234,7 +234,7 @@ class Page:
         """And not the wrapper of a list, which would load as one row and hide its further pages."""
         if value[0] != ord("{"):
             raise self.reply.failure("The records are neither a list nor one record. Check `records`.")
-        if self._path and only_an_error(bytes(value), declared=self._context.load.columns):
+        if self._path and detect_error_document(bytes(value), declared=self._context.load.columns):
             raise self.reply.failure(f"`{self._path}` reports an error, so it is not taken as data.")
         paginates = self._config.paginate not in (None, "none")
         if self._config.records == "." and not paginates:
@@ -252,6 +252,4 @@ class Page:
 
     def _file_batches(self, stream: BinaryIO, reading: Reading, known: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
         context, reading = self._context, reading.replace(format=self.format)
-        return read_rows(
-            context, stream, self.reply.place, reading, context.scratch, declared=context.load.columns, known=known
-        )
+        return read_rows(context, stream, self.reply.place, reading, known=known)

@@ -10,8 +10,8 @@ import msgspec
 from tidebook.config.http import HttpSource
 from tidebook.config.pagination import Spot
 from tidebook.errors import Failure, Transient
-from tidebook.formats.error_signs import lone_message, says_no_rows
-from tidebook.formats.fields import Sign
+from tidebook.formats.envelope_fields import EnvelopeField
+from tidebook.formats.error_documents import lone_message, says_no_rows
 from tidebook.formats.json_path import MissingPath
 from tidebook.http.client import moved
 from tidebook.http.messages import Reply, Request
@@ -41,7 +41,7 @@ class Pager:
         self._contents: set[int] = set()
         self._asked = {_identity(self.first)}
         self._last: Page | None = None
-        self._first_signs: list[Sign] = []
+        self._first_signs: list[EnvelopeField] = []
         self._first_ends: list[object] = []
         self._has_pointed = self._sent_zero = False
 

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 
-from tidebook.formats.fields import Sign, plain_name
+from tidebook.formats.envelope_fields import EnvelopeField, plain_name
 
 _UNFINISHED = re.compile(
     r"incomplete(results?|search|data)?|(is)?partial(results?|response|data)?|(search|query)?timedout"
@@ -24,14 +24,14 @@ _SUMMARIES = re.compile(r"aggregations|facets?")
 _ABOUT_THE_SERVER = re.compile(rf"shards|clusters|usage|ratelimit|quota|{_SUMMARIES.pattern}")
 
 
-def about_the_records(signs: list[Sign], records: str) -> list[Sign]:
+def about_the_records(signs: list[EnvelopeField], records: str) -> list[EnvelopeField]:
     """Without the fields that only look as if they were, such as an order's `total` or `_shards.total`."""
     route = set(map(plain_name, re.split("[./]", records)))
     names_in: dict[str, set[str]] = defaultdict(set)
     for sign in signs:
         names_in[_parent(sign)].add(sign.name)
 
-    def is_relevant(sign: Sign) -> bool:
+    def is_relevant(sign: EnvelopeField) -> bool:
         if sign.path.startswith("header:") or not (_COMMON.fullmatch(sign.name) or _is_tally(sign)):
             return True
         if any(map(_SUMMARIES.fullmatch, route)) and _is_tally(sign):  # It counts what the records sum up.
@@ -46,11 +46,11 @@ def about_the_records(signs: list[Sign], records: str) -> list[Sign]:
     return list(filter(is_relevant, signs))
 
 
-def _is_tally(sign: Sign) -> bool:
+def _is_tally(sign: EnvelopeField) -> bool:
     return sign.name.startswith("total") or sign.name.endswith("count")
 
 
-def _parent(sign: Sign) -> str:
+def _parent(sign: EnvelopeField) -> str:
     return sign.path.removesuffix(".value").rpartition(".")[0]
 
 
@@ -61,7 +61,7 @@ def _is_a_record(path: str, names: set[str]) -> bool:
     return bool(names & {"id", "uuid"}) or any(map(_OF_A_SALE.fullmatch, (*names, plain_name(path))))
 
 
-def unfinished_sign(signs: list[Sign]) -> Sign | None:
+def unfinished_sign(signs: list[EnvelopeField]) -> EnvelopeField | None:
     """A field that says the server gave up on a part of the search. Another try may get all of it."""
     for sign in signs:
         if (_UNFINISHED if sign.value == b"true" else _FINISHED).fullmatch(sign.name) and sign.is_flag:
@@ -71,7 +71,7 @@ def unfinished_sign(signs: list[Sign]) -> Sign | None:
     return None
 
 
-def cut_sign(signs: list[Sign]) -> Sign | None:
+def cut_sign(signs: list[EnvelopeField]) -> EnvelopeField | None:
     """A field that says the rows were cut off. Before the last page, it only means that more pages follow."""
     for sign in signs:
         if (_CUT.fullmatch(sign.name) and sign.value == b"true") or (sign.name == "incompletereason" and sign.is_set):

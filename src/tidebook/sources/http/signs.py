@@ -10,7 +10,7 @@ from contextlib import suppress
 import msgspec
 
 from tidebook.config.pagination import END_FLAG, MORE_FLAG
-from tidebook.formats.fields import Sign, plain_name, text_sign
+from tidebook.formats.envelope_fields import EnvelopeField, plain_name, text_field
 from tidebook.formats.json_path import Node
 from tidebook.http.messages import Reply
 
@@ -53,23 +53,23 @@ def next_link(links: object) -> str | None:
     return next((link.href for link in found if link.rel == "next"), None)
 
 
-def body_signs(reply: Reply, records: str | None, depth: int = _DEEPEST) -> list[Sign]:
+def body_signs(reply: Reply, records: str | None, depth: int = _DEEPEST) -> list[EnvelopeField]:
     """The fields round the records."""
     with reply.parsing():
         return list(fields_of(reply.document, "", records, depth))
 
 
-def fields_of(document: Node, prefix: str, records: str | None, depth: int) -> Iterator[Sign]:
+def fields_of(document: Node, prefix: str, records: str | None, depth: int) -> Iterator[EnvelopeField]:
     for name, value in _members(document, prefix, records) if depth else ():
         if (path := prefix + name) != records:
             # In `links.next.href`, `paging.next.after` and `hits.total.value`, the field that matters is the parent.
             parent = plain_name(prefix.removesuffix(".").rpartition(".")[2])
             inherited = parent == "next" or (parent, name) == ("total", "value")
-            yield Sign(path, parent if inherited else plain_name(name), value.start(200))
+            yield EnvelopeField(path, parent if inherited else plain_name(name), value.start(200))
             yield from fields_of(value, f"{path}.", records, depth - 1)
             if plain_name(name) in ("link", "links"):
                 with suppress(msgspec.ValidationError):
-                    yield Sign(path, "next", msgspec.json.encode(next_link(msgspec.json.decode(value.text))))
+                    yield EnvelopeField(path, "next", msgspec.json.encode(next_link(msgspec.json.decode(value.text))))
 
 
 def _members(document: Node, prefix: str, records: str | None) -> Iterator[tuple[str, Node]]:
@@ -86,18 +86,18 @@ def _members(document: Node, prefix: str, records: str | None) -> Iterator[tuple
                 yield from ((str(place), item) for place, item in enumerate(items[:3]))
 
 
-def header_signs(reply: Reply) -> list[Sign]:
+def header_signs(reply: Reply) -> list[EnvelopeField]:
     signs = []
     for name, value in reply.headers.itermerged():
         plain = plain_name(name.lower().removeprefix("x-").removeprefix("pagination-").removeprefix("wp-"))
         if plain == "contentrange":
             plain, value = "total", "" if value.startswith("bytes") else value.rpartition("/")[2]
         if plain != "count":
-            signs.append(text_sign(f"header:{name}", "nextcursor" if plain == "sforcelocator" else plain, value))
+            signs.append(text_field(f"header:{name}", "nextcursor" if plain == "sforcelocator" else plain, value))
     return signs
 
 
-def more_flag(signs: list[Sign]) -> Sign | None:
+def more_flag(signs: list[EnvelopeField]) -> EnvelopeField | None:
     return next(
         (
             sign
@@ -108,7 +108,7 @@ def more_flag(signs: list[Sign]) -> Sign | None:
     )
 
 
-def next_pointer(signs: list[Sign]) -> Sign | None:
+def next_pointer(signs: list[EnvelopeField]) -> EnvelopeField | None:
     for sign in signs:
         # `done: true` may only mean that a query has run, so it does not outweigh a pointer.
         is_last = sign.value == b"true" and END_FLAG.fullmatch(sign.name) and re.search("last|end", sign.name)
@@ -117,7 +117,7 @@ def next_pointer(signs: list[Sign]) -> Sign | None:
     return next((sign for sign in signs if _NEXT.fullmatch(sign.name) and sign.is_set), None)
 
 
-def _bare_cursor(signs: list[Sign]) -> Sign | None:
+def _bare_cursor(signs: list[EnvelopeField]) -> EnvelopeField | None:
     for sign in signs:
         # An `offset` that is a number says where this page starts.
         is_number = sign.name == "offset" and sign.number is not None
@@ -127,13 +127,13 @@ def _bare_cursor(signs: list[Sign]) -> Sign | None:
     return None
 
 
-def _numbers(signs: list[Sign], names: re.Pattern[str]) -> Iterator[tuple[Sign, int]]:
+def _numbers(signs: list[EnvelopeField], names: re.Pattern[str]) -> Iterator[tuple[EnvelopeField, int]]:
     for sign in signs:
         if names.fullmatch(sign.name) and sign.number is not None:
             yield sign, sign.number
 
 
-def _position(signs: list[Sign]) -> tuple[Sign, int, int] | None:
+def _position(signs: list[EnvelopeField]) -> tuple[EnvelopeField, int, int] | None:
     """The field that counts the pages, this page's number and that count."""
     page = next((number for _, number in _numbers(signs, _PAGE)), None)
     for sign, pages in _numbers(signs, _PAGES):
@@ -142,13 +142,13 @@ def _position(signs: list[Sign]) -> tuple[Sign, int, int] | None:
     return None
 
 
-def greater_total(signs: list[Sign], rows: int) -> Sign | None:
+def greater_total(signs: list[EnvelopeField], rows: int) -> EnvelopeField | None:
     """A count of rows above `rows`. Large counts come as text, as in BigQuery, but a `total` in text is an amount."""
     greater = (sign for sign, total in _numbers(signs, _TOTAL) if total > rows)
     return next((sign for sign in greater if not (sign.is_text and sign.name == "total")), None)
 
 
-def says_last(signs: list[Sign], rows: int | None) -> bool:
+def says_last(signs: list[EnvelopeField], rows: int | None) -> bool:
     if more_flag(signs) or next_pointer(signs):
         return False
     if position := _position(signs):
@@ -162,18 +162,18 @@ def says_last(signs: list[Sign], rows: int | None) -> bool:
     )
 
 
-def is_later_page(signs: list[Sign]) -> bool:
+def is_later_page(signs: list[EnvelopeField]) -> bool:
     return bool((position := _position(signs)) and position[1] > 1)
 
 
-def earlier_page(signs: list[Sign]) -> Sign | None:
+def earlier_page(signs: list[EnvelopeField]) -> EnvelopeField | None:
     for sign in signs:
         if (_EARLIER.fullmatch(sign.name) and sign.is_set) or (sign.name, sign.value) == ("first", b"false"):
             return sign
     return None
 
 
-def suggested_setting(signs: list[Sign], rows: int | None) -> tuple[Sign, str] | None:
+def suggested_setting(signs: list[EnvelopeField], rows: int | None) -> tuple[EnvelopeField, str] | None:
     """A sign that more pages follow, and the `paginate` that would fetch them."""
     pointer, flag = next_pointer(signs), more_flag(signs)
     total = None if rows is None else greater_total(signs, rows)
@@ -197,6 +197,6 @@ def _quoted(path: str) -> str:
     return path if re.fullmatch(r"[\w.]+", path) else f'"{path}"'
 
 
-def record_lists(signs: list[Sign]) -> list[str]:
+def record_lists(signs: list[EnvelopeField]) -> list[str]:
     """The paths that hold a list of records, or an empty list."""
     return [sign.path for sign in signs if re.match(rb"\[\s*[{\]]", sign.value) and sign.name != "errors"]

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from tidebook.config.formats import Reading
-from tidebook.formats.fields import Sign, text_sign
+from tidebook.formats.envelope_fields import EnvelopeField, text_field
 
 _DEEPEST = 4
 
 
-def xml_signs(document: bytes, reading: Reading) -> list[Sign]:
+def xml_signs(document: bytes, reading: Reading) -> list[EnvelopeField]:
     """Call this once the records have been read, which shows that lxml is there and the document is sound."""
     from lxml import etree
 
@@ -22,18 +22,18 @@ def xml_signs(document: bytes, reading: Reading) -> list[Sign]:
     return [] if _local(root.tag) == record else list(_around(root, "", record, _DEEPEST if record else 0))
 
 
-def _around(element: Any, prefix: str, record: str, depth: int) -> Iterator[Sign]:
+def _around(element: Any, prefix: str, record: str, depth: int) -> Iterator[EnvelopeField]:
     for name, text in element.items():
-        yield text_sign(prefix + _local(name), _local(name), text)
+        yield text_field(prefix + _local(name), _local(name), text)
     children = element.xpath("*[local-name() != $record]", record=record) if depth else []
     counts = Counter(child.tag for child in children)
     for child in children:
         path = prefix + (name := _local(child.tag))
         if child.get("href") and "next" in (name, child.get("rel")):
-            yield text_sign(path, "next", child.get("href"))
+            yield text_field(path, "next", child.get("href"))
         elif counts[child.tag] == 1 and not child.get("rel"):
             if not len(child):
-                yield text_sign(path, name, (child.text or "").strip())
+                yield text_field(path, name, (child.text or "").strip())
             yield from _around(child, f"{path}.", record, depth - 1)
 
 

@@ -12,7 +12,7 @@ from tidebook.connectors.context import ConnectorContext, UnitContext
 from tidebook.connectors.protocol import DestinationState
 from tidebook.errors import Failure
 from tidebook.rows.batches import Origin, typed_batch
-from tidebook.rows.python_records import python_batch
+from tidebook.rows.records import python_batch
 from tidebook.sources.python.call import call_function
 from tidebook.sources.python.child import LENGTH_BYTES
 

@@ -20,7 +20,7 @@ from tidebook.engines.user_sql import exact_times
 from tidebook.errors import Failure, suggest
 from tidebook.planning.units import ALWAYS, Window
 from tidebook.rows.batches import Origin, typed_batch, with_jsonb
-from tidebook.rows.doubles import rounded_names
+from tidebook.rows.chunks import columns_rounded_to_double
 from tidebook.rows.types import arrow_type, is_bytes, is_exact, is_text
 from tidebook.sources.table.nulls import nulling
 from tidebook.sources.table.times_as_text import HAVE_INVALID_TIMES, extract_as_text
@@ -56,7 +56,9 @@ def _extract(
 ) -> pa.RecordBatchReader:
     query, known = unit_query(session, context, seen, config)
     texts = {name.lower() for name, kind in context.load.columns.items() if kind.name == "text"}
-    texts, doubles = (names - {(config.watermark or "").lower()} for names in (texts, rounded_names(context.load)))
+    texts, doubles = (
+        names - {(config.watermark or "").lower()} for names in (texts, columns_rounded_to_double(context.load))
+    )
     if not (texts or doubles) or session.dialect not in HAVE_INVALID_TIMES:
         return session.extract(query, known)
     columns = source_columns(session, f"({query}\n) q", known)

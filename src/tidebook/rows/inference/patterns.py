@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from tidebook.rows.arrays import any_of, bytes_of, extent, present
 
-MARKERS = frozenset({"", "na", "n/a", "#n/a", "null", "none", "nil", "nan", "\\n"})
+NULL_MARKERS = frozenset({"", "na", "n/a", "#n/a", "null", "none", "nil", "nan", "\\n"})
 """In lower case, the texts that mean null among numbers, dates or booleans."""
 
 SPACES = " \t\u00a0\u202f"
@@ -22,7 +22,7 @@ _NINES = bytes.maketrans(b"012345678", b"999999999")
 
 
 def is_marker(text: str) -> bool:
-    return text.strip(SPACES).lower() in MARKERS
+    return text.strip(SPACES).lower() in NULL_MARKERS
 
 
 def shapes_of(values: pa.Array) -> pa.Array:

@@ -8,7 +8,7 @@ import msgspec
 _NOTHING = re.compile(rb'null|false|0|-1|\[\s*\]|\{\s*\}|"(0|null|none|ok|success|false)?"', re.IGNORECASE)
 
 
-class Sign(NamedTuple):
+class EnvelopeField(NamedTuple):
     """A field, header or XML element that may say something about the records."""
 
     path: str
@@ -44,6 +44,6 @@ def plain_name(name: str) -> str:
     return re.sub(r"[^a-z]", "", name.lower())
 
 
-def text_sign(path: str, name: str, text: str) -> Sign:
+def text_field(path: str, name: str, text: str) -> EnvelopeField:
     is_bare = re.fullmatch(r"0|[1-9][0-9]*|true|false", text)
-    return Sign(path, plain_name(name), text.encode() if is_bare else msgspec.json.encode(text))
+    return EnvelopeField(path, plain_name(name), text.encode() if is_bare else msgspec.json.encode(text))

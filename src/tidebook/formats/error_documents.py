@@ -12,7 +12,7 @@ import msgspec
 
 from tidebook.config.formats import Format
 from tidebook.errors import Failure
-from tidebook.formats.fields import Sign, plain_name, text_sign
+from tidebook.formats.envelope_fields import EnvelopeField, plain_name, text_field
 from tidebook.formats.input import Input
 from tidebook.formats.json_path import Node
 
@@ -62,7 +62,7 @@ _XML_ERROR = re.compile(
 )
 
 
-def error_sign(signs: list[Sign], *, rows: int) -> Sign | None:
+def find_error_field(signs: list[EnvelopeField], *, rows: int) -> EnvelopeField | None:
     """The field round the records that reports an error.
 
     Beside records only a list of `errors` counts: GraphQL reports with one that the records are incomplete.
@@ -79,32 +79,32 @@ def error_sign(signs: list[Sign], *, rows: int) -> Sign | None:
     return None
 
 
-def _names_an_error(sign: Sign) -> bool:
+def _names_an_error(sign: EnvelopeField) -> bool:
     return bool(_ERROR.fullmatch(sign.name)) and not sign.is_nothing and not _ALL_WELL.fullmatch(sign.value)
 
 
-def says_failed(sign: Sign) -> bool:
+def says_failed(sign: EnvelopeField) -> bool:
     """As `ok: false` and `status: error` do."""
     if sign.name in ("ok", "success", "successful", "issuccess", "issuccessful"):
         return sign.value == b"false"
     return bool(_STATUS.fullmatch(sign.name)) and sign.value.lower() == b'"error"'
 
 
-def says_no_rows(message: Sign) -> bool:
+def says_no_rows(message: EnvelopeField) -> bool:
     return bool(_NO_ROWS.search(message.value))
 
 
-def check_is_no_error(source: Input, head: bytes, format: Format, declared: Collection[str]) -> None:
+def refuse_error_document(source: Input, head: bytes, format: Format) -> None:
     """Refuse a file that holds only an error message, as a failed download leaves it."""
     if len(head) > LONGEST_ERROR:
         return
-    reading = source.reading
+    reading, declared = source.reading, source.context.load.columns
     text = head.decode(reading.encoding, errors="replace").encode()
     if format in ("csv", "tsv") and not reading.names:
         is_prose = _only_an_error_as_csv(text, declared, source.known)
     else:
         is_prose = not declared and _only_an_error_as_row(text)
-    if (sign := only_an_error(text, reading.records, declared)) or is_prose:
+    if (sign := detect_error_document(text, reading.records, declared)) or is_prose:
         way_out = f"set `records: {sign.path}`" if sign and format == "xml" else "declare its fields in `columns`"
         shown = " ".join(source.context.scope.secrets.mask(text.decode()).split())[:200]
         raise Failure(
@@ -113,13 +113,15 @@ def check_is_no_error(source: Input, head: bytes, format: Format, declared: Coll
         )
 
 
-def only_an_error(content: bytes, records: str | None = None, declared: Collection[str] = ()) -> Sign | None:
+def detect_error_document(
+    content: bytes, records: str | None = None, declared: Collection[str] = ()
+) -> EnvelopeField | None:
     """The field that shows a JSON or XML document to be an error and nothing else.
 
     It is data if `records` names that field, or if the job has `declared` columns like its fields.
     """
     if xml := _XML_ERROR.match(_trimmed(content)):
-        fields = [text_sign(xml[1].decode(), "error", "XML")]
+        fields = [text_field(xml[1].decode(), "error", "XML")]
     else:
         fields = _json_fields(content)
     sign = _telling_field(fields, declared)
@@ -134,7 +136,7 @@ def _only_an_error_as_csv(content: bytes, declared: Collection[str], known: Coll
     top = [line.decode() for line in lines[:2]]
     names, *rows = csv.reader(top, delimiter=max(",;\t|", key=top[0].count))
     if len(lines) == 2 and rows:
-        fields = [text_sign(name, name, cell) for name, cell in zip(names, rows[0], strict=False)]
+        fields = [text_field(name, name, cell) for name, cell in zip(names, rows[0], strict=False)]
         if _telling_field(fields, declared):
             return True
     if names[0].lower() in map(str.lower, (*declared, *known)):
@@ -156,7 +158,7 @@ def _only_an_error_as_row(content: bytes) -> bool:
     return bool(is_prose and (is_complaint or (text[:1].isalpha() and _ERROR_LINE.match(text))))
 
 
-def lone_message(content: bytes) -> Sign | None:
+def lone_message(content: bytes) -> EnvelopeField | None:
     """The text of a JSON object that holds nothing else, and does not say that all went well."""
     fields = _json_fields(content)
     if any(sign.name in _ALSO_OF_RECORDS or not _is_no_data(sign) or _says_all_well(sign) for sign in fields):
@@ -164,19 +166,19 @@ def lone_message(content: bytes) -> Sign | None:
     return next((sign for sign in fields if _MESSAGE.fullmatch(sign.name) and sign.is_text), None)
 
 
-def _telling_field(fields: list[Sign], declared: Collection[str]) -> Sign | None:
+def _telling_field(fields: list[EnvelopeField], declared: Collection[str]) -> EnvelopeField | None:
     if not all(map(_is_no_data, fields)):
         return None
     # A number under `error` or `errors` is a measurement, unless a message comes with it.
     has_text = any(sign.is_text and (_REMARK.fullmatch(sign.name) or _ERROR.fullmatch(sign.name)) for sign in fields)
     telling = [s for s in fields if has_text or s.name not in ("error", "errors", "err") or not _is_number(s)]
-    if not (sign := error_sign(telling, rows=0) or _explained_failure(fields)):
+    if not (sign := find_error_field(telling, rows=0) or _explained_failure(fields)):
         return None
     names, columns = {plain_name(field.path) for field in fields}, set(map(plain_name, declared))
     return None if names <= columns or (plain_name(sign.path) in columns and columns <= names) else sign
 
 
-def _explained_failure(fields: list[Sign]) -> Sign | None:
+def _explained_failure(fields: list[EnvelopeField]) -> EnvelopeField | None:
     """A status such as 404 or `failed` with a message, or a message such as "Not found"."""
     texts = [sign for sign in fields if sign.is_text]
     if any(map(_says_all_well, fields)) or any(map(says_no_rows, texts)):
@@ -191,16 +193,16 @@ def _explained_failure(fields: list[Sign]) -> Sign | None:
     return None
 
 
-def _is_no_data(sign: Sign) -> bool:
+def _is_no_data(sign: EnvelopeField) -> bool:
     holds_data = sign.name in ("result", "object") and sign.value[:1] in b"[{"
     return bool(_NO_DATA.fullmatch(sign.value) or (_ENVELOPE.fullmatch(sign.name) and not holds_data))
 
 
-def _says_all_well(sign: Sign) -> bool:
+def _says_all_well(sign: EnvelopeField) -> bool:
     return not _ERROR.fullmatch(sign.name) and bool(re.fullmatch(rb'(?i)true|"ok"|"success"', sign.value))
 
 
-def _is_number(sign: Sign) -> bool:
+def _is_number(sign: EnvelopeField) -> bool:
     return bool(re.fullmatch(rb'"?-?[0-9.]+([eE][-+]?[0-9]+)?"?', sign.value))
 
 
@@ -209,7 +211,7 @@ def _trimmed(content: bytes) -> bytes:
     return content.removeprefix(codecs.BOM_UTF8).strip() if len(content) <= LONGEST_ERROR else b""
 
 
-def _json_fields(content: bytes) -> list[Sign]:
+def _json_fields(content: bytes) -> list[EnvelopeField]:
     """Those of an object. Salesforce and Google also put an error in a list, where only a code or object counts."""
     try:
         outer = Node(_trimmed(content)).members
@@ -218,6 +220,6 @@ def _json_fields(content: bytes) -> list[Sign]:
         return []
     if not isinstance(members, dict):
         return []
-    fields = [Sign(name, plain_name(name), value.start(200)) for name, value in members.items()]
+    fields = [EnvelopeField(name, plain_name(name), value.start(200)) for name, value in members.items()]
     is_coded = any(sign.name == "errorcode" or (sign.name, sign.value[:1]) == ("error", b"{") for sign in fields)
     return fields if is_coded or members is outer else []

@@ -3,45 +3,17 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidebook.rows.batches import PLAIN, TextStyle
+from tidebook.rows.column_history import MIXED, NO_NOTE, ColumnNote
 
 Step = Callable[[pa.Array], pa.Array]
-
-MIXED = "mixed"
-"""In a note: the column is declared and has come in several ways, so one unit says nothing about the next."""
 
 
 def unchanged(values: pa.Array) -> pa.Array:
     return values
-
-
-class ColumnNote(msgspec.Struct, frozen=True, omit_defaults=True):
-    """How a column's text has been read so far. It is stored with the destination, so fields may only be added."""
-
-    decimal: str | None = None
-    currency: str | None = None
-    date_order: str | None = None
-    """What comes first: `day` or `month`."""
-    short_years: bool = False
-    """Years of two digits were read as 20xx."""
-    text_notice: str | None = None
-    """Why the column is text though it looks like another type, and how to get that type."""
-    had_values: bool = False
-    """The source has had values here. Noted only for jobs that encrypt or replace a column."""
-
-    @property
-    def implied_type(self) -> pa.DataType:
-        """For a destination that keeps no types, such as CSV files, where text would now be spelled another way."""
-        if self.currency or self.decimal == ",":
-            return pa.decimal128(18, 2 if self.currency else 0)
-        return pa.date32() if self.date_order else pa.null()
-
-
-NO_NOTE = ColumnNote()
 
 
 class Target(NamedTuple):
@@ -71,10 +43,6 @@ class Target(NamedTuple):
         if remembered and remembered != MIXED and (remembered in possible or not self.declared):
             return remembered
         return possible[0] if len(possible) == 1 else None
-
-
-def remember(before: str | None, used: str) -> str:
-    return used if before in (None, used) else MIXED
 
 
 class Question(NamedTuple):

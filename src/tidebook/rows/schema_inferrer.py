@@ -1,7 +1,6 @@
 """The first pass over a unit: which columns it has, and the type of each."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,34 +10,25 @@ from pyarrow import types
 from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.connectors.context import UnitContext
 from tidebook.errors import Failure, suggest
-from tidebook.rows.advice import Advisor, Example, lasting_notice, layout_notice
 from tidebook.rows.arrays import any_of
 from tidebook.rows.batches import PLAIN, TextStyle, check_width
 from tidebook.rows.chunks import Chunk
+from tidebook.rows.column_history import NO_NOTE, ColumnHistory, ColumnNote
 from tidebook.rows.inference.columns import Column
-from tidebook.rows.inference.plans import NO_NOTE, ColumnNote, Fallback, Target
+from tidebook.rows.inference.conversion import Fallback, Target
 from tidebook.rows.inference.scalars import as_text
 from tidebook.rows.names import Names
 from tidebook.rows.rejects import describe_place
 from tidebook.rows.renames import RenameGuard
+from tidebook.rows.suggestions import Advisor, Example, lasting_notice, layout_notice
 from tidebook.rows.types import JSON, arrow_type, standard, takes_markers
 
 _STATUS_FIELDS = {"status", "code", "message", "error", "detail", "success", "type", "title", "timestamp", "path"}
 """Errors have these as often as records do."""
 
 
-class Precedent(NamedTuple):
-    """How the destination's columns were read before, by their names in lower case."""
-
-    notes: Mapping[str, ColumnNote] = {}
-    former: Mapping[str, pa.DataType] = {}
-    """In a rebuild, their types in the table that is being replaced."""
-    encrypted_key: str | None = None
-    """A value that the destination holds in an encrypted key column."""
-
-
-class Census:
-    def __init__(self, context: UnitContext, known: pa.Schema | None, precedent: Precedent) -> None:
+class SchemaInferrer:
+    def __init__(self, context: UnitContext, known: pa.Schema | None, precedent: ColumnHistory) -> None:
         job = context.load
         self._context, self._precedent = context, precedent
         self._style = TextStyle.of(job.text_source) if job.text_source else None

@@ -12,8 +12,9 @@ import pyarrow as pa
 
 from tidebook.errors import Failure
 from tidebook.rows.batches import TextStyle
+from tidebook.rows.column_history import MIXED, ColumnNote
 from tidebook.rows.inference.columns import Column
-from tidebook.rows.inference.plans import MIXED, ColumnNote, Question, Suggestion
+from tidebook.rows.inference.conversion import Question, Suggestion
 from tidebook.rows.types import JSON, is_moment, is_number, type_name
 
 _MOST_NULLS = 5
@@ -21,11 +22,11 @@ _LONGEST_NULL = 40
 _MOST_LISTED = 10
 
 
-class Unclear(Failure):
+class AmbiguousValues(Failure):
     """Some values could mean two things, and nothing that was loaded before says which."""
 
 
-class UnclearLayout(Failure):
+class AmbiguousLayout(Failure):
     """A file's rows cannot be told without a guess. Raised after the rows that the likeliest guess gives."""
 
 
@@ -40,7 +41,7 @@ class Advisor:
         """`style` has the source's settings, or is None if the source takes none."""
         self._columns, self._style, self._quotes_values = columns, style, quotes_values
 
-    def unclear(self, examples: Mapping[Column, Example]) -> Unclear:
+    def unclear(self, examples: Mapping[Column, Example]) -> AmbiguousValues:
         """One message for all the columns that have a question."""
         questions = {column: column.question for column in examples if column.question}
         problems = [
@@ -61,10 +62,10 @@ class Advisor:
         ways.append(f"To keep the text as it is, set {as_text}{', and run with --full' if exists else ''}.")
         ways += [] if self._style else ["`derive` can convert it from there."]
         if len(problems) == 1:
-            return Unclear(" ".join((*problems, *ways)))
+            return AmbiguousValues(" ".join((*problems, *ways)))
         more = [f"and {len(problems) - _MOST_LISTED} more"] if len(problems) > _MOST_LISTED else []
         listed = "".join(f"\n  {line}" for line in (*problems[:_MOST_LISTED], *more))
-        return Unclear(f"{len(problems)} columns cannot be read without a guess. {' '.join(ways)}{listed}")
+        return AmbiguousValues(f"{len(problems)} columns cannot be read without a guess. {' '.join(ways)}{listed}")
 
     def text_notice(self, column: Column, example: Example | None) -> str:
         assert column.fallback
