@@ -60,7 +60,7 @@ def child_process(
             raise
 
 
-def follow(context: UnitContext, process: subprocess.Popen[bytes], data: int | None = None) -> Iterator[bytes]:
+def stream_output(context: UnitContext, process: subprocess.Popen[bytes], data: int | None = None) -> Iterator[bytes]:
     """Log a child's output until it is done, and yield what it writes to the descriptor `data`.
 
     A child that succeeded is done when its background processes have let go of its output too.
@@ -96,7 +96,7 @@ def follow(context: UnitContext, process: subprocess.Popen[bytes], data: int | N
             process.wait(_POLL_SECONDS)
 
 
-def exit_text(code: int) -> str:
+def describe_exit(code: int) -> str:
     return f"exit code {code}" if code >= 0 else f"signal {-code} ({signal.strsignal(-code)})"
 
 

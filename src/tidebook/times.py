@@ -46,18 +46,18 @@ class Duration(NamedTuple):
         years, months, weeks, days, hours, minutes = (int(part or 0) for part in match.groups()[:6])
         micros = (hours * 60 + minutes) * 60 * SECOND + round(float(match[7] or 0) * SECOND)
         duration = cls(years * 12 + months, weeks * 7 + days, micros)
-        if duration.about > _LONGEST:
+        if duration.average_micros > _LONGEST:
             raise ValueError(f"`{text}` is longer than the limit of 900 years.")
         return duration
 
     @property
-    def about(self) -> int:
+    def average_micros(self) -> int:
         """The average length in microseconds."""
         return round(self.months * 30.436875 * DAY) + self.days * DAY + self.micros
 
     @property
     def seconds(self) -> float:
-        return self.about / SECOND
+        return self.average_micros / SECOND
 
     def __bool__(self) -> bool:
         return any(self)

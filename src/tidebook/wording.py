@@ -20,7 +20,7 @@ def brief(text: str | None, width: int = 160) -> str:
     return line if len(line) <= width else f"{line[: width - 1]}…"
 
 
-def inert(cell: object) -> object:
+def escape_formula(cell: object) -> object:
     """A cell of CSV that a spreadsheet will not take for a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 

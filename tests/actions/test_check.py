@@ -120,7 +120,7 @@ def test_details_are_capped_and_the_count_is_true(project, warehouse, audit):
     project("run", status=1)
     assert audit("max(failed_rows), max(row_count)", SUMMARY) == [(230, 250)]
     with Project(project.root).caller.runtime() as runtime:
-        findings = runtime.ledger.findings.of_attempt(1)
+        findings = runtime.ledger.findings.list_for_attempt(1)
     assert [detail.row_key for detail in findings[0].details] == [{"id": str(n)} for n in range(20, 120)]
     assert pickle.loads(pickle.dumps(findings)) == findings
 

@@ -55,13 +55,13 @@ def test_spans_and_totals_always_equal_the_units_that_succeeded(tmp_path_factory
             hit = [window for window in expected if window.overlaps(unit.window)]
             lost = [Unit("j", (), window) for window in hit[:1] if not basis]
             found = [(unit, Success(str(n), 0, 0, basis, None, 1, None, None), 0)] if basis else []
-            ledger.units.mend("default", {}, lost=lost, found=found, looked_at=2**62, planned_from=5)
+            ledger.units.sync_with_receipts("default", {}, lost=lost, found=found, looked_at=2**62, planned_from=5)
             for window in hit if basis else hit[:1]:
                 del expected[window]
             expected.update({unit.window: basis} if basis else {})
-        spans = [span for history in ledger.units.histories("default", "j", 0).values() for span in history.spans]
-        assert ledger.reports.totals("default", "j").succeeded == len(expected)
-        assert (ledger.reports.totals("default", "j").rows or 0) == len(expected)
+        spans = [span for history in ledger.units.load_histories("default", "j", 0).values() for span in history.spans]
+        assert ledger.reports.get_totals("default", "j").succeeded == len(expected)
+        assert (ledger.reports.get_totals("default", "j").rows or 0) == len(expected)
         points = [(point, span.basis) for span in spans for point in range(*span.window)]
         assert points == sorted((point, basis) for window, basis in expected.items() for point in range(*window))
         assert not any(a.window.end == b.window.start and a.basis == b.basis for a in spans for b in spans)

@@ -33,18 +33,20 @@ def assert_tiles(line):
 @example(ZoneInfo("Pacific/Apia"), Duration(days=1), date(2011, 12, 25), 10, False)
 @example(ZoneInfo("America/Sao_Paulo"), Duration(days=1), date(2017, 10, 15), 5, False)
 def test_windows_tile_time_in_any_zone(zone, step, start, lengths, is_open):
-    now = to_instant(start, zone) + int(lengths * step.about)
+    now = to_instant(start, zone) + int(lengths * step.average_micros)
     line = timeline(Windowing(start=start, every=step, open=is_open), zone, now)
     assert_tiles(line)
     assert line.due.start == to_instant(start, zone)
-    assert line.due.end > now if is_open else now - 2 * step.about - 10**11 < line.due.end <= now
+    assert line.due.end > now if is_open else now - 2 * step.average_micros - 10**11 < line.due.end <= now
 
 
 @given(zones, steps, moments, st.integers(0, 20), st.floats(0, 10))
 def test_a_relative_start_keeps_its_edges_from_run_to_run(zone, step, moment, back, later):
     windowing = Windowing(start=Duration(*(part * back for part in step)), every=step)
     now = to_instant(moment, UTC)
-    first, second = (assert_tiles(timeline(windowing, zone, at)) for at in (now, now + int(later * step.about)))
+    first, second = (
+        assert_tiles(timeline(windowing, zone, at)) for at in (now, now + int(later * step.average_micros))
+    )
     assert all(one == other for one in first for other in second if one.overlaps(other))
 
 

@@ -22,7 +22,7 @@ DESTINATIONS = "tidebook.load. tidebook.destinations. tidebook.engines. tidebook
 """For KILL_IN, which holds the beginnings of the modules' names in which boundaries are counted."""
 
 _SOURCE = Path(tidebook.__file__).parents[1]
-_NOT_PRELOADED = {"__main__", "__init__", "spark", "web", "executors", "alerts", "alchemy", "starters", "demo"}
+_NOT_PRELOADED = {"__main__", "__init__", "spark", "web", "dask", "alerts", "alchemy", "starters", "demo"}
 _modules = (path.relative_to(_SOURCE).with_suffix("").parts for path in _SOURCE.glob("tidebook/**/*.py"))
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(["pandas", *(".".join(parts) for parts in _modules if _NOT_PRELOADED.isdisjoint(parts))])

@@ -14,7 +14,7 @@ from tidebook.engines.columns import INSTANT
 from tidebook.engines.database import Database
 from tidebook.engines.opening import open_reader
 from tidebook.errors import Failure
-from tidebook.ledger.findings import MOST_DETAILS, Detail, Finding
+from tidebook.ledger.findings import MAX_DETAILS, Detail, Finding
 from tidebook.planning.units import Window
 from tidebook.task import Outcome, Task
 from tidebook.templates import Sql
@@ -108,11 +108,11 @@ class _Checker:
         """The first of the keys that fail, each with its number of rows that do."""
         order = ", ".join(alias(place) for place in range(len(self._key)))
         # The databases that are reached through SQLAlchemy each spell `limit` their own way.
-        limit = f"limit {MOST_DETAILS}" if isinstance(self._session, Database) else ""
+        limit = f"limit {MAX_DETAILS}" if isinstance(self._session, Database) else ""
         query = self._subject.select(["count(*)"], where, self._key, f"{having} order by {order} {limit}")
         details: list[Detail] = []
         for batch in self._session.read(query, self._subject.declared(self._key)):
-            *keys, counts = batch[: MOST_DETAILS - len(details)].columns
+            *keys, counts = batch[: MAX_DETAILS - len(details)].columns
             texts = [
                 spell(values, column.type, self._subject.zone).to_pylist()
                 for values, column in zip(keys, self._key, strict=True)

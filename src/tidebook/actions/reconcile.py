@@ -14,7 +14,7 @@ from tidebook.actions.verdicts import conclude, explained, shown, shown_key, ver
 from tidebook.config.checks import Margin, Reconcile
 from tidebook.engines.opening import open_reader
 from tidebook.errors import Failure
-from tidebook.ledger.findings import MOST_DETAILS, Detail, Finding
+from tidebook.ledger.findings import MAX_DETAILS, Detail, Finding
 from tidebook.rows.spool import Spool
 from tidebook.rows.types import is_number
 from tidebook.task import Outcome, Task
@@ -53,7 +53,7 @@ class _Comparison:
                 if self.tolerance.allows(Decimal(source), difference):
                     return
         self.differing += 1
-        if self.differing <= MOST_DETAILS:
+        if self.differing <= MAX_DETAILS:
             problem = "only in source" if not pair.target else "only in target" if not pair.source else "differs"
             key, by_how_much = dict(zip(self.by, pair.key, strict=True)), difference and _EXACTLY.normalize(difference)
             self.details.append(Detail(key, None, problem, source, target, f"{by_how_much:f}" if difference else None))

@@ -1,7 +1,7 @@
 """The `shell` action."""
 
 from tidebook.errors import Transient
-from tidebook.processes import child_process, exit_text, follow
+from tidebook.processes import child_process, describe_exit, stream_output
 from tidebook.task import Outcome, Task
 
 # The trap keeps bash from replacing itself with the last command, so that one process always bears the attempt's mark.
@@ -14,9 +14,9 @@ def run(task: Task) -> Outcome:
         task.log.info(f"Command: {script.shown}")
         bash = ["bash", "-eo", "pipefail", "-c", _PRELUDE + script.text]
         with child_process(task, bash, script.env, cwd=folder) as process:
-            for _ in follow(task, process):
+            for _ in stream_output(task, process):
                 pass
             task.log.info(f"exitCode: {process.returncode} Command: {script.shown}")
             if process.returncode:
-                raise Transient(f"The command ended with {exit_text(process.returncode)}.")
+                raise Transient(f"The command ended with {describe_exit(process.returncode)}.")
     return Outcome()

@@ -84,7 +84,7 @@ class RunBook:
         if run.cannot_retry:
             raise UsageError(f"Run {run_id} cannot be repeated. {run.cannot_retry}")
         with self._caller.using(run.environment).runtime() as runtime:
-            asked = runtime.ledger.browse.asked(run_id)
+            asked = runtime.ledger.reports.get_run_request(run_id)
             runtime.as_of, record = asked.as_of, json.loads(asked.request or "")
             if "schedule" in record:
                 order = Clockwork(runtime, record["schedule"]).order(asked.as_of)

@@ -41,7 +41,7 @@ class Sequence(Model):
         start: date = parse_time(self.from_)
         first, last = to_instant(start, UTC), to_instant(parse_time(self.to), UTC)
         step = Duration.parse(self.step or "P1D")
-        if (last - first) > step.about * MAX_KEYS:
+        if (last - first) > step.average_micros * MAX_KEYS:
             raise ValueError(f"The range is over the limit of {MAX_KEYS:,} values. Take a longer `step`.")
         has_time = isinstance(start, datetime) or step.micros % DAY
         pattern = self.format or ("yyyy-MM-dd'T'HH:mm:ss" if has_time else "yyyy-MM-dd")

@@ -52,7 +52,7 @@ def _why_not_ahead(batch: Batch, need: Job, its_stage: str, waiting_stage: str) 
 
 
 def _length(section: Job | Batch) -> int:
-    return section.window.ranges[-1].every.about if section.window else 0
+    return section.window.ranges[-1].every.average_micros if section.window else 0
 
 
 def _is_dated(job: Job) -> bool:

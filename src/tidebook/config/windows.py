@@ -29,7 +29,7 @@ def _parse_step(text: str) -> Duration:
     if text[:1].isalpha() and text[0] not in "Pp":
         hint = suggest(text.replace("daily", "day"), STEPS)
         raise ValueError(f"`{text}` is not a window length.{hint} An ISO 8601 duration such as PT15M also works.")
-    if (step := Duration.parse(text)).about < SECOND:
+    if (step := Duration.parse(text)).average_micros < SECOND:
         raise ValueError("A window must be at least one second long.")
     return step
 
@@ -52,7 +52,9 @@ class _Stretch(Model):
     def complaints(self) -> Iterator[Complaint]:
         start, end, zone = self.start, self.end, self.timezone or UTC
         fixed = isinstance(start, date) and isinstance(end, date) and end_instant(end, zone) <= to_instant(start, zone)
-        if fixed or (isinstance(start, Duration) and isinstance(end, Duration) and end.about >= start.about):
+        if fixed or (
+            isinstance(start, Duration) and isinstance(end, Duration) and end.average_micros >= start.average_micros
+        ):
             yield "end", "`end` is not after `start`, so there is no window. Swap them, or move one."
 
 
@@ -86,7 +88,7 @@ class Windowing(_Stretch):
 
     @property
     def longest_grace(self) -> Duration:
-        return max((part.grace for part in (self, *self.ranges)), key=lambda grace: grace.about)
+        return max((part.grace for part in (self, *self.ranges)), key=lambda grace: grace.average_micros)
 
     def complaints(self) -> Iterator[Complaint]:
         yield from super().complaints()

@@ -15,7 +15,7 @@ from tidebook.runner.run import Run
 
 def carry_out(run_id: int, order: Order) -> None:
     with order.runtime() as runtime, stopping_on_signals(runtime):
-        if runtime.writable_ledger().launches.adopt(run_id, os.getpid()):
+        if runtime.writable_ledger().runs.adopt(run_id, os.getpid()):
             run = Run(runtime, order.command, order.names, reserved=run_id)
             run.execute(lambda: combine("run", " ".join(order.names), [_do(run, part) for part in order.parts]))
 

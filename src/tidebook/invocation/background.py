@@ -53,7 +53,7 @@ def start(runtime: Runtime, order: Order) -> int:
 
 def reserve(runtime: Runtime, order: Order) -> int:
     ledger = runtime.writable_ledger()
-    return ledger.launches.reserve(
+    return ledger.runs.reserve(
         lambda: ledger.runs.start(
             order.command,
             order.names,
@@ -61,14 +61,14 @@ def reserve(runtime: Runtime, order: Order) -> int:
             as_of=order.as_of,
             machine=this_machine(),
             pid=os.getpid(),
-            lease=max(order.config.lease.about, _TIME_TO_START),
+            lease=max(order.config.lease.average_micros, _TIME_TO_START),
             request=order.record,
         )
     )
 
 
 def spawn(runtime: Runtime, run_id: int, order: Order) -> int:
-    launches = runtime.writable_ledger().launches
+    runs = runtime.writable_ledger().runs
     try:
         # The order may hold secrets, so it goes in a file that has no name, and not on the command line.
         with TemporaryFile() as file:
@@ -83,9 +83,9 @@ def spawn(runtime: Runtime, run_id: int, order: Order) -> int:
                 start_new_session=True,
             )
     except OSError as error:
-        launches.fail_unless_adopted(run_id, f"Its process could not be started: {error}.")
+        runs.fail_unless_adopted(run_id, f"Its process could not be started: {error}.")
         return run_id
-    launches.hand_over(run_id, process.pid)
+    runs.assign_process(run_id, process.pid)
     threading.Thread(target=_see_out, args=(process, run_id, order), daemon=True).start()
     return run_id
 
@@ -96,5 +96,5 @@ def _see_out(process: subprocess.Popen[bytes], run_id: int, order: Order) -> Non
         with suppress(TidebookError), order.runtime() as runtime:
             if status > 0:
                 message = f"Its process ended with status {status} before it began. Check that Tidebook still runs."
-                runtime.ledger.launches.fail_unless_adopted(run_id, message)
+                runtime.ledger.runs.fail_unless_adopted(run_id, message)
             take_over(order.config, runtime.ledger, runtime.log, own_run=None)

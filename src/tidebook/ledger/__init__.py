@@ -5,19 +5,17 @@ from typing import Self
 from urllib.parse import unquote
 
 from tidebook.errors import UsageError, needs_extra
-from tidebook.ledger.alerts import Outbox
 from tidebook.ledger.backfills import Backfills
 from tidebook.ledger.batches import Batches
-from tidebook.ledger.browse import Browse
 from tidebook.ledger.changes import Changes
 from tidebook.ledger.claims import Claims
 from tidebook.ledger.database import Database
 from tidebook.ledger.findings import Findings
-from tidebook.ledger.launches import Launches
 from tidebook.ledger.locks import Locks
 from tidebook.ledger.migrate import migrate
 from tidebook.ledger.notes import Notes
 from tidebook.ledger.notices import Notices
+from tidebook.ledger.outbox import Outbox
 from tidebook.ledger.prune import Pruning
 from tidebook.ledger.reports import Reports
 from tidebook.ledger.runs import Runs
@@ -35,7 +33,7 @@ class Ledger:
         self.batches, self.changes, self.notices = Batches(db), Changes(db), Notices(db)
         self.locks, self.reports, self.outbox = Locks(db), Reports(db), Outbox(db)
         self.findings, self.views, self.pruning = Findings(db), Views(db), Pruning(db)
-        self.browse, self.launches, self.schedules = Browse(db), Launches(db), Schedules(db)
+        self.schedules = Schedules(db)
         self.backfills = Backfills(db)
 
     @classmethod

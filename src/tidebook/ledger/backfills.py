@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from tidebook.ledger.database import Book, reads, writes
+from tidebook.ledger.database import Repository, reads, writes
 from tidebook.ledger.units import Units
 from tidebook.planning.history import Span
 from tidebook.planning.units import Key, Unit, Window, parse_key
 
 
-class Request(NamedTuple):
+class BackfillRequest(NamedTuple):
     """Some units of one job, and what they are to be done with."""
 
     units: Sequence[Unit]
@@ -18,9 +18,9 @@ class Request(NamedTuple):
     context: Mapping[str, str | None]
 
 
-class Backfills(Book):
+class Backfills(Repository):
     @writes
-    def add(self, environment: str, run_id: int, requests: Iterable[Request]) -> None:
+    def add(self, environment: str, run_id: int, requests: Iterable[BackfillRequest]) -> None:
         units = Units(self.db)
         for wanted, basis, context in requests:
             one_of_each = {unit.key: unit for unit in wanted}
@@ -34,7 +34,7 @@ class Backfills(Book):
                 )
 
     @reads
-    def left_over(self, environment: str, job: str, live_runs: Collection[int]) -> dict[Key, list[Span]]:
+    def list_left_over(self, environment: str, job: str, live_runs: Collection[int]) -> dict[Key, list[Span]]:
         """Those of backfills that have ended."""
         found: dict[Key, list[Span]] = defaultdict(list)
         for key, start, end, basis in self.db.rows(

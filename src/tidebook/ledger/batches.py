@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from tidebook.ledger.database import Book, reads, writes
+from tidebook.ledger.database import Repository, reads, writes
 from tidebook.ledger.runs import Runs, Status
 from tidebook.planning.units import ALWAYS, Key, Window, key_text, parse_key
 from tidebook.times import Instant
@@ -56,9 +56,9 @@ class Gate(NamedTuple):
 _OF_KEY = "b.environment = ? AND b.name = ? AND b.context_key = ?"
 
 
-class Batches(Book):
+class Batches(Repository):
     @reads
-    def states(self, key: BatchKey, within: Window = ALWAYS) -> list[BatchState]:
+    def list_states(self, key: BatchKey, within: Window = ALWAYS) -> list[BatchState]:
         """Oldest first."""
         found: dict[int, tuple[Window, Status, dict[str, StageState]]] = {}
         for batch_id, start, end, status, name, stage_id, stage_status, *rest in self.db.rows(
@@ -72,12 +72,12 @@ class Batches(Book):
         return [BatchState(batch_id, *state) for batch_id, state in found.items()]
 
     @reads
-    def keys(self, environment: str, name: str) -> list[BatchKey]:
+    def list_keys(self, environment: str, name: str) -> list[BatchKey]:
         sql = "SELECT DISTINCT context_key FROM batches WHERE environment = ? AND name = ? ORDER BY 1"
         return [BatchKey(environment, name, parse_key(key)) for (key,) in self.db.rows(sql, environment, name)]
 
     @reads
-    def stage_names(self, environment: str) -> dict[str, set[str]]:
+    def list_stage_names(self, environment: str) -> dict[str, set[str]]:
         """Of each batch that has a date."""
         found: dict[str, set[str]] = {}
         sql = "SELECT DISTINCT b.name, s.name FROM batches b JOIN stages s ON s.batch_id = b.id WHERE b.environment = ?"
@@ -90,7 +90,7 @@ class Batches(Book):
         self.db.rows("UPDATE batches SET name = ? WHERE environment = ? AND name = ?", new, environment, old)
 
     @writes
-    def open(
+    def open_dates(
         self,
         key: BatchKey,
         dates: Iterable[tuple[Window, str]],
@@ -102,7 +102,7 @@ class Batches(Book):
         """Open the dates that no batch overlaps, and with `again` those that have ended too. Returns how many."""
         opened = 0
         for window, business_date in dates:
-            there = self.states(key, window)
+            there = self.list_states(key, window)
             if not there:
                 batch_id = self.db.insert(
                     "batches",
@@ -114,7 +114,7 @@ class Batches(Book):
                     status=Status.OPEN,
                     opened_at=self.db.now,
                 )
-                self.align(batch_id, stages, Status.OPEN)
+                self.sync_stages(batch_id, stages, Status.OPEN)
                 opened += 1
             for state in there if again else ():
                 if state.status.ok or state.status == Status.ABORTED:
@@ -124,7 +124,7 @@ class Batches(Book):
         return opened
 
     @writes
-    def align(self, batch_id: int, stages: Sequence[str], status: Status) -> None:
+    def sync_stages(self, batch_id: int, stages: Sequence[str], status: Status) -> None:
         """Give a batch the stages that the config has now. New ones get this status, and unfinished old ones go."""
         for name in stages:
             sql = "INSERT INTO stages (batch_id, name, status) VALUES (?, ?, ?) ON CONFLICT (batch_id, name) DO NOTHING"
@@ -154,7 +154,7 @@ class Batches(Book):
     @writes
     def start_stage(self, stage_id: int, run_id: int) -> bool:
         """False if the batch has been aborted meanwhile."""
-        Runs(self.db).check(run_id)
+        Runs(self.db).check_running(run_id)
         batch_id = self.db.value(
             "UPDATE stages SET status = 'RUNNING', run_id = ?, started_at = ?, ended_at = NULL, message = NULL, "
             "as_of = (SELECT as_of FROM runs WHERE id = ?) "

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tidebook.ledger.database import Book, reads, writes
+from tidebook.ledger.database import Repository, reads, writes
 from tidebook.ledger.units import OF_JOB, THE_UNIT, Units
 from tidebook.planning.history import Record
 from tidebook.planning.units import ALWAYS, Key, Window, parse_key
@@ -16,7 +16,7 @@ class Change(NamedTuple):
     at: Instant
 
 
-class Content(NamedTuple):
+class UnitChecksum(NamedTuple):
     series_id: int
     start: Instant
     end: Instant
@@ -24,9 +24,9 @@ class Content(NamedTuple):
     changed_at: Instant
 
 
-class Changes(Book):
+class Changes(Repository):
     @reads
-    def recorded_since(self, environment: str, job: str, since: Instant) -> dict[Key, list[Change]]:
+    def list_since(self, environment: str, job: str, since: Instant) -> dict[Key, list[Change]]:
         """The last change of each unit that has succeeded since then.
 
         A command without windows is left out. It runs every time and has no content to compare, so it would make
@@ -42,12 +42,12 @@ class Changes(Book):
         return found
 
     @reads
-    def series(self, environment: str, job: str) -> dict[Key, int]:
+    def list_series_ids(self, environment: str, job: str) -> dict[Key, int]:
         sql = "SELECT unit_key, id FROM series WHERE environment = ? AND job = ?"
         return {parse_key(key): series_id for key, series_id in self.db.rows(sql, environment, job)}
 
     @reads
-    def begun_before(self, series_id: int, changes: Iterable[Change]) -> set[Record]:
+    def find_stale_units(self, series_id: int, changes: Iterable[Change]) -> set[Record]:
         """The finished units that overlap a change and began before it."""
         units = Units(self.db)
         return {
@@ -58,19 +58,19 @@ class Changes(Book):
         }
 
     @reads
-    def contents(self, environment: str, job: str) -> list[Content]:
+    def list_checksums(self, environment: str, job: str) -> list[UnitChecksum]:
         sql = f"SELECT u.series_id, u.window_start, u.window_end, u.checksum, u.changed_at FROM {OF_JOB}"
-        return [Content(*row) for row in self.db.rows(f"{sql} AND u.checksum IS NOT NULL", environment, job)]
+        return [UnitChecksum(*row) for row in self.db.rows(f"{sql} AND u.checksum IS NOT NULL", environment, job)]
 
     @writes
-    def restore(self, contents: Iterable[Content]) -> None:
+    def restore_change_times(self, contents: Iterable[UnitChecksum]) -> None:
         """Units that were forgotten, and then came back with the same rows, have not changed."""
         for one in contents:
             unit = (one.series_id, one.start, one.end, one.checksum)
             self.db.send(f"UPDATE units SET changed_at = ? WHERE {THE_UNIT} AND checksum = ?", one.changed_at, *unit)
 
     @writes
-    def horizon(self, environment: str, job: str) -> Instant:
+    def get_horizon(self, environment: str, job: str) -> Instant:
         """No unit of the job that finishes from now on began before this time."""
         earliest: Instant | None = self.db.value(
             "SELECT min(a.started_at) FROM attempts a JOIN series s ON s.id = a.series_id "

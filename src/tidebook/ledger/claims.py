@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tidebook.errors import Stopped
-from tidebook.ledger.database import Book, reads, writes
+from tidebook.ledger.database import Repository, reads, writes
 from tidebook.ledger.notes import unit_owner
 from tidebook.ledger.runs import ASKED_TO_STOP, TAKEN_OVER, Runs, Status
-from tidebook.ledger.units import OF_JOB, THE_UNIT, Neighbour, Success, Units, context_text, last_alert
+from tidebook.ledger.units import OF_JOB, THE_UNIT, Success, UnitRow, Units, context_text, last_alert
 from tidebook.planning.plan import Reason
 from tidebook.planning.units import Unit, Window, parse_key
 from tidebook.times import Instant
@@ -16,7 +16,7 @@ from tidebook.times import Instant
 _STILL_CLAIMED = "id = ? AND status = 'RUNNING' AND (SELECT r.status FROM runs r WHERE r.id = run_id) = 'RUNNING'"
 
 
-class Ticket(NamedTuple):
+class ClaimRequest(NamedTuple):
     """A request to do a unit."""
 
     run_id: int
@@ -65,13 +65,13 @@ class Abandoned(NamedTuple):
     machine: str
 
 
-class Claims(Book):
-    def claim(self, ticket: Ticket, params: Mapping[str, object]) -> Claim | Held | None:
+class Claims(Repository):
+    def claim(self, ticket: ClaimRequest, params: Mapping[str, object]) -> Claim | Held | None:
         """None if there is nothing left to do. `params` are recorded with the attempt."""
         return self.db.transact(lambda: self._claim(ticket, params), write=True, lane=ticket.lane)
 
-    def _claim(self, ticket: Ticket, params: Mapping[str, object]) -> Claim | Held | None:
-        if Runs(self.db).check(ticket.run_id):
+    def _claim(self, ticket: ClaimRequest, params: Mapping[str, object]) -> Claim | Held | None:
+        if Runs(self.db).check_running(ticket.run_id):
             raise Stopped(ASKED_TO_STOP)
         units, window = Units(self.db), ticket.unit.window
         series_id = units.series_id(ticket.environment, ticket.unit, ticket.context)
@@ -113,7 +113,9 @@ class Claims(Book):
         if not self.db.rows(f"SELECT 1 FROM attempts WHERE {_STILL_CLAIMED}", claim.attempt_id):
             raise Stopped(TAKEN_OVER)
 
-    def succeed(self, claim: Claim, ticket: Ticket, success: Success, rejected: int, warning: str | None) -> None:
+    def complete(
+        self, claim: Claim, ticket: ClaimRequest, success: Success, rejected: int, warning: str | None
+    ) -> None:
         def record() -> None:
             status = Status.WARNING if warning else Status.SUCCESS
             if not self.db.rows(
@@ -129,7 +131,7 @@ class Claims(Book):
         self.db.transact(record, write=True, lane=ticket.lane)
 
     @reads
-    def done_since(self, environment: str, job: str, basis: str, since: Instant) -> set[Unit]:
+    def list_done_since(self, environment: str, job: str, basis: str, since: Instant) -> set[Unit]:
         """The units that were begun and done after a time, which meets any ticket from before it."""
         rows = self.db.rows(
             f"SELECT s.unit_key, u.window_start, u.window_end FROM {OF_JOB} "
@@ -152,7 +154,7 @@ class Claims(Book):
         self.db.send(f"DELETE FROM units WHERE {THE_UNIT} AND failures = 0 AND token IS NULL", *unit)
 
     @reads
-    def abandoned(self) -> list[Abandoned]:
+    def list_abandoned(self) -> list[Abandoned]:
         rows = self.db.rows(
             "SELECT a.id, a.series_id, a.window_start, a.window_end, a.number, a.started_at, r.id, a.token, r.machine "
             "FROM attempts a JOIN runs r ON r.id = a.run_id WHERE a.status = 'RUNNING' AND r.status <> 'RUNNING'"
@@ -163,7 +165,7 @@ class Claims(Book):
         ]
 
 
-def _meets(neighbour: Neighbour, ticket: Ticket) -> bool:
+def _meets(neighbour: UnitRow, ticket: ClaimRequest) -> bool:
     if (neighbour.done_at or 0) <= ticket.since or neighbour.basis != ticket.basis:
         return False
     # An attempt that was already under way may have read the data before the change that this ticket is for.

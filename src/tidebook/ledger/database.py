@@ -113,14 +113,14 @@ class Database(ABC):
     def close(self) -> None: ...
 
 
-class Book:
+class Repository:
     """One part of the ledger."""
 
     def __init__(self, db: Database) -> None:
         self.db = db
 
 
-B = TypeVar("B", bound=Book)
+B = TypeVar("B", bound=Repository)
 
 
 def writes(method: Callable[Concatenate[B, P], T]) -> Callable[Concatenate[B, P], T]:

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from tidebook.ledger.database import Book, reads, writes
+from tidebook.ledger.database import Repository, reads, writes
 from tidebook.ledger.runs import Status
 
-MOST_DETAILS = 100
+MAX_DETAILS = 100
 """For each finding. Its counts are the true ones."""
 _LONGEST_VALUE = 1000
 
@@ -43,7 +43,7 @@ class Finding(NamedTuple):
     details: Sequence[Detail] = ()
 
 
-class Findings(Book):
+class Findings(Repository):
     @writes
     def record(self, attempt_id: int, findings: Iterable[Finding], mask: Callable[[str], str]) -> None:
         def clean(value: Any) -> Any:
@@ -64,7 +64,7 @@ class Findings(Book):
                 )
 
     @reads
-    def of_attempt(self, attempt_id: int) -> list[Finding]:
+    def list_for_attempt(self, attempt_id: int) -> list[Finding]:
         details: dict[int, list[Detail]] = defaultdict(list)
         for finding_id, row_key, *rest in self.db.rows(
             f"SELECT f.id, d.{', d.'.join(Detail._fields)} FROM findings f JOIN finding_details d "

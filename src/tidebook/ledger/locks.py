@@ -1,10 +1,10 @@
 """Locks that hold across runners."""
 
-from tidebook.ledger.database import Book, writes
+from tidebook.ledger.database import Repository, writes
 from tidebook.ledger.runs import Holder
 
 
-class Locks(Book):
+class Locks(Repository):
     @writes
     def acquire(self, name: str, lock_id: int, *, machine: str, pid: int, lease: int) -> Holder:
         """Returns whoever has the lock now."""

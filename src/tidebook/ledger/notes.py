@@ -1,6 +1,6 @@
 """Small named texts."""
 
-from tidebook.ledger.database import Book, Database, writes
+from tidebook.ledger.database import Database, Repository, writes
 from tidebook.planning.units import Unit
 
 
@@ -8,7 +8,7 @@ def unit_owner(environment: str, unit: Unit) -> str:
     return f"unit/{environment}/{unit.id}/{unit.window.end}"
 
 
-class Notes(Book):
+class Notes(Repository):
     """The notes of one owner."""
 
     def __init__(self, db: Database, owner: str) -> None:

@@ -2,24 +2,24 @@
 
 from collections.abc import Collection, Mapping
 
-from tidebook.ledger.database import Book, writes
+from tidebook.ledger.database import Repository, writes
 
 _COLUMN = "column/"
 
 
-class Notices(Book):
-    def of(self, environment: str, job: str) -> dict[str, str]:
+class Notices(Repository):
+    def get_all(self, environment: str, job: str) -> dict[str, str]:
         """The job's messages, by subject."""
         sql = "SELECT subject, message FROM notices WHERE environment = ? AND job = ? ORDER BY subject"
         return dict(self.db.rows(sql, environment, job))
 
-    def shown(self, environment: str, job: str, declared: Collection[str]) -> list[str]:
+    def list_messages(self, environment: str, job: str, declared: Collection[str]) -> list[str]:
         """The job's messages, without those about columns that have been declared since."""
         settled = {_COLUMN + name.lower() for name in declared}
-        return [message for subject, message in self.of(environment, job).items() if subject not in settled]
+        return [message for subject, message in self.get_all(environment, job).items() if subject not in settled]
 
     def set_for_columns(self, environment: str, job: str, messages: Mapping[str, str | None]) -> None:
-        standing = self.of(environment, job)
+        standing = self.get_all(environment, job)
         for name, message in messages.items():
             if standing.get(_COLUMN + name) != message:
                 self.set(environment, job, _COLUMN + name, message)
@@ -32,6 +32,6 @@ class Notices(Book):
             self.db.rows("INSERT INTO notices VALUES (?, ?, ?, ?)", environment, job, subject, message)
 
     @writes
-    def rename(self, environment: str, old: str, new: str) -> None:
+    def rename_job(self, environment: str, old: str, new: str) -> None:
         self.db.rows("DELETE FROM notices WHERE environment = ? AND job = ?", environment, new)
         self.db.rows("UPDATE notices SET job = ? WHERE environment = ? AND job = ?", new, environment, old)

@@ -46,7 +46,7 @@ class Postgres(Database):
         # and without the last two settings a plan that was made while a table was empty would ignore it.
         self._settings = (
             *(f"search_path = {self._quoted}", "timezone = 'UTC'"),
-            f"idle_in_transaction_session_timeout = {min(max(lease.about // 1000, 1000), 2**31 - 1)}",
+            f"idle_in_transaction_session_timeout = {min(max(lease.average_micros // 1000, 1000), 2**31 - 1)}",
             *("enable_seqscan = off", "jit = off"),
         )
         self._is_pooled = False

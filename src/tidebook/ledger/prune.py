@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from tidebook.ledger.database import Book, reads, writes
+from tidebook.ledger.database import Repository, reads, writes
 from tidebook.times import Instant
 
 _STEPS = "steps s JOIN runs r ON r.id = s.run_id"
@@ -25,18 +25,18 @@ class OldRun(NamedTuple):
     kept_attempts: Collection[int]
 
 
-class Pruning(Book):
+class Pruning(Repository):
     @reads
-    def run_ids(self) -> set[int]:
+    def list_run_ids(self) -> set[int]:
         return {run_id for (run_id,) in self.db.rows("SELECT id FROM runs")}
 
     @reads
-    def old_runs(self, environment: str, before: Instant) -> list[OldRun]:
+    def list_old_runs(self, environment: str, before: Instant) -> list[OldRun]:
         """Those that ended before a time, oldest first. In that order, stopping half-way leaves a sound ledger."""
         sql = "SELECT id FROM runs WHERE environment = ? AND status <> 'RUNNING' AND ended_at < ? ORDER BY id"
         old = [run_id for (run_id,) in self.db.rows(sql, environment, before)]
         attempts = self._needed_attempts()
-        staying = (self.run_ids() - set(old)) | attempts.keys()
+        staying = (self.list_run_ids() - set(old)) | attempts.keys()
         sql = "SELECT run_id FROM stages WHERE status IN ('RUNNING', 'FAILED')"
         staying.update(run_id for (run_id,) in self.db.rows(sql))
         needs: dict[int, list[int]] = defaultdict(list)
@@ -53,16 +53,16 @@ class Pruning(Book):
         return [OldRun(run_id, run_id in staying, attempts.get(run_id, ())) for run_id in old]
 
     @writes
-    def remove(self, run: OldRun) -> dict[str, int]:
+    def delete_run(self, run: OldRun) -> dict[str, int]:
         """Returns how many rows each table lost."""
-        counts = self.count(run)
+        counts = self.count_rows(run)
         for table, condition in _conditions(run).items():
             if counts[table]:
                 self.db.rows(f"DELETE FROM {table} WHERE {condition}", run.id)
         return counts
 
     @reads
-    def count(self, run: OldRun) -> dict[str, int]:
+    def count_rows(self, run: OldRun) -> dict[str, int]:
         return {
             table: self.db.value(f"SELECT count(*) FROM {table} WHERE {condition}", run.id)
             for table, condition in _conditions(run).items()

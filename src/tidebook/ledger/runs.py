@@ -1,12 +1,12 @@
 """Runs, their heartbeats, and the steps within them."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
 from tidebook.errors import Stopped
-from tidebook.ledger.database import Book, reads, writes
+from tidebook.ledger.database import Repository, reads, writes
 from tidebook.times import Instant
 
 TAKEN_OVER = "This run was silent for longer than its lease, and another runner took its units over."
@@ -51,7 +51,7 @@ class Step(NamedTuple):
     lane: str = ""
 
 
-class Runs(Book):
+class Runs(Repository):
     @writes
     def start(
         self,
@@ -80,10 +80,10 @@ class Runs(Book):
         )
 
     @writes
-    def heartbeat(self, run_id: int, lease: int) -> None:
+    def renew_lease(self, run_id: int, lease: int) -> None:
         self.db.rows("UPDATE runs SET expires_at = ? WHERE id = ?", self.db.now + lease, run_id)
 
-    def check(self, run_id: int) -> str | None:
+    def check_running(self, run_id: int) -> str | None:
         """Raises Stopped if the run was given up for dead. Returns how it was asked to stop, if it was."""
         rows = self.db.rows("SELECT stop FROM runs WHERE id = ? AND status = 'RUNNING'", run_id)
         if not rows:
@@ -92,7 +92,7 @@ class Runs(Book):
         return stop
 
     @writes
-    def ask_to_stop(self, run_id: int, how: Literal["gently", "by force"]) -> bool:
+    def request_stop(self, run_id: int, how: Literal["gently", "by force"]) -> bool:
         return bool(
             self.db.rows("UPDATE runs SET stop = ? WHERE id = ? AND status = 'RUNNING' RETURNING id", how, run_id)
         )
@@ -112,7 +112,7 @@ class Runs(Book):
     @writes
     def start_step(self, run_id: int, step: Step) -> int | None:
         """None while an exclusive step of another run, or any if this one is exclusive, is at the same job."""
-        self.check(run_id)
+        self.check_running(run_id)
         if self.db.rows(
             "SELECT 1 FROM steps WHERE status = 'RUNNING' AND name = ? AND kind = ? AND environment = ? "
             "AND lane = ? AND run_id <> ? AND exclusive + ? > 0",
@@ -128,7 +128,7 @@ class Runs(Book):
         self.db.rows(sql, status, message, self.db.now, step_id)
 
     @reads
-    def unfinished_since(self, signature: str, run_id: int, *, failures_too: bool) -> Instant | None:
+    def find_unfinished_since(self, signature: str, run_id: int, *, failures_too: bool) -> Instant | None:
         """When the unbroken row of earlier tries at this step began: those whose run was cut short, or failed too."""
         since = None
         for started_at, status in self.db.rows(
@@ -140,3 +140,24 @@ class Runs(Book):
                 break
             since = started_at
         return since
+
+    @writes
+    def reserve(self, start: Callable[[], int]) -> int:
+        run_id = start()
+        self.db.rows("UPDATE runs SET reserved = 1 WHERE id = ?", run_id)
+        return run_id
+
+    @writes
+    def assign_process(self, run_id: int, pid: int) -> None:
+        self.db.rows("UPDATE runs SET pid = ? WHERE id = ? AND reserved = 1", pid, run_id)
+
+    @writes
+    def adopt(self, run_id: int, pid: int) -> bool:
+        """False if the run has been given up for dead meanwhile."""
+        sql = "UPDATE runs SET pid = ?, reserved = 0 WHERE id = ? AND status = 'RUNNING' RETURNING id"
+        return bool(self.db.rows(sql, pid, run_id))
+
+    @writes
+    def fail_unless_adopted(self, run_id: int, message: str) -> None:
+        if self.db.value("SELECT reserved FROM runs WHERE id = ?", run_id):
+            self.end(run_id, Status.FAILED, message)

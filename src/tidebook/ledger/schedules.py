@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tidebook.ledger.database import Book, reads, writes
+from tidebook.ledger.database import Repository, reads, writes
 from tidebook.times import Instant
 
 
-class Firing(NamedTuple):
+class ScheduleRecord(NamedTuple):
     """Where a schedule stands."""
 
     rule: str
@@ -19,28 +19,28 @@ class Firing(NamedTuple):
     unstarted: int | None
 
 
-class Schedules(Book):
+class Schedules(Repository):
     @reads
-    def last(self, environment: str, name: str) -> Firing | None:
+    def get(self, environment: str, name: str) -> ScheduleRecord | None:
         rows = self.db.rows(
             "SELECT s.rule, s.through, r.id, r.status, r.reserved FROM schedules s LEFT JOIN runs r ON r.id = s.run_id "
             "WHERE s.environment = ? AND s.name = ?",
             *(environment, name),
         )
-        return Firing(*rows[0]) if rows else None
+        return ScheduleRecord(*rows[0]) if rows else None
 
     @writes
     def advance(
         self,
         environment: str,
         name: str,
-        seen: Firing | None,
+        seen: ScheduleRecord | None,
         rule: str,
         to: Instant,
         reserve: Callable[[], int] | None,
     ) -> int | None:
         """Move past the ticks up to a time and reserve their one run, unless another server has just done so."""
-        if self.last(environment, name) != seen:
+        if self.get(environment, name) != seen:
             return None
         run_id = reserve() if reserve else None
         self.db.rows(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tidebook.errors import UsageError
 from tidebook.ledger import spans
-from tidebook.ledger.database import Book, reads, writes
+from tidebook.ledger.database import Repository, reads, writes
 from tidebook.planning.history import History, Record, Span
 from tidebook.planning.units import Key, Unit, Window, key_text, merge_windows, parse_key
 from tidebook.times import Instant
@@ -32,7 +32,7 @@ class Success(NamedTuple):
     watermark: str | None
 
 
-class Neighbour(NamedTuple):
+class UnitRow(NamedTuple):
     """A recorded unit that overlaps another."""
 
     window: Window
@@ -55,14 +55,14 @@ def context_text(unit: Unit, context: Mapping[str, str | None]) -> str:
     return json.dumps({name: dict(unit.key).get(name, value) for name, value in context.items()})
 
 
-def last_alert(neighbours: Iterable[Neighbour]) -> tuple[Instant | None, str | None]:
+def last_alert(neighbours: Iterable[UnitRow]) -> tuple[Instant | None, str | None]:
     """Its time, and its event."""
     return max(((one.alerted_at, one.alerted_for) for one in neighbours if one.alerted_at), default=(None, None))
 
 
-class Units(Book):
+class Units(Repository):
     @reads
-    def histories(
+    def load_histories(
         self, environment: str, job: str, lateness: int, also: Window | None = None, *, by_clock: bool = False
     ) -> dict[Key, History]:
         """With the records of units done less than `lateness` after their end, and of all that overlap `also`.
@@ -100,7 +100,7 @@ class Units(Book):
         }
 
     @reads
-    def done_keys(self, environment: str, job: str) -> set[Key]:
+    def list_done_keys(self, environment: str, job: str) -> set[Key]:
         rows = self.db.rows(
             "SELECT unit_key FROM series WHERE environment = ? AND job = ? "
             "AND EXISTS (SELECT 1 FROM spans WHERE series_id = series.id)",
@@ -110,14 +110,14 @@ class Units(Book):
         return {parse_key(key) for (key,) in rows}
 
     @reads
-    def repeated_watermarks(self, environment: str, job: str) -> dict[Key, str]:
+    def find_repeated_watermarks(self, environment: str, job: str) -> dict[Key, str]:
         """The keys whose unit has the same watermark as another."""
         repeated = f"SELECT u.watermark FROM {OF_JOB} GROUP BY u.watermark HAVING count(*) > 1"
         sql = f"SELECT s.unit_key, u.watermark FROM {OF_JOB} AND u.watermark IN ({repeated})"
         return {parse_key(key): watermark for key, watermark in self.db.rows(sql, *(environment, job) * 2)}
 
     @reads
-    def cut_by(self, environment: str, job: str, edges: Iterable[tuple[Key, Instant]]) -> Unit | None:
+    def find_split_unit(self, environment: str, job: str, edges: Iterable[tuple[Key, Instant]]) -> Unit | None:
         """A unit that has succeeded and that one of these edges falls inside."""
         for key, edge in edges:
             for start, end in self.db.rows(
@@ -130,7 +130,7 @@ class Units(Book):
         return None
 
     @reads
-    def tokens(self, environment: str, job: str) -> tuple[Instant, dict[str, Unit]]:
+    def list_tokens(self, environment: str, job: str) -> tuple[Instant, dict[str, Unit]]:
         """The time now, and each unit that has succeeded by the token of that success."""
         sql = f"SELECT u.token, s.unit_key, u.window_start, u.window_end FROM {OF_JOB} AND u.token IS NOT NULL"
         rows = self.db.rows(sql, environment, job)
@@ -138,7 +138,7 @@ class Units(Book):
         return self.db.now, {token: Unit(job, keys[key], Window(start, end)) for token, key, start, end in rows}
 
     @writes
-    def mend(
+    def sync_with_receipts(
         self,
         environment: str,
         context: Mapping[str, str | None],
@@ -176,7 +176,7 @@ class Units(Book):
         return len(mended)
 
     @writes
-    def take_in(self, environment: str, basis: str, units: Iterable[tuple[Unit, int | None]]) -> None:
+    def import_units(self, environment: str, basis: str, units: Iterable[tuple[Unit, int | None]]) -> None:
         """Record another tool's units, each with its failures or None if it succeeded. Only news is taken."""
         for unit, failures in units:
             series_id = self.series_id(environment, unit, {})
@@ -196,13 +196,13 @@ class Units(Book):
             self.db.rows("INSERT INTO skips VALUES (?, ?, ?, ?)", series_id, *unit.window, self.db.now)
 
     @writes
-    def give_up(self, environment: str, context: Mapping[str, str | None], units: Iterable[Unit]) -> None:
+    def clear_failures(self, environment: str, context: Mapping[str, str | None], units: Iterable[Unit]) -> None:
         """For failed units that are due only when they are asked for."""
         for unit in units:
             self._clear_failures(self.series_id(environment, unit, context), unit)
 
     @writes
-    def forget(self, environment: str, job: str) -> None:
+    def forget_job(self, environment: str, job: str) -> None:
         for table in ("units", "spans", "backfills"):
             self.db.rows(f"DELETE FROM {table} WHERE series_id IN ({_SERIES_OF_JOB})", environment, job)
         self.db.rows(
@@ -210,9 +210,9 @@ class Units(Book):
         )
 
     @writes
-    def rename(self, environment: str, old: str, new: str) -> None:
+    def rename_job(self, environment: str, old: str, new: str) -> None:
         """The new name must have no unit that succeeded. Its failed attempts join the old name's history."""
-        self.forget(environment, new)
+        self.forget_job(environment, new)
         for new_id, old_id in self.db.rows(
             "SELECT n.id, o.id FROM series n JOIN series o USING (environment, unit_key) "
             "WHERE n.environment = ? AND n.job = ? AND o.job = ?",
@@ -224,7 +224,7 @@ class Units(Book):
         self.db.rows("UPDATE series SET job = ? WHERE environment = ? AND job = ?", new, environment, old)
 
     @reads
-    def jobs(self, environment: str) -> set[str]:
+    def list_jobs(self, environment: str) -> set[str]:
         """The jobs that have a unit that succeeded."""
         sql = "SELECT DISTINCT s.job FROM series s JOIN spans p ON p.series_id = s.id WHERE s.environment = ?"
         return {job for (job,) in self.db.rows(sql, environment)}
@@ -263,7 +263,7 @@ class Units(Book):
             else:
                 self._remove(series_id, near)
 
-    def _remove(self, series_id: int, unit: Neighbour) -> None:
+    def _remove(self, series_id: int, unit: UnitRow) -> None:
         self.db.send(f"DELETE FROM units WHERE {THE_UNIT}", series_id, *unit.window)
         if unit.token:
             self._add_to_totals(series_id, -1, unit.row_count and -unit.row_count)
@@ -276,17 +276,17 @@ class Units(Book):
         sql = "INSERT INTO units (series_id, window_start, window_end, state, failures) VALUES (?, ?, ?, 'failed', ?)"
         self.db.rows(sql, series_id, *window, failures)
 
-    def neighbours(self, series_id: int, window: Window) -> list[Neighbour]:
+    def neighbours(self, series_id: int, window: Window) -> list[UnitRow]:
         # Units that have succeeded never overlap each other, and nor do those that have not. So each search can
         # start at the last unit before this one. Only a failed month can reach past the days done before it.
         search = (
-            f"SELECT window_start, window_end, {', '.join(Neighbour._fields[1:])} FROM units "
+            f"SELECT window_start, window_end, {', '.join(UnitRow._fields[1:])} FROM units "
             "WHERE series_id = ? {kind} AND window_start < ? AND window_end > ? AND window_start >= coalesce("
             "(SELECT max(window_start) FROM units WHERE series_id = ? {kind} AND window_start <= ?), ?)"
         )
         values = (series_id, window.end, window.start, series_id, window.start, window.start)
         rows = self.db.rows(f"{search.format(kind='')} UNION {search.format(kind='AND token IS NULL')}", *values * 2)
-        return [Neighbour(Window(start, end), *rest) for start, end, *rest in rows]
+        return [UnitRow(Window(start, end), *rest) for start, end, *rest in rows]
 
     def succeed(self, series_id: int, window: Window, success: Success, **columns: Any) -> None:
         """Record a success in place of the units that it overlaps."""

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 
-from tidebook.ledger.database import Book, Database, writes
+from tidebook.ledger.database import Database, Repository, writes
 from tidebook.ledger.notes import Notes
 from tidebook.planning.units import ALWAYS
 
@@ -21,12 +21,12 @@ _PARAMETERS_IN_COLUMNS = {
 }
 
 
-class Views(Book):
+class Views(Repository):
     def install(self, context: Iterable[str]) -> None:
         if outdated := self._outdated(context):
             self._replace(outdated)
 
-    def show(self, context: Iterable[str]) -> None:
+    def install_temporary(self, context: Iterable[str]) -> None:
         """Have this connection see the views as the next run will leave them, without changing the ledger."""
         for name, query in self._outdated(context).items():
             self.db.rows(f"CREATE TEMPORARY VIEW {name} AS {query}")

@@ -47,7 +47,7 @@ def _give_up(bound: BoundJob) -> None:
             for record in history.records
             if record.state == "failed" and identity.is_own(key)
         ]
-        runtime.ledger.units.give_up(runtime.environment, bound.context, failed)
+        runtime.ledger.units.clear_failures(runtime.environment, bound.context, failed)
 
 
 def _read(runtime: Runtime, name: str, options: RunOptions, start: When, end: When | None) -> tuple[BatchDates, Window]:

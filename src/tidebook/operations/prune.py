@@ -44,7 +44,7 @@ def prune(runtime: Runtime, older_than: str, now: Instant | None, dry_run: bool)
     ledger = runtime.ledger
     with _reading_older_than():
         before = shift(ledger.now() if now is None else now, age, UTC, -1)
-    old = ledger.pruning.old_runs(runtime.environment, before)
+    old = ledger.pruning.list_old_runs(runtime.environment, before)
     sizes = []
     # Logs go first: once a run's row is gone, nothing but the age of its folder says that they may.
     for folder, kept in _log_folders(runtime, old, before):
@@ -58,7 +58,7 @@ def prune(runtime: Runtime, older_than: str, now: Instant | None, dry_run: bool)
                 folder.rmdir()
     rows: Counter[str] = Counter()
     for run in old:  # A transaction for each, so that a live run's heartbeat never waits long.
-        rows.update(ledger.pruning.count(run) if dry_run else ledger.pruning.remove(run))
+        rows.update(ledger.pruning.count_rows(run) if dry_run else ledger.pruning.delete_run(run))
     counts = (rows[table] for table in ("runs", "steps", "attempts", "findings"))
     return Pruned._make((before, *counts, len(sizes), sum(sizes), len(oversized), sum(logs.values())))
 
@@ -87,7 +87,7 @@ def _log_folders(runtime: Runtime, old: Sequence[OldRun], before: Instant) -> It
         yield log_path(project, run.id).parent, kept if run.stays else set()
     # Listed before the ledger is asked, since a run has its row before it has its folder.
     folders = list(log_path(project, 0).parents[1].glob("*/run.log"))
-    known = set(map(str, runtime.ledger.pruning.run_ids()))
+    known = set(map(str, runtime.ledger.pruning.list_run_ids()))
     for log in folders:
         if log.parent.name.isdecimal() and log.parent.name not in known and log.stat().st_mtime_ns // 1000 < before:
             yield log.parent, set()

@@ -31,7 +31,7 @@ class Grid:
 
     def index(self, instant: Instant) -> int:
         """The number of the window that holds this instant."""
-        n = (instant - self._origin) // self.step.about
+        n = (instant - self._origin) // self.step.average_micros
         while self.edge(n) > instant:
             n -= 1
         while self.edge(n + 1) <= instant:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tidebook.ledger.alerts import State
+from tidebook.ledger.outbox import State
 from tidebook.runner.runtime import Runtime
 
 
@@ -20,5 +20,5 @@ def alert_problems(runtime: Runtime) -> list[AlertProblem]:
     """Newest first."""
     return [
         AlertProblem(queued.alert["job"], queued.alert["subject"], queued.kind, queued.state, queued.problem)
-        for queued in reversed(runtime.ledger.outbox.entries(runtime.environment, runtime.now))
+        for queued in reversed(runtime.ledger.outbox.list_entries(runtime.environment, runtime.now))
     ]

@@ -25,7 +25,7 @@ def batch_statuses(node: BatchNode) -> list[BatchStatus]:
     """One for each context that the batch has been run in."""
     runtime, own = node.runtime, node.dates.key
     dead, statuses = dead_runs(runtime.ledger), []
-    for key in runtime.ledger.batches.keys(runtime.environment, node.name) or [own]:
+    for key in runtime.ledger.batches.list_keys(runtime.environment, node.name) or [own]:
         states = [_as_it_is(state, set(dead)) for state in node.dates.states(key=key)]
         states += map(BatchState.unopened, node.dates.due(states))
         run = command(runtime, "run", node.name, params=dict(key.context_key) if key != own else {})

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from tidebook.errors import NotFound
 from tidebook.invocation.arguments import read_time
-from tidebook.ledger.browse import Point
+from tidebook.ledger.reports import TrendPoint
 from tidebook.planning.units import ALWAYS, Window, key_text, parse_key
 from tidebook.reports.coverage import WORST_FIRST, Coverage, State, of_all_keys, state_in, strip
 from tidebook.reports.status import JobStatus
@@ -113,9 +113,11 @@ def _months(bound: BoundJob, extent: Window, coverage: Coverage, first: date, af
     ]
 
 
-def _trend(bound: BoundJob, shown: Window, key: str | None, keys: int) -> list[Point]:
-    browse, environment, name = bound.runtime.ledger.browse, bound.runtime.environment, bound.job.name
+def _trend(bound: BoundJob, shown: Window, key: str | None, keys: int) -> list[TrendPoint]:
+    reports, environment, name = bound.runtime.ledger.reports, bound.runtime.environment, bound.job.name
     if (grid := bound.timeline.pieces[-1].grid) is None:
-        return browse.trend_by_run(environment, name, _MOST_POINTS)
+        return reports.get_trend_by_run(environment, name, _MOST_POINTS)
     points = max(2, min(_MOST_POINTS, _MOST_UNITS_SUMMED // max(keys, 1)))
-    return browse.trend_by_window(environment, name, key, Window(shown.end - points * grid.step.about, shown.end))
+    return reports.get_trend_by_window(
+        environment, name, key, Window(shown.end - points * grid.step.average_micros, shown.end)
+    )

@@ -66,7 +66,7 @@ def _summary(runtime: Runtime, name: str) -> FlowSummary:
     project, batch = runtime.project, runtime.project.batches.get(name)
     kind, parts = ("batch", batch.stage_names) if batch else ("group", jobs_named(project, name))
     description = (batch or project.groups[name]).description
-    if (step := runtime.ledger.browse.last_step(runtime.environment, kind, name)) is None:
+    if (step := runtime.ledger.reports.get_last_step(runtime.environment, kind, name)) is None:
         return FlowSummary(kind, name, description, parts, None, None)
     run = find_run(runtime, step.run_id)
     status = run.status if step.status == Status.RUNNING else Status(step.status)

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from tidebook.errors import NotFound, UsageError, suggest
 from tidebook.invocation.arguments import read_status
-from tidebook.ledger.browse import NEWEST
-from tidebook.ledger.reports import AttemptReport, RunReport
+from tidebook.ledger.reports import NEWEST, AttemptReport, RunReport
 from tidebook.reports.lookup import find_attempt, find_run, seen_attempts, seen_runs
 from tidebook.runner.logs import Line, log_path, read_log
 from tidebook.runner.runtime import Runtime
@@ -22,12 +21,12 @@ def past_runs(runtime: Runtime, name: str | None, status: str | None, limit: int
     if (
         name
         and name not in runtime.project.names
-        and not ledger.reports.runs(runtime.environment, name, None, NEWEST, 1)
+        and not ledger.reports.list_runs(runtime.environment, name, None, NEWEST, 1)
     ):
         raise UsageError(f"Nothing is called `{name}`.{suggest(name, runtime.project.names)}")
-    runs = ledger.reports.runs(runtime.environment, name or None, read_status(status), NEWEST, limit)
+    runs = ledger.reports.list_runs(runtime.environment, name or None, read_status(status), NEWEST, limit)
     return [
-        PastRun(run, seen_attempts(runtime, ledger.reports.attempts(run_id=run.id)[::-1]))
+        PastRun(run, seen_attempts(runtime, ledger.reports.list_attempts(run_id=run.id)[::-1]))
         for run in seen_runs(runtime, runs)
     ]
 

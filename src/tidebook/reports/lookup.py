@@ -9,7 +9,7 @@ from tidebook.runner.takeover import dead_runs
 
 def find_run(runtime: Runtime, run_id: int | None) -> RunReport:
     """With no id, the latest."""
-    if not (run := runtime.ledger.reports.run(run_id)):
+    if not (run := runtime.ledger.reports.get_run(run_id)):
         raise NotFound(
             "Nothing has run yet." if run_id is None else f"There is no run {run_id}. See `tidebook history`."
         )
@@ -17,7 +17,7 @@ def find_run(runtime: Runtime, run_id: int | None) -> RunReport:
 
 
 def find_attempt(runtime: Runtime, attempt_id: int, run_id: int | None = None) -> AttemptReport:
-    if not (attempts := runtime.ledger.reports.attempts(attempt_id=attempt_id)):
+    if not (attempts := runtime.ledger.reports.list_attempts(attempt_id=attempt_id)):
         raise NotFound(f"There is no attempt {attempt_id}. `tidebook history --attempts` lists them.")
     if run_id not in (None, attempts[0].run_id):
         raise NotFound(f"Attempt {attempt_id} belongs to run {attempts[0].run_id}.")
@@ -33,6 +33,6 @@ def seen_runs(runtime: Runtime, runs: list[RunReport]) -> list[RunReport]:
 def seen_attempts(runtime: Runtime, attempts: list[AttemptReport]) -> list[AttemptReport]:
     """Likewise for the attempts of such a run, until their commands have been ended and their units freed."""
     run_ids = {attempt.run_id for attempt in attempts if attempt.status == Status.RUNNING}
-    runs = seen_runs(runtime, [run for run_id in run_ids if (run := runtime.ledger.reports.run(run_id))])
+    runs = seen_runs(runtime, [run for run_id in run_ids if (run := runtime.ledger.reports.get_run(run_id))])
     lost = {(run.id, Status.RUNNING) for run in runs if run.status == Status.ABORTED}
     return [a._replace(status=Status.ABORTED) if (a.run_id, a.status) in lost else a for a in attempts]

@@ -24,7 +24,7 @@ def lost_units(bound: BoundJob) -> tuple[set[Unit], str | None]:
         if not (job.keeps_receipts or receipts.runs_in_warehouse(bound)):
             return set(), None
         # The ledger is read first. A commit comes before its entry, so a unit that is missing below is really gone.
-        if not (done := {*runtime.ledger.units.tokens(runtime.environment, job.name)[1].values()}):
+        if not (done := {*runtime.ledger.units.list_tokens(runtime.environment, job.name)[1].values()}):
             return set(), None
         lost, where = (_without_receipts if job.keeps_receipts else _in_former_warehouse)(bound, done)
     except Failure as error:

@@ -16,7 +16,7 @@ class Rows(NamedTuple):
 
 @contextmanager
 def query_ledger(runtime: Runtime, sql: str) -> Iterator[Rows]:
-    runtime.ledger.views.show(runtime.project.context)
+    runtime.ledger.views.install_temporary(runtime.project.context)
     yield Rows(*runtime.ledger.db.read_only(sql))
 
 

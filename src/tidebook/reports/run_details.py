@@ -6,8 +6,7 @@ from typing import Any
 
 from tidebook.invocation.arguments import read_status
 from tidebook.invocation.record import obstacle
-from tidebook.ledger.browse import NEWEST
-from tidebook.ledger.reports import RunReport
+from tidebook.ledger.reports import NEWEST, RunReport
 from tidebook.ledger.runs import Status
 from tidebook.planning.parameters import SYSTEM
 from tidebook.reports import serializers as documents
@@ -65,15 +64,15 @@ class AttemptDetail(Attempt):
 
 
 def run_detail(runtime: Runtime, run_id: int, status: str | None, before: int | None, limit: int) -> RunDetail:
-    browse, run = runtime.ledger.browse, find_run(runtime, run_id)
-    asked = browse.asked(run_id)
+    reports, run = runtime.ledger.reports, find_run(runtime, run_id)
+    asked = reports.get_run_request(run_id)
     record, running = json.loads(asked.request or "null"), run.status == Status.RUNNING
-    counts = browse.counts(run_id)
+    counts = reports.count_attempts(run_id)
     worst = None if run.status == Status.SUCCESS else next((one for one in _WORST_FIRST if one in counts), None)
-    telling = browse.attempt_ids_of_run(run_id, worst, NEWEST, 1)
+    telling = reports.list_attempt_ids(run_id, worst, NEWEST, 1)
     if not running and (lost := counts.pop(Status.RUNNING, 0)):
         counts[Status.ABORTED] = counts.get(Status.ABORTED, 0) + lost
-    ids = browse.attempt_ids_of_run(run_id, read_status(status), before or NEWEST, limit + 1)
+    ids = reports.list_attempt_ids(run_id, read_status(status), before or NEWEST, limit + 1)
     return RunDetail(
         **vars(documents.of_run(run, runtime.project)),
         schedule=(record or {}).get("schedule"),
@@ -89,7 +88,7 @@ def run_detail(runtime: Runtime, run_id: int, status: str | None, before: int | 
 
 def steps_of(runtime: Runtime, run: RunReport) -> list[Step]:
     """Each followed by those within it."""
-    reports, running = runtime.ledger.browse.steps(run.id, _MOST_STEPS), run.status == Status.RUNNING
+    reports, running = runtime.ledger.reports.list_steps(run.id, _MOST_STEPS), run.status == Status.RUNNING
     if not reports:
         return []
     first = reports[0].started_at
@@ -117,6 +116,6 @@ def attempt_detail(runtime: Runtime, attempt_id: int) -> AttemptDetail:
         other_params={name: params[name] for name in sorted(params) if name not in _NOT_LISTED},
         findings=[
             {**finding._asdict(), "details": [detail._asdict() for detail in finding.details]}
-            for finding in runtime.ledger.findings.of_attempt(attempt_id)
+            for finding in runtime.ledger.findings.list_for_attempt(attempt_id)
         ],
     )

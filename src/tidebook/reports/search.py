@@ -5,7 +5,7 @@ from typing import TypedDict
 
 from tidebook.config.graph import jobs_named
 from tidebook.invocation.arguments import When, check_known, read_status, read_time
-from tidebook.ledger.browse import NEWEST, AttemptFilter
+from tidebook.ledger.reports import NEWEST, AttemptFilter
 from tidebook.reports import serializers as documents
 from tidebook.reports.lookup import seen_attempts, seen_runs
 from tidebook.reports.serializers import Attempt, Page, Run
@@ -26,7 +26,7 @@ class Wanted(TypedDict, total=False):
 
 
 def search_runs(runtime: Runtime, name: str | None, status: str | None, before: int | None, limit: int) -> Page[Run]:
-    runs = runtime.ledger.reports.runs(runtime.environment, name, read_status(status), before or NEWEST, limit + 1)
+    runs = runtime.ledger.reports.list_runs(runtime.environment, name, read_status(status), before or NEWEST, limit + 1)
     items = [documents.of_run(run, runtime.project) for run in seen_runs(runtime, runs[:limit])]
     return Page(items, items[-1].id if items and len(runs) > limit else None)
 
@@ -45,11 +45,13 @@ def search_attempts(runtime: Runtime, wanted: Wanted, before: int | None, limit:
         batch=wanted.get("batch"),
         context=wanted.get("context", {}),
     )
-    return attempt_page(runtime, runtime.ledger.browse.attempt_ids(conditions, before or NEWEST, limit + 1), limit)
+    return attempt_page(
+        runtime, runtime.ledger.reports.search_attempt_ids(conditions, before or NEWEST, limit + 1), limit
+    )
 
 
 def attempt_page(runtime: Runtime, ids: Sequence[int], limit: int) -> Page[Attempt]:
     """One id more than `limit` says that there is another page."""
-    found = seen_attempts(runtime, runtime.ledger.reports.attempts(ids=ids[:limit]))
+    found = seen_attempts(runtime, runtime.ledger.reports.list_attempts(ids=ids[:limit]))
     items = [documents.of_attempt(attempt, runtime.project) for attempt in found]
     return Page(items, items[-1].id if items and len(ids) > limit else None)

@@ -83,7 +83,7 @@ def job_status(bound: BoundJob, most_gaps: int | None = None, *, read_destinatio
     planner = JobPlanner(bound)
     lost, notice_of_loss = lost_units(bound) if read_destination else (set(), None)
     histories = without(planner.histories_now(), lost)
-    problem = runtime.ledger.reports.last_refusal(runtime.environment, job.name)
+    problem = runtime.ledger.reports.get_planning_error(runtime.environment, job.name)
     try:
         series = planner.series(histories)
     except (Failure, UsageError) as error:
@@ -97,9 +97,11 @@ def job_status(bound: BoundJob, most_gaps: int | None = None, *, read_destinatio
         state: sum(timeline.count(stretch) for states in coverage.values() for stretch in states[state])
         for state in WORST_FIRST
     }
-    rows, last_success, succeeded = runtime.ledger.reports.totals(runtime.environment, job.name)
+    rows, last_success, succeeded = runtime.ledger.reports.get_totals(runtime.environment, job.name)
     rows, succeeded = None if lost else rows, succeeded - len(lost)
-    warned = [one for one in runtime.ledger.reports.warnings(runtime.environment, job.name) if one[0].key in coverage]
+    warned = [
+        one for one in runtime.ledger.reports.list_warnings(runtime.environment, job.name) if one[0].key in coverage
+    ]
     on_grid = job.window is None or timeline.unsplit_from is None
     total = timeline.count(extent) * len(series) if on_grid else succeeded + counts["missing"] + _never_done(series)
     counts["done"] = max(0, total - sum(counts.values()))
@@ -124,7 +126,7 @@ def job_status(bound: BoundJob, most_gaps: int | None = None, *, read_destinatio
         ],
         notices=[
             *filter(None, [notice_of_loss]),
-            *runtime.ledger.notices.shown(runtime.environment, job.name, declared=job.columns),
+            *runtime.ledger.notices.list_messages(runtime.environment, job.name, declared=job.columns),
             *zone_notices(bound, histories),
         ],
     )
@@ -188,7 +190,7 @@ def _explained(runtime: Runtime, gaps: list[Gap], histories: dict[Key, History])
     def with_cause(gap: Gap) -> Gap:
         records = histories[gap.key].records
         record = next(one for one in records if one.state == "failed" and one.window.overlaps(gap.stretch))
-        for attempt in runtime.ledger.reports.attempts(attempt_id=record.attempt_id) if record.attempt_id else ():
+        for attempt in runtime.ledger.reports.list_attempts(attempt_id=record.attempt_id) if record.attempt_id else ():
             return gap._replace(
                 message=attempt.message or "Its run died.", run_id=attempt.run_id, attempt_id=attempt.id
             )

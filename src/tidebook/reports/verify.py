@@ -60,7 +60,7 @@ def _repair(caller: Caller, found: Verification, options: RunOptions) -> Verific
         for ended in (one for one in result.jobs if not one.units and (one.message or one.waiting)):
             runtime.log.notice(f"{ended.name}: {ended.message or ended.waiting}")
         after = _try_to_compare(BoundJob(runtime, job, options))
-        done = set(runtime.ledger.units.tokens(runtime.environment, job.name)[1].values())
+        done = set(runtime.ledger.units.list_tokens(runtime.environment, job.name)[1].values())
     # A lost unit that could not be loaded is now in neither the ledger nor the destination, and still wrong.
     left = after.differences + [lost for lost in found.differences if lost.unit and lost.unit not in done]
     return after._replace(differences=left, repaired=max(0, len(found.differences) - len(left)))
@@ -75,7 +75,7 @@ def _try_to_compare(bound: BoundJob) -> Verification:
 
 def _compare(bound: BoundJob) -> Verification:
     runtime, name = bound.runtime, bound.job.name
-    _, recorded = runtime.ledger.units.tokens(runtime.environment, name)
+    _, recorded = runtime.ledger.units.list_tokens(runtime.environment, name)
     own: dict[str, Receipt] = {}
     measured: dict[str, Tally] = {}
     busy: set[str] = set()
@@ -86,7 +86,7 @@ def _compare(bound: BoundJob) -> Verification:
         busy.update(receipt.unit.id for receipt in {*before} ^ {*after})
         own.update((receipt.unit.id, receipt) for receipt in after if receipts.is_own(bound, receipt))
     # What a runner is loading meanwhile cannot be judged now.
-    _, later = runtime.ledger.units.tokens(runtime.environment, name)
+    _, later = runtime.ledger.units.list_tokens(runtime.environment, name)
     busy.update(unit.id for _, unit in recorded.items() ^ later.items())
     for key, history in JobPlanner(bound).histories_now().items():
         busy.update(Unit(name, key, record.window).id for record in history.records if record.state == "running")

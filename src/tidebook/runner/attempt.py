@@ -16,7 +16,7 @@ from typing import TypeAlias, TypeVar
 from tidebook.config.sql_files import with_sql_place
 from tidebook.connectors.context import Item, StopSignal
 from tidebook.errors import Conflict, Failure, Stopped, TidebookError, Transient
-from tidebook.ledger.claims import Claim, Held, Ticket
+from tidebook.ledger.claims import Claim, ClaimRequest, Held
 from tidebook.ledger.notes import unit_owner
 from tidebook.ledger.runs import Status
 from tidebook.ledger.units import Success
@@ -24,7 +24,7 @@ from tidebook.planning.parameters import SYSTEM
 from tidebook.planning.plan import Planned, Reason
 from tidebook.planning.units import Key, Unit
 from tidebook.runner.bound_job import BoundJob
-from tidebook.runner.executors import execute
+from tidebook.runner.dask import execute
 from tidebook.runner.explain import explain
 from tidebook.runner.logs import LogFile, log_path
 from tidebook.runner.results import UnitResult
@@ -108,7 +108,7 @@ class UnitExecutor:
                 message = outcome.warning and runtime.secrets.mask(outcome.warning)
                 done = (ticket.token, runtime.as_of, claim.began_at, ticket.basis, item.version)
                 success = Success(*done, outcome.rows, outcome.checksum, outcome.watermark)
-                ledger.claims.succeed(claim, ticket, success, outcome.rejected, message)
+                ledger.claims.complete(claim, ticket, success, outcome.rejected, message)
                 status = Status.WARNING if message else Status.SUCCESS
                 rows = "" if outcome.rows is None else f", {counted(outcome.rows, 'row')}"
                 log.info(f"{status}{rows}{f': {message}' if message else ''}")
@@ -167,9 +167,9 @@ class UnitExecutor:
             text = with_sql_place(text, self.bound.job)
         return self.run.runtime.secrets.mask(text)[:_LONGEST_MESSAGE]
 
-    def _ticket(self, planned: Planned) -> Ticket:
+    def _ticket(self, planned: Planned) -> ClaimRequest:
         bound = self.bound
-        return Ticket(
+        return ClaimRequest(
             run_id=self.run.id,
             step_id=self.step_id,
             environment=bound.runtime.environment,
@@ -200,7 +200,7 @@ class UnitExecutor:
             if won.layer != SYSTEM or (won.value.source and name not in _IN_COLUMNS)
         ]
 
-    def _task(self, ticket: Ticket, claim: Claim, scope: Scope, item: Item, log: LogFile) -> Task:
+    def _task(self, ticket: ClaimRequest, claim: Claim, scope: Scope, item: Item, log: LogFile) -> Task:
         runtime, ledger = self.run.runtime, self.run.ledger
         owner = unit_owner(runtime.environment, ticket.unit)
         key = hashlib.sha256(f"{owner}/{ticket.basis}/{claim.last_success}".encode()).hexdigest()[:32]

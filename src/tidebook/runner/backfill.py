@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tidebook.errors import Failure, Stopped, UsageError
-from tidebook.ledger.backfills import Request
+from tidebook.ledger.backfills import BackfillRequest
 from tidebook.runner import guards, receipts
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.earlier_params import EarlierParams
@@ -40,5 +40,5 @@ def record_backfill(run: Run, bound_jobs: Iterable[BoundJob]) -> None:
                 histories = planner.histories()
                 guards.check_not_renamed(one, is_new=not histories)
                 units = [unit for unit, _ in planner.plan(histories)]
-                requests.append(Request(units, one.identity.basis_text, one.context))
+                requests.append(BackfillRequest(units, one.identity.basis_text, one.context))
     run.ledger.backfills.add(run.runtime.environment, run.id, requests)

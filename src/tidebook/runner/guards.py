@@ -123,7 +123,7 @@ def check_edges(bound: BoundJob, planned: Sequence[Planned], histories: Mapping[
         if _inside_a_span(histories[unit.key], edge)
     }
     runtime = bound.runtime
-    if cut := runtime.ledger.units.cut_by(runtime.environment, bound.job.name, sorted(edges)):
+    if cut := runtime.ledger.units.find_split_unit(runtime.environment, bound.job.name, sorted(edges)):
         raise Refusal(
             f"The windows of job `{bound.job.name}` have changed, and a new one would cut through "
             f"{cut.describe(bound.zone)}, which is already done. Undo the edit to `every`, `start` or the time zone; "
@@ -191,7 +191,9 @@ def check_not_renamed(bound: BoundJob, *, is_new: bool) -> None:
     definitions = runtime.ledger.notes(f"definitions/{runtime.environment}")
     what = [(key, value) for key, value in job.items() if key in (*ACTIONS, "to", "for_each")]
     own = hashlib.sha256(repr(what).encode()).hexdigest()[:16]
-    for name in sorted(runtime.ledger.units.jobs(runtime.environment) - runtime.project.jobs.keys() if is_new else ()):
+    for name in sorted(
+        runtime.ledger.units.list_jobs(runtime.environment) - runtime.project.jobs.keys() if is_new else ()
+    ):
         if definitions.get(name) == own:
             raise Refusal(
                 f"Job `{job.name}` is new and does what `{name}` did, which is no longer in the project. "

@@ -13,7 +13,7 @@ from tidebook.planning.units import ALWAYS, Unit
 from tidebook.runner import guards, receipts
 from tidebook.runner.attempt import UnitExecutor, cursor_value
 from tidebook.runner.bound_job import BoundJob
-from tidebook.runner.executors import threads_for
+from tidebook.runner.dask import threads_for
 from tidebook.runner.moved_files import moved_files
 from tidebook.runner.needs import blocked_by, note_freshness
 from tidebook.runner.notices import notice_edit, notice_no_units, notice_restored, notice_way_round, rest_of_backfill
@@ -117,7 +117,7 @@ def _resumed_from(run: Run, bound: BoundJob, step: Step) -> Instant | None:
     resume = bound.flag(RESUME)
     if bound.full or not (resume or bound.options.batch_date or bound.job.write_mode == "append"):
         return None
-    return run.ledger.runs.unfinished_since(step.signature, run.id, failures_too=resume)
+    return run.ledger.runs.find_unfinished_since(step.signature, run.id, failures_too=resume)
 
 
 def _announce(planner: JobPlanner, planned: Sequence[Planned], threads: int) -> None:

@@ -15,7 +15,7 @@ def moved_files(bound: BoundJob, listed: Mapping[Key, Item]) -> dict[Key, Item]:
     from tidebook.sources.files.arrival import variables
 
     # The watermark of such a unit is the identity of its file.
-    identities = runtime.ledger.units.repeated_watermarks(runtime.environment, job.name)
+    identities = runtime.ledger.units.find_repeated_watermarks(runtime.environment, job.name)
     present = {(_without_file(key), identity): listed[key] for key, identity in identities.items() if key in listed}
     return {
         key: Item(key, {**new.variables, **variables(dict(key)["file"])}, MOVED)

@@ -67,16 +67,16 @@ def stale_units(bound: BoundJob) -> dict[Key, list[Record]]:
     for need in job.needs:
         upstream = BoundJob(runtime, runtime.project.jobs[need], bound.options)
         since = int(runtime.ledger.notes(_freshness_owner(bound)).get(need) or 0)
-        if not (recorded := changes.recorded_since(runtime.environment, need, since)):
+        if not (recorded := changes.list_since(runtime.environment, need, since)):
             continue
         placed = {
             key: [Change(upstream.identity.time_of(key, w), at) for w, at in found] for key, found in recorded.items()
         }
         related = _ByKey(upstream, bound, placed)
-        for key, series_id in changes.series(runtime.environment, job.name).items():
+        for key, series_id in changes.list_series_ids(runtime.environment, job.name).items():
             own_time = bound.identity.time_of(key, ALWAYS)
             found = [change for change in related[key] if change.window.overlaps(own_time)]
-            stale[key] |= changes.begun_before(series_id, _latest(found))
+            stale[key] |= changes.find_stale_units(series_id, _latest(found))
     return {key: sorted(records) for key, records in stale.items() if records}
 
 
@@ -89,7 +89,7 @@ def note_freshness(bound: BoundJob) -> None:
     if not bound.job.needs:
         return
     ledger = bound.runtime.ledger
-    horizon = ledger.changes.horizon(bound.runtime.environment, bound.job.name)
+    horizon = ledger.changes.get_horizon(bound.runtime.environment, bound.job.name)
     if not stale_units(bound):
         for need in bound.job.needs:
             ledger.notes(_freshness_owner(bound)).set(need, str(horizon))

@@ -51,12 +51,12 @@ class JobPlanner:
             from tidebook.sources.files.keys import under_loaded_keys
 
             items = under_loaded_keys(
-                items, self.runtime.ledger.units.done_keys(self.runtime.environment, self.job.name)
+                items, self.runtime.ledger.units.list_done_keys(self.runtime.environment, self.job.name)
             )
             items |= moved_files(self.bound, items)
         elif self.bound.identity.ignores_date and not self.bound.full:
             items = _under_last_date(
-                items, self.runtime.ledger.units.done_keys(self.runtime.environment, self.job.name)
+                items, self.runtime.ledger.units.list_done_keys(self.runtime.environment, self.job.name)
             )
         for name, value in self.bound.options.keys.items():
             if name not in (names := {name for key in items for name, _ in key}):
@@ -117,14 +117,16 @@ class JobPlanner:
         """Of every key that the job has ever had. Each call reads the ledger again."""
         rules = self.rules
         # A calendar's months and days vary, so this errs on the long side, and the plan decides exactly.
-        lateness = rules.grace.about + (3 * DAY if rules.grace.months else 2 * HOUR if rules.grace.days else 0)
+        lateness = rules.grace.average_micros + (3 * DAY if rules.grace.months else 2 * HOUR if rules.grace.days else 0)
         also = rules.within if rules.redo and rules.timeline.unsplit_from is not None else None
         runtime = self.runtime
-        histories = runtime.ledger.units.histories(
+        histories = runtime.ledger.units.load_histories(
             runtime.environment, self.job.name, lateness, also, by_clock=runtime.is_by_clock
         )
         stale = stale_units(self.bound)
-        left_over = runtime.ledger.backfills.left_over(runtime.environment, self.job.name, live_runs(runtime.ledger))
+        left_over = runtime.ledger.backfills.list_left_over(
+            runtime.environment, self.job.name, live_runs(runtime.ledger)
+        )
         return {
             key: history._replace(stale=stale.get(key, ()), left_over=left_over.get(key, ()))
             for key, history in (dict.fromkeys(left_over, History()) | histories).items()

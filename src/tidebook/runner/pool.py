@@ -38,7 +38,7 @@ def work_through(crew: UnitExecutor, planned: Sequence[Planned]) -> tuple[list[U
                 if holders - {holder.id for holder in run.ledger.runs.runners()}:
                     crew.mend()  # a run that has ended may have died between a commit and its entry
         if put_off:
-            done = run.ledger.claims.done_since(
+            done = run.ledger.claims.list_done_since(
                 runtime.environment, bound.job.name, bound.identity.basis_text, crew.planned_at
             )
             for one in put_off:

@@ -17,7 +17,7 @@ from tidebook.wording import counted
 
 def rebuild(run: Run, bound: BoundJob, do: Callable[[JobPlanner], Result]) -> Result:
     runtime, job = run.runtime, bound.job
-    done = list(run.ledger.units.tokens(runtime.environment, job.name)[1].values())
+    done = list(run.ledger.units.list_tokens(runtime.environment, job.name)[1].values())
     keep: set[str] = set()
     held: dict[Unit, int] = {}
     for destination in receipts.targets(bound, JobPlanner(bound).items):
@@ -32,8 +32,8 @@ def rebuild(run: Run, bound: BoundJob, do: Callable[[JobPlanner], Result]) -> Re
         destination.begin_rebuild(job.name)
     # In other modes a unit holds more than its last pull, so equal pulls do not mean equal rows.
     is_plain = job.write_mode == "replace" and not job.is_incremental
-    contents = run.ledger.changes.contents(runtime.environment, job.name) if is_plain else []
-    run.ledger.units.forget(runtime.environment, job.name)
+    contents = run.ledger.changes.list_checksums(runtime.environment, job.name) if is_plain else []
+    run.ledger.units.forget_job(runtime.environment, job.name)
     parts = [do(planner) for planner in planners]
     whole = combine("entry", job.name, parts)
     emptied = [one.unit for one in whole.all_units() if one.rows == 0 and held.get(one.unit)]
@@ -43,14 +43,14 @@ def rebuild(run: Run, bound: BoundJob, do: Callable[[JobPlanner], Result]) -> Re
         whole = replace(whole, status=Status.FAILED, message=message)
     if whole.status.ok and not whole.waiting:
         for destination in targets:
-            run.ledger.runs.check(run.id)
+            run.ledger.runs.check_running(run.id)
             destination.finish_rebuild(job.name, keep)
         _notice_dropped(bound, held, [one.unit for one in whole.all_units()])
     elif not run.stopping:
         receipts.mend(bound, keys)  # the destination is as it was, so the ledger must be too
         for destination in targets:
             runtime.log.notice(f"{job.name}: the rebuild is incomplete, so {destination.target} stays as it was.")
-    run.ledger.changes.restore(contents)
+    run.ledger.changes.restore_change_times(contents)
     return replace(whole, kind="job", parts=(), units=whole.all_units())
 
 

@@ -38,7 +38,7 @@ def mend(bound: BoundJob, keys: Iterable[Key]) -> None:
     if not job.keeps_receipts:
         return
     # The ledger is read first. A commit comes before its entry, so a unit that is missing below is really gone.
-    looked_at, recorded = runtime.ledger.units.tokens(runtime.environment, job.name)
+    looked_at, recorded = runtime.ledger.units.list_tokens(runtime.environment, job.name)
     found: dict[str, Receipt] = {}
     for destination in targets(bound, {*keys, *(unit.key for unit in recorded.values())}):
         receipts = destination.receipts()
@@ -48,7 +48,7 @@ def mend(bound: BoundJob, keys: Iterable[Key]) -> None:
         return
     lost = [recorded[token] for token in recorded.keys() - found.keys()]
     unrecorded = [_as_success(found[token]) for token in found.keys() - recorded.keys()]
-    if count := runtime.ledger.units.mend(
+    if count := runtime.ledger.units.sync_with_receipts(
         runtime.environment,
         bound.context,
         lost=lost,
@@ -142,5 +142,5 @@ def _notice_new_warehouse(bound: BoundJob) -> None:
     if (before := notes.get(job.name)) != (now := database_id(runtime.connector_context(bound.scope), job.connection)):
         if before:
             runtime.log.notice(f"{job.name}: the warehouse is a new one, so its units are done again.")
-            runtime.ledger.units.forget(runtime.environment, job.name)
+            runtime.ledger.units.forget_job(runtime.environment, job.name)
         notes.set(job.name, now)

@@ -10,7 +10,7 @@ from tidebook.runner.takeover import live_runs
 
 def rename_batch(runtime: Runtime, old: str, new: str) -> None:
     _check_quiet(runtime, old)
-    known = runtime.ledger.batches.stage_names(runtime.environment)
+    known = runtime.ledger.batches.list_stage_names(runtime.environment)
     if old not in known:
         raise UsageError(f"No date was opened under the name `{old}`.{suggest(old, known.keys() - {new})}")
     if new in known:
@@ -30,9 +30,9 @@ def rename_job(bound: BoundJob, old: str) -> None:
     runtime, new, environment = bound.runtime, bound.job.name, bound.runtime.environment
     _check_quiet(runtime, old)
     ledger = runtime.ledger
-    keys = {unit.key for unit in ledger.units.tokens(environment, old)[1].values()}
+    keys = {unit.key for unit in ledger.units.list_tokens(environment, old)[1].values()}
     targets = receipts.targets(bound, keys or JobPlanner(bound).items)
-    in_ledger = ledger.units.jobs(environment)
+    in_ledger = ledger.units.list_jobs(environment)
     found = (receipt for destination in targets for receipt in destination.receipts())
     in_destination = {receipt.unit.job for receipt in found if receipt.environment == environment}
     if old not in (known := in_ledger | in_destination):
@@ -43,5 +43,5 @@ def rename_job(bound: BoundJob, old: str) -> None:
         if notes := destination.column_notes(old):
             destination.save_column_notes(new, notes)
         destination.rename(environment, old, new)
-    runtime.writable_ledger().notices.rename(environment, old, new)
-    runtime.writable_ledger().units.rename(environment, old, new)
+    runtime.writable_ledger().notices.rename_job(environment, old, new)
+    runtime.writable_ledger().units.rename_job(environment, old, new)

@@ -36,7 +36,7 @@ class Run:
         """For the alerts."""
         self.mended: set[Hashable] = set()
         self._names = " ".join(names)
-        self._lease = runtime.project.lease.about
+        self._lease = runtime.project.lease.average_micros
         self._ended = threading.Event()
         self.ledger.views.install(runtime.project.context)
         self.id = reserved or self.ledger.runs.start(
@@ -171,7 +171,7 @@ class Run:
         while not self._ended.wait(min(interval, 0.5)):
             try:
                 if time.monotonic() - last >= interval:
-                    self.ledger.runs.heartbeat(self.id, self._lease)
+                    self.ledger.runs.renew_lease(self.id, self._lease)
                     last = time.monotonic()
                 self.check_stop_request()
             except TidebookError as error:
@@ -181,7 +181,7 @@ class Run:
     def check_stop_request(self) -> None:
         """Stop if the ledger says that the run was asked to, or was given up for dead."""
         try:
-            how = self.ledger.runs.check(self.id)
+            how = self.ledger.runs.check_running(self.id)
         except Stopped as error:
             return self.stop.set(error)
         self.winding_down = how is not None

@@ -50,7 +50,7 @@ def take_over(project: Project, ledger: Ledger, log: Log, own_run: int | None) -
             cause = "was silent for longer than its lease" if holder.expired else "died"
             ledger.runs.end(run_id, Status.ABORTED, f"Its process, {holder.pid}, {cause}.")
     ledger.batches.reopen_abandoned()
-    for claim, run_id, token, machine in ledger.claims.abandoned():
+    for claim, run_id, token, machine in ledger.claims.list_abandoned():
         log.info(f"Taking over attempt {claim.attempt_id} of run {run_id}")
         if machine == this_machine():
             end_processes(token)

@@ -29,11 +29,11 @@ def holds_of(runtime: Runtime, batch: str) -> Iterator[Hold]:
     awaited = [
         failed
         for other in _awaited(runtime.project, batch)
-        for key in batches.keys(environment, other)
-        for failed in _failed_stages(runtime.project, other, batches.states(key))
+        for key in batches.list_keys(environment, other)
+        for failed in _failed_stages(runtime.project, other, batches.list_states(key))
     ]
-    for key in batches.keys(environment, batch):
-        states = batches.states(key)
+    for key in batches.list_keys(environment, batch):
+        states = batches.list_states(key)
         yield Hold(
             merge_windows(state.window for state in states if state.status == Status.ABORTED), key.context_key, None
         )

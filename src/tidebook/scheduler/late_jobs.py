@@ -53,7 +53,7 @@ class Expectations:
 
     def delay(self, bound: BoundJob, status: JobStatus) -> Delay:
         runtime, name = self._runtime, bound.job.name
-        times = runtime.ledger.browse.run_times(runtime.environment, name, _RUNS_LOOKED_AT)
+        times = runtime.ledger.reports.list_run_times(runtime.environment, name, _RUNS_LOOKED_AT)
         untried, held_back = self._untried(bound, status)
         if not (scheduled := self._clockworks[name]):
             overdue = None if status.counts.get("running") else self._overdue_window(bound, untried, times)
@@ -93,7 +93,7 @@ class Expectations:
     def _broke_off(self, clockwork: Clockwork, last_ran: Instant) -> str | None:
         run_id = clockwork.last and clockwork.last.run_id
         ended_badly = clockwork.last_status in (Status.FAILED, Status.ABORTED)
-        if run_id and ended_badly and last_ran < self._runtime.ledger.browse.asked(run_id).as_of:
+        if run_id and ended_badly and last_ran < self._runtime.ledger.reports.get_run_request(run_id).as_of:
             return f"Run {run_id} of schedule {clockwork.name} ended before it came to this job."
         return None
 
@@ -104,7 +104,7 @@ class Expectations:
         if first is None:
             return None
         pauses = sorted(after - before for before, after in pairwise(times))
-        rhythm = max([grid.step.about if (grid := line.pieces[-1].grid) else DAY, *pauses[-2:-1]])
+        rhythm = max([grid.step.average_micros if (grid := line.pieces[-1].grid) else DAY, *pauses[-2:-1]])
         if timeline(bound.job.window, runtime.project.timezone, runtime.as_of - rhythm - _SLACK).due.end <= first:
             return None
         since = f"{to_datetime(first, bound.zone):%Y-%m-%d %H:%M}".removesuffix(" 00:00")
@@ -131,5 +131,5 @@ def alert_late(caller: Caller) -> None:
                 command = run_command(bound, anywhere=True)
                 body = f"{why}\n\nTo run it now:\n  {command}\n"
                 alert = new_alert(bound, "late", body, status="late", commands=[command])
-                runtime.writable_ledger().outbox.queue_late(runtime.environment, name, runtime.as_of, channels, alert)
+                runtime.writable_ledger().outbox.enqueue_late(runtime.environment, name, runtime.as_of, channels, alert)
         send_alerts(runtime)

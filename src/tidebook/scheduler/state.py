@@ -8,7 +8,7 @@ from tidebook.errors import needs_extra
 from tidebook.invocation.arguments import check_known
 from tidebook.invocation.background import Order, Part, reserve, spawn
 from tidebook.ledger.runs import Status
-from tidebook.ledger.schedules import Firing
+from tidebook.ledger.schedules import ScheduleRecord
 from tidebook.reports.serializers import time_json
 from tidebook.runner.bound_job import RunOptions
 from tidebook.runner.runtime import Runtime
@@ -40,8 +40,8 @@ class Clockwork:
         self.rule = f"{self.schedule.cron} {self.zone}"
         self.last = self._read()
 
-    def _read(self) -> Firing | None:
-        return self.runtime.ledger.schedules.last(self.environment, self.name)
+    def _read(self) -> ScheduleRecord | None:
+        return self.runtime.ledger.schedules.get(self.environment, self.name)
 
     @property
     def next_tick(self) -> Instant:

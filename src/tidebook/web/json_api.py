@@ -22,7 +22,7 @@ from tidebook.reports.run_details import AttemptDetail, RunDetail
 from tidebook.reports.serializers import Attempt, Page, PlannedUnit, Run
 from tidebook.scheduler.state import ScheduleStatus
 from tidebook.web.inputs import Current, Filter, Id, Offset, OptionalId
-from tidebook.wording import inert, is_utf8
+from tidebook.wording import escape_formula, is_utf8
 
 
 class Problem(BaseModel):
@@ -213,7 +213,7 @@ def rejects(project: Current, attempt_id: Id, limit: Limit = 100) -> Rejects:
 def _csv_row(attempt: Attempt, context: list[str]) -> list[Any]:
     cells = [getattr(attempt, name) for name in _CSV_COLUMNS]
     cells += [attempt.params.get(name, {}).get("value") for name in context]
-    return list(map(inert, cells))
+    return list(map(escape_formula, cells))
 
 
 def _csv(rows: list[list[Any]]) -> str:

@@ -9,7 +9,7 @@ import click
 
 from tidebook.cli.options import open_project, project_options, wants_json
 from tidebook.cli.output import print_table, row_json, to_json
-from tidebook.wording import inert
+from tidebook.wording import escape_formula
 
 _ROWS_SHOWN = 1000
 
@@ -50,12 +50,12 @@ def _print_json(columns: list[str], rows: Iterable[Sequence[Any]]) -> None:
 
 def _print_csv(columns: list[str], rows: Iterable[Sequence[Any]]) -> None:
     writer = csv.writer(sys.stdout)
-    writer.writerow(map(inert, columns))
+    writer.writerow(map(escape_formula, columns))
     writer.writerows(map(_csv_cell, row) for row in rows)
 
 
 def _csv_cell(value: Any) -> Any:
     if value is None or isinstance(value, str | float):
-        return inert(value)
+        return escape_formula(value)
     text = to_json(value)
     return json.loads(text) if text.startswith('"') else text

@@ -7,7 +7,7 @@ from tidebook.config.alerts import Alerts, Event
 from tidebook.config.model import walk
 from tidebook.config.problems import ConfigError, Problem
 from tidebook.errors import Failure
-from tidebook.ledger.alerts import Alert, News
+from tidebook.ledger.outbox import Alert, AlertEvents
 from tidebook.ledger.runs import Status
 from tidebook.planning.units import Unit
 from tidebook.runner.bound_job import BoundJob
@@ -44,7 +44,7 @@ def queue_alerts(runtime: Runtime, run_id: int, ran: Iterable[tuple[BoundJob, Re
             continue
         bound, results = calls[-1][0], [result for _, result in calls]
         problems = (result.message for result in results if result.status == Status.FAILED and not result.units)
-        runtime.ledger.outbox.queue(
+        runtime.ledger.outbox.enqueue(
             runtime.environment,
             name,
             run_id=run_id,
@@ -58,7 +58,7 @@ def queue_alerts(runtime: Runtime, run_id: int, ran: Iterable[tuple[BoundJob, Re
 
 
 def _compose(
-    bound: BoundJob, run_id: int, events: Sequence[Event], results: Sequence[Result], news: News
+    bound: BoundJob, run_id: int, events: Sequence[Event], results: Sequence[Result], news: AlertEvents
 ) -> Alert | None:
     """The alert about those of the news that `on` asks for, if there are any."""
     from tidebook.runner.alerts.message import compose
@@ -81,7 +81,7 @@ def _units_if_all_succeeded(results: Sequence[Result]) -> list[Unit]:
 
 def send_alerts(runtime: Runtime) -> None:
     """Send what waits in this environment. Another's channels may need variables that this process lacks."""
-    if runtime.ledger.outbox.waiting(runtime.environment):
+    if runtime.ledger.outbox.list_waiting(runtime.environment):
         from tidebook.runner.alerts.delivery import deliver_waiting
 
         with runtime.vault.lock("alerts"):

@@ -2,7 +2,7 @@
 
 from tidebook.config.alerts import Channel, Email, Webhook
 from tidebook.errors import Failure
-from tidebook.ledger.alerts import Alert, Queued, State
+from tidebook.ledger.outbox import Alert, OutboxEntry, State
 from tidebook.runner.alerts.errors import Refused, Rejected
 from tidebook.runner.alerts.message import shortened
 from tidebook.runner.runtime import Runtime
@@ -14,16 +14,16 @@ _SHORT_BODY = 500
 def deliver_waiting(runtime: Runtime) -> None:
     outbox, environment = runtime.ledger.outbox, runtime.environment
 
-    def channels_of(queued: Queued) -> dict[str, Channel]:
+    def channels_of(queued: OutboxEntry) -> dict[str, Channel]:
         return runtime.project.alerts_of(queued.alert["job"], environment).channels
 
-    for queued in outbox.waiting(environment):
+    for queued in outbox.list_waiting(environment):
         if queued.channel not in (channels := channels_of(queued)):
             outbox.redirect(queued, channels)
             runtime.log.notice(f"{queued.alert['job']}: an alert waited for a {queued.kind} channel that was removed.")
     unavailable: dict[Channel, str] = {}
     postponed: set[tuple[Channel, str]] = set()
-    for queued in outbox.waiting(environment):
+    for queued in outbox.list_waiting(environment):
         channel, job = channels_of(queued)[queued.channel], queued.alert["job"]
         if channel in unavailable:
             outbox.record_problem(queued, "waiting", unavailable[channel], queued.problem_at)
@@ -38,7 +38,7 @@ def deliver_waiting(runtime: Runtime) -> None:
                 unavailable[channel] = _record(runtime, queued, "waiting", str(error), queued.problem_at)
 
 
-def _deliver(runtime: Runtime, queued: Queued, channel: Channel) -> None:
+def _deliver(runtime: Runtime, queued: OutboxEntry, channel: Channel) -> None:
     try:
         problem = _send(runtime, channel, queued.alert)
     except Refused as refusal:
@@ -55,7 +55,7 @@ def _deliver(runtime: Runtime, queued: Queued, channel: Channel) -> None:
         runtime.log.info(f"Sent the {queued.kind} alert about {queued.alert['job']}")
 
 
-def _keep_for_a_day(runtime: Runtime, queued: Queued, problem: str) -> None:
+def _keep_for_a_day(runtime: Runtime, queued: OutboxEntry, problem: str) -> None:
     since = queued.problem_at or runtime.now
     if runtime.now - since < DAY:
         _record(runtime, queued, "waiting", problem, since)
@@ -63,7 +63,7 @@ def _keep_for_a_day(runtime: Runtime, queued: Queued, problem: str) -> None:
         _record(runtime, queued, "set aside", problem, runtime.now)
 
 
-def _record(runtime: Runtime, queued: Queued, state: State, problem: str, at: Instant | None) -> str:
+def _record(runtime: Runtime, queued: OutboxEntry, state: State, problem: str, at: Instant | None) -> str:
     """Store and log a problem, and return it as it was stored."""
     problem = runtime.secrets.mask(problem)
     runtime.ledger.outbox.record_problem(queued, state, problem, at)

@@ -9,7 +9,7 @@ from email.utils import formatdate, make_msgid
 from typing import Any
 
 from tidebook.config.alerts import Email, split_server
-from tidebook.ledger.alerts import Alert
+from tidebook.ledger.outbox import Alert
 from tidebook.runner.alerts.errors import Refused, Rejected
 from tidebook.runner.runtime import Runtime
 

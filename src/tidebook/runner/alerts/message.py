@@ -4,7 +4,7 @@ from collections import deque
 from typing import Any
 
 from tidebook.config.project import DEFAULT_ENVIRONMENT
-from tidebook.ledger.alerts import Alert, News, Trouble
+from tidebook.ledger.outbox import Alert, AlertEvents, UnitProblem
 from tidebook.planning.units import Key, Unit, Window, merge_windows
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.logs import read_log
@@ -16,7 +16,7 @@ _LOG_LINES = 20
 _LONGEST_SUBJECT = 200
 
 
-def compose(bound: BoundJob, run_id: int, news: News) -> Alert:
+def compose(bound: BoundJob, run_id: int, news: AlertEvents) -> Alert:
     failed = [_failure(bound, trouble) for trouble in news.failed[:_UNITS_LISTED]]
     warnings = [{"unit": _named(bound, one.unit), "message": one.warning} for one in news.warned[:_UNITS_LISTED]]
     recovered = [_named(bound, unit) for unit in news.recovered[:_UNITS_LISTED]]
@@ -87,7 +87,7 @@ def _and_more(listed: list[str], total: int) -> list[str]:
     return [*listed, f"and {total - len(listed):,} more"] if total > len(listed) else listed
 
 
-def _headline(bound: BoundJob, news: News) -> str:
+def _headline(bound: BoundJob, news: AlertEvents) -> str:
     parts = ["cannot run"] * bool(news.problem) + ["recovered"] * (news.runs_again and not news.recovered)
     outcomes = {
         "failed": [trouble.unit for trouble in news.failed],
@@ -106,8 +106,8 @@ def _named(bound: BoundJob, unit: Unit) -> str:
     return unit.describe(bound.zone) or unit.job
 
 
-def _failure(bound: BoundJob, trouble: Trouble) -> dict[str, Any]:
-    attempts = bound.runtime.ledger.reports.attempts(attempt_id=trouble.attempt_id)
+def _failure(bound: BoundJob, trouble: UnitProblem) -> dict[str, Any]:
+    attempts = bound.runtime.ledger.reports.list_attempts(attempt_id=trouble.attempt_id)
     message = attempts[0].message if attempts else None
     return {"unit": _named(bound, trouble.unit), "attempts": trouble.failures, "message": message}
 
@@ -122,8 +122,8 @@ def _commands(bound: BoundJob, units: list[Unit]) -> list[str]:
     return list(dict.fromkeys(redo_command(bound, stretch, key, anywhere=True) for key, stretch in stretches))
 
 
-def _end_of_log(bound: BoundJob, trouble: Trouble) -> list[str]:
+def _end_of_log(bound: BoundJob, trouble: UnitProblem) -> list[str]:
     runtime = bound.runtime
-    for attempt in runtime.ledger.reports.attempts(attempt_id=trouble.attempt_id):
+    for attempt in runtime.ledger.reports.list_attempts(attempt_id=trouble.attempt_id):
         return [line.message[:500] for line in deque(read_log(runtime.project, attempt.run_id, attempt.id), _LOG_LINES)]
     return []

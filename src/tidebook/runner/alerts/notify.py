@@ -7,7 +7,7 @@ from apprise.plugins.base import NotifyBase
 from apprise.plugins.pagerduty import NotifyPagerDuty, PagerDutyAction
 
 from tidebook.errors import Failure
-from tidebook.ledger.alerts import Alert
+from tidebook.ledger.outbox import Alert
 from tidebook.runner.alerts.errors import Rejected, Unavailable, error_for_status, excerpt
 from tidebook.runner.alerts.message import incident_key, resolves_incident, shortened
 

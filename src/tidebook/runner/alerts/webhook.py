@@ -12,7 +12,7 @@ import urllib3
 from tidebook.config.alerts import Webhook
 from tidebook.http.transport import pool_manager
 from tidebook.http.urls import origin_of
-from tidebook.ledger.alerts import Alert
+from tidebook.ledger.outbox import Alert
 from tidebook.runner.alerts.errors import Rejected, Unavailable, error_for_status, excerpt
 from tidebook.runner.alerts.message import incident_key, resolves_incident, shortened
 from tidebook.runner.runtime import Runtime

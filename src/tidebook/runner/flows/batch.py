@@ -129,7 +129,7 @@ class BatchNode:
 
     def _visit(self, run: Run, step_id: int, state: BatchState, earlier: list[BatchState]) -> Iterator[Result]:
         if state.stages.keys() != set(self.batch.stage_names):
-            run.ledger.batches.align(
+            run.ledger.batches.sync_stages(
                 state.id, self.batch.stage_names, Status.SUCCESS if state.status.ok else Status.OPEN
             )
             (state,) = self.dates.states(state.window)

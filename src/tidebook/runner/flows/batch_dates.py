@@ -33,7 +33,7 @@ class BatchDates:
     def states(self, within: Window | None = None, key: BatchKey | None = None) -> list[BatchState]:
         return [
             self._since_closing(state)
-            for state in self.runtime.ledger.batches.states(key or self.key, within or ALWAYS)
+            for state in self.runtime.ledger.batches.list_states(key or self.key, within or ALWAYS)
         ]
 
     def _since_closing(self, state: BatchState) -> BatchState:
@@ -74,7 +74,7 @@ class BatchDates:
     def open(self, dates: list[Window], *, again: bool = False) -> int:
         named = [(date, str(self.bound.business_date(Unit(self.name, (), date)))) for date in dates]
         batches = self.runtime.writable_ledger().batches
-        return batches.open(self.key, named, self.batch.stage_names, self.bound.context, again=again)
+        return batches.open_dates(self.key, named, self.batch.stage_names, self.bound.context, again=again)
 
     def open_due(self) -> None:
         """Raises Refusal rather than do dates again because the batch has another name, zone or `every`."""
@@ -91,7 +91,7 @@ class BatchDates:
         self.open(due)
 
     def _check_not_renamed(self, first: Window) -> None:
-        runtime, known = self.runtime, self.runtime.ledger.batches.stage_names(self.runtime.environment)
+        runtime, known = self.runtime, self.runtime.ledger.batches.list_stage_names(self.runtime.environment)
         for old in sorted(known.keys() - runtime.project.batches.keys()):
             if self.name not in known and known[old] == set(self.batch.stage_names):
                 afresh = command(runtime, "batch", "init", self.name, "--date", first.bounds(self.bound.zone)[0])

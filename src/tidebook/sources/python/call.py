@@ -10,7 +10,7 @@ from typing import Any
 from tidebook.config.names import SYSTEM_PARAMETERS
 from tidebook.connectors.context import UnitContext
 from tidebook.errors import Transient
-from tidebook.processes import child_process, exit_text, follow
+from tidebook.processes import child_process, describe_exit, stream_output
 from tidebook.templates import Time, Value
 from tidebook.times import to_datetime
 
@@ -29,9 +29,9 @@ def call_function(context: UnitContext, name: str, *, for_records: bool) -> Gene
         child_process(context, command, {}, pass_fds=[theirs] * for_records) as process,
     ):
         their_end.close()
-        yield from follow(context, process, ours)
+        yield from stream_output(context, process, ours)
         if process.returncode:
-            raise Transient(f"`{name}` ended with {exit_text(process.returncode)}.")
+            raise Transient(f"`{name}` ended with {describe_exit(process.returncode)}.")
 
 
 def _arguments(context: UnitContext) -> dict[str, Any]:

@@ -170,7 +170,7 @@ class Progress:
         if isinstance(self._config.grace, Decimal):
             raise Failure(f"The watermark `{self._config.watermark}` is a time, so `grace` must be one such as PT1H.")
         base = self._latest_past or to_datetime(self._context.as_of) - _DAY
-        back = timedelta(microseconds=self._config.grace.about) + self._slack
+        back = timedelta(microseconds=self._config.grace.average_micros) + self._slack
         cutoff = max(base, datetime.min.replace(tzinfo=UTC) + _DAY * 3 + back) - back
         return {"value": self._greatest.isoformat(), "from": cutoff.replace(microsecond=0).isoformat()}
 
@@ -180,9 +180,9 @@ class Progress:
         if isinstance(grace, Decimal):
             return {"value": str(self._greatest), "from": str(self._greatest - grace), "marks": []}
         marks = self._state.get("marks") or [[0, str(self._greatest - _FIRST_LOOK_BACK)]]
-        if now - marks[-1][0] >= grace.about / _MARKS or not grace:
+        if now - marks[-1][0] >= grace.average_micros / _MARKS or not grace:
             marks = [*marks, [now, str(self._greatest)]]
-        settled = max((place for place, (then, _) in enumerate(marks) if then <= now - grace.about), default=0)
+        settled = max((place for place, (then, _) in enumerate(marks) if then <= now - grace.average_micros), default=0)
         cutoff = min(Decimal(marks[settled][1]), self._greatest)
         moved = {"value": str(self._greatest), "from": str(cutoff), "marks": marks[settled:]}
         if marks[settled][0] == 0:

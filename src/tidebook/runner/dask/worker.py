@@ -13,9 +13,9 @@ from tidebook.actions import perform
 from tidebook.connectors.context import ProjectSettings, Resources
 from tidebook.errors import Failure, TidebookError
 from tidebook.ledger.findings import Finding
-from tidebook.runner.executors.desk import VERSION, Order
-from tidebook.runner.executors.line import End, Line, portable
-from tidebook.runner.executors.remote import RemoteResources, RemoteSecrets, RemoteVault, Runner, part_of
+from tidebook.runner.dask.channel import End, Line, portable
+from tidebook.runner.dask.proxies import RemoteResources, RemoteSecrets, RemoteVault, RunnerClient, part_of
+from tidebook.runner.dask.service import VERSION, Order
 from tidebook.task import Outcome, Task
 from tidebook.templates import Scope
 
@@ -32,7 +32,7 @@ def do_unit(run_id: str, token: str, patience: float) -> None:
 
     findings: list[Finding] = []
     with closing(Line(get_client(), token, is_worker=True)) as line:
-        runner = Runner(line)
+        runner = RunnerClient(line)
         threading.Thread(target=runner.listen, args=(patience, is_cancelled), daemon=True).start()
         try:
             order = runner.call("order", worker.address, VERSION)
@@ -48,7 +48,7 @@ def do_unit(run_id: str, token: str, patience: float) -> None:
             line.send(End(error, findings))
 
 
-def _task(runner: Runner, order: Order, resources: Resources, folder: Path, findings: list[Finding]) -> Task:
+def _task(runner: RunnerClient, order: Order, resources: Resources, folder: Path, findings: list[Finding]) -> Task:
     project = resources.get("project", partial(runner.call, "project"))
     return Task(
         **order.fields,
@@ -68,13 +68,13 @@ def _task(runner: Runner, order: Order, resources: Resources, folder: Path, find
     )
 
 
-def _follow_first(runner: Runner) -> None:
+def _follow_first(runner: RunnerClient) -> None:
     """Gives up its thread of the worker, which the first unit may be waiting for."""
     secede()
     runner.call("follow_first")
 
 
-def _perform(task: Task, order: Order, runner: Runner) -> Outcome:
+def _perform(task: Task, order: Order, runner: RunnerClient) -> Outcome:
     if order.needs_folder and not task.project.root.is_dir():
         raise Failure(
             f"The job needs the project's folder, and the Dask worker has no {task.project.root}. "
@@ -84,7 +84,7 @@ def _perform(task: Task, order: Order, runner: Runner) -> Outcome:
         if not order.hands_over:
             return perform(task)
         from tidebook.actions.load import load_into
-        from tidebook.runner.executors.handover import Sender
+        from tidebook.runner.dask.handover import Sender
 
         return load_into(task, Sender(runner))
 

@@ -16,7 +16,7 @@ from distributed import Client, Queue
 from tidebook import errors
 from tidebook.errors import Failure, TidebookError
 from tidebook.ledger.findings import Finding
-from tidebook.runner.executors.cluster import in_background
+from tidebook.runner.dask.cluster import in_background
 from tidebook.task import Outcome
 
 _TICK_SECONDS = 0.1

@@ -11,13 +11,13 @@ from typing import Any, TypeVar, cast
 
 from tidebook.connectors.context import Resources, StopSignal
 from tidebook.errors import TidebookError, Transient
-from tidebook.runner.executors.line import Cut, Line, Pulse, Reply, Request
+from tidebook.runner.dask.channel import Cut, Line, Pulse, Reply, Request
 from tidebook.templates.secrets import Known, Secrets, credentials_in
 
 T = TypeVar("T")
 
 
-class Runner:
+class RunnerClient:
     """Calls go on after `stop`, since work that ends has things to report. They fail once the runner is gone."""
 
     def __init__(self, line: Line) -> None:
@@ -71,12 +71,12 @@ class Remote:
         return bool(self._call("__contains__", item))
 
 
-def part_of(runner: Runner, name: str) -> Any:
+def part_of(runner: RunnerClient, name: str) -> Any:
     return Remote(lambda method, *args: runner.call(f"{name}.{method}", *args))
 
 
 class RemoteVault:
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: RunnerClient) -> None:
         self._runner = runner
 
     def get(self, name: str) -> str | None:
@@ -96,7 +96,7 @@ class RemoteVault:
 
 
 class RemoteResources(Resources):
-    def __init__(self, runner: Runner, own: Resources) -> None:
+    def __init__(self, runner: RunnerClient, own: Resources) -> None:
         super().__init__()
         self._runner, self._own = runner, own
 
@@ -110,7 +110,7 @@ class RemoteResources(Resources):
 class RemoteSecrets(Secrets):
     """The runner masks all that comes back, so it hears of a secret before the worker can use it."""
 
-    def __init__(self, runner: Runner, known: Known) -> None:
+    def __init__(self, runner: RunnerClient, known: Known) -> None:
         self._runner = runner
         self._told = set(known)
         self._variables: dict[str, str | None] = {}

@@ -12,10 +12,10 @@ from distributed.comm import get_address_host
 from tidebook.connectors.registry import open_destination
 from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.processes import end_processes
-from tidebook.runner.executors.cluster import Cluster, in_background
-from tidebook.runner.executors.desk import Desk
-from tidebook.runner.executors.line import Cut, End, Line, Pulse, Reply, Request, portable
-from tidebook.runner.executors.worker import do_unit
+from tidebook.runner.dask.channel import Cut, End, Line, Pulse, Reply, Request, portable
+from tidebook.runner.dask.cluster import Cluster, in_background
+from tidebook.runner.dask.service import Desk
+from tidebook.runner.dask.worker import do_unit
 from tidebook.task import Outcome, Task
 
 _STOP_SECONDS = 15

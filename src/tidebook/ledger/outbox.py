@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from tidebook.ledger.database import Book, reads, writes
+from tidebook.ledger.database import Repository, reads, writes
 from tidebook.ledger.notes import Notes
 from tidebook.ledger.units import OF_JOB, THE_UNIT
 from tidebook.planning.units import Unit, Window, parse_key
@@ -18,18 +18,18 @@ Alert: TypeAlias = dict[str, Any]
 State: TypeAlias = Literal["waiting", "set aside", "sent"]
 
 
-class Trouble(NamedTuple):
+class UnitProblem(NamedTuple):
     unit: Unit
     failures: int
     attempt_id: int
     warning: str | None
 
 
-class News(NamedTuple):
+class AlertEvents(NamedTuple):
     """What one alert about a job has to say."""
 
-    failed: Sequence[Trouble] = ()
-    warned: Sequence[Trouble] = ()
+    failed: Sequence[UnitProblem] = ()
+    warned: Sequence[UnitProblem] = ()
     recovered: Sequence[Unit] = ()
     succeeded: Sequence[Unit] = ()
     problem: str | None = None
@@ -40,7 +40,7 @@ class News(NamedTuple):
     """Some failure that has had its alert has not recovered."""
 
 
-class Queued(NamedTuple):
+class OutboxEntry(NamedTuple):
     """One alert for one channel."""
 
     id: int
@@ -58,9 +58,9 @@ class Queued(NamedTuple):
         return self.channel.partition("/")[0]
 
 
-class Outbox(Book):
+class Outbox(Repository):
     @writes
-    def queue(
+    def enqueue(
         self,
         environment: str,
         job: str,
@@ -71,12 +71,12 @@ class Outbox(Book):
         problem: str | None,
         warnings: bool,
         channels: Collection[str],
-        compose: Callable[[News], Alert | None],
+        compose: Callable[[AlertEvents], Alert | None],
     ) -> None:
         """Mark what is news as told and store the alert, in one step, so that a crash loses neither."""
         as_of -= as_of % _MINUTE  # a daily cron job starts a little earlier on some days than on others
 
-        def mark(event: str | None, condition: str, *values: Any) -> list[Trouble]:
+        def mark(event: str | None, condition: str, *values: Any) -> list[UnitProblem]:
             rows = self.db.rows(
                 "SELECT u.series_id, u.window_start, u.window_end, s.unit_key, u.failures, u.attempt_id, u.warning "
                 f"FROM {OF_JOB} AND {condition} ORDER BY 2, 4",
@@ -85,9 +85,11 @@ class Outbox(Book):
             for row in rows:
                 update = f"UPDATE units SET alerted_at = ?, alerted_for = ? WHERE {THE_UNIT}"
                 self.db.rows(update, as_of if event else None, event, *row[:3])
-            return [Trouble(Unit(job, parse_key(key), Window(start, end)), *rest) for _, start, end, key, *rest in rows]
+            return [
+                UnitProblem(Unit(job, parse_key(key), Window(start, end)), *rest) for _, start, end, key, *rest in rows
+            ]
 
-        def mark_due(event: str, condition: str, *values: Any) -> list[Trouble]:
+        def mark_due(event: str, condition: str, *values: Any) -> list[UnitProblem]:
             is_due = "(u.alerted_at IS NULL OR u.alerted_for <> ? OR (u.alerted_at <= ? AND u.run_id = ?))"
             return mark(event, f"{condition} AND {is_due}", *values, event, as_of - DAY, run_id)
 
@@ -101,7 +103,7 @@ class Outbox(Book):
         if (problem or last) and not is_repeat:
             notes.set(job, str(as_of) if problem else None)
         failing = f"SELECT 1 FROM {OF_JOB} AND u.alerted_at IS NOT NULL AND u.alerted_for = 'failed' LIMIT 1"
-        news = News(
+        news = AlertEvents(
             failed=failed,
             warned=warned,
             recovered=[trouble.unit for trouble in recovered],
@@ -113,7 +115,7 @@ class Outbox(Book):
             self._post(alert, channels, channels)
 
     @writes
-    def queue_late(self, environment: str, job: str, as_of: Instant, channels: Collection[str], alert: Alert) -> None:
+    def enqueue_late(self, environment: str, job: str, as_of: Instant, channels: Collection[str], alert: Alert) -> None:
         """Store the alert, unless one has been stored for this job within a day."""
         notes = Notes(self.db, f"late/{environment}")
         if (last := notes.get(job)) is None or int(last) <= as_of - DAY:
@@ -121,10 +123,10 @@ class Outbox(Book):
             self._post(alert, channels, channels)
 
     @writes
-    def redirect(self, queued: Queued, channels: Collection[str]) -> None:
+    def redirect(self, queued: OutboxEntry, channels: Collection[str]) -> None:
         """Hand an alert whose channel is gone to those of these channels that it was not queued for."""
         self.remove(queued)
-        others = [one.channel for one in self.entries(queued.alert["environment"], 0) if one.alert == queued.alert]
+        others = [one.channel for one in self.list_entries(queued.alert["environment"], 0) if one.alert == queued.alert]
         self._post(queued.alert, [name for name in channels if name not in (*queued.all_channels, *others)], channels)
 
     def _post(self, alert: Alert, channels: Collection[str], all_channels: Collection[str]) -> None:
@@ -133,20 +135,21 @@ class Outbox(Book):
             self.db.insert("outbox", **row, alert=json.dumps(alert))
 
     @reads
-    def entries(self, environment: str, now: Instant) -> list[Queued]:
+    def list_entries(self, environment: str, now: Instant) -> list[OutboxEntry]:
         """The alerts that wait, and those that met a problem in the last week. Oldest first."""
         rows = self.db.rows(
-            f"SELECT {', '.join(Queued._fields)} FROM outbox WHERE state = 'waiting' OR problem_at > ? ORDER BY id",
+            f"SELECT {', '.join(OutboxEntry._fields)} FROM outbox "
+            "WHERE state = 'waiting' OR problem_at > ? ORDER BY id",
             now - _PROBLEMS_KEPT,
         )
-        found = (Queued._make((*row[:2], row[2].split(), *row[3:-1], json.loads(row[-1]))) for row in rows)
+        found = (OutboxEntry._make((*row[:2], row[2].split(), *row[3:-1], json.loads(row[-1]))) for row in rows)
         return [queued for queued in found if queued.alert["environment"] == environment]
 
-    def waiting(self, environment: str) -> list[Queued]:
-        return [queued for queued in self.entries(environment, 0) if queued.state == "waiting"]
+    def list_waiting(self, environment: str) -> list[OutboxEntry]:
+        return [queued for queued in self.list_entries(environment, 0) if queued.state == "waiting"]
 
     @writes
-    def record_problem(self, queued: Queued, state: State, problem: str, at: Instant | None) -> None:
+    def record_problem(self, queued: OutboxEntry, state: State, problem: str, at: Instant | None) -> None:
         """Mask secrets in the problem first."""
         sql = "UPDATE outbox SET state = ?, problem = ?, problem_at = ? WHERE id = ?"
         self.db.rows(sql, state, problem, at, queued.id)
@@ -154,5 +157,5 @@ class Outbox(Book):
             self.db.rows("DELETE FROM outbox WHERE state <> 'waiting' AND problem_at <= ?", at - _PROBLEMS_KEPT)
 
     @writes
-    def remove(self, queued: Queued) -> None:
+    def remove(self, queued: OutboxEntry) -> None:
         self.db.rows("DELETE FROM outbox WHERE id = ?", queued.id)

@@ -11,18 +11,18 @@ from tidebook.config.compute import DaskCompute
 from tidebook.connectors.context import ConnectorContext
 from tidebook.errors import Failure, needs_extra
 from tidebook.runner.bound_job import BoundJob
-from tidebook.runner.executors.placement import local_database
+from tidebook.runner.dask.placement import local_database
 from tidebook.task import Outcome, Task
 
 if TYPE_CHECKING:
-    from tidebook.runner.executors.cluster import Cluster
+    from tidebook.runner.dask.cluster import Cluster
 
 
 def execute(task: Task) -> Outcome:
     if not isinstance(task.compute, DaskCompute) or local_database(task, task.job):
         return perform(task)
     cluster = _cluster(task, task.compute)
-    from tidebook.runner.executors.dispatch import dispatch
+    from tidebook.runner.dask.dispatch import dispatch
 
     return dispatch(cluster, replace(task, crew=None))
 
@@ -45,7 +45,7 @@ def threads_for(bound: BoundJob) -> int:
 
 def _cluster(context: ConnectorContext, config: DaskCompute) -> Cluster:
     with needs_extra("dask", "A Dask cluster"):
-        from tidebook.runner.executors.cluster import Cluster
+        from tidebook.runner.dask.cluster import Cluster
 
     address = config.dask.render(context.scope)
     name = ("dask", address, config.workers, config.threads)

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tidebook.config.project import Project
 from tidebook.errors import Failure
-from tidebook.runner.executors.placement import commits_on_runner, needs_project_folder
+from tidebook.runner.dask.placement import commits_on_runner, needs_project_folder
 from tidebook.task import Outcome, Task
 from tidebook.templates.master_keys import master_keys
 from tidebook.templates.secrets import Known
 
 if TYPE_CHECKING:
-    from tidebook.runner.executors.handover import Receiver
+    from tidebook.runner.dask.handover import Receiver
 
 VERSION = version("tidebook")
 
@@ -80,7 +80,7 @@ class Desk:
 
     @cached_property
     def destination(self) -> "Receiver":
-        from tidebook.runner.executors.handover import Receiver
+        from tidebook.runner.dask.handover import Receiver
 
         return Receiver(self._task.context())
 

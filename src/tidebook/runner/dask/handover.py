@@ -11,7 +11,7 @@ from tidebook.connectors.protocol import DestinationState
 from tidebook.connectors.registry import open_destination
 from tidebook.rows.spool import Spool
 from tidebook.rows.staging import StagedRows
-from tidebook.runner.executors.remote import Runner
+from tidebook.runner.dask.proxies import RunnerClient
 from tidebook.task import Outcome
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ _PIECE_BYTES = 4 * 2**20
 class Sender:
     """The worker's destination. Each piece waits for the one before, so none pile up in the scheduler."""
 
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: RunnerClient) -> None:
         self._runner = runner
 
     @cached_property
