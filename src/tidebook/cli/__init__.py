@@ -1,4 +1,4 @@
-"""The command line: parse, call the API, print."""
+"""The command line. Each command parses its arguments, calls the API and prints the result."""
 
 import sys
 from importlib import import_module
@@ -9,22 +9,46 @@ import click
 from tidebook.cli.options import project_options
 from tidebook.errors import TidebookError, UsageError, suggest
 
-# In the order that --help lists them.
-_COMMANDS = (
-    *("init", "demo", "validate", "schema", "params", "plan", "preview", "run", "backfill", "skip"),
-    *("status", "history", "logs", "verify", "query", "stop", "batch", "component", "export", "loop"),
-    *("rename", "prune", "ledger", "secret", "serve"),
-)
+# Each command with its module under `commands`, in the order that --help lists them.
+_COMMANDS = {
+    "init": "project",
+    "demo": "demo",
+    "validate": "project",
+    "schema": "project",
+    "params": "project",
+    "plan": "plan",
+    "preview": "preview",
+    "run": "run",
+    "backfill": "run",
+    "skip": "control",
+    "status": "status",
+    "history": "history",
+    "logs": "history",
+    "verify": "verify",
+    "query": "query",
+    "stop": "control",
+    "batch": "control",
+    "component": "components",
+    "export": "components",
+    "loop": "loop",
+    "rename": "maintenance",
+    "prune": "maintenance",
+    "ledger": "maintenance",
+    "secret": "maintenance",
+    "serve": "serve",
+}
 
 
 class CommandLine(click.Group):
+    """The root command. It imports a subcommand only when needed, and turns errors into exit statuses."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in _COMMANDS:
             ctx.fail(f"There is no command `{cmd_name}`.{suggest(cmd_name, _COMMANDS)}")
-        command: click.Command = getattr(import_module(f"{__name__}.commands.{cmd_name}"), cmd_name)
+        command: click.Command = getattr(import_module(f"{__name__}.commands.{_COMMANDS[cmd_name]}"), cmd_name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

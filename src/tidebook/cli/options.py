@@ -1,4 +1,4 @@
-"""The options that many commands share. They work before or after the command's name."""
+"""Options that many commands share, and opening the project that they select."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 ID = click.IntRange(0, 2**62)
 
 
-def pairs(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+def parse_pairs(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    """Parse the values of a repeated NAME=VALUE option."""
     for text in texts:
         if not text.partition("=")[0] or "=" not in text:
             raise click.BadParameter("write it as NAME=VALUE.")
@@ -28,64 +29,68 @@ def pairs(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -
     return dict(text.split("=", 1) for text in texts)
 
 
-def _remember(ctx: click.Context, option: click.Parameter, value: Any) -> None:
+def _store_in_context(ctx: click.Context, option: click.Parameter, value: Any) -> None:
     if option.name == "params":
-        ctx.meta["params"] = {**ctx.meta.get("params", {}), **pairs(ctx, option, value)}
+        ctx.meta["params"] = {**ctx.meta.get("params", {}), **parse_pairs(ctx, option, value)}
     elif value not in (None, False):
         ctx.meta[option.name or ""] = value
 
 
-def _shared(*names: str, **settings: Any) -> Callable[[F], F]:
-    return click.option(*names, expose_value=False, callback=_remember, **settings)
+def _shared_option(*names: str, **settings: Any) -> Callable[[F], F]:
+    """An option that works before or after the command's name. Its value goes into click's `Context.meta`."""
+    return click.option(*names, expose_value=False, callback=_store_in_context, **settings)
 
 
 def folder_option(command: F) -> F:
-    command = _shared("--state_dir", "--state-dir", "folder", hidden=True)(command)
-    return _shared("-C", "folder", metavar="DIR", help="The project's folder, or a state folder of `loop`.")(command)
+    command = _shared_option("--state_dir", "--state-dir", "folder", hidden=True)(command)
+    return _shared_option("-C", "folder", metavar="DIR", help="The project's folder, or a state folder of `loop`.")(
+        command
+    )
 
 
 def now_and_json_options(command: F) -> F:
-    command = _shared("--json", "json", is_flag=True, help="Print the result as JSON.")(command)
-    return _shared("--now", "now", metavar="TIME", help="Plan, and record what was covered, as of that time.")(command)
+    command = _shared_option("--json", "json", is_flag=True, help="Print the result as JSON.")(command)
+    return _shared_option("--now", "now", metavar="TIME", help="Plan and record windows as if it were this time.")(
+        command
+    )
 
 
 def project_options(command: F) -> F:
+    """Add -C, -e, -p, --now and --json to a command."""
     for option in (
         now_and_json_options,
-        _shared("-p", "--param", "params", metavar="NAME=VALUE", multiple=True, help="Set a parameter."),
-        _shared("-e", "--environment", "environment", metavar="ENV", help="Use an environment."),
+        _shared_option("-p", "--param", "params", metavar="NAME=VALUE", multiple=True, help="Set a parameter."),
+        _shared_option("-e", "--environment", "environment", metavar="ENV", help="Use an environment."),
         folder_option,
     ):
         command = option(command)
     return command
 
 
-group_option = click.option("--group", metavar="NAME", help="With the job's parameters in this group or batch.")
-quiet_option = click.option("-q", "--quiet", is_flag=True, help="Print nothing unless something fails.")
-threads_option = click.option("--threads", type=click.IntRange(1), metavar="N", help="Units to do at once.")
-date_option = click.option(
-    "--date", metavar="DATE", help="The business date. A job with windows does only that date's."
+group_option = click.option(
+    "--group", metavar="NAME", help="Use the parameters that this group or batch gives the job."
 )
+quiet_option = click.option("-q", "--quiet", is_flag=True, help="Print nothing unless something fails.")
+threads_option = click.option("--threads", type=click.IntRange(1), metavar="N", help="How many units run at once.")
+date_option = click.option("--date", metavar="DATE", help="The business date. A job with windows runs only that date.")
 
 
-def wants_json() -> bool:
-    return bool(click.get_current_context().meta.get("json"))
-
-
-def folder() -> str:
+def given_folder() -> str:
+    """Return the folder given with -C, or else the current one."""
     return str(click.get_current_context().meta.get("folder", "."))
 
 
 def project_folder() -> str:
-    """That of -C, or else the nearest at or above the current one."""
+    """Return the folder given with -C, or else the nearest project at or above the current folder."""
     from tidebook.config.load import nearest_project
 
     return click.get_current_context().meta.get("folder") or str(nearest_project(Path.cwd()))
 
 
 def open_project(observer: Observer | None = None) -> Project:
+    """Open the project with the environment, parameters and time given on the command line."""
     from tidebook.api import Project
-    from tidebook.cli.progress import Notices
+    from tidebook.cli.progress import NoticePrinter
 
     given = click.get_current_context().meta
     return Project(
@@ -93,5 +98,5 @@ def open_project(observer: Observer | None = None) -> Project:
         environment=given.get("environment"),
         params=given.get("params"),
         now=given.get("now"),
-        observer=observer or Notices(),
+        observer=observer or NoticePrinter(),
     )

@@ -1,4 +1,4 @@
-"""Showing a run as it goes: a bar on a terminal, and plain lines anywhere else."""
+"""Observers that show a run's progress on standard error: bars on a terminal, and plain lines elsewhere."""
 
 import sys
 import threading
@@ -8,31 +8,37 @@ from datetime import UTC, tzinfo
 
 import click
 
-from tidebook.cli.output import coloured, plain
+from tidebook.cli.output import coloured, escape_controls
 from tidebook.planning.units import Unit
 from tidebook.runner.results import Observer, Result, UnitResult
 from tidebook.wording import counted, took
 
 
-class Notices(Observer):
+class NoticePrinter(Observer):
+    """Prints notices and warnings, but no progress."""
+
     def __init__(self) -> None:
         self._lock = threading.RLock()
 
     def notice(self, message: str) -> None:
-        self.say(plain(message))
+        self.print_line(escape_controls(message))
 
-    def say(self, line: str) -> None:
+    def print_line(self, line: str) -> None:
         # A closed terminal or pipe must not fail the units that are under way.
         with self._lock, suppress(OSError):
             click.echo(line, err=True)
 
 
-class Quiet(Observer):
+class WarningPrinter(Observer):
+    """Prints only warnings, for --quiet."""
+
     def warning(self, message: str) -> None:
-        Notices().notice(message)
+        NoticePrinter().notice(message)
 
 
-class Lines(Notices):
+class ProgressLines(NoticePrinter):
+    """Prints a line when a job starts and when an attempt ends."""
+
     def __init__(self) -> None:
         super().__init__()
         self._zones: dict[str, tzinfo] = {}
@@ -40,7 +46,7 @@ class Lines(Notices):
     def job_started(self, job: str, units: int, zone: tzinfo) -> None:
         self._zones[job] = zone
         if units:
-            self.say(f"{job}: {counted(units, 'unit')} to do")
+            self.print_line(f"{job}: {counted(units, 'unit')} to do")
 
     def attempt_ended(self, result: UnitResult, final: bool) -> None:
         which = " ".join(filter(None, (result.unit.job, result.unit.describe(self._zones.get(result.unit.job, UTC)))))
@@ -50,12 +56,14 @@ class Lines(Notices):
             took(result.seconds),
             not final and "will be tried again",
         )
-        message = f": {plain(result.message)}" if result.message else ""
-        self.say(f"{plain(which)} {coloured(result.status)} ({', '.join(str(d) for d in details if d)}){message}")
+        message = f": {escape_controls(result.message)}" if result.message else ""
+        self.print_line(
+            f"{escape_controls(which)} {coloured(result.status)} ({', '.join(str(d) for d in details if d)}){message}"
+        )
 
 
-class LinesWithOutput(Lines):
-    """It also passes on what commands print."""
+class OutputPrinter(ProgressLines):
+    """Prints progress lines and also what the jobs' commands print, for `loop`."""
 
     def __init__(self, to_stderr: bool) -> None:
         super().__init__()
@@ -66,7 +74,9 @@ class LinesWithOutput(Lines):
             click.echo(text, nl=False, err=self._to_stderr, color=True)
 
 
-class Bars(Lines):
+class ProgressBars(ProgressLines):
+    """Shows a progress bar for each running job. Only attempts with a message get a line."""
+
     def __init__(self) -> None:
         from rich import progress
         from rich.console import Console
@@ -86,7 +96,7 @@ class Bars(Lines):
         self._bars: dict[str, progress.TaskID] = {}
         self._rows: dict[str, int] = {}
 
-    def say(self, line: str) -> None:
+    def print_line(self, line: str) -> None:
         from rich.text import Text
 
         with suppress(OSError):
@@ -123,12 +133,13 @@ class Bars(Lines):
 
 
 @contextmanager
-def showing_progress(quiet: bool = False) -> Iterator[Observer]:
+def show_progress(quiet: bool = False) -> Iterator[Observer]:
+    """Give the observer that suits --quiet and the terminal."""
     if quiet:
-        yield Quiet()
+        yield WarningPrinter()
     elif sys.stderr.isatty():
-        bars = Bars()
+        bars = ProgressBars()
         with bars.display:
             yield bars
     else:
-        yield Lines()
+        yield ProgressLines()

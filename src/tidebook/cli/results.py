@@ -1,25 +1,28 @@
-"""Printing how a run ended."""
+"""Prints the result of a run or a dry run, and exits with its status."""
 
 from __future__ import annotations
 
+from dataclasses import asdict
+from textwrap import indent
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from tidebook.cli.options import wants_json
-from tidebook.cli.output import coloured, plain, print_json
+from tidebook.cli.output import coloured, escape_controls, print_json, wants_json
 from tidebook.wording import counted
 
 if TYPE_CHECKING:
     from tidebook.config.project import Project
+    from tidebook.dryrun.run import DryJob
     from tidebook.invocation.context import Caller
     from tidebook.invocation.foreground import RunResult
     from tidebook.runner.results import Result
 
-_HELD_LISTED = 3
+_MAX_WAITING_STAGES = 3
 
 
-def finish(caller: Caller, result: RunResult, quiet: bool) -> NoReturn:
+def exit_with_result(caller: Caller, result: RunResult, quiet: bool) -> NoReturn:
+    """Print a summary of a run, and exit with its status."""
     if wants_json():
         jobs = [_job_json(caller.config, job) for job in result.jobs]
         print_json({"id": result.id, "status": result.status, "exit_status": result.exit_status, "jobs": jobs})
@@ -39,10 +42,10 @@ def _print_part(result: Result, indent: str) -> None:
     elif result.kind != "entry":
         click.echo(f"{indent}{result.kind} {result.name}: {coloured(_state(result))}")
     if result.message and not result.parts and result.kind != "entry":
-        click.echo(f"{indent}{result.name} {coloured(result.status)}: {plain(result.message)}", err=True)
-    # When one date is stuck, every later one waits, and the first few tell the story.
-    held = [part for part in result.parts if part.kind == "stage" and part.waiting and not part.parts]
-    hidden = {id(part) for part in held[_HELD_LISTED:]}
+        click.echo(f"{indent}{result.name} {coloured(result.status)}: {escape_controls(result.message)}", err=True)
+    # When one date is stuck, every later one waits, so listing the first few is enough.
+    waiting = [part for part in result.parts if part.kind == "stage" and part.waiting and not part.parts]
+    hidden = {id(part) for part in waiting[_MAX_WAITING_STAGES:]}
     for part in (part for part in result.parts if id(part) not in hidden):
         _print_part(part, indent if result.kind == "entry" else f"{indent}  ")
     if result.not_started:
@@ -79,3 +82,40 @@ def _job_json(project: Project, job: Result) -> dict[str, Any]:
         for one in job.units
     ]
     return {"name": job.name, "status": job.status, "message": job.message, "waiting": job.waiting, "units": units}
+
+
+def exit_with_dry_run(jobs: list[DryJob], quiet: bool) -> NoReturn:
+    """Print what a dry run found, and exit with 1 for errors, 3 for warnings and otherwise 0."""
+    errors, warnings = sum(len(job.errors) for job in jobs), sum(len(job.warnings) for job in jobs)
+    if wants_json():
+        print_json([{**asdict(job), "outputs": [output._asdict() for output in job.outputs]} for job in jobs])
+    elif errors or warnings or not quiet:
+        for job in jobs:
+            _print_dry_job(job)
+        unknown = sum(bool(job.unknown) for job in jobs)
+        counts = (
+            counted(errors, "error"),
+            counted(warnings, "warning") if warnings else "",
+            f"{unknown} not fully checked" if unknown else "",
+        )
+        click.echo(f"Dry run of {counted(len(jobs), 'job')}: {', '.join(filter(None, counts))}. Nothing was changed.")
+    raise click.exceptions.Exit(1 if errors else 3 if warnings else 0)
+
+
+def _print_dry_job(job: DryJob) -> None:
+    click.echo(click.style(escape_controls(f"{job.job} ({job.action}) {job.unit}".strip()), bold=True))
+    for command in job.commands:
+        click.echo(indent(escape_controls(command), "  | ", lambda _: True))
+    for name, columns in job.outputs:
+        click.echo(escape_controls(f"  -> {name}: columns unknown" if columns is None else f"  -> {name}"))
+        width = max(map(len, columns or [""]))
+        for column, kind in (columns or {}).items():
+            click.echo(escape_controls(f"       {column:{width}}  {kind}"))
+    for word, colour, texts in (
+        ("Unknown", None, job.unknown),
+        ("Warning", "yellow", job.warnings),
+        ("Error", "red", job.errors),
+    ):
+        for text in texts:
+            click.echo(f"  {click.style(word, fg=colour)}: {indent(escape_controls(text), '    ').lstrip()}")
+    click.echo()

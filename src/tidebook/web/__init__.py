@@ -1,4 +1,4 @@
-"""The web pages and the HTTP API: parse, call the API, render."""
+"""What `tidebook serve` runs: the web pages, the HTTP API and the scheduler's loop. All of them call the Python API."""
 
 from tidebook.web.guard import Access
 from tidebook.web.server import Server

@@ -1,4 +1,4 @@
-"""The pages that start and stop runs. Their values travel in POST bodies, since a parameter may be a secret."""
+"""The forms that start and stop runs. Values are sent in POST bodies, because a parameter may be a secret."""
 
 from collections import Counter
 from typing import Annotated, Any
@@ -9,7 +9,7 @@ from fastapi.responses import RedirectResponse
 from tidebook.api import Project, runs
 from tidebook.errors import Failure, UsageError
 from tidebook.reports.parameters import Prompt
-from tidebook.web.inputs import Current, Id, pairs
+from tidebook.web.dependencies import CurrentProject, Id, parse_pairs
 from tidebook.web.render import link, other_environment, render
 
 router = APIRouter()
@@ -26,53 +26,59 @@ Fields = Annotated[dict[str, str], Depends(_fields)]
 
 
 @router.get("/run")
-def blank(request: Request, project: Current) -> Response:
-    """A link may fill the form in, but only a POST plans or starts anything."""
-    return _form(request, project, dict(request.query_params))
+def show_form(request: Request, project: CurrentProject) -> Response:
+    """Show the form for a new run. A link may fill it in, but only a POST plans or starts anything."""
+    return _render_form(request, project, dict(request.query_params))
 
 
 @router.post("/run")
-def submit(request: Request, project: Current, fields: Fields) -> Response:
+def submit_form(request: Request, project: CurrentProject, fields: Fields) -> Response:
+    """Show the plan for the submitted form, or start the run."""
     request.state.project = project = project.using(environment=fields.get("environment"))
     try:
         if fields.get("start") and "prefilled" in fields:
             fields = _without_kept_params(project, fields)
-        call = _request(project, fields)
+        call = _read_request(project, fields)
         if fields.get("do") == "start":
-            return _to_run(request, project, project.runs.start(call))
+            return _redirect_to_run(request, project, project.runs.start(call))
         plan = project.runs.plan(call)
     except (UsageError, Failure) as error:
-        return _form(request, project, fields, error=str(error))
+        return _render_form(request, project, fields, error=str(error))
     reasons = Counter(unit.reason for unit in plan)
-    return _form(request, project, fields, plan={"units": plan[:_UNITS_LISTED], "count": len(plan), "reasons": reasons})
+    return _render_form(
+        request, project, fields, plan={"units": plan[:_UNITS_LISTED], "count": len(plan), "reasons": reasons}
+    )
 
 
 @router.post("/runs/{run_id}/retry")
-def retry(request: Request, project: Current, run_id: Id) -> Response:
-    return _to_run(request, project, project.runs.retry(run_id))
+def retry(request: Request, project: CurrentProject, run_id: Id) -> Response:
+    return _redirect_to_run(request, project, project.runs.retry(run_id))
 
 
 @router.post("/runs/{run_id}/stop")
-def stop(request: Request, project: Current, run_id: Id, force: bool = False) -> Response:
+def stop(request: Request, project: CurrentProject, run_id: Id, force: bool = False) -> Response:
     project.stop(run_id, force=force)
-    return _to_run(request, project, run_id)
+    return _redirect_to_run(request, project, run_id)
 
 
 def _without_kept_params(project: Project, fields: dict[str, str]) -> dict[str, str]:
-    """A job's page fills in its usual parameters. They must not count as given where units were done with others."""
-    call = _request(project, fields)
+    """Drop the prefilled parameters that a backfill should take from each unit's earlier run instead."""
+    call = _read_request(project, fields)
     kept = {f"param.{name}" for name in project.using(params=call.params).board.kept_params(call.name)}
     return {name: value for name, value in fields.items() if name not in kept}
 
 
-def _request(project: Project, fields: dict[str, str]) -> runs.Request:
-    """An empty field gives no value. An empty string can be given among the further parameters, as `name=`."""
+def _read_request(project: Project, fields: dict[str, str]) -> runs.Request:
+    """Turn the form's fields into a request.
 
-    def under(prefix: str) -> dict[str, str]:
+    An empty field gives no value. An empty string can be given among the further parameters, as `name=`.
+    """
+
+    def with_prefix(prefix: str) -> dict[str, str]:
         return {name.removeprefix(prefix): value for name, value in fields.items() if name.startswith(prefix) and value}
 
-    name, keys = fields.get("name", ""), under("key.")
-    params = under("param.") | pairs(fields.get("more", "").splitlines())
+    name, keys = fields.get("name", ""), with_prefix("key.")
+    params = with_prefix("param.") | parse_pairs(fields.get("more", "").splitlines())
     # A key can come from `for_each`, which narrows the run, or from a parameter, which the run must be given.
     parameters = {*project.config.context}
     if job := project.config.jobs.get(name):
@@ -84,7 +90,9 @@ def _request(project: Project, fields: dict[str, str]) -> runs.Request:
     return runs.Request(name, params, date, start=start, end=end, keys=keys, **flags)
 
 
-def _form(request: Request, project: Project, fields: dict[str, str], error: str = "", plan: object = None) -> Response:
+def _render_form(
+    request: Request, project: Project, fields: dict[str, str], error: str = "", plan: object = None
+) -> Response:
     name = fields.get("name") or next(iter(project.config.names), "")
     prompts = project.board.prompts(name) if name else []
     # What a job's page passes on needs a field even if the job does not declare it, or the next step would drop it.
@@ -94,5 +102,5 @@ def _form(request: Request, project: Project, fields: dict[str, str], error: str
     return render(request, "start", status, name=name, fields=fields, prompts=prompts, error=error, plan=plan)
 
 
-def _to_run(request: Request, project: Project, run_id: int) -> Response:
+def _redirect_to_run(request: Request, project: Project, run_id: int) -> Response:
     return RedirectResponse(link(other_environment(request, project.environment), "runs", run_id), 303)

@@ -1,4 +1,4 @@
-"""Who may ask, and from where. The server can run commands, so every request passes here first."""
+"""Authentication and cross-site protection. The server can run commands, so every request is checked here first."""
 
 import hmac
 import ipaddress
@@ -12,12 +12,12 @@ from fastapi import Request, Response
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tidebook.web.render import is_for_programs, refusal, render
+from tidebook.web.render import error_response, is_api_request, render
 
 Role: TypeAlias = Literal["operator", "reader"]
 
-_OPEN = ("/healthz", "/login", "/logout")
-_LONGEST_BODY = 1 << 20
+_PUBLIC_PATHS = ("/healthz", "/login", "/logout")
+_MAX_BODY_BYTES = 1 << 20
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -28,12 +28,15 @@ _HEADERS = {
 
 
 class Access(NamedTuple):
+    """The tokens and host names that the server accepts."""
+
     token: str
     read_only_token: str
     """Empty if there is none."""
     host_names: Sequence[str]
 
     def role_of(self, offered: str, *, as_cookie: bool = False) -> Role | None:
+        """Return the role that a token or cookie grants, or None if it is wrong."""
         roles: dict[Role, str] = {"operator": self.token, "reader": self.read_only_token}
         for role, token in roles.items():
             expected = cookie_value(token) if as_cookie else token
@@ -41,8 +44,8 @@ class Access(NamedTuple):
                 return role
         return None
 
-    def knows_host(self, header: str) -> bool:
-        """Another site can point a name of its own at this server, but it cannot be served from a bare address."""
+    def is_allowed_host(self, header: str) -> bool:
+        """Check a Host header against DNS rebinding. IP addresses are allowed, since that attack needs a name."""
         with suppress(ValueError):
             name = urlsplit(f"//{header}").hostname or ""
             known = {known.lower() for known in ("localhost", socket.gethostname(), *self.host_names)}
@@ -51,15 +54,18 @@ class Access(NamedTuple):
 
 
 def cookie_name(request: Request) -> str:
-    """Browsers share cookies among the ports of a host, and two projects may be served there."""
+    """Name the cookie after the port, because browsers share cookies among all servers on a host."""
     return f"tidebook_{request.scope['server'][1]}"
 
 
 def cookie_value(token: str) -> str:
+    """Derive the cookie from the token, so that the browser does not store the token itself."""
     return hmac.new(token.encode(), b"cookie", "sha256").hexdigest()
 
 
-class Guard:
+class GuardMiddleware:
+    """Rejects requests with a wrong host, token, origin or size, and adds security headers to every response."""
+
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app, self._access = app, access
 
@@ -70,50 +76,58 @@ class Guard:
                 MutableHeaders(scope=message).update({**_HEADERS, "Cache-Control": caching})
             await send(message)
 
-        turned_away = self._turn_away(Request(scope)) if scope["type"] == "http" else None
-        await (turned_away or self._app)(scope, receive, send_with_headers)
+        rejection = self._reject(Request(scope)) if scope["type"] == "http" else None
+        await (rejection or self._app)(scope, receive, send_with_headers)
 
-    def _turn_away(self, request: Request) -> Response | None:
+    def _reject(self, request: Request) -> Response | None:
         headers, path = request.headers, request.scope["path"]
-        if not self._access.knows_host(headers.get("host", "")):
-            return refusal(request, 400, "This server does not go by that name. If it should, give it --allow-host.")
+        if not self._access.is_allowed_host(headers.get("host", "")):
+            return error_response(
+                request, 400, "This host name is not allowed. To allow it, start `serve` with --allow-host."
+            )
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
         if has_bearer := scheme.lower() == "bearer":
             role = self._access.role_of(bearer.strip())
         else:
             role = self._access.role_of(request.cookies.get(cookie_name(request), ""), as_cookie=True)
-        if role is None and path not in _OPEN and not path.startswith("/static/"):
+        if role is None and path not in _PUBLIC_PATHS and not path.startswith("/static/"):
             return _ask_for_token(request)
         request.state.role = role
         if request.method in ("GET", "HEAD"):
             return None
-        if not _comes_from_here(request, has_bearer):
-            return refusal(request, 403, "The request does not come from this server's own pages, so it was refused.")
-        if role != "operator" and path not in _OPEN:
-            return refusal(request, 403, "This token is read-only.")
+        if not _is_same_origin(request, has_bearer):
+            return error_response(
+                request, 403, "The request does not come from this server's own pages, so it was refused."
+            )
+        if role != "operator" and path not in _PUBLIC_PATHS:
+            return error_response(request, 403, "This token is read-only.")
         # A body of unknown length is taken only from the operator, who can run commands anyway.
-        if int(headers.get("content-length", 0)) > _LONGEST_BODY or (
+        if int(headers.get("content-length", 0)) > _MAX_BODY_BYTES or (
             role != "operator" and "transfer-encoding" in headers
         ):
-            return refusal(request, 413, "The request is over the limit of 1 MiB, or does not state its length.")
+            return error_response(request, 413, "The request is over the limit of 1 MiB, or does not state its length.")
         return None
 
 
-def _comes_from_here(request: Request, has_bearer: bool) -> bool:
-    """Browsers send one of these headers with every POST. A program need not, since no other site can add a bearer."""
+def _is_same_origin(request: Request, has_bearer: bool) -> bool:
+    """Check a POST against cross-site request forgery.
+
+    Browsers send Sec-Fetch-Site or Origin with every POST. A program with a bearer token may omit both, since another
+    site cannot make a browser add that token.
+    """
     if site := request.headers.get("sec-fetch-site"):
-        return site == "same-origin" and _origin_fits(request, if_absent=True)
-    return _origin_fits(request, if_absent=has_bearer)
+        return site == "same-origin" and _origin_matches(request, if_absent=True)
+    return _origin_matches(request, if_absent=has_bearer)
 
 
-def _origin_fits(request: Request, if_absent: bool) -> bool:
+def _origin_matches(request: Request, if_absent: bool) -> bool:
     origin = request.headers.get("origin")
     return if_absent if origin is None else origin.partition("://")[2] == request.headers["host"]
 
 
 def _ask_for_token(request: Request) -> Response:
-    if is_for_programs(request):
-        response = refusal(request, 401, "Send the server's token as `Authorization: Bearer TOKEN`.")
+    if is_api_request(request):
+        response = error_response(request, 401, "Send the server's token as `Authorization: Bearer TOKEN`.")
     else:
         back = f"{request.url.path}?{request.url.query}".removesuffix("?") if request.method == "GET" else "/"
         response = render(request, "login", 401, then=back)

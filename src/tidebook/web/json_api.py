@@ -1,4 +1,4 @@
-"""The HTTP API. The docstrings here are those of the OpenAPI document."""
+"""The HTTP API. The names and docstrings here appear in the OpenAPI document."""
 
 import csv
 import io
@@ -21,11 +21,13 @@ from tidebook.reports.rejects import Rejects
 from tidebook.reports.run_details import AttemptDetail, RunDetail
 from tidebook.reports.serializers import Attempt, Page, PlannedUnit, Run
 from tidebook.scheduler.state import ScheduleStatus
-from tidebook.web.inputs import Current, Filter, Id, Offset, OptionalId
+from tidebook.web.dependencies import AttemptQuery, CurrentProject, Id, Offset, OptionalId
 from tidebook.wording import escape_formula, is_utf8
 
 
 class Problem(BaseModel):
+    """An error."""
+
     detail: str
 
 
@@ -41,7 +43,7 @@ _CSV_COLUMNS = (
 
 
 class Call(BaseModel):
-    """With `start` and `end`, or with `keys`, it is a backfill."""
+    """What to run. With `start` and `end`, or with `keys`, it is a backfill."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -63,76 +65,82 @@ class Call(BaseModel):
 
     def request(self) -> Request:
         if not is_utf8(json.dumps(vars(self), ensure_ascii=False)):
-            raise UsageError("The call holds half of a surrogate pair, which is not text.")
+            raise UsageError("The request holds an unpaired surrogate, which is not valid Unicode.")
         given = {name: value for name, value in (self.params or {}).items() if value is not None}
         params = {name: value if isinstance(value, str) else json.dumps(value) for name, value in given.items()}
         return Request(**{**self.model_dump(), "params": params})
 
 
 class Started(BaseModel):
+    """The run that was started or stopped."""
+
     id: int
 
 
 @router.get("/overview")
-def overview(project: Current) -> Overview:
-    """Every job, broken first, with the runs that are under way and the schedules."""
+def overview(project: CurrentProject) -> Overview:
+    """Every job, failed and late ones first, with the active runs and the schedules."""
     return project.board.overview()
 
 
 @router.get("/jobs/{name}")
 def job(
-    project: Current, name: str, until: str | None = None, key: str | None = None, keys_from: Offset = 0
+    project: CurrentProject, name: str, until: str | None = None, key: str | None = None, keys_from: Offset = 0
 ) -> JobDetail:
     """A job's gaps, and its calendar for the four months up to the date `until`."""
     return project.board.job(name, until=until, key=key, keys_from=keys_from)
 
 
 @router.get("/groups")
-def groups(project: Current) -> list[FlowSummary]:
+def groups(project: CurrentProject) -> list[FlowSummary]:
+    """Every group, with its latest run."""
     return [flow for flow in project.board.flows() if flow.kind == "group"]
 
 
 @router.get("/groups/{name}")
-def group(project: Current, name: str) -> GroupGraph:
+def group(project: CurrentProject, name: str) -> GroupGraph:
+    """A group's graph, with the steps of its latest run."""
     return project.board.group(name)
 
 
 @router.get("/groups/{name}/outputs")
-def outputs(project: Current, name: str) -> list[Output]:
+def outputs(project: CurrentProject, name: str) -> list[Output]:
     """The schema of each table that the group writes."""
     return project.board.outputs(name)
 
 
 @router.get("/batches")
-def batches(project: Current) -> list[FlowSummary]:
+def batches(project: CurrentProject) -> list[FlowSummary]:
+    """Every batch, with its latest run."""
     return [flow for flow in project.board.flows() if flow.kind == "batch"]
 
 
 @router.get("/batches/{name}")
-def batch(project: Current, name: str, dates_from: Offset = 0) -> list[BatchTable]:
-    """Dates by stages, for each context that the batch has been run in."""
+def batch(project: CurrentProject, name: str, dates_from: Offset = 0) -> list[BatchTable]:
+    """The status of each date and stage, for each context that the batch has been run in."""
     return project.board.batch(name, dates_from=dates_from)
 
 
 @router.get("/schedules")
-def schedules(project: Current) -> list[ScheduleStatus]:
+def schedules(project: CurrentProject) -> list[ScheduleStatus]:
+    """Every schedule, with its last and next run."""
     return project.schedules.status()
 
 
 @router.get("/parameters/{name}")
-def parameters(project: Current, name: str) -> list[Prompt]:
+def parameters(project: CurrentProject, name: str) -> list[Prompt]:
     """The context columns and parameters that a run of this job, group or batch takes."""
     return project.board.prompts(name)
 
 
 @router.post("/plan")
-def plan(project: Current, call: Call) -> list[PlannedUnit]:
+def plan(project: CurrentProject, call: Call) -> list[PlannedUnit]:
     """The units that this call would do, and why. Nothing runs."""
     return project.runs.plan(call.request())
 
 
 @router.post("/runs", status_code=202)
-def start(project: Current, call: Call, response: Response) -> Started:
+def start(project: CurrentProject, call: Call, response: Response) -> Started:
     """Check the call, start it in a process of its own, and answer at once."""
     run_id = project.runs.start(call.request())
     response.headers["Location"] = f"/api/runs/{run_id}"
@@ -141,21 +149,26 @@ def start(project: Current, call: Call, response: Response) -> Started:
 
 @router.get("/runs")
 def runs(
-    project: Current, name: str | None = None, status: str | None = None, before: OptionalId = None, limit: Limit = 50
+    project: CurrentProject,
+    name: str | None = None,
+    status: str | None = None,
+    before: OptionalId = None,
+    limit: Limit = 50,
 ) -> Page[Run]:
+    """A page of runs, newest first."""
     return project.runs.search(name, status=status, before=before, limit=limit)
 
 
 @router.get("/runs/{run_id}")
 def run(
-    project: Current, run_id: Id, status: str | None = None, before: OptionalId = None, limit: Limit = 50
+    project: CurrentProject, run_id: Id, status: str | None = None, before: OptionalId = None, limit: Limit = 50
 ) -> RunDetail:
-    """The query chooses its page of attempts."""
+    """A run with its steps. The query selects its page of attempts."""
     return project.runs.get(run_id, status=status, before=before, limit=limit)
 
 
 @router.get("/runs/{run_id}/log", response_class=PlainTextResponse)
-def log(project: Current, run_id: Id, attempt: OptionalId = None) -> Response:
+def log(project: CurrentProject, run_id: Id, attempt: OptionalId = None) -> Response:
     """The whole log of a run, or of one of its attempts."""
     lines = project.logs(run_id, attempt)
     # In pieces, since each one costs a hop to another thread.
@@ -164,25 +177,28 @@ def log(project: Current, run_id: Id, attempt: OptionalId = None) -> Response:
 
 
 @router.post("/runs/{run_id}/retry", status_code=202)
-def retry(project: Current, run_id: Id) -> Started:
+def retry(project: CurrentProject, run_id: Id) -> Started:
     """Repeat a run's command, date and parameters as a new run."""
     return Started(id=project.runs.retry(run_id))
 
 
 @router.post("/runs/{run_id}/stop", status_code=202)
-def stop(project: Current, run_id: Id, force: bool = False) -> Started:
-    """Ask a run to stop. Without `force`, the units that are under way finish first."""
+def stop(project: CurrentProject, run_id: Id, force: bool = False) -> Started:
+    """Ask a run to stop. Without `force`, running units finish first."""
     project.stop(run_id, force=force)
     return Started(id=run_id)
 
 
 @router.get("/attempts")
-def attempts(project: Current, wanted: Filter, before: OptionalId = None, limit: Limit = 50) -> Page[Attempt]:
+def attempts(
+    project: CurrentProject, wanted: AttemptQuery, before: OptionalId = None, limit: Limit = 50
+) -> Page[Attempt]:
+    """A page of attempts, newest first."""
     return project.runs.attempts(before=before, limit=limit, **wanted)
 
 
 @router.get("/attempts.csv", response_class=PlainTextResponse)
-def attempts_csv(project: Current, wanted: Filter) -> Response:
+def attempts_csv(project: CurrentProject, wanted: AttemptQuery) -> Response:
     """Every attempt that matches, with the project's context columns."""
     context = list(project.config.context)
 
@@ -200,13 +216,14 @@ def attempts_csv(project: Current, wanted: Filter) -> Response:
 
 
 @router.get("/attempts/{attempt_id}")
-def attempt(project: Current, attempt_id: Id) -> AttemptDetail:
-    """With its parameters, and the results of a check or reconciliation."""
+def attempt(project: CurrentProject, attempt_id: Id) -> AttemptDetail:
+    """An attempt with its parameters, and the results of a check or reconciliation."""
     return project.runs.attempt(attempt_id)
 
 
 @router.get("/attempts/{attempt_id}/rejects")
-def rejects(project: Current, attempt_id: Id, limit: Limit = 100) -> Rejects:
+def rejects(project: CurrentProject, attempt_id: Id, limit: Limit = 100) -> Rejects:
+    """The rejected rows that the destination holds for an attempt's unit."""
     return project.runs.rejects(attempt_id, limit=limit)
 
 

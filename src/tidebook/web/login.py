@@ -1,4 +1,4 @@
-"""Trading the token for a cookie."""
+"""Logging in, which exchanges the server's token for a cookie, and logging out."""
 
 import re
 from typing import Annotated
@@ -15,12 +15,14 @@ _COOKIE_SECONDS = 30 * 24 * 3600
 
 
 @router.get("/login")
-def by_link(request: Request, token: str | None = None) -> Response:
-    return render(request, "login", then="/") if token is None else by_form(request, token)
+def log_in_by_link(request: Request, token: str | None = None) -> Response:
+    return render(request, "login", then="/") if token is None else log_in_by_form(request, token)
 
 
 @router.post("/login")
-def by_form(request: Request, token: Annotated[str, Form()] = "", then: Annotated[str, Form()] = "/") -> Response:
+def log_in_by_form(
+    request: Request, token: Annotated[str, Form()] = "", then: Annotated[str, Form()] = "/"
+) -> Response:
     then = then if re.fullmatch(r"/(\w[!-~]*|\?[!-~]*)?", then) else "/"  # only ever a page of this server
     if not request.app.state.access.role_of(token := token.strip()):
         return render(request, "login", 401, then=then, wrong=True)

@@ -1,4 +1,4 @@
-"""For whatever watches the server."""
+"""The health check and the Prometheus metrics."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
@@ -6,20 +6,20 @@ from datetime import datetime
 from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
 
-from tidebook.web.inputs import Current
+from tidebook.web.dependencies import CurrentProject
 
 router = APIRouter()
 
 
 @router.get("/healthz")
 def health() -> dict[str, str]:
-    """The server is up. This needs no token, and tells nothing of the project."""
+    """Report that the server is up. This needs no token, and reveals nothing about the project."""
     return {"status": "ok"}
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-def metrics(request: Request, project: Current) -> str:
-    """In the text format of Prometheus."""
+def metrics(request: Request, project: CurrentProject) -> str:
+    """The state of jobs and runs, in the text format of Prometheus."""
     overview = project.board.overview()
     whole = {"environment": overview.environment}
     # `name`, because Prometheus sets the label `job` itself.
@@ -41,7 +41,7 @@ def metrics(request: Request, project: Current) -> str:
 
 
 def _gauge(name: str, meaning: str, samples: Iterable[tuple[Mapping[str, str], float]]) -> Iterator[str]:
-    """Names and states hold nothing that a label must escape."""
+    """Format one gauge. Labels need no escaping, since they hold only names and states."""
     yield f"# HELP tidebook_{name} {meaning}"
     yield f"# TYPE tidebook_{name} gauge"
     for labels, value in samples:

@@ -1,9 +1,9 @@
-"""The pages that only show."""
+"""The read-only pages: overview, jobs, groups, batches, runs and history."""
 
 from fastapi import APIRouter, Request, Response
 
 from tidebook.config.project import DEFAULT_ENVIRONMENT
-from tidebook.web.inputs import Current, Filter, Id, Offset, OptionalId
+from tidebook.web.dependencies import AttemptQuery, CurrentProject, Id, Offset, OptionalId
 from tidebook.web.render import render
 
 router = APIRouter()
@@ -13,14 +13,14 @@ _LOG_LINES = 300
 
 
 @router.get("/")
-def overview(request: Request, project: Current) -> Response:
+def overview(request: Request, project: CurrentProject) -> Response:
     return render(request, "overview", overview=project.board.overview())
 
 
 @router.get("/jobs/{name}")
 def job(
     request: Request,
-    project: Current,
+    project: CurrentProject,
     name: str,
     until: str | None = None,
     key: str | None = None,
@@ -28,7 +28,7 @@ def job(
     day: str = "",
     through: str = "",
 ) -> Response:
-    """`day`, or the range from it `through` another, is what is selected in the calendar."""
+    """Show a job. `day`, or the range from `day` to `through`, is selected in its calendar."""
     detail = project.board.job(name, until=until, key=key, keys_from=keys_from)
     start, end = sorted((day, through or day))
     attempts = project.runs.attempts(name=name, key=key, start=start, end=end, limit=_ATTEMPTS_LISTED)
@@ -39,7 +39,7 @@ def job(
 @router.get("/runs/{run_id}")
 def run(
     request: Request,
-    project: Current,
+    project: CurrentProject,
     run_id: Id,
     attempt: OptionalId = None,
     status: str = "",
@@ -55,41 +55,43 @@ def run(
 
 
 @router.get("/attempts/{attempt_id}/rejects")
-def rejects(request: Request, project: Current, attempt_id: Id) -> Response:
+def rejects(request: Request, project: CurrentProject, attempt_id: Id) -> Response:
     return render(
         request, "rejects", attempt=project.runs.attempt(attempt_id), rejects=project.runs.rejects(attempt_id)
     )
 
 
 @router.get("/groups")
-def groups(request: Request, project: Current) -> Response:
+def groups(request: Request, project: CurrentProject) -> Response:
     return render(request, "flows", kind="group", section="groups", flows=project.board.flows())
 
 
 @router.get("/groups/{name}")
-def group(request: Request, project: Current, name: str, outputs: bool = False) -> Response:
-    """The page fetches the outputs afterwards, because their databases may be slow or busy."""
+def group(request: Request, project: CurrentProject, name: str, outputs: bool = False) -> Response:
+    """Show a group. The page fetches the output schemas afterwards, because their databases may be slow or busy."""
     found = project.board.outputs(name) if outputs else None
     return render(request, "group", group=project.board.group(name), outputs=found)
 
 
 @router.get("/batches")
-def batches(request: Request, project: Current) -> Response:
+def batches(request: Request, project: CurrentProject) -> Response:
     return render(request, "flows", kind="batch", section="batches", flows=project.board.flows())
 
 
 @router.get("/batches/{name}")
-def batch(request: Request, project: Current, name: str, dates_from: Offset = 0) -> Response:
+def batch(request: Request, project: CurrentProject, name: str, dates_from: Offset = 0) -> Response:
     return render(request, "batch", name=name, tables=project.board.batch(name, dates_from=dates_from))
 
 
 @router.get("/runs")
-def runs(request: Request, project: Current, name: str = "", status: str = "", before: OptionalId = None) -> Response:
+def runs(
+    request: Request, project: CurrentProject, name: str = "", status: str = "", before: OptionalId = None
+) -> Response:
     page = project.runs.search(name.strip() or None, status=status, before=before)
     return render(request, "runs", page=page, wanted={"name": name, "status": status})
 
 
 @router.get("/history")
-def history(request: Request, project: Current, wanted: Filter, before: OptionalId = None) -> Response:
+def history(request: Request, project: CurrentProject, wanted: AttemptQuery, before: OptionalId = None) -> Response:
     query = {**wanted, "context": [f"{name}={value}" for name, value in wanted["context"].items()]}
     return render(request, "history", page=project.runs.attempts(before=before, **wanted), wanted=query)

@@ -1,4 +1,4 @@
-"""A project that follows edits to its files."""
+"""Reloads the project when its files change, so that `serve` needs no restart."""
 
 import threading
 from contextlib import suppress
@@ -12,29 +12,32 @@ from tidebook.errors import UsageError
 
 
 class ReloadingProject:
+    """Holds the latest valid version of a project."""
+
     def __init__(self, project: Project, folder: str) -> None:
-        """`folder` is as the user named it. It may be a symbolic link that each deployment points elsewhere."""
+        """Watch `folder`, unresolved: it may be a symbolic link that each deployment points elsewhere."""
         self._project, self.environment, self._folder = project, project.environment, Path(folder).absolute()
-        self._stamps: dict[Path, tuple[int, ...]] | None = None
+        self._stats: dict[Path, tuple[int, ...]] | None = None
         self._lock = threading.Lock()
         self.problems: list[str] = []
-        """What is wrong with the files as they are now. Meanwhile the last good config is in use."""
+        """The errors in the files as they are now. While there are any, the last valid config stays in use."""
 
     def current(self) -> Project:
+        """Return the project, reloading it first if a file has changed."""
         with self._lock:
-            # What mends a broken edit may be in a file that the good config never had, so then it is always read.
-            if (stamps := self._look()) != self._stamps or self.problems:
-                self._stamps = stamps
+            # The fix for a broken config may be in a file that is not watched yet, so that is always reloaded.
+            if (stats := self._stat_files()) != self._stats or self.problems:
+                self._stats = stats
                 self._reload()
             return self._project
 
-    def _look(self) -> dict[Path, tuple[int, ...]]:
-        stamps: dict[Path, tuple[int, ...]] = {self._folder.resolve(): ()}
+    def _stat_files(self) -> dict[Path, tuple[int, ...]]:
+        stats: dict[Path, tuple[int, ...]] = {self._folder.resolve(): ()}
         for path in watched_files(self._project.config):
             with suppress(OSError):
                 stat = path.stat()
-                stamps[path] = (stat.st_ino, stat.st_size, stat.st_ctime_ns)
-        return stamps
+                stats[path] = (stat.st_ino, stat.st_size, stat.st_ctime_ns)
+        return stats
 
     def _reload(self) -> None:
         caller = self._project.caller

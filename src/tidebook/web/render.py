@@ -1,4 +1,4 @@
-"""From templates to responses."""
+"""Renders HTML templates and error responses."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -10,7 +10,7 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from tidebook.web import drawing
+from tidebook.web import graph_layout
 from tidebook.wording import brief, counted, took
 
 
@@ -36,21 +36,22 @@ _TEMPLATES = Environment(
     auto_reload=False,
 )
 _TEMPLATES.filters.update(moment=_moment, took=took, number=_number, counted=counted, brief=brief, pairs=_pairs)
-_TEMPLATES.globals.update(drawing=drawing)
+_TEMPLATES.globals.update(graph_layout=graph_layout)
 
 
 def link(environment: str | None, /, *parts: object, **query: Any) -> str:
-    """The address of a page. Empty values are left out, and an environment other than the server's is kept."""
+    """Build a page's URL, leaving out empty query values. `environment` is None for the server's own."""
     given = {name: value for name, value in {"environment": environment, **query}.items() if value}
     return f"/{'/'.join(quote(str(part), safe='') for part in parts)}?{urlencode(given, doseq=True)}".removesuffix("?")
 
 
 def other_environment(request: Request, environment: str) -> str | None:
+    """Return the environment if links must name it, and None if it is the server's own."""
     return None if environment == request.app.state.reloading.environment else environment
 
 
 def render(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:
-    """Only a request that has a token and has reached its page is told anything of the project."""
+    """Render a page. The project's details appear only if the request was authorised and reached its route."""
     project = getattr(request.state, "project", None)
     page = _TEMPLATES.get_template(f"{template}.html").render(
         project=project,
@@ -62,11 +63,12 @@ def render(request: Request, template: str, status: int = 200, /, **values: Any)
     return HTMLResponse(page.encode(errors="replace"), status)
 
 
-def is_for_programs(request: Request) -> bool:
+def is_api_request(request: Request) -> bool:
     return bool(request.scope["path"].startswith(("/api/", "/metrics", "/healthz")))
 
 
-def refusal(request: Request, status: int, message: str) -> Response:
-    if is_for_programs(request):
+def error_response(request: Request, status: int, message: str) -> Response:
+    """Report an error as JSON to programs, and as a page to browsers."""
+    if is_api_request(request):
         return JSONResponse({"detail": message.encode(errors="replace").decode()}, status)
     return render(request, "error", status, heading=HTTPStatus(status).phrase, message=message)

@@ -1,4 +1,4 @@
-"""Putting the application together, and listening."""
+"""Builds the FastAPI application and serves it."""
 
 import socket
 from importlib.metadata import version
@@ -13,12 +13,14 @@ from starlette.exceptions import HTTPException
 
 from tidebook.errors import NotFound, TidebookError, UsageError
 from tidebook.web import forms, json_api, login, monitoring, pages
-from tidebook.web.guard import Access, Guard
+from tidebook.web.guard import Access, GuardMiddleware
 from tidebook.web.reloading import ReloadingProject
-from tidebook.web.render import refusal
+from tidebook.web.render import error_response
 
 
 class Server:
+    """The HTTP server. It binds its port when created, so that the URL is known before it runs."""
+
     def __init__(self, reloading: ReloadingProject, access: Access, host: str, port: int) -> None:
         try:
             self._socket = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
@@ -30,7 +32,7 @@ class Server:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
         self.url = f"http://{shown}:{self._socket.getsockname()[1]}"
-        self._app = _application(reloading, access)
+        self._app = _create_app(reloading, access)
 
     def run(self) -> None:
         # No access log: the login link holds the token.
@@ -40,7 +42,7 @@ class Server:
         uvicorn.Server(config).run([self._socket])
 
 
-def _application(reloading: ReloadingProject, access: Access) -> FastAPI:
+def _create_app(reloading: ReloadingProject, access: Access) -> FastAPI:
     # FastAPI's own documentation pages load scripts from the internet.
     app = FastAPI(
         title="Tidebook", version=version("tidebook"), openapi_url="/api/openapi.json", docs_url=None, redoc_url=None
@@ -53,20 +55,20 @@ def _application(reloading: ReloadingProject, access: Access) -> FastAPI:
         app.include_router(router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for kind in (TidebookError, RequestValidationError, HTTPException):
-        app.add_exception_handler(kind, _explain)
-    app.add_middleware(Guard, access=access)
+        app.add_exception_handler(kind, _handle_error)
+    app.add_middleware(GuardMiddleware, access=access)
     return app
 
 
-def _explain(request: Request, error: Exception) -> Response:
+def _handle_error(request: Request, error: Exception) -> Response:
     match error:
         case HTTPException():
-            return refusal(request, error.status_code, f"{error.detail}.")
+            return error_response(request, error.status_code, f"{error.detail}.")
         case RequestValidationError() if any(one["type"] == "json_invalid" for one in error.errors()):
-            return refusal(request, 422, "The body is not valid JSON.")
+            return error_response(request, 422, "The body is not valid JSON.")
         case RequestValidationError():
             # Without the values, which may be secret.
-            mistakes = (f"`{'.'.join(map(str, one['loc'][1:])) or 'body'}`: {one['msg']}." for one in error.errors())
-            return refusal(request, 422, " ".join(mistakes))
+            problems = (f"`{'.'.join(map(str, one['loc'][1:])) or 'body'}`: {one['msg']}." for one in error.errors())
+            return error_response(request, 422, " ".join(problems))
     status = 404 if isinstance(error, NotFound) else 400 if isinstance(error, UsageError) else 503
-    return refusal(request, status, str(error))
+    return error_response(request, status, str(error))

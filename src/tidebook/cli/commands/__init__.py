@@ -1,1 +1,1 @@
-"""A module for each command. They import the API only when called, since `--help` loads them all."""
+"""The subcommands. They import the API only when called, because `--help` loads all of them."""

@@ -1,4 +1,4 @@
-"""`demo`: a month in the life of a project, told with the ordinary commands."""
+"""The `demo` command, which runs a month of an example project with the ordinary commands."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tidebook.cli.options import folder, folder_option
+from tidebook.cli.options import folder_option, given_folder
 from tidebook.errors import Failure, UsageError
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def demo(directory: str | None) -> None:
     from tidebook.cli.starters.demo.shop_api import TOKEN, Shop
 
     names = [directory] if directory else (f"tidebook-demo-{n}".removesuffix("-1") for n in count(1))
-    target = next(path for name in names if not (path := Path(folder(), name)).exists() or directory)
+    target = next(path for name in names if not (path := Path(given_folder(), name)).exists() or directory)
     if target.is_dir() and any(target.iterdir()):
         raise UsageError(f"{target} is not empty. Name a new folder.")
     now = datetime.now(UTC).replace(microsecond=0)
@@ -43,10 +43,10 @@ def demo(directory: str | None) -> None:
         threading.Thread(target=shop.serve_forever, args=[0.05], daemon=True).start()
         try:
             with chdir(target):
-                _tell_story(shop, start, now)
+                _run_steps(shop, start, now)
         finally:
             shop.shutdown()
-    _say(f"The project is in {target}, and it is an ordinary one. Next, try:")
+    _print_heading(f"The project is in {target}, and it is an ordinary one. Next, try:")
     program = "tidebook" if shutil.which("tidebook") else shlex.quote(str(Path(sys.executable).with_name("tidebook")))
     for line in (
         f"cd {shlex.quote(str(target))} && cat tidebook.yml",
@@ -60,44 +60,51 @@ def demo(directory: str | None) -> None:
         click.echo(f"  {line}")
 
 
-def _tell_story(shop: Shop, start: date, now: datetime) -> None:
+def _run_steps(shop: Shop, start: date, now: datetime) -> None:
     first, last = start + timedelta(days=7), start + timedelta(days=9)
     shop.now, shop.broken_day = now - timedelta(days=1), start + timedelta(days=18)
     shop.mispriced_days = {first, first + timedelta(days=1), last}
     yesterday = f"--now={shop.now:%Y-%m-%dT%H:%M:%SZ}"
-    _say("1. The first load, as if it were yesterday. The API stumbles now and then, and refuses one day outright.")
-    _command("run", "orders", yesterday, expect=1)
-    _command("status", "orders", yesterday)
+    _print_heading("1. The first load, as if it were yesterday. Some requests fail once, and one day fails every time.")
+    _run_command("run", "orders", yesterday, expect=1)
+    _run_command("status", "orders", yesterday)
 
     shop.now = shop.broken_day = None
-    _say("2. Today's run heals the failure, adds a day, and fetches the days in grace again for their late orders.")
-    _command("plan", "orders")
-    _command("run", "orders")
+    _print_heading(
+        "2. Today's run retries the failed day, adds a new one, and reloads the days in grace for their late orders."
+    )
+    _run_command("plan", "orders")
+    _run_command("run", "orders")
 
     best_days = "select day, orders, revenue from daily_sales order by revenue desc limit 4"
-    _say("3. A check and a SQL model run on those days. The check finds three whose amounts are a hundredfold.")
-    _command("run", "--quiet", expect=3)
-    _command("query", best_days)
+    _print_heading(
+        "3. A check and a SQL model run on those days. The check finds three whose amounts are 100 times too high."
+    )
+    _run_command("run", "--quiet", expect=3)
+    _run_command("query", best_days)
 
     shop.mispriced_days = set()
-    _say("4. The shop corrects them. After a backfill of that week, only the days that really changed are stale.")
-    _command("backfill", "orders", "--start", str(first - timedelta(days=2)), "--end", str(last + timedelta(days=2)))
-    _command("plan", "daily_sales")
-    _command("run", "--quiet")
-    _command("query", best_days)
+    _print_heading(
+        "4. The shop corrects them. After a backfill of that week, only the days that really changed are stale."
+    )
+    _run_command(
+        "backfill", "orders", "--start", str(first - timedelta(days=2)), "--end", str(last + timedelta(days=2))
+    )
+    _run_command("plan", "daily_sales")
+    _run_command("run", "--quiet")
+    _run_command("query", best_days)
 
-    _say("5. The books balance: every day is there, once.")
-    _command("verify")
-    _command("status")
+    _print_heading("5. The warehouse matches the ledger: every day is there, once.")
+    _run_command("verify")
+    _run_command("status")
 
 
-def _say(text: str) -> None:
+def _print_heading(text: str) -> None:
     click.secho(f"\n{text}", bold=True)
 
 
-def _command(*words: str, expect: int = 0) -> None:
-    from tidebook.cli import command_line
-
+def _run_command(*words: str, expect: int = 0) -> None:
+    command_line = click.get_current_context().find_root().command
     click.secho(f"\n$ tidebook {shlex.join(words)}", fg="cyan")
     if (status := command_line.main(list(words), "tidebook", standalone_mode=False) or 0) != expect:
         raise Failure(f"That command ended with status {status}, and the demo expected {expect}.")

@@ -1,3 +1,5 @@
+"""Commands that show past runs: `history` and `logs`."""
+
 from __future__ import annotations
 
 from datetime import tzinfo
@@ -5,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tidebook.cli.options import ID, open_project, project_options, wants_json
-from tidebook.cli.output import print_json, print_table, time_text
+from tidebook.cli.options import ID, open_project, project_options
+from tidebook.cli.output import escape_controls, format_time, print_json, print_table, to_json, wants_json
 from tidebook.wording import brief, took
 
 if TYPE_CHECKING:
@@ -56,7 +58,7 @@ def _run_row(run: RunReport, attempts: list[AttemptReport], zone: tzinfo) -> tup
 
 def _timing(report: RunReport | AttemptReport, zone: tzinfo) -> tuple[str, str]:
     seconds = None if report.ended_at is None else (report.ended_at - report.started_at) / 1e6
-    return time_text(report.started_at, zone), took(seconds)
+    return format_time(report.started_at, zone), took(seconds)
 
 
 def _counts(attempts: list[AttemptReport]) -> tuple[int, int, int, int | None]:
@@ -64,3 +66,18 @@ def _counts(attempts: list[AttemptReport]) -> tuple[int, int, int, int | None]:
     statuses = [attempt.status for attempt in attempts]
     failed, aborted = (sum(status == wanted for status in statuses) for wanted in ("FAILED", "ABORTED"))
     return sum(status.ok for status in statuses), failed, aborted, sum(rows) if rows else None
+
+
+@click.command()
+@click.argument("which", metavar="[RUN|NAME]", required=False)
+@click.option("--attempt", type=ID, metavar="ID", help="Only this attempt's log.")
+@project_options
+def logs(which: str | None, attempt: int | None) -> None:
+    """Show one run's log. Default: the latest run's.
+
+    With the name of a job, group or batch, it is the latest run that included it.
+    """
+    run, name = (ID(which), None) if which and which.isdecimal() else (None, which)
+    as_json = wants_json()
+    for line in open_project().logs(run, attempt, name=name):
+        click.echo(to_json(line._asdict()) if as_json else escape_controls(str(line)))

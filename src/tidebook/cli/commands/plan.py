@@ -1,3 +1,5 @@
+"""The `plan` command."""
+
 from __future__ import annotations
 
 from collections import Counter
@@ -7,20 +9,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tidebook.cli.options import (
-    date_option,
-    open_project,
-    project_options,
-    wants_json,
-)
-from tidebook.cli.output import print_json, print_table
+from tidebook.cli.options import date_option, open_project, project_options
+from tidebook.cli.output import print_json, print_table, wants_json
 from tidebook.wording import counted
 
 if TYPE_CHECKING:
     from tidebook.config.project import Project
     from tidebook.planning.plan import Planned
 
-_UNITS_LISTED = 40
+_MAX_UNITS = 40
 
 
 @click.command()
@@ -37,7 +34,7 @@ def plan(names: tuple[str, ...], date: str | None, everything: bool) -> None:
 
         print_json([of_planned(one, project.config) for one in planned])
     elif planned:
-        shorten = len(planned) > _UNITS_LISTED and not everything
+        shorten = len(planned) > _MAX_UNITS and not everything
         print_table(("Job", "Unit", "Reason"), _rows(project.config, planned, shorten))
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in Counter(one.reason for one in planned).items())
         click.echo(f"{counted(len(planned), 'unit')} to do: {reasons}")

@@ -1,16 +1,18 @@
+"""The `preview` command."""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 import click
 
-from tidebook.cli.options import date_option, open_project, project_options, wants_json
-from tidebook.cli.output import plain, print_json, print_table, row_json
+from tidebook.cli.options import date_option, open_project, project_options
+from tidebook.cli.output import escape_controls, print_json, print_table, row_to_json, wants_json
 
 if TYPE_CHECKING:
     from tidebook.dryrun.preview import Preview
 
-_WIDEST_CELL = 40
+_MAX_CELL_WIDTH = 40
 
 
 @click.command()
@@ -32,36 +34,36 @@ def preview(job: str, date: str | None, rows: int, send: bool) -> None:
                 **vars(unit),
                 "request": found.request and found.request._asdict(),
                 "columns": found.columns,
-                "rows": [row_json(found.columns, row) for row in found.rows],
+                "rows": [row_to_json(found.columns, row) for row in found.rows],
                 "rejects": found.rejects,
                 "suggestions": found.suggestions,
             }
         )
     else:
-        click.echo(plain(f"{job} {unit.label}".strip()))
-        _print(found)
+        click.echo(escape_controls(f"{job} {unit.label}".strip()))
+        _print_preview(found)
 
 
-def _print(found: Preview) -> None:
+def _print_preview(found: Preview) -> None:
     from tidebook.dryrun.sampling import request_text
 
     if found.request:
-        click.echo(plain(f"\n{request_text(found.request)}"))
+        click.echo(escape_controls(f"\n{request_text(found.request)}"))
     click.echo()
     if found.columns:
         print_table(("Column", "Type"), found.columns.items())
         click.echo()
     if found.rows:
-        print_table(list(found.columns), ([_short(cell) for cell in row] for row in found.rows))
+        print_table(list(found.columns), ([_truncate(cell) for cell in row] for row in found.rows))
     else:
         click.echo("No rows to show.")
     for reject in found.rejects:
-        click.echo(plain(f"Rejected: {reject}"))
+        click.echo(escape_controls(f"Rejected: {reject}"))
     if found.suggestions:
         click.echo("\nAdd under `from`:")
         for key, value in found.suggestions.items():
-            click.echo(plain(f"  {key}: {value}"))
+            click.echo(escape_controls(f"  {key}: {value}"))
 
 
-def _short(cell: object) -> object:
-    return f"{cell[: _WIDEST_CELL - 1]}…" if isinstance(cell, str) and len(cell) > _WIDEST_CELL else cell
+def _truncate(cell: object) -> object:
+    return f"{cell[: _MAX_CELL_WIDTH - 1]}…" if isinstance(cell, str) and len(cell) > _MAX_CELL_WIDTH else cell

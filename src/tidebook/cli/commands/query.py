@@ -1,3 +1,5 @@
+"""The `query` command, with its table, JSON and CSV output."""
+
 import csv
 import json
 import sys
@@ -7,18 +9,18 @@ from typing import Any
 
 import click
 
-from tidebook.cli.options import open_project, project_options, wants_json
-from tidebook.cli.output import print_table, row_json, to_json
+from tidebook.cli.options import open_project, project_options
+from tidebook.cli.output import print_table, row_to_json, to_json, wants_json
 from tidebook.wording import escape_formula
 
-_ROWS_SHOWN = 1000
+_MAX_ROWS = 1000
 
 
 @click.command()
 @click.argument("sql")
-@click.option("--connection", metavar="NAME", help="The database to ask. Default: warehouse.")
-@click.option("--ledger", is_flag=True, help="Ask the ledger.")
-@click.option("--csv", "as_csv", is_flag=True, help="Print every row as CSV. A possible formula gets a ' before it.")
+@click.option("--connection", metavar="NAME", help="The database to query. Default: warehouse.")
+@click.option("--ledger", is_flag=True, help="Query the ledger.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print every row as CSV, with a ' before formula-like text.")
 @project_options
 def query(sql: str, connection: str | None, ledger: bool, as_csv: bool) -> None:
     """Run a read-only SQL query."""
@@ -33,10 +35,10 @@ def query(sql: str, connection: str | None, ledger: bool, as_csv: bool) -> None:
 
 
 def _print_first(columns: list[str], rows: Iterable[Sequence[Any]]) -> None:
-    first = list(islice(rows, _ROWS_SHOWN + 1))
-    print_table(columns, first[:_ROWS_SHOWN])
-    if len(first) > _ROWS_SHOWN:
-        click.echo(f"These are the first {_ROWS_SHOWN:,} rows. --csv and --json print them all.", err=True)
+    first = list(islice(rows, _MAX_ROWS + 1))
+    print_table(columns, first[:_MAX_ROWS])
+    if len(first) > _MAX_ROWS:
+        click.echo(f"These are the first {_MAX_ROWS:,} rows. --csv and --json print them all.", err=True)
 
 
 def _print_json(columns: list[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -44,7 +46,7 @@ def _print_json(columns: list[str], rows: Iterable[Sequence[Any]]) -> None:
         raise click.UsageError(f"Two columns are called `{twice.pop()}`, which JSON cannot hold. Rename one with AS.")
     sys.stdout.write("[")
     for n, row in enumerate(rows):
-        sys.stdout.write(f"{',' * bool(n)}\n{to_json(row_json(columns, row))}")
+        sys.stdout.write(f"{',' * bool(n)}\n{to_json(row_to_json(columns, row))}")
     sys.stdout.write("\n]\n")
 
 

@@ -1,3 +1,5 @@
+"""The `serve` command, which starts the web server and the scheduler."""
+
 import os
 import secrets
 from contextlib import suppress
@@ -10,21 +12,21 @@ from tidebook.errors import UsageError, needs_extra
 
 @click.command()
 @click.option(
-    "--port", type=click.IntRange(0, 65535), default=8433, show_default=True, metavar="N", help="0 is any free one."
+    "--port", type=click.IntRange(0, 65535), default=8433, show_default=True, metavar="N", help="0 picks a free port."
 )
 @click.option("--host", default="127.0.0.1", show_default=True, metavar="ADDRESS", help="The address to listen on.")
-@click.option("--allow-host", "names", multiple=True, metavar="NAME", help="A name that the server is reached by.")
-@click.option("--no-scheduler", is_flag=True, help="Fire no schedule, and alert on no late job.")
+@click.option("--allow-host", "names", multiple=True, metavar="NAME", help="Accept requests for this host name.")
+@click.option("--no-scheduler", is_flag=True, help="Do not fire schedules or alert on late jobs.")
 @project_options
 def serve(port: int, host: str, names: tuple[str, ...], no_scheduler: bool) -> None:
     """Serve the web pages and the HTTP API, and fire the schedules.
 
-    The token is TIDEBOOK_TOKEN, or else a new one that is printed as a login link. TIDEBOOK_READ_TOKEN only looks.
+    The token is TIDEBOOK_TOKEN, or else a new one that is printed as a login link. TIDEBOOK_READ_TOKEN is read-only.
     """
     with needs_extra("web", "`serve`"):
         from tidebook.web import Access, Server
         from tidebook.web.reloading import ReloadingProject
-        from tidebook.web.scheduler_loop import Scheduler
+        from tidebook.web.scheduler_loop import SchedulerLoop
 
     if click.get_current_context().meta.get("params"):
         raise UsageError("`serve` takes no -p. Give parameters to a schedule, to an environment or to each run.")
@@ -38,6 +40,6 @@ def serve(port: int, host: str, names: tuple[str, ...], no_scheduler: bool) -> N
     click.echo(f"Serving {reloading.current().config.root} at {server.url}")
     click.echo("Log in with the token in TIDEBOOK_TOKEN." if given else f"Log in: {server.url}/login?token={token}")
     if not no_scheduler:
-        Scheduler(reloading, lambda line: click.echo(line, err=True)).start()
+        SchedulerLoop(reloading, lambda line: click.echo(line, err=True)).start()
     with suppress(KeyboardInterrupt):
         server.run()

@@ -1,3 +1,5 @@
+"""The `status` command, and how it prints jobs, batches and alerts."""
+
 from __future__ import annotations
 
 from collections import Counter
@@ -6,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tidebook.cli.options import open_project, project_options, wants_json
-from tidebook.cli.output import coloured, plain, print_json, time_text
+from tidebook.cli.options import open_project, project_options
+from tidebook.cli.output import coloured, escape_controls, format_time, print_json, wants_json
 from tidebook.wording import counted
 
 if TYPE_CHECKING:
@@ -17,8 +19,8 @@ if TYPE_CHECKING:
     from tidebook.reports.coverage import State
     from tidebook.reports.status import JobStatus
 
-_GAPS_LISTED = 10
-_CELLS: dict[State, tuple[str, str]] = {
+_MAX_GAPS = 10
+_SYMBOLS: dict[State, tuple[str, str]] = {
     "done": ("█", "green"),
     "in grace": ("▒", "green"),
     "skipped": ("-", "blue"),
@@ -31,13 +33,13 @@ _CELLS: dict[State, tuple[str, str]] = {
 
 @click.command()
 @click.argument("names", nargs=-1, metavar="[NAME]...")
-@click.option("--all", "everything", is_flag=True, help=f"List every gap, not the first {_GAPS_LISTED} of each job.")
-@click.option("--check", is_flag=True, help="End with status 1 if there is a gap.")
+@click.option("--all", "everything", is_flag=True, help=f"List every gap, not the first {_MAX_GAPS} of each job.")
+@click.option("--check", is_flag=True, help="Exit with status 1 if there is a gap.")
 @project_options
 def status(names: tuple[str, ...], everything: bool, check: bool) -> None:
-    """Show coverage, gaps, and the command that fills each."""
+    """Show each job's coverage and gaps, with the command that fills each gap."""
     project = open_project()
-    jobs, batches, most = project.status(*names), project.batches(*names), None if everything else _GAPS_LISTED
+    jobs, batches, limit = project.status(*names), project.batches(*names), None if everything else _MAX_GAPS
     alerts = project.alert_problems()
     if wants_json():
         from tidebook.reports.serializers import of_batch, of_job
@@ -45,13 +47,13 @@ def status(names: tuple[str, ...], everything: bool, check: bool) -> None:
         document = {"jobs": [of_job(job) for job in jobs], "batches": [of_batch(batch) for batch in batches]}
         print_json({**document, "alerts": [alert._asdict() for alert in alerts]})
     else:
-        _print_alerts(alerts, most)
+        _print_alerts(alerts, limit)
         for batch in batches:
-            _print_batch(batch, most)
+            _print_batch(batch, limit)
         for job in jobs:
-            _print_job(job, most)
+            _print_job(job, limit)
         shown = {state for job in jobs for state in _strip(job)}
-        legend = "  ".join(f"{_cell(state)} {state}" for state in _CELLS if state in shown)
+        legend = "  ".join(f"{_cell(state)} {state}" for state in _SYMBOLS if state in shown)
         if legend or not jobs:
             click.echo(legend or "The project has no jobs.")
     if check and (any(job.gaps or job.problem for job in jobs) or any(map(_unfinished, batches))):
@@ -59,64 +61,64 @@ def status(names: tuple[str, ...], everything: bool, check: bool) -> None:
 
 
 def _cell(state: State) -> str:
-    symbol, colour = _CELLS[state]
+    symbol, colour = _SYMBOLS[state]
     return click.style(symbol, fg=colour)
 
 
 def _strip(job: JobStatus) -> list[State]:
-    """One cell with no date would say nothing that the counts do not."""
+    """Return the coverage strip to print. A single cell with no date adds nothing to the counts, so it is left out."""
     return job.strip if len(job.strip) > 1 or job.extent.describe(job.zone) else []
 
 
-def _print_job(job: JobStatus, most: int | None) -> None:
-    facts = [f"{job.counts[state]:,} {state}" for state in _CELLS if job.counts.get(state)] or ["no units yet"]
+def _print_job(job: JobStatus, limit: int | None) -> None:
+    facts = [f"{job.counts[state]:,} {state}" for state in _SYMBOLS if job.counts.get(state)] or ["no units yet"]
     if job.warnings:
         facts.append(counted(len(job.warnings), "warning"))
     if job.rows is not None:
         facts.append(counted(job.rows, "row"))
     if job.last_success:
-        facts.append(f"last success {time_text(job.last_success, job.zone)}")
+        facts.append(f"last success {format_time(job.last_success, job.zone)}")
     click.echo(f"{click.style(job.name, bold=True)}: {', '.join(facts)}")
     if _strip(job):
         first, last = job.extent.bounds(job.zone) if job.extent.describe(job.zone) else ("", "")
         click.echo(f"  {' '.join(filter(None, (first, ''.join(map(_cell, job.strip)), last)))}")
     if skipped := [stretch.describe(job.zone) for stretch in job.skipped]:
-        click.echo(f"  skipped by hand: {', '.join(skipped[:most])}{', …' if skipped[:most] != skipped else ''}")
+        click.echo(f"  skipped by hand: {', '.join(skipped[:limit])}{', …' if skipped[:limit] != skipped else ''}")
     if job.problem:
-        click.echo(f"  {click.style('cannot run', fg='red')}: {plain(job.problem)}")
+        click.echo(f"  {click.style('cannot run', fg='red')}: {escape_controls(job.problem)}")
     for notice in job.notices:
-        click.echo(f"  {click.style('notice', fg='yellow')}: {plain(notice)}")
-    for gap, following in zip_longest(job.gaps[:most], job.gaps[1:most]):
+        click.echo(f"  {click.style('notice', fg='yellow')}: {escape_controls(notice)}")
+    for gap, following in zip_longest(job.gaps[:limit], job.gaps[1:limit]):
         where = (gap.stretch.describe(job.zone), *(f"{name}={value}" for name, value in gap.key))
         size = f"({gap.units:,} units)" if gap.units > 1 else ""
         cause = f": {gap.message.splitlines()[0]} (run {gap.run_id})" if gap.message else ""
-        click.echo(plain(f"  {' '.join(filter(None, (gap.state, *where, size)))}{cause}"))
+        click.echo(escape_controls(f"  {' '.join(filter(None, (gap.state, *where, size)))}{cause}"))
         if not following or following.command != gap.command:
-            click.echo(plain(f"    {gap.command}"))
-    if hidden := len(job.gaps) - len(job.gaps[:most]):
+            click.echo(escape_controls(f"    {gap.command}"))
+    if hidden := len(job.gaps) - len(job.gaps[:limit]):
         click.echo(f"  and {counted(hidden, 'more gap')}, which --all lists")
-    _print_warnings(job, most)
+    _print_warnings(job, limit)
     click.echo()
 
 
-def _print_warnings(job: JobStatus, most: int | None) -> None:
-    for unit, message, command in job.warnings[:most]:
-        title = " ".join(filter(None, (click.style("warning", fg="yellow"), plain(unit.describe(job.zone)))))
-        click.echo(f"  {title}: {plain(message.splitlines()[0])}\n    {plain(command)}")
-    if hidden := len(job.warnings) - len(job.warnings[:most]):
+def _print_warnings(job: JobStatus, limit: int | None) -> None:
+    for unit, message, command in job.warnings[:limit]:
+        title = " ".join(filter(None, (click.style("warning", fg="yellow"), escape_controls(unit.describe(job.zone)))))
+        click.echo(f"  {title}: {escape_controls(message.splitlines()[0])}\n    {escape_controls(command)}")
+    if hidden := len(job.warnings) - len(job.warnings[:limit]):
         click.echo(f"  and {counted(hidden, 'more warning')}, which --all lists")
 
 
-def _print_alerts(alerts: list[AlertProblem], most: int | None) -> None:
+def _print_alerts(alerts: list[AlertProblem], limit: int | None) -> None:
     if not alerts:
         return
     states = {"waiting": "not sent yet", "set aside": "refused and set aside", "sent": "sent in part"}
     counts = Counter(states[alert.state] for alert in alerts)
     click.echo(f"{click.style('alerts', bold=True)}: {', '.join(f'{n:,} {state}' for state, n in counts.items())}")
-    for alert in alerts[:most]:
-        click.echo(f"  {plain(alert.subject)}")
-        click.echo(plain(f"    {alert.channel}: {states[alert.state]}. {alert.problem or ''}".rstrip()))
-    if hidden := len(alerts) - len(alerts[:most]):
+    for alert in alerts[:limit]:
+        click.echo(f"  {escape_controls(alert.subject)}")
+        click.echo(escape_controls(f"    {alert.channel}: {states[alert.state]}. {alert.problem or ''}".rstrip()))
+    if hidden := len(alerts) - len(alerts[:limit]):
         click.echo(f"  and {counted(hidden, 'more alert')}, which --all lists")
     click.echo()
 
@@ -125,16 +127,16 @@ def _unfinished(batch: BatchStatus) -> list[BatchState]:
     return [date for date in batch.dates if date.status not in ("SUCCESS", "ABORTED")]
 
 
-def _print_batch(batch: BatchStatus, most: int | None) -> None:
+def _print_batch(batch: BatchStatus, limit: int | None) -> None:
     title = " ".join((f"batch {batch.name}", *(f"{name}={value}" for name, value in batch.context)))
     counts = ", ".join(f"{n:,} {status}" for status, n in Counter(date.status for date in batch.dates).items())
-    click.echo(f"{click.style(plain(title), bold=True)}: {counts or 'no dates yet'}")
+    click.echo(f"{click.style(escape_controls(title), bold=True)}: {counts or 'no dates yet'}")
     dates = _unfinished(batch)
-    for date in dates[:most]:
+    for date in dates[:limit]:
         stages = [(name, date.stages.get(name)) for name in batch.stages]
         cells = "  ".join(f"{name} {coloured(stage.status if stage else 'OPEN')}" for name, stage in stages)
         why = next((stage.message for _, stage in stages if stage and stage.message), "").partition("\n")[0]
-        click.echo(f"  {date.window.describe(batch.zone)}  {cells}  {plain(why)}".rstrip())
-    if hidden := len(dates) - len(dates[:most]):
+        click.echo(f"  {date.window.describe(batch.zone)}  {cells}  {escape_controls(why)}".rstrip())
+    if hidden := len(dates) - len(dates[:limit]):
         click.echo(f"  and {counted(hidden, 'more date')}, which --all lists")
     click.echo(f"    {batch.command}\n" if dates else "")

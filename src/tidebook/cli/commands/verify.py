@@ -1,11 +1,13 @@
+"""The `verify` command."""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from tidebook.cli.options import open_project, project_options, wants_json
-from tidebook.cli.output import plain, print_json
+from tidebook.cli.options import open_project, project_options
+from tidebook.cli.output import escape_controls, print_json, wants_json
 from tidebook.wording import counted
 
 if TYPE_CHECKING:
@@ -14,19 +16,19 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("names", nargs=-1, metavar="[NAME]...")
-@click.option("--repair", is_flag=True, help="Load the units that differ again.")
+@click.option("--repair", is_flag=True, help="Reload the units that differ.")
 @project_options
 def verify(names: tuple[str, ...], repair: bool) -> None:
     """Check the destinations against the ledger.
 
-    The status is 1 if there is a difference, or a job cannot be checked.
+    The exit status is 1 if there is a difference, or a job cannot be checked.
     """
-    from tidebook.cli.progress import Lines
+    from tidebook.cli.progress import ProgressLines
 
-    project = open_project(Lines())
+    project = open_project(ProgressLines())
     jobs = project.verify(*names, repair=repair)
     if wants_json():
-        print_json([_document(job) for job in jobs])
+        print_json([_verification_json(job) for job in jobs])
     elif not jobs:
         click.echo("No job here loads a table or files, so there is nothing to verify.")
     else:
@@ -40,17 +42,17 @@ def verify(names: tuple[str, ...], repair: bool) -> None:
         raise click.exceptions.Exit(1)
 
 
-def _document(job: Verification) -> dict[str, Any]:
+def _verification_json(job: Verification) -> dict[str, Any]:
     fields = {name: getattr(job, name) for name in ("job", "units", "rows", "repaired", "error")}
     return {**fields, "differences": [{"unit": found.unit_id, "problem": found.problem} for found in job.differences]}
 
 
 def _print_job(job: Verification) -> None:
     if job.error:
-        click.echo(plain(f"{job.job}: not checked: {job.error}"))
+        click.echo(escape_controls(f"{job.job}: not checked: {job.error}"))
         return
     repaired = f", {job.repaired:,} repaired" if job.repaired else ""
     verdict = counted(len(job.differences), "difference") if job.differences else "no difference"
     click.echo(f"{job.job}: {counted(job.units, 'unit')}, {counted(job.rows, 'row')}{repaired}, {verdict}")
     for found in job.differences:
-        click.echo(plain(f"  {found.unit_id}: {found.problem}"))
+        click.echo(escape_controls(f"  {found.unit_id}: {found.problem}"))

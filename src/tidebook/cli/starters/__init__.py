@@ -8,8 +8,8 @@ from tidebook.errors import UsageError
 _GITIGNORE = ".env\n.tidebook/\n*.duckdb\n*.duckdb.*\n"
 
 
-def write_starter(name: str, folder: Path, **blanks: object) -> None:
-    """Copy a starter, with each `@name@` filled in. No file that is already there is replaced."""
+def write_starter(name: str, folder: Path, **values: object) -> None:
+    """Copy a starter project into a folder, filling in each `@name@`. Existing files are not replaced."""
     from tidebook.config.load import find_project_file
     from tidebook.config.schema import json_schema
 
@@ -22,7 +22,7 @@ def write_starter(name: str, folder: Path, **blanks: object) -> None:
     files |= {".gitignore": _GITIGNORE, "tidebook.schema.json": json.dumps(json_schema(), indent=1) + "\n"}
     folder.mkdir(parents=True, exist_ok=True)
     for file, text in files.items():
-        for blank, value in blanks.items():
-            text = text.replace(f"@{blank}@", str(value))
+        for placeholder, value in values.items():
+            text = text.replace(f"@{placeholder}@", str(value))
         if not (folder / file).exists():
             (folder / file).write_text(text)

@@ -1,6 +1,6 @@
-"""A made-up shop's API, on this machine only. Start it with: python shop_api.py PORT
+"""The API of an imaginary shop, on localhost only. Start it with: python shop_api.py PORT
 
-Like a real one it wants a token, serves pages, stumbles now and then, and learns of some orders late.
+Like a real API it needs a token, serves pages, fails now and then, and reports some orders late.
 """
 
 import itertools
@@ -28,13 +28,13 @@ class Shop(ThreadingHTTPServer):
 
     def orders(self, since: datetime, until: datetime) -> Iterator[dict[str, Any]]:
         for number in range(since.toordinal(), until.toordinal() + 1):
-            day, dice = date.fromordinal(number), random.Random(number)
-            for n in range(dice.randint(90, 160)):
-                placed = datetime.combine(day, time(), UTC) + timedelta(seconds=dice.randrange(86400))
-                known = placed + timedelta(hours=dice.choice([0] * 9 + [40]))
-                product, quantity = dice.choice(list(PRICES)), dice.randint(1, 3)
+            day, rng = date.fromordinal(number), random.Random(number)
+            for n in range(rng.randint(90, 160)):
+                placed = datetime.combine(day, time(), UTC) + timedelta(seconds=rng.randrange(86400))
+                known = placed + timedelta(hours=rng.choice([0] * 9 + [40]))
+                product, quantity = rng.choice(list(PRICES)), rng.randint(1, 3)
                 cents = PRICES[product] * quantity * (100 if day in self.mispriced_days else 1)
-                customer = {"id": f"{dice.randrange(900):05}", "country": dice.choice(["DE", "NO", "PT", "SG"])}
+                customer = {"id": f"{rng.randrange(900):05}", "country": rng.choice(["DE", "NO", "PT", "SG"])}
                 if since <= placed < until and known <= (self.now or datetime.now(UTC)):
                     order = {"id": number * 1000 + n, "placed_at": placed.isoformat(), "product": product}
                     yield {**order, "quantity": quantity, "amount": cents / 100, "customer": customer}

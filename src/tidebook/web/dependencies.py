@@ -1,4 +1,4 @@
-"""What pages and API both take from a request."""
+"""The FastAPI dependencies and parameter types that the pages and the HTTP API share."""
 
 from typing import Annotated
 
@@ -8,11 +8,11 @@ from tidebook.api import Project
 from tidebook.errors import UsageError
 from tidebook.reports.search import Wanted
 
-_LARGEST_ID = 2**62
+_MAX_ID = 2**62
 
-Id = Annotated[int, Path(ge=0, le=_LARGEST_ID)]
-OptionalId = Annotated[int | None, Query(ge=0, le=_LARGEST_ID)]
-Offset = Annotated[int, Query(ge=0, le=_LARGEST_ID // 2)]
+Id = Annotated[int, Path(ge=0, le=_MAX_ID)]
+OptionalId = Annotated[int | None, Query(ge=0, le=_MAX_ID)]
+Offset = Annotated[int, Query(ge=0, le=_MAX_ID // 2)]
 
 
 def _project(request: Request, environment: str | None = None) -> Project:
@@ -21,17 +21,18 @@ def _project(request: Request, environment: str | None = None) -> Project:
     return project
 
 
-Current = Annotated[Project, Depends(_project)]
+CurrentProject = Annotated[Project, Depends(_project)]
 
 
-def pairs(texts: list[str]) -> dict[str, str]:
+def parse_pairs(texts: list[str]) -> dict[str, str]:
+    """Parse NAME=VALUE texts, ignoring blank ones."""
     given = [text for text in texts if text.strip()]
     if not all(text.partition("=")[0].strip() and "=" in text for text in given):
         raise UsageError("Write each value as NAME=VALUE.")
     return {name.strip(): value for name, _, value in (text.partition("=") for text in given)}
 
 
-def _wanted(
+def _attempt_filters(
     name: Annotated[str, Query(description="A job, or a group or batch for its jobs.")] = "",
     key: Annotated[str, Query(description="One key, such as region=eu.")] = "",
     status: str = "",
@@ -47,8 +48,8 @@ def _wanted(
         start=start,
         end=end,
         batch=batch.strip() or None,
-        context=pairs(context or []),
+        context=parse_pairs(context or []),
     )
 
 
-Filter = Annotated[Wanted, Depends(_wanted)]
+AttemptQuery = Annotated[Wanted, Depends(_attempt_filters)]
