@@ -5,7 +5,7 @@ import pyarrow as pa
 from tidebook.config.formats import Reading
 from tidebook.config.tables import TableSource
 from tidebook.connectors.context import MOVED
-from tidebook.connectors.protocol import Sink, WouldEmpty
+from tidebook.connectors.receipts import Sink, WouldEmpty
 from tidebook.connectors.registry import open_sink, open_source
 from tidebook.engines.spark.choice import spark_table
 from tidebook.errors import Conflict, Failure
@@ -18,7 +18,7 @@ def run(task: Task) -> Outcome:
     if task.version == MOVED:
         task.log.notice(f"{task.job.name}: {dict(task.unit.key)['file']} has moved, so its old rows are removed.")
     elif spark_table(task, task.job):
-        from tidebook.engines.spark.load import load_in_spark
+        from tidebook.destinations.spark.load import load_in_spark
 
         if outcome := load_in_spark(task.context()):
             return outcome

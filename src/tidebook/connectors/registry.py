@@ -3,7 +3,7 @@
 from tidebook.config.connectors import import_object
 from tidebook.config.job import Load
 from tidebook.connectors.context import ConnectorContext
-from tidebook.connectors.protocol import Destination, Sink, Source
+from tidebook.connectors.receipts import Destination, Sink, Source
 from tidebook.engines.spark.choice import spark_table
 
 
@@ -20,7 +20,7 @@ def open_sink(context: ConnectorContext, load: Load) -> Sink:
 def open_destination(context: ConnectorContext, load: Load) -> Destination:
     assert load.to
     if table := spark_table(context, load):
-        from tidebook.engines.spark.destination import SparkWriter
+        from tidebook.destinations.spark.destination import SparkWriter
 
         return SparkWriter(context, table)
     destination: Destination = import_object(load.to.CONNECTOR)(context, load.to)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from tidebook.config.http import HttpSource
-from tidebook.connectors.protocol import DestinationState
+from tidebook.connectors.receipts import DestinationState
 from tidebook.connectors.registry import open_source
 from tidebook.dryrun.sampling import ROWS_TYPED, first_rows, sampling_task, with_variables
 from tidebook.errors import Failure, UsageError

@@ -9,7 +9,7 @@ from tidebook.config.auth import OAuth2Auth
 from tidebook.config.http import Endpoint, HttpCall, HttpSource
 from tidebook.config.python import PythonSource
 from tidebook.config.tables import TableSource
-from tidebook.connectors.protocol import DestinationState
+from tidebook.connectors.receipts import DestinationState
 from tidebook.connectors.registry import open_source
 from tidebook.dryrun.report import DryJob, Unknown
 from tidebook.dryrun.sampling import ROWS_TYPED, first_rows, request_text

@@ -15,7 +15,7 @@ from tidebook.config.job import Load
 from tidebook.config.model import fields
 from tidebook.config.shaping import DeclaredType
 from tidebook.connectors.context import ConnectorContext, detached_context
-from tidebook.connectors.protocol import DestinationState
+from tidebook.connectors.receipts import DestinationState
 from tidebook.errors import Failure
 from tidebook.planning.units import ALWAYS, Unit
 from tidebook.rows.embedded_duckdb import connect_duckdb

@@ -14,7 +14,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from tidebook.connectors.context import UnitContext
-from tidebook.connectors.protocol import DestinationState, Sink
+from tidebook.connectors.receipts import DestinationState, Sink
 from tidebook.errors import Conflict, Failure
 from tidebook.rows.column_history import NO_NOTE, ColumnHistory, ColumnNote
 from tidebook.rows.staging import StagedRows

@@ -74,7 +74,7 @@ def _in_table(context: ConnectorContext, connection: str, name: str, unit: Unit,
 def _in_file(context: ConnectorContext, to: FileDestination, unit: Unit, limit: int) -> Rejects:
     from tidebook.destinations.files.destination import open_writer
     from tidebook.destinations.files.folder import Folder, rejects_name
-    from tidebook.destinations.files.manifests import manifest_name
+    from tidebook.stores.manifests import manifest_name
 
     folder = open_writer(context, to)
     assert isinstance(folder, Folder)

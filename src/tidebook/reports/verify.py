@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import tzinfo
 from typing import NamedTuple
 
-from tidebook.connectors.protocol import Receipt, Tally
+from tidebook.connectors.receipts import Receipt, Tally
 from tidebook.errors import Failure, UsageError
 from tidebook.invocation.checks import checked_work
 from tidebook.invocation.context import Caller

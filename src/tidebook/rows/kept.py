@@ -6,7 +6,7 @@ from typing import Self
 import pyarrow as pa
 
 from tidebook.connectors.context import UnitContext
-from tidebook.connectors.protocol import Tally
+from tidebook.connectors.receipts import Tally
 from tidebook.rows.batches import batch_of
 from tidebook.rows.inference.columns import convert
 from tidebook.rows.spool import Spool

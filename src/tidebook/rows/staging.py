@@ -8,7 +8,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from tidebook.connectors.context import UnitContext
-from tidebook.connectors.protocol import Tally
+from tidebook.connectors.receipts import Tally
 from tidebook.errors import Failure
 from tidebook.rows import rejects as rejected_rows
 from tidebook.rows.chunks import Chunk, gather, with_doubles

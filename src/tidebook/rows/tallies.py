@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from tidebook.config.shaping import OWN_COLUMNS
-from tidebook.connectors.protocol import Tally
+from tidebook.connectors.receipts import Tally
 from tidebook.rows.duck import Stream, calculator, quote
 from tidebook.rows.types import is_bytes
 

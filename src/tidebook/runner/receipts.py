@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tidebook.connectors.context import StopSignal
-from tidebook.connectors.protocol import Destination, Receipt
+from tidebook.connectors.receipts import Destination, Receipt
 from tidebook.connectors.registry import open_destination
 from tidebook.errors import Failure, Refusal
 from tidebook.ledger.notes import Notes

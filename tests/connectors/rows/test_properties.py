@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tidebook.connectors.protocol import Tally
+from tidebook.connectors.receipts import Tally
 from tidebook.errors import Failure
 from tidebook.rows.batches import Origin, TextStyle
 from tidebook.rows.inference.columns import Column, convert

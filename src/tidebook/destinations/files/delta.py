@@ -10,14 +10,14 @@ from msgspec.structs import replace
 
 from tidebook.config.files import FileDestination
 from tidebook.connectors.context import ConnectorContext, UnitContext
-from tidebook.connectors.protocol import DestinationState, Tally
+from tidebook.connectors.receipts import DestinationState, Tally
 from tidebook.destinations.files.delta_table import Table
 from tidebook.destinations.files.folder import Folder, check_replaceable, conformed, mapped, receipts_of, widened
-from tidebook.destinations.files.manifests import FOLDER, Manifest, Proof, digest
 from tidebook.formats.serialization import portable_batch, portable_schema
 from tidebook.rows.staging import StagedRows
 from tidebook.rows.tallies import tally, tally_by_unit
 from tidebook.rows.types import same_checksum
+from tidebook.stores.manifests import FOLDER, Manifest, Proof, digest
 from tidebook.stores.store import Store
 from tidebook.task import Outcome
 

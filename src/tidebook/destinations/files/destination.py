@@ -3,7 +3,7 @@
 from tidebook.config.files import FileDestination
 from tidebook.config.formats import format_of
 from tidebook.connectors.context import ConnectorContext
-from tidebook.connectors.protocol import Destination
+from tidebook.connectors.receipts import Destination
 from tidebook.destinations.files.plain import FileWriter
 from tidebook.errors import Failure, suggest
 from tidebook.stores.locate import locate

@@ -15,8 +15,7 @@ from msgspec.structs import replace
 
 from tidebook.config.files import FileDestination
 from tidebook.connectors.context import ConnectorContext, UnitContext
-from tidebook.connectors.protocol import DestinationState, Receipt, empty_rebuild
-from tidebook.destinations.files.manifests import FOLDER, Manifest, Manifests, digest, manifest_name
+from tidebook.connectors.receipts import DestinationState, Receipt, empty_rebuild
 from tidebook.errors import Conflict, Failure
 from tidebook.formats.write import write_rows
 from tidebook.rows.inference.columns import convert
@@ -24,6 +23,7 @@ from tidebook.rows.staging import StagedRows
 from tidebook.rows.types import widen
 from tidebook.stores import gpg
 from tidebook.stores.local import LocalStore
+from tidebook.stores.manifests import FOLDER, Manifest, Manifests, digest, manifest_name
 from tidebook.stores.store import Missing, Store
 
 

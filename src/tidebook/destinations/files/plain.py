@@ -12,13 +12,13 @@ from tidebook.config.files import FileDestination
 from tidebook.config.formats import format_of
 from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.connectors.context import ConnectorContext, UnitContext
-from tidebook.connectors.protocol import DestinationState, Tally
+from tidebook.connectors.receipts import DestinationState, Tally
 from tidebook.destinations.files.folder import Folder, check_replaceable, conformed, mapped, receipts_of, widened
-from tidebook.destinations.files.manifests import FOLDER, Manifest, Proof, digest, manifest_name
 from tidebook.errors import Failure
 from tidebook.formats.input import stream_of
 from tidebook.rows.staging import StagedRows
 from tidebook.stores.locate import locate
+from tidebook.stores.manifests import FOLDER, Manifest, Proof, digest, manifest_name
 from tidebook.stores.store import Missing, Store, checksum_of
 from tidebook.task import Outcome
 

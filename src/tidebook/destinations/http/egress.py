@@ -10,7 +10,7 @@ from tidebook.config.http import HttpDestination
 from tidebook.config.model import names_in
 from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.connectors.context import ConnectorContext, UnitContext
-from tidebook.connectors.protocol import DestinationState
+from tidebook.connectors.receipts import DestinationState
 from tidebook.destinations.http.outbox import Entry, Outbox, Parcel
 from tidebook.destinations.http.responses import store_responses
 from tidebook.destinations.http.row_errors import find_row_errors

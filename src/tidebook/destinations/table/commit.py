@@ -8,18 +8,18 @@ import pyarrow as pa
 from tidebook.config.connectors import Mode
 from tidebook.config.tables import TableDestination
 from tidebook.connectors.context import UnitContext
-from tidebook.connectors.protocol import DestinationState, Receipt
+from tidebook.connectors.receipts import DestinationState, Receipt
 from tidebook.destinations.table import modes
 from tidebook.destinations.table.drift import Drift, announce, drift, evolve
-from tidebook.destinations.table.history import VALIDITY, history, prepare_sightings
 from tidebook.destinations.table.incoming import Incoming
 from tidebook.destinations.table.markers import decide
-from tidebook.destinations.table.merge import check_key, merge
 from tidebook.destinations.table.rejects import prepare_rejects, write_rejects
 from tidebook.destinations.table.table import Table
 from tidebook.destinations.table.write import Write, Written
 from tidebook.engines.columns import ANY_NUMBER, UNIT, by_name, find
 from tidebook.errors import Conflict, Failure
+from tidebook.load.modes.history import VALIDITY, history, prepare_sightings
+from tidebook.load.modes.merge import check_key, merge
 from tidebook.planning.units import ALWAYS
 from tidebook.rows.staging import StagedRows
 from tidebook.rows.types import same_checksum

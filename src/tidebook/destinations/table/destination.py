@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from tidebook.config.tables import TableDestination, TableName
 from tidebook.connectors.context import ConnectorContext, UnitContext
-from tidebook.connectors.protocol import DestinationState, Receipt, Tally
+from tidebook.connectors.receipts import DestinationState, Receipt, Tally
 from tidebook.destinations.table import rebuild
 from tidebook.destinations.table.column_notes import ColumnNotes
 from tidebook.destinations.table.commit import write_unit

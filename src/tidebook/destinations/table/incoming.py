@@ -6,7 +6,7 @@ from typing import Protocol
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.protocol import Tally
+from tidebook.connectors.receipts import Tally
 from tidebook.engines.columns import ANY_NUMBER, JSONB, UNIT_COLUMN, customised
 from tidebook.engines.database import Database
 from tidebook.engines.values import check_fits, conformed, is_bounded

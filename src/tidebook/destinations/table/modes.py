@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterable
 
 from tidebook.config.tables import TableName
 from tidebook.connectors.context import UnitContext
-from tidebook.connectors.protocol import DestinationState, Receipt, WouldEmpty
-from tidebook.destinations.table.keyless import add_new_rows
-from tidebook.destinations.table.overlap import Overlap
+from tidebook.connectors.receipts import DestinationState, Receipt, WouldEmpty
 from tidebook.destinations.table.receipts import rank
 from tidebook.destinations.table.table import NOTHING, moved
 from tidebook.destinations.table.write import Write, Written
 from tidebook.errors import Failure
+from tidebook.load.modes.incremental import add_new_rows
+from tidebook.load.modes.overlap import Overlap
 from tidebook.planning.units import ALWAYS
 from tidebook.rows.tallies import differs
 

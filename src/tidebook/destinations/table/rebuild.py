@@ -5,12 +5,12 @@ from collections.abc import Collection
 import pyarrow as pa
 
 from tidebook.config.tables import TableDestination, TableName
-from tidebook.connectors.protocol import empty_rebuild
+from tidebook.connectors.receipts import empty_rebuild
 from tidebook.destinations.table.drift import fit
-from tidebook.destinations.table.merge import drop_losers, owners_of, upsert
 from tidebook.destinations.table.table import NOTHING, Table
 from tidebook.engines.columns import UNIT, UNIT_COLUMN, by_name, content, is_customised
 from tidebook.errors import Failure
+from tidebook.load.modes.merge import drop_losers, owners_of, upsert
 
 
 def discard(shadow: Table) -> None:

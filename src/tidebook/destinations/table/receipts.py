@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.protocol import Receipt, Tally
+from tidebook.connectors.receipts import Receipt, Tally
 from tidebook.engines.columns import UNIT
 from tidebook.engines.database import Database
 from tidebook.engines.session import Literal

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from tidebook.config.tables import TableDestination
 from tidebook.connectors.context import UnitContext
-from tidebook.connectors.protocol import DestinationState
+from tidebook.connectors.receipts import DestinationState
 from tidebook.destinations.table.commit import are_all_new
 from tidebook.destinations.table.drift import drift
 from tidebook.destinations.table.incoming import labelled

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.protocol import Tally
+from tidebook.connectors.receipts import Tally
 from tidebook.destinations.table.receipts import Receipts
 from tidebook.engines.columns import UNIT, by_name, content, find
 from tidebook.engines.database import Database

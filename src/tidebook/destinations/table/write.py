@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from tidebook.config.tables import TableDestination, TableName
 from tidebook.connectors.context import UnitContext
-from tidebook.connectors.protocol import DestinationState, Tally
+from tidebook.connectors.receipts import DestinationState, Tally
 from tidebook.destinations.table.incoming import ROW, Incoming
 from tidebook.destinations.table.table import NOTHING, Table, moved
 from tidebook.engines.columns import UNIT, find, is_customised

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from tidebook.config.tables import TableName
 from tidebook.connectors.context import StopSignal
-from tidebook.connectors.protocol import Tally
+from tidebook.connectors.receipts import Tally
 from tidebook.engines.columns import INSTANT, UNIT, content, customised
 from tidebook.engines.database import Database
 from tidebook.engines.duckdb import types as duck_types

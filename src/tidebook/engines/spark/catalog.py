@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
+from tidebook.destinations.spark.incoming import check_distinct
 from tidebook.engines.columns import UNIT, UNIT_COLUMN, find
 from tidebook.engines.spark import translate
-from tidebook.engines.spark.incoming import check_distinct
 from tidebook.engines.spark.table import Table, fits_folder, located, with_unit
 from tidebook.engines.spark.types import literal, select_as
 from tidebook.engines.spark.work import Work

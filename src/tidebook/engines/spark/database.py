@@ -12,7 +12,6 @@ from sqlglot import exp
 
 from tidebook.config.tables import TableName
 from tidebook.connectors.context import ConnectorContext, UnitContext
-from tidebook.destinations.files.manifests import FOLDER
 from tidebook.engines.columns import INSTANT
 from tidebook.engines.database import Database
 from tidebook.engines.pool import Access
@@ -23,6 +22,7 @@ from tidebook.engines.spark.table import draft_prefix, sweep
 from tidebook.engines.spark.work import Work
 from tidebook.errors import Failure
 from tidebook.sql.statements import split
+from tidebook.stores.manifests import FOLDER
 
 
 class SparkPool:

@@ -5,20 +5,20 @@ from typing import NamedTuple
 
 from tidebook.config.tables import TableDestination
 from tidebook.connectors.context import UnitContext
-from tidebook.connectors.protocol import DestinationState, Receipt, Tally
+from tidebook.connectors.receipts import DestinationState, Receipt, Tally
+from tidebook.destinations.spark.incoming import Incoming
 from tidebook.destinations.table.incoming import ROW
-from tidebook.destinations.table.merge import check_key, corrects_itself
 from tidebook.destinations.table.modes import is_outranked, refuse_empty, refuse_repair
 from tidebook.destinations.table.receipts import rank, unit_of
 from tidebook.destinations.table.table import NOTHING, moved
 from tidebook.engines.columns import UNIT, content
-from tidebook.engines.spark.book import with_held
 from tidebook.engines.spark.drift import check_values, holding_both, retyped
-from tidebook.engines.spark.incoming import Incoming
+from tidebook.engines.spark.manifest import with_held
 from tidebook.engines.spark.table import Table, of_units, with_unit
 from tidebook.engines.spark.tallies import tallies
 from tidebook.engines.spark.types import literal, quote, quote_all, select_as
 from tidebook.errors import Conflict, Failure
+from tidebook.load.modes.merge import check_key, corrects_itself
 from tidebook.planning.units import Unit
 
 

@@ -19,14 +19,14 @@ import pyarrow as pa
 
 from tidebook.config.tables import TableName
 from tidebook.connectors.context import UnitContext
-from tidebook.destinations.files.manifests import FOLDER, Manifests
 from tidebook.engines.columns import UNIT, UNIT_COLUMN
 from tidebook.engines.spark import types
-from tidebook.engines.spark.book import PATH, Book, Pending
 from tidebook.engines.spark.choice import chosen_format
+from tidebook.engines.spark.manifest import PATH, Book, Pending
 from tidebook.engines.spark.types import literal, quote
 from tidebook.engines.spark.work import Work
 from tidebook.errors import Failure, Stopped
+from tidebook.stores.manifests import FOLDER, Manifests
 
 _NO_UNIT = "__HIVE_DEFAULT_PARTITION__"
 _ESCAPED = re.compile(r"""[\x00-\x1f"#%'*/:=?\\\x7f{\[\]^]""")

@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from tidebook.config.shaping import OWN_COLUMNS
-from tidebook.connectors.protocol import Tally
+from tidebook.connectors.receipts import Tally
 from tidebook.engines.columns import UNIT
 from tidebook.engines.spark.types import literal, quote
 from tidebook.engines.spark.work import Work

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tidebook.config.tables import TableName
 from tidebook.connectors.context import ConnectorContext
-from tidebook.engines.spark.book import PATH
 from tidebook.engines.spark.choice import spark_of
+from tidebook.engines.spark.manifest import PATH
 from tidebook.stores.local import LocalStore
 from tidebook.stores.locate import locate
 from tidebook.stores.store import Store

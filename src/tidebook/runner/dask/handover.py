@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 import pyarrow as pa
 
 from tidebook.connectors.context import UnitContext
-from tidebook.connectors.protocol import DestinationState
+from tidebook.connectors.receipts import DestinationState
 from tidebook.connectors.registry import open_destination
 from tidebook.rows.spool import Spool
 from tidebook.rows.staging import StagedRows

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tidebook.config.files import FileSource
 from tidebook.connectors.context import MOVED, ConnectorContext, Item, UnitContext
-from tidebook.connectors.protocol import DestinationState
+from tidebook.connectors.receipts import DestinationState
 from tidebook.errors import Failure, Transient
 from tidebook.planning.units import ALWAYS
 from tidebook.sources.files import arrival

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tidebook.config.http import HttpSource
 from tidebook.config.model import names_in
 from tidebook.connectors.context import ConnectorContext, UnitContext
-from tidebook.connectors.protocol import DestinationState
+from tidebook.connectors.receipts import DestinationState
 from tidebook.errors import Transient
 from tidebook.http.messages import HttpStatusError, Request
 from tidebook.http.requester import Requester, open_requester

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tidebook.config.python import PythonSource
 from tidebook.connectors.context import ConnectorContext, UnitContext
-from tidebook.connectors.protocol import DestinationState
+from tidebook.connectors.receipts import DestinationState
 from tidebook.errors import Failure
 from tidebook.rows.batches import Origin, typed_batch
 from tidebook.rows.records import python_batch

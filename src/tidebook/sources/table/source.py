@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tidebook.config.tables import TableName, TableSource
 from tidebook.connectors.context import ConnectorContext, UnitContext
-from tidebook.connectors.protocol import DestinationState
+from tidebook.connectors.receipts import DestinationState
 from tidebook.engines.address import address_of
 from tidebook.engines.columns import BIT, JSONB, find, native_type
 from tidebook.engines.filters import in_window

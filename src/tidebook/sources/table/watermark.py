@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from tidebook.config.tables import TableSource
 from tidebook.connectors.context import UnitContext
-from tidebook.connectors.protocol import DestinationState
+from tidebook.connectors.receipts import DestinationState
 from tidebook.engines.address import address_of
 from tidebook.engines.columns import INSTANT, find
 from tidebook.engines.filters import compare_time

@@ -13,12 +13,12 @@ from typing import NoReturn
 import pyarrow as pa
 
 from tidebook.config.tables import TableSource
-from tidebook.connectors.protocol import Tally
-from tidebook.destinations.table.overlap import Overlap
+from tidebook.connectors.receipts import Tally
 from tidebook.destinations.table.write import Write, Written
 from tidebook.engines.opening import open_reader
 from tidebook.engines.session import Literal
 from tidebook.errors import Failure
+from tidebook.load.modes.overlap import Overlap
 from tidebook.rows.types import is_exact, is_text
 from tidebook.sources.table.source import count_rows, is_model
 

@@ -17,7 +17,7 @@ from typing import Self, TypeVar
 
 import msgspec
 
-from tidebook.connectors.protocol import Receipt, Tally
+from tidebook.connectors.receipts import Receipt, Tally
 from tidebook.errors import Failure
 from tidebook.planning.units import ALWAYS, Key, Unit, Window
 from tidebook.stores.store import Store

@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from tidebook.connectors.protocol import Receipt, Tally
-from tidebook.destinations.files.manifests import FOLDER
+from tidebook.connectors.receipts import Receipt, Tally
 from tidebook.errors import Failure
+from tidebook.stores.manifests import FOLDER
 
 LAYOUT = 1
 PATH = f"{FOLDER}/book.json"

@@ -12,7 +12,12 @@ import pyarrow as pa
 from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.config.tables import TableName
 from tidebook.connectors.context import UnitContext
-from tidebook.destinations.table.comparing import (
+from tidebook.destinations.table.drift import fit
+from tidebook.destinations.table.table import NOTHING, Table, moved
+from tidebook.destinations.table.write import Write, Written, relabel
+from tidebook.engines.columns import INSTANT, UNIT, VALID_FROM, VALID_TO, content
+from tidebook.errors import Failure
+from tidebook.load.modes.comparing import (
     Readers,
     comparable,
     decrypting_readers,
@@ -20,12 +25,7 @@ from tidebook.destinations.table.comparing import (
     json_readers,
     with_digests,
 )
-from tidebook.destinations.table.derived import derived_columns
-from tidebook.destinations.table.drift import fit
-from tidebook.destinations.table.table import NOTHING, Table, moved
-from tidebook.destinations.table.write import Write, Written, relabel
-from tidebook.engines.columns import INSTANT, UNIT, VALID_FROM, VALID_TO, content
-from tidebook.errors import Failure
+from tidebook.load.modes.derived import derived_columns
 from tidebook.planning.units import ALWAYS
 from tidebook.rows.tallies import differs
 from tidebook.times import to_datetime

@@ -13,13 +13,13 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from tidebook.config.shaping import OWN_COLUMNS
-from tidebook.connectors.protocol import Tally
-from tidebook.destinations.table.comparing import comparable, decrypting_readers, digest_name, with_digests
-from tidebook.destinations.table.derived import derived_columns
+from tidebook.connectors.receipts import Tally
 from tidebook.destinations.table.incoming import ROW
 from tidebook.destinations.table.table import moved
 from tidebook.destinations.table.write import Write, Written
 from tidebook.engines.columns import UNIT, content, find, native_type
+from tidebook.load.modes.comparing import comparable, decrypting_readers, digest_name, with_digests
+from tidebook.load.modes.derived import derived_columns
 
 _HELD = "_tidebook_held"
 _OLD, _NEW, _IS_UPDATE = "_tidebook_old_row", "_tidebook_new_row", "_tidebook_is_update"

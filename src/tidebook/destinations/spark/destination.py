@@ -9,14 +9,13 @@ import pyarrow as pa
 
 from tidebook.config.tables import TableDestination, TableName
 from tidebook.connectors.context import ConnectorContext, UnitContext
-from tidebook.connectors.protocol import DestinationState, Receipt, Tally, empty_rebuild
-from tidebook.destinations.files.manifests import digest
+from tidebook.connectors.receipts import DestinationState, Receipt, Tally, empty_rebuild
+from tidebook.destinations.spark.incoming import Incoming, from_runner
 from tidebook.destinations.table.rejects import gathers_rejects
 from tidebook.destinations.table.table import NOTHING
 from tidebook.engines.columns import UNIT, content, find
-from tidebook.engines.spark.book import with_held
 from tidebook.engines.spark.drift import check_values, holding_both
-from tidebook.engines.spark.incoming import Incoming, from_runner
+from tidebook.engines.spark.manifest import with_held
 from tidebook.engines.spark.modes import Write, overlaps
 from tidebook.engines.spark.table import Table, located, of_units, with_unit
 from tidebook.engines.spark.tallies import tallies
@@ -26,6 +25,7 @@ from tidebook.engines.spark.work import Work
 from tidebook.errors import Failure, Refusal
 from tidebook.rows.staging import StagedRows
 from tidebook.sources.table.watermark import tail_of
+from tidebook.stores.manifests import digest
 from tidebook.task import Outcome
 
 

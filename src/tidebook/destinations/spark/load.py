@@ -6,14 +6,15 @@ from sqlglot import exp
 from tidebook.config.files import FileSource
 from tidebook.config.tables import TableDestination, TableSource
 from tidebook.connectors.context import UnitContext
-from tidebook.connectors.protocol import DestinationState
+from tidebook.connectors.receipts import DestinationState
+from tidebook.destinations.spark import files
+from tidebook.destinations.spark.destination import SparkWriter
+from tidebook.destinations.spark.incoming import Incoming, NeedsRunner, check_distinct, from_query
 from tidebook.destinations.table.incoming import ROW
 from tidebook.engines.columns import UNIT, find
-from tidebook.engines.spark import files, translate
+from tidebook.engines.spark import translate
 from tidebook.engines.spark.choice import spark_of
 from tidebook.engines.spark.database import SparkDatabase
-from tidebook.engines.spark.destination import SparkWriter
-from tidebook.engines.spark.incoming import Incoming, NeedsRunner, check_distinct, from_query
 from tidebook.engines.spark.table import Table
 from tidebook.engines.spark.types import quote, quote_all, stored
 from tidebook.engines.spark.work import Work

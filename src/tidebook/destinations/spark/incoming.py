@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from tidebook.connectors.context import UnitContext
-from tidebook.connectors.protocol import Tally
+from tidebook.connectors.receipts import Tally
 from tidebook.destinations.table.incoming import ROW
 from tidebook.engines.columns import UNIT
 from tidebook.engines.spark import types

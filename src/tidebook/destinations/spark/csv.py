@@ -17,10 +17,10 @@ from tidebook.config.formats import format_of
 from tidebook.config.job import Load
 from tidebook.config.tables import TableDestination
 from tidebook.connectors.context import UnitContext
-from tidebook.connectors.protocol import DestinationState
+from tidebook.connectors.receipts import DestinationState
+from tidebook.destinations.spark.destination import SparkWriter
+from tidebook.destinations.spark.incoming import NeedsRunner
 from tidebook.destinations.table.incoming import ROW
-from tidebook.engines.spark.destination import SparkWriter
-from tidebook.engines.spark.incoming import NeedsRunner
 from tidebook.engines.spark.types import literal, quote, type_sql
 from tidebook.engines.spark.work import Work
 from tidebook.formats.read import read_rows

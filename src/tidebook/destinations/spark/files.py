@@ -13,10 +13,10 @@ from tidebook.config.files import FileSource
 from tidebook.config.formats import format_of
 from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.connectors.context import UnitContext
-from tidebook.connectors.protocol import DestinationState
+from tidebook.connectors.receipts import DestinationState
+from tidebook.destinations.spark import csv
+from tidebook.destinations.spark.incoming import NeedsRunner, check_distinct
 from tidebook.destinations.table.incoming import ROW
-from tidebook.engines.spark import csv
-from tidebook.engines.spark.incoming import NeedsRunner, check_distinct
 from tidebook.engines.spark.types import literal, quote, quote_all, type_sql
 from tidebook.engines.spark.warehouse import url_of
 from tidebook.engines.spark.work import Work, unglobbed

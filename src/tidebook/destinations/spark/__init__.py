@@ -1,0 +1,1 @@
+"""Spark's tables as a destination, and the loads that Spark does by itself."""
