@@ -16,7 +16,7 @@ from tidebook.planning.plan import Planned
 from tidebook.planning.units import Unit
 from tidebook.runner.alerts import check_notify_urls
 from tidebook.runner.bound_job import BoundJob
-from tidebook.runner.explain import explain_all
+from tidebook.runner.explain import explain_all_params
 from tidebook.runner.logs import Line
 from tidebook.runner.results import Observer
 from tidebook.runner.selection import Selection
@@ -103,7 +103,9 @@ class Project:
         """Each parameter's value, the layer that it is from, and the layers that it hides."""
         self.config.job(job)  # refuses a group or batch
         with self.caller.runtime() as runtime:
-            return explain_all(Selection(runtime, [job], self.caller.options(date=date, group=group)).listed()[0])
+            return explain_all_params(
+                Selection(runtime, [job], self.caller.options(date=date, group=group)).listed()[0]
+            )
 
     def plan(self, *names: str, date: When | None = None) -> list[Planned]:
         with self.caller.runtime() as runtime:

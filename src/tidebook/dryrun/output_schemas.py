@@ -41,7 +41,7 @@ def _loaded_output(bound: BoundJob) -> Output | None:
 
     runtime, job = bound.runtime, bound.job.name
     try:
-        context = runtime.connector_context(bound.scope.child(dict(next(bound.identity.items()).key)))
+        context = runtime.connector_context(bound.scope.child(dict(next(bound.unit_keys.items()).key)))
         if not writable_address_of(context, to.connection).is_absent:
             with open_database(context, to.connection, "read") as database:
                 if (table := Table(database, TableName.parse(to.table.render(context.scope)))).exists:

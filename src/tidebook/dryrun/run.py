@@ -73,7 +73,7 @@ def _units(bound: BoundJob, shown: DryJob) -> Iterator[tuple[Unit, Item]]:
     if not items and job.each_row:
         raise Unknown("`each_row` gives no row yet, so there is no unit to try.")
     by_key = {tuple(pair for pair in item.key if pair[0] in job.for_each): item for item in reversed(items)}
-    chosen = [*reversed(by_key.values())] or [*bound.identity.items()]
+    chosen = [*reversed(by_key.values())] or [*bound.unit_keys.items()]
     if len(chosen) > _MOST_KEYS:
         shown.unknown.append(f"Only the first {_MOST_KEYS} of {len(chosen):,} keys were tried.")
     window = _latest_window(bound) if job.window else ALWAYS

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tidebook.errors import UsageError
 from tidebook.invocation.arguments import When, check_names, check_spelling, read_range, read_time
-from tidebook.runner.backfill import variants
+from tidebook.runner.backfill import bind_earlier_params
 from tidebook.runner.bound_job import RunOptions
 from tidebook.runner.guards import check_distinct
 from tidebook.runner.planner import JobPlanner
@@ -15,7 +15,7 @@ from tidebook.runner.selection import Selection
 
 def checked_work(runtime: Runtime, names: Sequence[str], options: RunOptions) -> Selection:
     selection = Selection(runtime, names, options)
-    bound_jobs = [one for bound in selection.bound_jobs() for one in variants(bound)]
+    bound_jobs = [one for bound in selection.bound_jobs() for one in bind_earlier_params(bound)]
     restored = {name for bound in bound_jobs for name in bound.options.restored}
     bound_jobs += selection.auxiliary_jobs()
     check_names(runtime.project, (bound.job for bound in bound_jobs), {*options.invocation, *restored})

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from tidebook.errors import Stopped
 from tidebook.invocation.record import record_call
 from tidebook.ledger.runs import Status
-from tidebook.runner.results import Result
-from tidebook.runner.run import Run, exit_status
+from tidebook.runner.results import Result, exit_status
+from tidebook.runner.run import Run
 from tidebook.runner.runtime import Runtime
 from tidebook.runner.selection import Selection
 

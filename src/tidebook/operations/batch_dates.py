@@ -39,13 +39,13 @@ def abort_dates(runtime: Runtime, name: str, options: RunOptions, start: When, e
 
 def _give_up(bound: BoundJob) -> None:
     """A job that goes by the business date has no window to skip, so its failure would stand for ever."""
-    runtime, identity = bound.runtime, bound.identity
-    if identity.is_dated:
+    runtime = bound.runtime
+    if bound.unit_keys.is_dated:
         failed = [
             Unit(bound.job.name, key, record.window)
             for key, history in JobPlanner(bound).histories().items()
             for record in history.records
-            if record.state == "failed" and identity.is_own(key)
+            if record.state == "failed" and bound.unit_keys.is_own(key)
         ]
         runtime.ledger.units.clear_failures(runtime.environment, bound.context, failed)
 

@@ -86,7 +86,7 @@ class _JobWriter:
         arguments = self._arguments()
         temporary: list[str] = []
         window = Window(*(to_instant(edge, bound.zone) for edge in (_START, _END))) if job.window else ALWAYS
-        for item in bound.identity.items():
+        for item in bound.unit_keys.items():
             unit = Unit(job.name, item.key, window)
             context = bound.runtime.connector_context(self._with_times(bound.unit_scope(unit, {}).child(arguments)))
             if job.sql:

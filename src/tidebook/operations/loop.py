@@ -80,7 +80,7 @@ class Loop:
         with caller.runtime() as runtime:
             bound = BoundJob(runtime, caller.config.job(self.name), caller.options())
             due, units = bound.timeline.due, runtime.writable_ledger().units
-            units.import_units(runtime.environment, bound.identity.basis_text, self._loop_days_state())
+            units.import_units(runtime.environment, str(bound.fingerprint.basis), self._loop_days_state())
             run = execute(runtime, "loop", checked_work(runtime, [self.name], replace(bound.options, within=due)))
             coverage = of_all_keys(job_status(bound, most_gaps=0).coverage)
             failed, missed = (

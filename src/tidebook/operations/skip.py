@@ -7,8 +7,8 @@ from tidebook.invocation.arguments import When, read_range
 from tidebook.invocation.checks import checked_work
 from tidebook.planning.plan import UNDONE, Reason, plan
 from tidebook.planning.units import Unit
-from tidebook.runner import receipts
 from tidebook.runner.bound_job import RunOptions
+from tidebook.runner.ledger_sync import sync_ledger
 from tidebook.runner.planner import JobPlanner
 from tidebook.runner.runtime import Runtime
 from tidebook.runner.takeover import take_over
@@ -22,7 +22,7 @@ def skip(runtime: Runtime, name: str, start: When, end: When | None, options: Ru
     planner = JobPlanner(checked_work(runtime, [name], replace(options, within=within)).listed()[0])
     ledger = runtime.writable_ledger()
     take_over(runtime.project, ledger, runtime.log, None)
-    receipts.mend(planner.bound, planner.items)  # or a window that is loaded could be taken for missing
+    sync_ledger(planner.bound, planner.items)  # or a window that is loaded could be taken for missing
     planned = plan(name, planner.series(planner.histories()), planner.rules)
     undone = {unit: reason for unit, reason in planned if reason in UNDONE}
     # Those that are due only because of a backfill are simply done again, and `--full` must not pass over them.

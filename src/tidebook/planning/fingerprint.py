@@ -1,17 +1,36 @@
-"""What a unit was done with, kept so that an edit to the project or another parameter value is noticed."""
+"""The fingerprint of a job: the one definition of what it means that a job has changed.
 
+Each question about a change looks at the part of the fingerprint that matters to it:
+
+- `basis`: would new units fit with the finished ones? It is stored with every unit and receipt.
+- `logic_hash`: has the job been edited since it last ran?
+- `work_hash`: is a new job an old one under another name?
+- `resume_signature`: does this step repeat one that an earlier run left unfinished?
+
+All four are stored and compared with what earlier releases stored. The hashes are taken of `repr()`, so they depend on
+the names of the config classes and the order of their keys.
+"""
+
+import hashlib
 import json
 from collections.abc import Collection, Mapping
 from typing import NamedTuple, Self
 
+from tidebook.config.job import ACTIONS, Job
+from tidebook.config.model import fields
+from tidebook.config.shaping import Shaping
+from tidebook.planning.units import Window
+
 
 class Basis(NamedTuple):
+    """The part of a fingerprint that a finished unit records."""
+
     layout: str
-    """Whether the job has windows, and how it writes."""
+    """Whether the job has windows, and its write mode, in words that messages quote."""
     params: Mapping[str, str | None]
-    """The values that decide what data the job gets."""
+    """The parameter values that decide which data the job gets."""
     zone: str = "UTC"
-    """The one that its SQL ran in."""
+    """The time zone in which its SQL ran."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -19,14 +38,72 @@ class Basis(NamedTuple):
         return cls(stored["layout"], stored["params"], stored.get("zone", "UTC"))
 
     def __str__(self) -> str:
-        # UTC goes unsaid, so that the text equals that of units which were done before a zone was recorded.
+        # UTC is left out, so that the text equals that of units from releases that recorded no zone.
         stored = {name: value for name, value in self._asdict().items() if (name, value) != ("zone", "UTC")}
         return json.dumps(stored, sort_keys=True, separators=(",", ":"))
 
-    def differing(self, earlier: "Basis", passed: Collection[str]) -> list[str]:
-        """The parameters with another value now. One that is new to the job counts only if the caller passed it."""
+
+class Fingerprint(NamedTuple):
+    """A job's definition, with the parameter values and the time zone that it runs with."""
+
+    job: Job
+    params: Mapping[str, str | None]
+    """The parameter values that decide which data the job gets."""
+    passed: Collection[str]
+    """The parameters that the caller gave explicitly."""
+    sql_zone: str
+
+    @property
+    def basis(self) -> Basis:
+        job = self.job
+        layout = f"with {'a' if job.window else 'no'} window{f' as {job.to.layout}' if job.to else ''}"
+        return Basis(layout, self.params, self.sql_zone)
+
+    def changed_params(self, stored_basis: str) -> list[str]:
+        """The parameters that have another value than in a stored basis.
+
+        A parameter that is new to the job counts only if the caller passed it.
+        """
+        earlier = Basis.parse(stored_basis).params
         return [
             name
             for name, value in self.params.items()
-            if earlier.params.get(name) != value and (name in earlier.params or name in passed)
+            if earlier.get(name) != value and (name in earlier or name in self.passed)
         ]
+
+    @property
+    def logic_hash(self) -> str:
+        """Changes when an edit could change a unit's result: the action, its arguments or the shaping of rows."""
+        return self._hash_keys(*ACTIONS, "with", *fields(Shaping))
+
+    @property
+    def work_hash(self) -> str:
+        """Equal for jobs that perform the same action on the same destination for the same keys."""
+        return self._hash_keys(*ACTIONS, "to", "for_each")
+
+    def _hash_keys(self, *keys: str) -> str:
+        return _hash([(key, value) for key, value in self.job.items() if key in keys])[:16]
+
+
+def resume_signature(
+    *,
+    environment: str,
+    name: str,
+    business_date: str,
+    params: Mapping[str, str],
+    within: Window | None,
+    batch_date: Window | None,
+    redo: bool,
+    position: tuple[int, ...],
+    session_version: str | None,
+) -> str:
+    """Equal for two requests to do the same thing. `--resume` finds the earlier attempt at a step by it.
+
+    It leaves out the job's definition, because a job is often edited between a failure and its resumption.
+    """
+    request = (environment, name, business_date, sorted(params.items()), within, batch_date, redo, position)
+    return _hash((request, session_version))[:32]
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()

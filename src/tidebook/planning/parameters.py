@@ -58,7 +58,7 @@ def resolve(
     return candidates
 
 
-def is_on(name: str, text: str) -> bool:
+def parse_flag(name: str, text: str) -> bool:
     on, off = (("f",), ("i",)) if name == LOAD_TYPE else (("y", "true", "yes"), ("n", "false", "no"))
     if text.lower() not in (*on, *off, ""):
         raise UsageError(f"Parameter `{name}` cannot be `{text}`. Give {on[0].upper()} or {off[0].upper()}.")

@@ -10,8 +10,9 @@ from tidebook.connectors.context import StopSignal
 from tidebook.errors import Failure
 from tidebook.planning.history import History
 from tidebook.planning.units import Key, Unit, Window, gaps, merge_windows, overlaps_any
-from tidebook.runner import receipts
 from tidebook.runner.bound_job import BoundJob
+from tidebook.runner.ledger_sync import runs_in_warehouse, warehouse_ids
+from tidebook.runner.targets import is_own_receipt, open_targets
 from tidebook.wording import counted
 
 _PATIENCE_SECONDS = 5
@@ -21,7 +22,7 @@ def lost_units(bound: BoundJob) -> tuple[set[Unit], str | None]:
     """The units, and a notice if there are any or if the destination could not be read."""
     runtime, job = bound.runtime, bound.job
     try:
-        if not (job.keeps_receipts or receipts.runs_in_warehouse(bound)):
+        if not (job.keeps_receipts or runs_in_warehouse(bound)):
             return set(), None
         # The ledger is read first. A commit comes before its entry, so a unit that is missing below is really gone.
         if not (done := {*runtime.ledger.units.list_tokens(runtime.environment, job.name)[1].values()}):
@@ -38,11 +39,11 @@ def lost_units(bound: BoundJob) -> tuple[set[Unit], str | None]:
 
 def _without_receipts(bound: BoundJob, done: set[Unit]) -> tuple[set[Unit], str]:
     stop = _stop_signal(bound, bound.job.to.connection if bound.job.to else None)
-    destinations = receipts.targets(bound, {unit.key for unit in done}, stop)
+    destinations = open_targets(bound, {unit.key for unit in done}, stop)
     if not all(destination.is_quick_to_read for destination in destinations):
         return set(), ""
     with _time_limit(stop):
-        held = {one.unit for target in destinations for one in target.receipts() if receipts.is_own(bound, one)}
+        held = {one.unit for target in destinations for one in target.receipts() if is_own_receipt(bound, one)}
     return done - held, destinations[0].target if len(destinations) == 1 else "its destinations"
 
 
@@ -52,7 +53,7 @@ def _in_former_warehouse(bound: BoundJob, done: set[Unit]) -> tuple[set[Unit], s
     runtime, job = bound.runtime, bound.job
     context = replace(runtime.connector_context(bound.scope), stop=_stop_signal(bound, job.connection))
     with _time_limit(context.stop):
-        is_same = is_same_database(context, job.connection, receipts.warehouse_ids(runtime).get(job.name))
+        is_same = is_same_database(context, job.connection, warehouse_ids(runtime).get(job.name))
     return set() if is_same else done, "the warehouse, which was deleted or replaced"
 
 

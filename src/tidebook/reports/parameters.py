@@ -8,7 +8,7 @@ from tidebook.config.project import Project
 from tidebook.planning.fingerprint import Basis
 from tidebook.planning.parameters import ENTRY, INVOCATION
 from tidebook.runner.bound_job import BoundJob
-from tidebook.runner.explain import explain
+from tidebook.runner.explain import explain_params
 from tidebook.runner.planner import JobPlanner
 
 
@@ -23,7 +23,7 @@ class Prompt:
 def prompts_of(project: Project, bound_jobs: list[BoundJob]) -> list[Prompt]:
     defaults: dict[str, dict[str, None]] = {column: {} for column in project.context}
     for bound in bound_jobs:
-        job, explained = bound.job, explain(bound, bound.scope)
+        job, explained = bound.job, explain_params(bound, bound.scope)
         taken = {*project.context, *job.params, *(declared_parameters(project, job) & bound.mentioned)}
         for parameter in sorted((taken | unknown_roots(project, job)) - {*SYSTEM_PARAMETERS, *job.for_each}):
             values = [explained[parameter]["value"]] if parameter in explained else []
@@ -33,7 +33,7 @@ def prompts_of(project: Project, bound_jobs: list[BoundJob]) -> list[Prompt]:
 
 def kept_params(bound: BoundJob) -> set[str]:
     histories = JobPlanner(bound).histories().items()
-    bases = {span.basis for key, history in histories if bound.identity.is_own(key) for span in history.spans}
+    bases = {span.basis for key, history in histories if bound.unit_keys.is_own(key) for span in history.spans}
     return {name for basis in bases for name in Basis.parse(basis).params} - bound.runtime.project.context.keys()
 
 
@@ -50,6 +50,6 @@ def usual_params(bound: BoundJob) -> dict[str, str]:
         bound = BoundJob(runtime, bound.job, replace(bound.options, invocation=scheduled[0]))
     return {
         name: one["value"]
-        for name, one in explain(bound, bound.scope).items()
+        for name, one in explain_params(bound, bound.scope).items()
         if one["from"] in (INVOCATION, ENTRY) and bound.values[name].source == one["value"]
     }

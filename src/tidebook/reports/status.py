@@ -14,9 +14,9 @@ from tidebook.planning.units import ALWAYS, Key, Unit, Window
 from tidebook.reports.coverage import WORST_FIRST, Coverage, State, coverage_of, of_all_keys, strip, worst
 from tidebook.reports.lost_units import lost_units, without
 from tidebook.runner.bound_job import BoundJob
+from tidebook.runner.notices import sql_zone_notices
 from tidebook.runner.planner import JobPlanner
 from tidebook.runner.runtime import Runtime
-from tidebook.runner.sql_zone import zone_notices
 from tidebook.runner.suggested_commands import redo_command, run_command
 from tidebook.times import Instant
 
@@ -127,7 +127,7 @@ def job_status(bound: BoundJob, most_gaps: int | None = None, *, read_destinatio
         notices=[
             *filter(None, [notice_of_loss]),
             *runtime.ledger.notices.list_messages(runtime.environment, job.name, declared=job.columns),
-            *zone_notices(bound, histories),
+            *sql_zone_notices(bound, histories),
         ],
     )
 
@@ -154,7 +154,7 @@ def _of_other_calls(bound: BoundJob, histories: dict[Key, History], current: set
     return [
         Series(key, history, history.spans[-1].version if history.spans else None)
         for key, history in sorted(histories.items())
-        if not current or not bound.identity.is_own(key)
+        if not current or not bound.unit_keys.is_own(key)
     ]
 
 
@@ -169,7 +169,7 @@ def _gaps(bound: BoundJob, coverage: Coverage) -> Iterator[Gap]:
         for stretch, keys in sorted(keys_of.items()):
             units = timeline.count(stretch)
             # Each key's failure has a cause of its own.
-            is_shared = state != "failed" and len(keys) == len(coverage) > 1 and all(map(bound.identity.is_own, keys))
+            is_shared = state != "failed" and len(keys) == len(coverage) > 1 and all(map(bound.unit_keys.is_own, keys))
             if is_shared:
                 yield Gap(stretch, (), state, units * len(keys), _command(bound, stretch, ()))
             else:

@@ -11,10 +11,10 @@ from tidebook.invocation.checks import checked_work
 from tidebook.invocation.context import Caller
 from tidebook.invocation.foreground import execute
 from tidebook.planning.units import Unit
-from tidebook.runner import receipts
 from tidebook.runner.bound_job import BoundJob, RunOptions
 from tidebook.runner.planner import JobPlanner
 from tidebook.runner.selection import Selection
+from tidebook.runner.targets import is_own_receipt, open_targets
 
 
 class Difference(NamedTuple):
@@ -79,12 +79,12 @@ def _compare(bound: BoundJob) -> Verification:
     own: dict[str, Receipt] = {}
     measured: dict[str, Tally] = {}
     busy: set[str] = set()
-    for destination in receipts.targets(bound, {unit.key for unit in recorded.values()} or JobPlanner(bound).items):
+    for destination in open_targets(bound, {unit.key for unit in recorded.values()} or JobPlanner(bound).items):
         before = destination.receipts()
         measured.update(destination.measure())
         after = destination.receipts()
         busy.update(receipt.unit.id for receipt in {*before} ^ {*after})
-        own.update((receipt.unit.id, receipt) for receipt in after if receipts.is_own(bound, receipt))
+        own.update((receipt.unit.id, receipt) for receipt in after if is_own_receipt(bound, receipt))
     # What a runner is loading meanwhile cannot be judged now.
     _, later = runtime.ledger.units.list_tokens(runtime.environment, name)
     busy.update(unit.id for _, unit in recorded.items() ^ later.items())

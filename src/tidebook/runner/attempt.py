@@ -25,7 +25,7 @@ from tidebook.planning.plan import Planned, Reason
 from tidebook.planning.units import Key, Unit
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.dask import execute
-from tidebook.runner.explain import explain
+from tidebook.runner.explain import explain_params
 from tidebook.runner.logs import LogFile, log_path
 from tidebook.runner.results import UnitResult
 from tidebook.runner.run import POLL_SECONDS, Run
@@ -58,7 +58,7 @@ class UnitExecutor:
     items: Mapping[Key, Item]
     planned_at: Instant
     resumed_from: Instant | None
-    mend: Callable[[], None]
+    sync_ledger: Callable[[], None]
     """Brings the ledger up to date with the destination."""
     first: Unit | None
     _first_was_tried: threading.Event = field(default_factory=threading.Event)
@@ -78,7 +78,7 @@ class UnitExecutor:
                 return attempt
             result, error = attempt
             if isinstance(error, Conflict) and tries - failures <= _MOST_CONFLICTS:
-                self.mend()
+                self.sync_ledger()
                 continue
             failures += 1
             again = isinstance(error, Transient) and failures < attempts and not self.run.stopping
@@ -176,7 +176,7 @@ class UnitExecutor:
             unit=planned.unit,
             reason=planned.reason,
             since=self.resumed_from if self.resumed_from and planned.reason in _RESUMABLE else self.planned_at,
-            basis=bound.identity.basis_text,
+            basis=str(bound.fingerprint.basis),
             token=os.urandom(12).hex(),
             module=bound.job.action,
             business_date=str(bound.business_date(planned.unit)),
@@ -188,7 +188,7 @@ class UnitExecutor:
     def _parameters(self, scope: Scope, unit: Unit) -> dict[str, object]:
         return {
             name: {"value": explained["value"], "from": explained["from"]}
-            for name, explained in explain(self.bound, scope, unit.key, self._recorded).items()
+            for name, explained in explain_params(self.bound, scope, unit.key, self._recorded).items()
         }
 
     @cached_property

@@ -1,24 +1,20 @@
 """Parameters as they are shown and recorded: masked, with the layer that gave each value and those that it hid."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from tidebook.config.names import SYSTEM_PARAMETERS
 from tidebook.errors import Failure
 from tidebook.planning.parameters import SYSTEM
 from tidebook.planning.units import Key
+from tidebook.runner.bound_job import BoundJob
 from tidebook.templates import Scope, Text
-
-if TYPE_CHECKING:
-    from tidebook.runner.bound_job import BoundJob
 
 Explained: TypeAlias = dict[str, dict[str, Any]]
 
 
-def explain(bound: BoundJob, scope: Scope, key: Key = (), names: Iterable[str] | None = None) -> Explained:
+def explain_params(bound: BoundJob, scope: Scope, key: Key = (), names: Iterable[str] | None = None) -> Explained:
     def shown(name: str, value: Text) -> str:
         if name in bound.credentials or value.ciphertexts or any(path[0] == "env" for path in value.names):
             return "***"
@@ -37,9 +33,9 @@ def explain(bound: BoundJob, scope: Scope, key: Key = (), names: Iterable[str] |
     return explained
 
 
-def explain_all(bound: BoundJob) -> Explained:
+def explain_all_params(bound: BoundJob) -> Explained:
     """Also the parameters that have no value, and those that each unit gives."""
-    explained = explain(bound, bound.scope)
+    explained = explain_params(bound, bound.scope)
     explained.setdefault("business_date", {"from": SYSTEM})["value"] = str(bound.scope.lookup("business_date"))
     for name, values in bound.job.for_each_values().items():
         explained.setdefault(name, {"value": list(values), "from": "for_each"})

@@ -1,11 +1,9 @@
 """Refusing a run when the project no longer fits what has been done, and naming the way out."""
 
-import hashlib
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 
-from tidebook.config.job import ACTIONS
 from tidebook.errors import Refusal, UsageError
 from tidebook.planning.fingerprint import Basis
 from tidebook.planning.history import History, Span
@@ -20,8 +18,8 @@ def check_distinct(bound_jobs: Iterable[BoundJob]) -> None:
     """Two entries of one load, with other values and the same units, would each replace the other's rows."""
     first: dict[tuple[str, Key], BoundJob] = {}
     for bound in (one for one in bound_jobs if one.job.write_mode in ("replace", "overwrite")):
-        other = first.setdefault((bound.job.name, next(bound.identity.items()).key), bound)
-        differing = set(bound.identity.differs_from(other.identity.basis_text))
+        other = first.setdefault((bound.job.name, next(bound.unit_keys.items()).key), bound)
+        differing = set(bound.fingerprint.changed_params(str(other.fingerprint.basis)))
         if differing and not differing & bound.used_by(bound.job.to):
             raise UsageError(
                 f"Job `{bound.job.name}` is listed with two values of `{min(differing)}`, and one would replace the "
@@ -30,9 +28,9 @@ def check_distinct(bound_jobs: Iterable[BoundJob]) -> None:
 
 
 def check_layout(bound: BoundJob, histories: Mapping[Key, History], keys: Collection[Key]) -> None:
-    job, now = bound.job, bound.identity.basis.layout
+    job, now = bound.job, bound.fingerprint.basis.layout
     context = bound.runtime.project.context
-    chosen = [(name, value) for name, value in bound.identity.fixed_key.items() if name in context]
+    chosen = [(name, value) for name, value in bound.unit_keys.fixed.items() if name in context]
     for before in map(Basis.parse, {span.basis for history in histories.values() for span in history.spans}):
         if before.layout != now and not _starts_appending(bound, before):
             raise _changed(bound, f"were done {before.layout}, and now it runs {now}")
@@ -54,13 +52,13 @@ def check_layout(bound: BoundJob, histories: Mapping[Key, History], keys: Collec
 
 def _starts_appending(bound: BoundJob, before: Basis) -> bool:
     """With a watermark, `append` adds only the rows that the table lacks, so it can go on where `replace` was."""
-    is_next_step = before.layout.replace(" as replace", " as append") == bound.identity.basis.layout
+    is_next_step = before.layout.replace(" as replace", " as append") == bound.fingerprint.basis.layout
     return is_next_step and bound.job.is_incremental
 
 
 def _key_names(bound: BoundJob, key: Key) -> set[str]:
     """Without context columns, which are in a key only when they are not at their default."""
-    date = {"business_date"} if bound.identity.ignores_date else set()
+    date = {"business_date"} if bound.unit_keys.ignores_date else set()
     return {name for name, _ in key} - bound.runtime.project.context.keys() - date
 
 
@@ -85,7 +83,7 @@ def check_parameters(
 
     @cache
     def differing(basis: str) -> list[str]:
-        return [name for name in bound.identity.differs_from(basis) if among is None or name in among]
+        return [name for name in bound.fingerprint.changed_params(basis) if among is None or name in among]
 
     for key, stretch in asked:
         history = histories.get(key, History())
@@ -102,7 +100,7 @@ def _other_value(bound: BoundJob, key: Key, span: Span, names: list[str]) -> Ref
     redo = rebuild_command(bound) if span.window == ALWAYS else redo_command(bound, span.window, key) + flag
     return Refusal(
         f"Job `{bound.job.name}` was done with {_setting(name, Basis.parse(span.basis))}{which and f' for {which}'}, "
-        f"and this run has {_setting(name, bound.identity.basis)}. If each value is data of its own, declare "
+        f"and this run has {_setting(name, bound.fingerprint.basis)}. If each value is data of its own, declare "
         f"`{name}` with `scope: key` and start over with --full. If it does not change the data, declare it with "
         f"`scope: setting`. To do it again with the new value: {redo}"
     )
@@ -173,7 +171,7 @@ def check_window_is_used(bound: BoundJob, planned: Sequence[Planned], histories:
     job = bound.job
     if not (to := job.table_destination) or to.mode or to.key or job.calls_python:
         return
-    if bound.identity.deciding & {"window", "business_date"} or (job.from_ and job.from_.filters_by_window):
+    if bound.unit_keys.deciding_names & {"window", "business_date"} or (job.from_ and job.from_.filters_by_window):
         return
     if len({unit.window for unit, _ in planned}) > 1 and not any(history.spans for history in histories.values()):
         raise Refusal(
@@ -189,8 +187,7 @@ def check_not_renamed(bound: BoundJob, *, is_new: bool) -> None:
     if job.keeps_receipts or not job.settles:
         return
     definitions = runtime.ledger.notes(f"definitions/{runtime.environment}")
-    what = [(key, value) for key, value in job.items() if key in (*ACTIONS, "to", "for_each")]
-    own = hashlib.sha256(repr(what).encode()).hexdigest()[:16]
+    own = bound.fingerprint.work_hash
     for name in sorted(
         runtime.ledger.units.list_jobs(runtime.environment) - runtime.project.jobs.keys() if is_new else ()
     ):

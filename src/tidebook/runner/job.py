@@ -10,19 +10,20 @@ from tidebook.ledger.runs import Status, Step
 from tidebook.planning.parameters import RESUME
 from tidebook.planning.plan import Planned, Reason
 from tidebook.planning.units import ALWAYS, Unit
-from tidebook.runner import guards, receipts
+from tidebook.runner import guards
 from tidebook.runner.attempt import UnitExecutor, cursor_value
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.dask import threads_for
-from tidebook.runner.moved_files import moved_files
-from tidebook.runner.needs import blocked_by, note_freshness
+from tidebook.runner.earlier_settings import choose_sql_zone
+from tidebook.runner.ledger_sync import sync_ledger, sync_ledger_once
+from tidebook.runner.needs import note_freshness
 from tidebook.runner.notices import notice_edit, notice_no_units, notice_restored, notice_way_round, rest_of_backfill
-from tidebook.runner.planner import JobPlanner
+from tidebook.runner.planner import JobPlanner, find_blocked_units, find_moved_files
 from tidebook.runner.pool import work_through
 from tidebook.runner.rebuild import rebuild
 from tidebook.runner.results import Result, UnitResult, worst
 from tidebook.runner.run import Run
-from tidebook.runner.sql_zone import sql_zone
+from tidebook.runner.steps import build_step, run_step
 from tidebook.times import Instant
 from tidebook.wording import counted
 
@@ -33,20 +34,20 @@ Needs: TypeAlias = Sequence[tuple[BoundJob, Result | None]]
 
 
 def run_job(run: Run, bound: BoundJob, parent_id: int | None, needs: Needs = ()) -> Result:
-    step = Step("job", bound.job.name, **bound.identity.step_columns(), parent_id=parent_id, exclusive=bound.full)
+    step = build_step("job", bound, parent_id=parent_id, exclusive=bound.full)
 
     def work(step_id: int) -> Result:
         if bound.full:
-            zone = sql_zone(bound, JobPlanner(bound).histories())  # A rebuild forgets the history.
+            zone = choose_sql_zone(bound, JobPlanner(bound).histories())  # A rebuild forgets the history.
             return rebuild(run, bound, lambda planner: _do(run, planner, step, step_id, needs, zone))
         result = _do(run, planner := JobPlanner(bound), step, step_id, needs)
-        if result.units and not run.stopping and (moved := moved_files(bound, planner.items)):
+        if result.units and not run.stopping and (moved := find_moved_files(bound, planner.items)):
             options = replace(bound.options, only=tuple(Unit(bound.job.name, key, ALWAYS) for key in moved))
             emptied = _do(run, JobPlanner(BoundJob(run.runtime, bound.job, options)), step, step_id, ())
             result = replace(_summarise(bound, [*result.units, *emptied.units]), waiting=result.waiting)
         return result
 
-    result = run.step(step, work)
+    result = run_step(run, step, work)
     run.ended.append((bound, result))
     return result
 
@@ -54,10 +55,10 @@ def run_job(run: Run, bound: BoundJob, parent_id: int | None, needs: Needs = ())
 def _do(run: Run, planner: JobPlanner, step: Step, step_id: int, needs: Needs, zone: ZoneInfo | None = None) -> Result:
     bound, job = planner.bound, planner.job
     if not bound.full:
-        receipts.mend_once(run, bound, lambda: planner.found)
+        sync_ledger_once(run, bound, lambda: planner.discovered_items)
     planned_at = run.ledger.now()
     histories = planner.histories()
-    bound.sql_zone = zone or sql_zone(bound, histories)
+    bound.sql_zone = zone or choose_sql_zone(bound, histories)
     guards.check_not_renamed(bound, is_new=not histories and not bound.full)
     planned = planner.plan(histories)
     notice_edit(bound, histories)
@@ -77,7 +78,7 @@ def _do(run: Run, planner: JobPlanner, step: Step, step_id: int, needs: Needs, z
         items=planner.items,
         planned_at=planned_at,
         resumed_from=_resumed_from(run, bound, step),
-        mend=lambda: None if bound.full else receipts.mend(bound, planner.items),
+        sync_ledger=lambda: None if bound.full else sync_ledger(bound, planner.items),
         first=planned[0].unit if planned else None,
     )
     results, untried = work_through(crew, planned)
@@ -100,7 +101,7 @@ def _ready(bound: BoundJob, planned: list[Planned], needs: Needs) -> tuple[list[
         if not planned:
             break
         never_started = result is not None and not result.status.ok and not result.all_units()
-        if blocked := set(planned) if never_started else blocked_by(JobPlanner(upstream), bound, planned):
+        if blocked := set(planned) if never_started else find_blocked_units(JobPlanner(upstream), bound, planned):
             planned = [one for one in planned if one not in blocked]
             causes.append(upstream.job.name)
     count = total - len(planned)

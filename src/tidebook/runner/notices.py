@@ -1,20 +1,18 @@
 """Telling the user why a job did less than they may expect, and what they can do about it."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 
-from tidebook.config.job import ACTIONS
-from tidebook.config.model import fields
-from tidebook.config.shaping import Shaping
 from tidebook.ledger.runs import Status
 from tidebook.planning.history import History
 from tidebook.planning.plan import Planned, Reason
 from tidebook.planning.timeline import timeline
 from tidebook.planning.units import Key, Window
 from tidebook.runner.bound_job import BoundJob
+from tidebook.runner.earlier_settings import choose_sql_zone
 from tidebook.runner.planner import JobPlanner
 from tidebook.runner.results import UnitResult
 from tidebook.runner.suggested_commands import rebuild_command, skip_command
+from tidebook.templates import Sql
 from tidebook.times import iso
 from tidebook.wording import counted
 
@@ -24,9 +22,8 @@ def notice_edit(bound: BoundJob, histories: Mapping[Key, History]) -> None:
     runtime, job = bound.runtime, bound.job
     if not job.settles:
         return
-    what = [(key, value) for key, value in job.items() if key in (*ACTIONS, "with", *fields(Shaping))]
     notes = runtime.ledger.notes(f"actions/{runtime.environment}")
-    if (before := notes.get(job.name)) == (now := hashlib.sha256(repr(what).encode()).hexdigest()[:16]):
+    if (before := notes.get(job.name)) == (now := bound.fingerprint.logic_hash):
         return
     notes.set(job.name, now)
     if before and not bound.options.redo and any(history.spans for history in histories.values()):
@@ -80,3 +77,32 @@ def notice_restored(bound: BoundJob, planned: Sequence[Planned]) -> None:
             f"{bound.job.name}: using {', '.join(values)} for {counted(len(planned), 'unit')}, as before. "
             "To change that, give -p or --current-params."
         )
+
+
+def sql_zone_notices(bound: BoundJob, histories: Mapping[Key, History]) -> list[str]:
+    """Asks for `sql_timezone` where a job is kept from its own zone, and that could change its results."""
+    kept, own = choose_sql_zone(bound, histories), bound.runtime.project.zone_of(bound.job)
+    if bound.job.sql_timezone or kept.key == own.key or not _depends_on_zone(bound):
+        return []
+    return [
+        f"Its SQL runs in {kept}, as its finished units did, and not in {own}. To keep that, set "
+        f"`sql_timezone: {kept}` on the job. To count days in {own}, set `sql_timezone: {own}`"
+        + (f" and build its rows again: {rebuild_command(bound)}" if bound.job.keeps_receipts else ".")
+    ]
+
+
+def _depends_on_zone(bound: BoundJob) -> bool:
+    job = bound.job
+    if job.sql or job.component or job.check or job.reconcile or job.derive or job.rules:
+        return True
+    if not (query := job.table_source) or not query.sql:
+        return False
+    known = bound.runtime.project.connections_in(bound.runtime.environment)
+    source, target = known.get(query.connection), known.get((job.to and job.to.connection) or "")
+    is_model = bool(source and target and source.url == target.url)
+    return is_model or _names_a_wall_clock(query.sql)
+
+
+def _names_a_wall_clock(query: Sql) -> bool:
+    """Such a time has no offset, so the zone decides which instant it is."""
+    return any("business_date" in slot.source or ".date" in slot.source for slot in query.slots)

@@ -1,20 +1,18 @@
 """Gathering what a job's plan needs: its keys, its timeline and its history."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
-from tidebook.connectors.context import ConnectorContext, Item
+from tidebook.connectors.context import MOVED, ConnectorContext, Item
 from tidebook.errors import Failure, UsageError, suggest
 from tidebook.planning.history import History, Record
-from tidebook.planning.plan import Planned, Reason, Rules, Series, plan
-from tidebook.planning.units import ALWAYS, Key, Window, make_key
+from tidebook.planning.plan import UNDONE, Planned, Reason, Rules, Series, pending_ranges, plan
+from tidebook.planning.units import ALWAYS, Key, Window, make_key, merge_windows, overlaps_any
 from tidebook.runner import guards
-from tidebook.runner.bound_job import BoundJob
-from tidebook.runner.earlier_params import EarlierParams
-from tidebook.runner.identity import no_such_unit
-from tidebook.runner.moved_files import moved_files
-from tidebook.runner.needs import stale_units
-from tidebook.runner.outputs import IN_SESSION
+from tidebook.runner.bound_job import SESSION_VERSION_PREFIX, BoundJob, unknown_key_error
+from tidebook.runner.earlier_settings import EarlierParams
+from tidebook.runner.needs import RelatedKeys, stale_units
 from tidebook.runner.takeover import dead_runs, live_runs
 from tidebook.templates.values import Value, as_time
 from tidebook.times import DAY, HOUR, Duration, iso
@@ -36,25 +34,25 @@ class JobPlanner:
         )
 
     @cached_property
-    def found(self) -> dict[Key, Item]:
+    def discovered_items(self) -> dict[Key, Item]:
         """What `items` is made from. It does not rely on the ledger, so it serves to mend that."""
         if self.bound.options.recovering:
-            return JobPlanner(self.bound.options.recovering).found
-        return {item.key: item for fixed in self.bound.identity.items() for item in self._found_under(fixed)}
+            return JobPlanner(self.bound.options.recovering).discovered_items
+        return {item.key: item for fixed in self.bound.unit_keys.items() for item in self._found_under(fixed)}
 
     @cached_property
     def items(self) -> dict[Key, Item]:
         if self.bound.options.recovering:
             return JobPlanner(self.bound.options.recovering).items
-        items = self.found
+        items = self.discovered_items
         if self.job.lists_files:
             from tidebook.sources.files.keys import under_loaded_keys
 
             items = under_loaded_keys(
                 items, self.runtime.ledger.units.list_done_keys(self.runtime.environment, self.job.name)
             )
-            items |= moved_files(self.bound, items)
-        elif self.bound.identity.ignores_date and not self.bound.full:
+            items |= find_moved_files(self.bound, items)
+        elif self.bound.unit_keys.ignores_date and not self.bound.full:
             items = _under_last_date(
                 items, self.runtime.ledger.units.list_done_keys(self.runtime.environment, self.job.name)
             )
@@ -62,7 +60,7 @@ class JobPlanner:
             if name not in (names := {name for key in items for name, _ in key}):
                 raise UsageError(f"Job `{self.job.name}` has no key `{name}`.{suggest(name, names)}")
             if value not in (values := {dict(key).get(name, "") for key in items}):
-                raise no_such_unit(self.job.name, name, value, values)
+                raise unknown_key_error(self.job.name, name, value, values)
             items = {key: item for key, item in items.items() if (name, value) in key}
         return items
 
@@ -99,7 +97,7 @@ class JobPlanner:
             or {*options.invocation, *options.entry} & self.job.for_each.keys()
         ):
             raise UsageError(f"A full load rebuilds all of `{self.job.name}`. To redo a part, use `tidebook backfill`.")
-        _ = self.items if options.keys else next(bound.identity.items(), None)
+        _ = self.items if options.keys else next(bound.unit_keys.items(), None)
 
     def describe_range(self) -> str:
         """The whole windows that the call's range comes to. Raises UsageError if there are none."""
@@ -177,18 +175,68 @@ class JobPlanner:
 
     def _current(self, series: Series) -> Series:
         """A unit that is done on every run does not rest in its cooldown if it was done with other values."""
-        if any(IN_SESSION in f"{span.version}{series.version}" for span in series.history.spans if self.job.component):
+        if any(
+            SESSION_VERSION_PREFIX in f"{span.version}{series.version}"
+            for span in series.history.spans
+            if self.job.component
+        ):
             # Nor does one whose table went with its session.
             records = [record for record in series.history.records if record.state != "done"]
             return series._replace(history=series.history._replace(records=records))
-        if self.job.settles or not any(self.bound.identity.differs_from(s.basis) for s in series.history.spans):
+        if self.job.settles or not any(self.bound.fingerprint.changed_params(s.basis) for s in series.history.spans):
             return series
         return series._replace(history=History())
 
 
+def find_blocked_units(upstream: JobPlanner, bound: BoundJob, planned: Sequence[Planned]) -> set[Planned]:
+    """The planned units for which a related unit of the upstream job is not done."""
+    timeline, as_of = upstream.rules.timeline, bound.runtime.as_of
+    times = {one: bound.unit_keys.time_of(one.unit.key, one.unit.window) for one in planned}
+    times = {one: upstream.rules.within or ALWAYS if time == ALWAYS else time for one, time in times.items()}
+    # What is asked for by date is needed whatever its age. Otherwise the upstream job's `start` bounds it.
+    first = min(window.start for window in times.values()) if upstream.rules.within else timeline.due.start
+    rules = replace(upstream.rules, within=Window(max(first, timeline.reach.start), ALWAYS.end), redo=False)
+    undone = {
+        series.key: [
+            upstream.bound.unit_keys.time_of(series.key, timeline.widen(want.stretch) or want.stretch)
+            for want in pending_ranges(series, rules)
+            if want.reason in UNDONE
+        ]
+        for series in upstream.series(upstream.histories_now())
+        if not upstream.items[series.key].waits_for
+    }
+    related = RelatedKeys(upstream.bound, bound, undone)
+    stretches = {key: merge_windows(related[key]) for key in {one.unit.key for one in planned}}
+    # A unit that reaches into the future itself cannot wait for windows that have yet to close.
+    closed = Window(ALWAYS.start, timeline.due.end)
+    needed = {one: window if window.end <= as_of else window.clip(closed) for one, window in times.items()}
+    return {one for one, window in needed.items() if window and overlaps_any(stretches[one.unit.key], window)}
+
+
+def find_moved_files(bound: BoundJob, listed: Mapping[Key, Item]) -> dict[Key, Item]:
+    """The units whose file is no longer listed, and has been loaded again under a name that is."""
+    runtime, job = bound.runtime, bound.job
+    if not (job.lists_files and job.to and job.to.is_one_table and job.write_mode == "replace") or bound.full:
+        return {}
+    from tidebook.sources.files.arrival import variables
+
+    # The watermark of such a unit is the identity of its file.
+    identities = runtime.ledger.units.find_repeated_watermarks(runtime.environment, job.name)
+    present = {(_without_file(key), identity): listed[key] for key, identity in identities.items() if key in listed}
+    return {
+        key: Item(key, {**new.variables, **variables(dict(key)["file"])}, MOVED)
+        for key, identity in identities.items()
+        if key not in listed and (new := present.get((_without_file(key), identity)))
+    }
+
+
+def _without_file(key: Key) -> Key:
+    return make_key({name: value for name, value in key if name != "file"})
+
+
 def _appends_once(bound: BoundJob) -> bool:
     """A batch adds each date's rows once, even if it has lost track of its dates."""
-    return bool(bound.options.batch_date and bound.identity.is_dated and bound.job.write_mode == "append")
+    return bool(bound.options.batch_date and bound.unit_keys.is_dated and bound.job.write_mode == "append")
 
 
 def _under_last_date(items: dict[Key, Item], done: Iterable[Key]) -> dict[Key, Item]:

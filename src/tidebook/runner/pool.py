@@ -36,10 +36,10 @@ def work_through(crew: UnitExecutor, planned: Sequence[Planned]) -> tuple[list[U
             with suppress(Stopped):
                 run.wait()
                 if holders - {holder.id for holder in run.ledger.runs.runners()}:
-                    crew.mend()  # a run that has ended may have died between a commit and its entry
+                    crew.sync_ledger()  # a run that has ended may have died between a commit and its entry
         if put_off:
             done = run.ledger.claims.list_done_since(
-                runtime.environment, bound.job.name, bound.identity.basis_text, crew.planned_at
+                runtime.environment, bound.job.name, str(bound.fingerprint.basis), crew.planned_at
             )
             for one in put_off:
                 runtime.observer.unit_skipped(one.unit) if one.unit in done else queue.append(one)

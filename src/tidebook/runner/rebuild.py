@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from tidebook.ledger.runs import Status
 from tidebook.planning.units import Key, Unit, Window, merge_windows, overlaps_any
-from tidebook.runner import receipts
 from tidebook.runner.bound_job import BoundJob
+from tidebook.runner.ledger_sync import sync_ledger
 from tidebook.runner.planner import JobPlanner
 from tidebook.runner.results import Result, combine
 from tidebook.runner.run import Run
+from tidebook.runner.targets import check_other_writers, find_sharing_jobs, is_own_receipt, open_targets
 from tidebook.templates import Text
 from tidebook.wording import counted
 
@@ -20,14 +21,14 @@ def rebuild(run: Run, bound: BoundJob, do: Callable[[JobPlanner], Result]) -> Re
     done = list(run.ledger.units.list_tokens(runtime.environment, job.name)[1].values())
     keep: set[str] = set()
     held: dict[Unit, int] = {}
-    for destination in receipts.targets(bound, JobPlanner(bound).items):
+    for destination in open_targets(bound, JobPlanner(bound).items):
         found = destination.receipts()
-        receipts.check_neighbours(bound, destination, found)
-        held.update((receipt.unit, receipt.held.rows) for receipt in found if receipts.is_own(bound, receipt))
-        keep |= receipts.sharers(bound, destination, found)
+        check_other_writers(bound, destination, found)
+        held.update((receipt.unit, receipt.held.rows) for receipt in found if is_own_receipt(bound, receipt))
+        keep |= find_sharing_jobs(bound, destination, found)
     planners = list(_planners(bound, [*done, *held]))
     keys = [key for planner in planners for key in planner.items]
-    targets = receipts.targets(bound, keys)
+    targets = open_targets(bound, keys)
     for destination in targets:
         destination.begin_rebuild(job.name)
     # In other modes a unit holds more than its last pull, so equal pulls do not mean equal rows.
@@ -47,7 +48,7 @@ def rebuild(run: Run, bound: BoundJob, do: Callable[[JobPlanner], Result]) -> Re
             destination.finish_rebuild(job.name, keep)
         _notice_dropped(bound, held, [one.unit for one in whole.all_units()])
     elif not run.stopping:
-        receipts.mend(bound, keys)  # the destination is as it was, so the ledger must be too
+        sync_ledger(bound, keys)  # the destination is as it was, so the ledger must be too
         for destination in targets:
             runtime.log.notice(f"{job.name}: the rebuild is incomplete, so {destination.target} stays as it was.")
     run.ledger.changes.restore_change_times(contents)
@@ -77,7 +78,7 @@ def _planners(bound: BoundJob, done: list[Unit]) -> Iterator[JobPlanner]:
     That is the other values of its key parameters and context, and the windows before a relative `start`.
     """
     context = bound.runtime.project.context
-    parameters = bound.identity.fixed_key.keys() - context.keys()
+    parameters = bound.unit_keys.fixed.keys() - context.keys()
     variants = {
         tuple((name, value) for name, value in unit.key if name in parameters or name in context)
         for unit in done
@@ -87,8 +88,8 @@ def _planners(bound: BoundJob, done: list[Unit]) -> Iterator[JobPlanner]:
     for values in ({}, *({**context, **{n: Text.literal(v) for n, v in variant}} for variant in sorted(variants))):
         options = replace(bound.options, invocation={**bound.options.invocation, **values})
         planner = JobPlanner(BoundJob(bound.runtime, bound.job, options))
-        if planner.bound.identity.fixed_key not in seen:
-            seen.append(planner.bound.identity.fixed_key)
+        if planner.bound.unit_keys.fixed not in seen:
+            seen.append(planner.bound.unit_keys.fixed)
             due, reach = planner.rules.timeline.due, planner.rules.timeline.reach
             earliest = min((unit.window.start for unit in done if unit.window.start > reach.start), default=due.start)
             if earliest < due.start:

@@ -1,11 +1,11 @@
 """Handing the history of a job or batch to a new name."""
 
 from tidebook.errors import UsageError, suggest
-from tidebook.runner import receipts
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.planner import JobPlanner
 from tidebook.runner.runtime import Runtime
 from tidebook.runner.takeover import live_runs
+from tidebook.runner.targets import open_targets
 
 
 def rename_batch(runtime: Runtime, old: str, new: str) -> None:
@@ -31,7 +31,7 @@ def rename_job(bound: BoundJob, old: str) -> None:
     _check_quiet(runtime, old)
     ledger = runtime.ledger
     keys = {unit.key for unit in ledger.units.list_tokens(environment, old)[1].values()}
-    targets = receipts.targets(bound, keys or JobPlanner(bound).items)
+    targets = open_targets(bound, keys or JobPlanner(bound).items)
     in_ledger = ledger.units.list_jobs(environment)
     found = (receipt for destination in targets for receipt in destination.receipts())
     in_destination = {receipt.unit.job for receipt in found if receipt.environment == environment}

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from tidebook.ledger.runs import Status
 from tidebook.planning.units import Unit
 
+_EXIT_STATUS = {Status.SUCCESS: 0, Status.FAILED: 1, Status.ABORTED: 1, Status.WARNING: 3}
+
 
 class UnitResult(NamedTuple):
     unit: Unit
@@ -67,6 +69,15 @@ def combine(kind: str, name: str, parts: Sequence[Result]) -> Result:
         waiting=first((part, part.waiting) for part in parts),
         stops=any(part.stops and not part.status.ok for part in parts),
     )
+
+
+def exit_status(result: Result) -> int:
+    nothing_ran = _any_refused(result) and not result.all_units()
+    return 2 if nothing_ran else _EXIT_STATUS[result.status]
+
+
+def _any_refused(result: Result) -> bool:
+    return result.refused or any(map(_any_refused, result.parts))
 
 
 class Observer:

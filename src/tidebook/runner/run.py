@@ -4,24 +4,19 @@ import os
 import shutil
 import threading
 import time
-import traceback
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import timedelta
 
-from tidebook.errors import Failure, Stopped, TidebookError, UsageError
-from tidebook.ledger.database import LedgerError
-from tidebook.ledger.runs import ASKED_TO_STOP, Status, Step
+from tidebook.errors import Stopped, TidebookError
+from tidebook.ledger.runs import ASKED_TO_STOP, Status
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.logs import LogFile, log_path
-from tidebook.runner.results import Result
+from tidebook.runner.results import Result, exit_status
 from tidebook.runner.runtime import Runtime
 from tidebook.runner.takeover import take_over, this_machine
 
 POLL_SECONDS = 0.2
-
-EXIT_STATUS = {Status.SUCCESS: 0, Status.FAILED: 1, Status.ABORTED: 1, Status.WARNING: 3}
 
 
 class Run:
@@ -34,7 +29,7 @@ class Run:
         """Asked to stop gently: what is under way finishes, and nothing new starts."""
         self.ended: list[tuple[BoundJob, Result]] = []
         """For the alerts."""
-        self.mended: set[Hashable] = set()
+        self.synced_targets: set[Hashable] = set()
         self._names = " ".join(names)
         self._lease = runtime.project.lease.average_micros
         self._ended = threading.Event()
@@ -58,10 +53,6 @@ class Run:
     def stop_reason(self) -> str:
         return str(self.stop.reason or ASKED_TO_STOP)
 
-    def introduce(self, kind: str, name: str, description: str, following: str) -> None:
-        about = f", description: {description}" if description else ""
-        self.runtime.log.info(f"{kind}: {name}{about}, next: {following or 'nothing'}")
-
     def execute(self, work: Callable[[], Result]) -> Result:
         runtime, began = self.runtime, time.monotonic()
         result = Result("run", self._names, Status.ABORTED, "The run ended with an internal error.")
@@ -80,8 +71,9 @@ class Run:
             self._ended.set()
             heart.join()
             self.ledger.runs.end(self.id, result.status, result.message)
+        elapsed = timedelta(seconds=time.monotonic() - began)
         runtime.log.info(
-            f"ospid: {os.getpid()}, total execution time is: {_since(began)}, run {self.id} finished "
+            f"ospid: {os.getpid()}, total execution time is: {elapsed}, run {self.id} finished "
             f"{result.status} with exitCode: {exit_status(result)}; {using}"
         )
         return result
@@ -131,40 +123,6 @@ class Run:
                 while thread.is_alive():
                     thread.join(POLL_SECONDS)
 
-    def step(self, step: Step, work: Callable[[int], Result]) -> Result:
-        """Do a job, group or stage. `work` gets the step's id, and its errors become the step's result."""
-        runtime, began, step_id = self.runtime, time.monotonic(), None
-        try:
-            if self.stopping:
-                raise Stopped(self.stop_reason)
-            step_id = self._enter(step)
-            result = work(step_id)
-        except (Stopped, Failure, UsageError) as error:
-            status = Status.ABORTED if isinstance(error, Stopped) else Status.FAILED
-            result = Result(step.kind, step.name, status, str(error), refused=isinstance(error, UsageError))
-        except LedgerError:
-            raise
-        except Exception as error:
-            runtime.log.error(traceback.format_exc())
-            result = Result(step.kind, step.name, Status.FAILED, f"{type(error).__name__}: {error}")
-        result = replace(result, message=result.message and runtime.secrets.mask(result.message))
-        if step_id is not None:
-            self.ledger.runs.end_step(step_id, result.status, result.message or result.waiting)
-        write = runtime.log.info if result.status.ok else runtime.log.error
-        ending = f"{step.kind}: {step.name}, {result.status}, execution time is: {_since(began)}"
-        write("\n".join(filter(None, (ending, None if result.parts else result.message or result.waiting))))
-        runtime.observer.step_ended(result, time.monotonic() - began)
-        return result
-
-    def _enter(self, step: Step) -> int:
-        told = False
-        while (step_id := self.ledger.runs.start_step(self.id, step)) is None:
-            if not told:
-                self.runtime.log.notice(f"Waiting for another run to finish with {step.kind} {step.name}.")
-                told = True
-            self.wait()
-        return step_id
-
     def _beat(self) -> None:
         interval = self.runtime.project.lease.seconds / 6
         last = time.monotonic()
@@ -186,16 +144,3 @@ class Run:
             return self.stop.set(error)
         self.winding_down = how is not None
         return self.stop.set(Stopped("The run was stopped by force.")) if how == "by force" else None
-
-
-def exit_status(result: Result) -> int:
-    nothing_ran = _any_refused(result) and not result.all_units()
-    return 2 if nothing_ran else EXIT_STATUS[result.status]
-
-
-def _any_refused(result: Result) -> bool:
-    return result.refused or any(map(_any_refused, result.parts))
-
-
-def _since(began: float) -> timedelta:
-    return timedelta(seconds=time.monotonic() - began)

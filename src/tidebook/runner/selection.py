@@ -13,7 +13,7 @@ from tidebook.errors import UsageError, suggest
 from tidebook.planning.parameters import LOAD_TYPE
 from tidebook.planning.plan import Planned
 from tidebook.runner.alerts import queue_alerts, send_alerts
-from tidebook.runner.backfill import record_backfill, variants
+from tidebook.runner.backfill import bind_earlier_params, record_backfill
 from tidebook.runner.bound_job import BoundJob, RunOptions
 from tidebook.runner.flows.batch import BatchNode
 from tidebook.runner.flows.links import link_needs
@@ -70,7 +70,7 @@ class Selection:
     def auxiliary_jobs(self) -> Iterator[BoundJob]:
         """Those of recovery jobs and batches, which must be checked too."""
         for job in (job for job in self.jobs() if job.entry.on_failure):
-            yield from (bind_recovery_job(bound, job.entry, ()) for bound in variants(job.bound))
+            yield from (bind_recovery_job(bound, job.entry, ()) for bound in bind_earlier_params(job.bound))
         yield from (batch.bound for batch in self.batches)
 
     def listed(self) -> list[BoundJob]:
@@ -85,7 +85,7 @@ class Selection:
         return list({bound.job.name: bound for bound in (*self.bound_jobs(), *self.listed())}.values())
 
     def plan(self) -> list[Planned]:
-        bound_jobs = (one for bound in self._planned_jobs() for one in variants(bound))
+        bound_jobs = (one for bound in self._planned_jobs() for one in bind_earlier_params(bound))
         return list(dict.fromkeys(one for bound in bound_jobs for one in JobPlanner(bound).preview_plan()))
 
     def _planned_jobs(self) -> list[BoundJob]:

@@ -45,7 +45,7 @@ def skip_command(bound: BoundJob, stretch: Window, key: Key) -> str:
 
 def _range(bound: BoundJob, stretch: Window, key: Key) -> tuple[str, ...]:
     start, end = stretch.bounds(bound.zone)
-    own = (pair for pair in key if pair[0] not in bound.identity.chosen_by_options)
+    own = (pair for pair in key if pair[0] not in bound.unit_keys.parameter_names)
     keys = (word for name, value in own for word in ("--key", f"{name}={value}"))
     return "--start", start, "--end", end, *keys
 
@@ -58,7 +58,7 @@ def _for_job(bound: BoundJob, key: Key, verb: str, *words: str, anywhere: bool =
         for name, offer in winners.items()
         if offer.layer in (INVOCATION, EARLIER) and name != "business_date"
     }
-    fixed = {name: value for name, value in key if name in bound.identity.chosen_by_options}
+    fixed = {name: value for name, value in key if name in bound.unit_keys.parameter_names}
     params |= fixed
     date = ("--date", params.pop("business_date")) if "business_date" in params else ()
     in_group = any(offer.layer == ENTRY and name not in fixed for name, offer in winners.items())

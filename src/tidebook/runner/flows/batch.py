@@ -13,18 +13,19 @@ from tidebook.ledger.batches import BatchState, StageState
 from tidebook.ledger.runs import Status, Step
 from tidebook.planning.parameters import RESUME
 from tidebook.planning.units import key_text, merge_windows
-from tidebook.runner import receipts
-from tidebook.runner.backfill import variants
+from tidebook.runner.backfill import bind_earlier_params
 from tidebook.runner.bound_job import RunOptions
 from tidebook.runner.flows.batch_dates import BatchDates
 from tidebook.runner.flows.gates import NEEDS, declared_gates, needs_gates, order_gates
 from tidebook.runner.flows.links import link_needs
 from tidebook.runner.flows.nodes import GroupNode, JobNode, group_node, with_needs
 from tidebook.runner.flows.revisit import has_work, unsettled
+from tidebook.runner.ledger_sync import sync_ledger_once
 from tidebook.runner.planner import JobPlanner
 from tidebook.runner.results import Result, combine
 from tidebook.runner.run import Run
 from tidebook.runner.runtime import Runtime
+from tidebook.runner.steps import build_step, log_step_start, run_step
 from tidebook.templates import Text
 from tidebook.times import iso
 
@@ -89,10 +90,10 @@ class BatchNode:
         return self.bound.options.redo or not state.is_done(stage.name) or (warned and self.bound.flag(RESUME))
 
     def run(self, run: Run, parent_id: int | None, following: str) -> Result:
-        run.introduce("batch", self.name, self.batch.description, following)
+        log_step_start(run, "batch", self.name, self.batch.description, following)
         lane = key_text(self.dates.key.context_key)
-        step = Step("batch", self.name, **self.bound.identity.step_columns(), lane=lane, exclusive=True)
-        return run.step(step, lambda step_id: self._run(run, step_id))
+        step = build_step("batch", self.bound, lane=lane, exclusive=True)
+        return run_step(run, step, lambda step_id: self._run(run, step_id))
 
     def _prepare(self, run: Run) -> None:
         self.dates.open_due()
@@ -102,9 +103,9 @@ class BatchNode:
             self.runtime.log.warning(f"{self.name}: {date} was aborted. `tidebook batch init` opens it again.")
         # What a destination has lost is a reason to go back to a date, so it must be known before any is chosen.
         for bound in (job.bound for job in self.all_jobs if any(state.status.ok for state in states)):
-            if bound.job.settles or bound.identity.is_dated:
-                first = variants(bound)[0]
-                receipts.mend_once(run, first, lambda: JobPlanner(first).items)  # noqa: B023 (called at once)
+            if bound.has_history:
+                first = bind_earlier_params(bound)[0]
+                sync_ledger_once(run, first, lambda: JobPlanner(first).items)  # noqa: B023 (called at once)
 
     def _run(self, run: Run, step_id: int) -> Result:
         self._prepare(run)
@@ -141,8 +142,8 @@ class BatchNode:
                 if not state.is_done(stage.name):
                     return
             elif stage in self._stages and (self._is_due(state, stage) or has_work(nodes[stage.name])):
-                run.introduce("stage", name, "", ", ".join(self.batch.stage_names[n + 1 : n + 2]))
-                step = Step("stage", stage.name, **nodes[stage.name].bound.identity.step_columns(), parent_id=step_id)
+                log_step_start(run, "stage", name, "", ", ".join(self.batch.stage_names[n + 1 : n + 2]))
+                step = build_step("stage", nodes[stage.name].bound, parent_id=step_id)
                 result = self._run_stage(run, step, stage, state, nodes[stage.name], earlier)
                 yield replace(result, name=name)
                 if result.waiting or not result.status.ok:
@@ -169,7 +170,9 @@ class BatchNode:
             self._waits_for_later_dates |= shut.kind == NEEDS
             self.runtime.log.info(f"stage: {stage.name} waits {shut.detail}")
             return Result("stage", stage.name, Status.SUCCESS, waiting=f"Waits {shut.detail}.")
-        return self._record(run, row, lambda: run.step(step, lambda step_id: node.run_members(run, "stage", step_id)))
+        return self._record(
+            run, row, lambda: run_step(run, step, lambda step_id: node.run_members(run, "stage", step_id))
+        )
 
     def _record(self, run: Run, row: StageState, work: Callable[[], Result]) -> Result:
         self._tried.add(row.id)

@@ -28,7 +28,7 @@ class BatchDates:
 
     @property
     def key(self) -> BatchKey:
-        return BatchKey(self.runtime.environment, self.name, make_key(self.bound.identity.fixed_key))
+        return BatchKey(self.runtime.environment, self.name, make_key(self.bound.unit_keys.fixed))
 
     def states(self, within: Window | None = None, key: BatchKey | None = None) -> list[BatchState]:
         return [

@@ -48,7 +48,7 @@ def _link(runtime: Runtime, job: JobNode, listed: Mapping[str, list[JobNode]], o
 
 def _needed(bound: BoundJob, upstream: BoundJob) -> Window | None:
     """The stretch of a need that a call for some windows or a batch's date takes. None if the call is not limited."""
-    asked = bound.options.batch_date if bound.identity.is_dated else bound.within
+    asked = bound.options.batch_date if bound.unit_keys.is_dated else bound.within
     if not asked:
         return None
     whole = bound.timeline.widen(asked)

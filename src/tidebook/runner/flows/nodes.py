@@ -10,15 +10,16 @@ from typing import Protocol
 from tidebook.config.flows import Entry, Group
 from tidebook.config.graph import order_among
 from tidebook.config.job import Job
-from tidebook.ledger.runs import Status, Step
+from tidebook.ledger.runs import Status
 from tidebook.planning.parameters import PARTIAL
-from tidebook.runner.backfill import variants
+from tidebook.runner.backfill import bind_earlier_params
 from tidebook.runner.bound_job import BoundJob, RunOptions
 from tidebook.runner.flows.recovery import after_failure
 from tidebook.runner.job import Needs, run_job
 from tidebook.runner.results import Result, combine
 from tidebook.runner.run import Run
 from tidebook.runner.runtime import Runtime
+from tidebook.runner.steps import build_step, log_step_start, run_step
 
 
 class Node(Protocol):
@@ -56,8 +57,8 @@ class JobNode:
                 return replace(self.result, kind="entry", units=(), parts=())
             pulled = [need.run(run, parent_id, self.name) for need in self.pulled_needs]
             needs = [(need.bound, need.result) for need in (*self.pulled_needs, *self.listed_needs)]
-            run.introduce("job", self.name, self.bound.job.description, following)
-            results = [self._run_and_recover(run, one, parent_id, needs) for one in variants(self.bound)]
+            log_step_start(run, "job", self.name, self.bound.job.description, following)
+            results = [self._run_and_recover(run, one, parent_id, needs) for one in bind_earlier_params(self.bound)]
             self.result = combine("entry", self.name, results) if results[1:] else results[0]
             return combine("entry", self.name, [*pulled, self.result]) if pulled else self.result
 
@@ -78,9 +79,9 @@ class GroupNode:
         return (job for member in self.members for job in member.jobs())
 
     def run(self, run: Run, parent_id: int | None, following: str) -> Result:
-        run.introduce("group", self.name, self.group.description, following)
-        step = Step("group", self.name, **self.bound.identity.step_columns(), parent_id=parent_id)
-        return run.step(step, lambda step_id: self.run_members(run, "group", step_id))
+        log_step_start(run, "group", self.name, self.group.description, following)
+        step = build_step("group", self.bound, parent_id=parent_id)
+        return run_step(run, step, lambda step_id: self.run_members(run, "group", step_id))
 
     def run_members(self, run: Run, kind: str, step_id: int) -> Result:
         partial = self.bound.flag(PARTIAL) if PARTIAL in self.bound.values else self.group.partial

@@ -15,13 +15,13 @@ def unsettled(jobs: Iterable[JobNode], finished: list[BatchState]) -> Iterator[W
     for bound in (job.bound for job in jobs):
         if bound.job.window:
             yield from (want.stretch for want in _pending_ranges(JobPlanner(bound)))
-        elif bound.identity.is_dated:
+        elif bound.unit_keys.is_dated:
             done = set()
             for key, history in JobPlanner(bound).histories_now().items():
-                date = bound.identity.time_of(key, ALWAYS)
+                date = bound.unit_keys.time_of(key, ALWAYS)
                 if history.stale or history.left_over or any(record.state != "done" for record in history.records):
                     yield date
-                elif bound.identity.is_own(key, any_date=True):
+                elif bound.unit_keys.is_own(key, any_date=True):
                     done.add(date)
             # A command that is new to the batch is not run for its past, but rows that the warehouse lacks are loaded.
             fills = bound.job.keeps_receipts or bound.job.action in ("sql", "component")
@@ -31,7 +31,7 @@ def unsettled(jobs: Iterable[JobNode], finished: list[BatchState]) -> Iterator[W
 def has_work(stage: GroupNode) -> bool:
     """A job with neither windows nor dates counts only if it is stale, since its other work has no date."""
     for bound in (job.bound for job in with_needs(stage)):
-        has_date = bound.job.window or bound.identity.is_dated
+        has_date = bound.job.window or bound.unit_keys.is_dated
         if (has_date or bound.job.needs) and any(
             has_date or w.reason == Reason.STALE for w in _pending_ranges(JobPlanner(bound))
         ):

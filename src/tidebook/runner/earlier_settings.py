@@ -1,10 +1,10 @@
-"""A backfill does each unit with the parameter values that it was done with, unless the call gives others."""
+"""The settings that a job inherits from its finished units: parameter values in a backfill, and the SQL time zone."""
 
 import re
 from bisect import bisect_right
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
+from zoneinfo import ZoneInfo
 
 from tidebook.config.flows import Entry
 from tidebook.config.graph import batch_entries, jobs_in
@@ -24,7 +24,7 @@ class EarlierParams:
     """A unit that has never succeeded goes by the one before it, or else by the one after it."""
 
     def __init__(self, bound: BoundJob, histories: Mapping[Key, History]) -> None:
-        self._bound = BoundJob(bound.runtime, bound.job, replace(bound.options, restored={}))
+        self._bound = bound.with_options(restored={})
         self._spans = {key: history.spans for key, history in sorted(histories.items()) if history.spans}
         self._changed: dict[str, Restored] = {}
 
@@ -63,8 +63,8 @@ class EarlierParams:
         bound, options = self._bound, self._bound.options
         narrowed = bound.job.for_each.keys() & {*options.invocation, *options.entry} & bound.values.keys()
         wanted = {*options.keys.items(), *((name, bound.text(name)) for name in narrowed)}
-        related = [key for key in self._spans if bound.identity.is_own(key, any_date=True)]
-        keys = [key for key in related if bound.identity.is_own(key) and wanted <= {*key}] or related[-1:]
+        related = [key for key in self._spans if bound.unit_keys.is_own(key, any_date=True)]
+        keys = [key for key in related if bound.unit_keys.is_own(key) and wanted <= {*key}] or related[-1:]
         stretch = bound.within or ALWAYS
         spans = [self._nearest(key, stretch) for key in keys]
         spans += [span for key in keys for span in self._spans[key] if span.window.overlaps(stretch)]
@@ -82,8 +82,8 @@ class EarlierParams:
         if all(self._is_known(name, value) for name, value in self._differences(basis).items()):
             return []
         bound = self._bound
-        restored = BoundJob(bound.runtime, bound.job, replace(bound.options, restored=self._restored(basis)))
-        return [name for name in restored.identity.differs_from(basis) if name not in self.given]
+        restored = bound.with_options(restored=self._restored(basis))
+        return [name for name in restored.fingerprint.changed_params(basis) if name not in self.given]
 
     def _is_known(self, name: str, value: str | None) -> bool:
         # Another value of a context column would make other units.
@@ -95,7 +95,7 @@ class EarlierParams:
             bound, earlier = self._bound, Basis.parse(basis).params
             used = earlier.keys() if bound.job.calls_python else bound.used & earlier.keys()
             unset = used - {*bound.values, *bound.job.variables()}
-            names = {*bound.identity.differs_from(basis), *(name for name in unset if earlier[name] is not None)}
+            names = {*bound.fingerprint.changed_params(basis), *(name for name in unset if earlier[name] is not None)}
             self._changed[basis] = {name: earlier[name] for name in sorted(names - self.given)}
         return self._changed[basis]
 
@@ -105,3 +105,13 @@ def _is_listed_twice(bound: BoundJob) -> bool:
     project, origin = bound.runtime.project, bound.options.origin or ""
     entries = batch_entries(project.batches[origin]) if origin in project.batches else [Entry(group=origin)]
     return sum(jobs_in(project, entry).count(bound.job.name) for entry in entries) > 1
+
+
+def choose_sql_zone(bound: BoundJob, histories: Mapping[Key, History]) -> ZoneInfo:
+    """`sql_timezone`, or else the job's own zone, unless all of its finished units were built in another."""
+    if bound.job.sql_timezone:
+        return bound.job.sql_timezone
+    own = bound.runtime.project.zone_of(bound.job)
+    ends = {span.basis: span.window.end for history in histories.values() for span in history.spans}
+    built = [Basis.parse(basis).zone for basis in sorted(ends, key=ends.__getitem__)]
+    return own if not built or own.key in built else ZoneInfo(built[-1])

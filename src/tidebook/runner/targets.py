@@ -1,0 +1,71 @@
+"""The tables and folders that a load writes to, and whose rows they hold."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from tidebook.connectors.context import StopSignal
+from tidebook.connectors.receipts import Destination, Receipt
+from tidebook.connectors.registry import open_destination
+from tidebook.errors import Failure, Refusal
+from tidebook.planning.units import Key
+from tidebook.runner.bound_job import BoundJob
+from tidebook.runner.suggested_commands import command, rebuild_command
+
+
+def open_targets(bound: BoundJob, keys: Iterable[Key], stop: StopSignal | None = None) -> list[Destination]:
+    """Most jobs have one. A destination's name may hold values of the key, though."""
+    job = bound.job
+    if not job.to or not job.keeps_receipts:
+        return []
+    varying = bound.used_by(job.to) - {"file", "business_date"}
+    naming = (tuple(pair for pair in key if pair[0] in varying) for key in keys)
+    contexts = (bound.runtime.connector_context(bound.scope.child(dict(values))) for values in dict.fromkeys(naming))
+    by_name: dict[str, Destination] = {}
+    for destination in (open_destination(replace(context, stop=stop or context.stop), job) for context in contexts):
+        by_name.setdefault(destination.target, destination)
+    return list(by_name.values())
+
+
+def is_own_receipt(bound: BoundJob, receipt: Receipt) -> bool:
+    return receipt.environment == bound.runtime.environment and receipt.unit.job == bound.job.name
+
+
+def check_other_writers(bound: BoundJob, destination: Destination, receipts: list[Receipt]) -> None:
+    """Refuse to load the same rows a second time under another environment's or another job's name."""
+    runtime, job, where = bound.runtime, bound.job, destination.target
+    if job.to and job.to.shared:
+        return
+    for other in {receipt.environment for receipt in receipts} - {runtime.environment}:
+        raise Refusal(
+            f"{where} holds the rows of environment `{other}`, and `{runtime.environment}` would double them. "
+            "Give each environment its own connection or name; or, if these are different rows, set `shared: true` "
+            "under `to`; or drop what is there."
+        )
+    jobs = {receipt.unit.job for receipt in receipts}
+    if job.name in jobs or bound.full:
+        return
+    for other in sorted(jobs - find_sharing_jobs(bound, destination, receipts)):
+        rename = f"If it is now called `{job.name}`: {command(runtime, 'rename', other, job.name)}. "
+        raise Refusal(
+            f"{where} holds the rows of job `{other}`, which no longer loads it. "
+            f"{'' if other in runtime.project.jobs else rename}To replace its rows: {rebuild_command(bound)}. "
+            "To add to them, set `shared: true` under `to`."
+        )
+
+
+def find_sharing_jobs(bound: BoundJob, destination: Destination, receipts: list[Receipt]) -> set[str]:
+    """The other jobs that have rows in a target, and a right to: it is `shared`, or they still load it."""
+    keys = {receipt.unit.job: receipt.unit.key for receipt in receipts if receipt.unit.job != bound.job.name}
+
+    def loads_it(name: str) -> bool:
+        if name not in bound.runtime.project.jobs:
+            return False
+        try:
+            theirs = open_targets(
+                BoundJob(bound.runtime, bound.runtime.project.jobs[name], bound.options), [keys[name]]
+            )
+        except Failure:
+            return True  # its destination takes a parameter that this call does not have
+        return any(one.target == destination.target for one in theirs)
+
+    return {name for name in keys if (bound.job.to and bound.job.to.shared) or loads_it(name)}
