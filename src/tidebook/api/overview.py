@@ -62,7 +62,7 @@ def overview_of(runtime: Runtime, bound_jobs: list[BoundJob]) -> Overview:
         environment=runtime.environment,
         now=iso(runtime.now, runtime.project.timezone),
         jobs=sorted(jobs, key=lambda job: (_BROKEN_FIRST.index(job.health), job.name)),
-        running=[run for run in running if run.status == Status.RUNNING],  # not those that have died
+        running=running,
         schedules=[clockwork.status() for clockwork in clockworks(runtime)],
     )
 

@@ -1,6 +1,5 @@
 """Runs in processes of their own, which outlive whatever started them."""
 
-import os
 import pickle
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from tidebook.errors import TidebookError
 from tidebook.runner.bound_job import RunOptions
 from tidebook.runner.results import Observer
 from tidebook.runner.runtime import Runtime
-from tidebook.runner.takeover import take_over, this_machine
+from tidebook.runner.takeover import take_over
 from tidebook.times import SECOND, Instant
 
 _TIME_TO_START = 60 * SECOND
@@ -52,18 +51,14 @@ def start(runtime: Runtime, order: Order) -> int:
 
 
 def reserve(runtime: Runtime, order: Order) -> int:
-    ledger = runtime.writable_ledger()
-    return ledger.runs.reserve(
-        lambda: ledger.runs.start(
-            order.command,
-            order.names,
-            order.environment,
-            as_of=order.as_of,
-            machine=this_machine(),
-            pid=os.getpid(),
-            lease=max(order.config.lease.average_micros, _TIME_TO_START),
-            request=order.record,
-        )
+    return runtime.writable_ledger().runs.start(
+        order.command,
+        order.names,
+        order.environment,
+        as_of=order.as_of,
+        lease=max(order.config.lease.average_micros, _TIME_TO_START),
+        request=order.record,
+        reserved=True,
     )
 
 

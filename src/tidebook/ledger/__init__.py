@@ -11,6 +11,7 @@ from tidebook.ledger.changes import Changes
 from tidebook.ledger.claims import Claims
 from tidebook.ledger.database import Database
 from tidebook.ledger.findings import Findings
+from tidebook.ledger.liveness import Liveness
 from tidebook.ledger.locks import Locks
 from tidebook.ledger.migrate import migrate
 from tidebook.ledger.notes import Notes
@@ -49,6 +50,9 @@ class Ledger:
 
     def notes(self, owner: str) -> Notes:
         return Notes(self.db, owner)
+
+    def liveness(self) -> Liveness:
+        return Liveness(self.db)
 
     def now(self) -> Instant:
         """Everything that is stamped with an earlier time has been committed, since this waits for any writer."""

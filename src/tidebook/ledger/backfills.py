@@ -1,10 +1,11 @@
 """The units that backfills have yet to do. A unit's next success takes it off the list, whichever run that is in."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from tidebook.ledger.database import Repository, reads, writes
+from tidebook.ledger.database import Repository, writes
+from tidebook.ledger.liveness import Liveness
 from tidebook.ledger.units import Units
 from tidebook.planning.history import Span
 from tidebook.planning.units import Key, Unit, Window, parse_key
@@ -33,9 +34,9 @@ class Backfills(Repository):
                     *(series[unit.key], *unit.window, basis, run_id),
                 )
 
-    @reads
-    def list_left_over(self, environment: str, job: str, live_runs: Collection[int]) -> dict[Key, list[Span]]:
-        """Those of backfills that have ended."""
+    def list_left_over(self, environment: str, job: str) -> dict[Key, list[Span]]:
+        """The units that backfills which are no longer running have left undone."""
+        live_runs = Liveness(self.db).live_run_ids
         found: dict[Key, list[Span]] = defaultdict(list)
         for key, start, end, basis in self.db.rows(
             "SELECT s.unit_key, b.window_start, b.window_end, b.basis FROM series s JOIN backfills b "

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tidebook.ledger.database import Repository, reads, writes
+from tidebook.ledger.liveness import Liveness
 from tidebook.ledger.runs import Runs, Status
 from tidebook.planning.units import ALWAYS, Key, Window, key_text, parse_key
 from tidebook.times import Instant
@@ -53,14 +54,15 @@ class Gate(NamedTuple):
     met: bool
 
 
+_RUN_DIED = "Run {} died during this stage."
 _OF_KEY = "b.environment = ? AND b.name = ? AND b.context_key = ?"
 
 
 class Batches(Repository):
-    @reads
     def list_states(self, key: BatchKey, within: Window = ALWAYS) -> list[BatchState]:
-        """Oldest first."""
+        """The batch's dates that overlap a window, oldest first. A stage that a dead run abandoned is OPEN."""
         found: dict[int, tuple[Window, Status, dict[str, StageState]]] = {}
+        liveness = Liveness(self.db)
         for batch_id, start, end, status, name, stage_id, stage_status, *rest in self.db.rows(
             "SELECT b.id, b.window_start, b.window_end, b.status, s.name, s.id, s.status, s.run_id, s.message, "
             f"s.as_of, s.started_at FROM batches b JOIN stages s ON s.batch_id = b.id WHERE {_OF_KEY} "
@@ -68,7 +70,10 @@ class Batches(Repository):
             *(*key.columns(), *within),
         ):
             stages = found.setdefault(batch_id, (Window(start, end), Status(status), {}))[2]
-            stages[name] = StageState(stage_id, Status(stage_status), *rest)
+            stage = stages[name] = StageState(stage_id, Status(stage_status), *rest)
+            if liveness.is_abandoned(stage.status, stage.run_id):
+                stages[name] = stage._replace(status=Status.OPEN, message=_RUN_DIED.format(stage.run_id))
+                found[batch_id] = (Window(start, end), Status.OPEN, stages)
         return [BatchState(batch_id, *state) for batch_id, state in found.items()]
 
     @reads
@@ -180,7 +185,7 @@ class Batches(Repository):
             "SELECT s.id, r.id FROM stages s JOIN runs r ON r.id = s.run_id "
             "WHERE s.status = 'RUNNING' AND r.status <> 'RUNNING'"
         ):
-            self.end_stage(stage_id, run_id, Status.OPEN, f"Run {run_id} died during this stage.")
+            self.end_stage(stage_id, run_id, Status.OPEN, _RUN_DIED.format(run_id))
 
     def _sum_up(self, batch_id: int | None) -> None:
         statuses = {status for (status,) in self.db.rows("SELECT status FROM stages WHERE batch_id = ?", batch_id)}

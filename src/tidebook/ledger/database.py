@@ -5,9 +5,9 @@ There is no ORM, because importing one takes longer than a whole run with nothin
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import wraps
-from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
+from typing import Any, ClassVar, Concatenate, ParamSpec, TypeAlias, TypeVar
 
 from tidebook.errors import TidebookError
 from tidebook.times import Instant
@@ -139,3 +139,19 @@ def _transacted(method: Callable[Concatenate[B, P], T], write: bool) -> Callable
         return book.db.transact(lambda: method(book, *args, **kwargs), write=write)
 
     return call
+
+
+Condition: TypeAlias = tuple[Any, ...]
+"""Part of a WHERE clause, followed by its values. With a value of None it is a filter that was not given."""
+
+
+def one_of(column: str, values: Collection[object] | None) -> Condition:
+    if values is None:
+        return "", None
+    return (f"{column} IN ({', '.join('?' * len(values))})", *values) if values else ("1 = 0",)
+
+
+def all_of(*conditions: Condition) -> tuple[str, list[Any]]:
+    """Join the conditions that were given into a WHERE clause and its values."""
+    given = [condition for condition in conditions if None not in condition]
+    return " AND ".join(sql for sql, *_ in given) or "1 = 1", [value for _, *values in given for value in values]

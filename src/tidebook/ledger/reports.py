@@ -1,18 +1,29 @@
-"""What has happened, for people to read."""
+"""Read-only queries of past runs, steps and attempts, for `status`, `history` and the web pages.
+
+A record that a dead run has left as RUNNING is reported as ABORTED. Each query reads an index or a bounded range, and
+never all the attempts.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tidebook.ledger.conditions import all_of, among
-from tidebook.ledger.database import Repository, reads
+from tidebook.ledger.database import Condition, Repository, all_of, one_of, reads
+from tidebook.ledger.liveness import Liveness
 from tidebook.ledger.runs import Status
 from tidebook.ledger.units import OF_JOB
 from tidebook.planning.units import Unit, Window, parse_key
 from tidebook.times import Instant
 
+NEWEST = 2**62
+"""The value of `before` for the first page."""
+
+_RECENT_PAGES = 40
+
 
 class RunReport(NamedTuple):
+    """One run."""
+
     id: int
     command: str
     names: str
@@ -23,7 +34,34 @@ class RunReport(NamedTuple):
     message: str | None
 
 
+class RunRequest(NamedTuple):
+    """What a run was asked to do."""
+
+    as_of: Instant
+    request: str | None
+    """The call as JSON, from which it can be repeated."""
+    stop: str | None
+    """How it was asked to stop, if it was."""
+
+
+class StepReport(NamedTuple):
+    """One job, group, stage or batch within a run."""
+
+    id: int
+    run_id: int
+    parent_id: int | None
+    kind: str
+    name: str
+    business_date: str | None
+    status: Status
+    started_at: Instant
+    ended_at: Instant | None
+    message: str | None
+
+
 class AttemptReport(NamedTuple):
+    """One attempt at a unit."""
+
     id: int
     run_id: int
     environment: str
@@ -43,19 +81,9 @@ class AttemptReport(NamedTuple):
     params: Mapping[str, Any]
 
 
-class Totals(NamedTuple):
-    rows: int | None
-    last_success: Instant | None
-    succeeded: int
-
-
-NEWEST = 2**62
-"""As `before`: from the latest on."""
-
-_RECENT_PAGES = 40
-
-
 class AttemptFilter(NamedTuple):
+    """The criteria of a search for attempts. None matches everything."""
+
     environment: str
     jobs: Sequence[str] | None = None
     key: str | None = None
@@ -67,131 +95,146 @@ class AttemptFilter(NamedTuple):
     context: Mapping[str, str] = {}
 
 
-class StepReport(NamedTuple):
-    id: int
-    run_id: int
-    parent_id: int | None
-    kind: str
-    name: str
-    business_date: str | None
-    status: str
-    started_at: Instant
-    ended_at: Instant | None
-    message: str | None
+class Totals(NamedTuple):
+    """Sums over the units of a job that have succeeded."""
 
-
-class RunRequest(NamedTuple):
-    """How a run was called for."""
-
-    as_of: Instant
-    request: str | None
-    stop: str | None
+    rows: int | None
+    last_success: Instant | None
+    succeeded: int
 
 
 class TrendPoint(NamedTuple):
+    """The row count and duration of one window or one run."""
+
     at: Instant
     rows: int | None
     micros: int | None
 
 
 class Reports(Repository):
+    """Queries of the history. A page holds up to `limit` records whose ids are below `before`, newest first."""
+
+    # Runs
+
     def get_run(self, run_id: int | None) -> RunReport | None:
-        """With no id, the latest."""
-        return next(iter(self._runs(("id = ?", run_id), limit=1)), None)
+        """The run with this id, or with None the latest."""
+        return next(iter(self._select_runs(("id = ?", run_id), limit=1)), None)
 
     def list_runs(
         self, environment: str, name: str | None, status: str | None, before: int, limit: int
     ) -> list[RunReport]:
-        """Newest first."""
-        return self._runs(
+        """A page of runs. With `name`, only those that included that job, group or batch."""
+        return self._select_runs(
             ("environment = ?", environment),
             ("id < ?", before),
-            ("status = ?", status),
+            Liveness(self.db).has_status(status, "id"),
             ("(names = ? OR id IN (SELECT run_id FROM steps WHERE name = ?))", name, name),
             limit=limit,
         )
 
-    def _runs(self, *conditions: tuple[Any, ...], limit: int) -> list[RunReport]:
+    def _select_runs(self, *conditions: Condition, limit: int) -> list[RunReport]:
         where, values = all_of(*conditions)
         sql = f"SELECT {', '.join(RunReport._fields)} FROM runs WHERE {where} ORDER BY id DESC LIMIT ?"
-        reports = (RunReport(*row) for row in self.db.rows(sql, *values, limit))
-        return [report._replace(status=Status(report.status)) for report in reports]
-
-    @reads
-    def list_attempts(
-        self,
-        *,
-        attempt_id: int | None = None,
-        ids: Sequence[int] | None = None,
-        run_id: int | None = None,
-    ) -> list[AttemptReport]:
-        """Newest first."""
-        where, values = all_of(("a.id = ?", attempt_id), ("a.run_id = ?", run_id), among("a.id", ids))
-        plain = (f"{'s' if name == 'environment' else 'a'}.{name}" for name in AttemptReport._fields[:-3])
-        rows = self.db.rows(
-            f"SELECT {', '.join(plain)}, a.status, s.job, s.unit_key, a.window_start, a.window_end, a.params "
-            f"FROM attempts a JOIN series s ON s.id = a.series_id WHERE {where} ORDER BY a.id DESC",
-            *values,
-        )
+        liveness = Liveness(self.db)
         return [
-            AttemptReport._make(
-                (*rest, Status(status), Unit(job, parse_key(key), Window(start, end)), json.loads(params))
-            )
-            for *rest, status, job, key, start, end, params in rows
+            run._replace(status=Status.ABORTED, message="Its process died.")
+            if liveness.is_abandoned(run.status, run.id)
+            else run._replace(status=Status(run.status))
+            for run in map(RunReport._make, self.db.rows(sql, *values, limit))
         ]
 
-    @reads
-    def get_totals(self, environment: str, job: str) -> Totals:
-        sql = (
-            "SELECT CAST(sum(row_count) AS BIGINT), max((SELECT max(done_at) FROM units WHERE series_id = series.id)), "
-            "CAST(coalesce(sum(succeeded), 0) AS BIGINT) FROM series WHERE environment = ? AND job = ?"
-        )
-        return Totals(*self.db.rows(sql, environment, job)[0])
+    def get_run_request(self, run_id: int) -> RunRequest:
+        return RunRequest(*self.db.rows("SELECT as_of, request, stop FROM runs WHERE id = ?", run_id)[0])
 
-    @reads
-    def list_warnings(self, environment: str, job: str) -> list[tuple[Unit, str]]:
-        """The units whose last attempt ended with a warning, oldest first."""
-        rows = self.db.rows(
-            f"SELECT s.unit_key, u.window_start, u.window_end, u.warning FROM {OF_JOB} "
-            "AND u.warning IS NOT NULL AND u.state = 'done' ORDER BY 2, 1",
-            *(environment, job),
-        )
-        return [(Unit(job, parse_key(key), Window(start, end)), warning) for key, start, end, warning in rows]
+    def list_run_times(self, environment: str, job: str, limit: int) -> list[Instant]:
+        """The planning times of the latest runs that included a job, oldest first."""
+        sql = "SELECT r.as_of FROM steps s JOIN runs r ON r.id = s.run_id WHERE s.name = ? AND s.environment = ?"
+        return sorted({at for (at,) in self.db.rows(f"{sql} ORDER BY s.id DESC LIMIT ?", job, environment, limit)})
+
+    # Steps
+
+    def list_steps(self, run_id: int, limit: int) -> list[StepReport]:
+        """A run's last steps, in the order that they began."""
+        return self._select_steps("run_id = ?", run_id, limit=limit)[::-1]
+
+    def get_last_step(self, environment: str, kind: str, name: str) -> StepReport | None:
+        steps = self._select_steps("name = ? AND kind = ? AND environment = ?", name, kind, environment, limit=1)
+        return next(iter(steps), None)
+
+    def _select_steps(self, where: str, *values: Any, limit: int) -> list[StepReport]:
+        sql = f"SELECT {', '.join(StepReport._fields)} FROM steps WHERE {where} ORDER BY id DESC LIMIT ?"
+        steps, liveness = map(StepReport._make, self.db.rows(sql, *values, limit)), Liveness(self.db)
+        return [step._replace(status=_current_status(liveness, step.status, step.run_id)) for step in steps]
 
     @reads
     def get_planning_error(self, environment: str, job: str) -> str | None:
-        """Why the job's latest run failed before it got to any unit, if it did."""
-        for step_id, run_id, status, message in self.db.rows(
-            "SELECT id, run_id, status, message FROM steps WHERE kind = 'job' AND name = ? AND environment = ? "
-            "ORDER BY id DESC LIMIT 1",
-            *(job, environment),
-        ):
-            tried = "SELECT 1 FROM attempts WHERE run_id = ? AND step_id = ? LIMIT 1"
-            if status == Status.FAILED and not self.db.rows(tried, run_id, step_id):
-                return str(message)
-        return None
+        """Why the job's latest run failed before it attempted any unit, if it did."""
+        step = self.get_last_step(environment, "job", job)
+        if not step or step.status != Status.FAILED:
+            return None
+        attempted = "SELECT 1 FROM attempts WHERE run_id = ? AND step_id = ? LIMIT 1"
+        return None if self.db.rows(attempted, step.run_id, step.id) else str(step.message)
 
-    @reads
+    # Attempts
+
+    def list_attempts(
+        self, *, attempt_id: int | None = None, ids: Sequence[int] | None = None, run_id: int | None = None
+    ) -> list[AttemptReport]:
+        """The attempts that match every argument given, newest first."""
+        where, values = all_of(("a.id = ?", attempt_id), ("a.run_id = ?", run_id), one_of("a.id", ids))
+        plain = (f"{'s' if name == 'environment' else 'a'}.{name}" for name in AttemptReport._fields[:-3])
+        rows = self.db.rows(
+            f"SELECT {', '.join(plain)}, a.run_id, a.status, s.job, s.unit_key, a.window_start, a.window_end, a.params "
+            f"FROM attempts a JOIN series s ON s.id = a.series_id WHERE {where} ORDER BY a.id DESC",
+            *values,
+        )
+        liveness, attempts = Liveness(self.db), []
+        for *rest, run, status, job, key, start, end, params in rows:
+            unit = Unit(job, parse_key(key), Window(start, end))
+            status = _current_status(liveness, status, run)
+            attempts.append(AttemptReport._make((*rest, status, unit, json.loads(params))))
+        return attempts
+
+    def list_attempt_ids(self, run_id: int, status: str | None, before: int, limit: int) -> list[int]:
+        """A page of one run's attempts."""
+        has_status = Liveness(self.db).has_status(status, "run_id")
+        where, values = all_of(("run_id = ?", run_id), ("id < ?", before), has_status)
+        sql = f"SELECT id FROM attempts WHERE {where} ORDER BY id DESC LIMIT ?"
+        return [attempt_id for (attempt_id,) in self.db.rows(sql, *values, limit)]
+
+    def count_attempts(self, run_id: int) -> dict[str, int]:
+        """Count a run's attempts by status."""
+        liveness, counts = Liveness(self.db), dict[str, int]()
+        sql = "SELECT status, count(*) FROM attempts WHERE run_id = ? GROUP BY status"
+        for recorded, count in self.db.rows(sql, run_id):
+            status = _current_status(liveness, recorded, run_id).value
+            counts[status] = counts.get(status, 0) + count
+        return counts
+
     def search_attempt_ids(self, wanted: AttemptFilter, before: int, limit: int) -> list[int]:
-        """Newest first. What is common fills a page from the latest attempts, and what is rare is found by index."""
-        contexts = self._contexts_with(wanted.context) if wanted.context else None
+        """A page of the attempts that match a filter.
+
+        It looks among the latest attempts first, which is quickest for a common match, and then uses an index.
+        """
+        contexts = self._find_contexts(wanted.context) if wanted.context else None
         if contexts == [] or wanted.jobs == []:
             return []
-        series, of_series = all_of(
-            ("environment = ?", wanted.environment), ("unit_key = ?", wanted.key), among("job", wanted.jobs)
+        series, series_values = all_of(
+            ("environment = ?", wanted.environment), ("unit_key = ?", wanted.key), one_of("job", wanted.jobs)
         )
         is_id = wanted.batch is not None and wanted.batch.isdecimal() and len(wanted.batch) < 19
         # `|| ''` and `+ 0` leave one index that fits: attempts_of_batch for an id, and else attempts_to_search.
+        # Its dates come after its statuses, so the statuses are listed even if any will do.
         where, values = all_of(
-            (f"series_id{' + 0' * is_id} IN (SELECT id FROM series WHERE {series})", *of_series),
-            among("status", [wanted.status] if wanted.status else list(Status)),  # to reach the index's dates
+            (f"series_id{' + 0' * is_id} IN (SELECT id FROM series WHERE {series})", *series_values),
+            Liveness(self.db).has_status(wanted.status, "run_id") if wanted.status else one_of("status", list(Status)),
             ("business_date >= ?", wanted.first_date),
             ("business_date <= ?", wanted.last_date and f"{wanted.last_date} 99"),
             ("batch_id = ? AND batch_id <> -1", int(wanted.batch or 0) if is_id else None),
             ("batch_id IN (SELECT id FROM batches WHERE name = ?)", None if is_id else wanted.batch),
-            among("context || ''", contexts),
+            one_of("context || ''", contexts),
         )
-        latest = "SELECT id, series_id, status, business_date, batch_id, context FROM attempts WHERE id < ?"
+        latest = "SELECT id, run_id, series_id, status, business_date, batch_id, context FROM attempts WHERE id < ?"
         rows = self.db.rows(
             f"SELECT id FROM ({latest} ORDER BY id DESC LIMIT ?) latest WHERE {where} ORDER BY id DESC LIMIT ?",
             *(before, limit * _RECENT_PAGES, *values, limit),
@@ -201,8 +244,9 @@ class Reports(Repository):
             rows = self.db.rows(sql, *values, before, limit)
         return [attempt_id for (attempt_id,) in rows]
 
-    def _contexts_with(self, values: Mapping[str, str]) -> list[str]:
-        # There are few different contexts, so hopping from each to the next beats reading every attempt's.
+    def _find_contexts(self, values: Mapping[str, str]) -> list[str]:
+        """The stored contexts that include these values."""
+        # There are few distinct contexts, so skipping through the index is faster than reading every attempt.
         distinct = self.db.rows(
             "WITH RECURSIVE found (context) AS (SELECT min(context) FROM attempts UNION ALL "
             "SELECT (SELECT min(context) FROM attempts WHERE context > found.context) FROM found "
@@ -210,42 +254,26 @@ class Reports(Repository):
         )
         return [text for (text,) in distinct if values.items() <= json.loads(text).items()]
 
-    @reads
-    def list_attempt_ids(self, run_id: int, status: str | None, before: int, limit: int) -> list[int]:
-        where, values = all_of(("run_id = ?", run_id), ("id < ?", before), ("status = ?", status))
-        sql = f"SELECT id FROM attempts WHERE {where} ORDER BY id DESC LIMIT ?"
-        return [attempt_id for (attempt_id,) in self.db.rows(sql, *values, limit)]
+    # Jobs
 
-    @reads
-    def count_attempts(self, run_id: int) -> dict[str, int]:
-        """A run's attempts by status."""
-        return dict(self.db.rows("SELECT status, count(*) FROM attempts WHERE run_id = ? GROUP BY status", run_id))
+    def get_totals(self, environment: str, job: str) -> Totals:
+        sql = (
+            "SELECT CAST(sum(row_count) AS BIGINT), max((SELECT max(done_at) FROM units WHERE series_id = series.id)), "
+            "CAST(coalesce(sum(succeeded), 0) AS BIGINT) FROM series WHERE environment = ? AND job = ?"
+        )
+        return Totals(*self.db.rows(sql, environment, job)[0])
 
-    @reads
-    def get_run_request(self, run_id: int) -> RunRequest:
-        return RunRequest(*self.db.rows("SELECT as_of, request, stop FROM runs WHERE id = ?", run_id)[0])
+    def list_warnings(self, environment: str, job: str) -> list[tuple[Unit, str]]:
+        """The units whose last attempt ended with a warning, oldest first, each with the warning."""
+        rows = self.db.rows(
+            f"SELECT s.unit_key, u.window_start, u.window_end, u.warning FROM {OF_JOB} "
+            "AND u.warning IS NOT NULL AND u.state = 'done' ORDER BY 2, 1",
+            *(environment, job),
+        )
+        return [(Unit(job, parse_key(key), Window(start, end)), warning) for key, start, end, warning in rows]
 
-    @reads
-    def list_steps(self, run_id: int, limit: int) -> list[StepReport]:
-        """A run's last steps, in the order that they began."""
-        sql = f"SELECT {', '.join(StepReport._fields)} FROM steps WHERE run_id = ? ORDER BY id DESC LIMIT ?"
-        return [StepReport(*row) for row in reversed(self.db.rows(sql, run_id, limit))]
-
-    @reads
-    def get_last_step(self, environment: str, kind: str, name: str) -> StepReport | None:
-        sql = f"SELECT {', '.join(StepReport._fields)} FROM steps WHERE name = ? AND kind = ? AND environment = ?"
-        rows = self.db.rows(f"{sql} ORDER BY id DESC LIMIT 1", name, kind, environment)
-        return StepReport(*rows[0]) if rows else None
-
-    @reads
-    def list_run_times(self, environment: str, job: str, limit: int) -> list[Instant]:
-        """The planning times of the latest runs that came to a job, oldest first."""
-        sql = "SELECT r.as_of FROM steps s JOIN runs r ON r.id = s.run_id WHERE s.name = ? AND s.environment = ?"
-        return sorted({at for (at,) in self.db.rows(f"{sql} ORDER BY s.id DESC LIMIT ?", job, environment, limit)})
-
-    @reads
     def get_trend_by_window(self, environment: str, job: str, key: str | None, within: Window) -> list[TrendPoint]:
-        """The rows and the time of the units that are done, summed over keys."""
+        """A point for each window that is done, oldest first. With no `key`, it is summed over all keys."""
         where, values = all_of(("u.window_start >= ? AND u.window_start < ?", *within), ("s.unit_key = ?", key))
         rows = self.db.rows(
             "SELECT u.window_start, CAST(sum(u.row_count) AS BIGINT), "
@@ -255,8 +283,8 @@ class Reports(Repository):
         )
         return [TrendPoint(*row) for row in rows]
 
-    @reads
     def get_trend_by_run(self, environment: str, job: str, limit: int) -> list[TrendPoint]:
+        """A point for each of the job's latest successful runs, oldest first."""
         rows = self.db.rows(
             "SELECT s.started_at, (SELECT CAST(sum(row_count) AS BIGINT) FROM attempts "
             "WHERE run_id = s.run_id AND step_id = s.id), s.ended_at - s.started_at FROM steps s "
@@ -264,3 +292,7 @@ class Reports(Repository):
             *(job, environment, limit),
         )
         return [TrendPoint(*row) for row in reversed(rows)]
+
+
+def _current_status(liveness: Liveness, recorded: str, run_id: int) -> Status:
+    return Status.ABORTED if liveness.is_abandoned(recorded, run_id) else Status(recorded)

@@ -1,12 +1,14 @@
-"""Runs, their heartbeats, and the steps within them."""
+"""Recording runs, their leases, and the steps within them."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
 from tidebook.errors import Stopped
-from tidebook.ledger.database import Repository, reads, writes
+from tidebook.ledger.database import Repository, writes
+from tidebook.ledger.liveness import this_machine
 from tidebook.times import Instant
 
 TAKEN_OVER = "This run was silent for longer than its lease, and another runner took its units over."
@@ -14,6 +16,8 @@ ASKED_TO_STOP = "The run was asked to stop."
 
 
 class Status(StrEnum):
+    """The status of a run, step, attempt, batch, stage or finding."""
+
     OPEN = "OPEN"
     RUNNING = "RUNNING"
     SUCCESS = "SUCCESS"
@@ -26,15 +30,6 @@ class Status(StrEnum):
         return self in (Status.SUCCESS, Status.WARNING)
 
 
-class Holder(NamedTuple):
-    """The process behind a run that has not ended, or behind a lock."""
-
-    id: int
-    machine: str
-    pid: int
-    expired: bool
-
-
 class Step(NamedTuple):
     """One job, group, stage or batch within a run."""
 
@@ -42,16 +37,18 @@ class Step(NamedTuple):
     name: str
     environment: str
     signature: str
-    """Equal for steps that do the same thing: name, date and parameters."""
+    """Equal for steps that have the same name, date and parameters."""
     parent_id: int | None = None
     business_date: str | None = None
     context: Mapping[str, str | None] = {}
     exclusive: bool = False
-    """No other run may be at a step of this name and lane meanwhile."""
+    """While it runs, no other run may start a step with this name and lane."""
     lane: str = ""
 
 
 class Runs(Repository):
+    """The `runs` and `steps` tables. A `lease` is in microseconds."""
+
     @writes
     def start(
         self,
@@ -60,11 +57,15 @@ class Runs(Repository):
         environment: str,
         *,
         as_of: Instant,
-        machine: str,
-        pid: int,
         lease: int,
         request: str | None,
+        reserved: bool = False,
     ) -> int:
+        """Record a run that this process holds, and return its id.
+
+        A `reserved` run is for a process that has yet to start and `adopt` it. It is RUNNING meanwhile, so that a
+        death at any moment is noticed like any other.
+        """
         return self.db.insert(
             "runs",
             command=command,
@@ -74,17 +75,34 @@ class Runs(Repository):
             as_of=as_of,
             started_at=self.db.now,
             expires_at=self.db.now + lease,
-            machine=machine,
-            pid=pid,
+            machine=this_machine(),
+            pid=os.getpid(),
             request=request,
+            reserved=int(reserved),
         )
+
+    @writes
+    def assign_process(self, run_id: int, pid: int) -> None:
+        """Name the process that was started for a reserved run."""
+        self.db.rows("UPDATE runs SET pid = ? WHERE id = ? AND reserved = 1", pid, run_id)
+
+    @writes
+    def adopt(self, run_id: int, pid: int) -> bool:
+        """Take a reserved run. Returns False if it has been taken over as dead meanwhile."""
+        sql = "UPDATE runs SET pid = ?, reserved = 0 WHERE id = ? AND status = 'RUNNING' RETURNING id"
+        return bool(self.db.rows(sql, pid, run_id))
+
+    @writes
+    def fail_unless_adopted(self, run_id: int, message: str) -> None:
+        if self.db.value("SELECT reserved FROM runs WHERE id = ?", run_id):
+            self.end(run_id, Status.FAILED, message)
 
     @writes
     def renew_lease(self, run_id: int, lease: int) -> None:
         self.db.rows("UPDATE runs SET expires_at = ? WHERE id = ?", self.db.now + lease, run_id)
 
     def check_running(self, run_id: int) -> str | None:
-        """Raises Stopped if the run was given up for dead. Returns how it was asked to stop, if it was."""
+        """Raise Stopped if the run has been taken over as dead. Returns how it was asked to stop, if it was."""
         rows = self.db.rows("SELECT stop FROM runs WHERE id = ? AND status = 'RUNNING'", run_id)
         if not rows:
             raise Stopped(TAKEN_OVER)
@@ -93,25 +111,21 @@ class Runs(Repository):
 
     @writes
     def request_stop(self, run_id: int, how: Literal["gently", "by force"]) -> bool:
-        return bool(
-            self.db.rows("UPDATE runs SET stop = ? WHERE id = ? AND status = 'RUNNING' RETURNING id", how, run_id)
-        )
+        """Ask a run to stop. Returns False if it has already ended."""
+        sql = "UPDATE runs SET stop = ? WHERE id = ? AND status = 'RUNNING' RETURNING id"
+        return bool(self.db.rows(sql, how, run_id))
 
     @writes
     def end(self, run_id: int, status: Status, message: str | None) -> None:
+        """Record the end of a run, unless it has already ended, and abort its unfinished steps."""
         sql = "UPDATE runs SET status = ?, message = ?, ended_at = ? WHERE id = ? AND status = 'RUNNING'"
         self.db.rows(sql, status, message, self.db.now, run_id)
         sql = "UPDATE steps SET status = 'ABORTED', ended_at = ? WHERE run_id = ? AND status = 'RUNNING'"
         self.db.rows(sql, self.db.now, run_id)
 
-    @reads
-    def runners(self) -> list[Holder]:
-        sql = "SELECT id, machine, pid, expires_at < ? FROM runs WHERE status = 'RUNNING'"
-        return [Holder(*row) for row in self.db.rows(sql, self.db.now)]
-
     @writes
     def start_step(self, run_id: int, step: Step) -> int | None:
-        """None while an exclusive step of another run, or any if this one is exclusive, is at the same job."""
+        """Record a step and return its id, or None while another run is at the same step and either is exclusive."""
         self.check_running(run_id)
         if self.db.rows(
             "SELECT 1 FROM steps WHERE status = 'RUNNING' AND name = ? AND kind = ? AND environment = ? "
@@ -127,9 +141,11 @@ class Runs(Repository):
         sql = "UPDATE steps SET status = ?, message = ?, ended_at = ? WHERE id = ? AND status = 'RUNNING'"
         self.db.rows(sql, status, message, self.db.now, step_id)
 
-    @reads
     def find_unfinished_since(self, signature: str, run_id: int, *, failures_too: bool) -> Instant | None:
-        """When the unbroken row of earlier tries at this step began: those whose run was cut short, or failed too."""
+        """When the latest streak of aborted runs of a step began, if its previous run was aborted.
+
+        With `failures_too`, runs that failed or warned count as well.
+        """
         since = None
         for started_at, status in self.db.rows(
             "SELECT s.started_at, r.status FROM steps s JOIN runs r ON r.id = s.run_id "
@@ -140,24 +156,3 @@ class Runs(Repository):
                 break
             since = started_at
         return since
-
-    @writes
-    def reserve(self, start: Callable[[], int]) -> int:
-        run_id = start()
-        self.db.rows("UPDATE runs SET reserved = 1 WHERE id = ?", run_id)
-        return run_id
-
-    @writes
-    def assign_process(self, run_id: int, pid: int) -> None:
-        self.db.rows("UPDATE runs SET pid = ? WHERE id = ? AND reserved = 1", pid, run_id)
-
-    @writes
-    def adopt(self, run_id: int, pid: int) -> bool:
-        """False if the run has been given up for dead meanwhile."""
-        sql = "UPDATE runs SET pid = ?, reserved = 0 WHERE id = ? AND status = 'RUNNING' RETURNING id"
-        return bool(self.db.rows(sql, pid, run_id))
-
-    @writes
-    def fail_unless_adopted(self, run_id: int, message: str) -> None:
-        if self.db.value("SELECT reserved FROM runs WHERE id = ?", run_id):
-            self.end(run_id, Status.FAILED, message)

@@ -69,8 +69,7 @@ def _summary(runtime: Runtime, name: str) -> FlowSummary:
     if (step := runtime.ledger.reports.get_last_step(runtime.environment, kind, name)) is None:
         return FlowSummary(kind, name, description, parts, None, None)
     run = find_run(runtime, step.run_id)
-    status = run.status if step.status == Status.RUNNING else Status(step.status)
-    return FlowSummary(kind, name, description, parts, documents.of_run(run, project), status)
+    return FlowSummary(kind, name, description, parts, documents.of_run(run, project), step.status)
 
 
 def group_graph(runtime: Runtime, name: str) -> GroupGraph:

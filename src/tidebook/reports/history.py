@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tidebook.errors import NotFound, UsageError, suggest
 from tidebook.invocation.arguments import read_status
 from tidebook.ledger.reports import NEWEST, AttemptReport, RunReport
-from tidebook.reports.lookup import find_attempt, find_run, seen_attempts, seen_runs
+from tidebook.reports.lookup import find_attempt, find_run
 from tidebook.runner.logs import Line, log_path, read_log
 from tidebook.runner.runtime import Runtime
 
@@ -25,10 +25,7 @@ def past_runs(runtime: Runtime, name: str | None, status: str | None, limit: int
     ):
         raise UsageError(f"Nothing is called `{name}`.{suggest(name, runtime.project.names)}")
     runs = ledger.reports.list_runs(runtime.environment, name or None, read_status(status), NEWEST, limit)
-    return [
-        PastRun(run, seen_attempts(runtime, ledger.reports.list_attempts(run_id=run.id)[::-1]))
-        for run in seen_runs(runtime, runs)
-    ]
+    return [PastRun(run, ledger.reports.list_attempts(run_id=run.id)[::-1]) for run in runs]
 
 
 def log_lines(runtime: Runtime, run_id: int | None, attempt_id: int | None, name: str | None) -> Iterator[Line]:

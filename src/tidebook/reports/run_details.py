@@ -70,8 +70,6 @@ def run_detail(runtime: Runtime, run_id: int, status: str | None, before: int | 
     counts = reports.count_attempts(run_id)
     worst = None if run.status == Status.SUCCESS else next((one for one in _WORST_FIRST if one in counts), None)
     telling = reports.list_attempt_ids(run_id, worst, NEWEST, 1)
-    if not running and (lost := counts.pop(Status.RUNNING, 0)):
-        counts[Status.ABORTED] = counts.get(Status.ABORTED, 0) + lost
     ids = reports.list_attempt_ids(run_id, read_status(status), before or NEWEST, limit + 1)
     return RunDetail(
         **vars(documents.of_run(run, runtime.project)),
@@ -101,7 +99,7 @@ def steps_of(runtime: Runtime, run: RunReport) -> list[Step]:
             **{name: getattr(step, name) for name in ("id", "kind", "name", "business_date", "message")},
             **documents.timing(step.started_at, step.ended_at, runtime.project.timezone),
             depth=len(paths[step.id]) - 1,
-            status=Status.ABORTED if step.status == Status.RUNNING and not running else Status(step.status),
+            status=step.status,
             share=((step.started_at - first) / (last - first), ((step.ended_at or last) - first) / (last - first)),
         )
         for step in sorted(reports, key=lambda step: paths[step.id])

@@ -7,7 +7,6 @@ from tidebook.config.graph import jobs_named
 from tidebook.invocation.arguments import When, check_known, read_status, read_time
 from tidebook.ledger.reports import NEWEST, AttemptFilter
 from tidebook.reports import serializers as documents
-from tidebook.reports.lookup import seen_attempts, seen_runs
 from tidebook.reports.serializers import Attempt, Page, Run
 from tidebook.runner.runtime import Runtime
 
@@ -27,7 +26,7 @@ class Wanted(TypedDict, total=False):
 
 def search_runs(runtime: Runtime, name: str | None, status: str | None, before: int | None, limit: int) -> Page[Run]:
     runs = runtime.ledger.reports.list_runs(runtime.environment, name, read_status(status), before or NEWEST, limit + 1)
-    items = [documents.of_run(run, runtime.project) for run in seen_runs(runtime, runs[:limit])]
+    items = [documents.of_run(run, runtime.project) for run in runs[:limit]]
     return Page(items, items[-1].id if items and len(runs) > limit else None)
 
 
@@ -52,6 +51,6 @@ def search_attempts(runtime: Runtime, wanted: Wanted, before: int | None, limit:
 
 def attempt_page(runtime: Runtime, ids: Sequence[int], limit: int) -> Page[Attempt]:
     """One id more than `limit` says that there is another page."""
-    found = seen_attempts(runtime, runtime.ledger.reports.list_attempts(ids=ids[:limit]))
+    found = runtime.ledger.reports.list_attempts(ids=ids[:limit])
     items = [documents.of_attempt(attempt, runtime.project) for attempt in found]
     return Page(items, items[-1].id if items and len(ids) > limit else None)

@@ -13,7 +13,6 @@ from tidebook.runner import guards
 from tidebook.runner.bound_job import SESSION_VERSION_PREFIX, BoundJob, unknown_key_error
 from tidebook.runner.earlier_settings import EarlierParams
 from tidebook.runner.needs import RelatedKeys, stale_units
-from tidebook.runner.takeover import dead_runs, live_runs
 from tidebook.templates.values import Value, as_time
 from tidebook.times import DAY, HOUR, Duration, iso
 
@@ -122,9 +121,7 @@ class JobPlanner:
             runtime.environment, self.job.name, lateness, also, by_clock=runtime.is_by_clock
         )
         stale = stale_units(self.bound)
-        left_over = runtime.ledger.backfills.list_left_over(
-            runtime.environment, self.job.name, live_runs(runtime.ledger)
-        )
+        left_over = runtime.ledger.backfills.list_left_over(runtime.environment, self.job.name)
         return {
             key: history._replace(stale=stale.get(key, ()), left_over=left_over.get(key, ()))
             for key, history in (dict.fromkeys(left_over, History()) | histories).items()
@@ -132,10 +129,10 @@ class JobPlanner:
 
     def histories_now(self) -> dict[Key, History]:
         """For callers that only look, and so cannot take over: a dead runner's units count as failed."""
-        dead = dead_runs(self.runtime.ledger)
+        liveness = self.runtime.ledger.liveness()
 
         def seen(record: Record) -> Record:
-            return record._replace(state="failed") if record.state == "running" and record.run_id in dead else record
+            return record._replace(state="failed") if liveness.is_abandoned(record.state, record.run_id) else record
 
         return {key: old._replace(records=[*map(seen, old.records)]) for key, old in self.histories().items()}
 

@@ -35,7 +35,7 @@ def work_through(crew: UnitExecutor, planned: Sequence[Planned]) -> tuple[list[U
         if holders:
             with suppress(Stopped):
                 run.wait()
-                if holders - {holder.id for holder in run.ledger.runs.runners()}:
+                if holders - run.ledger.liveness().live_run_ids:
                     crew.sync_ledger()  # a run that has ended may have died between a commit and its entry
         if put_off:
             done = run.ledger.claims.list_done_since(

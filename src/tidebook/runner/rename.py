@@ -4,7 +4,6 @@ from tidebook.errors import UsageError, suggest
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.planner import JobPlanner
 from tidebook.runner.runtime import Runtime
-from tidebook.runner.takeover import live_runs
 from tidebook.runner.targets import open_targets
 
 
@@ -21,7 +20,7 @@ def rename_batch(runtime: Runtime, old: str, new: str) -> None:
 def _check_quiet(runtime: Runtime, old: str) -> None:
     if old in runtime.project.names:
         raise UsageError(f"`{old}` is still in the project. Rename it in the config first.")
-    if live_runs(runtime.ledger):
+    if runtime.ledger.liveness().live_run_ids:
         raise UsageError("A run is under way. Rename when it has ended.")
 
 

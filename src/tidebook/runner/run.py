@@ -14,7 +14,7 @@ from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.logs import LogFile, log_path
 from tidebook.runner.results import Result, exit_status
 from tidebook.runner.runtime import Runtime
-from tidebook.runner.takeover import take_over, this_machine
+from tidebook.runner.takeover import take_over
 
 POLL_SECONDS = 0.2
 
@@ -39,8 +39,6 @@ class Run:
             names,
             runtime.environment,
             as_of=runtime.as_of,
-            machine=this_machine(),
-            pid=os.getpid(),
             lease=self._lease,
             request=request,
         )

@@ -1,13 +1,11 @@
 """What connectors keep between runs, such as a refresh token, and the locks that guard it."""
 
-import os
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from tidebook.connectors.context import StopSignal
 from tidebook.ledger import Ledger
-from tidebook.runner.takeover import is_dead, this_machine
 from tidebook.times import SECOND
 
 _LOCK_LEASE = 900 * SECOND
@@ -27,14 +25,8 @@ class LedgerVault:
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
         locks, own_id = self._ledger().locks, random.SystemRandom().getrandbits(62)
-        while True:
-            holder = locks.acquire(name, own_id, machine=this_machine(), pid=os.getpid(), lease=_LOCK_LEASE)
-            if holder.id == own_id:
-                break
-            if is_dead(holder):
-                locks.release(name, holder.id)
-            else:
-                self._stop.sleep(0.05)
+        while not locks.try_acquire(name, own_id, _LOCK_LEASE):
+            self._stop.sleep(0.05)
         try:
             yield
         finally:

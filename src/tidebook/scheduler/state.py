@@ -12,7 +12,7 @@ from tidebook.ledger.schedules import ScheduleRecord
 from tidebook.reports.serializers import time_json
 from tidebook.runner.bound_job import RunOptions
 from tidebook.runner.runtime import Runtime
-from tidebook.runner.takeover import dead_runs, take_over
+from tidebook.runner.takeover import take_over
 from tidebook.times import Instant, to_datetime, to_instant
 
 
@@ -56,10 +56,7 @@ class Clockwork:
 
     @property
     def last_status(self) -> Status | None:
-        if not self.last or not self.last.status:
-            return None
-        died = self.last.status == Status.RUNNING and self.last.run_id in dead_runs(self.runtime.ledger)
-        return Status.ABORTED if died else Status(self.last.status)
+        return self.last.status if self.last else None
 
     def order(self, as_of: Instant) -> Order:
         parts = [Part([item.name], RunOptions(invocation=self.schedule.params_of(item))) for item in self.schedule.run]
@@ -68,7 +65,7 @@ class Clockwork:
 
     def fire_if_due(self) -> int | None:
         runtime = self.runtime
-        if self.last and self.last.status != self.last_status:
+        if self.last and self.last.abandoned:
             # Recording the death first keeps a process that is slow to start from taking the run up after all.
             take_over(runtime.project, runtime.writable_ledger(), runtime.log, own_run=None)
             self.last = self._read()
@@ -77,7 +74,7 @@ class Clockwork:
         if last is None or last.rule != self.rule:
             return advance(now, None)
         lost = last.status == Status.ABORTED and last.unstarted
-        if last.status == Status.RUNNING or not (lost or self.next_tick <= now):
+        if last.status == Status.RUNNING or last.abandoned or not (lost or self.next_tick <= now):
             return None
         order = self.order(now)
         run_id = advance(max(now, last.through), lambda: reserve(runtime, order))
