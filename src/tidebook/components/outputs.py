@@ -81,7 +81,7 @@ class Publisher:
     def commit(self, results: Mapping[TableName, TableName], in_session: set[TableName]) -> Outcome:
         """`results` has the temporary table for each output. All are replaced in one transaction."""
         outcome, database = self._measure(list(results.values())), self._database
-        with database.transaction(lock=_LOCK):
+        with database.transaction(_LOCK):
             for table, result in results.items():
                 if table in in_session:
                     database.temporary(table.name, f"select * from {database.table_sql(result)}")
@@ -119,7 +119,7 @@ class Publisher:
     def drop_expired(self) -> None:
         """Intermediate tables are kept to be looked at, but not for ever. One that a view depends on stays."""
         now = iso(self._task.as_of)
-        with suppress(Failure), self._database.transaction(lock=_LOCK):
+        with suppress(Failure), self._database.transaction(_LOCK):
             for table, owner in self._owners().items():
                 if owner.expires and owner.expires < now and owner.environment == self._owner.environment:
                     self._task.log.info(f"Dropping {table}, which expired at {owner.expires}.")

@@ -26,6 +26,8 @@ class Database(Session):
     """The type of a column of unit ids, which must compare byte by byte."""
     keeps_state = True
     """Whether temporary tables outlast a commit. Behind a pooler they do not."""
+    checksum_tag: ClassVar[str | None] = None
+    """The tag of the checksums of `native_tallies`. None if the engine has no checksum of its own."""
 
     # Statements
 
@@ -46,10 +48,13 @@ class Database(Session):
         """Append rows whose types are those of the table's columns."""
 
     @contextmanager
-    def transaction(self, lock: TableName | None = None) -> Iterator[None]:
-        """With `lock`, exclude every other transaction that names this table, whether or not it exists."""
-        self.begin(lock)
+    def transaction(self, *locks: TableName) -> Iterator[None]:
+        """Run a transaction that excludes every other one that locks any of these tables, which need not exist.
+
+        The locks are taken in the order of their names, so two transactions cannot deadlock over them.
+        """
         try:
+            self.begin(sorted(set(locks), key=lock_name))
             yield
             self.commit()
         except BaseException:
@@ -63,7 +68,8 @@ class Database(Session):
         yield
 
     @abstractmethod
-    def begin(self, lock: TableName | None) -> None: ...
+    def begin(self, locks: Sequence[TableName]) -> None:
+        """Start a transaction and take the tables' locks, in the given order."""
 
     def commit(self) -> None:
         self.execute("commit")
@@ -164,3 +170,12 @@ class Database(Session):
     def tallies(self, query: str, columns: pa.Schema) -> dict[str, Tally]:
         """The tally of each unit in a result that has `_unit` and the given columns."""
         return tally_by_unit(self.read(query, columns))
+
+    def native_tallies(self, query: str, columns: pa.Schema) -> dict[str, Tally]:
+        """Like `tallies`, but computed wholly in the database, with the engine's own checksum under `checksum_tag`."""
+        raise NotImplementedError(f"{type(self).__name__} has no checksum of its own.")
+
+
+def lock_name(table: TableName) -> str:
+    """What identifies a table's lock. It must not change: runners of different releases share the locks."""
+    return ".".join(table).lower()

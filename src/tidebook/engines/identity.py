@@ -30,7 +30,7 @@ def database_id(context: ConnectorContext, connection: str) -> str:
     """A random text that the database is given when it is first asked for one."""
     with open_database(context, connection) as database:
         name = database.locate(_TABLE)
-        with database.transaction(lock=name):
+        with database.transaction(name):
             if not database.exists(name):
                 database.create(name, pa.schema({"id": pa.string()}))
             table = database.table_sql(name)

@@ -26,7 +26,7 @@ class ColumnNotes:
 
     def write(self, notes: str) -> None:
         database = self._database
-        with database.transaction(lock=self._home):
+        with database.transaction(self._home):
             if not database.exists(self._home):
                 database.create(self._home, _COLUMNS)
             database.execute(f"delete from {self._sql} where {self._mine}")

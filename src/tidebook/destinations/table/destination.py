@@ -163,7 +163,7 @@ class TableWriter:
         name = database.locate(self._name)
         if not (receipts := Receipts(database, name)).exist():
             receipts.create()
-        return database.transaction(lock=name)
+        return database.transaction(name)
 
     def table(self, context: UnitContext, database: Database) -> Table:
         table = Table(database, self._name)

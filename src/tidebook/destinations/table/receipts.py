@@ -65,7 +65,7 @@ class Receipts:
 
     def create(self) -> None:
         """In a transaction of its own, since the first loads of several tables may all want to."""
-        with self._database.transaction(lock=self.home):
+        with self._database.transaction(self.home):
             if not self.exist():
                 self._database.create(self.home, _COLUMNS)
                 for names in _INDEXES:

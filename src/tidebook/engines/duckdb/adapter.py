@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -123,7 +123,7 @@ class DuckDB(Database):
         self.cursor.unregister("_tidebook_stream")
 
     @contextmanager
-    def transaction(self, lock: TableName | None = None) -> Iterator[None]:
+    def transaction(self, *locks: TableName) -> Iterator[None]:
         # One writer at a time: DuckDB lets two transactions both replace the same empty slice of a table.
         while not self._opened.writing.acquire(timeout=0.1):
             self.stop.check()
@@ -133,7 +133,7 @@ class DuckDB(Database):
         finally:
             self._opened.writing.release()
 
-    def begin(self, lock: TableName | None) -> None:
+    def begin(self, locks: Sequence[TableName]) -> None:
         self.execute("begin")
 
     def rollback(self) -> None:

@@ -18,7 +18,7 @@ from tidebook.config.tables import TableName
 from tidebook.connectors.context import ConnectorContext
 from tidebook.engines.address import Address
 from tidebook.engines.columns import BIT, BY_QUERY, INSTANT, customised, native_type
-from tidebook.engines.database import Database
+from tidebook.engines.database import Database, lock_name
 from tidebook.engines.mysql import types as mysql_types
 from tidebook.engines.session import Literal
 from tidebook.errors import Failure, TidebookError, Transient
@@ -128,20 +128,18 @@ class MySQL(Database):
                 raise Failure(f"{self.label} would change a value: {self.fetch('show warnings')[0][2]}.")
 
     @contextmanager
-    def transaction(self, lock: TableName | None = None) -> Iterator[None]:
-        name = lock and f"'tidebook {hashlib.sha256('.'.join(lock).lower().encode()).hexdigest()[:32]}'"
+    def transaction(self, *locks: TableName) -> Iterator[None]:
         # The server ends the session of a runner that freezes here, which frees all its locks.
         lease = math.ceil(self._context.settings.lease.seconds)
         self.execute(f"set @patience = @@net_write_timeout, wait_timeout = {lease}, net_write_timeout = {lease}")
-        if name:
-            self._take_lock(name)
         try:
-            with super().transaction():
+            with super().transaction(*locks):
                 yield
         finally:
             with suppress(pymysql.MySQLError), self._connection.cursor() as cursor:
                 timeouts = "wait_timeout = default, net_write_timeout = @patience"
-                cursor.execute(f"set autocommit = 1, {timeouts}, @released = release_lock({name or 'null'})")
+                releases = "".join(f", @released = release_lock({_lock_literal(table)})" for table in locks)
+                cursor.execute(f"set autocommit = 1, {timeouts}{releases}")
 
     def _take_lock(self, name: str) -> None:
         is_announced = False
@@ -150,7 +148,9 @@ class MySQL(Database):
                 self._context.log.warning(f"Waiting for a lock in {self.label}, which connection {holder} holds.")
                 is_announced = True
 
-    def begin(self, lock: TableName | None) -> None:
+    def begin(self, locks: Sequence[TableName]) -> None:
+        for table in locks:
+            self._take_lock(_lock_literal(table))
         # Unlike `begin`, this starts another transaction after a statement that commits by itself.
         self.execute("set autocommit = 0")
 
@@ -353,3 +353,7 @@ class MySQL(Database):
         assignments = ", ".join(f"t.{name} = n.{name}" for name in map(self.quote, names))
         pairs = f"{self.table_sql(table)} t join {self.table_sql(other)} n on {self.same_key('t', 'n', key)}"
         self.execute(f"update {pairs} set {assignments}")
+
+
+def _lock_literal(table: TableName) -> str:
+    return f"'tidebook {hashlib.sha256(lock_name(table).encode()).hexdigest()[:32]}'"

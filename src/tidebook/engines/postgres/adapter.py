@@ -15,7 +15,7 @@ from tidebook.config.tables import TableName
 from tidebook.connectors.context import ConnectorContext
 from tidebook.engines.address import Address
 from tidebook.engines.columns import NO_VALUE_YET, by_name, customised, native_type
-from tidebook.engines.database import Database
+from tidebook.engines.database import Database, lock_name
 from tidebook.engines.postgres import copy_in, copy_out
 from tidebook.engines.postgres import types as postgres_types
 from tidebook.engines.postgres.bulk import read_bulk
@@ -148,11 +148,11 @@ class Postgres(Database):
             for piece in (copy_in.in_binary if binary else copy_in.in_text)(filter(len, rows)):
                 copy.write(piece)
 
-    def begin(self, lock: TableName | None) -> None:
+    def begin(self, locks: Sequence[TableName]) -> None:
         with self.calling_driver():
-            self._transactions.begin(f"select pg_advisory_xact_lock({_lock_number(lock)})" if lock else "")
-        if lock and self._features.publications:
-            self._identify_rows(lock)
+            self._transactions.begin("".join(f"select pg_advisory_xact_lock({_lock_number(one)});" for one in locks))
+        for table in locks if self._features.publications else ():
+            self._identify_rows(table)
 
     def commit(self) -> None:
         with self.calling_driver():
@@ -335,4 +335,4 @@ class Postgres(Database):
 
 
 def _lock_number(table: TableName) -> int:
-    return int.from_bytes(hashlib.sha256(".".join(table).lower().encode()).digest()[:8], signed=True)
+    return int.from_bytes(hashlib.sha256(lock_name(table).encode()).digest()[:8], signed=True)

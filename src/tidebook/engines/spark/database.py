@@ -1,7 +1,7 @@
 """Spark as a database, for queries, checks, the `sql` action and components."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, NoReturn
@@ -95,7 +95,7 @@ class SparkDatabase(Database):
             self.commit()
         return changed
 
-    def begin(self, lock: TableName | None) -> None:
+    def begin(self, locks: Sequence[TableName]) -> None:
         self._in_transaction = True
 
     def commit(self) -> None:

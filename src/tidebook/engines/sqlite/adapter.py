@@ -92,7 +92,7 @@ class SQLite(Database):
             with self.calling_driver():
                 self._connection.executemany(sql, zip(*map(sqlite_types.exported, names, batch.columns), strict=True))
 
-    def begin(self, lock: TableName | None) -> None:
+    def begin(self, locks: Sequence[TableName]) -> None:
         self.execute("begin immediate")
 
     def rollback(self) -> None:
