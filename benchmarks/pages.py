@@ -70,7 +70,7 @@ def write_project(folder):
         "schedules": {"hourly": {"cron": "@hourly", "run": ["all"]}},
     }
     (folder / "tidebook.yml").write_text(json.dumps(config))
-    with Project(folder).caller.runtime() as runtime:
+    with Project(folder).invocation.runtime() as runtime:
         runtime.writable_ledger()
 
 

@@ -119,7 +119,7 @@ def test_details_are_capped_and_the_count_is_true(project, warehouse, audit):
     warehouse("check: {table: t, key: id, rules: {low: id < 20}}")
     project("run", status=1)
     assert audit("max(failed_rows), max(row_count)", SUMMARY) == [(230, 250)]
-    with Project(project.root).caller.runtime() as runtime:
+    with Project(project.root).invocation.runtime() as runtime:
         findings = runtime.ledger.findings.list_for_attempt(1)
     assert [detail.row_key for detail in findings[0].details] == [{"id": str(n)} for n in range(20, 120)]
     assert pickle.loads(pickle.dumps(findings)) == findings

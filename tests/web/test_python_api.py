@@ -35,7 +35,7 @@ def test_a_wrong_argument_is_refused(project):
         opened.run(["j"])
     with pytest.raises(UsageError, match="Did you mean `status`"):
         opened.runs.attempts(stauts="FAILED")
-    with pytest.raises(UsageError, match="is no date"):
+    with pytest.raises(UsageError, match="is not a date"):
         opened.run("j", date=20260301)
     with pytest.raises(UsageError, match="no stage `STG`"):
         opened.run("j", stages="STG")

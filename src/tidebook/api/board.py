@@ -1,63 +1,160 @@
-"""`Project.board`: how jobs, groups and batches stand."""
+"""`Project.board`: the current state of jobs, groups and batches, as the web pages show it."""
 
-from tidebook.api.overview import JobDetail, Overview, job_detail, overview_of
-from tidebook.dryrun.output_schemas import Output, outputs_of
+from dataclasses import dataclass
+
+from tidebook.dryrun.output_schemas import Output, describe_outputs
 from tidebook.invocation.arguments import check_known
-from tidebook.invocation.context import Caller
+from tidebook.invocation.context import Invocation
+from tidebook.ledger.runs import Status
+from tidebook.reports import serializers
 from tidebook.reports.batches import batch_statuses
+from tidebook.reports.calendar import Calendar, build_calendar
+from tidebook.reports.coverage import State
 from tidebook.reports.flows import BatchTable, FlowSummary, GroupGraph, batch_table, flow_summaries, group_graph
-from tidebook.reports.parameters import Prompt, kept_params, prompts_of
+from tidebook.reports.parameters import Prompt, kept_params, list_prompts, usual_params
+from tidebook.reports.runs import search_runs
+from tidebook.reports.status import JobStatus, job_status_or_error
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.flows.batch import BatchNode
+from tidebook.runner.runtime import Runtime
 from tidebook.runner.selection import Selection
+from tidebook.scheduler.late_jobs import LatenessCheck
+from tidebook.scheduler.state import ScheduleStatus, load_schedules
+from tidebook.times import iso
+
+_WORST_FIRST = ("failed", "late", "running", "missing", "stale", "in grace", "done")
+_MAX_GAPS = 50
+_MAX_RUNNING = 100
+
+
+@dataclass(frozen=True)
+class JobSummary(serializers.Job):
+    """A job's status and lateness, as the overview lists it."""
+
+    description: str
+    module: str
+    extent: tuple[str, str] | None
+    """The first and last date or time that the strip covers."""
+    strip: list[State]
+    late: str | None
+    """Why the job is late, if it is."""
+    held_back: str | None
+    """The failed stage of a batch that blocks the job."""
+    next_run: str | None
+    health: str
+    """The job's state, or `late` if it is late and has not failed."""
+
+
+@dataclass(frozen=True)
+class JobDetail(JobSummary):
+    """A job's summary, with its needs and calendar."""
+
+    needs: list[str]
+    usual_params: dict[str, str]
+    """The parameters from its group entry or only schedule, which a run of the job alone would lack."""
+    calendar: Calendar
+
+
+@dataclass(frozen=True)
+class Overview:
+    """Every job of an environment, with the active runs and the schedules."""
+
+    environment: str
+    now: str
+    jobs: list[JobSummary]
+    """Failed and late jobs first, each with only its first gap."""
+    running: list[serializers.Run]
+    schedules: list[ScheduleStatus]
+
+
+def build_overview(runtime: Runtime, bound_jobs: list[BoundJob]) -> Overview:
+    lateness = LatenessCheck(runtime)
+    jobs = [_job_summary(bound, job_status_or_error(bound, max_gaps=1), lateness) for bound in bound_jobs]
+    running = search_runs(runtime, None, Status.RUNNING, None, _MAX_RUNNING).items
+    return Overview(
+        environment=runtime.environment,
+        now=iso(runtime.now, runtime.project.timezone),
+        jobs=sorted(jobs, key=lambda job: (_WORST_FIRST.index(job.health), job.name)),
+        running=running,
+        schedules=[state.status() for state in load_schedules(runtime)],
+    )
+
+
+def job_detail(bound: BoundJob, until: str | None, key: str | None, keys_from: int) -> JobDetail:
+    status = job_status_or_error(bound, max_gaps=_MAX_GAPS)
+    return JobDetail(
+        **vars(_job_summary(bound, status, LatenessCheck(bound.runtime))),
+        needs=list(bound.job.needs),
+        usual_params=usual_params(bound),
+        calendar=build_calendar(bound, status, until, key, keys_from),
+    )
+
+
+def _job_summary(bound: BoundJob, status: JobStatus, lateness: LatenessCheck) -> JobSummary:
+    job, delay = bound.job, lateness.delay(bound, status)
+    return JobSummary(
+        **vars(serializers.serialize_job(status)),
+        description=job.description,
+        module=job.action,
+        extent=status.extent.bounds(status.zone) if job.window and status.strip else None,
+        strip=status.strip,
+        late=delay.late,
+        held_back=delay.held_back,
+        next_run=serializers.serialize_time(lateness.next_run(job.name), status.zone),
+        health="late" if delay.late and status.state != "failed" else status.state,
+    )
 
 
 class Board:
-    def __init__(self, caller: Caller) -> None:
-        self._caller = caller
+    """Reports on jobs, groups and batches, with times in ISO 8601."""
+
+    def __init__(self, invocation: Invocation) -> None:
+        self._invocation = invocation
 
     def overview(self) -> Overview:
-        with self._caller.runtime() as runtime:
-            return overview_of(runtime, Selection(runtime, (), self._caller.options()).distinct_jobs())
+        """Summarise every job, with the active runs and the schedules."""
+        with self._invocation.runtime() as runtime:
+            return build_overview(runtime, Selection(runtime, (), self._invocation.options()).distinct_jobs())
 
     def job(self, name: str, *, until: str | None = None, key: str | None = None, keys_from: int = 0) -> JobDetail:
-        """Its calendar has the four months up to the date `until`, for one key such as `region=eu` or for all."""
-        check_known("job", name, self._caller.config.jobs)
-        with self._caller.runtime() as runtime:
-            selection = Selection(runtime, (), self._caller.options())
+        """Describe a job, with a calendar of the four months up to `until`, for all keys or one like `region=eu`."""
+        check_known("job", name, self._invocation.config.jobs)
+        with self._invocation.runtime() as runtime:
+            selection = Selection(runtime, (), self._invocation.options())
             listed = (bound for bound in selection.distinct_jobs() if bound.job.name == name)
             bound = next(listed, None) or BoundJob(runtime, runtime.project.jobs[name], selection.options)
             return job_detail(bound, until, key, keys_from)
 
     def flows(self) -> list[FlowSummary]:
-        """Every group and batch, with its latest run."""
-        with self._caller.runtime() as runtime:
+        """List every group and batch, with its latest run."""
+        with self._invocation.runtime() as runtime:
             return flow_summaries(runtime)
 
     def group(self, name: str) -> GroupGraph:
-        check_known("group", name, self._caller.config.groups)
-        with self._caller.runtime() as runtime:
+        """Return a group's graph, with the steps of its latest run."""
+        check_known("group", name, self._invocation.config.groups)
+        with self._invocation.runtime() as runtime:
             return group_graph(runtime, name)
 
     def outputs(self, group: str) -> list[Output]:
-        """The schema of each table that a group writes. This opens their databases."""
-        check_known("group", group, self._caller.config.groups)
-        with self._caller.runtime() as runtime:
-            return outputs_of(Selection(runtime, [group], self._caller.options()).bound_jobs())
+        """Describe the schema of each table that a group writes. This opens their databases."""
+        check_known("group", group, self._invocation.config.groups)
+        with self._invocation.runtime() as runtime:
+            return describe_outputs(Selection(runtime, [group], self._invocation.options()).bound_jobs())
 
     def batch(self, name: str, *, dates_from: int = 0) -> list[BatchTable]:
-        """Dates by stages, for each context that the batch has been run in."""
-        check_known("batch", name, self._caller.config.batches)
-        with self._caller.runtime() as runtime:
-            statuses = batch_statuses(BatchNode(runtime, name, self._caller.options()))
+        """Tabulate a batch's dates and stages, for each context that it has been run in."""
+        check_known("batch", name, self._invocation.config.batches)
+        with self._invocation.runtime() as runtime:
+            statuses = batch_statuses(BatchNode(runtime, name, self._invocation.options()))
         return [batch_table(status, dates_from) for status in statuses]
 
     def kept_params(self, job: str) -> set[str]:
-        """The parameters for which a backfill of this job has earlier values to go by."""
-        with self._caller.runtime() as runtime:
-            return kept_params(BoundJob(runtime, runtime.project.job(job), self._caller.options()))
+        """Name the parameters that a backfill of this job would take from earlier runs."""
+        with self._invocation.runtime() as runtime:
+            return kept_params(BoundJob(runtime, runtime.project.job(job), self._invocation.options()))
 
     def prompts(self, name: str) -> list[Prompt]:
-        """The context columns and parameters that a run of this job, group or batch takes."""
-        with self._caller.runtime() as runtime:
-            return prompts_of(runtime.project, Selection(runtime, [name], self._caller.options()).bound_jobs())
+        """List the context columns and parameters that a run of this job, group or batch takes."""
+        with self._invocation.runtime() as runtime:
+            return list_prompts(runtime.project, Selection(runtime, [name], self._invocation.options()).bound_jobs())

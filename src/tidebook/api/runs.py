@@ -1,4 +1,4 @@
-"""`Project.runs`: starting runs in the background, and looking runs and attempts up."""
+"""`Project.runs`: starting runs in the background, and looking up runs and attempts."""
 
 import json
 import time
@@ -9,20 +9,27 @@ from typing import Unpack
 from tidebook.errors import UsageError
 from tidebook.invocation import background
 from tidebook.invocation.arguments import When
-from tidebook.invocation.checks import backfill_work, checked_work
-from tidebook.invocation.context import Caller
-from tidebook.invocation.record import record_call, recorded_call
+from tidebook.invocation.context import Invocation
+from tidebook.invocation.record import record_options, restore_options
+from tidebook.invocation.validation import select_backfill, select_checked
 from tidebook.ledger.runs import Status
-from tidebook.reports.lookup import find_attempt, find_run
-from tidebook.reports.rejects import Rejects, rejects_of
-from tidebook.reports.run_details import AttemptDetail, RunDetail, attempt_detail, run_detail
-from tidebook.reports.search import Wanted, search_attempts, search_runs
-from tidebook.reports.serializers import Attempt, Page, PlannedUnit, Run, of_planned
+from tidebook.reports.history import find_attempt, find_run
+from tidebook.reports.rejects import Rejects, read_rejects
+from tidebook.reports.runs import (
+    AttemptDetail,
+    AttemptFilters,
+    RunDetail,
+    attempt_detail,
+    run_detail,
+    search_attempts,
+    search_runs,
+)
+from tidebook.reports.serializers import Attempt, Page, PlannedUnit, Run, serialize_planned
 from tidebook.runner.logs import Line, tail_log
 from tidebook.runner.results import Observer
 from tidebook.runner.runtime import Runtime
 from tidebook.runner.selection import Selection
-from tidebook.scheduler.state import Clockwork
+from tidebook.scheduler.state import ScheduleState
 
 _POLL_SECONDS = 0.1
 
@@ -50,92 +57,102 @@ class Request:
     def command(self) -> str:
         return "backfill" if self.start or self.end or self.keys else "run"
 
-    def selection(self, caller: Caller, runtime: Runtime) -> Selection:
-        options = caller.options(date=self.date, partial=self.partial, resume=self.resume, threads=self.threads)
+    def selection(self, invocation: Invocation, runtime: Runtime) -> Selection:
+        """Validate the request and select its jobs."""
+        options = invocation.options(date=self.date, partial=self.partial, resume=self.resume, threads=self.threads)
         options = replace(options, full=self.full, session=self.session, stages=tuple(self.stages))
         if self.command == "run":
-            return checked_work(runtime, [self.name], options)
+            return select_checked(runtime, [self.name], options)
         if self.date or self.full:
             raise UsageError("A backfill takes its range from `start` and `end`. Leave out `date` and `full`.")
         options = replace(options, keys=dict(self.keys), keeps_params=not self.current_params)
-        return backfill_work(runtime, self.name, self.start, self.end, options)
+        return select_backfill(runtime, self.name, self.start, self.end, options)
 
 
-class RunBook:
-    def __init__(self, caller: Caller) -> None:
-        # What is said while a call is checked is not meant for this process.
-        self._caller = replace(caller, observer=Observer())
+class Runs:
+    """Starts background runs, and reports on runs and attempts with times in ISO 8601."""
+
+    def __init__(self, invocation: Invocation) -> None:
+        # The background run repeats the validation, and its notices belong there.
+        self._invocation = replace(invocation, observer=Observer())
 
     def plan(self, request: Request) -> list[PlannedUnit]:
-        """The units that `start` would do."""
-        caller = self._caller.using(request.environment, request.params)
-        with caller.runtime() as runtime:
-            return [of_planned(one, caller.config) for one in request.selection(caller, runtime).plan()]
+        """List the units that `start` would run."""
+        invocation = self._invocation.using(request.environment, request.params)
+        with invocation.runtime() as runtime:
+            return [serialize_planned(one, invocation.config) for one in request.selection(invocation, runtime).plan()]
 
     def start(self, request: Request) -> int:
-        """Check the call, start it in a process of its own, and return the run's id at once."""
-        caller = self._caller.using(request.environment, request.params)
-        with caller.runtime() as runtime:
-            return background.start(runtime, _order(runtime, request.command, request.selection(caller, runtime)))
+        """Validate the request, start it in a new process, and return the run's id at once."""
+        invocation = self._invocation.using(request.environment, request.params)
+        with invocation.runtime() as runtime:
+            return background.start(
+                runtime, _background_run(runtime, request.command, request.selection(invocation, runtime))
+            )
 
     def retry(self, run_id: int) -> int:
-        """Start a run's call again as of the same moment, so with the same dates, and return the new run's id."""
+        """Repeat a run as of its original time, so with the same dates, and return the new run's id."""
         run = self.get(run_id, limit=0)
         if run.cannot_retry:
             raise UsageError(f"Run {run_id} cannot be repeated. {run.cannot_retry}")
-        with self._caller.using(run.environment).runtime() as runtime:
+        with self._invocation.using(run.environment).runtime() as runtime:
             asked = runtime.ledger.reports.get_run_request(run_id)
             runtime.as_of, record = asked.as_of, json.loads(asked.request or "")
             if "schedule" in record:
-                order = Clockwork(runtime, record["schedule"]).order(asked.as_of)
+                spec = ScheduleState(runtime, record["schedule"]).background_run(asked.as_of)
             else:
-                order = _order(runtime, run.command, checked_work(runtime, run.names, recorded_call(record)))
-            return background.start(runtime, order)
+                spec = _background_run(
+                    runtime, run.command, select_checked(runtime, run.names, restore_options(record))
+                )
+            return background.start(runtime, spec)
 
     def get(self, run_id: int, *, status: str | None = None, before: int | None = None, limit: int = 50) -> RunDetail:
-        """The other arguments choose its page of attempts."""
-        with self._caller.runtime() as runtime:
+        """Return a run with its steps. The keyword arguments select its page of attempts."""
+        with self._invocation.runtime() as runtime:
             return run_detail(runtime, run_id, status, before, limit)
 
     def wait(self, run_id: int) -> RunDetail:
-        """Return when the run has ended."""
-        with self._caller.runtime() as runtime:
+        """Wait until a run has ended, and return it."""
+        with self._invocation.runtime() as runtime:
             while find_run(runtime, run_id).status == Status.RUNNING:
                 time.sleep(_POLL_SECONDS)
         return self.get(run_id)
 
     def attempt(self, attempt_id: int) -> AttemptDetail:
-        with self._caller.runtime() as runtime:
+        """Return an attempt with its parameters and findings."""
+        with self._invocation.runtime() as runtime:
             return attempt_detail(runtime, attempt_id)
 
     def tail(self, run_id: int, attempt_id: int | None = None, *, lines: int = 300) -> list[Line]:
-        """The end of a log. It is empty if the log is on another machine, or has not begun."""
-        with self._caller.runtime() as runtime:
+        """Return the last lines of a log. There are none if it is on another machine or has not begun."""
+        with self._invocation.runtime() as runtime:
             if attempt_id is None:
                 find_run(runtime, run_id)
             else:
                 find_attempt(runtime, attempt_id, run_id)
-        return tail_log(self._caller.config, run_id, attempt_id, lines)
+        return tail_log(self._invocation.config, run_id, attempt_id, lines)
 
     def rejects(self, attempt_id: int, *, limit: int = 100) -> Rejects:
-        """The rejected rows that the destination now holds for an attempt's unit."""
-        with self._caller.runtime() as runtime:
+        """Read the rejected rows that the destination now holds for an attempt's unit."""
+        with self._invocation.runtime() as runtime:
             attempt = find_attempt(runtime, attempt_id)
-        return rejects_of(self._caller, attempt, limit)
+        return read_rejects(self._invocation, attempt, limit)
 
     def search(
         self, name: str | None = None, *, status: str | None = None, before: int | None = None, limit: int = 50
     ) -> Page[Run]:
-        """Runs, newest first."""
-        with self._caller.runtime() as runtime:
+        """Return a page of runs, newest first."""
+        with self._invocation.runtime() as runtime:
             return search_runs(runtime, name, status, before, limit)
 
-    def attempts(self, *, before: int | None = None, limit: int = 50, **wanted: Unpack[Wanted]) -> Page[Attempt]:
-        """Attempts, newest first."""
-        with self._caller.runtime() as runtime:
-            return search_attempts(runtime, wanted, before, limit)
+    def attempts(
+        self, *, before: int | None = None, limit: int = 50, **filters: Unpack[AttemptFilters]
+    ) -> Page[Attempt]:
+        """Return a page of attempts, newest first."""
+        with self._invocation.runtime() as runtime:
+            return search_attempts(runtime, filters, before, limit)
 
 
-def _order(runtime: Runtime, command: str, selection: Selection) -> background.Order:
-    record, parts = record_call(runtime, selection), [background.Part(selection.names, selection.options)]
-    return background.Order(runtime.project, runtime.environment, runtime.as_of, command, record, parts)
+def _background_run(runtime: Runtime, command: str, selection: Selection) -> background.BackgroundRun:
+    record, parts = record_options(runtime, selection), [background.RunPart(selection.names, selection.options)]
+    return background.BackgroundRun(runtime.project, runtime.environment, runtime.as_of, command, record, parts)

@@ -14,22 +14,22 @@ from tidebook.wording import counted
 if TYPE_CHECKING:
     from tidebook.config.project import Project
     from tidebook.dryrun.run import DryJob
-    from tidebook.invocation.context import Caller
+    from tidebook.invocation.context import Invocation
     from tidebook.invocation.foreground import RunResult
     from tidebook.runner.results import Result
 
 _MAX_WAITING_STAGES = 3
 
 
-def exit_with_result(caller: Caller, result: RunResult, quiet: bool) -> NoReturn:
+def exit_with_result(invocation: Invocation, result: RunResult, quiet: bool) -> NoReturn:
     """Print a summary of a run, and exit with its status."""
     if wants_json():
-        jobs = [_job_json(caller.config, job) for job in result.jobs]
+        jobs = [_job_json(invocation.config, job) for job in result.jobs]
         print_json({"id": result.id, "status": result.status, "exit_status": result.exit_status, "jobs": jobs})
     elif result.exit_status or not quiet:
         for part in result.parts:
             _print_part(part, "")
-        see = f". See: {caller.command('logs', str(result.id))}" if result.status != "SUCCESS" else ""
+        see = f". See: {invocation.command('logs', str(result.id))}" if result.status != "SUCCESS" else ""
         click.echo(f"Run {result.id}: {coloured(result.status)}{see}")
     raise click.exceptions.Exit(result.exit_status)
 
@@ -75,10 +75,10 @@ def _print_job(job: Result, indent: str) -> None:
 
 
 def _job_json(project: Project, job: Result) -> dict[str, Any]:
-    from tidebook.reports.serializers import of_unit
+    from tidebook.reports.serializers import serialize_unit
 
     units = [
-        {**vars(of_unit(one.unit, project)), "status": one.status, "rows": one.rows, "message": one.message}
+        {**vars(serialize_unit(one.unit, project)), "status": one.status, "rows": one.rows, "message": one.message}
         for one in job.units
     ]
     return {"name": job.name, "status": job.status, "message": job.message, "waiting": job.waiting, "units": units}

@@ -17,7 +17,7 @@ class Output:
     """Why there are none."""
 
 
-def outputs_of(bound_jobs: list[BoundJob]) -> list[Output]:
+def describe_outputs(bound_jobs: list[BoundJob]) -> list[Output]:
     """SQL and components get a dry run. A load shows its table as it is, since looking must not call on its source."""
     from tidebook.dryrun.run import dry_run
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from tidebook.config.http import HttpSource
 from tidebook.connectors.receipts import DestinationState
 from tidebook.connectors.registry import open_source
-from tidebook.dryrun.sampling import ROWS_TYPED, first_rows, sampling_task, with_variables
+from tidebook.dryrun.sampling import SAMPLE_ROWS, first_rows, sampling_task, with_variables
 from tidebook.errors import Failure, UsageError
 from tidebook.planning.history import History
 from tidebook.planning.plan import Series, plan
@@ -47,7 +47,7 @@ def preview(bound: BoundJob, rows: int, send: bool) -> Preview:
             request, batches, suggestions = first_page(task, job.from_, send=send)
         else:
             batches = open_source(task, job).read(task, DestinationState(()))
-        staged = stage(task, first_rows(batches, max(rows, ROWS_TYPED)), None)
+        staged = stage(task, first_rows(batches, max(rows, SAMPLE_ROWS)), None)
         table = staged.reader().read_all().slice(0, rows)
         rejects = staged.rejects().read_all().slice(0, rows).to_pylist()
     hidden = {name.lower() for name in job.encrypt}

@@ -18,33 +18,33 @@ from tidebook.runner.flows.nodes import JobNode
 from tidebook.runner.planner import JobPlanner
 from tidebook.runner.selection import Selection
 
-__all__ = ["DryJob", "dry_run", "jobs_to_try"]
+__all__ = ["DryJob", "dry_run", "select_jobs"]
 
-_MOST_KEYS = 100
+_MAX_KEYS = 100
 
 
 def dry_run(bound_jobs: Iterable[BoundJob]) -> list[DryJob]:
     with closing(Shadows()) as shadows:
-        return [_job(bound, shadows).masked(bound.runtime.secrets) for bound in bound_jobs]
+        return [_dry_run_job(bound, shadows).masked(bound.runtime.secrets) for bound in bound_jobs]
 
 
-def jobs_to_try(selection: Selection) -> list[BoundJob]:
-    in_batches = (job for batch in selection.batches for job in _at_latest_date(batch))
+def select_jobs(selection: Selection) -> list[BoundJob]:
+    in_batches = (job for batch in selection.batches for job in _jobs_at_latest_date(batch))
     return [job.bound for job in (*in_batches, *selection.loose_jobs)]
 
 
-def _at_latest_date(batch: BatchNode) -> list[JobNode]:
+def _jobs_at_latest_date(batch: BatchNode) -> list[JobNode]:
     try:
         return batch.jobs_at(BatchState.unopened(_latest_window(batch.bound)))
     except Unknown:
         return batch.all_jobs
 
 
-def _job(bound: BoundJob, shadows: Shadows) -> DryJob:
+def _dry_run_job(bound: BoundJob, shadows: Shadows) -> DryJob:
     job, shown = bound.job, DryJob(bound.job.name, bound.job.action)
     rehearsal = Rehearsal(shadows, shown, bound.options.session)
     try:
-        for unit, item in _units(bound, shown):
+        for unit, item in _units_to_try(bound, shown):
             shown.unit = shown.unit or unit.describe(bound.zone)
             with sampling_task(bound, unit, item) as bare:
                 try:
@@ -61,7 +61,7 @@ def _job(bound: BoundJob, shadows: Shadows) -> DryJob:
     return shown
 
 
-def _units(bound: BoundJob, shown: DryJob) -> Iterator[tuple[Unit, Item]]:
+def _units_to_try(bound: BoundJob, shown: DryJob) -> Iterator[tuple[Unit, Item]]:
     """The latest window of each key of `for_each`, since each may have tables of its own. Of rows and files, one."""
     job = bound.job
     try:
@@ -74,10 +74,10 @@ def _units(bound: BoundJob, shown: DryJob) -> Iterator[tuple[Unit, Item]]:
         raise Unknown("`each_row` gives no row yet, so there is no unit to try.")
     by_key = {tuple(pair for pair in item.key if pair[0] in job.for_each): item for item in reversed(items)}
     chosen = [*reversed(by_key.values())] or [*bound.unit_keys.items()]
-    if len(chosen) > _MOST_KEYS:
-        shown.unknown.append(f"Only the first {_MOST_KEYS} of {len(chosen):,} keys were tried.")
+    if len(chosen) > _MAX_KEYS:
+        shown.unknown.append(f"Only the first {_MAX_KEYS} of {len(chosen):,} keys were tried.")
     window = _latest_window(bound) if job.window else ALWAYS
-    return ((Unit(job.name, item.key, window), item) for item in chosen[:_MOST_KEYS])
+    return ((Unit(job.name, item.key, window), item) for item in chosen[:_MAX_KEYS])
 
 
 def _latest_window(bound: BoundJob) -> Window:

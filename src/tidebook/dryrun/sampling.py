@@ -14,7 +14,7 @@ from tidebook.runner.bound_job import BoundJob
 from tidebook.sources.http.sample import ShownRequest
 from tidebook.task import Task
 
-ROWS_TYPED = 1000
+SAMPLE_ROWS = 1000
 
 
 @contextmanager
@@ -40,6 +40,6 @@ def first_rows(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Reco
             return
 
 
-def request_text(request: ShownRequest) -> str:
+def format_request(request: ShownRequest) -> str:
     headers = (f"{name}: {value}" for name, value in request.headers.items())
     return "\n".join(filter(None, (f"{request.method} {request.url}", *headers, request.body)))

@@ -12,7 +12,7 @@ from tidebook.config.tables import TableSource
 from tidebook.connectors.receipts import DestinationState
 from tidebook.connectors.registry import open_source
 from tidebook.dryrun.report import DryJob, Unknown
-from tidebook.dryrun.sampling import ROWS_TYPED, first_rows, request_text
+from tidebook.dryrun.sampling import SAMPLE_ROWS, first_rows, format_request
 from tidebook.dryrun.scratch import Shadow, Shadows
 from tidebook.engines.opening import open_reader
 from tidebook.engines.session import Session
@@ -65,7 +65,7 @@ def _sample(task: Task, shadows: Shadows, shown: DryJob) -> Iterable[pa.RecordBa
     try:
         if isinstance(source, HttpSource):
             return _first_page(task, source, shown)
-        return list(first_rows(open_source(task, task.job).read(task, DestinationState(())), ROWS_TYPED))
+        return list(first_rows(open_source(task, task.job).read(task, DestinationState(())), SAMPLE_ROWS))
     except Failure as error:
         if shadows.unseen_jobs:  # An earlier job may be what brings the files.
             raise Unknown(f"The source gave no sample. {error}") from error
@@ -106,7 +106,7 @@ def _first_page(task: Task, source: HttpSource, shown: DryJob) -> list[pa.Record
         if call.verb not in ("GET", "HEAD") or call.repeatable is False:
             raise Unknown(f"Nothing was sent, since the {call.verb} request may have effects.")
     sample = first_page(task, source, send=False)
-    shown.commands[start + len(source.before) :] = [request_text(sample.request)]
+    shown.commands[start + len(source.before) :] = [format_request(sample.request)]
     if records := sample.suggestions.get("records"):
         shown.warnings.append(f"The rows seem to be under `{records}`. Add `records: {records}` under `from`.")
     return sample.batches
@@ -118,6 +118,6 @@ def requests_of(task: Task, config: Endpoint) -> Iterator[str]:
     for call in calls:
         try:
             with open_requester(task, config) as requester:
-                yield request_text(shown_request(requester.request(call), task.scope.secrets))
+                yield format_request(shown_request(requester.request(call), task.scope.secrets))
         except Failure:
             yield f"{call.verb} {redact(call.url.source, task.scope.secrets)}"

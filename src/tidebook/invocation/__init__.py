@@ -1,1 +1,1 @@
-"""Turns a call into checked work and runs it, in this process or in a new one."""
+"""Turns the arguments of a command into a validated selection of jobs, and runs it in this process or a new one."""

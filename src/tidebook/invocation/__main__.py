@@ -1,33 +1,34 @@
-"""The process that `background.spawn` starts. Its run's id and order come on standard input."""
+"""The process of a background run. It reads the run's id and its BackgroundRun from standard input."""
 
 import os
 import pickle
 import sys
 
 from tidebook.errors import UsageError
-from tidebook.invocation.background import Order, Part
-from tidebook.invocation.checks import checked_work
-from tidebook.invocation.foreground import stopping_on_signals
+from tidebook.invocation.background import BackgroundRun, RunPart
+from tidebook.invocation.foreground import stop_on_signals
+from tidebook.invocation.validation import select_checked
 from tidebook.ledger.runs import Status
 from tidebook.runner.results import Result, combine
 from tidebook.runner.run import Run
 
 
-def carry_out(run_id: int, order: Order) -> None:
-    with order.runtime() as runtime, stopping_on_signals(runtime):
+def run_reserved(run_id: int, spec: BackgroundRun) -> None:
+    """Execute a reserved run, unless it was declared dead before this process started."""
+    with spec.runtime() as runtime, stop_on_signals(runtime):
         if runtime.writable_ledger().runs.adopt(run_id, os.getpid()):
-            run = Run(runtime, order.command, order.names, reserved=run_id)
-            run.execute(lambda: combine("run", " ".join(order.names), [_do(run, part) for part in order.parts]))
+            run = Run(runtime, spec.command, spec.names, reserved=run_id)
+            run.execute(lambda: combine("run", " ".join(spec.names), [_run_part(run, part) for part in spec.parts]))
 
 
-def _do(run: Run, part: Part) -> Result:
-    run.ended.clear()  # what the parts before this one did has had its alerts
+def _run_part(run: Run, part: RunPart) -> Result:
+    run.ended.clear()  # the earlier parts have already sent their alerts
     try:
-        return checked_work(run.runtime, part.names, part.options).do(run)
+        return select_checked(run.runtime, part.names, part.options).do(run)
     except UsageError as error:
         run.runtime.log.error(str(error))
         return Result("run", " ".join(part.names), Status.FAILED, run.runtime.secrets.mask(str(error)))
 
 
 if __name__ == "__main__":
-    carry_out(*pickle.load(sys.stdin.buffer))
+    run_reserved(*pickle.load(sys.stdin.buffer))

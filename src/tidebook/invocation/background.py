@@ -1,4 +1,4 @@
-"""Runs in processes of their own, which outlive whatever started them."""
+"""Starts runs in processes of their own, which outlive the process that started them."""
 
 import pickle
 import subprocess
@@ -17,24 +17,26 @@ from tidebook.runner.runtime import Runtime
 from tidebook.runner.takeover import take_over
 from tidebook.times import SECOND, Instant
 
-_TIME_TO_START = 60 * SECOND
+_STARTUP_LEASE = 60 * SECOND
 
 
-class Part(NamedTuple):
+class RunPart(NamedTuple):
+    """Jobs, groups or batches that share one set of options. A schedule has one part for each of its entries."""
+
     names: Sequence[str]
     options: RunOptions
 
 
-class Order(NamedTuple):
-    """All that the new process needs. It reads no config itself, so an edit meanwhile changes nothing."""
+class BackgroundRun(NamedTuple):
+    """Everything that the new process needs. It includes the config, so a later edit cannot affect the run."""
 
     config: Project
     environment: str
     as_of: Instant
     command: str
     record: str | None
-    parts: Sequence[Part]
-    """Done one after another, each with its own parameters."""
+    parts: Sequence[RunPart]
+    """They run in order, each with its own parameters."""
 
     @property
     def names(self) -> list[str]:
@@ -46,32 +48,35 @@ class Order(NamedTuple):
         return runtime
 
 
-def start(runtime: Runtime, order: Order) -> int:
-    return spawn(runtime, reserve(runtime, order), order)
+def start(runtime: Runtime, spec: BackgroundRun) -> int:
+    """Start a run in a new process, and return its id."""
+    return spawn(runtime, reserve(runtime, spec), spec)
 
 
-def reserve(runtime: Runtime, order: Order) -> int:
+def reserve(runtime: Runtime, spec: BackgroundRun) -> int:
+    """Record a run in the ledger before its process exists, and return its id."""
     return runtime.writable_ledger().runs.start(
-        order.command,
-        order.names,
-        order.environment,
-        as_of=order.as_of,
-        lease=max(order.config.lease.average_micros, _TIME_TO_START),
-        request=order.record,
+        spec.command,
+        spec.names,
+        spec.environment,
+        as_of=spec.as_of,
+        lease=max(spec.config.lease.average_micros, _STARTUP_LEASE),
+        request=spec.record,
         reserved=True,
     )
 
 
-def spawn(runtime: Runtime, run_id: int, order: Order) -> int:
+def spawn(runtime: Runtime, run_id: int, spec: BackgroundRun) -> int:
+    """Start the process of a reserved run, and return the run's id. If that fails, the run is marked as failed."""
     runs = runtime.writable_ledger().runs
     try:
-        # The order may hold secrets, so it goes in a file that has no name, and not on the command line.
+        # It may hold secrets, so it is passed in an anonymous file and not on the command line.
         with TemporaryFile() as file:
-            pickle.dump((run_id, order), file)
+            pickle.dump((run_id, spec), file)
             file.seek(0)
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "tidebook.invocation"],
-                cwd=order.config.root,
+                cwd=spec.config.root,
                 stdin=file,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -81,15 +86,15 @@ def spawn(runtime: Runtime, run_id: int, order: Order) -> int:
         runs.fail_unless_adopted(run_id, f"Its process could not be started: {error}.")
         return run_id
     runs.assign_process(run_id, process.pid)
-    threading.Thread(target=_see_out, args=(process, run_id, order), daemon=True).start()
+    threading.Thread(target=_watch_process, args=(process, run_id, spec), daemon=True).start()
     return run_id
 
 
-def _see_out(process: subprocess.Popen[bytes], run_id: int, order: Order) -> None:
-    """Record a death at once. If this process is gone too, the next one to look at the ledger sees it."""
+def _watch_process(process: subprocess.Popen[bytes], run_id: int, spec: BackgroundRun) -> None:
+    """Record a crash of the process at once. If this process ends first, a later reader of the ledger notices."""
     if status := process.wait():
-        with suppress(TidebookError), order.runtime() as runtime:
+        with suppress(TidebookError), spec.runtime() as runtime:
             if status > 0:
                 message = f"Its process ended with status {status} before it began. Check that Tidebook still runs."
                 runtime.ledger.runs.fail_unless_adopted(run_id, message)
-            take_over(order.config, runtime.ledger, runtime.log, own_run=None)
+            take_over(spec.config, runtime.ledger, runtime.log, own_run=None)

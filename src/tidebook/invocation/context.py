@@ -1,4 +1,4 @@
-"""What every call begins with: a project, an environment, parameters and a time."""
+"""The settings that every command starts from."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from tidebook.config.load import load_project
 from tidebook.config.project import DEFAULT_ENVIRONMENT, Project
 from tidebook.connectors.context import ConnectorContext
 from tidebook.errors import UsageError
-from tidebook.invocation.arguments import When, read_now, read_time
+from tidebook.invocation.arguments import When, parse_now, parse_when
 from tidebook.planning.parameters import PARTIAL, RESUME
 from tidebook.runner.bound_job import BoundJob, RunOptions
 from tidebook.runner.results import Observer
@@ -21,7 +21,9 @@ from tidebook.times import Instant
 
 
 @dataclass(frozen=True)
-class Caller:
+class Invocation:
+    """A loaded project, with the environment, parameters, time and observer of one invocation."""
+
     config: Project
     environment: str
     params: Mapping[str, str]
@@ -30,7 +32,7 @@ class Caller:
     observer: Observer
 
     @classmethod
-    def at(
+    def load(
         cls,
         folder: Path,
         environment: str | None = None,
@@ -38,19 +40,22 @@ class Caller:
         now: When | None = None,
         observer: Observer | None = None,
     ) -> Self:
+        """Load the project in a folder."""
         config = load_project(folder, params)
-        instant = None if now is None else read_now(now, config)
+        instant = None if now is None else parse_now(now, config)
         return cls(config, DEFAULT_ENVIRONMENT, {}, instant, observer or Observer()).using(environment, params)
 
     def __post_init__(self) -> None:
         self.config.environment(self.environment)  # refuses one that does not exist
 
     def using(self, environment: str | None = None, params: Mapping[str, object] = {}) -> Self:
+        """Return a copy with another environment or more parameters. A parameter that is None is ignored."""
         given = {name: str(value) for name, value in params.items() if value is not None}
         environment = environment or given.get("environment") or self.environment
         return replace(self, environment=environment, params={**self.params, **given})
 
     def runtime(self) -> Runtime:
+        """Create a Runtime. Use it in a `with`, which closes its ledger and connections."""
         return Runtime(self.config, self.environment, self.now, self.observer)
 
     def options(
@@ -64,23 +69,23 @@ class Caller:
         keys: Mapping[str, str] | None = None,
         **more: Any,
     ) -> RunOptions:
+        """Validate a command's options, and combine them with the invocation's parameters."""
         if threads is not None and threads < 1:
             raise UsageError(f"`threads` cannot be {threads}. Give a number from 1 up.")
         if keys and not isinstance(keys, Mapping):
             raise UsageError('`keys` takes names with their values, as in `keys={"region": "eu"}`.')
         more |= {"stages": (stages,) if isinstance(stages, str) else tuple(stages), "keys": keys or {}}
         flags = {name: "Y" for name, on in ((PARTIAL, partial), (RESUME, resume)) if on}
-        dated = {} if date is None else {"business_date": str(read_time(date, "--date"))}
+        dated = {} if date is None else {"business_date": str(parse_when(date, "--date"))}
         values = {**self.params, **flags, **dated}
-        return RunOptions(
-            invocation={name: Text.literal(value) for name, value in values.items()}, threads=threads, **more
-        )
+        literals = {name: Text.literal(value) for name, value in values.items()}
+        return RunOptions(invocation=literals, threads=threads, **more)
 
     def command(self, *words: str) -> str:
-        """A command line for this project and environment, to show to the user."""
+        """Format a command line for this project and environment, to suggest to the user."""
         with self.runtime() as runtime:
             return command(runtime, *words)
 
     def connector_context(self, runtime: Runtime) -> ConnectorContext:
-        """For using a connection outside any job."""
+        """Create a context for using a connection outside any job."""
         return runtime.connector_context(BoundJob(runtime, Job().named(""), self.options()).scope)

@@ -1,4 +1,4 @@
-"""A run in this process."""
+"""Executes a run in this process."""
 
 import signal
 import threading
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from tidebook.errors import Stopped
-from tidebook.invocation.record import record_call
+from tidebook.invocation.record import record_options
 from tidebook.ledger.runs import Status
 from tidebook.runner.results import Result, exit_status
 from tidebook.runner.run import Run
@@ -18,6 +18,8 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class RunResult(NamedTuple):
+    """How a run ended."""
+
     id: int
     status: Status
     exit_status: int
@@ -29,16 +31,17 @@ class RunResult(NamedTuple):
         return [job for part in self.parts for job in part.jobs()]
 
 
-def execute(runtime: Runtime, command: str, selection: Selection) -> RunResult:
-    with stopping_on_signals(runtime):
-        run = Run(runtime, command, selection.names, record_call(runtime, selection))
+def run_in_foreground(runtime: Runtime, command: str, selection: Selection) -> RunResult:
+    """Record a run of the selected jobs in the ledger, execute it, and return its result."""
+    with stop_on_signals(runtime):
+        run = Run(runtime, command, selection.names, record_options(runtime, selection))
         result = run.execute(lambda: selection.do(run))
     return RunResult(run.id, result.status, exit_status(result), list(result.parts))
 
 
 @contextmanager
-def stopping_on_signals(runtime: Runtime) -> Iterator[None]:
-    """The first signal stops the run in good order. A second ends the process, and the next run cleans up."""
+def stop_on_signals(runtime: Runtime) -> Iterator[None]:
+    """Stop the run cleanly on the first signal. A second one ends the process, and the next run cleans up."""
 
     def stop(number: int, frame: object) -> None:
         signal.signal(number, signal.SIG_DFL)

@@ -1,4 +1,4 @@
-"""What a run keeps of its call, so that it can be repeated."""
+"""Records a run's options as JSON for the ledger, so that the run can be retried."""
 
 import json
 from contextlib import suppress
@@ -13,23 +13,25 @@ from tidebook.runner.runtime import Runtime
 from tidebook.runner.selection import Selection
 from tidebook.templates import Text, Url
 
-_PLAIN = ("threads", "keys", "redo", "keeps_params", "full", "stages", "session", "group")
+_RECORDED_OPTIONS = ("threads", "keys", "redo", "keeps_params", "full", "stages", "session", "group")
 
 
-def record_call(runtime: Runtime, selection: Selection) -> str | None:
-    """A parameter that holds a secret is recorded as null."""
+def record_options(runtime: Runtime, selection: Selection) -> str | None:
+    """Encode a run's options. A secret parameter is recorded as null, and a repair has no record."""
     options = selection.options
     if options.only is not None:
         return None
     given = {name: value.source for name, value in options.invocation.items() if value is not None}
     if given:
-        _notice_passwords(runtime, selection)
+        _register_url_passwords(runtime, selection)
     params = {name: text if runtime.secrets.mask(text) == text else None for name, text in given.items()}
-    return json.dumps({"params": params, "within": options.within, **{name: getattr(options, name) for name in _PLAIN}})
+    return json.dumps(
+        {"params": params, "within": options.within, **{name: getattr(options, name) for name in _RECORDED_OPTIONS}}
+    )
 
 
-def _notice_passwords(runtime: Runtime, selection: Selection) -> None:
-    """A parameter that stands for the password in a URL is known as a secret only once the URL is rendered."""
+def _register_url_passwords(runtime: Runtime, selection: Selection) -> None:
+    """Render the jobs' URLs, because a parameter is only then recognised as a password and masked."""
     for bound in selection.bound_jobs():
         for template in templates(parts_of(runtime.project, bound.job, runtime.environment)):
             if isinstance(template, Url):
@@ -37,8 +39,8 @@ def _notice_passwords(runtime: Runtime, selection: Selection) -> None:
                     template.render(bound.scope)
 
 
-def obstacle(record: dict[str, Any] | None) -> str | None:
-    """Why a run with this record cannot be repeated."""
+def why_not_retryable(record: dict[str, Any] | None) -> str | None:
+    """Explain why a run with this record cannot be retried, or return None if it can."""
     if record is None:
         return "It was a repair by `verify`. Run `tidebook verify --repair` again."
     if secret := [name for name, value in record.get("params", {}).items() if value is None]:
@@ -46,8 +48,9 @@ def obstacle(record: dict[str, Any] | None) -> str | None:
     return None
 
 
-def recorded_call(record: dict[str, Any]) -> RunOptions:
+def restore_options(record: dict[str, Any]) -> RunOptions:
+    """Decode the options that `record_options` recorded."""
     record = {"keeps_params": record["redo"], **record}  # Release 0.2 did not record it.
-    plain: dict[str, Any] = {name: record[name] for name in _PLAIN} | {"stages": tuple(record["stages"])}
+    recorded: dict[str, Any] = {name: record[name] for name in _RECORDED_OPTIONS} | {"stages": tuple(record["stages"])}
     invocation = {name: Text.literal(value) for name, value in record["params"].items()}
-    return RunOptions(invocation=invocation, within=record["within"] and Window(*record["within"]), **plain)
+    return RunOptions(invocation=invocation, within=record["within"] and Window(*record["within"]), **recorded)

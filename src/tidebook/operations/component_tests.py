@@ -1,4 +1,4 @@
-"""Checking and testing components, with no project."""
+"""The `component` commands, which check and test components and need no project."""
 
 import json
 from collections.abc import Iterator
@@ -16,26 +16,31 @@ from tidebook.engines.database import Database
 from tidebook.engines.duckdb.adapter import DuckDB, Opened
 from tidebook.engines.opening import open_database
 from tidebook.errors import Failure, UsageError
-from tidebook.invocation.context import Caller
+from tidebook.invocation.context import Invocation
 from tidebook.rows.embedded_duckdb import connect_duckdb
 from tidebook.templates import Secrets
 
 Purpose: TypeAlias = Literal["check", "test", "capture"]
 
 
-class Verdict(NamedTuple):
+class ComponentResult(NamedTuple):
+    """The problems found in a component, or in one of its test cases."""
+
     component: str
     case: str | None
     """None for the component itself: its metadata, its signature and its statements."""
     problems: list[str]
 
 
-def try_components(
-    root: Path, name: str, purpose: Purpose, caller: Caller | None = None, connection: str = "warehouse"
-) -> list[Verdict]:
-    """`name` is a component or an extension. It runs on DuckDB in memory, or else in a project's connection."""
-    folders, verdicts = _folders(root, name), []
-    with _database(caller, connection) as (database, secrets):
+def check_components(
+    root: Path, name: str, purpose: Purpose, invocation: Invocation | None = None, connection: str = "warehouse"
+) -> list[ComponentResult]:
+    """Check, test or capture a component, or all those of an extension.
+
+    They run on DuckDB in memory, or in a project's connection if `invocation` is given.
+    """
+    folders, results = _component_folders(root, name), []
+    with _open_test_database(invocation, connection) as (database, secrets):
         dialect = running_on(database.dialect, connection)
         for folder in folders:
             try:
@@ -44,15 +49,15 @@ def try_components(
                 if not cases and purpose != "check":
                     raise Failure("There is no case in test/test.json.")
             except Failure as error:
-                verdicts.append(Verdict(folder.name, None, [str(error)]))
+                results.append(ComponentResult(folder.name, None, [str(error)]))
                 continue
             if purpose == "check":
-                verdicts.append(Verdict(folder.name, None, []))
-            verdicts += (Verdict(folder.name, case.id, _try(trial, case, purpose)) for case in cases)
-    return verdicts
+                results.append(ComponentResult(folder.name, None, []))
+            results += (ComponentResult(folder.name, case.id, _run_case(trial, case, purpose)) for case in cases)
+    return results
 
 
-def _folders(root: Path, name: str) -> list[Path]:
+def _component_folders(root: Path, name: str) -> list[Path]:
     folder = (root / name).resolve()
     try:
         if not (folder / "components").is_dir():
@@ -68,16 +73,17 @@ def _folders(root: Path, name: str) -> list[Path]:
 
 
 @contextmanager
-def _database(caller: Caller | None, connection: str) -> Iterator[tuple[Database, Secrets]]:
-    if caller is None:
+def _open_test_database(invocation: Invocation | None, connection: str) -> Iterator[tuple[Database, Secrets]]:
+    if invocation is None:
         with connect_duckdb(enable_external_access=False, temp_directory="") as cursor:
             yield DuckDB(cursor, Opened(cursor), "DuckDB", StopSignal()), Secrets(Path(".env"))
         return
-    with caller.runtime() as runtime, open_database(caller.connector_context(runtime), connection) as database:
+    with invocation.runtime() as runtime, open_database(invocation.connector_context(runtime), connection) as database:
         yield database, runtime.secrets
 
 
-def _try(trial: Trial, case: Case, purpose: Purpose) -> list[str]:
+def _run_case(trial: Trial, case: Case, purpose: Purpose) -> list[str]:
+    """Run a test case with both ways of naming tables, and return the problems."""
     for naming, single_names in (("qualified names", False), ("session names", True)):
         try:
             outputs = trial.outputs(case, single_names=single_names)

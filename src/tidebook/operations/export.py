@@ -1,4 +1,4 @@
-"""A group's SQL and component jobs as one stored procedure."""
+"""Exports a group's SQL and component jobs as one stored procedure."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ from tidebook.config.names import declared_parameters, names_used
 from tidebook.config.tables import TableName
 from tidebook.engines.address import writable_address_of
 from tidebook.errors import Failure, UsageError, suggest
-from tidebook.invocation.arguments import check_names, check_spelling
+from tidebook.invocation.validation import check_config_names, check_parameter_names
 from tidebook.planning.parameters import INVOCATION
 from tidebook.planning.units import ALWAYS, Unit, Window
 from tidebook.runner.bound_job import BoundJob, RunOptions
@@ -26,20 +26,21 @@ from tidebook.templates import Scope, Template, Text, Time, Value
 from tidebook.templates.tree import path, paths
 from tidebook.times import to_instant
 
-# Templates write a time in several ways, by where it stands. So they are given times that nobody would type,
-# and the text of those is replaced afterwards.
+# A template formats a time according to its position. So templates are rendered with these sentinel times,
+# and their text is then replaced with the procedure's arguments.
 _START, _END = datetime(7001, 2, 3, 4, 5, 6), datetime(7002, 3, 4, 5, 6, 7)
 _TIMES = (("business_date",), ("window", "start"), ("window", "end"))
 
 
 def export(runtime: Runtime, group: str, options: RunOptions, dialect: str, name: str, skip: Collection[str]) -> str:
+    """Return the procedure's text. Raises UsageError, which lists the jobs that cannot be exported."""
     selection = Selection(runtime, [group], options)
-    # Not `checked_work`: a parameter may have no value here, since it becomes an argument.
-    check_names(runtime.project, (bound.job for bound in selection.bound_jobs()), options.invocation)
-    check_spelling(runtime, selection.bound_jobs(), options.invocation)
+    # Not `select_checked`: a parameter may have no value here, since it becomes an argument.
+    check_config_names(runtime.project, (bound.job for bound in selection.bound_jobs()), options.invocation)
+    check_parameter_names(runtime, selection.bound_jobs(), options.invocation)
     if dialect not in LANGUAGES:
         raise UsageError(f"There is no dialect `{dialect}` to export to.{suggest(dialect, LANGUAGES)}")
-    script, (bound_jobs, left_out) = Script(LANGUAGES[dialect]), _chosen(selection, skip)
+    script, (bound_jobs, left_out) = Script(LANGUAGES[dialect]), _select_jobs(selection, skip)
     problems: list[str] = []
     temporary: list[str] = []
     connection = next((one.job.connection for one in bound_jobs if one.job.sql or one.job.component), None)
@@ -58,8 +59,11 @@ def export(runtime: Runtime, group: str, options: RunOptions, dialect: str, name
     return note + script.text(script.name(*TableName.parse(name)))
 
 
-def _chosen(selection: Selection, skip: Collection[str]) -> tuple[list[BoundJob], list[str]]:
-    """The listed jobs, and the components whose outputs they name. Anything else that they need is taken as done."""
+def _select_jobs(selection: Selection, skip: Collection[str]) -> tuple[list[BoundJob], list[str]]:
+    """Return the jobs to export, and the names of those that are left out.
+
+    The group's jobs are exported with the components whose outputs they use. Other needs are assumed to be done.
+    """
     everything = selection.bound_jobs()
     for name in {*skip} - (names := {bound.job.name for bound in everything}):
         raise UsageError(f"There is no job `{name}` here to skip.{suggest(name, names)}")
@@ -71,6 +75,8 @@ def _chosen(selection: Selection, skip: Collection[str]) -> tuple[list[BoundJob]
 
 
 class _JobWriter:
+    """Writes one job into the procedure."""
+
     def __init__(self, script: Script, bound: BoundJob) -> None:
         self._script, self._bound, self._job = script, bound, bound.job
         own = list(templates([self._job.sql, self._job.with_]))
@@ -79,6 +85,7 @@ class _JobWriter:
         self._times: dict[str, str] = {}
 
     def write(self, connection: str | None) -> Sequence[str]:
+        """Write the job's statements, and return the temporary tables that they create."""
         job, script, bound = self._job, self._script, self._bound
         self._check_job(connection)
         script.line(f"-- {job.name}")
@@ -92,13 +99,14 @@ class _JobWriter:
             if job.sql:
                 dialect = writable_address_of(context, job.connection).kind.replace("postgresql", "postgres")
                 statements = statements_of(job, context.scope, dialect)
-                temporary += write_sql(script, (self._marked(one.sql) for one in statements), dialect)
+                temporary += write_sql(script, (self._substitute_times(one.sql) for one in statements), dialect)
                 continue
             options = call_of(context, job, unit, single_names=True)
             given = {
-                key: self._marked(value) if isinstance(value, str) else value for key, value in options.given.items()
+                key: self._substitute_times(value) if isinstance(value, str) else value
+                for key, value in options.given.items()
             }
-            outputs = {key: TableName(*map(self._marked, table)) for key, table in options.outputs.items()}
+            outputs = {key: TableName(*map(self._substitute_times, table)) for key, table in options.outputs.items()}
             owner = Owner.of_unit(context.environment, unit._replace(window=ALWAYS), options.component.metadata.name)
             write_component(script, replace(options, given=given, outputs=outputs), owner)
         return temporary
@@ -115,7 +123,7 @@ class _JobWriter:
             raise Failure("It uses a secret, which would be written into the procedure. Make it a parameter.")
 
     def _arguments(self) -> dict[str, Value]:
-        """A parameter is an argument, unless -p or the group's entry fixes it, or it is made from others."""
+        """Make each parameter an argument, unless -p or the group's entry fixes it, or it is derived from others."""
         bound, script = self._bound, self._script
         declared = declared_parameters(bound.runtime.project, self._job) - {*self._job.for_each, "business_date"}
         arguments: dict[str, Value] = {}
@@ -127,45 +135,48 @@ class _JobWriter:
             elif won.layer != INVOCATION and won.value is not bound.options.entry.get(name) and won.value.is_constant:
                 default = script.quote(won.value.render(bound.scope))
                 arguments[name] = script.new("STRING", f"COALESCE({script.argument(name)}, {default})")
-        late = {*arguments, "window", *({"business_date"} - bound.values.keys())}
-        late |= {
-            name for name in self._used & bound.values.keys() if names_used([bound.values[name]], bound.values) & late
+        runtime_names = {*arguments, "window", *({"business_date"} - bound.values.keys())}
+        runtime_names |= {
+            name
+            for name in self._used & bound.values.keys()
+            if names_used([bound.values[name]], bound.values) & runtime_names
         }
         for template in self._templates:
-            _check_only_placed(template, late)
+            _check_no_computation(template, runtime_names)
         return arguments
 
     def _with_times(self, scope: Scope) -> Scope:
+        """Bind the window and the business date to the procedure's arguments."""
         script, bound = self._script, self._bound
         if self._job.window and self._used & {"window", "business_date"}:
             for edge in ("start", "end"):
                 argument = script.argument(f"window_{edge}")
                 script.fail_if(f"{argument} IS NULL", f"`window_{edge}` has no value.")
-                self._stand_for(scope, f"window.{edge}", argument)
+                self._bind_time(scope, f"window.{edge}", argument)
             start = f"REPLACE(SUBSTR({script.argument('window_start')}, 1, 19), 'T', ' ')"
-            self._stand_for(scope, "business_date", script.language.business_date.format(start, "'UTC'"))
+            self._bind_time(scope, "business_date", script.language.business_date.format(start, "'UTC'"))
         if self._job.window or "business_date" not in self._used - bound.values.keys():
             return scope
         scope = scope.child({"business_date": Time(to_instant(_START, bound.zone), bound.zone, "business")})
         date = script.language.business_date.format(script.argument("business_date"), script.quote(bound.zone.key))
-        self._stand_for(scope, "business_date", date)
+        self._bind_time(scope, "business_date", date)
         return scope
 
-    def _stand_for(self, scope: Scope, name: str, expression: str) -> None:
+    def _bind_time(self, scope: Scope, name: str, expression: str) -> None:
         for suffix, value in (("", expression), (".date", f"SUBSTR({expression}, 1, 10)")):
             if (text := Text(f"${{{name}{suffix}}}").render(scope)) not in self._times:
                 self._times[text] = self._script.new("STRING", value)
 
-    def _marked(self, text: str) -> str:
+    def _substitute_times(self, text: str) -> str:
         for time in sorted(self._times, key=len, reverse=True):
             text = text.replace(time, self._times[time])
         return text
 
 
-def _check_only_placed(template: Template, late: set[str]) -> None:
-    """An expression is worked out at export, so it can do nothing with an argument but place it."""
+def _check_no_computation(template: Template, runtime_names: set[str]) -> None:
+    """Refuse an expression that computes with an argument, since expressions are evaluated at export time."""
     for slot in template.slots:
-        if any(name[0] in late for name, _ in paths(slot.node)):
+        if any(name[0] in runtime_names for name, _ in paths(slot.node)):
             whole = path(slot.node) or ()
             is_time = whole in _TIMES or (whole[:-1] in _TIMES and whole[-1] == "date")
             if slot.modifier or not (is_time or len(whole) == 1):

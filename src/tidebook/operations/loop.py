@@ -1,7 +1,7 @@
-"""`tidebook loop`: a daily command, tracked without a project.
+"""The `loop` command, which runs a daily script with no project.
 
-The call is written down as an ordinary job inside the state folder, so that `status`, `logs`, `backfill` and
-`serve` work there as they do on a project.
+The command is saved as an ordinary job in the state folder, so that `status`, `logs`, `backfill` and `serve` work there
+as they do on a project.
 """
 
 import hashlib
@@ -22,11 +22,11 @@ from tidebook.config.load import LOOP_JOBS, find_project_file, load_files
 from tidebook.config.problems import ConfigError
 from tidebook.errors import UsageError
 from tidebook.invocation.arguments import When
-from tidebook.invocation.checks import checked_work
-from tidebook.invocation.context import Caller
-from tidebook.invocation.foreground import RunResult, execute
+from tidebook.invocation.context import Invocation
+from tidebook.invocation.foreground import RunResult, run_in_foreground
+from tidebook.invocation.validation import select_checked
 from tidebook.planning.units import Unit, Window, gaps
-from tidebook.reports.coverage import of_all_keys
+from tidebook.reports.coverage import merge_keys
 from tidebook.reports.status import job_status
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.results import Observer
@@ -38,17 +38,21 @@ _INTERPRETERS = re.compile(r"(ba|da|k|z)?sh|python[\d.]*|perl|ruby|node|Rscript|
 
 
 class LoopResult(NamedTuple):
-    caller: Caller
+    """The run of one `loop` call, and the days before its range that are not done."""
+
+    invocation: Invocation
     run: RunResult
     """Its exit status is 1 while any day is failed, since cron takes 0 to mean that all is well."""
     failed: dict[str, str]
-    """The failed days that are no longer tried, each with the command that does it."""
+    """The failed days that are no longer tried, each with the command that runs it."""
     missed: dict[str, str]
-    """Likewise, those that slid out of the range before any call came."""
+    """The days that left the range without ever being run, each with its command."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Loop:
+    """One call of `loop`, with its options."""
+
     command: Sequence[str]
     state_dir: Path
     job_name: str | None
@@ -64,7 +68,7 @@ class Loop:
 
     @property
     def name(self) -> str:
-        """By default it depends on the folder and the arguments too, since other ones may mean other work."""
+        """The job's name. The default includes a hash of the folder and arguments, since those change the work."""
         if self.job_name is not None:
             return self.job_name
         names = [Path(word).name for word in self.command if not word.startswith("-")]
@@ -73,16 +77,19 @@ class Loop:
         return f"{re.sub(r'[^A-Za-z0-9]+', '_', Path(program).stem)[:40] or 'job'}-{digest}"
 
     def run(self, now: When | None, observer: Observer) -> LoopResult:
+        """Save the job, import the state of loopDays.sh, and run the days that are due."""
         if find_project_file(self.state_dir):
             raise UsageError(f"{self.state_dir} is a project's folder. Give --state_dir a folder of its own.")
         self._write_job()
-        caller = Caller.at(self.state_dir, now=now, observer=observer)
-        with caller.runtime() as runtime:
-            bound = BoundJob(runtime, caller.config.job(self.name), caller.options())
+        invocation = Invocation.load(self.state_dir, now=now, observer=observer)
+        with invocation.runtime() as runtime:
+            bound = BoundJob(runtime, invocation.config.job(self.name), invocation.options())
             due, units = bound.timeline.due, runtime.writable_ledger().units
             units.import_units(runtime.environment, str(bound.fingerprint.basis), self._loop_days_state())
-            run = execute(runtime, "loop", checked_work(runtime, [self.name], replace(bound.options, within=due)))
-            coverage = of_all_keys(job_status(bound, most_gaps=0).coverage)
+            run = run_in_foreground(
+                runtime, "loop", select_checked(runtime, [self.name], replace(bound.options, within=due))
+            )
+            coverage = merge_keys(job_status(bound, max_gaps=0).coverage)
             failed, missed = (
                 {
                     days.describe(bound.zone): redo_command(bound, days)
@@ -91,9 +98,10 @@ class Loop:
                 }
                 for stretches in (coverage["failed"], coverage["missing"])
             )
-        return LoopResult(caller, run._replace(exit_status=1) if failed else run, failed, missed)
+        return LoopResult(invocation, run._replace(exit_status=1) if failed else run, failed, missed)
 
     def _write_job(self) -> None:
+        """Validate the job's config, and save it atomically if it has changed."""
         text = yaml.dump({"jobs": {self.name: self._job()}}, Dumper=yaml.CSafeDumper, allow_unicode=True, width=2**30)
         with TemporaryDirectory() as folder:
             (draft := Path(folder, "loop")).write_text(text)
@@ -139,7 +147,7 @@ class Loop:
         return [f"./{first}", *rest] if os.access(first, os.X_OK) else ["bash", first, *rest]
 
     def _loop_days_state(self) -> Iterator[tuple[Unit, int | None]]:
-        """The days that loopDays.sh knows, each with its failed attempts, or None if it succeeded."""
+        """Read the state of loopDays.sh: each day with its number of failed attempts, or None if it succeeded."""
         for folder in sorted((self.state_dir / f"js_{self.name}").glob("[0-9]" * 8)):
             try:
                 start = to_instant(datetime.strptime(folder.name, "%Y%m%d"), UTC)

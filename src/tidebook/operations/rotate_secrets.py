@@ -1,4 +1,4 @@
-"""Rotating the master key."""
+"""Rotates the master key, and re-encrypts the values in a project's files."""
 
 import shutil
 from pathlib import Path
@@ -10,7 +10,7 @@ from tidebook.templates import Secrets, reencrypt, rotate_key
 
 
 def rotate_secrets(folder: str | Path, *, new_key: bool) -> tuple[Path | None, int]:
-    """Returns the key file, if it has a new key, and how many values were rewritten."""
+    """Re-encrypt every ENC(…) value. Return the key file if it has a new key, and the number of values."""
     texts = {path: path.read_bytes().decode() for path in load_project(Path(folder)).files}
     try:
         for text in texts.values():

@@ -1,4 +1,4 @@
-"""Where each date of a batch stands."""
+"""Reports the state of each date of a batch."""
 
 from datetime import tzinfo
 from typing import NamedTuple
@@ -10,6 +10,8 @@ from tidebook.runner.suggested_commands import command
 
 
 class BatchStatus(NamedTuple):
+    """The dates of a batch in one context, with the command that runs them."""
+
     name: str
     zone: tzinfo
     context: Key
@@ -20,7 +22,7 @@ class BatchStatus(NamedTuple):
 
 
 def batch_statuses(node: BatchNode) -> list[BatchStatus]:
-    """One for each context that the batch has been run in."""
+    """Report a batch's status for each context that it has been run in."""
     runtime, own = node.runtime, node.dates.key
     statuses = []
     for key in runtime.ledger.batches.list_keys(runtime.environment, node.name) or [own]:

@@ -1,4 +1,4 @@
-"""Which stretches of a job's time are in which state."""
+"""Works out which ranges of a job's timeline are failed, running, missing, stale, in grace or skipped."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -27,13 +27,16 @@ _STATES: dict[Reason, State] = {
 }
 
 Stretches: TypeAlias = dict[State, list[Window]]
-"""The time that is not simply done."""
+"""The ranges in each state other than done."""
 Coverage: TypeAlias = dict[Key, Stretches]
-"""A key's stretches do not overlap."""
+"""The ranges of each key. Those of one key do not overlap."""
 
 
-def coverage_of(planner: JobPlanner, series: list[Series]) -> tuple[Window, Coverage]:
-    """From the earliest window on record, so that what has slid out of a relative `start` stays in sight."""
+def compute_coverage(planner: JobPlanner, series: list[Series]) -> tuple[Window, Coverage]:
+    """Return the range that a status covers, and the states within it for each key.
+
+    The range starts at the earliest recorded window, so that gaps before a relative `start` stay visible.
+    """
     timeline = planner.rules.timeline
     starts = [span.window.start for one in series for span in one.history.spans[:1]]
     starts += [record.window.start for one in series for record in one.history.records[:1]]
@@ -61,7 +64,7 @@ def coverage_of(planner: JobPlanner, series: list[Series]) -> tuple[Window, Cove
 
 
 def _has_just_passed(stretch: Window, series: Series, timeline: Timeline) -> bool:
-    """With `every: none` some time has always passed since the last run. It becomes a gap after a day."""
+    """Whether this is only the time since the last run of an `every: none` job, which is no gap for a day."""
     piece = timeline.pieces[-1]
     return (
         piece.grid is None
@@ -71,12 +74,13 @@ def _has_just_passed(stretch: Window, series: Series, timeline: Timeline) -> boo
     )
 
 
-def worst(states: Iterable[State]) -> State:
+def worst_state(states: Iterable[State]) -> State:
     present = set(states)
     return next((state for state in WORST_FIRST if state in present), "done")
 
 
-def of_all_keys(coverage: Coverage) -> Stretches:
+def merge_keys(coverage: Coverage) -> Stretches:
+    """Combine the ranges of all keys, state by state."""
     return {
         state: merge_windows(one for stretches in coverage.values() for one in stretches[state])
         for state in WORST_FIRST
@@ -84,19 +88,23 @@ def of_all_keys(coverage: Coverage) -> Stretches:
 
 
 def state_in(stretches: Stretches, window: Window) -> State:
-    return worst(state for state, windows in stretches.items() if overlaps_any(windows, window))
+    """Return the worst state within a window."""
+    return worst_state(state for state, windows in stretches.items() if overlaps_any(windows, window))
 
 
-def strip(timeline: Timeline, extent: Window, coverage: Coverage) -> list[State]:
-    """A cell for each window, or for each key if there are no windows. Past the strip's width, the worst shows."""
+def coverage_strip(timeline: Timeline, extent: Window, coverage: Coverage) -> list[State]:
+    """Summarise coverage as a row of cells: one for each window, or for each key if the job has no windows.
+
+    If there are too many, a cell covers several and shows their worst state.
+    """
     if extent == ALWAYS:
         states = [state_in(coverage[key], ALWAYS) for key in sorted(coverage)]
-        return [worst(states[first:last]) for first, last in _cells(0, len(states))]
+        return [worst_state(states[first:last]) for first, last in _cells(0, len(states))]
     if timeline.count(extent) <= _STRIP_CELLS and timeline.unsplit_from is None:
         cells = list(timeline.windows(extent))
     else:
         cells = [Window(*edges) for edges in _cells(*extent)]
-    stretches = of_all_keys(coverage)
+    stretches = merge_keys(coverage)
     return [state_in(stretches, cell) for cell in cells]
 
 

@@ -1,4 +1,4 @@
-"""Groups as graphs, and batches as dates by stages."""
+"""Reports on groups and batches: their latest runs, a group's graph and a batch's table of dates."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -6,29 +6,33 @@ from graphlib import TopologicalSorter
 
 from tidebook.config.graph import jobs_named, order_among
 from tidebook.ledger.runs import Status
-from tidebook.reports import serializers as documents
+from tidebook.reports import serializers
 from tidebook.reports.batches import BatchStatus
-from tidebook.reports.lookup import find_run
-from tidebook.reports.run_details import Step, steps_of
+from tidebook.reports.history import find_run
+from tidebook.reports.runs import Step, list_steps
 from tidebook.runner.runtime import Runtime
 
-_DATES_A_PAGE = 60
+_DATES_PER_PAGE = 60
 
 
 @dataclass(frozen=True)
 class FlowSummary:
+    """A group or batch, with its latest run."""
+
     kind: str
     name: str
     description: str
     parts: list[str]
     """A group's jobs, or a batch's stages."""
-    last_run: documents.Run | None
+    last_run: serializers.Run | None
     last_status: Status | None
-    """Its own within that run."""
+    """The status of this group or batch within that run."""
 
 
 @dataclass(frozen=True)
 class Node:
+    """A job or nested group in a group's graph."""
+
     name: str
     module: str
     """A job's action, or `group`."""
@@ -36,26 +40,30 @@ class Node:
     after: list[int]
     """The positions of the nodes that it follows."""
     level: int
-    """How many nodes lie on the longest way to it."""
+    """The length of the longest path to this node."""
     status: Status | None
     """In the group's latest run."""
 
 
 @dataclass(frozen=True)
 class GroupGraph(FlowSummary):
+    """A group's entries and the order between them."""
+
     parallel: int
     nodes: list[Node]
     steps: list[Step]
-    """Of its latest run."""
+    """The steps of its latest run."""
 
 
 @dataclass(frozen=True)
-class BatchTable(documents.Batch):
+class BatchTable(serializers.Batch):
+    """One page of a batch's dates, with the status of each stage."""
+
     stages: list[str]
     counts: dict[str, int]
-    """All its dates by status. `dates` holds one page of them, newest first."""
+    """The number of dates in each status. `dates` holds one page of them, newest first."""
     next_dates: int | None
-    """Give it as `dates_from` for the next page."""
+    """Pass this as `dates_from` to get the next page."""
 
 
 def flow_summaries(runtime: Runtime) -> list[FlowSummary]:
@@ -69,21 +77,21 @@ def _summary(runtime: Runtime, name: str) -> FlowSummary:
     if (step := runtime.ledger.reports.get_last_step(runtime.environment, kind, name)) is None:
         return FlowSummary(kind, name, description, parts, None, None)
     run = find_run(runtime, step.run_id)
-    return FlowSummary(kind, name, description, parts, documents.of_run(run, project), step.status)
+    return FlowSummary(kind, name, description, parts, serializers.serialize_run(run, project), step.status)
 
 
 def group_graph(runtime: Runtime, name: str) -> GroupGraph:
     project, summary = runtime.project, _summary(runtime, name)
     group = project.groups[name]
     before = order_among(project, group.jobs)
-    # Each edge that a longer way implies is left out.
+    # Transitive reduction: an edge that a longer path implies is left out.
     after = {n: earlier.difference(*(before[m] for m in earlier)) for n, earlier in before.items()}
     if group.parallel == 1:
         after = {n: {n - 1} if n else set() for n in before}
     levels: dict[int, int] = {}
     for n in TopologicalSorter(after).static_order():
         levels[n] = max((levels[m] + 1 for m in after[n]), default=0)
-    steps = steps_of(runtime, find_run(runtime, summary.last_run.id)) if summary.last_run else []
+    steps = list_steps(runtime, find_run(runtime, summary.last_run.id)) if summary.last_run else []
     statuses = {step.name: step.status for step in steps}
     nodes = [
         Node(
@@ -100,9 +108,9 @@ def group_graph(runtime: Runtime, name: str) -> GroupGraph:
 
 
 def batch_table(status: BatchStatus, dates_from: int) -> BatchTable:
-    end = dates_from + _DATES_A_PAGE
+    end = dates_from + _DATES_PER_PAGE
     return BatchTable(
-        **vars(documents.of_batch(status._replace(dates=status.dates[::-1][dates_from:end]))),
+        **vars(serializers.serialize_batch(status._replace(dates=status.dates[::-1][dates_from:end]))),
         stages=status.stages,
         counts=dict(Counter(str(date.status) for date in status.dates)),
         next_dates=end if len(status.dates) > end else None,

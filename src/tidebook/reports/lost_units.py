@@ -1,4 +1,4 @@
-"""The units that the ledger has as done and their destination no longer holds. Nothing is changed."""
+"""Finds the units that are done in the ledger but missing from their destination. It changes nothing."""
 
 import threading
 from collections import defaultdict
@@ -15,22 +15,22 @@ from tidebook.runner.ledger_sync import runs_in_warehouse, warehouse_ids
 from tidebook.runner.targets import is_own_receipt, open_targets
 from tidebook.wording import counted
 
-_PATIENCE_SECONDS = 5
+_TIME_LIMIT_SECONDS = 5
 
 
-def lost_units(bound: BoundJob) -> tuple[set[Unit], str | None]:
-    """The units, and a notice if there are any or if the destination could not be read."""
+def find_lost_units(bound: BoundJob) -> tuple[set[Unit], str | None]:
+    """Return a job's lost units, with a notice if there are any or if the destination could not be read."""
     runtime, job = bound.runtime, bound.job
     try:
         if not (job.keeps_receipts or runs_in_warehouse(bound)):
             return set(), None
-        # The ledger is read first. A commit comes before its entry, so a unit that is missing below is really gone.
+        # The ledger is read first. It is written after the commit, so a unit with no receipt is really gone.
         if not (done := {*runtime.ledger.units.list_tokens(runtime.environment, job.name)[1].values()}):
             return set(), None
         lost, where = (_without_receipts if job.keeps_receipts else _in_former_warehouse)(bound, done)
     except Failure as error:
         return set(), runtime.secrets.mask(
-            f"Its destination could not be read, so this is only the ledger's word. {error}"
+            f"Its destination could not be read, so this status comes from the ledger alone. {error}"
         )
     if not lost:
         return lost, None
@@ -58,14 +58,14 @@ def _in_former_warehouse(bound: BoundJob, done: set[Unit]) -> tuple[set[Unit], s
 
 
 def _stop_signal(bound: BoundJob, connection: str | None) -> StopSignal:
-    """One for all jobs of a connection, so that a locked database is waited for only once."""
+    """Share one signal among the jobs of a connection, so that a locked database is waited for only once."""
     return bound.runtime.resources.get(("status time limit", connection), StopSignal)
 
 
 @contextmanager
 def _time_limit(stop: StopSignal) -> Iterator[None]:
     stop.check()
-    timer = threading.Timer(_PATIENCE_SECONDS, stop.set, [Failure(f"It was busy for {_PATIENCE_SECONDS} seconds.")])
+    timer = threading.Timer(_TIME_LIMIT_SECONDS, stop.set, [Failure(f"It was busy for {_TIME_LIMIT_SECONDS} seconds.")])
     timer.start()
     try:
         yield
@@ -73,8 +73,8 @@ def _time_limit(stop: StopSignal) -> Iterator[None]:
         timer.cancel()
 
 
-def without(histories: dict[Key, History], lost: Collection[Unit]) -> dict[Key, History]:
-    """The histories as they would be had these units never succeeded."""
+def histories_without(histories: dict[Key, History], lost: Collection[Unit]) -> dict[Key, History]:
+    """Return the histories as they would be if these units had never succeeded."""
     windows: dict[Key, list[Window]] = defaultdict(list)
     for unit in lost:
         windows[unit.key].append(unit.window)

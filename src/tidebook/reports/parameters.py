@@ -1,4 +1,4 @@
-"""The parameters that a form for a run asks for, and those that it fills in."""
+"""The parameters that the form for a new run asks for, and those that it prefills."""
 
 from dataclasses import dataclass, replace
 
@@ -14,13 +14,16 @@ from tidebook.runner.planner import JobPlanner
 
 @dataclass(frozen=True)
 class Prompt:
+    """A parameter or context column that a run takes."""
+
     name: str
     is_context: bool
     defaults: list[str]
-    """What it is if none is given. Jobs may differ, and secrets are masked."""
+    """Its default in each job, without repeats and with secrets masked."""
 
 
-def prompts_of(project: Project, bound_jobs: list[BoundJob]) -> list[Prompt]:
+def list_prompts(project: Project, bound_jobs: list[BoundJob]) -> list[Prompt]:
+    """List the context columns and parameters that these jobs take, with their defaults."""
     defaults: dict[str, dict[str, None]] = {column: {} for column in project.context}
     for bound in bound_jobs:
         job, explained = bound.job, explain_params(bound, bound.scope)
@@ -32,13 +35,17 @@ def prompts_of(project: Project, bound_jobs: list[BoundJob]) -> list[Prompt]:
 
 
 def kept_params(bound: BoundJob) -> set[str]:
+    """Name the parameters whose values were recorded with the job's finished units."""
     histories = JobPlanner(bound).histories().items()
     bases = {span.basis for key, history in histories if bound.unit_keys.is_own(key) for span in history.spans}
     return {name for basis in bases for name in Basis.parse(basis).params} - bound.runtime.project.context.keys()
 
 
 def usual_params(bound: BoundJob) -> dict[str, str]:
-    """Only constants that are no secrets, since a call's parameters are not templates."""
+    """Return the parameters that a job gets from its group entry or its only schedule.
+
+    Secrets and templates are left out, because the parameters of a request are literal text.
+    """
     project, runtime = bound.runtime.project, bound.runtime
     scheduled = [
         schedule.params_of(item)

@@ -1,4 +1,4 @@
-"""Read-only queries."""
+"""Runs read-only queries on a connection or the ledger."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +10,8 @@ from tidebook.runner.runtime import Runtime
 
 
 class Rows(NamedTuple):
+    """The result of a query. Read its rows before leaving the `with`."""
+
     columns: list[str]
     rows: Iterable[Sequence[Any]]
 
@@ -35,6 +37,7 @@ def query_connection(context: ConnectorContext, connection: str, sql: str) -> It
 
 
 def column_values(column: Any) -> list[Any]:
+    """Convert an Arrow array to Python values, with text for those that Python's types cannot hold."""
     import pyarrow as pa
 
     from tidebook.formats.serialization import as_text
@@ -49,7 +52,7 @@ def column_values(column: Any) -> list[Any]:
 
 
 def _with_iso_intervals(value: Any) -> Any:
-    """Python has no type for months and days, and Arrow's would print as three bare numbers."""
+    """Write intervals as ISO 8601 durations, since Python has no type for months and days."""
     import pyarrow as pa
 
     from tidebook.rows.inference.scalars import iso_span

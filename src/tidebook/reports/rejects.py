@@ -1,4 +1,4 @@
-"""The rows that a load turned away, read from wherever its destination keeps them."""
+"""Reads the rows that a load rejected, from wherever its destination keeps them."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from tidebook.config.files import FileDestination
 from tidebook.config.http import HttpDestination
 from tidebook.config.tables import TableDestination, TableName
 from tidebook.connectors.context import ConnectorContext
-from tidebook.invocation.context import Caller
+from tidebook.invocation.context import Invocation
 from tidebook.ledger.reports import AttemptReport
 from tidebook.planning.parameters import SYSTEM
 from tidebook.planning.units import Unit
@@ -21,6 +21,8 @@ _COLUMNS = ("file", "line", "reason", "raw")
 
 @dataclass(frozen=True)
 class Rejects:
+    """The rejected rows of one unit, and where they are stored."""
+
     table: str | None = None
     """The table that holds them."""
     file: str | None = None
@@ -28,22 +30,25 @@ class Rejects:
     rows: list[dict[str, Any]] = field(default_factory=list)
     """Each with `file`, `line`, `reason` and `raw`."""
     note: str | None = None
-    """Why they cannot be shown."""
+    """Why the rows cannot be shown."""
 
 
-def rejects_of(caller: Caller, attempt: AttemptReport, limit: int) -> Rejects:
+def read_rejects(invocation: Invocation, attempt: AttemptReport, limit: int) -> Rejects:
+    """Read the rejected rows of an attempt's unit, with secrets masked."""
     params = {name: one["value"] for name, one in attempt.params.items() if one["from"] != SYSTEM}
-    caller = caller.using(attempt.environment, {name: value for name, value in params.items() if value != "***"})
-    unit, job = attempt.unit, caller.config.job(attempt.unit.job)
-    with caller.runtime() as runtime:
-        context = runtime.connector_context(BoundJob(runtime, job, caller.options()).unit_scope(unit, {}))
+    invocation = invocation.using(
+        attempt.environment, {name: value for name, value in params.items() if value != "***"}
+    )
+    unit, job = attempt.unit, invocation.config.job(attempt.unit.job)
+    with invocation.runtime() as runtime:
+        context = runtime.connector_context(BoundJob(runtime, job, invocation.options()).unit_scope(unit, {}))
         match job.to:
             case FileDestination() as to:
-                found = _in_file(context, to, unit, limit)
+                found = _read_file(context, to, unit, limit)
             case (TableDestination() as place) | HttpDestination(responses=place) if place:
-                found = _in_table(context, place.connection, place.table.render(context.scope), unit, limit)
+                found = _read_table(context, place.connection, place.table.render(context.scope), unit, limit)
             case HttpDestination():
-                found = _in_table(context, "warehouse", re.sub(r"\W", "_", job.name), unit, limit)
+                found = _read_table(context, "warehouse", re.sub(r"\W", "_", job.name), unit, limit)
             case _:
                 found = Rejects()
         mask = runtime.secrets.mask
@@ -53,7 +58,7 @@ def rejects_of(caller: Caller, attempt: AttemptReport, limit: int) -> Rejects:
         return replace(found, table=found.table and mask(found.table), file=found.file and mask(found.file), rows=rows)
 
 
-def _in_table(context: ConnectorContext, connection: str, name: str, unit: Unit, limit: int) -> Rejects:
+def _read_table(context: ConnectorContext, connection: str, name: str, unit: Unit, limit: int) -> Rejects:
     from tidebook.destinations.table.table import Table
     from tidebook.engines.address import writable_address_of
     from tidebook.engines.opening import open_database
@@ -71,7 +76,7 @@ def _in_table(context: ConnectorContext, connection: str, name: str, unit: Unit,
     return Rejects(table=str(table.name), rows=[dict(zip(_COLUMNS, row, strict=True)) for row in rows])
 
 
-def _in_file(context: ConnectorContext, to: FileDestination, unit: Unit, limit: int) -> Rejects:
+def _read_file(context: ConnectorContext, to: FileDestination, unit: Unit, limit: int) -> Rejects:
     from tidebook.destinations.files.destination import open_writer
     from tidebook.destinations.files.folder import Folder, rejects_name
     from tidebook.stores.manifests import manifest_name

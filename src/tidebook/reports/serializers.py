@@ -1,4 +1,7 @@
-"""Results as plain data, with times in ISO 8601. `--json`, the HTTP API and the pages all show these."""
+"""Converts results to plain data with times in ISO 8601, for `--json`, the HTTP API and the pages.
+
+The names of these classes and their fields are part of the HTTP API.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,13 +23,17 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Page(Generic[T]):
+    """One page of a search, newest first."""
+
     items: list[T]
     older: int | None
-    """Give it as `before` for the next page. None on the last."""
+    """Pass this as `before` to get the next page. None on the last."""
 
 
 @dataclass(frozen=True)
 class Run:
+    """One execution of a command or schedule."""
+
     id: int
     command: str
     names: list[str]
@@ -40,7 +47,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Stretch:
-    """Both edges are None where there is no window."""
+    """A range of time. Both ends are None for a job with no window."""
 
     start: str | None
     end: str | None
@@ -48,20 +55,26 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Unit(Stretch):
+    """One job, for one window, for one key."""
+
     job: str
     unit: str
-    """Its id."""
+    """The unit's id."""
     label: str
     key: dict[str, str]
 
 
 @dataclass(frozen=True)
 class PlannedUnit(Unit):
+    """A unit that is due, with the reason."""
+
     reason: str
 
 
 @dataclass(frozen=True)
 class Attempt(PlannedUnit):
+    """One try at one unit."""
+
     id: int
     run_id: int
     environment: str
@@ -82,9 +95,11 @@ class Attempt(PlannedUnit):
 
 @dataclass(frozen=True)
 class Gap(Stretch):
+    """Adjacent units that are failed, missing or stale, with the command that fills them."""
+
     label: str
     bounds: tuple[str, str] | None
-    """The `start` and `end` of a backfill of it."""
+    """The `start` and `end` of the backfill that fills the gap."""
     key: dict[str, str]
     state: str
     units: int
@@ -96,6 +111,8 @@ class Gap(Stretch):
 
 @dataclass(frozen=True)
 class Warned:
+    """A unit that is done, but ended with a warning."""
+
     label: str
     message: str
     command: str
@@ -103,6 +120,8 @@ class Warned:
 
 @dataclass(frozen=True)
 class Job(Stretch):
+    """A job's status."""
+
     name: str
     state: str
     units: dict[str, int]
@@ -117,6 +136,8 @@ class Job(Stretch):
 
 @dataclass(frozen=True)
 class Stage:
+    """One stage of a batch, on one date."""
+
     id: int
     status: Status
     run_id: int | None
@@ -125,6 +146,8 @@ class Stage:
 
 @dataclass(frozen=True)
 class BatchDate(Stretch):
+    """One business date of a batch, with its stages."""
+
     batch_id: int
     label: str
     status: Status
@@ -133,45 +156,47 @@ class BatchDate(Stretch):
 
 @dataclass(frozen=True)
 class Batch:
+    """The dates of a batch in one context."""
+
     name: str
     context: dict[str, str]
     command: str
     dates: list[BatchDate]
 
 
-def time_json(instant: Instant | None, zone: tzinfo) -> str | None:
+def serialize_time(instant: Instant | None, zone: tzinfo) -> str | None:
     return None if instant is None else iso(instant, zone)
 
 
 def _edges(window: Window, zone: tzinfo) -> dict[str, Any]:
-    return {name: time_json(None if window == ALWAYS else edge, zone) for name, edge in window._asdict().items()}
+    return {name: serialize_time(None if window == ALWAYS else edge, zone) for name, edge in window._asdict().items()}
 
 
 def timing(started_at: Instant, ended_at: Instant | None, zone: tzinfo) -> dict[str, Any]:
     seconds = None if ended_at is None else (ended_at - started_at) / SECOND
-    return {"started_at": iso(started_at, zone), "ended_at": time_json(ended_at, zone), "seconds": seconds}
+    return {"started_at": iso(started_at, zone), "ended_at": serialize_time(ended_at, zone), "seconds": seconds}
 
 
-def of_run(run: RunReport, project: Project) -> Run:
+def serialize_run(run: RunReport, project: Project) -> Run:
     times = timing(run.started_at, run.ended_at, project.timezone)
     return Run(**{**run._asdict(), **times, "names": run.names.split()})
 
 
-def of_unit(unit: units.Unit, project: Project) -> Unit:
+def serialize_unit(unit: units.Unit, project: Project) -> Unit:
     zone = project.zone_of(project.jobs[unit.job]) if unit.job in project.jobs else project.timezone
     return Unit(**_edges(unit.window, zone), job=unit.job, unit=unit.id, label=unit.describe(zone), key=dict(unit.key))
 
 
-def of_planned(planned: Planned, project: Project) -> PlannedUnit:
-    return PlannedUnit(**vars(of_unit(planned.unit, project)), reason=planned.reason)
+def serialize_planned(planned: Planned, project: Project) -> PlannedUnit:
+    return PlannedUnit(**vars(serialize_unit(planned.unit, project)), reason=planned.reason)
 
 
-def of_attempt(attempt: AttemptReport, project: Project) -> Attempt:
+def serialize_attempt(attempt: AttemptReport, project: Project) -> Attempt:
     times = timing(attempt.started_at, attempt.ended_at, project.timezone)
-    return Attempt(**{**attempt._asdict(), **times, **vars(of_unit(attempt.unit, project))})
+    return Attempt(**{**attempt._asdict(), **times, **vars(serialize_unit(attempt.unit, project))})
 
 
-def of_job(job: JobStatus) -> Job:
+def serialize_job(job: JobStatus) -> Job:
     gaps = [
         Gap(
             **_edges(gap.stretch, job.zone),
@@ -188,8 +213,8 @@ def of_job(job: JobStatus) -> Job:
         **_edges(job.extent, job.zone),
         units={str(state): count for state, count in job.counts.items()},
         rows=job.rows,
-        last_success=time_json(job.last_success, job.zone),
-        watermark=time_json(job.watermark, job.zone),
+        last_success=serialize_time(job.last_success, job.zone),
+        watermark=serialize_time(job.watermark, job.zone),
         problem=job.problem,
         notices=job.notices,
         warnings=[Warned(one.unit.describe(job.zone), one.message, one.command) for one in job.warnings],
@@ -197,7 +222,7 @@ def of_job(job: JobStatus) -> Job:
     )
 
 
-def of_batch(batch: BatchStatus) -> Batch:
+def serialize_batch(batch: BatchStatus) -> Batch:
     dates = [
         BatchDate(
             batch_id=date.id,

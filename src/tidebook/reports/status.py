@@ -1,4 +1,4 @@
-"""Which of a job's units are done, and how to fill each gap."""
+"""The `status` report: which of a job's units are done, the command that fills each gap, and undelivered alerts."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,11 +8,20 @@ from itertools import islice
 from typing import NamedTuple
 
 from tidebook.errors import Failure, UsageError
+from tidebook.ledger import outbox
 from tidebook.planning.history import History
 from tidebook.planning.plan import Series
 from tidebook.planning.units import ALWAYS, Key, Unit, Window
-from tidebook.reports.coverage import WORST_FIRST, Coverage, State, coverage_of, of_all_keys, strip, worst
-from tidebook.reports.lost_units import lost_units, without
+from tidebook.reports.coverage import (
+    WORST_FIRST,
+    Coverage,
+    State,
+    compute_coverage,
+    coverage_strip,
+    merge_keys,
+    worst_state,
+)
+from tidebook.reports.lost_units import find_lost_units, histories_without
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.notices import sql_zone_notices
 from tidebook.runner.planner import JobPlanner
@@ -20,10 +29,12 @@ from tidebook.runner.runtime import Runtime
 from tidebook.runner.suggested_commands import redo_command, run_command
 from tidebook.times import Instant
 
-_MOST_EXPLAINED = 200
+_MAX_GAPS_WITH_CAUSE = 200
 
 
 class Gap(NamedTuple):
+    """Adjacent units that are failed, missing or stale, with the command that fills them."""
+
     stretch: Window
     key: Key
     """Empty if the gap is the same for every key."""
@@ -36,7 +47,7 @@ class Gap(NamedTuple):
 
 
 class Warned(NamedTuple):
-    """A unit that is done, though it ended with a warning."""
+    """A unit that is done, but ended with a warning."""
 
     unit: Unit
     message: str
@@ -45,6 +56,8 @@ class Warned(NamedTuple):
 
 @dataclass(frozen=True)
 class JobStatus:
+    """A job's coverage, gaps and totals."""
+
     name: str
     zone: tzinfo
     extent: Window = ALWAYS
@@ -57,42 +70,42 @@ class JobStatus:
     watermark: Instant | None = None
     """The end of the latest window that has succeeded."""
     problem: str | None = None
-    """What keeps the whole job from running."""
+    """The error that keeps the whole job from running."""
     notices: list[str] = field(default_factory=list)
-    """What the user should know or decide, though the job runs."""
+    """Things to know or decide that do not stop the job."""
     warnings: list[Warned] = field(default_factory=list)
     """Newest first."""
 
     @property
     def skipped(self) -> list[Window]:
-        """The stretches that were closed by hand, for any key."""
-        return of_all_keys(self.coverage)["skipped"]
+        """The ranges that were skipped by hand, for any key."""
+        return merge_keys(self.coverage)["skipped"]
 
     @property
     def state(self) -> State:
         return (
             "failed"
             if self.problem
-            else worst(state for state, count in self.counts.items() if count and state != "skipped")
+            else worst_state(state for state, count in self.counts.items() if count and state != "skipped")
         )
 
 
-def job_status(bound: BoundJob, most_gaps: int | None = None, *, read_destination: bool = False) -> JobStatus:
-    """With `read_destination`, finished units whose results are gone count as missing."""
+def job_status(bound: BoundJob, max_gaps: int | None = None, *, read_destination: bool = False) -> JobStatus:
+    """Work out a job's status from the ledger. With `read_destination`, lost units count as missing."""
     runtime, job = bound.runtime, bound.job
     planner = JobPlanner(bound)
-    lost, notice_of_loss = lost_units(bound) if read_destination else (set(), None)
-    histories = without(planner.histories_now(), lost)
+    lost, notice_of_loss = find_lost_units(bound) if read_destination else (set(), None)
+    histories = histories_without(planner.histories_now(), lost)
     problem = runtime.ledger.reports.get_planning_error(runtime.environment, job.name)
     try:
         series = planner.series(histories)
     except (Failure, UsageError) as error:
         problem, series = runtime.secrets.mask(str(error)), []
-    others = _of_other_calls(bound, histories, {one.key for one in series})
+    others = _series_of_other_keys(bound, histories, {one.key for one in series})
     # A default value that has never been run is no gap in a job that is always called with other values.
     series = others if others and len(others) == len(histories) else series + others
     timeline = planner.rules.timeline
-    extent, coverage = coverage_of(planner, series)
+    extent, coverage = compute_coverage(planner, series)
     counts = {
         state: sum(timeline.count(stretch) for states in coverage.values() for stretch in states[state])
         for state in WORST_FIRST
@@ -103,7 +116,9 @@ def job_status(bound: BoundJob, most_gaps: int | None = None, *, read_destinatio
         one for one in runtime.ledger.reports.list_warnings(runtime.environment, job.name) if one[0].key in coverage
     ]
     on_grid = job.window is None or timeline.unsplit_from is None
-    total = timeline.count(extent) * len(series) if on_grid else succeeded + counts["missing"] + _never_done(series)
+    total = (
+        timeline.count(extent) * len(series) if on_grid else succeeded + counts["missing"] + _count_never_done(series)
+    )
     counts["done"] = max(0, total - sum(counts.values()))
     if not counts["skipped"]:
         del counts["skipped"]
@@ -113,8 +128,8 @@ def job_status(bound: BoundJob, most_gaps: int | None = None, *, read_destinatio
         zone=bound.zone,
         extent=extent,
         counts=counts,
-        strip=strip(timeline, extent, coverage),
-        gaps=_explained(runtime, list(islice(_gaps(bound, coverage), most_gaps)), histories),
+        strip=coverage_strip(timeline, extent, coverage),
+        gaps=_with_failure_causes(runtime, list(islice(_find_gaps(bound, coverage), max_gaps)), histories),
         coverage=coverage,
         rows=rows,
         last_success=last_success,
@@ -122,7 +137,7 @@ def job_status(bound: BoundJob, most_gaps: int | None = None, *, read_destinatio
         problem=problem,
         warnings=[
             Warned(unit, message, redo_command(bound, unit.window, unit.key))
-            for unit, message in islice(reversed(warned), most_gaps)
+            for unit, message in islice(reversed(warned), max_gaps)
         ],
         notices=[
             *filter(None, [notice_of_loss]),
@@ -132,8 +147,8 @@ def job_status(bound: BoundJob, most_gaps: int | None = None, *, read_destinatio
     )
 
 
-def _never_done(series: list[Series]) -> int:
-    """How many skipped stretches have had no success."""
+def _count_never_done(series: list[Series]) -> int:
+    """Count the skipped ranges that have never succeeded."""
     return sum(
         not any(span.window.overlaps(stretch) for span in one.history.spans)
         for one in series
@@ -141,16 +156,16 @@ def _never_done(series: list[Series]) -> int:
     )
 
 
-def status_or_problem(bound: BoundJob, most_gaps: int) -> JobStatus:
-    """For a view of many jobs, which one job's unset variable must not take down."""
+def job_status_or_error(bound: BoundJob, max_gaps: int) -> JobStatus:
+    """Like `job_status`, but report an error as the job's problem, so that one job cannot break an overview."""
     try:
-        return job_status(bound, most_gaps)
+        return job_status(bound, max_gaps)
     except (Failure, UsageError) as error:
         return JobStatus(bound.job.name, bound.zone, problem=bound.runtime.secrets.mask(str(error)))
 
 
-def _of_other_calls(bound: BoundJob, histories: dict[Key, History], current: set[Key]) -> list[Series]:
-    """The keys that were done with other parameters, context or dates. Their gaps must be seen too."""
+def _series_of_other_keys(bound: BoundJob, histories: dict[Key, History], current: set[Key]) -> list[Series]:
+    """List the keys that were run with other parameters, context or dates, so that their gaps show too."""
     return [
         Series(key, history, history.spans[-1].version if history.spans else None)
         for key, history in sorted(histories.items())
@@ -158,8 +173,8 @@ def _of_other_calls(bound: BoundJob, histories: dict[Key, History], current: set
     ]
 
 
-def _gaps(bound: BoundJob, coverage: Coverage) -> Iterator[Gap]:
-    """Worst first, then oldest first."""
+def _find_gaps(bound: BoundJob, coverage: Coverage) -> Iterator[Gap]:
+    """List the gaps: failed, then missing, then stale, each oldest first."""
     timeline = bound.timeline
     for state in ("failed", "missing", "stale"):
         keys_of: dict[Window, list[Key]] = defaultdict(list)
@@ -171,21 +186,21 @@ def _gaps(bound: BoundJob, coverage: Coverage) -> Iterator[Gap]:
             # Each key's failure has a cause of its own.
             is_shared = state != "failed" and len(keys) == len(coverage) > 1 and all(map(bound.unit_keys.is_own, keys))
             if is_shared:
-                yield Gap(stretch, (), state, units * len(keys), _command(bound, stretch, ()))
+                yield Gap(stretch, (), state, units * len(keys), _fill_command(bound, stretch, ()))
             else:
-                yield from (Gap(stretch, key, state, units, _command(bound, stretch, key)) for key in keys)
+                yield from (Gap(stretch, key, state, units, _fill_command(bound, stretch, key)) for key in keys)
 
 
-def _command(bound: BoundJob, stretch: Window, key: Key) -> str:
-    """`run` for what is simply due, and `backfill` for the rest."""
+def _fill_command(bound: BoundJob, stretch: Window, key: Key) -> str:
+    """Suggest the command that fills a gap: `run` if it is due anyway, and otherwise `backfill`."""
     due, is_unsplit = bound.timeline.due, bound.timeline.unsplit_from is not None
     if due.contains(stretch) or (is_unsplit and stretch.end == due.end):
         return run_command(bound, key)
     return redo_command(bound, stretch, key)
 
 
-def _explained(runtime: Runtime, gaps: list[Gap], histories: dict[Key, History]) -> list[Gap]:
-    """Each cause takes a query, so only the first failures get theirs."""
+def _with_failure_causes(runtime: Runtime, gaps: list[Gap], histories: dict[Key, History]) -> list[Gap]:
+    """Add the error message to failed gaps. Each takes a query, so only the first ones get it."""
 
     def with_cause(gap: Gap) -> Gap:
         records = histories[gap.key].records
@@ -196,4 +211,26 @@ def _explained(runtime: Runtime, gaps: list[Gap], histories: dict[Key, History])
             )
         return gap
 
-    return [with_cause(gap) if gap.state == "failed" and n < _MOST_EXPLAINED else gap for n, gap in enumerate(gaps)]
+    return [
+        with_cause(gap) if gap.state == "failed" and n < _MAX_GAPS_WITH_CAUSE else gap for n, gap in enumerate(gaps)
+    ]
+
+
+class AlertProblem(NamedTuple):
+    """An alert that has not been delivered in full."""
+
+    job: str
+    subject: str
+    channel: str
+    """`email`, `webhook` or `notify`."""
+    state: outbox.State
+    problem: str | None
+    """None if the alert has not been tried yet."""
+
+
+def alert_problems(runtime: Runtime) -> list[AlertProblem]:
+    """List the alerts that have not been delivered in full, newest first."""
+    return [
+        AlertProblem(queued.alert["job"], queued.alert["subject"], queued.kind, queued.state, queued.problem)
+        for queued in reversed(runtime.ledger.outbox.list_entries(runtime.environment, runtime.now))
+    ]

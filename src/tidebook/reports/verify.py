@@ -1,4 +1,4 @@
-"""Proving a destination against the ledger, and reloading what differs."""
+"""The `verify` command: compares destinations with the ledger, and reloads the units that differ."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from tidebook.connectors.receipts import Receipt, Tally
 from tidebook.errors import Failure, UsageError
-from tidebook.invocation.checks import checked_work
-from tidebook.invocation.context import Caller
-from tidebook.invocation.foreground import execute
+from tidebook.invocation.context import Invocation
+from tidebook.invocation.foreground import run_in_foreground
+from tidebook.invocation.validation import select_checked
 from tidebook.planning.units import Unit
 from tidebook.runner.bound_job import BoundJob, RunOptions
 from tidebook.runner.planner import JobPlanner
@@ -18,6 +18,8 @@ from tidebook.runner.targets import is_own_receipt, open_targets
 
 
 class Difference(NamedTuple):
+    """A unit on which the ledger, the receipt and the rows disagree."""
+
     unit_id: str
     unit: Unit | None
     """None for rows that no unit accounts for."""
@@ -25,6 +27,8 @@ class Difference(NamedTuple):
 
 
 class Verification(NamedTuple):
+    """The result of verifying one load."""
+
     job: str
     zone: tzinfo
     units: int
@@ -35,27 +39,31 @@ class Verification(NamedTuple):
     """Why the job could not be checked."""
 
 
-def verify(caller: Caller, names: Sequence[str], repair: bool) -> list[Verification]:
-    with caller.runtime() as runtime:
-        loads = [bound for bound in Selection(runtime, names, caller.options()).listed() if bound.job.keeps_receipts]
+def verify(invocation: Invocation, names: Sequence[str], repair: bool) -> list[Verification]:
+    """Verify the loads among these names, and with `repair` reload the units that differ."""
+    with invocation.runtime() as runtime:
+        loads = [
+            bound for bound in Selection(runtime, names, invocation.options()).listed() if bound.job.keeps_receipts
+        ]
         found = [_try_to_compare(bound) for bound in loads]
     calls = [
-        caller.options(entry=load.options.entry, origin=load.options.origin, zone=load.options.zone) for load in loads
+        invocation.options(entry=load.options.entry, origin=load.options.origin, zone=load.options.zone)
+        for load in loads
     ]
     return [
-        _repair(caller, one, options) if repair and one.differences else one
+        _repair(invocation, one, options) if repair and one.differences else one
         for one, options in zip(found, calls, strict=True)
     ]
 
 
-def _repair(caller: Caller, found: Verification, options: RunOptions) -> Verification:
-    job = caller.config.job(found.job)
-    # Rows that were appended, or kept as history, are more than the source can give again.
+def _repair(invocation: Invocation, found: Verification, options: RunOptions) -> Verification:
+    job = invocation.config.job(found.job)
+    # Appended and historical rows cannot be rebuilt from the source.
     reloadable = job.to is not None and job.write_mode not in ("append", "history")
     units = tuple(difference.unit for difference in found.differences if difference.unit and reloadable)
-    with caller.runtime() as runtime:
-        result = execute(
-            runtime, "repair", checked_work(runtime, [job.name], replace(options, only=units, repair=True))
+    with invocation.runtime() as runtime:
+        result = run_in_foreground(
+            runtime, "repair", select_checked(runtime, [job.name], replace(options, only=units, repair=True))
         )
         for ended in (one for one in result.jobs if not one.units and (one.message or one.waiting)):
             runtime.log.notice(f"{ended.name}: {ended.message or ended.waiting}")
@@ -85,7 +93,7 @@ def _compare(bound: BoundJob) -> Verification:
         after = destination.receipts()
         busy.update(receipt.unit.id for receipt in {*before} ^ {*after})
         own.update((receipt.unit.id, receipt) for receipt in after if is_own_receipt(bound, receipt))
-    # What a runner is loading meanwhile cannot be judged now.
+    # Units that a runner is loading meanwhile cannot be compared.
     _, later = runtime.ledger.units.list_tokens(runtime.environment, name)
     busy.update(unit.id for _, unit in recorded.items() ^ later.items())
     for key, history in JobPlanner(bound).histories_now().items():

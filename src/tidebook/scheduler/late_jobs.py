@@ -1,111 +1,118 @@
-"""Jobs that should have run and have not. Silence is a failure that no run will report."""
+"""Detects jobs that should have run and have not, which no failed run would report."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
 from tidebook.config.graph import all_needs, jobs_named
 from tidebook.config.project import Project
-from tidebook.invocation.context import Caller
+from tidebook.invocation.context import Invocation
+from tidebook.ledger.batches import BatchState
 from tidebook.ledger.runs import Status
 from tidebook.planning.timeline import timeline
-from tidebook.planning.units import Window, gaps
-from tidebook.reports.status import JobStatus, status_or_problem
+from tidebook.planning.units import Key, Window, gaps, merge_windows
+from tidebook.reports.status import JobStatus, job_status_or_error
 from tidebook.runner.alerts import send_alerts
 from tidebook.runner.alerts.message import new_alert
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.runtime import Runtime
 from tidebook.runner.selection import Selection
 from tidebook.runner.suggested_commands import run_command
-from tidebook.scheduler.holds import Hold, holds_of
-from tidebook.scheduler.state import Clockwork, clockworks
+from tidebook.scheduler.state import ScheduleState, load_schedules
 from tidebook.times import DAY, SECOND, Instant, to_datetime
 
-_SLACK = 300 * SECOND
-_RUNS_LOOKED_AT = 60
+_TOLERANCE = 300 * SECOND
+_RECENT_RUNS = 60
 
 
 class Delay(NamedTuple):
+    """Why a job has not run when expected, if that is so."""
+
     late: str | None = None
     """Why the job is late."""
     held_back: str | None = None
-    """The failed stage that it waits behind."""
+    """The failed stage that blocks the job."""
 
 
-class Expectations:
-    """When each job of one environment is expected to run."""
+class LatenessCheck:
+    """Decides which jobs of one environment are late, from their schedules or else from their windows."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._clockworks: dict[str, list[Clockwork]] = defaultdict(list)
-        self._holds: dict[str, list[Hold]] = defaultdict(list)
-        for clockwork in (one for one in clockworks(runtime) if one.environment == runtime.environment):
-            for job in _jobs_run_by(runtime.project, clockwork.schedule.names):
-                self._clockworks[job].append(clockwork)
+        self._schedules: dict[str, list[ScheduleState]] = defaultdict(list)
+        self._blocked: dict[str, list[BlockedDates]] = defaultdict(list)
+        for state in (one for one in load_schedules(runtime) if one.environment == runtime.environment):
+            for job in _jobs_run_by(runtime.project, state.schedule.names):
+                self._schedules[job].append(state)
         for batch in runtime.project.batches:
-            holds = list(holds_of(runtime, batch))
+            blocked = list(_find_blocked_dates(runtime, batch))
             for job in _jobs_run_by(runtime.project, [batch]):
-                self._holds[job] += holds
+                self._blocked[job] += blocked
 
     def next_run(self, job: str) -> Instant | None:
-        return min((clockwork.next_tick for clockwork in self._clockworks[job]), default=None)
+        """Return the next tick of any schedule that runs the job."""
+        return min((state.next_tick for state in self._schedules[job]), default=None)
 
     def delay(self, bound: BoundJob, status: JobStatus) -> Delay:
+        """Report whether a job is late, or is held back by a failed stage of a batch."""
         runtime, name = self._runtime, bound.job.name
-        times = runtime.ledger.reports.list_run_times(runtime.environment, name, _RUNS_LOOKED_AT)
-        untried, held_back = self._untried(bound, status)
-        if not (scheduled := self._clockworks[name]):
+        times = runtime.ledger.reports.list_run_times(runtime.environment, name, _RECENT_RUNS)
+        untried, held_back = self._untried_windows(bound, status)
+        if not (scheduled := self._schedules[name]):
             overdue = None if status.counts.get("running") else self._overdue_window(bound, untried, times)
             return Delay(overdue, held_back)
         last_ran = times[-1] if times else 0
         if missed := _first(self._missed_tick(one, last_ran) for one in scheduled):
             return Delay(missed, held_back)
-        if broke_off := _first(self._broke_off(one, last_ran) for one in scheduled):
-            failure = _first(hold.failure for hold in self._holds[name])
-            return Delay(held_back=failure) if failure else Delay(broke_off)
+        if ended_early := _first(self._ended_early(one, last_ran) for one in scheduled):
+            failure = _first(blocked.failure for blocked in self._blocked[name])
+            return Delay(held_back=failure) if failure else Delay(ended_early)
         return Delay(held_back=held_back)
 
-    def _untried(self, bound: BoundJob, status: JobStatus) -> tuple[list[Window], str | None]:
-        """The missing windows that no batch accounts for, and the failure that accounts for others."""
+    def _untried_windows(self, bound: BoundJob, status: JobStatus) -> tuple[list[Window], str | None]:
+        """Return the missing windows that no batch accounts for, and the failed stage that blocks any others."""
         untried: list[Window] = []
         failure = None
         for key, stretches in status.coverage.items() if bound.job.window else ():
             missing = stretches["missing"]
-            for hold in (one for one in self._holds[bound.job.name] if {*one.context} <= {*key}):
-                # A batch's date does the windows that end on it.
-                held = [Window(*map(bound.timeline.floor, dates)) for dates in hold.dates]
+            for blocked in (one for one in self._blocked[bound.job.name] if {*one.context} <= {*key}):
+                # A batch's date runs the windows that end on it.
+                held = [Window(*map(bound.timeline.floor, dates)) for dates in blocked.dates]
                 rest = [part for stretch in missing for part in gaps(stretch, held)]
                 if rest != missing:
-                    missing, failure = rest, failure or hold.failure
+                    missing, failure = rest, failure or blocked.failure
             untried += missing
         return untried, failure
 
-    def _missed_tick(self, clockwork: Clockwork, last_ran: Instant) -> str | None:
-        last, tick = clockwork.last, clockwork.next_tick
-        if not last_ran < tick < self._runtime.as_of - _SLACK:
+    def _missed_tick(self, state: ScheduleState, last_ran: Instant) -> str | None:
+        last, tick = state.last, state.next_tick
+        if not last_ran < tick < self._runtime.as_of - _TOLERANCE:
             return None
-        when = f"{to_datetime(tick, clockwork.zone):%Y-%m-%d %H:%M}"
-        is_running = last and clockwork.last_status == Status.RUNNING
+        when = f"{to_datetime(tick, state.zone):%Y-%m-%d %H:%M}"
+        is_running = last and state.last_status == Status.RUNNING
         cause = f"its run {last.run_id} has not ended" if last and is_running else "no scheduler has fired it"
-        return f"Schedule {clockwork.name} was due at {when}, and {cause}."
+        return f"Schedule {state.name} was due at {when}, and {cause}."
 
-    def _broke_off(self, clockwork: Clockwork, last_ran: Instant) -> str | None:
-        run_id = clockwork.last and clockwork.last.run_id
-        ended_badly = clockwork.last_status in (Status.FAILED, Status.ABORTED)
+    def _ended_early(self, state: ScheduleState, last_ran: Instant) -> str | None:
+        run_id = state.last and state.last.run_id
+        ended_badly = state.last_status in (Status.FAILED, Status.ABORTED)
         if run_id and ended_badly and last_ran < self._runtime.ledger.reports.get_run_request(run_id).as_of:
-            return f"Run {run_id} of schedule {clockwork.name} ended before it came to this job."
+            return f"Run {run_id} of schedule {state.name} ended before it came to this job."
         return None
 
     def _overdue_window(self, bound: BoundJob, untried: list[Window], times: list[Instant]) -> str | None:
-        """The job's rhythm is a window's length, or the longest pause that its latest runs have made twice."""
+        """Describe the first window of an unscheduled job that has been due for longer than its usual interval.
+
+        That interval is a window's length, or the second longest pause between its recent runs if that is longer.
+        """
         line, runtime = bound.timeline, self._runtime
         first = min((stretch.start for stretch in untried if stretch.end > line.due.start), default=None)
         if first is None:
             return None
         pauses = sorted(after - before for before, after in pairwise(times))
-        rhythm = max([grid.step.average_micros if (grid := line.pieces[-1].grid) else DAY, *pauses[-2:-1]])
-        if timeline(bound.job.window, runtime.project.timezone, runtime.as_of - rhythm - _SLACK).due.end <= first:
+        interval = max([grid.step.average_micros if (grid := line.pieces[-1].grid) else DAY, *pauses[-2:-1]])
+        if timeline(bound.job.window, runtime.project.timezone, runtime.as_of - interval - _TOLERANCE).due.end <= first:
             return None
         since = f"{to_datetime(first, bound.zone):%Y-%m-%d %H:%M}".removesuffix(" 00:00")
         return f"Its window of {since} is overdue, and nothing has tried it."
@@ -120,16 +127,73 @@ def _first(texts: Iterable[str | None]) -> str | None:
     return next(filter(None, texts), None)
 
 
-def alert_late(caller: Caller) -> None:
-    with caller.runtime() as runtime:
-        expectations = Expectations(runtime)
-        for bound in Selection(runtime, (), caller.options()).distinct_jobs():
+def alert_late_jobs(invocation: Invocation) -> None:
+    """Queue an alert for each late job of one environment, and send the outbox."""
+    with invocation.runtime() as runtime:
+        lateness = LatenessCheck(runtime)
+        for bound in Selection(runtime, (), invocation.options()).distinct_jobs():
             name = bound.job.name
             settings = runtime.project.alerts_of(name, runtime.environment)
             channels = settings.channels if "late" in settings.on else {}
-            if channels and (why := expectations.delay(bound, status_or_problem(bound, most_gaps=0)).late):
+            if channels and (why := lateness.delay(bound, job_status_or_error(bound, max_gaps=0)).late):
                 command = run_command(bound, anywhere=True)
                 body = f"{why}\n\nTo run it now:\n  {command}\n"
                 alert = new_alert(bound, "late", body, status="late", commands=[command])
                 runtime.writable_ledger().outbox.enqueue_late(runtime.environment, name, runtime.as_of, channels, alert)
         send_alerts(runtime)
+
+
+class BlockedDates(NamedTuple):
+    """Dates that a batch has opened and cannot run. They have a known cause, so they do not count as late."""
+
+    dates: list[Window]
+    context: Key
+    failure: str | None
+    """The failed stage that blocks the dates. None if they were aborted."""
+
+
+class _FailedStage(NamedTuple):
+    since: Instant
+    description: str
+
+
+def _find_blocked_dates(runtime: Runtime, batch: str) -> Iterator[BlockedDates]:
+    """Find the dates of a batch that were aborted or wait behind a failed stage.
+
+    Only opened dates count, so that jobs still become late if the runs stop after a failure.
+    """
+    batches, environment = runtime.ledger.batches, runtime.environment
+    awaited = [
+        failed
+        for other in _awaited_batches(runtime.project, batch)
+        for key in batches.list_keys(environment, other)
+        for failed in _failed_stages(runtime.project, other, batches.list_states(key))
+    ]
+    for key in batches.list_keys(environment, batch):
+        states = batches.list_states(key)
+        yield BlockedDates(
+            merge_windows(state.window for state in states if state.status == Status.ABORTED), key.context_key, None
+        )
+        if first := min([*_failed_stages(runtime.project, batch, states), *awaited], default=None):
+            unfinished = (state for state in states if not state.status.ok and state.status != Status.ABORTED)
+            if dates := merge_windows(state.window for state in unfinished if state.window.end > first.since):
+                yield BlockedDates(dates, key.context_key, first.description)
+
+
+def _failed_stages(project: Project, batch: str, states: list[BatchState]) -> Iterator[_FailedStage]:
+    zone = project.zone_of(project.batches[batch])
+    for state in states:
+        for name, stage in state.stages.items():
+            if stage.status == Status.FAILED:
+                description = f"Stage {name} of batch {batch} failed for {state.window.describe(zone)}."
+                yield _FailedStage(state.window.start, description)
+
+
+def _awaited_batches(project: Project, batch: str) -> set[str]:
+    """Name the other batches that a batch waits for, directly or not."""
+    found, pending = {batch}, [batch]
+    while pending:
+        new = {one.batch for stage in project.batches[pending.pop()].stages for one in stage.wait_for} - found
+        found |= new
+        pending += new
+    return found - {batch}

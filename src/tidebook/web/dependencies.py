@@ -6,7 +6,7 @@ from fastapi import Depends, Path, Query, Request
 
 from tidebook.api import Project
 from tidebook.errors import UsageError
-from tidebook.reports.search import Wanted
+from tidebook.reports.runs import AttemptFilters
 
 _MAX_ID = 2**62
 
@@ -40,8 +40,8 @@ def _attempt_filters(
     end: Annotated[str, Query(description="The last business date.")] = "",
     batch: Annotated[str, Query(description="A batch's name, or a batch_id.")] = "",
     context: Annotated[list[str] | None, Query(description="NAME=VALUE of a context column.")] = None,
-) -> Wanted:
-    return Wanted(
+) -> AttemptFilters:
+    return AttemptFilters(
         name=name.strip() or None,
         key=key or None,
         status=status,
@@ -52,4 +52,4 @@ def _attempt_filters(
     )
 
 
-AttemptQuery = Annotated[Wanted, Depends(_attempt_filters)]
+AttemptQuery = Annotated[AttemptFilters, Depends(_attempt_filters)]

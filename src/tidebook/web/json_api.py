@@ -11,14 +11,14 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
 
-from tidebook.api.overview import JobDetail, Overview
+from tidebook.api.board import JobDetail, Overview
 from tidebook.api.runs import Request
 from tidebook.dryrun.output_schemas import Output
 from tidebook.errors import UsageError
 from tidebook.reports.flows import BatchTable, FlowSummary, GroupGraph
 from tidebook.reports.parameters import Prompt
 from tidebook.reports.rejects import Rejects
-from tidebook.reports.run_details import AttemptDetail, RunDetail
+from tidebook.reports.runs import AttemptDetail, RunDetail
 from tidebook.reports.serializers import Attempt, Page, PlannedUnit, Run
 from tidebook.scheduler.state import ScheduleStatus
 from tidebook.web.dependencies import AttemptQuery, CurrentProject, Id, Offset, OptionalId
@@ -191,14 +191,14 @@ def stop(project: CurrentProject, run_id: Id, force: bool = False) -> Started:
 
 @router.get("/attempts")
 def attempts(
-    project: CurrentProject, wanted: AttemptQuery, before: OptionalId = None, limit: Limit = 50
+    project: CurrentProject, filters: AttemptQuery, before: OptionalId = None, limit: Limit = 50
 ) -> Page[Attempt]:
     """A page of attempts, newest first."""
-    return project.runs.attempts(before=before, limit=limit, **wanted)
+    return project.runs.attempts(before=before, limit=limit, **filters)
 
 
 @router.get("/attempts.csv", response_class=PlainTextResponse)
-def attempts_csv(project: CurrentProject, wanted: AttemptQuery) -> Response:
+def attempts_csv(project: CurrentProject, filters: AttemptQuery) -> Response:
     """Every attempt that matches, with the project's context columns."""
     context = list(project.config.context)
 
@@ -208,9 +208,9 @@ def attempts_csv(project: CurrentProject, wanted: AttemptQuery) -> Response:
             yield _csv([_csv_row(attempt, context) for attempt in page.items])
             if page.older is None:
                 return
-            page = project.runs.attempts(before=page.older, limit=_CSV_PAGE, **wanted)
+            page = project.runs.attempts(before=page.older, limit=_CSV_PAGE, **filters)
 
-    first = project.runs.attempts(limit=_CSV_PAGE, **wanted)  # so that a wrong filter is refused before any output
+    first = project.runs.attempts(limit=_CSV_PAGE, **filters)  # so that a wrong filter is refused before any output
     headers = {"Content-Disposition": 'attachment; filename="attempts.csv"'}
     return StreamingResponse(pieces(first), media_type="text/csv", headers=headers)
 

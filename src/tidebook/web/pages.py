@@ -88,10 +88,10 @@ def runs(
     request: Request, project: CurrentProject, name: str = "", status: str = "", before: OptionalId = None
 ) -> Response:
     page = project.runs.search(name.strip() or None, status=status, before=before)
-    return render(request, "runs", page=page, wanted={"name": name, "status": status})
+    return render(request, "runs", page=page, filters={"name": name, "status": status})
 
 
 @router.get("/history")
-def history(request: Request, project: CurrentProject, wanted: AttemptQuery, before: OptionalId = None) -> Response:
-    query = {**wanted, "context": [f"{name}={value}" for name, value in wanted["context"].items()]}
-    return render(request, "history", page=project.runs.attempts(before=before, **wanted), wanted=query)
+def history(request: Request, project: CurrentProject, filters: AttemptQuery, before: OptionalId = None) -> Response:
+    query = {**filters, "context": [f"{name}={value}" for name, value in filters["context"].items()]}
+    return render(request, "history", page=project.runs.attempts(before=before, **filters), filters=query)

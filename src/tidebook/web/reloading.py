@@ -40,9 +40,9 @@ class ReloadingProject:
         return stats
 
     def _reload(self) -> None:
-        caller = self._project.caller
+        invocation = self._project.invocation
         try:
-            project = Project.of(replace(caller, config=load_project(self._folder)))
+            project = Project.from_invocation(replace(invocation, config=load_project(self._folder)))
         except ConfigError as error:
             # Without the lines themselves, which may hold a password.
             self.problems = [f"{at}: {message}" for at, message in error.problems]

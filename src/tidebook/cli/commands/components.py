@@ -11,7 +11,7 @@ from tidebook.cli.options import given_folder, open_project, project_options
 from tidebook.cli.output import escape_controls, print_json, wants_json
 
 if TYPE_CHECKING:
-    from tidebook.operations.component_tests import Purpose, Verdict
+    from tidebook.operations.component_tests import ComponentResult, Purpose
 
 
 _PURPOSES: dict[Purpose, str] = {
@@ -32,28 +32,28 @@ def _add_command(purpose: Purpose, description: str) -> None:
     @click.option("--connection", metavar="NAME", help="Run in this database of the project, not in DuckDB in memory.")
     @project_options
     def command(name: str, connection: str | None) -> None:
-        from tidebook.operations.component_tests import try_components
+        from tidebook.operations.component_tests import check_components
 
-        caller = open_project().caller if connection else None
-        verdicts = try_components(Path(given_folder()), name, purpose, caller, connection or "warehouse")
+        invocation = open_project().invocation if connection else None
+        results = check_components(Path(given_folder()), name, purpose, invocation, connection or "warehouse")
         if wants_json():
-            print_json([verdict._asdict() for verdict in verdicts])
+            print_json([result._asdict() for result in results])
         else:
-            _print_results(verdicts, "captured" if purpose == "capture" else "ok")
-        with_cases = {one.component for one in verdicts if one.case or one.problems}
-        for untested in sorted({one.component for one in verdicts} - with_cases):
+            _print_results(results, "captured" if purpose == "capture" else "ok")
+        with_cases = {one.component for one in results if one.case or one.problems}
+        for untested in sorted({one.component for one in results} - with_cases):
             click.echo(
                 escape_controls(f"{untested} has no case in test/test.json, so its dry run was not compared."), err=True
             )
-        if any(verdict.problems for verdict in verdicts):
+        if any(result.problems for result in results):
             raise click.exceptions.Exit(1)
 
 
-def _print_results(verdicts: list[Verdict], success: str) -> None:
-    for verdict in verdicts:
-        what = f"{verdict.component}, case {verdict.case}" if verdict.case else verdict.component
-        click.echo(escape_controls(f"{what}: {'FAILED' if verdict.problems else success}"))
-        for problem in verdict.problems:
+def _print_results(results: list[ComponentResult], success: str) -> None:
+    for result in results:
+        what = f"{result.component}, case {result.case}" if result.case else result.component
+        click.echo(escape_controls(f"{what}: {'FAILED' if result.problems else success}"))
+        for problem in result.problems:
             click.echo(escape_controls(f"  {problem}"))
 
 

@@ -30,10 +30,13 @@ def history(name: str | None, status: str | None, attempts: bool, limit: int) ->
     zones = {name: config.zone_of(job) for name, job in config.jobs.items()}
     zone = config.timezone
     if wants_json():
-        from tidebook.reports.serializers import of_attempt, of_run
+        from tidebook.reports.serializers import serialize_attempt, serialize_run
 
         print_json(
-            [{**vars(of_run(run, config)), "attempts": [of_attempt(a, config) for a in its]} for run, its in past]
+            [
+                {**vars(serialize_run(run, config)), "attempts": [serialize_attempt(a, config) for a in its]}
+                for run, its in past
+            ]
         )
     elif not past:
         click.echo("There is no such run yet.")

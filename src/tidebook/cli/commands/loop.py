@@ -49,4 +49,4 @@ def loop(state_dir: str, **options: Any) -> None:
     for outcome, left in (("failed", result.failed), ("was never run", result.missed)):
         for days, command in left.items():
             click.echo(f"{call.name}: {days} {outcome}, and is no longer tried. To do it: {command}", err=True)
-    exit_with_result(result.caller, result.run, quiet=False)
+    exit_with_result(result.invocation, result.run, quiet=False)

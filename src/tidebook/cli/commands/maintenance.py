@@ -28,9 +28,9 @@ def prune(older_than: str, dry_run: bool) -> None:
     """Remove old runs, attempts, findings and logs. The state of units is kept."""
     pruned = open_project().prune(older_than, dry_run=dry_run)
     if wants_json():
-        from tidebook.reports.serializers import time_json
+        from tidebook.reports.serializers import serialize_time
 
-        print_json({**pruned._asdict(), "before": time_json(pruned.before, UTC), "dry_run": dry_run})
+        print_json({**pruned._asdict(), "before": serialize_time(pruned.before, UTC), "dry_run": dry_run})
         return
     counts = {"run": pruned.runs, "attempt": pruned.attempts, "finding": pruned.findings, "log file": pruned.logs}
     what = ", ".join(counted(count, noun) for noun, count in counts.items() if count)

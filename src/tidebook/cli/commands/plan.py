@@ -30,9 +30,9 @@ def plan(names: tuple[str, ...], date: str | None, everything: bool) -> None:
     project = open_project()
     planned = project.plan(*names, date=date)
     if wants_json():
-        from tidebook.reports.serializers import of_planned
+        from tidebook.reports.serializers import serialize_planned
 
-        print_json([of_planned(one, project.config) for one in planned])
+        print_json([serialize_planned(one, project.config) for one in planned])
     elif planned:
         shorten = len(planned) > _MAX_UNITS and not everything
         print_table(("Job", "Unit", "Reason"), _rows(project.config, planned, shorten))

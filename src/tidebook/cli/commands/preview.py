@@ -23,11 +23,11 @@ _MAX_CELL_WIDTH = 40
 @project_options
 def preview(job: str, date: str | None, rows: int, send: bool) -> None:
     """Show a source's first rows, and write nothing."""
-    from tidebook.reports.serializers import of_unit
+    from tidebook.reports.serializers import serialize_unit
 
     project = open_project()
     found = project.preview(job, date=date, rows=rows, send=send)
-    unit = of_unit(found.unit, project.config)
+    unit = serialize_unit(found.unit, project.config)
     if wants_json():
         print_json(
             {
@@ -45,10 +45,10 @@ def preview(job: str, date: str | None, rows: int, send: bool) -> None:
 
 
 def _print_preview(found: Preview) -> None:
-    from tidebook.dryrun.sampling import request_text
+    from tidebook.dryrun.sampling import format_request
 
     if found.request:
-        click.echo(escape_controls(f"\n{request_text(found.request)}"))
+        click.echo(escape_controls(f"\n{format_request(found.request)}"))
     click.echo()
     if found.columns:
         print_table(("Column", "Type"), found.columns.items())

@@ -46,7 +46,7 @@ def run(names: tuple[str, ...], quiet: bool, dry_run: bool, **options: Any) -> N
     with show_progress(quiet) as observer:
         project = open_project(observer)
         result = project.run(*names, **options)
-    exit_with_result(project.caller, result, quiet)
+    exit_with_result(project.invocation, result, quiet)
 
 
 @click.command()
@@ -66,4 +66,4 @@ def backfill(name: str, start: str | None, end: str | None, quiet: bool, **optio
     with show_progress(quiet) as observer:
         project = open_project(observer)
         result = project.backfill(name, start, end, **options)
-    exit_with_result(project.caller, result, quiet)
+    exit_with_result(project.invocation, result, quiet)

@@ -14,10 +14,9 @@ from tidebook.wording import counted
 
 if TYPE_CHECKING:
     from tidebook.ledger.batches import BatchState
-    from tidebook.reports.alerts import AlertProblem
     from tidebook.reports.batches import BatchStatus
     from tidebook.reports.coverage import State
-    from tidebook.reports.status import JobStatus
+    from tidebook.reports.status import AlertProblem, JobStatus
 
 _MAX_GAPS = 10
 _SYMBOLS: dict[State, tuple[str, str]] = {
@@ -42,9 +41,12 @@ def status(names: tuple[str, ...], everything: bool, check: bool) -> None:
     jobs, batches, limit = project.status(*names), project.batches(*names), None if everything else _MAX_GAPS
     alerts = project.alert_problems()
     if wants_json():
-        from tidebook.reports.serializers import of_batch, of_job
+        from tidebook.reports.serializers import serialize_batch, serialize_job
 
-        document = {"jobs": [of_job(job) for job in jobs], "batches": [of_batch(batch) for batch in batches]}
+        document = {
+            "jobs": [serialize_job(job) for job in jobs],
+            "batches": [serialize_batch(batch) for batch in batches],
+        }
         print_json({**document, "alerts": [alert._asdict() for alert in alerts]})
     else:
         _print_alerts(alerts, limit)

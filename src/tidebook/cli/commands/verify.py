@@ -35,9 +35,9 @@ def verify(names: tuple[str, ...], repair: bool) -> None:
         for job in jobs:
             _print_job(job)
             if job.differences and repair:
-                click.echo(f"  To rebuild everything: {project.caller.command('run', job.job, '--full')}")
+                click.echo(f"  To rebuild everything: {project.invocation.command('run', job.job, '--full')}")
             elif job.differences:
-                click.echo(f"  To load them again: {project.caller.command('verify', job.job, '--repair')}")
+                click.echo(f"  To load them again: {project.invocation.command('verify', job.job, '--repair')}")
     if any(job.differences or job.error for job in jobs):
         raise click.exceptions.Exit(1)
 

@@ -1,0 +1,89 @@
+"""Selects the jobs of a run and validates them, so that a wrong command fails before anything has run."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+from tidebook.config.job import Job
+from tidebook.config.names import SYSTEM_PARAMETERS, declared_parameters, unknown_names
+from tidebook.config.problems import ConfigError
+from tidebook.config.project import Project
+from tidebook.errors import UsageError, suggest
+from tidebook.invocation.arguments import When, parse_range, parse_when
+from tidebook.planning.parameters import ALIASES, CONTROLS
+from tidebook.runner.backfill import bind_earlier_params
+from tidebook.runner.bound_job import BoundJob, RunOptions
+from tidebook.runner.guards import check_distinct
+from tidebook.runner.planner import JobPlanner
+from tidebook.runner.runtime import Runtime
+from tidebook.runner.selection import Selection
+
+
+def select_checked(runtime: Runtime, names: Sequence[str], options: RunOptions) -> Selection:
+    """Select the named jobs, groups and batches, and check their config, parameters and range."""
+    selection = Selection(runtime, names, options)
+    bound_jobs = [one for bound in selection.bound_jobs() for one in bind_earlier_params(bound)]
+    restored = {name for bound in bound_jobs for name in bound.options.restored}
+    bound_jobs += selection.auxiliary_jobs()
+    check_config_names(runtime.project, (bound.job for bound in bound_jobs), {*options.invocation, *restored})
+    check_parameter_names(runtime, bound_jobs, options.invocation)
+    for bound in bound_jobs:
+        bound.check()
+        JobPlanner(bound).check_options()
+        if bound.within and bound.job.name in names:
+            JobPlanner(bound).describe_range()  # refuses a range that holds no window
+    check_distinct(selection.bound_jobs())
+    return selection
+
+
+def select_backfill(
+    runtime: Runtime, name: str, start: When | None, end: When | None, options: RunOptions
+) -> Selection:
+    """Select and check the jobs of a backfill, and tell the observer which whole windows its range covers."""
+    if start is not None:
+        parse_when(start, "--start")
+    elif end is not None:
+        raise UsageError("A backfill with --end needs --start too.")
+    project = runtime.project
+    named = project.jobs.get(name) or project.batches.get(name)
+    within = None if start is None else parse_range(start, end, project.zone_of(named) if named else project.timezone)
+    selection = select_checked(runtime, [name], replace(options, redo=True, within=within))
+    bound_jobs = [batch.bound for batch in selection.batches] or selection.listed()
+    windowed = [bound for bound in bound_jobs if bound.options.redo and bound.job.window]
+    if windowed and not within:
+        raise UsageError("Give the range with --start and --end.")
+    if within and not windowed:
+        raise UsageError("No job here has a `window`, so a range does not apply. Leave out --start and --end.")
+    for bound in windowed:
+        runtime.observer.notice(JobPlanner(bound).describe_range())
+    return selection
+
+
+def check_config_names(project: Project, jobs: Iterable[Job], params: Collection[str]) -> None:
+    """Raise ConfigError if a job's templates use an unknown name, or its component does not fit."""
+    jobs = list(jobs)
+    problems = list(unknown_names(project, jobs, params))
+    if any(job.component for job in jobs):
+        from tidebook.components.component import component_problems
+
+        problems += component_problems(jobs)
+    if problems:
+        raise ConfigError(problems)
+
+
+def check_parameter_names(runtime: Runtime, bound_jobs: list[BoundJob], params: Iterable[str]) -> None:
+    """Check the names given with -p.
+
+    A likely typo is refused, because the intended parameter would silently keep its default. Any other unused name only
+    gets a notice.
+    """
+    known = {*SYSTEM_PARAMETERS, *CONTROLS, *ALIASES}
+    for bound in bound_jobs:
+        known |= declared_parameters(runtime.project, bound.job) | {*bound.job.for_each}
+        known |= bound.mentioned
+    for name in params:
+        if name in ("window", "env") or name.startswith(("window.", "env.")):
+            raise UsageError(f"`{name}` cannot be set with -p.")
+        if name not in known and "mean" in (hint := suggest(name, known - {*params}, closeness=0.8)):
+            raise UsageError(f"No job here has a parameter `{name}`.{hint}")
+        if name not in known and not any(name in bound.used for bound in bound_jobs):
+            runtime.observer.notice(f"No job here uses a parameter `{name}`, so it changes nothing.")

@@ -1,0 +1,174 @@
+"""Describes runs and attempts in detail, and searches them a page at a time."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from tidebook.config.graph import jobs_named
+from tidebook.invocation.arguments import When, check_known, parse_status, parse_when
+from tidebook.invocation.record import why_not_retryable
+from tidebook.ledger.reports import NEWEST, AttemptFilter, RunReport
+from tidebook.ledger.runs import Status
+from tidebook.planning.parameters import SYSTEM
+from tidebook.reports import serializers
+from tidebook.reports.history import find_attempt, find_run
+from tidebook.reports.serializers import Attempt, Page, Run
+from tidebook.runner.runtime import Runtime
+from tidebook.times import now
+
+_MAX_STEPS = 200
+_WORST_FIRST = (Status.FAILED, Status.ABORTED, Status.RUNNING, Status.WARNING)
+# The run's page shows these parameters as fields of their own, or not at all.
+_NOT_LISTED = ("job_config_name", "job_instance_id", "business_date", "batch_id", "stage_id", "dependency_graph")
+
+
+@dataclass(frozen=True)
+class Step:
+    """One job, group, stage or batch within a run."""
+
+    id: int
+    kind: str
+    name: str
+    depth: int
+    business_date: str | None
+    status: Status
+    started_at: str
+    ended_at: str | None
+    seconds: float | None
+    message: str | None
+    share: tuple[float, float]
+    """Its start and end, as fractions of the time that all the listed steps cover."""
+
+
+@dataclass(frozen=True)
+class RunDetail(Run):
+    """A run with its parameters, its steps and a page of its attempts."""
+
+    schedule: str | None
+    params: dict[str, str]
+    """The parameters that the run was given, with secrets masked."""
+    stopping: bool
+    cannot_retry: str | None
+    counts: dict[str, int]
+    """The number of attempts in each status."""
+    telling_attempt: int | None
+    """The id of the latest attempt that explains the run's status."""
+    steps: list[Step]
+    """The last 200 steps."""
+    attempts: Page[Attempt]
+
+
+@dataclass(frozen=True)
+class AttemptDetail(Attempt):
+    """An attempt with its parameters and findings."""
+
+    other_params: dict[str, dict[str, Any]]
+    """Each with its `value` and the layer that it is `from`, apart from those that are fields."""
+    findings: list[dict[str, Any]]
+
+
+def run_detail(runtime: Runtime, run_id: int, status: str | None, before: int | None, limit: int) -> RunDetail:
+    """Describe a run. `status`, `before` and `limit` select its page of attempts."""
+    reports, run = runtime.ledger.reports, find_run(runtime, run_id)
+    asked = reports.get_run_request(run_id)
+    record, running = json.loads(asked.request or "null"), run.status == Status.RUNNING
+    counts = reports.count_attempts(run_id)
+    worst = None if run.status == Status.SUCCESS else next((one for one in _WORST_FIRST if one in counts), None)
+    decisive = reports.list_attempt_ids(run_id, worst, NEWEST, 1)
+    ids = reports.list_attempt_ids(run_id, parse_status(status), before or NEWEST, limit + 1)
+    return RunDetail(
+        **vars(serializers.serialize_run(run, runtime.project)),
+        schedule=(record or {}).get("schedule"),
+        params={name: "***" if value is None else value for name, value in (record or {}).get("params", {}).items()},
+        stopping=running and asked.stop is not None,
+        cannot_retry="It has not ended." if running else why_not_retryable(record),
+        counts=counts,
+        telling_attempt=next(iter(decisive), None),
+        steps=list_steps(runtime, run),
+        attempts=_attempt_page(runtime, ids, limit),
+    )
+
+
+def list_steps(runtime: Runtime, run: RunReport) -> list[Step]:
+    """List a run's steps depth first: each is followed by the steps within it."""
+    reports, running = runtime.ledger.reports.list_steps(run.id, _MAX_STEPS), run.status == Status.RUNNING
+    if not reports:
+        return []
+    first = reports[0].started_at
+    last = max(now() if running else 0, first + 1, *(step.ended_at or step.started_at for step in reports))
+    paths: dict[int | None, tuple[int, ...]] = {}
+    for step in reports:
+        paths[step.id] = (*paths.get(step.parent_id, ()), step.id)
+    return [
+        Step(
+            **{name: getattr(step, name) for name in ("id", "kind", "name", "business_date", "message")},
+            **serializers.timing(step.started_at, step.ended_at, runtime.project.timezone),
+            depth=len(paths[step.id]) - 1,
+            status=step.status,
+            share=((step.started_at - first) / (last - first), ((step.ended_at or last) - first) / (last - first)),
+        )
+        for step in sorted(reports, key=lambda step: paths[step.id])
+    ]
+
+
+def attempt_detail(runtime: Runtime, attempt_id: int) -> AttemptDetail:
+    attempt = find_attempt(runtime, attempt_id)
+    params = {"environment": {"value": attempt.environment, "from": SYSTEM}, **attempt.params}
+    return AttemptDetail(
+        **vars(serializers.serialize_attempt(attempt, runtime.project)),
+        other_params={name: params[name] for name in sorted(params) if name not in _NOT_LISTED},
+        findings=[
+            {**finding._asdict(), "details": [detail._asdict() for detail in finding.details]}
+            for finding in runtime.ledger.findings.list_for_attempt(attempt_id)
+        ],
+    )
+
+
+class AttemptFilters(TypedDict, total=False):
+    """The filters that a search of attempts accepts."""
+
+    name: str | None
+    """A job, or a group or batch for its jobs."""
+    key: str | None
+    status: str | None
+    start: When | None
+    """The first business date."""
+    end: When | None
+    batch: str | None
+    """A batch's name, or a `batch_id`."""
+    context: Mapping[str, str]
+
+
+def search_runs(runtime: Runtime, name: str | None, status: str | None, before: int | None, limit: int) -> Page[Run]:
+    runs = runtime.ledger.reports.list_runs(
+        runtime.environment, name, parse_status(status), before or NEWEST, limit + 1
+    )
+    items = [serializers.serialize_run(run, runtime.project) for run in runs[:limit]]
+    return Page(items, items[-1].id if items and len(runs) > limit else None)
+
+
+def search_attempts(runtime: Runtime, filters: AttemptFilters, before: int | None, limit: int) -> Page[Attempt]:
+    for given in filters:
+        check_known("filter", given, AttemptFilters.__annotations__)
+    name, start, end = filters.get("name"), filters.get("start"), filters.get("end")
+    conditions = AttemptFilter(
+        runtime.environment,
+        jobs=(jobs_named(runtime.project, name) or [name]) if name else None,
+        key=filters.get("key"),
+        status=parse_status(filters.get("status")),
+        first_date=parse_when(start, "start").isoformat()[:10] if start else None,
+        last_date=parse_when(end, "end").isoformat()[:10] if end else None,
+        batch=filters.get("batch"),
+        context=filters.get("context", {}),
+    )
+    return _attempt_page(
+        runtime, runtime.ledger.reports.search_attempt_ids(conditions, before or NEWEST, limit + 1), limit
+    )
+
+
+def _attempt_page(runtime: Runtime, ids: Sequence[int], limit: int) -> Page[Attempt]:
+    """Load a page of attempts. An id beyond `limit` means that there is another page."""
+    found = runtime.ledger.reports.list_attempts(ids=ids[:limit])
+    items = [serializers.serialize_attempt(attempt, runtime.project) for attempt in found]
+    return Page(items, items[-1].id if items and len(ids) > limit else None)
