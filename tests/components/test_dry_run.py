@@ -176,3 +176,14 @@ def test_a_jobs_temporary_table_is_gone_for_the_next(bench):
     script = "create temp table Scratch as select id from people; select id from scratch"
     bench.configure(f"jobs: {{first: {{sql: '{script}'}}, second: {{needs: first, sql: '{script}'}}}}")
     bench.project("run", "--dry-run")
+
+
+def test_a_cte_may_be_named_like_the_table_that_it_reads(bench):
+    bench.configure("""
+        jobs:
+          j:
+            sql:
+              - create table fresh as select id from people
+              - create table copied as with fresh as (select id from fresh) select id from fresh
+    """)
+    assert list(outputs(bench.project.json("run", "--dry-run"))) == ["fresh", "copied"]

@@ -186,7 +186,7 @@ def nested(call, depth, rest=""):
         ("SET s = REPLACE(s,, s);", "wrong arguments"),
         ("SET s = FORMAT_DATE('2026-01-07');", "wrong arguments"),
         ("SET s = DATE_TRUNC(s, WEEK());", "wrong arguments"),
-        ("INSERT VALUES (1);", "wrong arguments"),
+        ("INSERT VALUES (1);", "names no table to change"),
     ],
 )
 def test_a_malformed_or_runaway_procedure_fails_with_a_reason(duck, body, message):

@@ -5,7 +5,8 @@ from sqlglot import exp
 from tidebook.components.dialects import POSTGRES, SPARK
 from tidebook.components.engine import Engine
 from tidebook.components.syntax import Node, Unsupported
-from tidebook.sql.trees import ctes_before, filter_outside
+from tidebook.sql.references import visible_ctes
+from tidebook.sql.trees import filter_outside
 
 
 def expand_stars(tree: Node, engine: Engine) -> Node:
@@ -22,7 +23,7 @@ def expand_stars(tree: Node, engine: Engine) -> Node:
 
 def standalone(place: Node, query: exp.Select) -> exp.Select:
     """A query under the common table expressions that can be seen from a place in a statement."""
-    if ctes := ctes_before(place):
+    if ctes := visible_ctes(place, recursive=False):
         query.set("with_", exp.With(expressions=[*(cte.copy() for cte in ctes), *query.ctes]))
     return query
 

@@ -17,7 +17,7 @@ from tidebook.components.syntax import Node, Unsupported
 from tidebook.config.component_metadata import WORKFLOWS_TEMP
 from tidebook.config.tables import TableName
 from tidebook.errors import Failure
-from tidebook.sql.trees import names_cte
+from tidebook.sql.references import tables_read, tables_written
 
 CATALOG = "tidebook"
 
@@ -98,11 +98,11 @@ class Tables:
 
     def redirect(self, tree: Node) -> list[str] | None:
         """Point a statement at the real tables, and return the sources that it reads. None: it has nothing to do."""
-        targets = _targets(tree)
-        sources = []
-        for table in list(tree.find_all(exp.Table)):
-            if not any(table is target for target in targets) and not names_cte(table):
-                sources.append(self._read(table))
+        if isinstance(tree, exp.Delete) and not tree.this:  # BigQuery lets FROM be left out.
+            tree.set("this", tree.args.pop("tables")[0])
+        if not (targets := tables_written(tree)) and not isinstance(tree, exp.Query):
+            raise Unsupported("The statement names no table to change.")
+        sources = [self._read(table) for table in tables_read(tree)]
         for column in tree.find_all(exp.Column):
             if (column.catalog.lower(), column.db.lower(), column.table.lower()) in {*self._inputs, *self._private}:
                 column.set("catalog", None)
@@ -185,13 +185,3 @@ def _parts(table: exp.Table) -> Parts:
 def _rename(table: exp.Table, new: exp.Table) -> None:
     for key in ("this", "db", "catalog"):
         table.set(key, new.args.get(key))
-
-
-def _targets(tree: Node) -> list[exp.Table]:
-    if isinstance(tree, exp.Query):
-        return []
-    if isinstance(tree, exp.Delete) and not tree.this:  # BigQuery lets FROM be left out.
-        tree.set("this", tree.args.pop("tables")[0])
-    named = tree.expressions if isinstance(tree, exp.TruncateTable) else tree.args.get("tables") or [tree.this]
-    named = [*named, *(rename.this for rename in tree.find_all(exp.AlterRename))]
-    return [table.this if isinstance(table, exp.Schema) else table for table in named]

@@ -7,14 +7,13 @@ from typing import Annotated, NamedTuple, Self, TypeAlias
 
 from tidebook.config.model import EMPTY, Complaint, Model, Parsed
 from tidebook.errors import suggest
+from tidebook.sql.references import scan_columns
 from tidebook.templates import Sql
 
 OWN_COLUMNS = frozenset({"_unit", "_file", "_valid_from", "_valid_to"})
 MAX_PRECISION = 38
 
 _HASH = re.compile(r"\b(sha[0-9]+|md5\w*|hash)\s*\(", re.IGNORECASE)
-_TEXT_OR_CALL = re.compile(r"'[^']*'|\b\w+\s*\(|(::\s*|\bas\s+)\w+", re.IGNORECASE)
-"""Where a word of an expression names no column."""
 _TYPES = (
     "text boolean smallint integer bigint decimal double date time "
     "timestamp timestamptz timestamp_ns timestamptz_ns json uuid bytes"
@@ -84,10 +83,6 @@ ColumnType: TypeAlias = Annotated[DeclaredType, Parsed(DeclaredType.parse)]
 Tolerance: TypeAlias = Annotated[Allowance, Parsed(Allowance.parse, ("integer", "string"))]
 
 
-def mentions(sql: str, column: str) -> bool:
-    return bool(re.search(rf"(?<!\w){re.escape(column)}(?!\w)", sql, re.IGNORECASE))
-
-
 class Shaping(Model):
     columns: Annotated[Mapping[str, ColumnType], "Declared types. A row that does not fit is rejected."] = EMPTY
     flatten: Annotated[
@@ -117,7 +112,7 @@ class Shaping(Model):
         expressions = []
         for name, expression in self.derive.items():
             expressions.append(" ".join(part for part in expression.parts if isinstance(part, str)))
-            yield from ((name.lower(), sql) for sql in expressions if mentions(_TEXT_OR_CALL.sub(" ", sql), name))
+            yield from ((name.lower(), sql) for sql in expressions if name.lower() in scan_columns(sql))
 
     def complaints(self) -> Iterator[Complaint]:
         yield from super().complaints()

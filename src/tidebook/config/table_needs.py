@@ -4,6 +4,7 @@ Left unordered, it could do a window before the rows are there, and would never 
 """
 
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import TypeAlias, cast
 
@@ -15,12 +16,10 @@ from tidebook.config.problems import Problem
 from tidebook.config.project import DEFAULT_ENVIRONMENT, Project
 from tidebook.config.tables import TableName, TableSource
 from tidebook.errors import Failure
-from tidebook.sql.lexer import lexer_for
-from tidebook.templates import Sql
+from tidebook.sql.references import Name, scan_tables_read
 from tidebook.templates.template import HOLE
 
 _Rows: TypeAlias = TableSource | Examined | RowQuery
-_AFTER_THE_TABLES = {"select", "where", "group", "having", "window", "qualify", "order", "limit"}
 
 
 def link_tables(project: Project) -> list[Problem]:
@@ -68,9 +67,7 @@ def _readers_and_loaders(
                 if connection == own and name not in known and table.name in text
             ]
             if likely:
-                names = _tables_in(rows.sql) if rows.sql else [text]
-                catalogs = _catalogs(project, own)
-                read = {_normal(spelled) for name in names for spelled in _spellings(name, catalogs)}
+                read = _tables_of(rows, _catalogs(project, own))
                 loaders.update(name for name, table in likely if table in read)
         yield from ((job.name, loader) for loader in sorted(loaders))
 
@@ -100,24 +97,17 @@ def _in_sequence(project: Project, one: str, other: str) -> bool:
     return False
 
 
-def _tables_in(query: Sql) -> Iterator[str]:
-    """The names that stand where a table does. Nothing is parsed, so any database's own syntax passes."""
-    outline = "".join(part if isinstance(part, str) else HOLE for part in query.parts)
-    in_from, before, name = [False], "", ""
-    for kind, text, _ in lexer_for("duckdb").tokens(f"{outline.lower().replace('`', '')}\n;"):
-        if kind in ("word", "name") and (name or before in ("from", "join") or (before == "," and in_from[-1])):
-            name += text
-        elif name:
-            yield name
-            name = ""
-        if text == "(":
-            in_from.append(False)
-        elif text == ")" and len(in_from) > 1:
-            in_from.pop()
-        elif text == "from" or text in _AFTER_THE_TABLES:
-            in_from[-1] = text == "from"
-        if kind != "comment" and not text.isspace():
-            before = text
+def _tables_of(rows: _Rows, catalogs: Collection[str]) -> set[str]:
+    """The tables that a section reads, in lower case, as `str(TableName)` writes them."""
+    names: list[Name] = []
+    if rows.table:
+        with suppress(Failure):
+            names = [tuple(filter(None, TableName.parse(rows.table.source.lower())))]
+    elif rows.sql:
+        names = scan_tables_read("".join(part if isinstance(part, str) else HOLE for part in rows.sql.parts).lower())
+    # A schema may be named like the database, so both readings count.
+    names += [name[1:] for name in names if name[0] in catalogs]
+    return {str(TableName.of(name)) for name in names if len(name) in (1, 2)}
 
 
 def _catalogs(project: Project, connection: str) -> set[str]:
@@ -125,16 +115,3 @@ def _catalogs(project: Project, connection: str) -> set[str]:
     layers = map(project.connections_in, (DEFAULT_ENVIRONMENT, *project.environments))
     urls = (layer[connection].url.source.lower() for layer in layers if connection in layer)
     return {PurePosixPath(url.partition("?")[0]).stem for url in urls}
-
-
-def _spellings(name: str, catalogs: Collection[str]) -> list[str]:
-    """A schema may be named like the database, so both readings count."""
-    first, _, rest = name.partition(".")
-    return [name, rest] if first.strip('"') in catalogs else [name]
-
-
-def _normal(name: str) -> str | None:
-    try:
-        return str(TableName.parse(name))
-    except Failure:
-        return None

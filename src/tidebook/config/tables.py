@@ -29,6 +29,11 @@ class TableName(NamedTuple):
             )
         return cls(*(part[1:-1].replace('""', '"') if part[:1] == '"' else part for part in match.groups("")))
 
+    @classmethod
+    def of(cls, parts: tuple[str, ...]) -> Self:
+        """From the parts of a dotted name. A catalog is dropped."""
+        return cls(*("", *parts)[-2:])
+
     def __str__(self) -> str:
         return self.name if self.schema in ("", "main", "public") else f"{self.schema}.{self.name}"
 

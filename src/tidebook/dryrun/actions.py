@@ -22,14 +22,9 @@ from tidebook.engines.columns import INSTANT, UNIT_COLUMN, VALID_FROM, VALID_TO,
 from tidebook.engines.spark.choice import spark_of
 from tidebook.errors import Failure
 from tidebook.sources.table.source import column_of
+from tidebook.sql.references import scan_tables_written
 from tidebook.task import Task
 
-_PART = r'(?:"[^"]+"|\w+)'
-_WRITTEN = re.compile(
-    r"\b(?:(?:table|view)(?:\s+if\s+(?:not\s+)?exists)?|into|(?<!do\s)update(?!\s+set)|delete\s+from|rename\s+to)"
-    rf"\s+(?:{_PART}\.(?={_PART}\.))?((?:{_PART}\.)?{_PART})",
-    re.IGNORECASE,
-)
 _TEMPORARY = re.compile(r"create (?:or replace )?temp(?:orary)? (table|view)\b")
 _MISSING = re.compile(
     r"(table|relation|schema|function|database)\b[^\n]* does not exist|no such table|No files found", re.I
@@ -91,10 +86,11 @@ class Rehearsal:
 
     def _sql(self, task: Task) -> None:
         shadow, temporary = self._shadows.of(task, task.job.connection), list[tuple[str, TableName]]()
-        for statement in statements_of(task.job, task.scope, _dialect(task, task.job.connection)):
+        dialect = _dialect(task, task.job.connection)
+        for statement in statements_of(task.job, task.scope, dialect):
             self._shown.commands.append(statement.sql)
             code = re.sub(r"--[^\n]*|/\*.*?\*/|'[^']*'", " ", statement.sql, flags=re.DOTALL)
-            written = [TableName.parse(name) for name in _WRITTEN.findall(code)]
+            written = [TableName.of(name) for name in scan_tables_written(statement.sql, dialect)]
             defines = statement.words[0] in ("create", "alter", "select")
             before = len(self._shown.unknown)
             with self._writing(shadow, written if defines else []):

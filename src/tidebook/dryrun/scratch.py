@@ -21,6 +21,7 @@ from tidebook.engines.duckdb.turns import Holder, Turn, holder_in
 from tidebook.engines.opening import open_database
 from tidebook.errors import Failure
 from tidebook.rows.embedded_duckdb import connect_duckdb, quote
+from tidebook.sql.references import mentions, tables_read, tables_written
 from tidebook.sql.statements import Statement
 
 _ROWS = ("select", "with", "from", "values", "insert", "update", "delete", "merge")
@@ -46,7 +47,7 @@ class Shadow(ABC):
 
     def check_known(self, sql: str) -> None:
         for name in sorted(self.unknown):
-            if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", sql, re.IGNORECASE):
+            if mentions(sql, name):
                 raise Unknown(f"The columns of `{name}` are unknown, so what reads it was not checked.")
 
     def columns(self, table: TableName) -> pa.Schema | None:
@@ -170,8 +171,8 @@ class PostgresShadow(Shadow):
             tree = exp.Command()
         if tree.find(exp.Command) or re.search(r"\bmaterialized\s+view|\bpartition\s+of|\binherits?\b", sql, re.I):
             raise Unknown(f"`{' '.join(sql.split()[:3])} …` {_NOT_TRIED}")
-        ctes = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
-        edits = [self._edit(table) for table in tree.find_all(exp.Table) if _is_users(table, ctes)]
+        edits = [self._edit(table) for table in tables_written(tree) if isinstance(table.this, exp.Identifier)]
+        edits += [self._edit(table) for table in tables_read(tree) if _is_users(table)]
         for column in tree.find_all(exp.Column):
             if column.db:
                 edits.append((column.parts[0].meta["start"], column.args["table"].meta["start"], ""))
@@ -193,12 +194,12 @@ class PostgresShadow(Shadow):
         return table.parts[0].meta["start"], table.this.meta["end"] + 1, text + alias
 
 
-def _is_users(table: exp.Table, ctes: set[str]) -> bool:
+def _is_users(table: exp.Table) -> bool:
     if not isinstance(table.this, exp.Identifier):
         return False
     is_system = table.db.lower() in ("information_schema", "pg_catalog") or table.name.lower().startswith("pg_")
     is_read = isinstance(table.parent, exp.From | exp.Join) or table.arg_key == "using"
-    return not (is_read and (is_system or (not table.db and table.name.lower() in ctes)))
+    return not (is_read and is_system)
 
 
 class Shadows(ExitStack):

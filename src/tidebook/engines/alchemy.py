@@ -21,10 +21,10 @@ from tidebook.engines.values import conformed, plain, to_json
 from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.rows.spool import Spool
 from tidebook.rows.types import widen
+from tidebook.sql.references import scan_tables_read
 from tidebook.templates.sql_comparisons import Comparison
 
 _DIALECTS = {"mssql": "tsql"}
-_TABLE = re.compile(r'\b(?:from|join)\s+([\w."`\[\]]+)', re.IGNORECASE)
 
 
 class Engine:
@@ -110,8 +110,7 @@ class _Alchemy(Session):
         kinds: dict[str, set[pa.DataType | None]] = defaultdict(set)
         with self.calling_driver():
             inspector = sa.inspect(self._connection)
-            for name in _TABLE.findall(sql):
-                *schema, table = _unquoted(name).split(".")
+            for *schema, table in scan_tables_read(sql, self.dialect):
                 with suppress(sa.exc.NoSuchTableError):
                     for column in inspector.get_columns(table, ".".join(schema) or None):
                         kinds[column["name"].lower()].add(_time_type(column["type"]))

@@ -8,7 +8,6 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidebook.config.shaping import mentions
 from tidebook.connectors.context import UnitContext
 from tidebook.errors import Failure
 from tidebook.rows.arrays import among
@@ -16,6 +15,7 @@ from tidebook.rows.embedded_duckdb import ArrowStream, memory_cursor
 from tidebook.rows.inference.columns import standardize
 from tidebook.rows.inference.patterns import NULL_MARKERS
 from tidebook.rows.inference.scalars import as_json, reader_for
+from tidebook.sql.references import mentions
 
 _NOT_ONE_ROW = re.compile(r"WHERE clause cannot contain|UNNEST not supported", re.IGNORECASE)
 _STAND_INS = (pa.null(), pa.int64(), pa.timestamp("us"), pa.string())

@@ -1,6 +1,5 @@
 """From a source's fields to columns: flattening, and names that a table can hold."""
 
-import re
 from collections.abc import Iterable, Iterator
 
 import pyarrow.compute as pc
@@ -15,6 +14,7 @@ from tidebook.rows.inference.columns import standardize
 from tidebook.rows.json_values import as_array
 from tidebook.rows.records import split_records
 from tidebook.rows.types import JSON
+from tidebook.sql.references import scan_columns
 
 
 class Names:
@@ -48,7 +48,7 @@ class Names:
         tops = ("_".join(parts[:count]) for count in range(1, len(parts) + 1))
         if name.lower() in self.flattened or not any(map(self._flattens, tops)):
             return []
-        return re.findall(rf"(?<!\w){re.escape(name.lower())}_\w+", sql.lower())
+        return sorted(column for column in scan_columns(sql) if column.startswith(f"{name.lower()}_"))
 
     def _flattens(self, name: str) -> bool:
         return self._flatten if isinstance(self._flatten, bool) else name.lower() in self._flatten

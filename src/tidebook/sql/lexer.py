@@ -126,6 +126,7 @@ _LEXERS = {
     # Read as standard SQL, these would let a backslash in a value swallow the closing quote.
     "snowflake": Lexer(line_comment=r"(?://|--)[^\r\n]*", nested_comments=False, backslashes=True),
     "redshift": Lexer(backslashes=True),
+    "tsql": Lexer(name_quotes=('"', "[")),
     "clickhouse": Lexer(name_quotes=('"', "`"), backslashes=True, name_backslashes=True),
 }
 

@@ -53,28 +53,6 @@ def collected(argument: exp.Expr, *, ignoring_nulls: bool) -> exp.Expr:
     return filled(f"CASE WHEN size({items}) > 0 THEN {items} END", "spark", row=row)
 
 
-def ctes_before(place: exp.Expr) -> list[exp.CTE]:
-    """The common table expressions that are defined by the time that a place is reached, outermost first."""
-    found: list[exp.CTE] = []
-    node = place
-    while parent := node.parent:
-        if isinstance(parent, exp.With):
-            found[:0] = parent.expressions[: node.index]
-        elif (clause := parent.args.get("with_")) and clause is not node:
-            found[:0] = clause.expressions
-        node = parent
-    return found
-
-
-def names_cte(table: exp.Table) -> bool:
-    """In `with orders as (select … from orders)`, the second name is a table's, unless the `with` is recursive."""
-    visible, node = ctes_before(table), table.find_ancestor(exp.With)
-    while node:
-        visible += node.expressions if node.recursive else []
-        node = node.find_ancestor(exp.With)
-    return not table.db and any(cte.alias.lower() == table.name.lower() for cte in visible)
-
-
 def filter_outside(select: exp.Select, condition: exp.Expr) -> None:
     """Filter as QUALIFY does, through a subquery. sqlglot's own rewriting adds a column to `*`."""
     aliases = {one.alias.lower(): one.this for one in select.expressions if isinstance(one, exp.Alias)}

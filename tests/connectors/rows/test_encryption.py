@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tidebook.templates import Secrets
@@ -105,9 +107,13 @@ def test_a_declared_and_hashed_column_of_a_query_is_guarded_too(project, to):
         assert "may have been renamed" in project("run", "--now", "2026-01-04", *options, status=1).text
 
 
-def test_rejects_do_not_show_what_is_hashed(load):
-    load.configure("derive: {card: sha256(card)}", "rules: {positive: n > 0}")
-    load.deliver(f"card,n\na,1\n{SECRET},0\n{SECRET},3,ragged\n")
+@pytest.mark.parametrize(
+    ("column", "expression"),
+    [("card", "sha256(card)"), ("card (full)", 'sha256("card (full)")'), ("card", "sha256(/* it's */ card || 'salt')")],
+)
+def test_rejects_do_not_show_what_is_hashed(load, column, expression):
+    load.configure(f"derive: {json.dumps({column: expression})}", "rules: {positive: n > 0}")
+    load.deliver(f"{column},n\na,1\n{SECRET},0\n{SECRET},3,ragged\n")
     assert SECRET not in load.fail()
     assert [SECRET in Secrets().decrypt(raw) for (raw,) in load.query("select raw from t_rejects")] == [True, True]
 

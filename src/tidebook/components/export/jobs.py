@@ -1,6 +1,5 @@
 """Writing one job into the procedure."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -23,8 +22,7 @@ from tidebook.components.tables import Tables
 from tidebook.components.translate import replacing
 from tidebook.config.component_metadata import Input
 from tidebook.config.components import WORK_PREFIX
-
-_TEMPORARY = re.compile(r'\bcreate\s+temp(?:orary)?\s+table\s+(?:if\s+not\s+exists\s+)?("[^"]+"|\w+)', re.IGNORECASE)
+from tidebook.sql.references import scan_temporary_tables
 
 
 def write_sql(script: Script, statements: Iterable[str], dialect: str) -> list[str]:
@@ -33,7 +31,7 @@ def write_sql(script: Script, statements: Iterable[str], dialect: str) -> list[s
     for statement in statements:
         for sql in [statement] if dialect == script.dialect.name else _translated(statement, dialect, engine):
             engine.execute(sql)
-        made += _TEMPORARY.findall(statement)
+        made += scan_temporary_tables(statement)
     return made
 
 

@@ -16,7 +16,7 @@ from tidebook.config.tables import TableName
 from tidebook.engines.columns import INSTANT, find
 from tidebook.engines.database import Database
 from tidebook.sql.lexer import lexer_for
-from tidebook.sql.trees import ctes_before
+from tidebook.sql.references import find_cte, query_sources
 from tidebook.templates.sql_comparisons import Edit, comparisons, edited, marked_times
 
 Node: TypeAlias = Any
@@ -90,9 +90,8 @@ class Statement:
     def _column_type(self, column: Node) -> pa.DataType | None:
         query = column
         while query := query.find_ancestor(exp.Select, exp.Update, exp.Delete, exp.Insert):
-            for source in _sources(query):
-                is_meant = column.table.lower() in ("", source.alias_or_name.lower())
-                if is_meant and (kind := self._source_type(source, column.name)) is not False:
+            for source in query_sources(query, column.table):
+                if (kind := self._source_type(source, column.name)) is not False:
                     return kind
             for item in query.expressions if isinstance(query, exp.Select) and not column.table else ():
                 if item.alias.lower() == column.name.lower() and not any(node is column for node in item.walk()):
@@ -103,9 +102,8 @@ class Statement:
         """False if it has no such column."""
         if not isinstance(source, exp.Table):
             return self._output_type(source.this, name, source.alias_column_names)
-        for cte in reversed(ctes_before(source)):
-            if not source.db and cte.alias.lower() == source.name.lower():
-                return self._output_type(cte.this, name, cte.alias_column_names)
+        if cte := find_cte(source, recursive=False):
+            return self._output_type(cte.this, name, cte.alias_column_names)
         if (column := find(self._columns_of(source), name)) is None:
             return False
         return INSTANT if getattr(column.type, "tz", None) else column.type if column.type == pa.string() else None
@@ -121,9 +119,8 @@ class Statement:
         for item in query.expressions:
             if item.alias_or_name.lower() == name.lower():
                 return self._type(item)
-            for source in _sources(query) if item.is_star else ():
-                is_meant = item.text("table").lower() in ("", source.alias_or_name.lower())
-                if is_meant and (kind := self._source_type(source, name)) is not False:
+            for source in query_sources(query, item.text("table")) if item.is_star else ():
+                if (kind := self._source_type(source, name)) is not False:
                     return kind
         return False
 
@@ -156,15 +153,6 @@ def _clock_readings(sql: str) -> Iterator[Edit]:
         elif text.lower() in _NEED_BRACKETS:
             continue
         yield Edit(start, end, sql[start:end])
-
-
-def _sources(query: Node) -> list[Node]:
-    """The tables and subqueries whose columns a statement can name."""
-    first = query.args["from_"].this if query.args.get("from_") else query.this
-    first = first.this if isinstance(first, exp.Schema) else first
-    joins = [*query.args.get("joins", ()), *(first.args.get("joins") or () if first else ())]
-    found = [first, *(join.this for join in joins)]
-    return [source for source in found if isinstance(source, exp.Table | exp.Subquery)]
 
 
 def passed_on(node: Node) -> list[Node]:

@@ -10,7 +10,8 @@ from sqlglot.errors import ErrorLevel, ParseError, SqlglotError
 from tidebook.config.tables import TableName
 from tidebook.engines.spark.functions import ADVICE, RULES
 from tidebook.errors import Failure
-from tidebook.sql.trees import filter_outside, names_cte, rewritten
+from tidebook.sql.references import tables_read, tables_written
+from tidebook.sql.trees import filter_outside, rewritten
 
 Node: TypeAlias = Any
 
@@ -39,8 +40,8 @@ def write(tree: Node) -> str:
 def redirect(tree: Node, source: Callable[[TableName], str | None]) -> Node:
     """Put what `source` gives in the place of each table. A name that it does not know is left to Spark's catalog."""
     replaced = set()
-    for table in list(tree.find_all(exp.Table)):
-        if not isinstance(table.this, exp.Identifier) or table.catalog or names_cte(table):
+    for table in (*tables_written(tree), *tables_read(tree)):
+        if not isinstance(table.this, exp.Identifier) or table.catalog:
             continue
         if view := source(TableName(table.db, table.name)):
             replaced.add((table.db.lower(), table.name.lower()))

@@ -1,24 +1,17 @@
 """What each derived column depends on, for the modes that compare a row with its earlier copy."""
 
-import json
 import re
-from collections.abc import Iterator
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tidebook.config.model import names_in
 from tidebook.config.names import SYSTEM_PARAMETERS
 from tidebook.connectors.context import UnitContext
 from tidebook.planning.fingerprint import Basis
 from tidebook.rows.embedded_duckdb import memory_cursor
+from tidebook.sql.references import ExpressionReferences, expression_references
 
 _RUN_VARIABLES = {*SYSTEM_PARAMETERS, "window"} - {"environment", "job_config_name"}
-_CLOCK_KEYWORDS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
-_CLOCK_OR_CHANCE = re.compile(
-    r"now|today|ago|(get_)?current_(local)?(date|time|timestamp)|transaction_timestamp|"
-    r"random|uuid(v\d)?|gen_random_uuid"
-)
-"""The `stability` in DuckDB's catalog does not tell, since it puts `now` with all that depends on the time zone."""
 _TEXT_OR_PLACEHOLDER = re.compile(r"(?:'(?:\$\{[^}]*\}|[^'])*')+|\$\{[^}]*\}")
 
 
@@ -41,7 +34,7 @@ def derived_columns(context: UnitContext) -> dict[str, Derived]:
     job, found = context.load, dict[str, Derived]()
     names, run_variables = {name.lower() for name in job.derive}, _run_variables(context)
     for name, expression in job.derive.items():
-        columns, calls_clock = _inputs(expression.source)
+        columns, calls_clock = _references(expression.source)
         variables, earlier = names_in(expression), [found[column] for column in columns if column in found]
         source_columns = columns - found.keys()
         found[name.lower()] = Derived(
@@ -61,25 +54,6 @@ def _run_variables(context: UnitContext) -> set[str]:
 
 
 @cache
-def _inputs(expression: str) -> tuple[frozenset[str], bool]:
-    """The names that may be columns, and whether the expression asks the clock or chance."""
-    sql = _TEXT_OR_PLACEHOLDER.sub("'1'", expression)
+def _references(expression: str) -> ExpressionReferences:
     with memory_cursor() as cursor:
-        ((tree,),) = cursor.execute("SELECT json_serialize_sql(?)", [f"SELECT ({sql}\n)"]).fetchall()
-    names, calls_clock = set[str](), False
-    for node in _nodes(json.loads(tree)):
-        names.update(map(str.lower, node.get("column_names", ())))
-        if function := node.get("function_name", "").lower():
-            # `name.upper()` is parsed as a function in the schema `name`.
-            names.update({node["schema"].lower()} - {"", "main"})
-            is_age_today = function == "age" and len(node.get("arguments") or node.get("children") or ()) == 1
-            calls_clock |= is_age_today or bool(_CLOCK_OR_CHANCE.fullmatch(function))
-    return frozenset(names - _CLOCK_KEYWORDS), calls_clock or bool(names & _CLOCK_KEYWORDS)
-
-
-def _nodes(tree: object) -> Iterator[dict[str, Any]]:
-    if isinstance(tree, dict):
-        yield tree
-        tree = list(tree.values())
-    for child in tree if isinstance(tree, list) else ():
-        yield from _nodes(child)
+        return expression_references(cursor, _TEXT_OR_PLACEHOLDER.sub("'1'", expression))

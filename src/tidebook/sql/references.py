@@ -1,0 +1,223 @@
+"""Finding the tables and columns that SQL refers to.
+
+Choose a function by what you have:
+
+- Text: the `scan_…` functions and `mentions`. They read tokens, so they accept any database's syntax and unfilled
+  templates, and are fast enough for start-up. They may report too much, such as the name of a CTE.
+- A sqlglot tree: `tables_read`, `tables_written`, `find_cte` and `query_sources`. These follow SQL's scoping rules.
+- A DuckDB expression: `expression_references`, which asks DuckDB's own parser.
+
+sqlglot takes long to import, so only the functions that are given one of its trees import it.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from tidebook.sql.lexer import Lexer, lexer_for
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+    from sqlglot import exp
+
+Name: TypeAlias = tuple[str, ...]
+"""The unquoted parts of a dotted name, such as `("sales", "orders")`."""
+
+_ENDS_FROM_CLAUSE = {"select", "where", "group", "having", "window", "qualify", "order", "limit"}
+_BEFORE_WRITTEN_TABLE = re.compile(r" ((table|view)( if( not)? exists)?|into|(?<! do )update|delete from|rename to)$")
+_CREATES_TEMPORARY = re.compile(r'\bcreate\s+temp(?:orary)?\s+table\s+(?:if\s+not\s+exists\s+)?("[^"]+"|\w+)', re.I)
+_CLOCK_KEYWORDS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
+# The `stability` in DuckDB's catalog cannot replace this list: it puts `now` with all that depends on the time zone.
+_VOLATILE_FUNCTION = re.compile(
+    r"now|today|ago|(get_)?current_(local)?(date|time|timestamp)|transaction_timestamp|"
+    r"random|uuid(v\d)?|gen_random_uuid"
+)
+
+# In text
+
+
+def scan_tables_read(sql: str, dialect: str = "duckdb") -> list[Name]:
+    """The names that follow `from` or `join`, or a comma in a `from` clause."""
+    tables, in_from, previous = [], [False], ""
+    for text, name in _terms(sql, dialect):
+        if name and (previous in ("from", "join") or (previous == "," and in_from[-1])):
+            tables.append(name)
+        if text == "(":
+            in_from.append(False)
+        elif text == ")" and len(in_from) > 1:
+            in_from.pop()
+        elif text == "from" or text in _ENDS_FROM_CLAUSE:
+            in_from[-1] = text == "from"
+        previous = text
+    return tables
+
+
+def scan_tables_written(sql: str, dialect: str = "duckdb") -> list[Name]:
+    """The tables and views that a statement creates, changes, renames or drops."""
+    tables, previous = [], ""
+    for text, name in _terms(sql, dialect):
+        if name and text not in ("if", "set") and _BEFORE_WRITTEN_TABLE.search(previous):
+            tables.append(name)
+        previous = f"{previous[-30:]} {text}"
+    return tables
+
+
+def scan_temporary_tables(sql: str) -> list[str]:
+    """The temporary tables that a statement creates, even in a DO block. Each keeps the quotes it was written with."""
+    return _CREATES_TEMPORARY.findall(sql)
+
+
+@lru_cache(maxsize=256)
+def scan_columns(expression: str) -> frozenset[str]:
+    """The names in a DuckDB expression that may be columns, in lower case. Functions and types are left out."""
+    terms = _terms(expression, "duckdb")
+    texts = ["", "", *(term.text for term in terms), ""]
+    columns: set[str] = set()
+    for position, (_, name) in enumerate(terms, 2):
+        is_type = texts[position - 1] == "as" or texts[position - 2 : position] == [":", ":"]
+        if not is_type:
+            columns.update(name[:-1] if texts[position + 1] == "(" else name)  # `email.lower()` reads `email`.
+    return frozenset(column.lower() for column in columns)
+
+
+def mentions(sql: str, name: str) -> bool:
+    """Whether a name occurs anywhere as a whole word. Strings count, since `columns('a')` names a column in one."""
+    return bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", sql, re.IGNORECASE))
+
+
+class _Term(NamedTuple):
+    """A token that is neither space nor comment. The tokens of a dotted name are one term."""
+
+    text: str
+    """As written, in lower case."""
+    name: Name
+    """Empty unless it is a word or a quoted name."""
+
+
+def _terms(sql: str, dialect: str) -> list[_Term]:
+    terms: list[_Term] = []
+    follows_name = False
+    for kind, text, _ in _scanning_lexer(dialect).tokens(sql):
+        term, is_name = _Term(text.lower(), _name_parts(kind, text)), kind in ("word", "name")
+        if follows_name and is_name and "." in (terms[-1].text[-1], text[0]):
+            terms[-1] = _Term(terms[-1].text + term.text, terms[-1].name + term.name)
+        elif kind != "comment" and not text.isspace():
+            terms.append(term)
+        follows_name = is_name
+    return terms
+
+
+@cache
+def _scanning_lexer(dialect: str) -> Lexer:
+    """The dialect's lexer, which also takes backticks for quotes, since the caller may not know the real dialect."""
+    lexer = lexer_for(dialect)
+    return replace(lexer, name_quotes=(*lexer.name_quotes, "`"))
+
+
+def _name_parts(kind: str, text: str) -> Name:
+    if kind == "word" or (kind == "name" and text[0] == "`"):  # BigQuery puts a whole dotted name in backticks.
+        return tuple(filter(None, text.strip("`").split(".")))
+    return (text[1:-1].replace(text[-1] * 2, text[-1]),) if kind == "name" else ()
+
+
+# In a sqlglot tree
+
+
+def tables_read(tree: exp.Expr) -> list[exp.Table]:
+    """The tables, views and table functions that a statement reads. References to its CTEs are left out."""
+    from sqlglot import exp
+
+    return [table for table in tree.find_all(exp.Table) if not _is_written(table) and not find_cte(table)]
+
+
+def tables_written(tree: exp.Expr) -> list[exp.Table]:
+    """The tables and views that a statement creates, changes, renames or drops, the main one first."""
+    from sqlglot import exp
+
+    return [table for table in tree.find_all(exp.Table) if _is_written(table)]
+
+
+def _is_written(table: exp.Table) -> bool:
+    from sqlglot import exp
+
+    node = table.parent if isinstance(table.parent, exp.Schema) else table  # `insert into t (a, b)`
+    if isinstance(node.parent, exp.Drop | exp.TruncateTable):
+        return True
+    writers = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.Create, exp.Alter, exp.AlterRename, exp.Into)
+    return isinstance(node.parent, writers) and node.arg_key in ("this", "tables")
+
+
+def visible_ctes(node: exp.Expr, *, recursive: bool = True) -> list[exp.CTE]:
+    """The CTEs that can be named at a node, outermost first.
+
+    Inside `with recursive`, those are all of that clause's. Pass `recursive=False` for only the earlier ones.
+    """
+    from sqlglot import exp
+
+    ctes: list[exp.CTE] = []
+    while parent := node.parent:
+        if isinstance(parent, exp.With):
+            ctes[:0] = parent.expressions if recursive and parent.recursive else parent.expressions[: node.index]
+        elif (clause := parent.args.get("with_")) and clause is not node:
+            ctes[:0] = clause.expressions
+        node = parent
+    return ctes
+
+
+def find_cte(table: exp.Table, *, recursive: bool = True) -> exp.CTE | None:
+    """The CTE that a name refers to. In `with orders as (select … from orders)`, the second name is a real table."""
+    if table.db or _is_written(table):
+        return None
+    ctes = reversed(visible_ctes(table, recursive=recursive))
+    return next((cte for cte in ctes if cte.alias.lower() == table.name.lower()), None)
+
+
+def query_sources(query: exp.Expr, qualifier: str = "") -> list[exp.Table | exp.Subquery]:
+    """The tables and subqueries that a column of this query or statement may come from. `t` qualifies `t.column`."""
+    from sqlglot import exp
+
+    first = query.args["from_"].this if query.args.get("from_") else query.this
+    first = first.this if isinstance(first, exp.Schema) else first
+    joins = [*query.args.get("joins", ()), *(first.args.get("joins") or () if first else ())]
+    return [
+        source
+        for source in (first, *(join.this for join in joins))
+        if isinstance(source, exp.Table | exp.Subquery) and qualifier.lower() in ("", source.alias_or_name.lower())
+    ]
+
+
+# In a DuckDB expression
+
+
+class ExpressionReferences(NamedTuple):
+    columns: frozenset[str]
+    """The names that may be columns, in lower case. Unlike `scan_columns`, this holds no keywords."""
+    is_volatile: bool
+    """Whether it reads the clock or makes a random value."""
+
+
+def expression_references(cursor: DuckDBPyConnection, expression: str) -> ExpressionReferences:
+    """What the value of an expression depends on. The expression is only parsed, never run."""
+    ((tree,),) = cursor.execute("SELECT json_serialize_sql(?)", [f"SELECT ({expression}\n)"]).fetchall()
+    names, is_volatile = set[str](), False
+    for node in _json_objects(json.loads(tree)):
+        names.update(map(str.lower, node.get("column_names", ())))
+        if function := node.get("function_name", "").lower():
+            # `name.upper()` is parsed as a function in the schema `name`.
+            names.update({node["schema"].lower()} - {"", "main"})
+            is_age_today = function == "age" and len(node.get("arguments") or node.get("children") or ()) == 1
+            is_volatile |= is_age_today or bool(_VOLATILE_FUNCTION.fullmatch(function))
+    return ExpressionReferences(frozenset(names - _CLOCK_KEYWORDS), is_volatile or bool(names & _CLOCK_KEYWORDS))
+
+
+def _json_objects(tree: object) -> Iterator[dict[str, Any]]:
+    if isinstance(tree, dict):
+        yield tree
+        tree = list(tree.values())
+    for child in tree if isinstance(tree, list) else ():
+        yield from _json_objects(child)
