@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tidebook.actions.spelling import spell
+from tidebook.actions.canonical_text import canonical_text
 
 from support.databases import new_database
 
@@ -177,5 +177,5 @@ def test_a_number_is_spelt_alike_in_every_type_that_holds_it(digits, places):
     number = Decimal(digits).scaleb(-places)
     arrays = [pa.array([number], pa.decimal128(38, places)), pa.array([number], pa.decimal256(70, 40))]
     arrays += [pa.array([float(number)]), *([pa.array([int(number)])] if number == int(number) else [])]
-    (spelling,) = {spell(array, array.type, ZoneInfo("UTC"))[0].as_py() for array in arrays}
+    (spelling,) = {canonical_text(array, array.type, ZoneInfo("UTC"))[0].as_py() for array in arrays}
     assert Decimal(spelling) == number

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tidebook.components.dynamic_sql import escape_inputs
 from tidebook.components.parser import parse_sql
-from tidebook.components.pasting import to_sql
-from tidebook.components.provenance import Origin, String
+from tidebook.components.values import Origin, TrackedString
 
 AWKWARD = "O'Brien \"x\" \\n\\\nnext', 1 AS extra, '100%s -- `"
 
@@ -35,8 +35,8 @@ def test_a_value_arrives_unchanged_however_it_is_pasted(bench, select):
 
 @given(st.text(st.sampled_from("a'\"`\\\n\r-#/*; é")), st.sampled_from(["'", '"', "'''", '"""']))
 def test_any_text_between_any_quotes_is_one_literal(text, quote):
-    parts = [String.of(f"SELECT {quote}"), String.of(text, Origin.VALUE), String.of(quote)]
-    (tree,) = parse_sql(to_sql(String.join(parts)))
+    parts = [TrackedString.of(f"SELECT {quote}"), TrackedString.of(text, Origin.VALUE), TrackedString.of(quote)]
+    (tree,) = parse_sql(escape_inputs(TrackedString.join(parts)))
     assert [one.this for one in tree.expressions] == [text]
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tidebook.config.context import AUDIT_COLUMNS
+from tidebook.config.validation import AUDIT_COLUMNS
 
 pytestmark = pytest.mark.usefixtures("any_ledger")
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from tidebook.actions.spelling import spell
-from tidebook.actions.subject import Subject, alias
-from tidebook.actions.verdicts import conclude, explained, shown_key, verdict
+from tidebook.actions.canonical_text import canonical_text
+from tidebook.actions.examined_rows import Subject, alias
+from tidebook.actions.findings import conclude, explained, shown_key, verdict
 from tidebook.config.checks import Check, Freshness
 from tidebook.engines.columns import INSTANT
 from tidebook.engines.database import Database
@@ -95,7 +95,7 @@ class _Checker:
         query = subject.select([f"max({self._session.quote(column.name)})"], past)
         newest = self._session.read(query, subject.declared([column])).read_all().column(0).combine_chunks()
         finding = self._finding("fresh", "fresh", f"{fresh.column} within {fresh.within}", not recent)
-        return finding._replace(failed=None, source_value=spell(newest, INSTANT, subject.zone)[0].as_py())
+        return finding._replace(failed=None, source_value=canonical_text(newest, INSTANT, subject.zone)[0].as_py())
 
     def _finding(self, kind: Any, name: str, definition: str, failed: int) -> Finding:
         status = verdict(failed, self._config.warn)
@@ -114,7 +114,7 @@ class _Checker:
         for batch in self._session.read(query, self._subject.declared(self._key)):
             *keys, counts = batch[: MAX_DETAILS - len(details)].columns
             texts = [
-                spell(values, column.type, self._subject.zone).to_pylist()
+                canonical_text(values, column.type, self._subject.zone).to_pylist()
                 for values, column in zip(keys, self._key, strict=True)
             ]
             for count, *key in zip(counts.to_pylist(), *texts, strict=True):

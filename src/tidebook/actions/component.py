@@ -3,9 +3,9 @@
 from contextlib import ExitStack
 
 from tidebook.actions.job_database import job_database
-from tidebook.components.dialects import running_on
+from tidebook.components.call import build_call
+from tidebook.components.dialects import dialect_for
 from tidebook.components.engine import LiveEngine
-from tidebook.components.jobs import call_of
 from tidebook.components.outputs import Publisher
 from tidebook.config.components import session_outputs
 from tidebook.errors import Failure
@@ -13,13 +13,13 @@ from tidebook.task import Outcome, Task
 
 
 def run(task: Task) -> Outcome:
-    call = call_of(task, task.job, task.unit, single_names=task.shares_session)
+    call = build_call(task, task.job, task.unit, single_names=task.shares_session)
     if len({str(table).lower() for table in call.outputs.values()}) < len(call.outputs):
         raise Failure("Two outputs have the same name. Give each its own.")
     with job_database(task) as database:
         passing = session_outputs(task.project, task.job) if task.shares_session and database.keeps_state else ()
         in_session = {call.outputs[name] for name in passing}
-        engine = LiveEngine(database, running_on(database.dialect, task.job.connection), task.log.info)
+        engine = LiveEngine(database, dialect_for(database.dialect, task.job.connection), task.log.info)
         publisher = Publisher(task, engine, call.component.metadata.name)
         for table in set(call.outputs.values()) - in_session:
             publisher.check(table)

@@ -37,7 +37,7 @@ def run(task: Task) -> Outcome:
     return Outcome(rows=sum(changed) if changed else None)
 
 
-def statements_of(job: Job, scope: Scope, dialect: str) -> list[Statement]:
+def render_statements(job: Job, scope: Scope, dialect: str) -> list[Statement]:
     """As they are shown or exported, with no database at hand."""
     return _cut((script.render(scope, dialect) for script in job.sql), dialect)
 

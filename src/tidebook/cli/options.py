@@ -82,7 +82,7 @@ def given_folder() -> str:
 
 def project_folder() -> str:
     """Return the folder given with -C, or else the nearest project at or above the current folder."""
-    from tidebook.config.load import nearest_project
+    from tidebook.config.loader import nearest_project
 
     return click.get_current_context().meta.get("folder") or str(nearest_project(Path.cwd()))
 

@@ -9,12 +9,10 @@ from typing import Any
 from sqlglot import exp
 
 from tidebook.components import syntax
-from tidebook.components.conversions import as_kind
-from tidebook.components.late import Late
 from tidebook.components.parser import parse_procedure
-from tidebook.components.provenance import NAMES, String
 from tidebook.components.syntax import Procedure
 from tidebook.components.tables import CATALOG
+from tidebook.components.values import SAFE_UNQUOTED, Deferred, TrackedString, to_declared_type
 from tidebook.components.variables import Variable
 from tidebook.config.component_metadata import DRY_RUN, PLACEHOLDER, WORKFLOWS_TEMP, Input, Metadata
 from tidebook.config.components import metadata_of
@@ -53,7 +51,7 @@ class Component:
             if kind == "INT64" and value % 1:
                 raise Failure(f"Input `{one.name}` takes a whole number, not {value}.")
             if _SELECT not in self.metadata.sources:
-                value = as_kind(int(value) if value == value.to_integral_value() else value, kind)
+                value = to_declared_type(int(value) if value == value.to_integral_value() else value, kind)
         return Variable(value, kind)
 
     def procedure(self, arguments: Mapping[str, Variable], texts: Mapping[str, str], secrets: Secrets) -> Procedure:
@@ -62,7 +60,7 @@ class Component:
         if _SELECT in metadata.sources:
             return self._selecting(arguments, secrets)
         for name in sorted(metadata.placeholders):
-            if name not in texts or not NAMES.fullmatch(texts[name]):
+            if name not in texts or not SAFE_UNQUOTED.fullmatch(texts[name]):
                 raise Failure(f"`@@{name}@@` is replaced as text. Give `{name}` a value that is a name or a number.")
         file = "procedure.sql" if "procedure.sql" in metadata.sources else "dryrun.sql" if dry else "fullrun.sql"
         return _parse(metadata, file, texts.__getitem__)
@@ -95,9 +93,9 @@ def component_problems(jobs: Iterable[Job]) -> Iterator[Problem]:
 
 
 def _template_value(one: Input, value: Any) -> Value:
-    if isinstance(value, Late):
+    if isinstance(value, Deferred):
         return SqlName(value.marker)
-    if not isinstance(value, String):
+    if not isinstance(value, TrackedString):
         return value  # type: ignore[no-any-return]
     items: list[Value] = [*str(value).split(",")] if one.multiple else [str(value)]
     if one.type in ("Table", "Column"):

@@ -62,10 +62,10 @@ SPARK = Dialect(
 BIGQUERY = Dialect("bigquery", "")
 """Only exported to."""
 
-RUNNING = {dialect.name: dialect for dialect in (DUCKDB, POSTGRES, SPARK)}
+_RUNNABLE = {dialect.name: dialect for dialect in (DUCKDB, POSTGRES, SPARK)}
 
 
-def running_on(dialect: str, connection: str) -> Dialect:
-    if dialect not in RUNNING:
+def dialect_for(dialect: str, connection: str) -> Dialect:
+    if dialect not in _RUNNABLE:
         raise Failure(f"Components run on DuckDB, PostgreSQL and Spark, and connection `{connection}` is none of them.")
-    return RUNNING[dialect]
+    return _RUNNABLE[dialect]

@@ -5,12 +5,10 @@ from typing import Any
 
 from sqlglot import exp
 
-from tidebook.components import strings
-from tidebook.components.conversions import as_string
-from tidebook.components.late import is_late
-from tidebook.components.provenance import String
+from tidebook.components import string_functions as strings
 from tidebook.components.statements import SqlStatements
 from tidebook.components.syntax import Node
+from tidebook.components.values import TrackedString, as_string, is_deferred
 from tidebook.components.variables import Variables
 from tidebook.errors import Failure
 
@@ -40,7 +38,7 @@ class Evaluator:
             case exp.Paren():
                 return self.value(node.this, kind)
             case exp.Literal(is_string=True) | exp.RawString():
-                return String.of(node.this)
+                return TrackedString.of(node.this)
             case exp.Column(table=""):
                 return self._variables.get(node.name.lower()).value
             case exp.DPipe() | exp.Concat():
@@ -49,11 +47,11 @@ class Evaluator:
                 return None if (value := self.value(node.this, "STRING")) is None else as_string(value)
             case exp.Format():
                 template, *values = (self.value(part, "STRING") for part in (node.this, *node.expressions))
-                return strings.format_(template, *values) if isinstance(template, String) else NotImplemented
+                return strings.format_(template, *values) if isinstance(template, TrackedString) else NotImplemented
             case _ if type(node) in _STRING_FUNCTIONS and not node.args.get("position"):
                 parts = filter(None, map(node.args.get, ("this", "expression", "replacement")))
                 values = [self.value(part, "STRING") for part in parts]
-                if all(isinstance(value, String) for value in values):
+                if all(isinstance(value, TrackedString) for value in values):
                     return _STRING_FUNCTIONS[type(node)](*values)
         return NotImplemented
 
@@ -64,7 +62,7 @@ class Evaluator:
             return None
         if any(isinstance(value, list | bytes) for value in values):
             return NotImplemented
-        return String.join(map(as_string, values))
+        return TrackedString.join(map(as_string, values))
 
     def _choose(self, node: Node, kind: str | None) -> Any:
         match node:
@@ -75,14 +73,14 @@ class Evaluator:
             case exp.Coalesce():
                 values = (self.value(part, kind) for part in (node.this, *node.expressions))
                 found = next((value for value in values if value is not None), None)
-                return NotImplemented if is_late(found) else found
+                return NotImplemented if is_deferred(found) else found
             case exp.Bracket(this=exp.Column() | exp.Split()):
                 return self._item(node)
         return NotImplemented
 
     def _first_true(self, branches: list[exp.If], subject: Node | None, default: Node | None, kind: str | None) -> Any:
         for branch in branches:
-            if is_late(holds := self.value(subject.eq(branch.this) if subject else branch.this, "BOOL")):
+            if is_deferred(holds := self.value(subject.eq(branch.this) if subject else branch.this, "BOOL")):
                 return NotImplemented
             if holds:
                 return self.value(branch.args["true"], kind)

@@ -6,15 +6,14 @@ from typing import Any
 from sqlglot import exp
 
 from tidebook.components import syntax
-from tidebook.components.conversions import as_kind, as_string
+from tidebook.components.dynamic_sql import escape_inputs
 from tidebook.components.engine import Engine
 from tidebook.components.expressions import Evaluator
-from tidebook.components.parser import SQLGLOT_ERRORS, parse_sql, sqlglot_complaint
-from tidebook.components.pasting import to_sql
-from tidebook.components.provenance import Origin, String
+from tidebook.components.parser import SQLGLOT_ERRORS, describe_sqlglot_error, parse_sql
 from tidebook.components.statements import SqlStatements
 from tidebook.components.syntax import ERROR_MESSAGE, ROW_COUNT, Body, Node, Procedure, Statement, Unsupported
 from tidebook.components.tables import Tables
+from tidebook.components.values import Origin, TrackedString, as_string, to_declared_type
 from tidebook.components.variables import Variable, Variables
 from tidebook.errors import Failure, Transient
 
@@ -50,14 +49,14 @@ class Interpreter:
             try:
                 self._step(statement)
             except SQLGLOT_ERRORS as error:
-                raise Unsupported(f"The statement cannot be run: {sqlglot_complaint(error)}") from error
+                raise Unsupported(f"The statement cannot be run: {describe_sqlglot_error(error)}") from error
 
     def _step(self, statement: Statement) -> None:
         match statement:
             case syntax.Declare():
                 value = statement.default and self.value(statement.default, statement.kind)
                 for name in statement.names:
-                    self.variables.known[name] = Variable(as_kind(value, statement.kind), statement.kind)
+                    self.variables.known[name] = Variable(to_declared_type(value, statement.kind), statement.kind)
             case syntax.Assign():
                 self._set_all(statement.names, self._values(statement.value, self._kinds(statement.names)))
             case syntax.If():
@@ -82,7 +81,7 @@ class Interpreter:
 
     def set(self, name: str, value: Any) -> None:
         kind = self.variables.get(name).kind
-        self.variables.known[name] = Variable(as_kind(value, kind), kind)
+        self.variables.known[name] = Variable(to_declared_type(value, kind), kind)
 
     def holds(self, condition: Any) -> bool:
         if condition is not None and not isinstance(condition, bool):
@@ -100,7 +99,7 @@ class Interpreter:
         except Failure as error:
             # A message may quote any input.
             self.variables.known[ERROR_MESSAGE] = Variable(
-                String.of(str(error.__cause__ or error), Origin.VALUE, "@@error.message"), "STRING"
+                TrackedString.of(str(error.__cause__ or error), Origin.VALUE, "@@error.message"), "STRING"
             )
             self.run(block.handler or ())
 
@@ -139,7 +138,7 @@ class Interpreter:
 
     def _execute(self, statement: syntax.Execute) -> None:
         text = self.value(statement.text, "STRING")
-        if not isinstance(text, String) or not (trees := parse_sql(to_sql(text))):
+        if not isinstance(text, TrackedString) or not (trees := parse_sql(escape_inputs(text))):
             raise Failure("EXECUTE IMMEDIATE has no statement. If any part of its text is null, all of it is.")
         using = {name: self.value(node) for name, node in statement.using}
         for tree in trees[:-1] if statement.into else trees:

@@ -62,7 +62,7 @@ def parse_procedure(file: str, text: str, *, bare: bool) -> Procedure:
     return Procedure(file, parameters, body)
 
 
-def sqlglot_complaint(error: Exception) -> str:
+def describe_sqlglot_error(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return "it is nested too deeply."
     if not isinstance(error, SqlglotError):
@@ -78,7 +78,7 @@ def _parse(text: str, into: type[Node] | None = None) -> Node:
     try:
         return sqlglot.parse_one(text, read="bigquery", into=into)
     except SQLGLOT_ERRORS as error:
-        raise Failure(f"This is not BigQuery's SQL: {sqlglot_complaint(error)}") from None
+        raise Failure(f"This is not BigQuery's SQL: {describe_sqlglot_error(error)}") from None
 
 
 def _check_nesting(tokens: list[Token]) -> None:
@@ -98,7 +98,7 @@ class _Reader:
         try:
             self._tokens = _Tokenizer(dialect="bigquery").tokenize(text)
         except SqlglotError as error:
-            raise Failure(f"A quote or comment is never closed: {sqlglot_complaint(error)}") from None
+            raise Failure(f"A quote or comment is never closed: {describe_sqlglot_error(error)}") from None
         _check_nesting(self._tokens)
         self._text, self._at, self.line, self._places = text, 0, 1, count()
 

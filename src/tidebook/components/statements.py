@@ -11,11 +11,10 @@ from sqlglot import exp
 from tidebook.components.dialects import DUCKDB, POSTGRES
 from tidebook.components.engine import Engine
 from tidebook.components.functions.times import mark_dates
-from tidebook.components.late import MARKER
-from tidebook.components.provenance import derive
 from tidebook.components.syntax import Node
 from tidebook.components.tables import Tables
 from tidebook.components.translate import rewrite, translate, write
+from tidebook.components.values import MARKER, track_result
 from tidebook.components.variables import Variables, bind_using
 from tidebook.engines.columns import find
 from tidebook.errors import Failure
@@ -42,7 +41,7 @@ class SqlStatements:
         if not isinstance(query, exp.Query):
             raise Failure("Only a query has values to put in variables.")
         (sql,), used = self._prepare(query, using)
-        return [derive(value, [*used, text]) for value in self._engine.only_row(sql, kinds)]
+        return [track_result(value, [*used, text]) for value in self._engine.only_row(sql, kinds)]
 
     def calculate(self, node: Node, kind: str | None) -> Any:
         """An expression that reads no table is worked out by DuckDB, so it is the same on every database."""
@@ -56,7 +55,9 @@ class SqlStatements:
                     with memory_cursor() as cursor:
                         if zone := self._engine.zone:
                             cursor.execute("SET SESSION TimeZone = ?", [zone.key])
-                        return derive(cursor.execute(write(rewrite(bound, DUCKDB), DUCKDB)).fetchall()[0][0], used)
+                        return track_result(
+                            cursor.execute(write(rewrite(bound, DUCKDB), DUCKDB)).fetchall()[0][0], used
+                        )
                 except duckdb.Error as error:
                     raise Failure(str(error).split("\n\nLINE")[0]) from error
         return self.only_row(query, [kind])[0]

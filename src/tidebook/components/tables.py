@@ -12,8 +12,8 @@ import pyarrow as pa
 from sqlglot import exp
 
 from tidebook.components.engine import Engine
-from tidebook.components.late import MARKER
 from tidebook.components.syntax import Node, Unsupported
+from tidebook.components.values import MARKER
 from tidebook.config.component_metadata import WORKFLOWS_TEMP
 from tidebook.config.tables import TableName
 from tidebook.errors import Failure

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from sqlglot import exp
 
-from tidebook.components.conversions import as_node
 from tidebook.components.syntax import Node, Unsupported
+from tidebook.components.values import as_node
 from tidebook.errors import suggest
 
 

@@ -10,12 +10,12 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from tidebook.config.connectors import DestinationConfig, SourceConfig
-from tidebook.config.document import Document, is_null, items_of, merged
-from tidebook.config.hints import example_of, instead_of
 from tidebook.config.model import Located, Model, Parsed, fields
 from tidebook.config.problems import ConfigError, Problem
 from tidebook.config.scalars import JSON_TREE, parse_boolean, parse_integer
 from tidebook.config.sql_files import names_a_file, read_sql_file
+from tidebook.config.typos import suggest_example, suggest_replacement
+from tidebook.config.yaml_document import Document, is_null, items_of, merged
 from tidebook.errors import suggest
 from tidebook.templates import Sql, Text
 
@@ -82,7 +82,7 @@ class Decoder:
         if fitting:
             return fitting[0]
         wanted = " or ".join(dict.fromkeys(_SHAPES[_shape(choice)] for choice in choices))
-        hint = " Put quotes round it if it is text." if _SHAPES[ScalarNode] in wanted else example_of(key)
+        hint = " Put quotes round it if it is text." if _SHAPES[ScalarNode] in wanted else suggest_example(key)
         self._report(node, f"`{key}` takes {wanted}, not {_SHAPES[type(node)]}.{hint}")
         return None
 
@@ -122,7 +122,7 @@ class Decoder:
         misspelt = ""
         for key, (name, value) in entries.items():
             if key not in known:
-                misspelt += (hint := instead_of(key, known))
+                misspelt += (hint := suggest_replacement(key, known))
                 hint += " It holds a no-break space." if "\N{NO-BREAK SPACE}" in key else ""
                 self._report(name, f"`{key}` is not a key of `{section}`.{hint}")
                 continue
@@ -160,7 +160,7 @@ class Decoder:
         if get_origin(kind) is Literal:
             if text in get_args(kind):
                 return text
-            return self._report(node, f"`{key}` cannot be `{text}`.{instead_of(text, get_args(kind))}")
+            return self._report(node, f"`{key}` cannot be `{text}`.{suggest_replacement(text, get_args(kind))}")
         if get_origin(kind) is Annotated:
             parse = next(mark.parse for mark in get_args(kind) if isinstance(mark, Parsed))
         else:

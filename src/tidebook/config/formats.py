@@ -46,7 +46,7 @@ _APPLIES_TO: dict[str, tuple[Format, ...]] = {
 }
 
 
-def unwrapped(name: str) -> str:
+def without_wrapper_extensions(name: str) -> str:
     """Without the extensions of compression and encryption."""
     return _WRAPPINGS.sub("", name)
 
@@ -54,7 +54,7 @@ def unwrapped(name: str) -> str:
 def format_of(name: str) -> Format | None:
     """By the extension of a path or URL, in any case, under those of compression and encryption."""
     path = re.split("[?#]", name)[0] if re.match("https?://", name) else name
-    _, dot, extension = unwrapped(path).lower().rpartition(".")
+    _, dot, extension = without_wrapper_extensions(path).lower().rpartition(".")
     return _EXTENSIONS.get(extension) if dot else None
 
 

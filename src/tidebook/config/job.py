@@ -9,10 +9,10 @@ from tidebook.config.checks import Check, Reconcile
 from tidebook.config.connectors import DestinationConfig, Mode, SourceConfig
 from tidebook.config.files import FileSource
 from tidebook.config.formats import Reading
-from tidebook.config.inputs import EachRow, RowQuery
-from tidebook.config.keys import MAX_KEYS, Parameter, Sequence
 from tidebook.config.model import EMPTY, Complaint, Model, fields, names_in, templates
+from tidebook.config.parameters import MAX_KEYS, Parameter, Sequence
 from tidebook.config.python import Function
+from tidebook.config.row_queries import EachRow, RowQuery
 from tidebook.config.scalars import Count, Json, Period, Positive, TimeLimit, Variable, Wait, Zone
 from tidebook.config.shaping import Shaping
 from tidebook.config.tables import TableDestination, TableSource

@@ -49,7 +49,7 @@ def sql_files(section: Model) -> list[SqlFile]:
     return list({one.path: one for one in templates(section) if isinstance(one, SqlFile)}.values())
 
 
-def with_sql_place(message: str, job: Model) -> str:
+def with_sql_location(message: str, job: Model) -> str:
     """A failure's message, with the job's SQL files.
 
     A database counts lines in the text that it was sent, if at all. So a line is named only if it alone holds what the

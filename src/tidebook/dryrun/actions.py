@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from tidebook.actions.sql import statements_of
-from tidebook.components.dialects import running_on
+from tidebook.actions.sql import render_statements
+from tidebook.components.call import build_call
+from tidebook.components.dialects import dialect_for
 from tidebook.components.engine import LiveEngine
-from tidebook.components.jobs import call_of
 from tidebook.config.checks import Check
 from tidebook.config.files import FileDestination
 from tidebook.config.http import HttpDestination
@@ -87,7 +87,7 @@ class Rehearsal:
     def _sql(self, task: Task) -> None:
         shadow, temporary = self._shadows.of(task, task.job.connection), list[tuple[str, TableName]]()
         dialect = _dialect(task, task.job.connection)
-        for statement in statements_of(task.job, task.scope, dialect):
+        for statement in render_statements(task.job, task.scope, dialect):
             self._shown.commands.append(statement.sql)
             code = re.sub(r"--[^\n]*|/\*.*?\*/|'[^']*'", " ", statement.sql, flags=re.DOTALL)
             written = [TableName.of(name) for name in scan_tables_written(statement.sql, dialect)]
@@ -109,8 +109,8 @@ class Rehearsal:
                 shadow.drop_temporary(kind, table)
 
     def _component(self, task: Task) -> None:
-        call = call_of(task, task.job, task.unit, single_names=self._single_names, dry=True)
-        dialect = running_on(_dialect(task, task.job.connection), task.job.connection)
+        call = build_call(task, task.job, task.unit, single_names=self._single_names, dry=True)
+        dialect = dialect_for(_dialect(task, task.job.connection), task.job.connection)
         shadow = self._shadows.of(task, task.job.connection)
         with self._writing(shadow, list(call.outputs.values())):
             if not shadow:

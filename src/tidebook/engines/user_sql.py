@@ -11,8 +11,8 @@ from tidebook.sql.lexer import lexer_for
 from tidebook.templates.sql_comparisons import (
     Comparison,
     Edit,
+    apply_edits,
     comparisons,
-    edited,
     fraction_tests,
     without_between,
     without_marks,
@@ -26,11 +26,11 @@ def exact_times(session: Session, sql: str) -> str:
     lexer = lexer_for(session.dialect)
     sql = session.localized(without_between(sql, lexer))
     if session.dialect == "duckdb":
-        sql = edited(sql, (_unrounded(*test) for test in fraction_tests(sql, lexer)))
+        sql = apply_edits(sql, (_unrounded(*test) for test in fraction_tests(sql, lexer)))
     found = [one for one in comparisons(sql, lexer) if not _is_plain(one)]
     kinds = session.operand_types(sql, found) if found else []
     conditions = ((one, _condition(session, one, kind)) for one, kind in zip(found, kinds, strict=True))
-    return without_marks(edited(sql, (Edit(one.start, one.end, text) for one, text in conditions if text)), lexer)
+    return without_marks(apply_edits(sql, (Edit(one.start, one.end, text) for one, text in conditions if text)), lexer)
 
 
 def exact_expression(session: Session, expression: str, relation: str) -> str:

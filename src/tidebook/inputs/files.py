@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from tidebook.config.files import FileSource
 from tidebook.config.formats import Reading
-from tidebook.config.inputs import RowQuery
 from tidebook.config.job import Load
 from tidebook.config.model import fields
+from tidebook.config.row_queries import RowQuery
 from tidebook.config.shaping import DeclaredType
 from tidebook.connectors.context import ConnectorContext, detached_context
 from tidebook.connectors.receipts import DestinationState

@@ -9,18 +9,18 @@ from decimal import Decimal
 from itertools import chain, islice
 
 from tidebook.config.job import Job
-from tidebook.config.keys import MAX_KEYS
 from tidebook.config.model import Model, templates, walk
-from tidebook.config.names import RESERVED, names_used, parts_of
+from tidebook.config.parameters import MAX_KEYS
 from tidebook.config.project import Project
 from tidebook.config.shaping import OWN_COLUMNS
+from tidebook.config.template_names import RESERVED, job_and_connections, names_used
 from tidebook.connectors.context import ConnectorContext, Item, UnitContext
 from tidebook.errors import Failure, suggest
 from tidebook.inputs.rows import open_rows, values
 from tidebook.planning.parameters import resolve
 from tidebook.planning.units import Key, key_text, make_key
 from tidebook.templates import Credential, Secrets, Template, Time, Value, to_text
-from tidebook.templates.cipher import CIPHERTEXT
+from tidebook.templates.encryption import CIPHERTEXT
 
 
 def lookups(context: UnitContext) -> dict[str, Value]:
@@ -58,7 +58,7 @@ class _Roles:
         self._parameters = {name: offered[0].value for name, offered in offers.items() if name not in sample}
         self._columns = [name for name in sample if name not in (*OWN_COLUMNS, *RESERVED)]
         own = job.replace(each_row=None, params={})
-        parts = [own, *parts_of(project, own, context.environment)[1:]]
+        parts = [own, *job_and_connections(project, own, context.environment)[1:]]
         used = list(templates(parts))
         self.named = job.each_row.key
         self.required = {path[0] for template in used for path in template.names}

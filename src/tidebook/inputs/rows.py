@@ -8,7 +8,7 @@ from decimal import Decimal
 import msgspec
 import pyarrow as pa
 
-from tidebook.config.inputs import RowQuery
+from tidebook.config.row_queries import RowQuery
 from tidebook.config.tables import TableName
 from tidebook.connectors.context import ConnectorContext
 from tidebook.engines.opening import open_reader

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tidebook.config.job import Job
-from tidebook.config.load import load_project
+from tidebook.config.loader import load_project
 from tidebook.config.project import DEFAULT_ENVIRONMENT, Project
 from tidebook.connectors.context import ConnectorContext
 from tidebook.errors import UsageError

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from tidebook.config.model import templates
-from tidebook.config.names import parts_of
+from tidebook.config.template_names import job_and_connections
 from tidebook.errors import Failure
 from tidebook.planning.units import Window
 from tidebook.runner.bound_job import RunOptions
@@ -33,7 +33,7 @@ def record_options(runtime: Runtime, selection: Selection) -> str | None:
 def _register_url_passwords(runtime: Runtime, selection: Selection) -> None:
     """Render the jobs' URLs, because a parameter is only then recognised as a password and masked."""
     for bound in selection.bound_jobs():
-        for template in templates(parts_of(runtime.project, bound.job, runtime.environment)):
+        for template in templates(job_and_connections(runtime.project, bound.job, runtime.environment)):
             if isinstance(template, Url):
                 with suppress(Failure):
                     template.render(bound.scope)

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from tidebook.config.job import Job
-from tidebook.config.names import SYSTEM_PARAMETERS, declared_parameters, unknown_names
 from tidebook.config.problems import ConfigError
 from tidebook.config.project import Project
+from tidebook.config.template_names import SYSTEM_PARAMETERS, declared_parameters, unknown_name_problems
 from tidebook.errors import UsageError, suggest
 from tidebook.invocation.arguments import When, parse_range, parse_when
 from tidebook.planning.parameters import ALIASES, CONTROLS
@@ -61,7 +61,7 @@ def select_backfill(
 def check_config_names(project: Project, jobs: Iterable[Job], params: Collection[str]) -> None:
     """Raise ConfigError if a job's templates use an unknown name, or its component does not fit."""
     jobs = list(jobs)
-    problems = list(unknown_names(project, jobs, params))
+    problems = list(unknown_name_problems(project, jobs, params))
     if any(job.component for job in jobs):
         from tidebook.components.component import component_problems
 

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
+from tidebook.components.case_runner import CaseRunner
 from tidebook.components.component import Component
-from tidebook.components.dialects import running_on
+from tidebook.components.dialects import dialect_for
 from tidebook.components.fixtures import Case, as_fixture, differences, read_cases
-from tidebook.components.trial import Trial
 from tidebook.config.component_metadata import find_component, read_json, read_metadata
 from tidebook.connectors.context import StopSignal
 from tidebook.engines.database import Database
@@ -41,11 +41,11 @@ def check_components(
     """
     folders, results = _component_folders(root, name), []
     with _open_test_database(invocation, connection) as (database, secrets):
-        dialect = running_on(database.dialect, connection)
+        dialect = dialect_for(database.dialect, connection)
         for folder in folders:
             try:
                 metadata = read_metadata(folder)
-                trial, cases = Trial(database, dialect, Component.read(metadata), secrets), read_cases(metadata)
+                trial, cases = CaseRunner(database, dialect, Component.read(metadata), secrets), read_cases(metadata)
                 if not cases and purpose != "check":
                     raise Failure("There is no case in test/test.json.")
             except Failure as error:
@@ -82,7 +82,7 @@ def _open_test_database(invocation: Invocation | None, connection: str) -> Itera
         yield database, runtime.secrets
 
 
-def _run_case(trial: Trial, case: Case, purpose: Purpose) -> list[str]:
+def _run_case(trial: CaseRunner, case: Case, purpose: Purpose) -> list[str]:
     """Run a test case with both ways of naming tables, and return the problems."""
     for naming, single_names in (("qualified names", False), ("session names", True)):
         try:

@@ -4,16 +4,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from tidebook.actions.sql import statements_of
+from tidebook.actions.sql import render_statements
+from tidebook.components.call import build_call
 from tidebook.components.export.jobs import write_component, write_sql
 from tidebook.components.export.languages import LANGUAGES
 from tidebook.components.export.script import Script
-from tidebook.components.jobs import call_of
 from tidebook.components.outputs import Owner
 from tidebook.config.components import outputs_used
 from tidebook.config.model import templates
-from tidebook.config.names import declared_parameters, names_used
 from tidebook.config.tables import TableName
+from tidebook.config.template_names import declared_parameters, names_used
 from tidebook.engines.address import writable_address_of
 from tidebook.errors import Failure, UsageError, suggest
 from tidebook.invocation.validation import check_config_names, check_parameter_names
@@ -98,10 +98,10 @@ class _JobWriter:
             context = bound.runtime.connector_context(self._with_times(bound.unit_scope(unit, {}).child(arguments)))
             if job.sql:
                 dialect = writable_address_of(context, job.connection).kind.replace("postgresql", "postgres")
-                statements = statements_of(job, context.scope, dialect)
+                statements = render_statements(job, context.scope, dialect)
                 temporary += write_sql(script, (self._substitute_times(one.sql) for one in statements), dialect)
                 continue
-            options = call_of(context, job, unit, single_names=True)
+            options = build_call(context, job, unit, single_names=True)
             given = {
                 key: self._substitute_times(value) if isinstance(value, str) else value
                 for key, value in options.given.items()

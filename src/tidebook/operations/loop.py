@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from tidebook.config.load import LOOP_JOBS, find_project_file, load_files
+from tidebook.config.loader import LOOP_JOBS, find_project_file, load_files
 from tidebook.config.problems import ConfigError
 from tidebook.errors import UsageError
 from tidebook.invocation.arguments import When

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from tidebook.config.load import load_project
+from tidebook.config.loader import load_project
 from tidebook.errors import Failure, UsageError
 from tidebook.templates import Secrets, reencrypt, rotate_key
 

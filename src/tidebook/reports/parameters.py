@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from tidebook.config.graph import jobs_named
-from tidebook.config.names import SYSTEM_PARAMETERS, declared_parameters, unknown_roots
 from tidebook.config.project import Project
+from tidebook.config.template_names import SYSTEM_PARAMETERS, declared_parameters, undeclared_parameters
 from tidebook.planning.fingerprint import Basis
 from tidebook.planning.parameters import ENTRY, INVOCATION
 from tidebook.runner.bound_job import BoundJob
@@ -28,7 +28,7 @@ def list_prompts(project: Project, bound_jobs: list[BoundJob]) -> list[Prompt]:
     for bound in bound_jobs:
         job, explained = bound.job, explain_params(bound, bound.scope)
         taken = {*project.context, *job.params, *(declared_parameters(project, job) & bound.mentioned)}
-        for parameter in sorted((taken | unknown_roots(project, job)) - {*SYSTEM_PARAMETERS, *job.for_each}):
+        for parameter in sorted((taken | undeclared_parameters(project, job)) - {*SYSTEM_PARAMETERS, *job.for_each}):
             values = [explained[parameter]["value"]] if parameter in explained else []
             defaults.setdefault(parameter, {}).update(dict.fromkeys(values))
     return [Prompt(parameter, parameter in project.context, list(values)) for parameter, values in defaults.items()]

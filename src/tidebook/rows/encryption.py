@@ -12,7 +12,7 @@ import pyarrow as pa
 from tidebook.connectors.context import UnitContext
 from tidebook.errors import Failure
 from tidebook.rows.inference.scalars import as_text
-from tidebook.templates.cipher import CIPHERTEXT, Cipher
+from tidebook.templates.encryption import CIPHERTEXT, Cipher
 
 
 def cipher_for(context: UnitContext, encrypted_key: str | None) -> Cipher:

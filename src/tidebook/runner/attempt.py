@@ -13,7 +13,7 @@ from functools import cached_property, partial
 from itertools import count
 from typing import TypeAlias, TypeVar
 
-from tidebook.config.sql_files import with_sql_place
+from tidebook.config.sql_files import with_sql_location
 from tidebook.connectors.context import Item, StopSignal
 from tidebook.errors import Conflict, Failure, Stopped, TidebookError, Transient
 from tidebook.ledger.claims import Claim, ClaimRequest, Held
@@ -164,7 +164,7 @@ class UnitExecutor:
         """Code far below does not know the job, the folder or the environment that a command must name."""
         text = str(error).replace("tidebook run JOB --full", rebuild_command(self.bound))
         if isinstance(error, Failure):
-            text = with_sql_place(text, self.bound.job)
+            text = with_sql_location(text, self.bound.job)
         return self.run.runtime.secrets.mask(text)[:_LONGEST_MESSAGE]
 
     def _ticket(self, planned: Planned) -> ClaimRequest:

@@ -15,9 +15,9 @@ from tidebook.config.components import output_name, outputs_of, outputs_used, se
 from tidebook.config.compute import Compute, DaskCompute
 from tidebook.config.job import Job
 from tidebook.config.model import Model, templates
-from tidebook.config.names import SYSTEM_PARAMETERS, declared_parameters, names_used, parts_of
-from tidebook.config.references import unknown_compute
 from tidebook.config.scalars import parse_integer
+from tidebook.config.template_names import SYSTEM_PARAMETERS, declared_parameters, job_and_connections, names_used
+from tidebook.config.validation import describe_unknown_compute
 from tidebook.connectors.context import Item
 from tidebook.engines.spark.support import check_supported
 from tidebook.errors import Failure, UsageError, suggest
@@ -112,7 +112,7 @@ class BoundJob:
             system={name: Text.literal(value) for name, value in {**system, **options.system}.items()},
         )
         self.values = {name: candidates[0].value for name, candidates in self.candidates.items()}
-        sections = [job.replace(params={}, alerts=None), *parts_of(project, job, environment)[1:]]
+        sections = [job.replace(params={}, alerts=None), *job_and_connections(project, job, environment)[1:]]
         self.templates = list(templates(sections))
         self.mentioned = names_used(self.templates, self.values)
         """The names that its templates refer to, directly or through other parameters."""
@@ -305,7 +305,7 @@ class BoundJob:
         """Where its units run. None, for no name or an empty one, is this process."""
         name, known = self.text(COMPUTE), self.runtime.project.compute_in(self.runtime.environment)
         if name and name not in known:
-            raise UsageError(f"Job `{self.job.name}` cannot run. {unknown_compute(name, known)}")
+            raise UsageError(f"Job `{self.job.name}` cannot run. {describe_unknown_compute(name, known)}")
         in_session = self.options.session and (self.job.sql or self.job.component)  # A worker could not share it.
         return known[name] if name and not (in_session and isinstance(known[name], DaskCompute)) else None
 

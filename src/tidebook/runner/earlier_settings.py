@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from tidebook.config.flows import Entry
 from tidebook.config.graph import batch_entries, jobs_in
-from tidebook.config.names import SYSTEM_PARAMETERS, names_used
+from tidebook.config.template_names import SYSTEM_PARAMETERS, names_used
 from tidebook.errors import Refusal
 from tidebook.planning.fingerprint import Basis
 from tidebook.planning.history import History, Span

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-from tidebook.config.names import SYSTEM_PARAMETERS
+from tidebook.config.template_names import SYSTEM_PARAMETERS
 from tidebook.errors import Failure
 from tidebook.planning.parameters import SYSTEM
 from tidebook.planning.units import Key

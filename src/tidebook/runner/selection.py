@@ -7,8 +7,8 @@ from graphlib import CycleError, TopologicalSorter
 
 from tidebook.config.flows import Entry
 from tidebook.config.graph import batch_entries, entries, jobs_in, order_among
+from tidebook.config.inferred_needs import readers_and_loaders
 from tidebook.config.project import Project
-from tidebook.config.table_needs import readers_and_loaders
 from tidebook.errors import UsageError, suggest
 from tidebook.planning.parameters import LOAD_TYPE
 from tidebook.planning.plan import Planned

@@ -10,7 +10,7 @@ from tidebook.errors import Failure
 _KEPT = "_tidebook_kept"
 
 
-def rewritten(tree: exp.Expr, *rules: Callable[[exp.Expr], exp.Expr | None]) -> exp.Expr:
+def rewrite_bottom_up(tree: exp.Expr, *rules: Callable[[exp.Expr], exp.Expr | None]) -> exp.Expr:
     """From the leaves up, each node is replaced with what each rule in turn gives for it, if anything."""
     root = exp.Paren(this=tree)
     for node in reversed(list(tree.walk(bfs=False))):
@@ -21,7 +21,7 @@ def rewritten(tree: exp.Expr, *rules: Callable[[exp.Expr], exp.Expr | None]) -> 
     return result
 
 
-def filled(template: str, dialect: str, **nodes: exp.Expr) -> exp.Expr:
+def fill_template(template: str, dialect: str, **nodes: exp.Expr) -> exp.Expr:
     """An expression with a copy of a node in the place of each `:name`."""
     tree = sqlglot.parse_one(template.replace(":", "hole_"), read=dialect)
     for column in list(tree.find_all(exp.Column)):
@@ -31,7 +31,7 @@ def filled(template: str, dialect: str, **nodes: exp.Expr) -> exp.Expr:
     return tree
 
 
-def collected(argument: exp.Expr, *, ignoring_nulls: bool) -> exp.Expr:
+def spark_array_agg(argument: exp.Expr, *, ignoring_nulls: bool) -> exp.Expr:
     """`array_agg` for Spark, whose own has no order and drops nulls. So a value is sorted behind its keys."""
     keys = argument.expressions if isinstance(argument, exp.Order) else []
     value = argument.this if keys else argument
@@ -50,10 +50,10 @@ def collected(argument: exp.Expr, *, ignoring_nulls: bool) -> exp.Expr:
     items = f"array_distinct({items})" if is_distinct else items
     items = f"array_compact({items})" if ignoring_nulls else items
     row = exp.Anonymous(this="named_struct", expressions=named)
-    return filled(f"CASE WHEN size({items}) > 0 THEN {items} END", "spark", row=row)
+    return fill_template(f"CASE WHEN size({items}) > 0 THEN {items} END", "spark", row=row)
 
 
-def filter_outside(select: exp.Select, condition: exp.Expr) -> None:
+def filter_in_outer_query(select: exp.Select, condition: exp.Expr) -> None:
     """Filter as QUALIFY does, through a subquery. sqlglot's own rewriting adds a column to `*`."""
     aliases = {one.alias.lower(): one.this for one in select.expressions if isinstance(one, exp.Alias)}
     hidden = {_KEPT: condition}

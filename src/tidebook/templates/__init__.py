@@ -1,8 +1,7 @@
 """`${…}` templates, with one class for each place where a value can stand, and the secrets that pass through them."""
 
-from tidebook.templates.cipher import Cipher
+from tidebook.templates.encryption import Cipher, rotate_key
 from tidebook.templates.masking import StreamMask
-from tidebook.templates.master_keys import rotate_key
 from tidebook.templates.paths import FilePath, Glob
 from tidebook.templates.scope import Lazy, Scope
 from tidebook.templates.secrets import Secrets, fingerprint, reencrypt

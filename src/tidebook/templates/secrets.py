@@ -10,12 +10,11 @@ from threading import RLock
 from typing import TypeAlias
 
 from tidebook.errors import Failure
-from tidebook.templates.cipher import CIPHERTEXT, Cipher
+from tidebook.templates.encryption import CIPHERTEXT, Cipher, environment_keys, master_keys
 from tidebook.templates.masking import Forms, StreamMask
-from tidebook.templates.master_keys import environment_keys, master_keys
-from tidebook.templates.secret_parts import SHORTEST_GUESS, is_switch, names_a_secret, passwords_in, secret_parts
+from tidebook.templates.secret_detection import SHORTEST_GUESS, is_switch, names_a_secret, passwords_in, secret_parts
 
-Known: TypeAlias = list[tuple[str, str | None]]
+RegisteredSecrets: TypeAlias = list[tuple[str, str | None]]
 """The arguments of each call of `Secrets.add`."""
 
 
@@ -33,10 +32,10 @@ class Secrets:
         for key in environment_keys():  # Commands inherit the variable, and may print it.
             self.add(key)
 
-    def __reduce__(self) -> tuple[type["Secrets"], tuple[Path | None], Known]:
+    def __reduce__(self) -> tuple[type["Secrets"], tuple[Path | None], RegisteredSecrets]:
         return Secrets, (self._env_file,), self.known()
 
-    def __setstate__(self, known: Known) -> None:
+    def __setstate__(self, known: RegisteredSecrets) -> None:
         for value, variable in known:
             self.add(value, variable)
 
@@ -64,7 +63,7 @@ class Secrets:
         with suppress(Failure):  # Reported when a template needs the file.
             self._add_parts(credentials_in(self._read_dotenv()))
 
-    def known(self) -> Known:
+    def known(self) -> RegisteredSecrets:
         with self._lock:
             return list(self._known)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tidebook.errors import Failure
 from tidebook.templates.scope import Scope
 from tidebook.templates.shell_lexer import read_script
-from tidebook.templates.shell_places import Accepts, Place, Quoting
+from tidebook.templates.shell_restrictions import Accepts, Place, Quoting
 from tidebook.templates.syntax import Slot
 from tidebook.templates.template import HOLE, Template, nul_free_text, rendering
 from tidebook.templates.values import describe

@@ -59,10 +59,10 @@ def marked_times(sql: str, lexer: Lexer) -> list[tuple[Edit, Time]]:
 
 def without_marks(sql: str, lexer: Lexer) -> str:
     marked = (part for part in _parts(sql, lexer) if part.time or part.is_fraction) if _MARK.search(sql) else ()
-    return edited(sql, (Edit(part.start, part.end, part.text) for part in marked))
+    return apply_edits(sql, (Edit(part.start, part.end, part.text) for part in marked))
 
 
-def edited(sql: str, edits: Iterable[Edit]) -> str:
+def apply_edits(sql: str, edits: Iterable[Edit]) -> str:
     """The edits must not overlap."""
     for start, end, text in sorted(edits, reverse=True):
         sql = sql[:start] + text + sql[end:]
@@ -82,7 +82,7 @@ def fraction_tests(sql: str, lexer: Lexer) -> list[tuple[Edit, Edit]]:
 def without_between(sql: str, lexer: Lexer) -> str:
     """Each `between` that has a marked time becomes two comparisons."""
     while _MARK.search(sql) and (edit := next(_Reader(sql, lexer).ranges(), None)):
-        sql = edited(sql, [edit])
+        sql = apply_edits(sql, [edit])
     return sql
 
 

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from tidebook.templates.cipher import CIPHERTEXT
+from tidebook.templates.encryption import CIPHERTEXT
 from tidebook.templates.methods import check_call
 from tidebook.templates.tree import Node
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tidebook.api.project import Project
-from tidebook.config.load import load_project, watched_files
+from tidebook.config.loader import load_project, watched_files
 from tidebook.config.problems import ConfigError
 from tidebook.errors import UsageError
 

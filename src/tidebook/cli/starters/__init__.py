@@ -10,7 +10,7 @@ _GITIGNORE = ".env\n.tidebook/\n*.duckdb\n*.duckdb.*\n"
 
 def write_starter(name: str, folder: Path, **values: object) -> None:
     """Copy a starter project into a folder, filling in each `@name@`. Existing files are not replaced."""
-    from tidebook.config.load import find_project_file
+    from tidebook.config.loader import find_project_file
     from tidebook.config.schema import json_schema
 
     if folder.exists() and not folder.is_dir():

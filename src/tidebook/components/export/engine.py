@@ -6,8 +6,8 @@ from typing import Any
 from tidebook.components.dialects import POSTGRES
 from tidebook.components.engine import HIDDEN, Engine
 from tidebook.components.export.script import COLUMNS, Script
-from tidebook.components.late import Late
 from tidebook.components.outputs import Owner
+from tidebook.components.values import Deferred
 from tidebook.config.tables import TableName
 
 _SHAPE = "pg_temp._tidebook_shape"
@@ -19,12 +19,12 @@ class ScriptEngine(Engine):
     def __init__(self, script: Script, *, counts_rows: bool = False) -> None:
         self._script, self.dialect, self._counts_rows = script, script.dialect, counts_rows
 
-    def execute(self, sql: str) -> Late | None:
+    def execute(self, sql: str) -> Deferred | None:
         script = self._script
         statement = script.language.execute.format(script.spliced(sql)) + ";"
         count = script.new("INT64") if self._counts_rows else None
         script.do(f"{statement} {script.language.count_rows.format(script.variable(count))}" if count else statement)
-        return Late(count) if count else None
+        return Deferred(count) if count else None
 
     def only_row(self, query: str, kinds: Sequence[str | None]) -> Sequence[Any]:
         script, markers = self._script, [self._script.new(kind) for kind in kinds]

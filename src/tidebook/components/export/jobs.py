@@ -8,18 +8,16 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
-from tidebook.components.calling import ComponentCall
+from tidebook.components.call import ComponentCall
 from tidebook.components.export.engine import ScriptEngine
+from tidebook.components.export.interpreter import Tracer
 from tidebook.components.export.script import Script
-from tidebook.components.export.tracer import Tracer
-from tidebook.components.late import MARKER, Late
 from tidebook.components.outputs import Owner
-from tidebook.components.parser import sqlglot_complaint
-from tidebook.components.provenance import String
-from tidebook.components.stars import expand_stars
+from tidebook.components.parser import describe_sqlglot_error
 from tidebook.components.syntax import ROW_COUNT, Unsupported
 from tidebook.components.tables import Tables
-from tidebook.components.translate import replacing
+from tidebook.components.translate import expand_stars, replacing
+from tidebook.components.values import MARKER, Deferred, TrackedString
 from tidebook.config.component_metadata import Input
 from tidebook.config.components import WORK_PREFIX
 from tidebook.sql.references import scan_temporary_tables
@@ -39,7 +37,7 @@ def _translated(statement: str, dialect: str, engine: ScriptEngine) -> list[str]
     try:
         tree = sqlglot.parse_one(statement, read=dialect)
     except SqlglotError as error:
-        raise Unsupported(f"A statement cannot be translated from {dialect}: {sqlglot_complaint(error)}") from None
+        raise Unsupported(f"A statement cannot be translated from {dialect}: {describe_sqlglot_error(error)}") from None
     if not isinstance(tree, exp.DDL | exp.DML | exp.Query | exp.Drop | exp.Alter | exp.TruncateTable) or isinstance(
         tree, exp.Copy
     ):
@@ -76,7 +74,7 @@ def _late_input(script: Script, call: ComponentCall, one: Input) -> Any:
         or one.multiple
     ):
         raise Unsupported(f"Input `{one.name}` cannot depend on an argument. Fix the parameter's value with -p.")
-    text = script.expression(String.of(given))
+    text = script.expression(TrackedString.of(given))
     if one.options:
         options = ", ".join(map(script.quote, one.options))
         script.fail_if(f"{text} NOT IN ({options})", f"Input `{one.name}` is one of: {', '.join(one.options)}.")
@@ -89,4 +87,4 @@ def _late_input(script: Script, call: ComponentCall, one: Input) -> Any:
             script.fail_if(
                 f"{script.variable(marker)} {sign} {limit}", f"The {word} for input `{one.name}` is {limit}."
             )
-    return Late(marker)
+    return Deferred(marker)

@@ -7,12 +7,10 @@ from typing import Any
 
 from sqlglot import exp
 
-from tidebook.components.conversions import as_node
 from tidebook.components.export.languages import Language
-from tidebook.components.late import MARK, MARKER, Late
-from tidebook.components.provenance import Origin, String
 from tidebook.components.syntax import Unsupported
 from tidebook.components.translate import rewrite, write
+from tidebook.components.values import MARKER, MARKER_PREFIX, Deferred, Origin, TrackedString, as_node
 from tidebook.sql.lexer import Token, lexer_for
 
 COLUMNS = "columns"
@@ -46,16 +44,16 @@ class Script:
 
     def new(self, kind: str | None, expression: str | None = None) -> str:
         """Returns the marker of a new variable."""
-        self._kinds[marker := f"{MARK}{len(self._kinds) + 1}_"] = kind or "STRING"
+        self._kinds[marker := f"{MARKER_PREFIX}{len(self._kinds) + 1}_"] = kind or "STRING"
         if expression:
             self.assign(marker, expression)
         return marker
 
     def variable(self, marker: str) -> str:
-        return f"_v{marker.removeprefix(MARK).rstrip('_')}"
+        return f"_v{marker.removeprefix(MARKER_PREFIX).rstrip('_')}"
 
     def value(self, marker: str) -> Any:
-        return String.of(marker, Origin.VALUE) if self._kinds[marker] == "STRING" else Late(marker)
+        return TrackedString.of(marker, Origin.VALUE) if self._kinds[marker] == "STRING" else Deferred(marker)
 
     def argument(self, name: str) -> str:
         return self.arguments.setdefault(name, self.name(re.sub(r"\W", "_", name).lower()))
@@ -67,9 +65,9 @@ class Script:
         return exp.Literal.string(text).sql(self.dialect.name)
 
     def expression(self, value: Any) -> str:
-        if isinstance(value, Late):
+        if isinstance(value, Deferred):
             return self.variable(value.marker)
-        if isinstance(value, String):
+        if isinstance(value, TrackedString):
             return self._joined(self.quote(str(value)))
         sql = write(rewrite(as_node(value), self.dialect), self.dialect)
         return MARKER.sub(lambda _: _refuse("an array"), sql)

@@ -4,9 +4,9 @@ from sqlglot import exp
 from sqlglot.expressions import DType
 
 from tidebook.components.dialects import DUCKDB, POSTGRES, SPARK, Dialect
-from tidebook.components.functions.templates import Template, has_type, is_text, refusal, unless, unless_null
+from tidebook.components.functions.snippets import Template, has_type, is_text, refusal, unless, unless_null
 from tidebook.components.syntax import Node
-from tidebook.sql.trees import collected
+from tidebook.sql.trees import spark_array_agg
 
 _IS_OUTSIDE = Template(
     duckdb=":n NOT BETWEEN 1 AND len(:x) AND :x IS NOT NULL",
@@ -63,9 +63,9 @@ def _aggregates(node: Node, dialect: Dialect) -> Node | None:
         case exp.GroupConcat(this=exp.Limit()) | exp.ArrayAgg(this=exp.Limit()) if dialect is not DUCKDB:
             raise refusal("LIMIT inside an aggregate", dialect)
         case exp.ArrayAgg() if dialect is SPARK and is_plain and not isinstance(node.parent, exp.IgnoreNulls):
-            return collected(node.this, ignoring_nulls=False)
+            return spark_array_agg(node.this, ignoring_nulls=False)
         case exp.IgnoreNulls(this=exp.ArrayAgg()) if dialect is SPARK and is_plain:
-            return collected(node.this.this, ignoring_nulls=True)
+            return spark_array_agg(node.this.this, ignoring_nulls=True)
     return None
 
 

@@ -5,7 +5,7 @@ from sqlglot.expressions import DType
 
 from tidebook.components.dialects import POSTGRES, SPARK, Dialect
 from tidebook.components.functions.patterns import matches
-from tidebook.components.functions.templates import Template, has_type, is_text
+from tidebook.components.functions.snippets import Template, has_type, is_text
 from tidebook.components.syntax import Node
 
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?"

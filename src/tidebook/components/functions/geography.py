@@ -3,7 +3,7 @@
 from sqlglot import exp
 
 from tidebook.components.dialects import DUCKDB, Dialect
-from tidebook.components.functions.templates import Template
+from tidebook.components.functions.snippets import Template
 from tidebook.components.syntax import Node, Unsupported
 
 _WRITING = ("st_astext", "st_asgeojson", "st_asbinary")

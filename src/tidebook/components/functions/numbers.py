@@ -6,7 +6,7 @@ from collections.abc import Callable
 from sqlglot import exp
 
 from tidebook.components.dialects import DUCKDB, POSTGRES, SPARK, Dialect
-from tidebook.components.functions.templates import Template, constant_integer, refusal, unless, unless_null
+from tidebook.components.functions.snippets import Template, constant_integer, refusal, unless, unless_null
 from tidebook.components.syntax import Node
 
 _OPERATORS: dict[type[Node], Callable[[int, int], int]] = {

@@ -6,7 +6,7 @@ from itertools import combinations
 from sqlglot import exp
 
 from tidebook.components.dialects import DUCKDB, POSTGRES, SPARK, Dialect
-from tidebook.components.functions.templates import Template, constant_text, refusal
+from tidebook.components.functions.snippets import Template, constant_text, refusal
 from tidebook.components.syntax import Node
 
 _TOKEN = re.compile(

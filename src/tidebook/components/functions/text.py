@@ -4,14 +4,14 @@ from sqlglot import exp
 
 from tidebook.components.dialects import DUCKDB, POSTGRES, SPARK, Dialect
 from tidebook.components.functions.casts import as_text
-from tidebook.components.functions.templates import (
+from tidebook.components.functions.snippets import (
     Template,
     constant_integer,
     constant_text,
     refusal,
     unless,
 )
-from tidebook.components.strings import WHITESPACE, format_parts
+from tidebook.components.string_functions import WHITESPACE, format_parts
 from tidebook.components.syntax import Node, Unsupported
 
 _START = Template("CAST(CASE WHEN :n < 0 THEN GREATEST(LENGTH(:x) + :n + 1, 1) WHEN :n = 0 THEN 1 ELSE :n END AS INT)")

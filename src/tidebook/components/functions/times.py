@@ -7,7 +7,7 @@ from sqlglot import exp
 from sqlglot.expressions import DType
 
 from tidebook.components.dialects import DUCKDB, POSTGRES, SPARK, Dialect
-from tidebook.components.functions.templates import Template, constant_text, has_type, is_text, refusal
+from tidebook.components.functions.snippets import Template, constant_text, has_type, is_text, refusal
 from tidebook.components.syntax import Node
 
 _DAYS = ("SUNDAY", "MONDAY", "TUESDAY", "WEDNESDAY", "THURSDAY", "FRIDAY", "SATURDAY")

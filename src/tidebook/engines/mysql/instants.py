@@ -17,7 +17,7 @@ from tidebook.engines.columns import INSTANT, find
 from tidebook.engines.database import Database
 from tidebook.sql.lexer import lexer_for
 from tidebook.sql.references import find_cte, query_sources
-from tidebook.templates.sql_comparisons import Edit, comparisons, edited, marked_times
+from tidebook.templates.sql_comparisons import Edit, apply_edits, comparisons, marked_times
 
 Node: TypeAlias = Any
 
@@ -43,7 +43,7 @@ class Statement:
         self._compared = [range(one.start, one.end) for one in comparisons(sql, MYSQL)]
         # The parser tells where a name stands, but not where a call does. So each becomes a name of the same length.
         named = (*self._clocks.values(), *(literal for literal, _ in self._times.values()))
-        text = edited(sql, (edit._replace(text="_" * (edit.end - edit.start)) for edit in named))
+        text = apply_edits(sql, (edit._replace(text="_" * (edit.end - edit.start)) for edit in named))
         try:
             self._tree: Node = sqlglot.parse_one(re.sub(r"(?i)^(\s*)replace\b", r"\1insert ", text), read="mysql")
         except SqlglotError:

@@ -27,7 +27,7 @@ from tidebook.engines.mysql.instants import (
     start_of,
 )
 from tidebook.errors import Failure
-from tidebook.templates.sql_comparisons import Edit, edited
+from tidebook.templates.sql_comparisons import Edit, apply_edits
 from tidebook.times import DAY, SECOND, parse_time, to_datetime, to_instant
 
 _BLIND_TO_ZONES = (exp.Ordered, exp.Group, exp.Is, exp.Count, exp.Distinct, exp.Window, exp.Select, exp.Union)
@@ -63,7 +63,7 @@ class _Rewriter(Statement):
                         f"In {zone}, write from_unixtime(x, pattern) as date_format(from_unixtime(x), pattern)."
                     )
                 edits.append(place._replace(text=_on_wall_clock(place.text, zone)))
-        return edited(self._sql, edits)
+        return apply_edits(self._sql, edits)
 
     # Where an instant stays one
 

@@ -25,7 +25,7 @@ from tidebook.engines.postgres.views import views_set_aside
 from tidebook.engines.values import check_fits, is_bounded
 from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.sql.statements import split
-from tidebook.templates.sql_comparisons import Comparison, Edit, edited
+from tidebook.templates.sql_comparisons import Comparison, Edit, apply_edits
 
 _PASSING_STATES = ("08", "40", "53300", "55P03", "57P")
 """Lost connections, deadlocks, too many clients, lock time-outs and shutdowns."""
@@ -125,7 +125,7 @@ class Postgres(Database):
         """Each is compared with a parameter instead, to which the server gives the operand's type."""
         edits = (Edit(one.start, one.end, f"{one.operand.text} < ${n} ") for n, one in enumerate(comparisons, 1))
         with self._statement(), self._transactions.trial():
-            result = self._connection.pgconn.prepare(b"", edited(sql, edits).encode())
+            result = self._connection.pgconn.prepare(b"", apply_edits(sql, edits).encode())
             if not result.error_message:  # A mistake is reported when the statement itself is run.
                 result = self._connection.pgconn.describe_prepared(b"")
         if result.nparams != len(comparisons):

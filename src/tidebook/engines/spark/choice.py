@@ -2,8 +2,8 @@
 
 from tidebook.config.compute import SparkCompute
 from tidebook.config.job import Load
-from tidebook.config.references import unknown_compute
 from tidebook.config.tables import TableDestination
+from tidebook.config.validation import describe_unknown_compute
 from tidebook.connectors.context import ConnectorContext
 from tidebook.errors import Failure
 from tidebook.planning.parameters import COMPUTE
@@ -15,7 +15,7 @@ def spark_of(context: ConnectorContext, connection: str = "warehouse") -> SparkC
     if connection != "warehouse" or not (name := parameter(context, COMPUTE)):
         return None
     if name not in (known := context.settings.computes):
-        raise Failure(unknown_compute(name, known))
+        raise Failure(describe_unknown_compute(name, known))
     return compute if isinstance(compute := known[name], SparkCompute) else None
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from sqlglot import exp
 
 from tidebook.errors import Failure
-from tidebook.sql.trees import collected, filled
+from tidebook.sql.trees import fill_template, spark_array_agg
 
 Node: TypeAlias = Any
 
@@ -24,7 +24,7 @@ _INSTANT = f"timestamp_micros(timestampdiff(microsecond, {_EPOCH}, convert_timez
 
 
 def _spark(template: str, **nodes: Node) -> Node:
-    return exp.paren(filled(template, "spark", **nodes))
+    return exp.paren(fill_template(template, "spark", **nodes))
 
 
 def _refusal(what: str) -> Failure:
@@ -43,7 +43,7 @@ def _numbers(node: Node) -> Node | None:
             template = _ROUNDED.format(kind=node.to.sql("spark"))
             if isinstance(node, exp.TryCast):
                 template = template.replace("cast(", "try_cast(")
-            return filled(template, "spark", x=node.this)
+            return fill_template(template, "spark", x=node.this)
         case exp.Log() if not node.expression:
             return _spark("log10(:x)", x=node.this)
     return None
@@ -56,12 +56,12 @@ def _times(node: Node) -> Node | None:
         and len(node.expressions) == 2
     ):
         part = re.sub(r"\W", "", node.expressions[0].name)
-        node = filled(f"extract({part} from :x)", "duckdb", x=node.expressions[1])
+        node = fill_template(f"extract({part} from :x)", "duckdb", x=node.expressions[1])
         return _times(node) or node
     match node:
         case exp.TimestampTrunc() | exp.DateTrunc() if not node.this.is_string:
             # Spark's result always has a zone. The branch that is never taken gives it one only if the input has.
-            return filled(f"if(false, :x, {_truncated(':x', node)})", "spark", x=node.this)
+            return fill_template(f"if(false, :x, {_truncated(':x', node)})", "spark", x=node.this)
         case exp.DateDiff() if _unit(node) == "WEEK":
             return _spark(
                 "datediff(cast(:end as date), cast(:start as date)) div 7", start=node.expression, end=node.this
@@ -152,7 +152,7 @@ def _lists(node: Node) -> Node | None:
         case exp.GenerateSeries() if not node.args.get("step"):  # Or Spark would count down to a lesser end.
             node.set("step", exp.Literal.number(1))
         case exp.ArrayAgg() if not isinstance(node.parent, exp.Window | exp.Filter):
-            return collected(node.this, ignoring_nulls=False)
+            return spark_array_agg(node.this, ignoring_nulls=False)
         case exp.ArrayAgg(this=exp.Order()):
             raise _refusal("An ordered list with a filter or a window")
         case exp.ArgMax() | exp.ArgMin():  # DuckDB passes over rows whose value is null.

@@ -11,7 +11,7 @@ from tidebook.config.tables import TableName
 from tidebook.engines.spark.functions import ADVICE, RULES
 from tidebook.errors import Failure
 from tidebook.sql.references import tables_read, tables_written
-from tidebook.sql.trees import filter_outside, rewritten
+from tidebook.sql.trees import filter_in_outer_query, rewrite_bottom_up
 
 Node: TypeAlias = Any
 
@@ -27,7 +27,7 @@ def parse(sql: str, dialect: str) -> Node:
     for selected in tree.selects if isinstance(tree, exp.Select) and dialect != "spark" else ():
         if not isinstance(selected, exp.Alias | exp.Column | exp.Star):  # Or it would be named after its translation.
             selected.replace(exp.alias_(selected.copy(), selected.sql(dialect), quoted=True))
-    return rewritten(tree, _without_qualify, *(() if dialect == "spark" else RULES))
+    return rewrite_bottom_up(tree, _without_qualify, *(() if dialect == "spark" else RULES))
 
 
 def write(tree: Node) -> str:
@@ -60,7 +60,7 @@ def _without_qualify(select: Node) -> None:
         return
     distinct, order = select.args.get("distinct"), select.args.get("order")
     if qualify := select.args.get("qualify"):
-        filter_outside(select, qualify.pop().this)
+        filter_in_outer_query(select, qualify.pop().this)
     elif distinct and (on := distinct.args.get("on")):
         distinct.pop()
         by = on.expressions if isinstance(on, exp.Tuple) else [on]
@@ -69,4 +69,4 @@ def _without_qualify(select: Node) -> None:
         for literal in list(window.find_all(exp.Literal)):
             if literal.is_int and isinstance(literal.parent, exp.Window | exp.Ordered):
                 literal.replace(select.expressions[int(literal.name) - 1].unalias().copy())
-        filter_outside(select, window.eq(1))
+        filter_in_outer_query(select, window.eq(1))

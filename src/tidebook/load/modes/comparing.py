@@ -19,7 +19,7 @@ from tidebook.engines.columns import find, native_type
 from tidebook.engines.database import Database
 from tidebook.rows.inference.scalars import as_text
 from tidebook.templates import Secrets
-from tidebook.templates.cipher import CIPHERTEXT
+from tidebook.templates.encryption import CIPHERTEXT
 
 Readers: TypeAlias = Mapping[str, Callable[[str], object]]
 """For some columns, what gives the value that a text stands for."""

@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from tidebook.config.model import names_in
-from tidebook.config.names import SYSTEM_PARAMETERS
+from tidebook.config.template_names import SYSTEM_PARAMETERS
 from tidebook.connectors.context import UnitContext
 from tidebook.planning.fingerprint import Basis
 from tidebook.rows.embedded_duckdb import memory_cursor

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 from tidebook.connectors.context import Resources, StopSignal
 from tidebook.errors import TidebookError, Transient
 from tidebook.runner.dask.channel import Cut, Line, Pulse, Reply, Request
-from tidebook.templates.secrets import Known, Secrets, credentials_in
+from tidebook.templates.secrets import RegisteredSecrets, Secrets, credentials_in
 
 T = TypeVar("T")
 
@@ -110,7 +110,7 @@ class RemoteResources(Resources):
 class RemoteSecrets(Secrets):
     """The runner masks all that comes back, so it hears of a secret before the worker can use it."""
 
-    def __init__(self, runner: RunnerClient, known: Known) -> None:
+    def __init__(self, runner: RunnerClient, known: RegisteredSecrets) -> None:
         self._runner = runner
         self._told = set(known)
         self._variables: dict[str, str | None] = {}

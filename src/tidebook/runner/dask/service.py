@@ -11,8 +11,8 @@ from tidebook.config.project import Project
 from tidebook.errors import Failure
 from tidebook.runner.dask.placement import commits_on_runner, needs_project_folder
 from tidebook.task import Outcome, Task
-from tidebook.templates.master_keys import master_keys
-from tidebook.templates.secrets import Known
+from tidebook.templates.encryption import master_keys
+from tidebook.templates.secrets import RegisteredSecrets
 
 if TYPE_CHECKING:
     from tidebook.runner.dask.handover import Receiver
@@ -27,7 +27,7 @@ class Order(NamedTuple):
     fields: dict[str, Any]
     """The plain values of the Task."""
     variables: dict[str, Any]
-    secrets: Known
+    secrets: RegisteredSecrets
     hands_over: bool
     needs_folder: bool
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from tidebook.config.files import FileSource
-from tidebook.config.formats import unwrapped
+from tidebook.config.formats import without_wrapper_extensions
 from tidebook.connectors.context import ConnectorContext
 from tidebook.errors import Failure
 from tidebook.stores.store import Entry, Store
@@ -23,7 +23,7 @@ _BARE_COUNT = re.compile(r"([0-9]+)(?:\s+(?:rows|records))?")
 def variables(path: str) -> dict[str, Value]:
     """The stem is the name without its extensions: `orders.2026` for orders.2026.csv.gz."""
     name = PurePosixPath(path).name
-    stem = PurePosixPath(unwrapped(name)).stem
+    stem = PurePosixPath(without_wrapper_extensions(name)).stem
     return {"file": {"path": path, "name": name, "stem": stem}}
 
 

@@ -7,7 +7,7 @@ from collections.abc import Generator
 from types import SimpleNamespace
 from typing import Any
 
-from tidebook.config.names import SYSTEM_PARAMETERS
+from tidebook.config.template_names import SYSTEM_PARAMETERS
 from tidebook.connectors.context import UnitContext
 from tidebook.errors import Transient
 from tidebook.processes import child_process, describe_exit, stream_output

@@ -8,10 +8,17 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any
 
-from tidebook.components.conversions import as_node, as_string
-from tidebook.components.late import Late, is_late
-from tidebook.components.provenance import NEEDS_ESCAPE, Origin, String, check_size
 from tidebook.components.syntax import Unsupported
+from tidebook.components.values import (
+    NEEDS_ESCAPE,
+    Deferred,
+    Origin,
+    TrackedString,
+    as_node,
+    as_string,
+    check_size,
+    is_deferred,
+)
 from tidebook.errors import Failure
 
 WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
@@ -31,7 +38,7 @@ def format_parts(template: str, arguments: list[Any]) -> Iterator[tuple[str, Any
         yield (part, next(remaining)) if place % 2 and part != "%" else ("", part)
 
 
-def format_(template: String, *arguments: Any) -> Any:
+def format_(template: TrackedString, *arguments: Any) -> Any:
     # An input that was pasted into the template is no part of it, whatever `%` it holds.
     inputs = iter(piece for piece in template.pieces if piece.origin is not Origin.CODE)
     outline = "".join(piece.text if piece.origin is Origin.CODE else "\0" for piece in template.pieces)
@@ -41,36 +48,36 @@ def format_(template: String, *arguments: Any) -> Any:
     for specifier, value in format_parts(outline, list(arguments)):
         if not specifier:
             texts = re.split("(\0)", value)
-            strings += [String((next(inputs),)) if text == "\0" else String.of(text) for text in texts]
+            strings += [TrackedString((next(inputs),)) if text == "\0" else TrackedString.of(text) for text in texts]
         elif value is None and specifier[-1] not in "tT":
             return None
         elif (string := _formatted(specifier, value)) is NotImplemented:
             return string
         else:
             strings.append(string)
-    return String.join(strings)
+    return TrackedString.join(strings)
 
 
 def _formatted(specifier: str, value: Any) -> Any:
     if specifier == "T":
-        if isinstance(value, Late):
+        if isinstance(value, Deferred):
             return as_string(value)
-        if isinstance(value, String):
-            return String.of(as_node(value).sql("bigquery"))
-        return String.of(repr(value) if isinstance(value, float) else as_node(value).sql("bigquery"))
-    if specifier in ("s", "t") or (specifier in ("d", "i") and isinstance(value, Late)):
+        if isinstance(value, TrackedString):
+            return TrackedString.of(as_node(value).sql("bigquery"))
+        return TrackedString.of(repr(value) if isinstance(value, float) else as_node(value).sql("bigquery"))
+    if specifier in ("s", "t") or (specifier in ("d", "i") and isinstance(value, Deferred)):
         return as_string(value)
-    if is_late(value):
+    if is_deferred(value):
         return NotImplemented
     is_number = isinstance(value, int | float | Decimal) and not isinstance(value, bool)
     if specifier[-1] in "dixXo" and not (is_number and value % 1 == 0):
         raise Failure(f"FORMAT's %{specifier} takes a whole number.")
     if not is_number or specifier[-1] not in "dixXofFeEgG" or "'" in specifier:
         raise Unsupported(f"FORMAT's %{specifier} cannot be used here with this value.")
-    return String.of(f"%{specifier}" % (int(value) if specifier[-1] in "dixXo" else value))
+    return TrackedString.of(f"%{specifier}" % (int(value) if specifier[-1] in "dixXo" else value))
 
 
-def replace(string: String, old: String, new: String) -> Any:
+def replace(string: TrackedString, old: TrackedString, new: TrackedString) -> Any:
     search = str(old)
     if not search:
         return string
@@ -80,29 +87,31 @@ def replace(string: String, old: String, new: String) -> Any:
     strings = []
     for piece in string.pieces:
         if piece.origin is Origin.CODE:
-            strings += [part for text in piece.text.split(search) for part in (new, String.of(text))][1:]
+            strings += [part for text in piece.text.split(search) for part in (new, TrackedString.of(text))][1:]
             continue
         if search in piece.text and escapes and piece.origin in (Origin.VALUE, Origin.COLUMN, Origin.SQL):
             piece = piece._replace(text=piece.text.replace(search, str(new)), unescaped=piece.unescaped or piece.text)
-        elif search in piece.text or (is_late(String((piece,))) and not escapes):
+        elif search in piece.text or (is_deferred(TrackedString((piece,))) and not escapes):
             return NotImplemented
-        strings.append(String((piece,)))
-    replaced = String.join(strings)
+        strings.append(TrackedString((piece,)))
+    replaced = TrackedString.join(strings)
     # A match may straddle two pieces.
-    return replaced if str(replaced) == str(string).replace(search, str(new)) and not is_late(old) else NotImplemented
+    return (
+        replaced if str(replaced) == str(string).replace(search, str(new)) and not is_deferred(old) else NotImplemented
+    )
 
 
 def of_one_piece(change: Callable[..., str | list[str]]) -> Callable[..., Any]:
     """For a function whose result is as much an input's text as its argument was."""
 
-    def function(string: String, *more: String) -> Any:
-        if len(string.pieces) != 1 or string.pieces[0].unescaped or any(map(is_late, (string, *more))):
+    def function(string: TrackedString, *more: TrackedString) -> Any:
+        if len(string.pieces) != 1 or string.pieces[0].unescaped or any(map(is_deferred, (string, *more))):
             return NotImplemented
         piece = string.pieces[0]
         result = change(piece.text, *map(str, more))
         if isinstance(result, str):
-            return String((piece._replace(text=result),))
-        return [String((piece._replace(text=text),)) for text in result]
+            return TrackedString((piece._replace(text=result),))
+        return [TrackedString((piece._replace(text=text),)) for text in result]
 
     return function
 

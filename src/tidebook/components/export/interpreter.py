@@ -5,17 +5,15 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from tidebook.components import syntax
-from tidebook.components.conversions import as_string
 from tidebook.components.engine import Engine
 from tidebook.components.export.script import Script
 from tidebook.components.interpreter import Interpreter
-from tidebook.components.late import Late, is_late
-from tidebook.components.provenance import String
 from tidebook.components.syntax import ERROR_MESSAGE, Body, Unsupported, assigned
 from tidebook.components.tables import Tables
+from tidebook.components.values import Deferred, TrackedString, as_string, is_deferred
 from tidebook.components.variables import Variable
 
-_KINDS = {bool: "BOOL", int: "INT64", float: "FLOAT64", String: "STRING"}
+_KINDS = {bool: "BOOL", int: "INT64", float: "FLOAT64", TrackedString: "STRING"}
 
 
 class _Raised(Exception):
@@ -35,12 +33,12 @@ class Tracer(Interpreter):
             self._script.assign(self._kept[-1][name], self._script.expression(self.variables.get(name).value))
 
     def holds(self, condition: Any) -> bool:
-        if is_late(condition):
+        if is_deferred(condition):
             raise Unsupported("A loop whose end depends on data or on an argument cannot be exported.")
         return super().holds(condition)
 
     def branch(self, statement: syntax.If, condition: Any) -> None:
-        if not isinstance(condition, Late):
+        if not isinstance(condition, Deferred):
             return super().branch(statement, condition)
         with self._merging(statement.then + statement.otherwise):
             with self._script.indented(f"IF {self._script.expression(condition)} THEN"):

@@ -4,15 +4,15 @@ import re
 
 from sqlglot.dialects.bigquery import BigQuery
 
-from tidebook.components.provenance import NAMES, NEEDS_ESCAPE, Origin, Piece, String
 from tidebook.components.syntax import Unsupported
+from tidebook.components.values import NEEDS_ESCAPE, SAFE_UNQUOTED, Origin, Segment, TrackedString
 from tidebook.sql.lexer import lexer_for
 from tidebook.templates.template import HOLE
 
 _BIGQUERY = lexer_for("bigquery")
 
 
-def to_sql(string: String) -> str:
+def escape_inputs(string: TrackedString) -> str:
     holes = [piece for piece in string.pieces if piece.origin is not Origin.CODE]
     outline = "".join(piece.text if piece.origin is Origin.CODE else HOLE for piece in string.pieces)
     if outline.count(HOLE) != len(holes):
@@ -26,7 +26,7 @@ def to_sql(string: String) -> str:
     return "".join(done)
 
 
-def _pasted(piece: Piece, place: str, token: str, before: str) -> str:
+def _pasted(piece: Segment, place: str, token: str, before: str) -> str:
     if place == "comment":
         return ""
     if place == "word":
@@ -46,24 +46,24 @@ def _pasted(piece: Piece, place: str, token: str, before: str) -> str:
     return piece.text
 
 
-def _bare(piece: Piece, word: str) -> str:
+def _bare(piece: Segment, word: str) -> str:
     if piece.origin is Origin.SQL:
         return piece.text
     if piece.origin is Origin.COLUMN and HOLE in word.split("."):
         return ", ".join(_column(piece, name) for name in piece.text.split(","))
-    if not NAMES.fullmatch(piece.text):
+    if not SAFE_UNQUOTED.fullmatch(piece.text):
         raise _refusal(piece, "outside quotes, where it would become code. Only a number or names can stand there")
     return f" {piece.text}" if piece.text.startswith("-") else piece.text
 
 
-def _column(piece: Piece, name: str) -> str:
+def _column(piece: Segment, name: str) -> str:
     if re.search(r"[`\\\r\n]", name):
         raise _refusal(piece, "as a name, which cannot hold a backtick, backslash or line break")
     plain = re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and name.upper() not in BigQuery.Tokenizer.KEYWORDS
     return name if plain else f"`{name}`"
 
 
-def _refusal(piece: Piece, where: str) -> Unsupported:
+def _refusal(piece: Segment, where: str) -> Unsupported:
     return Unsupported(
         f"The component pastes input `{piece.input}` {where}. Give another value, or have the component bind it "
         "with USING. An input that is meant as code has the type StringSql."

@@ -4,7 +4,7 @@ from sqlglot import exp
 
 from tidebook.components.dialects import Dialect
 from tidebook.components.syntax import Node, Unsupported
-from tidebook.sql.trees import filled
+from tidebook.sql.trees import fill_template
 
 
 class Template:
@@ -18,7 +18,7 @@ class Template:
 
     def __call__(self, dialect: Dialect, **operands: Node | str | int) -> Node:
         nodes = {name: _whole(exp.convert(operand)) for name, operand in operands.items()}
-        return _whole(filled(self._by_dialect.get(dialect.name, self._usual), dialect.name, **nodes))
+        return _whole(fill_template(self._by_dialect.get(dialect.name, self._usual), dialect.name, **nodes))
 
 
 def _whole(node: Node) -> Node:

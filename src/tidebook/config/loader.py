@@ -10,18 +10,17 @@ from typing import Any, cast
 from tidebook.config.component_metadata import component_files
 from tidebook.config.components import link_components
 from tidebook.config.decode import Decoder
-from tidebook.config.document import Document, is_null
 from tidebook.config.graph import batch_entries, jobs_in
+from tidebook.config.inferred_needs import link_tables
 from tidebook.config.job import Job
-from tidebook.config.later_dates import later_date_problems
 from tidebook.config.model import Located, fields, templates
-from tidebook.config.names import declared_parameters, unknown_names
 from tidebook.config.problems import ConfigError, Location, Problem
 from tidebook.config.project import Project, ProjectFile
-from tidebook.config.references import reference_problems
-from tidebook.config.slips import slip_problems
 from tidebook.config.sql_files import sql_files
-from tidebook.config.table_needs import link_tables
+from tidebook.config.template_names import declared_parameters, unknown_name_problems
+from tidebook.config.typos import typo_problems
+from tidebook.config.validation import later_date_problems, reference_problems
+from tidebook.config.yaml_document import Document, is_null
 from tidebook.errors import UsageError
 
 FILE_NAMES = ("tidebook.yml", "tidebook.yaml")
@@ -82,9 +81,9 @@ def load_files(root: Path, paths: list[Path], params: Collection[str] = ()) -> P
     _note_steady_names(project)
     problems += link_components(project)
     problems += reference_problems(project)
-    problems = problems or link_tables(project) or [*later_date_problems(project), *slip_problems(project)]
+    problems = problems or link_tables(project) or [*later_date_problems(project), *typo_problems(project)]
     if problems:
-        raise ConfigError([*problems, *unknown_names(project, project.jobs.values(), params)])
+        raise ConfigError([*problems, *unknown_name_problems(project, project.jobs.values(), params)])
     return project
 
 

@@ -10,10 +10,10 @@ from typing import TypeAlias, cast
 
 from tidebook.config.checks import Examined
 from tidebook.config.graph import all_needs, batch_entries, graph_problems, jobs_in
-from tidebook.config.inputs import RowQuery
 from tidebook.config.job import Job
 from tidebook.config.problems import Problem
 from tidebook.config.project import DEFAULT_ENVIRONMENT, Project
+from tidebook.config.row_queries import RowQuery
 from tidebook.config.tables import TableName, TableSource
 from tidebook.errors import Failure
 from tidebook.sql.references import Name, scan_tables_read

@@ -40,7 +40,7 @@ def names_used(templates: Iterable[Template], values: Mapping[str, Text], via: t
     return used
 
 
-def parts_of(project: Project, job: Job, environment: str | None = None) -> list[Model]:
+def job_and_connections(project: Project, job: Job, environment: str | None = None) -> list[Model]:
     """The job and the connections that it uses, in one environment or in all."""
     used = {getattr(part, "connection", None) for _, part in walk(job)}
     if environment:
@@ -65,23 +65,23 @@ def declared_parameters(project: Project, job: Job) -> set[str]:
 
 
 def _known_names(project: Project, job: Job) -> set[str]:
-    parts = walk(parts_of(project, job))
+    parts = walk(job_and_connections(project, job))
     variables = {name for _, part in parts if isinstance(part, Model) for name in part.variables()}
     outputs = {".".join(output) for output in outputs_used(project, job)}
     return {"env", *SYSTEM_PARAMETERS, *declared_parameters(project, job), *variables, *outputs}
 
 
-def unknown_roots(project: Project, job: Job) -> set[str]:
+def undeclared_parameters(project: Project, job: Job) -> set[str]:
     """The parameters that a job uses and that only a call can give."""
     known = _known_names(project, job)
-    paths = (path for template in templates(parts_of(project, job)) for path in template.names)
-    return set() if job.given("each_row") else {path[0] for path in paths if why_unknown(path, known)}
+    paths = (path for template in templates(job_and_connections(project, job)) for path in template.names)
+    return set() if job.given("each_row") else {path[0] for path in paths if describe_unknown_name(path, known)}
 
 
-def unknown_names(project: Project, jobs: Iterable[Job], given: Collection[str]) -> Iterator[Problem]:
+def unknown_name_problems(project: Project, jobs: Iterable[Job], given: Collection[str]) -> Iterator[Problem]:
     """The names in these jobs' templates that nothing supplies."""
     for job in jobs:
-        parts = list(walk(parts_of(project, job)))
+        parts = list(walk(job_and_connections(project, job)))
         repaired = [entry.job or "" for entry in entries(project) if entry.on_failure == job.name]
         sources = [job, *(project.jobs[name] for name in repaired if name in project.jobs)]
         known = {*given}.union(*(_known_names(project, source) for source in sources))
@@ -89,13 +89,13 @@ def unknown_names(project: Project, jobs: Iterable[Job], given: Collection[str])
             for path in part.names if isinstance(part, Template) else ():
                 if any(source.given("each_row") for source in sources) and path[0] != "window":
                     continue  # It may be a column, and those are known only when the rows are read.
-                if message := why_unknown(path, known):
+                if message := describe_unknown_name(path, known):
                     if outputs := outputs_of(project.jobs.get(path[0])):
                         message = f"`${{{'.'.join(path)}}}` is no output of that job.{suggest(path[-1], outputs)}"
                     yield Problem(part.place_of(path) if isinstance(part, SqlFile) else at, message)
 
 
-def why_unknown(path: tuple[str, ...], known: set[str]) -> str | None:
+def describe_unknown_name(path: tuple[str, ...], known: set[str]) -> str | None:
     name = path[0]
     if name == "window":
         if name not in known:

@@ -10,16 +10,18 @@ import pyarrow as pa
 from tidebook.components.component import Component
 from tidebook.components.engine import Engine, LiveEngine
 from tidebook.components.interpreter import Interpreter
-from tidebook.components.late import Late
-from tidebook.components.provenance import Origin, String
 from tidebook.components.tables import Tables, bigquery_type
+from tidebook.components.values import Deferred, Origin, TrackedString
 from tidebook.components.variables import Variable
 from tidebook.config.component_metadata import DRY_RUN, Input
-from tidebook.config.components import WORK_PREFIX
+from tidebook.config.components import WORK_PREFIX, metadata_of, output_name
+from tidebook.config.job import Job
 from tidebook.config.tables import TableName
+from tidebook.connectors.context import ConnectorContext
 from tidebook.engines.columns import find
 from tidebook.errors import Failure, TidebookError, suggest
-from tidebook.templates import Secrets
+from tidebook.planning.units import Unit
+from tidebook.templates import Secrets, Sql, Text, render_json
 
 _DATA_TYPES = {
     "string": ("STRING",),
@@ -65,22 +67,22 @@ class ComponentCall:
         for one in metadata.inputs:
             value = settings[one.name]
             if one.type == "Table" and value is not None:
-                value = String.of(self._name_input(one, TableName.parse(value), settings, engine, tables))
+                value = TrackedString.of(self._name_input(one, TableName.parse(value), settings, engine, tables))
             elif isinstance(value, str):
                 is_code = one.type == "StringSql" or (one.options and one.name not in self.late)
                 origin = Origin.COLUMN if one.type == "Column" else Origin.SQL if is_code else Origin.VALUE
-                value = String.of(value, origin, one.name)
+                value = TrackedString.of(value, origin, one.name)
             arguments[one.name.lower()] = self.component.variable(one, value)
         for name, table in self.outputs.items():
             alias = tables.name_output(name, table, single=self.single_names)
-            arguments[name.lower()] = Variable(String.of(alias), "STRING")
+            arguments[name.lower()] = Variable(TrackedString.of(alias), "STRING")
         texts = {
             name: str(Input(name, "String").read(self.given[name]))
             for name in (*metadata.env_vars, *metadata.placeholders)
             if self.given.get(name) is not None
         }
         for name in metadata.env_vars:
-            value = String.of(texts[name], Origin.VALUE, name) if name in texts else None
+            value = TrackedString.of(texts[name], Origin.VALUE, name) if name in texts else None
             arguments[name.lower()] = Variable(value, "STRING")
         start(arguments).call(self.component.procedure(arguments, texts, self.secrets))
 
@@ -92,7 +94,7 @@ class ComponentCall:
                 given[one.name] = None
             if given[one.name] is None and one.is_required(given):
                 raise Failure(f"Input `{one.name}` needs a value.")
-            late: Late | str | None = self.late.get(one.name)
+            late: Deferred | str | None = self.late.get(one.name)
             settings[one.name] = late or one.read(given[one.name])
         return settings
 
@@ -121,3 +123,27 @@ def _check_column(one: Input, name: str, table: TableName, columns: pa.Schema) -
             f"Input `{one.name}` takes a column of type {' or '.join(one.data_types)}, "
             f"and `{name}` is {bigquery_type(column.type)}."
         )
+
+
+def build_call(
+    context: ConnectorContext, job: Job, unit: Unit, *, single_names: bool = False, dry: bool = False
+) -> ComponentCall:
+    metadata = metadata_of(job)
+    component = context.resources.get(("component", metadata.folder), lambda: Component.read(metadata))
+    code = {one.name for one in metadata.inputs if one.type == "StringSql"}
+    given: dict[str, Any] = {
+        # A parameter is a value even inside an input that is code.
+        name: Sql(value.source).render(context.scope, "bigquery")
+        if name in code and isinstance(value, Text)
+        else render_json(value, context.scope)
+        for name, value in job.with_.items()
+    }
+    outputs = {name: TableName.parse(output_name(job, name, unit.id, context.scope)) for name in metadata.outputs}
+    return ComponentCall(
+        component=component,
+        given=given,
+        outputs=outputs,
+        secrets=context.scope.secrets,
+        single_names=single_names,
+        dry=dry,
+    )

@@ -12,7 +12,7 @@ from tidebook.engines.values import conform, is_span, plain
 from tidebook.rows.types import is_moment, is_text
 
 
-def spell(values: pa.Array, meant: pa.DataType, zone: ZoneInfo) -> pa.Array:
+def canonical_text(values: pa.Array, meant: pa.DataType, zone: ZoneInfo) -> pa.Array:
     """Times read as on the clocks of `zone`. Text stays as it is, unless it is `meant` as decimals or times."""
     values = values.cast(plain(values.type)) if plain(values.type) != values.type else values
     if is_moment(meant) and is_text(values.type):

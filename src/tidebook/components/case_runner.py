@@ -11,7 +11,7 @@ import pyarrow as pa
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
-from tidebook.components.calling import ComponentCall
+from tidebook.components.call import ComponentCall
 from tidebook.components.component import Component
 from tidebook.components.dialects import DUCKDB, Dialect
 from tidebook.components.engine import LiveEngine
@@ -25,7 +25,7 @@ from tidebook.rows.types import type_name
 from tidebook.templates import Secrets
 
 
-class Trial:
+class CaseRunner:
     def __init__(self, database: Database, dialect: Dialect, component: Component, secrets: Secrets) -> None:
         self._engine = LiveEngine(database, dialect, lambda _: None, self._locate)
         self._component, self._secrets = component, secrets

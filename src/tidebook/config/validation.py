@@ -1,0 +1,121 @@
+"""Checks of what one part of a project says of another.
+
+These also run on a project that has other mistakes, so any value may be None.
+"""
+
+from collections.abc import Collection, Iterator
+
+from tidebook.config.flows import Batch, Entry
+from tidebook.config.graph import all_needs, graph_problems, jobs_in
+from tidebook.config.job import Job
+from tidebook.config.model import Model, names_in, walk
+from tidebook.config.problems import Problem
+from tidebook.config.project import Project
+from tidebook.config.template_names import RESERVED, SYSTEM_PARAMETERS, describe_unknown_name, names_used
+from tidebook.errors import UsageError, suggest
+from tidebook.templates import Template
+from tidebook.times import DAY
+
+
+def reference_problems(project: Project) -> Iterator[Problem]:
+    yield from graph_problems(project)
+    for batch in project.batches.values():
+        known = {"env", "window", *SYSTEM_PARAMETERS, *project.context, *batch.params}
+        known.update(name for environment in project.environments.values() for name in environment.params)
+        for at, part in walk(batch.stages):
+            messages = (describe_unknown_name(path, known) for path in part.names) if isinstance(part, Template) else ()
+            yield from (Problem(at, message) for message in messages if message)
+    connections = {"warehouse", *project.connections}
+    connections.update(name for environment in project.environments.values() for name in environment.connections)
+    for _, part in walk(project):
+        name = getattr(part, "connection", None)
+        if isinstance(part, Model) and isinstance(name, str) and name not in connections:
+            yield Problem(part.at("connection"), f"There is no connection `{name}`.{suggest(name, connections)}")
+    clusters = {*project.compute, *(name for layer in project.environments.values() for name in layer.compute)}
+    for job in project.jobs.values():
+        if job.compute and job.compute not in clusters:
+            yield Problem(job.at("compute"), describe_unknown_compute(job.compute, clusters))
+    for name in project.context.keys() & RESERVED:
+        yield Problem(project.at("context"), f"`{name}` is a system parameter. Choose another name.")
+    for message in context_complaints([name for name in project.context if name not in RESERVED]):
+        yield Problem(project.at("context"), message)
+    for job in project.jobs.values():
+        for name in job.for_each.keys() & RESERVED:
+            yield Problem(job.at("for_each"), f"`{name}` is a system parameter. Choose another name.")
+        defaults = {name: parameter.default for name, parameter in job.params.items() if parameter.default}
+        try:
+            names_used(defaults.values(), defaults)
+        except UsageError as error:
+            yield Problem(job.at("params"), str(error))
+
+
+def describe_unknown_compute(name: str, known: Collection[str]) -> str:
+    return f"There is no compute `{name}`.{suggest(name, known) or ' Define it under the top-level key `compute`.'}"
+
+
+_AUDIT_COLUMNS = """
+    batch_id batch_name batch_status business_date checked_time constraint_name constraint_type
+    covered_until definition difference end_time environment failed_rows group_key groups_compared groups_differing
+    is_met job_group job_instance_id message metric_name module name newest_value open_time parent_job_instance_id
+    problem rejected_count row_count row_key run_id run_reason source_name source_value stage stage_id start_time
+    status success_time table_name target_name target_value tolerance try_number unit_key watermark_column
+    watermark_value window_end window_start
+"""
+AUDIT_COLUMNS = frozenset(_AUDIT_COLUMNS.split())
+
+
+def context_complaints(names: Collection[str]) -> Iterator[str]:
+    spellings: dict[str, str] = {}
+    for name in names:
+        if name.lower() in AUDIT_COLUMNS:
+            yield f"The audit tables have a column `{name.lower()}` of their own. Give this one another name."
+        elif spellings.setdefault(name.lower(), name) != name:
+            yield f"`{spellings[name.lower()]}` and `{name}` are one column, as case is ignored. Keep one."
+
+
+def later_date_problems(project: Project) -> Iterator[Problem]:
+    for batch in project.batches.values():
+        stage_of = _stages_of_jobs(project, batch)
+        for name, stage in stage_of.items():
+            for longer in _longer_needs(project, batch, project.jobs[name]):
+                for need in sorted({longer} | all_needs(project, [longer])):
+                    if why := _why_not_ahead(batch, project.jobs[need], stage_of[need], stage):
+                        what = f"`{name}` needs `{longer}`, whose windows reach into later dates of this batch."
+                        yield Problem(batch.at("stages"), f"{what} {why}")
+
+
+def _stages_of_jobs(project: Project, batch: Batch) -> dict[str, str]:
+    """The first stage that runs each job, whether it lists the job or only needs it."""
+    found: dict[str, str] = {}
+    for stage in reversed(batch.stages):
+        listed = [job for group in stage.groups for job in jobs_in(project, Entry(group=group))]
+        found |= dict.fromkeys([*listed, *all_needs(project, listed)], stage.name)
+    return found
+
+
+def _longer_needs(project: Project, batch: Batch, job: Job) -> list[str]:
+    if not job.window and not _is_dated(job):
+        return []
+    own = max(_length(job), _length(batch) or DAY)
+    return sorted(need for need in all_needs(project, [job.name]) if _length(project.jobs[need]) > own)
+
+
+def _why_not_ahead(batch: Batch, need: Job, its_stage: str, waiting_stage: str) -> str | None:
+    if its_stage in batch.stages_ahead_of(waiting_stage):
+        return None
+    if its_stage != waiting_stage:
+        return f"`pairs` keeps `{need.name}` in stage {its_stage} from running ahead to them. Remove that pair."
+    if _is_dated(need):
+        return (
+            f"`{need.name}` has no window, so it gets to them only when this stage does. "
+            "Give it a `window`, or move it to an earlier stage."
+        )
+    return None
+
+
+def _length(section: Job | Batch) -> int:
+    return section.window.ranges[-1].every.average_micros if section.window else 0
+
+
+def _is_dated(job: Job) -> bool:
+    return not job.window and not job.lists_files and "business_date" in names_in(job)
