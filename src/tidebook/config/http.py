@@ -182,9 +182,14 @@ class HttpSource(Endpoint, Reading):
         return self.paginate if isinstance(self.paginate, Pagination) else Pagination()
 
     @property
+    def is_paginated(self) -> bool:
+        """Whether `paginate` names a style. By default a Link header is followed, but none is expected."""
+        return self.paginate not in (None, "none")
+
+    @property
     def may_repeat(self) -> bool:
-        """A request that is sent page after page is a search, whatever its method."""
-        return super().may_repeat or (self.repeatable is None and self.paginate not in (None, "none"))
+        """A paginated request only reads, whatever its method."""
+        return super().may_repeat or (self.repeatable is None and self.is_paginated)
 
     def variables(self) -> Iterator[str]:
         yield from super().variables()
@@ -195,7 +200,7 @@ class HttpSource(Endpoint, Reading):
         for key, spot in self.pagination.parameters.items():
             if spot.part in ("json", "form") and not getattr(self, spot.part) and self.verb == "GET":
                 yield "paginate", f"`{key}` puts its value in the body, and a GET has none. Add `method: POST`."
-        if self.format == "raw" and self.paginate not in (None, "none"):
+        if self.format == "raw" and self.is_paginated:
             yield "paginate", "A raw reply is one file, so it has no pages. Remove `paginate`, or name a format."
 
 

@@ -1,4 +1,4 @@
-"""How one page of an API leads to the next."""
+"""The `paginate` section of an HTTP source."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,10 @@ from tidebook.config.scalars import Count, Positive
 
 
 class Spot(NamedTuple):
-    """A named place in a request or a reply, such as `header:X-Next`. `part` is empty where none was written."""
+    """Where a value is in a request or a reply, such as `header:X-Next` or `meta.next`. `part` may be empty.
+
+    Its repr is part of job fingerprints that ledgers have stored, so the class and its fields keep their names.
+    """
 
     part: str
     name: str
@@ -19,7 +22,7 @@ class Spot(NamedTuple):
         return f"{self.part}:{self.name}" if self.part else self.name
 
 
-def _spot_in(*parts: str) -> Parsed:
+def _spot_parser(*parts: str) -> Parsed:
     def parse(text: str) -> Spot:
         part, colon, name = text.partition(":")
         spot = Spot(part, name.strip()) if colon and part in parts else Spot("", text)
@@ -32,25 +35,26 @@ def _spot_in(*parts: str) -> Parsed:
     return Parsed(parse)
 
 
-ReplySpot: TypeAlias = Annotated[Spot, _spot_in("header")]
-RequestSpot: TypeAlias = Annotated[Spot, _spot_in("query", "header", "json", "form")]
+ReplySpot: TypeAlias = Annotated[Spot, _spot_parser("header")]
+RequestSpot: TypeAlias = Annotated[Spot, _spot_parser("query", "header", "json", "form")]
 
 MORE_FLAG = re.compile(
     r"(has|is)?more(results|pages|records|rows|data|items)?(available|exists?)?|hasnext(page)?|istruncated"
     r"|exceededtransferlimit"
 )
+"""The usual names of flags that are true while more pages follow, in lower case and without punctuation."""
 END_FLAG = re.compile(
     r"(is|has|at)?(done|finished|completed?|exhausted|eof|(last|final)(page|batch|chunk)?|end(ed|reached|of[a-z]+)?"
     r"|reachedend|nomore[a-z]*)"
 )
-"""The usual names of fields that are true while pages follow, and on the last page: in lower case, without marks."""
+"""The usual names of flags that are true on the last page."""
 
 _STYLES = ("next_url", "cursor", "offset", "page")
 _BELONGS_TO = {"param": ("cursor",), "first": ("offset", "page")}
 
 
 class Pagination(Model):
-    """With none of `next_url`, `cursor`, `offset` and `page`, the Link header is followed."""
+    """How to get the next page. Without `next_url`, `cursor`, `offset` or `page`, the Link header is followed."""
 
     next_url: Annotated[ReplySpot | None, "The path in a reply, or `header:NAME`, of the next page's URL."] = None
     cursor: Annotated[ReplySpot | None, "The path in a reply, or `header:NAME`, of the next page's cursor."] = None
@@ -65,17 +69,28 @@ class Pagination(Model):
     last: Annotated[ReplySpot | None, "A path or `header:NAME` that is true on the last page."] = None
 
     @property
+    def is_numbered(self) -> bool:
+        """Whether the pages go by offset or by page number."""
+        return bool(self.offset or self.page)
+
+    @property
+    def start(self) -> int:
+        """The first offset or page number."""
+        return self.first if self.first is not None else 1 if self.page else 0
+
+    @property
     def flag(self) -> Spot | None:
-        """Where a reply says whether it is the last page, in either sense."""
+        """Whichever of `more` and `last` is set."""
         return self.more or self.last
 
     @property
-    def has_usual_flag(self) -> bool:
-        """Whether the flag's name shows that it is read in the right sense."""
+    def has_familiar_flag(self) -> bool:
+        """Whether the flag's name confirms that it is under the right key, as in `more: has_more`."""
         return bool(self.flag and (MORE_FLAG if self.more else END_FLAG).fullmatch(_flag_name(self.flag)))
 
     @property
     def parameters(self) -> dict[str, Spot]:
+        """The request parameters that pagination sets, by their key in this section."""
         return {key: spot for key in ("param", "offset", "page", "limit") if (spot := getattr(self, key))}
 
     def complaints(self) -> Iterator[Complaint]:

@@ -118,6 +118,6 @@ def requests_of(task: Task, config: Endpoint) -> Iterator[str]:
     for call in calls:
         try:
             with open_requester(task, config) as requester:
-                yield format_request(shown_request(requester.request(call), task.scope.secrets))
+                yield format_request(shown_request(requester.build_request(call), task.scope.secrets))
         except Failure:
             yield f"{call.verb} {redact(call.url.source, task.scope.secrets)}"

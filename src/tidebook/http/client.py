@@ -16,7 +16,7 @@ from tidebook.http.pacing import LONGEST_WAIT, Pace, back_off, wait_turn
 from tidebook.http.redaction import redact
 from tidebook.http.throttling import asked_wait, default_wait, is_throttled, quota_wait
 from tidebook.http.transport import Broken, Limits, Trust, Wire
-from tidebook.http.urls import follow, origin_of
+from tidebook.http.urls import origin_of, resolve_link
 
 T = TypeVar("T")
 
@@ -164,7 +164,7 @@ class Client:
             secrets=context.scope.secrets,
         )
         authenticator.notice(reply)
-        context.log.info(f"{reply.method} {reply.place}: {reply.status}, {size:,} bytes")
+        context.log.info(f"{reply.method} {reply.redacted_url}: {reply.status}, {size:,} bytes")
         return sent, reply
 
     def _pace(self, url: str) -> Pace:
@@ -184,15 +184,15 @@ def _headers(request: Request) -> HTTPHeaderDict:
 
 
 def _redirected(request: Request, reply: Reply) -> Request:
-    url = follow(reply.url, reply.headers["location"])
+    url = resolve_link(reply.url, reply.headers["location"])
     if request.method in ("GET", "HEAD") or reply.status in (307, 308):
-        return moved(request, url, reply)
+        return request_at(request, url, reply)
     if reply.status == HTTPStatus.MOVED_PERMANENTLY:
         raise reply.failure(f"The address has moved to {redact(url, reply.secrets)}. Put that in `url`.")
-    return moved(replace(request, method="GET", json=None, form=()), url, reply)
+    return request_at(replace(request, method="GET", json=None, form=()), url, reply)
 
 
-def moved(request: Request, url: str, reply: Reply) -> Request:
+def request_at(request: Request, url: str, reply: Reply) -> Request:
     """The same request at an address that a reply gave. Another origin gets none of its headers, and no body."""
     if origin_of(request.url).admits(origin_of(url)):
         return replace(request, url=url)

@@ -57,7 +57,7 @@ class Request:
             return JSON_ENCODER.encode(self.json)
         return urlencode(self.form).encode() if self.form else None
 
-    def setting(self, spot: Spot, value: object) -> "Request":
+    def with_value(self, spot: Spot, value: object) -> "Request":
         """A copy that carries a value in the query, a header or the body."""
         part = spot.part or self._part_for(spot.name)
         if part == "json":
@@ -102,7 +102,7 @@ class Reply:
     secrets: Secrets
 
     @cached_property
-    def place(self) -> str:
+    def redacted_url(self) -> str:
         return redact(self.url, self.secrets)
 
     def open(self) -> BinaryIO:
@@ -119,7 +119,7 @@ class Reply:
         text = " ".join(redact(self.start(20_000).decode(errors="replace"), self.secrets).split())
         shown = "".join(character if character.isprintable() else "?" for character in text[:300])
         body = f"The reply starts: {shown}{'…' * (len(text) > 300)}" if text else "The reply is empty."
-        return f"{self.method} {self.place}: {problem} {body}"
+        return f"{self.method} {self.redacted_url}: {problem} {body}"
 
     def failure(self, problem: str) -> Failure:
         return Failure(self.explain(problem))
@@ -187,7 +187,7 @@ class Reply:
             was_cut = "truncated" in str(error) and at is None and not self.is_framed
             raise (Transient if was_cut else Failure)(self.explain(problem)) from None
 
-    def at(self, spot: Spot) -> Any:
+    def value_at(self, spot: Spot) -> Any:
         """The value of a header or at a JSON path. Raises MissingPath."""
         if spot.part == "header":
             if spot.name not in self.headers:

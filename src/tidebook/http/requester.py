@@ -15,7 +15,7 @@ from tidebook.http.cookies import Cookies
 from tidebook.http.credentials import Credentials, make_pass, render_headers
 from tidebook.http.messages import Reply, Request
 from tidebook.http.redaction import SECRET_NAME, SHORTEST_SECRET, redact
-from tidebook.http.urls import Pairs, follow, is_absolute, query_of, under, with_query
+from tidebook.http.urls import Pairs, is_absolute, query_of, resolve_link, under, with_query
 from tidebook.templates import Scope, Url, Value, render_json
 
 
@@ -42,7 +42,7 @@ class Requester:
         self._reply_urls[name] = url
         self._credentials = self._make_credentials()
 
-    def request(self, call: HttpCall, variables: Mapping[str, Value] | None = None) -> Request:
+    def build_request(self, call: HttpCall, variables: Mapping[str, Value] | None = None) -> Request:
         scope = self.scope.child(variables) if variables else self.scope
         url = self._address(call, scope)
         headers = call.headers
@@ -76,12 +76,12 @@ class Requester:
             if self.stop.reason:
                 self._spent.add(mark)
 
-    def spend(self, request: Request) -> None:
+    def mark_sent(self, request: Request) -> None:
         """Keep this run from sending it again, if that is not safe."""
         if not request.repeatable:
             self._spent.add(self._mark(request))
 
-    def as_sent(self, request: Request) -> Request:
+    def add_credentials(self, request: Request) -> Request:
         return self._credentials.authenticate(request)[0]
 
     def idempotency_key(self, *parts: object) -> str:
@@ -121,7 +121,7 @@ class Requester:
         if is_absolute(url):
             return url
         if step := self._opening_step(call):
-            return follow(self._reply_urls[step], url)
+            return resolve_link(self._reply_urls[step], url)
         if not self._base:
             raise Failure(f"`{url}` is not a whole URL. Start it with https://, or name a `connection` as its base.")
         return under(self._base, url)

@@ -67,7 +67,7 @@ class BeforeSteps:
         requester = self._requester
         for position, step in enumerate(requester.config.before):
             with self._forgetting_on_failure():
-                request = requester.request(step)
+                request = requester.build_request(step)
             # By what is asked, so that an edit to the step asks anew.
             asked = hashlib.sha256(repr((position, request.method, request.url, request.body)).encode()).hexdigest()
             if answer := self._memory.answers.get(asked):
@@ -80,7 +80,7 @@ class BeforeSteps:
                 with self._forgetting_on_failure():
                     requester.learn(step.name, value, answer.url)
 
-    def forget_if_useless(self) -> None:
+    def forget_if_attempt_fails(self) -> None:
         """From now until the attempt ends, so that an export whose rows fail to load is not used again."""
         self._context.cleanup.enter_context(self._forgetting_on_failure())
 
@@ -110,7 +110,7 @@ class BeforeSteps:
             self.commit()
 
     @property
-    def are_lost(self) -> bool:
+    def resumed_export_is_gone(self) -> bool:
         """What an earlier attempt had asked for turned out to be gone."""
         return self._resumed and not self._memory.answers
 
@@ -184,7 +184,7 @@ def _watched(reply: Reply, request: Request, until: Until) -> str:
     if (not reply.size and until.path.part != "header") or reply.status in request.statuses.empty:
         return "absent"
     try:
-        return to_text(reply.at(until.path))
+        return to_text(reply.value_at(until.path))
     except MissingPath as error:
         if reply.status == 202:
             return "absent"

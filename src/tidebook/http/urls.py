@@ -50,7 +50,7 @@ def under(base: str, path: str) -> str:
     return f"{url}{'&' if '?' in url else '?'}{query}" if query else url
 
 
-def follow(base: str, link: str) -> str:
+def resolve_link(base: str, link: str) -> str:
     try:
         return urljoin(base, link.strip()).partition("#")[0]
     except ValueError:

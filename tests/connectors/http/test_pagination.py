@@ -239,17 +239,18 @@ def test_a_first_page_that_would_load_as_one_row_fails_too(api, load, reply, set
 
 def test_a_csv_page_with_no_header_does_not_lose_its_first_row(api, load):
     api.on("/items", Reply("id,name\n1,a\n", headers={"Link": "<?p=2>; rel=next"}), "x2,b\nx3,c\n")
-    assert "another header" in load.fails("format: csv")
+    assert "header is missing or differs from the first" in load.fails("format: csv")
 
 
 def test_a_misspelt_cursor_does_not_pass_for_the_last_page(api, load):
     api.on("/items", page(1, meta={"next": "a"}))
-    assert "`meta.next` tells of more" in load.fails(CURSOR)
+    assert "`meta.next` shows that more pages follow" in load.fails(CURSOR)
 
 
 def test_more_without_a_cursor_fails(api, load):
     api.on("/items", page(1, next="a", more=True), page(2, more=True))
-    assert "but not where" in load.fails("records: data\npaginate: {cursor: next, param: after, more: more}")
+    text = load.fails("records: data\npaginate: {cursor: next, param: after, more: more}")
+    assert "`more` says that more pages follow, but the reply has no cursor or link" in text
 
 
 def test_pages_that_count_from_zero_are_noticed(api, load):

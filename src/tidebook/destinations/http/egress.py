@@ -135,7 +135,7 @@ class HttpWriter:
         variables: dict[str, Value] = {"idempotency_key": key}
         if (name := "rows" if config.batch else "row") in names_in(config):
             variables[name] = EXACT_JSON.decode(payload)
-        request = requester.request(config, variables)
+        request = requester.build_request(config, variables)
         if not config.has_template and (config.batch or request.method not in ("GET", "HEAD", "DELETE")):
             request = replace(request, json=msgspec.Raw(payload))
         if config.idempotency_header != "none":
@@ -159,7 +159,7 @@ def _hidden_refusals(request: Request, reply: Reply, rows: list[bytes]) -> dict[
         )
     errors = find_row_errors(reply, request.body, rows)
     if errors.reasons and errors.is_complete and len(rows) > 1:
-        opening = f"{reply.method} {reply.place}: The reply reports an error for the row:"
+        opening = f"{reply.method} {reply.redacted_url}: The reply reports an error for the row:"
         return {at: f"{opening} {brief(redact(text, reply.secrets), 500)}" for at, text in errors.reasons.items()}
     if not errors.reasons and errors.is_complete and not reply.is_only_an_error:
         return {}

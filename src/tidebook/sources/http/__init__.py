@@ -1,1 +1,1 @@
-"""An API as a source."""
+"""The HTTP source, `from: {url}`. Start with source.py, which holds the loop over the pages."""

@@ -1,4 +1,4 @@
-"""The first page of a source, for a preview."""
+"""Fetches only the first page of an HTTP source, for `preview` and the dry run."""
 
 from itertools import islice
 from typing import NamedTuple
@@ -13,14 +13,16 @@ from tidebook.http.redaction import SECRET_NAME, redact
 from tidebook.http.requester import open_requester
 from tidebook.http.steps import BeforeSteps
 from tidebook.rows.batches import with_variables
-from tidebook.sources.http import signs
-from tidebook.sources.http.pages import Page, format_for
-from tidebook.sources.http.paging import Pager
+from tidebook.sources.http.page import Page
+from tidebook.sources.http.pagination_hints import suggest_paginate
+from tidebook.sources.http.paginators import make_paginator
 from tidebook.sources.http.source import page_variables
 from tidebook.templates import Secrets
 
 
 class ShownRequest(NamedTuple):
+    """A request with its secrets masked."""
+
     method: str
     url: str
     headers: dict[str, str]
@@ -28,6 +30,8 @@ class ShownRequest(NamedTuple):
 
 
 class Sample(NamedTuple):
+    """The first request of a source, and the first rows of its reply."""
+
     request: ShownRequest
     batches: list[pa.RecordBatch]
     suggestions: dict[str, str]
@@ -35,7 +39,7 @@ class Sample(NamedTuple):
 
 
 def first_page(context: UnitContext, config: HttpSource, *, send: bool) -> Sample:
-    """`send` allows requests that may have effects."""
+    """Run the `before` steps and fetch the first page. Without `send`, any method but GET and HEAD is refused."""
     for call in () if send else (*config.before, config):
         if call.verb not in ("GET", "HEAD"):
             raise UsageError(
@@ -44,22 +48,24 @@ def first_page(context: UnitContext, config: HttpSource, *, send: bool) -> Sampl
             )
     with open_requester(context, config) as requester:
         BeforeSteps(requester, "from").run()
-        pager = Pager(config, requester.request(config))
-        reply = requester.send(pager.first)
-        shown = shown_request(requester.as_sent(pager.first), context.scope.secrets)
-    page, suggestions = Page(context, config, pager.first, reply, format_for(config, reply)), {}
-    if not config.records and (lists := page.wrapped_lists()):
+        paginator = make_paginator(config, requester.build_request(config))
+        request = paginator.first_request
+        reply = requester.send(request)
+        shown = shown_request(requester.add_credentials(request), context.scope.secrets)
+    page, suggestions = Page(context, config, request, reply), {}
+    if not config.records and (lists := page.find_nested_lists()):
         suggestions["records"] = lists[0]
-        page = Page(context, config.replace(records=lists[0]), pager.first, reply, page.format)
-    variables = page_variables(requester, page, pager)
+        page = Page(context, config.replace(records=lists[0]), request, reply)
+    variables = page_variables(requester, page, paginator)
     batches = [with_variables(batch, variables) for batch in islice(page.batches(), 1)]
-    unpaged = config.paginate is None and not reply.link("next")
-    if unpaged and (found := signs.suggested_setting(page.signs, page.count if page.is_list else None)):
-        suggestions["paginate"] = found[1]
+    lacks_pagination = config.paginate is None and not reply.link("next")
+    if lacks_pagination and (suggestion := suggest_paginate(page.envelope, page.row_count if page.is_list else None)):
+        suggestions["paginate"] = suggestion.setting
     return Sample(shown, batches, suggestions)
 
 
 def shown_request(request: Request, secrets: Secrets) -> ShownRequest:
+    """Mask the secrets in a request, so that it can be printed."""
     headers = {
         name: "***" if SECRET_NAME.search(name) else secrets.mask(value) for name, value in request.headers.items()
     }
