@@ -9,6 +9,7 @@ The processes are forked from one that has done the imports, since a test may ne
 import itertools
 import multiprocessing
 import os
+import re
 import signal
 import sys
 import threading
@@ -18,8 +19,39 @@ import tidebook
 
 from support.effort import EVERYTHING
 
+BOUNDARIES = [
+    "tidebook.components.outputs.Publisher.commit",
+    "tidebook.connectors.receipts.Sink.commit",
+    "tidebook.destinations.files.delta.DeltaWriter.commit",
+    "tidebook.destinations.files.delta_table.Table.commit",
+    "tidebook.destinations.files.plain.FileWriter.commit",
+    "tidebook.destinations.http.egress.HttpWriter.commit",
+    "tidebook.destinations.http.outbox.Outbox.commit",
+    "tidebook.destinations.spark.destination.SparkWriter.commit",
+    "tidebook.destinations.table.destination.TableWriter.commit",
+    "tidebook.engines.database.Database.commit",
+    "tidebook.engines.postgres.adapter.Postgres.commit",
+    "tidebook.engines.postgres.transactions.Direct.commit",
+    "tidebook.engines.postgres.transactions.Pooled.commit",
+    "tidebook.engines.spark.catalog.Catalog.commit",
+    "tidebook.engines.spark.database.SparkDatabase.commit",
+    "tidebook.engines.spark.table.Table.commit",
+    "tidebook.http.steps.BeforeSteps.commit",
+    "tidebook.ledger.database.Database.commit",
+    "tidebook.ledger.postgres.Postgres.commit",
+    "tidebook.load.column_memory.ColumnMemory.commit",
+    "tidebook.runner.dask.handover.Receiver.commit",
+    "tidebook.runner.dask.handover.Sender.commit",
+    "tidebook.runner.dask.service.RunnerService.commit",
+    "tidebook.stores.local.LocalStore.commit",
+    "tidebook.stores.objects.Bucket.commit",
+    "tidebook.stores.sftp.SftpStore.commit",
+    "tidebook.stores.store.Store.commit",
+]
+"""Every `def commit` in the source. tests/test_boundaries.py fails if they differ, so a rename cannot lose one."""
+
 DESTINATIONS = "tidebook.load. tidebook.destinations. tidebook.engines. tidebook.stores."
-"""For KILL_IN, which holds the beginnings of the modules' names in which boundaries are counted."""
+"""A value for the variable KILL_IN, which limits the boundaries to the modules whose names have these prefixes."""
 
 _SOURCE = Path(tidebook.__file__).parents[1]
 _NOT_PRELOADED = {"__main__", "__init__", "spark", "web", "dask", "alerts", "alchemy", "starters", "demo"}
@@ -33,12 +65,22 @@ def sweep(first=1, step=1):
     return itertools.count(first, step if EVERYTHING else step * 7)
 
 
+def _prefixes(environment):
+    prefixes = tuple(environment.get("KILL_IN", "tidebook.").split())
+    assert prefixes, "KILL_IN is empty"
+    # The part of a dotted name before its class or function is the module, which is what `_run` matches.
+    modules = [re.sub(r"(\._?[A-Z]\w*)*\.commit$", "", name) for name in BOUNDARIES]
+    for prefix in prefixes:
+        assert any(module.startswith(prefix) for module in modules), f"KILL_IN: {prefix} matches no commit boundary"
+    return prefixes
+
+
 class Doomed:
-    """Enough of Popen for `finish`."""
+    """A Tidebook process that is killed at a boundary. It has enough of Popen's interface for `finish`."""
 
     def __init__(self, boundary, args, folder, output, env=None):
-        self._output = output
-        self._process = _forks.Process(target=_run, args=(boundary, args, folder, output, dict(env or os.environ)))
+        self._output, env = output, dict(env or os.environ)
+        self._process = _forks.Process(target=_run, args=(boundary, _prefixes(env), args, folder, output, env))
         self._process.start()
         self.kill, self.wait = self._process.kill, self._process.join
 
@@ -55,10 +97,9 @@ class Doomed:
         return self._output.read_text(), None
 
 
-def _run(boundary, args, folder, output, environment):
+def _run(boundary, prefixes, args, folder, output, environment):
     from tidebook.cli import command_line
 
-    package = tuple(environment.get("KILL_IN", "tidebook.").split())
     crossed = itertools.count(1)
 
     def cross():
@@ -71,7 +112,7 @@ def _run(boundary, args, folder, output, environment):
         return on_return
 
     def on_call(frame, event, value):
-        if frame.f_code.co_name == "commit" and frame.f_globals["__name__"].startswith(package):
+        if frame.f_code.co_name == "commit" and frame.f_globals["__name__"].startswith(prefixes):
             cross()
             return on_return
         return None

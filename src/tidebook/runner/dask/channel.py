@@ -24,7 +24,7 @@ _CLOSE_SECONDS = 2
 
 
 class Request(NamedTuple):
-    """A worker calls a method of the runner's `Desk`."""
+    """A worker calls a method of the runner's `RunnerService`."""
 
     id: bytes
     method: str

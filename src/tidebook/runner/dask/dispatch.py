@@ -14,7 +14,7 @@ from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.processes import end_processes
 from tidebook.runner.dask.channel import Cut, End, Line, Pulse, Reply, Request, portable
 from tidebook.runner.dask.cluster import Cluster, in_background
-from tidebook.runner.dask.service import Desk
+from tidebook.runner.dask.service import RunnerService
 from tidebook.runner.dask.worker import do_unit
 from tidebook.task import Outcome, Task
 
@@ -38,7 +38,7 @@ def dispatch(cluster: Cluster, task: Task) -> Outcome:
         _end_strays(cluster.client, task)
     if outcome := _committed(task, cluster.in_doubt.get(task.unit)):
         return outcome
-    desk = Desk(task)
+    desk = RunnerService(task)
     try:
         return _Attempt(cluster, task, desk).run()
     except TidebookError as error:
@@ -87,7 +87,7 @@ async def _end_processes(token: str) -> None:
 
 
 class _Attempt:
-    def __init__(self, cluster: Cluster, task: Task, desk: Desk) -> None:
+    def __init__(self, cluster: Cluster, task: Task, desk: RunnerService) -> None:
         self._cluster, self._client, self._task, self._desk = cluster, cluster.client, task, desk
         self._has_processes = task.job.starts_processes
         self._worker: str | None = None

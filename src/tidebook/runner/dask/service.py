@@ -32,7 +32,7 @@ class Order(NamedTuple):
     needs_folder: bool
 
 
-class Desk:
+class RunnerService:
     def __init__(self, task: Task) -> None:
         self.log, self.progress, self.vault, self.secrets = task.log, task.progress, task.vault, task.scope.secrets
         self.confirm, self.follow_first, self.post_notices = task.confirm, task.follow_first, task.post_notices
