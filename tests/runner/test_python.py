@@ -80,3 +80,10 @@ def test_an_async_generator_is_named_as_the_cause(project):
     project.write("feed.py", "async def rows():\n    yield {'id': 1}\n")
     project.configure("jobs: {j: {from: {python: 'feed:rows'}, to: {table: t}}}")
     assert "async generator, which is not supported" in project("run", status=1).text
+
+
+def test_the_log_has_the_traceback_of_a_function_that_raises(project):
+    project.write("mine.py", "def rows():\n    raise OSError('gone')\n")
+    project.configure(LOAD)
+    assert "OSError: gone" in project("run", status=1).text
+    assert 'mine.py", line 2, in rows' in project("logs", user_traceback=True).out

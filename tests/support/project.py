@@ -16,6 +16,8 @@ from typing import NamedTuple
 import psutil
 from click.testing import CliRunner
 
+import tidebook
+
 from support.killed import Doomed
 
 
@@ -68,14 +70,18 @@ class Workspace:
         path = self.root / name
         return path.read_text().splitlines() if path.exists() else []
 
-    def __call__(self, *args, status=0, stdin=None):
-        """Run a command in this process, which spares each test the start-up of Python, Arrow and DuckDB."""
+    def __call__(self, *args, status=0, stdin=None, user_traceback=False):
+        """Run a command in this process, which spares each test the start-up of Python, Arrow and DuckDB.
+
+        The output must have no traceback. With `user_traceback` it must have one, of the user's own code only.
+        """
         from tidebook.cli import command_line
 
         arguments = ["-C", str(self.root), *map(str, args)]
         result = CliRunner().invoke(command_line, arguments, input=stdin, catch_exceptions=False)
         assert status is None or result.exit_code == status, result.output
-        assert "Traceback" not in result.output or "python" in (self.root / "tidebook.yml").read_text()
+        assert ("Traceback" in result.output) == user_traceback, result.output
+        assert f'File "{Path(tidebook.__file__).parent}' not in result.output, result.output
         return Result(result.exit_code, result.stdout, result.stderr)
 
     def json(self, *args, status=0):
