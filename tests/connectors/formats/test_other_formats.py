@@ -103,6 +103,8 @@ def test_xml_records_are_found_where_there_is_one_kind(load):
 def test_an_empty_xml_list_has_no_rows(load):
     load.run("a.xml", '<export><orders count="0">\n</orders></export>', records="orders.order")
     load.run("b.xml", "<export><orders/></export>")
+    attempts = load.project.rows("select unit_key, status, row_count, rejected_count from job_info", "--ledger")
+    assert sorted(attempts) == [("file=a.xml", "SUCCESS", 0, 0), ("file=b.xml", "SUCCESS", 0, 0)]
 
 
 @pytest.mark.parametrize(
