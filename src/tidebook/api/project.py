@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from tidebook.api.runs import Runs
     from tidebook.api.schedules import Schedules
     from tidebook.dryrun.preview import Preview
-    from tidebook.dryrun.run import DryJob
+    from tidebook.dryrun.result import DryRunResult
     from tidebook.operations.maintenance import Pruned
     from tidebook.reports.batches import BatchStatus
     from tidebook.reports.history import PastRun
@@ -124,7 +124,7 @@ class Project:
 
     def dry_run(
         self, *names: str, date: When | None = None, stages: Sequence[str] = (), session: bool = False
-    ) -> list[DryJob]:
+    ) -> list[DryRunResult]:
         """Report what each job would send and which columns it would write. No table, file or state is changed."""
         from tidebook.dryrun.run import dry_run, select_jobs
 

@@ -13,7 +13,7 @@ from tidebook.wording import counted
 
 if TYPE_CHECKING:
     from tidebook.config.project import Project
-    from tidebook.dryrun.run import DryJob
+    from tidebook.dryrun.result import DryRunResult
     from tidebook.invocation.context import Invocation
     from tidebook.invocation.foreground import RunResult
     from tidebook.runner.results import Result
@@ -84,7 +84,7 @@ def _job_json(project: Project, job: Result) -> dict[str, Any]:
     return {"name": job.name, "status": job.status, "message": job.message, "waiting": job.waiting, "units": units}
 
 
-def exit_with_dry_run(jobs: list[DryJob], quiet: bool) -> NoReturn:
+def exit_with_dry_run(jobs: list[DryRunResult], quiet: bool) -> NoReturn:
     """Print what a dry run found, and exit with 1 for errors, 3 for warnings and otherwise 0."""
     errors, warnings = sum(len(job.errors) for job in jobs), sum(len(job.warnings) for job in jobs)
     if wants_json():
@@ -102,7 +102,7 @@ def exit_with_dry_run(jobs: list[DryJob], quiet: bool) -> NoReturn:
     raise click.exceptions.Exit(1 if errors else 3 if warnings else 0)
 
 
-def _print_dry_job(job: DryJob) -> None:
+def _print_dry_job(job: DryRunResult) -> None:
     click.echo(click.style(escape_controls(f"{job.job} ({job.action}) {job.unit}".strip()), bold=True))
     for command in job.commands:
         click.echo(indent(escape_controls(command), "  | ", lambda _: True))

@@ -1,4 +1,4 @@
-"""What each action does in a dry run."""
+"""Simulates each kind of action for the dry run."""
 
 import re
 from collections.abc import Iterator
@@ -11,12 +11,11 @@ from tidebook.components.call import build_call
 from tidebook.components.dialects import dialect_for
 from tidebook.components.engine import LiveEngine
 from tidebook.config.checks import Check
-from tidebook.config.files import FileDestination
 from tidebook.config.http import HttpDestination
 from tidebook.config.tables import TableDestination, TableName, TableSource
-from tidebook.dryrun.report import DryJob, Unknown
-from tidebook.dryrun.scratch import Shadow, Shadows
-from tidebook.dryrun.sources import load_columns, query_columns, requests_of
+from tidebook.dryrun.result import DryRunResult, Unknown
+from tidebook.dryrun.scratch import ScratchDatabase, ScratchDatabases
+from tidebook.dryrun.sources import describe_requests, load_columns, query_columns
 from tidebook.engines.address import address_of
 from tidebook.engines.columns import INSTANT, UNIT_COLUMN, VALID_FROM, VALID_TO, content
 from tidebook.engines.spark.choice import spark_of
@@ -31,16 +30,16 @@ _MISSING = re.compile(
 )
 
 
-class Rehearsal:
-    """Of one job. Its first unit's commands are shown, and the outputs of all."""
+class JobDryRun:
+    """The dry run of one job. It records the commands of the first unit, and the outputs of all units."""
 
-    def __init__(self, shadows: Shadows, shown: DryJob, single_names: bool) -> None:
-        self._shadows, self._shown, self._single_names = shadows, shown, single_names
+    def __init__(self, scratches: ScratchDatabases, result: DryRunResult, single_names: bool) -> None:
+        self._scratches, self._result, self._single_names = scratches, result, single_names
         self._first_commands: list[str] | None = None
-        self._loaded: pa.Schema | None = None
+        self._load_schema: pa.Schema | None = None
 
-    def do(self, task: Task) -> None:
-        job, shown = task.job, self._shown
+    def run_unit(self, task: Task) -> None:
+        job, result = task.job, self._result
         try:
             if job.sql:
                 self._sql(task)
@@ -51,125 +50,128 @@ class Rehearsal:
             elif job.check:
                 self._check(task, job.check)
             elif job.reconcile:
-                shown.unknown.append("A reconciliation compares rows, so it was not tried.")
+                result.unknown.append("A reconciliation compares rows, so it was not tried.")
             else:
-                shown.commands += [command.render(task.scope).shown for command in job.shell] or [str(job.python)]
+                result.commands += [command.render(task.scope).shown for command in job.shell] or [str(job.python)]
                 raise Unknown("It was not run, so what it makes is unknown.")
         finally:
-            self._first_commands = self._first_commands or shown.commands
-            shown.commands = list(self._first_commands)
+            self._first_commands = self._first_commands or result.commands
+            result.commands = list(self._first_commands)
 
     @contextmanager
-    def _writing(self, shadow: Shadow | None, tables: list[TableName]) -> Iterator[None]:
-        """If the body goes wrong, the tables are unknown from here on, so that one mistake is reported once."""
-        unseen_jobs = self._shadows.unseen_jobs
+    def _recording_outputs(self, scratch: ScratchDatabase | None, tables: list[TableName]) -> Iterator[None]:
+        """Record the columns of the tables that the body writes, or the error if it fails.
+
+        After a failure the tables count as unknown, so that the jobs that read them do not report it again.
+        """
+        opaque_jobs = self._scratches.opaque_jobs
         try:
             yield
         except (Unknown, Failure) as error:
             if isinstance(error, Unknown):
-                self._shown.unknown.append(str(error))
-            elif unseen_jobs and _MISSING.search(str(error)):
-                makers = " or ".join(f"`{name}`" for name in dict.fromkeys(unseen_jobs))
-                self._shown.unknown.append(
-                    f"{str(error).splitlines()[0]} It is unknown whether {makers} would make it."
-                )
+                self._result.unknown.append(str(error))
+            elif opaque_jobs and _MISSING.search(str(error)):
+                jobs = " or ".join(f"`{name}`" for name in dict.fromkeys(opaque_jobs))
+                self._result.unknown.append(f"{str(error).splitlines()[0]} It is unknown whether {jobs} would make it.")
             else:
-                self._shown.errors.append(re.sub(r"\n+LINE .*", "", str(error), flags=re.DOTALL))
+                self._result.errors.append(re.sub(r"\n+LINE .*", "", str(error), flags=re.DOTALL))
             for table in tables:
-                self._shown.output(str(table), None)
-            if shadow:
-                shadow.unknown.update(table.name.lower() for table in tables)
+                self._result.set_output(str(table), None)
+            if scratch:
+                scratch.unknown.update(table.name.lower() for table in tables)
         else:
             for table in tables:
-                if shadow and (columns := shadow.columns(table)) is not None:
-                    self._shown.output(str(table), columns)
+                if scratch and (columns := scratch.columns(table)) is not None:
+                    self._result.set_output(str(table), columns)
 
     def _sql(self, task: Task) -> None:
-        shadow, temporary = self._shadows.of(task, task.job.connection), list[tuple[str, TableName]]()
+        scratch, temporary = self._scratches.open(task, task.job.connection), list[tuple[str, TableName]]()
         dialect = _dialect(task, task.job.connection)
         for statement in render_statements(task.job, task.scope, dialect):
-            self._shown.commands.append(statement.sql)
+            self._result.commands.append(statement.sql)
             code = re.sub(r"--[^\n]*|/\*.*?\*/|'[^']*'", " ", statement.sql, flags=re.DOTALL)
             written = [TableName.of(name) for name in scan_tables_written(statement.sql, dialect)]
             defines = statement.words[0] in ("create", "alter", "select")
-            before = len(self._shown.unknown)
-            with self._writing(shadow, written if defines else []):
-                if not shadow:
+            before = len(self._result.unknown)
+            with self._recording_outputs(scratch, written if defines else []):
+                if not scratch:
                     raise Unknown("Only statements for DuckDB and PostgreSQL are checked.")
-                shadow.check_known(code)
-                shadow.run(statement)
+                scratch.check_known(code)
+                scratch.run(statement)
                 if match := _TEMPORARY.match(" ".join(statement.words)):
                     temporary += [(match[1], table) for table in written[:1]]
                 for table in () if defines or statement.words[0] == "drop" else written:
-                    self._shown.output(str(table), shadow.columns(table))
-            if len(self._shown.unknown) > before and not written:
-                self._shadows.unseen_jobs.append(task.job.name)
-        if shadow and not self._single_names:  # They would go with the job's session.
+                    self._result.set_output(str(table), scratch.columns(table))
+            if len(self._result.unknown) > before and not written:
+                self._scratches.opaque_jobs.append(task.job.name)
+        if scratch and not self._single_names:  # In a real run they end with the job's session.
             for kind, table in reversed(temporary):
-                shadow.drop_temporary(kind, table)
+                scratch.drop_temporary(kind, table)
 
     def _component(self, task: Task) -> None:
         call = build_call(task, task.job, task.unit, single_names=self._single_names, dry=True)
         dialect = dialect_for(_dialect(task, task.job.connection), task.job.connection)
-        shadow = self._shadows.of(task, task.job.connection)
-        with self._writing(shadow, list(call.outputs.values())):
-            if not shadow:
+        scratch = self._scratches.open(task, task.job.connection)
+        with self._recording_outputs(scratch, list(call.outputs.values())):
+            if not scratch:
                 raise Unknown("Only components on DuckDB and PostgreSQL are tried.")
             inputs = (call.given.get(one.name) for one in call.component.metadata.inputs if one.type == "Table")
-            shadow.check_known(" ".join(map(str, inputs)))
-            engine = LiveEngine(shadow.database, dialect, self._shown.commands.append, shadow.locate)
+            scratch.check_known(" ".join(map(str, inputs)))
+            engine = LiveEngine(scratch.database, dialect, self._result.commands.append, scratch.locate)
             with call.results(engine, task.stop.check) as results:
-                for name, result in results.items():
-                    shadow.replace(call.outputs[name], result)
+                for name, table in results.items():
+                    scratch.replace(call.outputs[name], table)
 
     def _load(self, task: Task) -> None:
-        to, shown = task.job.to, self._shown
-        if isinstance(to, TableDestination):
-            return self._load_table(task, to)
-        name = to.files.source if isinstance(to, FileDestination) else "the rows that are sent"
-        shown.output(name, None)
-        with self._writing(None, []):
-            shown.output(name, self._columns(task))
+        job, to, result = task.job, task.job.to, self._result
+        assert to
+        if job.table_destination:
+            return self._load_table(task, job.table_destination)
+        name = f"the rows that are {'loaded' if job.keeps_receipts else 'sent'}"
+        name = to.path_template.source if to.path_template else name
+        result.set_output(name, None)
+        with self._recording_outputs(None, []):
+            result.set_output(name, self._columns(task))
         if isinstance(to, HttpDestination):
-            shown.commands += requests_of(task, to)
-        return self._shadows.unseen_jobs.append(task.job.name)
+            result.commands += describe_requests(task, to)
+        return self._scratches.opaque_jobs.append(task.job.name)
 
     def _load_table(self, task: Task, to: TableDestination) -> None:
-        shadow, table = self._shadows.of(task, to.connection), TableName.parse(to.table.render(task.scope))
-        with self._writing(shadow, [table]):
+        scratch, table = self._scratches.open(task, to.connection), TableName.parse(to.table.render(task.scope))
+        with self._recording_outputs(scratch, [table]):
             try:
                 columns = self._columns(task)
             except Unknown as reason:
-                if not shadow or (existing := shadow.columns(table)) is None:
+                if not scratch or (existing := scratch.columns(table)) is None:
                     raise
-                self._shown.unknown.append(f"{reason} The columns are those that the table has now.")
+                self._result.unknown.append(f"{reason} The columns are those that the table has now.")
                 columns = content(existing)
             for name in to.key:
                 column_of(columns, "key", name)
             if to.newest:
                 column_of(columns, "newest", to.newest)
-            self._shown.output(str(table), columns)
-            if shadow:
+            self._result.set_output(str(table), columns)
+            if scratch:
                 history = [(VALID_FROM, INSTANT), (VALID_TO, INSTANT)] if to.write_mode == "history" else []
-                shadow.load(table, pa.schema([*content(columns), UNIT_COLUMN, *history]))
-                shadow.unknown.add(f"{table.name.lower()}_rejects")
+                scratch.load(table, pa.schema([*content(columns), UNIT_COLUMN, *history]))
+                scratch.unknown.add(f"{table.name.lower()}_rejects")
             else:
-                self._shadows.unseen_jobs.append(task.job.name)
+                self._scratches.opaque_jobs.append(task.job.name)
 
     def _columns(self, task: Task) -> pa.Schema:
-        """One sample serves all of a job's keys, except from a database, where asking costs nothing."""
-        if self._loaded is None or isinstance(task.job.from_, TableSource):
-            if self._first_commands is not None and not isinstance(task.job.from_, TableSource):
+        """Return the load's columns. One sample serves all keys, but a database is cheap to ask for each."""
+        if self._load_schema is None or task.job.table_source:
+            if self._first_commands is not None and not task.job.table_source:
                 raise Unknown("Only the first key's source was sampled.")
-            self._loaded = load_columns(task, self._shadows, self._shown)
-        return self._loaded
+            self._load_schema = load_columns(task, self._scratches, self._result)
+        return self._load_schema
 
     def _check(self, task: Task, check: Check) -> None:
         source = TableSource(table=check.table, sql=check.sql, connection=check.connection)
         rules = [rule.render(task.scope, _dialect(task, check.connection)) for rule in check.rules.values()]
         select = ", ".join(["*", *(f"({rule}\n) as _rule_{n}" for n, rule in enumerate(rules))])
-        with self._writing(None, []):
-            columns = query_columns(task, source, self._shadows, self._shown, select)
+        with self._recording_outputs(None, []):
+            columns = query_columns(task, source, self._scratches, self._result, select)
             for name in check.key:
                 column_of(columns, "key", name)
 

@@ -1,4 +1,4 @@
-"""The schemas of the tables that jobs write. Unlike the ledger, these may be slow to reach or locked."""
+"""Describes the tables that a group's jobs write, for the group's page."""
 
 from dataclasses import dataclass
 
@@ -9,16 +9,22 @@ from tidebook.runner.bound_job import BoundJob
 
 @dataclass(frozen=True)
 class Output:
+    """A table that a job writes, with its columns."""
+
     job: str
     table: str
     columns: dict[str, str]
     """Names and types."""
     note: str | None = None
-    """Why there are none."""
+    """Why the columns are unknown."""
 
 
 def describe_outputs(bound_jobs: list[BoundJob]) -> list[Output]:
-    """SQL and components get a dry run. A load shows its table as it is, since looking must not call on its source."""
+    """Describe the tables that these jobs write. This opens their databases, which may be slow or locked.
+
+    SQL and component jobs get a dry run. A load's table is described as it is now, so that viewing a page never
+    contacts a source.
+    """
     from tidebook.dryrun.run import dry_run
 
     found = {bound.job.name: [output] for bound in bound_jobs if (output := _loaded_output(bound))}
@@ -30,7 +36,7 @@ def describe_outputs(bound_jobs: list[BoundJob]) -> list[Output]:
 
 
 def _loaded_output(bound: BoundJob) -> Output | None:
-    """For a job with keys, that of the first."""
+    """Describe the table of a load, for its first key. Return None if the job loads no table."""
     if not (to := bound.job.table_destination):
         return None
     from tidebook.destinations.table.table import Table

@@ -1,4 +1,4 @@
-"""A source's first rows, with nothing written."""
+"""The `preview` command, which reads a source's first rows and writes nothing."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -23,16 +23,19 @@ from tidebook.templates import Secrets
 
 
 class Preview(NamedTuple):
+    """The first rows of a unit, with the request that fetched them and suggestions for the config."""
+
     unit: Unit
     request: ShownRequest | None
     columns: dict[str, str]
-    """Their types as the first rows suggest them. A load decides from all of a unit's rows."""
+    """Names and types, as inferred from the first rows. A load decides from all of a unit's rows."""
     rows: list[list[Any]]
     rejects: list[str]
     suggestions: dict[str, str]
 
 
 def preview(bound: BoundJob, rows: int, send: bool) -> Preview:
+    """Read and type the first rows of a job's latest unit. Secrets and encrypted columns are masked."""
     job, runtime = bound.job, bound.runtime
     if not job.from_:
         raise UsageError(f"Job `{job.name}` has no `from`, so it has no rows to show. `plan` lists its units.")
@@ -68,7 +71,7 @@ def preview(bound: BoundJob, rows: int, send: bool) -> Preview:
 
 
 def _latest_unit(planner: JobPlanner) -> Unit:
-    """Of the first key, whatever the ledger says. The latest window is the likeliest to have data."""
+    """Choose the latest window of the first key, whatever the ledger says, since it most likely has data."""
     first = [Series(key, History(), None) for key, item in planner.items.items() if not item.waits_for][:1]
     if not (planned := plan(planner.job.name, first, planner.rules, None)):
         raise Failure(f"Job `{planner.job.name}` has no unit yet: no window has ended, or it finds no file or row.")

@@ -1,14 +1,17 @@
-"""A run that changes nothing. Schemas flow from job to job through empty tables that stand in for the real ones."""
+"""The dry run, which reports each job's commands and output columns and changes nothing.
+
+Jobs run against empty copies of the real tables, so that a job's output schema reaches the jobs after it.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 
 from tidebook.connectors.context import Item
-from tidebook.dryrun.actions import Rehearsal
-from tidebook.dryrun.report import DryJob, Unknown
+from tidebook.dryrun.actions import JobDryRun
+from tidebook.dryrun.result import DryRunResult, Unknown
 from tidebook.dryrun.sampling import sampling_task, with_variables
-from tidebook.dryrun.scratch import Shadows
+from tidebook.dryrun.scratch import ScratchDatabases
 from tidebook.errors import Failure
 from tidebook.ledger.batches import BatchState
 from tidebook.planning.units import ALWAYS, Unit, Window
@@ -18,17 +21,17 @@ from tidebook.runner.flows.nodes import JobNode
 from tidebook.runner.planner import JobPlanner
 from tidebook.runner.selection import Selection
 
-__all__ = ["DryJob", "dry_run", "select_jobs"]
-
 _MAX_KEYS = 100
 
 
-def dry_run(bound_jobs: Iterable[BoundJob]) -> list[DryJob]:
-    with closing(Shadows()) as shadows:
-        return [_dry_run_job(bound, shadows).masked(bound.runtime.secrets) for bound in bound_jobs]
+def dry_run(bound_jobs: Iterable[BoundJob]) -> list[DryRunResult]:
+    """Try the jobs in order, and return what was found for each, with secrets masked."""
+    with closing(ScratchDatabases()) as scratches:
+        return [_dry_run_job(bound, scratches).masked(bound.runtime.secrets) for bound in bound_jobs]
 
 
 def select_jobs(selection: Selection) -> list[BoundJob]:
+    """List the jobs to try. Those of a batch are bound to its latest date."""
     in_batches = (job for batch in selection.batches for job in _jobs_at_latest_date(batch))
     return [job.bound for job in (*in_batches, *selection.loose_jobs)]
 
@@ -40,29 +43,32 @@ def _jobs_at_latest_date(batch: BatchNode) -> list[JobNode]:
         return batch.all_jobs
 
 
-def _dry_run_job(bound: BoundJob, shadows: Shadows) -> DryJob:
-    job, shown = bound.job, DryJob(bound.job.name, bound.job.action)
-    rehearsal = Rehearsal(shadows, shown, bound.options.session)
+def _dry_run_job(bound: BoundJob, scratches: ScratchDatabases) -> DryRunResult:
+    job, result = bound.job, DryRunResult(bound.job.name, bound.job.action)
+    job_dry_run = JobDryRun(scratches, result, bound.options.session)
     try:
-        for unit, item in _units_to_try(bound, shown):
-            shown.unit = shown.unit or unit.describe(bound.zone)
+        for unit, item in _units_to_try(bound, result):
+            result.unit = result.unit or unit.describe(bound.zone)
             with sampling_task(bound, unit, item) as bare:
                 try:
                     task = with_variables(bare)
                 except Failure as error:
                     raise Unknown(str(error)) from error
-                rehearsal.do(replace(task, job=job))
+                job_dry_run.run_unit(replace(task, job=job))
     except Unknown as reason:
-        shown.unknown.append(str(reason))
-        shadows.unseen_jobs.append(job.name)
+        result.unknown.append(str(reason))
+        scratches.opaque_jobs.append(job.name)
     except Failure as error:
-        shown.errors.append(str(error))
-        shadows.unseen_jobs.append(job.name)
-    return shown
+        result.errors.append(str(error))
+        scratches.opaque_jobs.append(job.name)
+    return result
 
 
-def _units_to_try(bound: BoundJob, shown: DryJob) -> Iterator[tuple[Unit, Item]]:
-    """The latest window of each key of `for_each`, since each may have tables of its own. Of rows and files, one."""
+def _units_to_try(bound: BoundJob, result: DryRunResult) -> Iterator[tuple[Unit, Item]]:
+    """Choose the latest window for each `for_each` key, since each may have its own tables.
+
+    Of the keys that come from files or `each_row`, only the first is tried.
+    """
     job = bound.job
     try:
         items = [item for item in JobPlanner(bound).items.values() if not item.waits_for]
@@ -75,7 +81,7 @@ def _units_to_try(bound: BoundJob, shown: DryJob) -> Iterator[tuple[Unit, Item]]
     by_key = {tuple(pair for pair in item.key if pair[0] in job.for_each): item for item in reversed(items)}
     chosen = [*reversed(by_key.values())] or [*bound.unit_keys.items()]
     if len(chosen) > _MAX_KEYS:
-        shown.unknown.append(f"Only the first {_MAX_KEYS} of {len(chosen):,} keys were tried.")
+        result.unknown.append(f"Only the first {_MAX_KEYS} of {len(chosen):,} keys were tried.")
     window = _latest_window(bound) if job.window else ALWAYS
     return ((Unit(job.name, item.key, window), item) for item in chosen[:_MAX_KEYS])
 

@@ -1,4 +1,4 @@
-"""What `preview` and the dry run share: looking at a unit with nothing written."""
+"""Reads a sample of a unit outside any run, for `preview` and the dry run."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ SAMPLE_ROWS = 1000
 
 @contextmanager
 def sampling_task(bound: BoundJob, unit: Unit, item: Item) -> Iterator[Task]:
-    """Its job encrypts nothing, since that would make a master key."""
+    """Create a task that claims nothing and writes nothing. It skips `encrypt`, which could create a master key."""
     context = bound.runtime.connector_context(bound.unit_scope(unit, item.variables))
     project, job = bound.runtime.project, bound.job.replace(encrypt=())
     basis = str(Basis("", {}, (job.sql_timezone or project.zone_of(job)).key))
@@ -28,12 +28,13 @@ def sampling_task(bound: BoundJob, unit: Unit, item: Item) -> Iterator[Task]:
 
 
 def with_variables(task: Task) -> Task:
-    """Those that an attempt would be given. This reads the job's `lookup`."""
+    """Add the variables that an attempt would have. This runs the job's `lookup` queries."""
     given = {"job_instance_id": "-1", "idempotency_key": task.idempotency_key}
     return replace(task, scope=task.scope.child({**given, **lookups(task)}))
 
 
 def first_rows(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+    """Stop a stream of batches after this many rows."""
     for batch in batches:
         yield batch.slice(0, rows)
         if (rows := rows - batch.num_rows) <= 0:

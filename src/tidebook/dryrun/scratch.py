@@ -1,4 +1,4 @@
-"""For each database, a scratch place whose empty tables stand in for the real ones."""
+"""Scratch databases, in which the dry run executes SQL against empty copies of the real tables."""
 
 import re
 import tempfile
@@ -12,7 +12,7 @@ from sqlglot.errors import SqlglotError
 
 from tidebook.config.tables import TableName
 from tidebook.connectors.context import ConnectorContext
-from tidebook.dryrun.report import Unknown
+from tidebook.dryrun.result import Unknown
 from tidebook.engines.address import Address, address_of
 from tidebook.engines.columns import find
 from tidebook.engines.database import Database
@@ -24,15 +24,17 @@ from tidebook.rows.embedded_duckdb import connect_duckdb, quote
 from tidebook.sql.references import mentions, tables_read, tables_written
 from tidebook.sql.statements import Statement
 
-_ROWS = ("select", "with", "from", "values", "insert", "update", "delete", "merge")
-_FILLERS = ("or", "replace", "temp", "temporary", "unique", "unlogged", "materialized")
-_NOT_TRIED = "was not tried, as it might reach beyond the dry run's empty tables."
+_ROW_VERBS = ("select", "with", "from", "values", "insert", "update", "delete", "merge")
+_MODIFIERS = ("or", "replace", "temp", "temporary", "unique", "unlogged", "materialized")
+_NOT_TRIED = "was not tried, as it might affect more than the dry run's empty tables."
 
 
-class Shadow(ABC):
+class ScratchDatabase(ABC):
+    """A stand-in for one database. Nothing that runs in it can change the real one."""
+
     database: Database
     definable: tuple[str, ...]
-    """What can be created, altered and dropped here."""
+    """The kinds of object that can safely be created, altered and dropped here."""
 
     def __init__(self) -> None:
         self.unknown: set[str] = set()
@@ -40,12 +42,14 @@ class Shadow(ABC):
 
     @abstractmethod
     def locate(self, table: TableName) -> TableName:
-        """The stand-in for a table. It exists if the table does, or if an earlier job would make it."""
+        """Name the copy of a table. It exists if the table does, or if an earlier job would create it."""
 
     @abstractmethod
-    def redirect(self, sql: str) -> str: ...
+    def redirect(self, sql: str) -> str:
+        """Rewrite a statement so that it uses only the copies."""
 
     def check_known(self, sql: str) -> None:
+        """Raise Unknown if the SQL mentions a table whose columns are unknown."""
         for name in sorted(self.unknown):
             if mentions(sql, name):
                 raise Unknown(f"The columns of `{name}` are unknown, so what reads it was not checked.")
@@ -54,10 +58,10 @@ class Shadow(ABC):
         return self.database.columns(self.locate(table))
 
     def run(self, statement: Statement) -> None:
-        """A statement that works on rows is only planned, so that it cannot fail for lack of them."""
-        verb, what, *_ = (*(word for word in statement.words if word not in _FILLERS), "")
+        """Execute a definition. A statement on rows is only planned, so that it cannot fail on empty tables."""
+        verb, what, *_ = (*(word for word in statement.words if word not in _MODIFIERS), "")
         defines = verb in ("create", "alter", "drop") and what in self.definable
-        if verb in _ROWS and (verb, "into" in statement.words) != ("select", True):
+        if verb in _ROW_VERBS and (verb, "into" in statement.words) != ("select", True):
             self.database.execute(f"explain {self.redirect(statement.sql)}")
         elif defines or verb == "truncate" or (verb, what) == ("create", "index"):
             self.database.execute(self.redirect(statement.sql))
@@ -69,27 +73,30 @@ class Shadow(ABC):
         self.database.execute(f"drop {kind} if exists {name} cascade")
 
     def load(self, table: TableName, columns: pa.Schema) -> None:
-        """As a load would, it adds the columns that the table lacks."""
+        """Create a table, or add the columns that it lacks, as a load would."""
         database, existing = self.database, self.columns(table)
         stored = [column.with_type(database.stored(column.type)) for column in columns]
         if existing is None:
-            database.execute(f"create table {self._prepared(table)} ({', '.join(map(database.column_sql, stored))})")
+            database.execute(
+                f"create table {self._prepare_table(table)} ({', '.join(map(database.column_sql, stored))})"
+            )
         for column in stored if existing is not None else ():
             if find(existing, column.name) is None:
                 database.add_column(self.locate(table), column)
 
     def replace(self, table: TableName, result: TableName) -> None:
-        target = self._prepared(table)
+        """Replace a table with an empty one that has the columns of `result`."""
+        target = self._prepare_table(table)
         self.database.execute(f"drop table if exists {target} cascade")
         self.database.execute(f"create table {target} as select * from {self.database.table_sql(result)} limit 0")
         self.unknown.discard(table.name.lower())
 
-    def _prepared(self, table: TableName) -> str:
+    def _prepare_table(self, table: TableName) -> str:
         return self.database.table_sql(self.locate(table))
 
 
-class DuckShadow(Shadow):
-    """A database in memory, with the definitions of the file's."""
+class DuckDBScratch(ScratchDatabase):
+    """An in-memory database with a copy of the real file's schema."""
 
     definable = ("table", "view", "schema", "macro", "function", "type", "sequence", "index")
 
@@ -134,35 +141,35 @@ class DuckShadow(Shadow):
         if statement.words[0] == "create" and "pivot" in statement.words:
             raise Unknown("The columns of a PIVOT come from the rows.")
 
-    def _prepared(self, table: TableName) -> str:
+    def _prepare_table(self, table: TableName) -> str:
         self.database.execute(f"create schema if not exists {self.database.quote(self.locate(table).schema)}")
-        return super()._prepared(table)
+        return super()._prepare_table(table)
 
 
-class PostgresShadow(Shadow):
-    """Temporary tables. Every table that a statement names is replaced by one, so it cannot reach a real one."""
+class PostgresScratch(ScratchDatabase):
+    """Temporary tables on the real server. Statements are rewritten to use them instead of the real ones."""
 
     definable = ("table", "view")
 
     def __init__(self, database: Database) -> None:
         super().__init__()
         self.database = database
-        self._stand_ins: dict[TableName, TableName] = {}
+        self._copies: dict[TableName, TableName] = {}
 
     def locate(self, table: TableName) -> TableName:
         database = self.database
         real = database.locate(table._replace(schema="") if table.schema == "pg_temp" else table)
-        if real not in self._stand_ins:
+        if real not in self._copies:
             name = real.name if real.schema == database.locate(TableName("", "")).schema else ".".join(real)
-            name = name if len(name.encode()) < 64 else f"_tidebook_shadow_{len(self._stand_ins)}"
-            self._stand_ins[real], source = TableName("pg_temp", name), database.table_sql(real)
+            name = name if len(name.encode()) < 64 else f"_tidebook_shadow_{len(self._copies)}"
+            self._copies[real], source = TableName("pg_temp", name), database.table_sql(real)
             for (kind,) in database.fetch(
                 f"select relkind from pg_class where oid = to_regclass({database.literal(source)})"
             ):
                 like = f"view {database.quote(name)} as select * from {source} where false"
                 like = like if kind == "v" else f"table {database.quote(name)} (like {source} including all)"
                 database.execute(f"create temporary {like}")
-        return self._stand_ins[real]
+        return self._copies[real]
 
     def redirect(self, sql: str) -> str:
         try:
@@ -172,7 +179,7 @@ class PostgresShadow(Shadow):
         if tree.find(exp.Command) or re.search(r"\bmaterialized\s+view|\bpartition\s+of|\binherits?\b", sql, re.I):
             raise Unknown(f"`{' '.join(sql.split()[:3])} …` {_NOT_TRIED}")
         edits = [self._edit(table) for table in tables_written(tree) if isinstance(table.this, exp.Identifier)]
-        edits += [self._edit(table) for table in tables_read(tree) if _is_users(table)]
+        edits += [self._edit(table) for table in tables_read(tree) if _is_user_table(table)]
         for column in tree.find_all(exp.Column):
             if column.db:
                 edits.append((column.parts[0].meta["start"], column.args["table"].meta["start"], ""))
@@ -182,19 +189,22 @@ class PostgresShadow(Shadow):
         return f"{sql}\nwith no data" if creates and not tree.find(exp.WithDataProperty) else sql
 
     def _edit(self, table: exp.Table) -> tuple[int, int, str]:
-        """The text is edited in place, since sqlglot would not write back every statement as it read it."""
+        """Return the text edit that points a table's name at its copy.
+
+        The text is edited in place because sqlglot does not regenerate every statement faithfully.
+        """
         database, renamed = self.database, isinstance(table.parent, exp.AlterRename)
         name = table.name if table.this.quoted else table.name.lower()
         schema = table.parent.parent.this.db if renamed and table.parent and table.parent.parent else table.db
-        stand_in = self.locate(TableName(schema, name))
-        text = database.quote(stand_in.name) if renamed else database.table_sql(stand_in)
+        copy = self.locate(TableName(schema, name))
+        text = database.quote(copy.name) if renamed else database.table_sql(copy)
         statement = table.parent.parent if isinstance(table.parent, exp.Schema) else table.parent
         is_read = isinstance(statement, exp.From | exp.Join | exp.Update | exp.Delete | exp.Merge | exp.Insert)
-        alias = f" as {database.quote(name)}" if is_read and not table.alias and stand_in.name != name else ""
+        alias = f" as {database.quote(name)}" if is_read and not table.alias and copy.name != name else ""
         return table.parts[0].meta["start"], table.this.meta["end"] + 1, text + alias
 
 
-def _is_users(table: exp.Table) -> bool:
+def _is_user_table(table: exp.Table) -> bool:
     if not isinstance(table.this, exp.Identifier):
         return False
     is_system = table.db.lower() in ("information_schema", "pg_catalog") or table.name.lower().startswith("pg_")
@@ -202,19 +212,21 @@ def _is_users(table: exp.Table) -> bool:
     return not (is_read and is_system)
 
 
-class Shadows(ExitStack):
+class ScratchDatabases(ExitStack):
+    """The scratch databases of one dry run, each opened on first use."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._open: dict[str, Shadow] = {}
-        self.unseen_jobs: list[str] = []
-        """The jobs so far that may make tables or files which the dry run has not seen."""
+        self._by_url: dict[str, ScratchDatabase] = {}
+        self.opaque_jobs: list[str] = []
+        """The jobs so far that may create tables or files which the dry run does not know."""
 
-    def of(self, context: ConnectorContext, connection: str, *, only_to_read: bool = False) -> Shadow | None:
-        """None for a database that has no scratch place, or needs none since nothing is to be written to it."""
+    def open(self, context: ConnectorContext, connection: str, *, only_to_read: bool = False) -> ScratchDatabase | None:
+        """Return a connection's scratch database, or None if its engine has none or reading needs none."""
         address = address_of(context, connection)
-        if address.url not in self._open:
+        if address.url not in self._by_url:
             if address.kind == "duckdb":
-                self._open[address.url] = DuckShadow(context, address, self)
+                self._by_url[address.url] = DuckDBScratch(context, address, self)
             elif address.kind == "postgresql" and not only_to_read:
-                self._open[address.url] = PostgresShadow(self.enter_context(open_database(context, connection)))
-        return self._open.get(address.url)
+                self._by_url[address.url] = PostgresScratch(self.enter_context(open_database(context, connection)))
+        return self._by_url.get(address.url)

@@ -1,4 +1,4 @@
-"""The columns that a load would write, from its source's metadata, one sample of it, or `columns`."""
+"""Works out the columns that a load would write, from its source's metadata, a sample of it, or `columns`."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -11,9 +11,9 @@ from tidebook.config.python import PythonSource
 from tidebook.config.tables import TableSource
 from tidebook.connectors.receipts import DestinationState
 from tidebook.connectors.registry import open_source
-from tidebook.dryrun.report import DryJob, Unknown
+from tidebook.dryrun.result import DryRunResult, Unknown
 from tidebook.dryrun.sampling import SAMPLE_ROWS, first_rows, format_request
-from tidebook.dryrun.scratch import Shadow, Shadows
+from tidebook.dryrun.scratch import ScratchDatabase, ScratchDatabases
 from tidebook.engines.opening import open_reader
 from tidebook.engines.session import Session
 from tidebook.errors import Failure
@@ -27,93 +27,105 @@ from tidebook.sql.statements import only_query
 from tidebook.task import Task
 
 
-def load_columns(task: Task, shadows: Shadows, shown: DryJob) -> pa.Schema:
+def load_columns(task: Task, scratches: ScratchDatabases, result: DryRunResult) -> pa.Schema:
+    """Return the schema that a load would write. Raises Unknown if there is no sample and no `columns`."""
     job, origin = task.job, Origin(f"the dry run of {task.job.name}")
     try:
-        batches = [batch for batch in _sample(task, shadows, shown) if batch.num_rows]
+        batches = [batch for batch in _sample(task, scratches, result) if batch.num_rows]
         if not batches:
             raise Unknown("The source has no rows to take its columns from.")
     except Unknown as reason:
         declared = [name for name in job.columns if name not in job.derive]
         if not declared:
             raise
-        shown.unknown.append(f"{reason} Only those under `columns` are known.")
+        result.unknown.append(f"{reason} Only those under `columns` are known.")
         batches = [text_batch(declared, [pa.nulls(1, pa.string())] * len(declared), origin)]
         task = replace(task, job=job.replace(flatten=False))
-    # No row is turned away, since one that is would leave its columns untyped.
-    staged = stage(replace(task, job=task.job.replace(encrypt=(), to=None, rules=_always(task))), batches, None)
-    sealed = {name.lower() for name in job.encrypt}
-    return pa.schema(one.with_type(pa.string()) if one.name.lower() in sealed else one for one in staged.schema)
+    # No row may be rejected, because its columns would then get no type.
+    staged = stage(replace(task, job=task.job.replace(encrypt=(), to=None, rules=_passing_rules(task))), batches, None)
+    encrypted = {name.lower() for name in job.encrypt}
+    return pa.schema(one.with_type(pa.string()) if one.name.lower() in encrypted else one for one in staged.schema)
 
 
-def _always(task: Task) -> dict[str, object]:
+def _passing_rules(task: Task) -> dict[str, object]:
+    """Rewrite the job's rules so that they are still compiled, but reject no row."""
     return {name: type(rule)(f"({rule.source}\n) or true") for name, rule in task.job.rules.items()}
 
 
-def _sample(task: Task, shadows: Shadows, shown: DryJob) -> Iterable[pa.RecordBatch]:
+def _sample(task: Task, scratches: ScratchDatabases, result: DryRunResult) -> Iterable[pa.RecordBatch]:
+    """Return a few rows of the source, if that has no side effects. A database gives one row of typed nulls."""
     source = task.job.from_
-    if isinstance(source, PythonSource):
-        shown.commands.append(str(source.python))
-        raise Unknown("The function was not called, as it may have effects.")
-    if isinstance(source, TableSource):
-        columns = query_columns(task, source, shadows, shown)
-        for setting in ("watermark", "time_column"):
-            if name := getattr(source, setting):
+    assert source
+    if source.RUNS_USER_CODE:
+        result.commands += [str(source.python)] if isinstance(source, PythonSource) else []
+        raise Unknown("The source was not read, since its code may have side effects.")
+    if table := task.job.table_source:
+        columns = query_columns(task, table, scratches, result)
+        for setting, name in (("watermark", table.watermark), ("time_column", table.time_column)):
+            if name:
                 column_of(columns, setting, name)
         nulls = pa.record_batch([pa.nulls(1, kind) for kind in columns.types], names=columns.names)
         return [typed_batch(nulls, Origin(task.job.name))]
     try:
         if isinstance(source, HttpSource):
-            return _first_page(task, source, shown)
+            return _first_page(task, source, result)
         return list(first_rows(open_source(task, task.job).read(task, DestinationState(())), SAMPLE_ROWS))
     except Failure as error:
-        if shadows.unseen_jobs:  # An earlier job may be what brings the files.
+        if scratches.opaque_jobs:  # An earlier job may create the files.
             raise Unknown(f"The source gave no sample. {error}") from error
-        shown.warnings.append(str(error))
+        result.warnings.append(str(error))
         raise Unknown("The source gave no sample.") from error
 
 
-def query_columns(task: Task, source: TableSource, shadows: Shadows, shown: DryJob, select: str = "*") -> pa.Schema:
-    if shadow := shadows.of(task, source.connection, only_to_read=True):
-        return _described(task, source, shadow.database, shadow, shown, select)
+def query_columns(
+    task: Task, source: TableSource, scratches: ScratchDatabases, result: DryRunResult, select: str = "*"
+) -> pa.Schema:
+    """Return the schema of a table or query without reading its rows."""
+    if scratch := scratches.open(task, source.connection, only_to_read=True):
+        return _describe_query(task, source, scratch.database, scratch, result, select)
     with open_reader(task, source.connection) as session:
-        return _described(task, source, session, None, shown, select)
+        return _describe_query(task, source, session, None, result, select)
 
 
-def _described(
-    task: Task, source: TableSource, session: Session, shadow: Shadow | None, shown: DryJob, select: str
+def _describe_query(
+    task: Task,
+    source: TableSource,
+    session: Session,
+    scratch: ScratchDatabase | None,
+    result: DryRunResult,
+    select: str,
 ) -> pa.Schema:
     if source.sql:
         query = only_query(source.sql.render(task.scope, session.dialect), session.dialect)
-        shown.commands.append(query)
+        result.commands.append(query)
         relation = f"({query}\n) q"
     else:
         assert source.table
         relation = session.table_sql(source.table.render(task.scope))  # A rule may call the table by its name.
     query = f"select {select} from {relation} where 1 = 0"
-    if shadow:
-        shadow.check_known(query)
-    return session.read(shadow.redirect(query) if shadow else query).read_all().schema
+    if scratch:
+        scratch.check_known(query)
+    return session.read(scratch.redirect(query) if scratch else query).read_all().schema
 
 
-def _first_page(task: Task, source: HttpSource, shown: DryJob) -> list[pa.RecordBatch]:
-    start = len(shown.commands)
-    shown.commands += requests_of(task, source)
+def _first_page(task: Task, source: HttpSource, result: DryRunResult) -> list[pa.RecordBatch]:
+    start = len(result.commands)
+    result.commands += describe_requests(task, source)
     auths = (source.auth, source.connection and task.connection(source.connection).auth)
     if any(isinstance(auth, OAuth2Auth) for auth in auths):
-        raise Unknown("Nothing was sent, since asking for an OAuth2 token may retire the one in use.")
+        raise Unknown("Nothing was sent, since asking for an OAuth2 token may revoke the one in use.")
     for call in (*source.before, source):
         if call.verb not in ("GET", "HEAD") or call.repeatable is False:
             raise Unknown(f"Nothing was sent, since the {call.verb} request may have effects.")
     sample = first_page(task, source, send=False)
-    shown.commands[start + len(source.before) :] = [format_request(sample.request)]
+    result.commands[start + len(source.before) :] = [format_request(sample.request)]
     if records := sample.suggestions.get("records"):
-        shown.warnings.append(f"The rows seem to be under `{records}`. Add `records: {records}` under `from`.")
+        result.warnings.append(f"The rows seem to be under `{records}`. Add `records: {records}` under `from`.")
     return sample.batches
 
 
-def requests_of(task: Task, config: Endpoint) -> Iterator[str]:
-    """They are built and never signed or sent. One that depends on a reply or a row is shown as it is written."""
+def describe_requests(task: Task, config: Endpoint) -> Iterator[str]:
+    """Format the requests without signing or sending them. One that needs a reply or a row stays a template."""
     calls: tuple[HttpCall, ...] = (*config.before, config)
     for call in calls:
         try:

@@ -36,9 +36,8 @@ class Rejects:
 def read_rejects(invocation: Invocation, attempt: AttemptReport, limit: int) -> Rejects:
     """Read the rejected rows of an attempt's unit, with secrets masked."""
     params = {name: one["value"] for name, one in attempt.params.items() if one["from"] != SYSTEM}
-    invocation = invocation.using(
-        attempt.environment, {name: value for name, value in params.items() if value != "***"}
-    )
+    unmasked = {name: value for name, value in params.items() if value != "***"}
+    invocation = invocation.using(attempt.environment, unmasked)
     unit, job = attempt.unit, invocation.config.job(attempt.unit.job)
     with invocation.runtime() as runtime:
         context = runtime.connector_context(BoundJob(runtime, job, invocation.options()).unit_scope(unit, {}))
@@ -49,8 +48,10 @@ def read_rejects(invocation: Invocation, attempt: AttemptReport, limit: int) -> 
                 found = _read_table(context, place.connection, place.table.render(context.scope), unit, limit)
             case HttpDestination():
                 found = _read_table(context, "warehouse", re.sub(r"\W", "_", job.name), unit, limit)
-            case _:
+            case None:
                 found = Rejects()
+            case _:
+                found = Rejects(note="The rejected rows of this kind of destination cannot be shown here.")
         mask = runtime.secrets.mask
         rows = [
             {name: mask(cell) if isinstance(cell, str) else cell for name, cell in row.items()} for row in found.rows

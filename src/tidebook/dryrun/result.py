@@ -1,4 +1,4 @@
-"""What a dry run finds out about a job."""
+"""The result of a dry run for one job."""
 
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
@@ -11,17 +11,21 @@ from tidebook.templates import Secrets
 
 
 class Unknown(Exception):
-    """Something cannot be found out without running the job. That is no fault of the job's."""
+    """Raised for something that only a real run could find out. It is reported, but is not an error."""
 
 
 class Output(NamedTuple):
+    """A table or file that a job would write."""
+
     name: str
     columns: dict[str, str] | None
     """None if they are unknown."""
 
 
 @dataclass
-class DryJob:
+class DryRunResult:
+    """The commands, outputs and problems that a dry run found for one job."""
+
     job: str
     action: str
     unit: str = ""
@@ -33,11 +37,13 @@ class DryJob:
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
 
-    def output(self, name: str, columns: pa.Schema | None) -> None:
+    def set_output(self, name: str, columns: pa.Schema | None) -> None:
+        """Record an output's columns, replacing any earlier entry of that name."""
         named = None if columns is None else {one.name: _type(one.type) for one in columns if one.name != UNIT}
         self.outputs = [*(output for output in self.outputs if output.name != name), Output(name, named)]
 
     def masked(self, secrets: Secrets) -> Self:
+        """Return a copy with secrets masked and repeated messages removed."""
         mask = secrets.mask
         return replace(
             self,
