@@ -170,4 +170,4 @@ def test_a_rebuild_redoes_only_the_dependants_of_rows_that_changed(project):
     project("run", "orders", "--full", *NOW)
     assert ran(project, *NOW) == ["model 02"]
     project.edit("orders: {window: {start: 2026-01-01}", "orders: {window: {start: 2026-01-02}")
-    assert "What model made of them stays" in project("run", "orders", "--full", *NOW).err
+    assert "results that model built from them remain" in project("run", "orders", "--full", *NOW).err

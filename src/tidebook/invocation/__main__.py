@@ -24,7 +24,7 @@ def run_reserved(run_id: int, spec: BackgroundRun) -> None:
 def _run_part(run: Run, part: RunPart) -> Result:
     run.ended.clear()  # the earlier parts have already sent their alerts
     try:
-        return select_checked(run.runtime, part.names, part.options).do(run)
+        return select_checked(run.runtime, part.names, part.options).run(run)
     except UsageError as error:
         run.runtime.log.error(str(error))
         return Result("run", " ".join(part.names), Status.FAILED, run.runtime.secrets.mask(str(error)))

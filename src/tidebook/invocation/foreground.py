@@ -35,7 +35,7 @@ def run_in_foreground(runtime: Runtime, command: str, selection: Selection) -> R
     """Record a run of the selected jobs in the ledger, execute it, and return its result."""
     with stop_on_signals(runtime):
         run = Run(runtime, command, selection.names, record_options(runtime, selection))
-        result = run.execute(lambda: selection.do(run))
+        result = run.execute(lambda: selection.run(run))
     return RunResult(run.id, result.status, exit_status(result), list(result.parts))
 
 

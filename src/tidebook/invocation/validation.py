@@ -12,7 +12,7 @@ from tidebook.invocation.arguments import When, parse_range, parse_when
 from tidebook.planning.parameters import ALIASES, CONTROLS
 from tidebook.runner.backfill import bind_earlier_params
 from tidebook.runner.bound_job import BoundJob, RunOptions
-from tidebook.runner.guards import check_distinct
+from tidebook.runner.guards import check_no_conflicting_entries
 from tidebook.runner.planner import JobPlanner
 from tidebook.runner.runtime import Runtime
 from tidebook.runner.selection import Selection
@@ -31,7 +31,7 @@ def select_checked(runtime: Runtime, names: Sequence[str], options: RunOptions) 
         JobPlanner(bound).check_options()
         if bound.within and bound.job.name in names:
             JobPlanner(bound).describe_range()  # refuses a range that holds no window
-    check_distinct(selection.bound_jobs())
+    check_no_conflicting_entries(selection.bound_jobs())
     return selection
 
 

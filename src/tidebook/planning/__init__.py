@@ -1,1 +1,1 @@
-"""Windows, keys and plans. Pure: no clock and no I/O."""
+"""Working out which units a job has to do. Everything here is pure: no clock and no I/O."""

@@ -1,4 +1,4 @@
-"""What the ledger knows of one job and key, in the form that a plan needs."""
+"""What the ledger knows about one key of a job, in the form that planning needs."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -8,7 +8,7 @@ from tidebook.times import Instant
 
 
 class Span(NamedTuple):
-    """A run of adjoining units that have all succeeded, so that years of history are a few values."""
+    """Adjacent units that have all succeeded, stored as one value so that years of history stay small."""
 
     window: Window
     basis: str
@@ -16,6 +16,8 @@ class Span(NamedTuple):
 
 
 class Record(NamedTuple):
+    """The state of one unit."""
+
     window: Window
     state: Literal["done", "failed", "running"]
     as_of: Instant | None = None
@@ -26,12 +28,14 @@ class Record(NamedTuple):
 
 
 class History(NamedTuple):
+    """What has been done, has failed and has been skipped for one key of a job."""
+
     spans: Sequence[Span] = ()
     records: Sequence[Record] = ()
     """At least the units that are not done, and those that may still be in grace."""
     stale: Sequence[Record] = ()
     """Units whose needs have changed since they began."""
     skipped: Sequence[Window] = ()
-    """The stretches that were closed by hand, as `join` leaves them."""
+    """The periods that `tidebook skip` closed, merged and sorted."""
     left_over: Sequence[Span] = ()
-    """The units that a backfill did not finish, each with what it was to be done with."""
+    """The units that a backfill did not finish, each with the basis that it was to run with."""

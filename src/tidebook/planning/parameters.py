@@ -1,4 +1,4 @@
-"""Which layer gives each parameter its value."""
+"""Resolving parameters: which layer, such as the command line or a job's default, gives each its value."""
 
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
@@ -25,10 +25,12 @@ RESUME = "guzzle.stage.resume"
 LOAD_TYPE = "guzzle.ingestion.load_type"
 THREADS = "guzzle.batchpipeline.threads"
 CONTROLS = (COMPUTE, PARTIAL, RESUME, LOAD_TYPE, THREADS, "hive.storage_format")
-"""Parameters that steer Tidebook itself. They never affect state."""
+"""Parameters that control Tidebook itself. They are never part of a key or a basis."""
 
 
 class Candidate(NamedTuple):
+    """A value that one layer gives a parameter."""
+
     layer: str
     value: Text
 
@@ -36,7 +38,10 @@ class Candidate(NamedTuple):
 def resolve(
     project: Project, job: Job, environment: str, *, restored: Restored, invocation: Layer, entry: Layer, system: Layer
 ) -> dict[str, list[Candidate]]:
-    """Each parameter's values, the one that wins first. Null and absent fall through, and an empty string does not."""
+    """Each parameter's candidate values, in order of precedence.
+
+    A null or absent value falls through to the next layer. An empty string does not.
+    """
     layers = {
         EARLIER: {name: Text.literal(value) for name, value in restored.items() if value is not None},
         INVOCATION: invocation,
@@ -58,7 +63,13 @@ def resolve(
     return candidates
 
 
+def describe_value(name: str, value: str | None) -> str:
+    """A parameter and its value, as messages show them."""
+    return f"no `{name}`" if value is None else f"{name}={value}"
+
+
 def parse_flag(name: str, text: str) -> bool:
+    """The value of a Y/N parameter, or for the load type, whether it is F (full) and not I (incremental)."""
     on, off = (("f",), ("i",)) if name == LOAD_TYPE else (("y", "true", "yes"), ("n", "false", "no"))
     if text.lower() not in (*on, *off, ""):
         raise UsageError(f"Parameter `{name}` cannot be `{text}`. Give {on[0].upper()} or {off[0].upper()}.")

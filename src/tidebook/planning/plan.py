@@ -1,4 +1,4 @@
-"""The plan: the units that should exist, minus those that the ledger has settled."""
+"""The plan: the units that should exist, minus those that the ledger shows as finished."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ MAX_UNITS = 5_000_000
 
 
 class Reason(StrEnum):
+    """Why a unit is in the plan."""
+
     NEW = "new"
     FAILED = "failed"
     RUNNING = "running"
@@ -32,21 +34,23 @@ UNDONE = (Reason.NEW, Reason.FAILED, Reason.RUNNING, Reason.STALE, Reason.LEFT_O
 
 
 class Planned(NamedTuple):
+    """A unit to do, and why."""
+
     unit: Unit
     reason: Reason
 
 
 class PendingRange(NamedTuple):
-    """A stretch of time whose windows are to be done."""
+    """A period whose windows are to be done, and why."""
 
-    stretch: Window
+    period: Window
     reason: Reason
     failures: int = 0
     last_done: Instant = 0
 
 
 class Series(NamedTuple):
-    """One key of a job."""
+    """One key of a job, with its history. If `version` differs from that of a finished unit, the unit is stale."""
 
     key: Key
     history: History
@@ -55,35 +59,37 @@ class Series(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
+    """What decides, besides its history, whether a unit is to be done."""
+
     timeline: Timeline
     now: Instant
     zone: tzinfo = UTC
     grace: Duration = Duration()
     cooldown: Duration = Duration()
     every_run: bool = False
-    """A unit is never settled, as with a job that has no window."""
+    """The unit is never final, as with a job that has no window."""
     within: Window | None = None
-    """Plan this stretch and nothing else."""
+    """Plan this period and nothing else."""
     redo: bool = False
-    """Plan it whatever the ledger says."""
+    """Plan units even if they are done."""
 
 
 def plan(job: str, series: Iterable[Series], rules: Rules, max_units: int | None = None) -> list[Planned]:
-    """The units to do, oldest first."""
-    wanted = []
+    """The units to do, oldest first. Raises UsageError if there are more than `MAX_UNITS`."""
+    ranges = []
     for one in series:
         found = pending_ranges(one, rules)
-        # A gap begins with the units that failed in it, which may have to wait their turn.
-        wanted += [(one.key, want, max_units + len(found) if max_units else MAX_UNITS + 1) for want in found]
-    if sum(min(rules.timeline.count(want.stretch), most) for _, want, most in wanted) > MAX_UNITS:
+        # A gap may begin with failed units, which `max_units` puts last, so list that many more.
+        ranges += [(one.key, pending, max_units + len(found) if max_units else MAX_UNITS + 1) for pending in found]
+    if sum(min(rules.timeline.count(pending.period), most) for _, pending, most in ranges) > MAX_UNITS:
         raise UsageError(
             f"Job `{job}` has over {MAX_UNITS:,} units to do, which is the limit for one run. "
             "Check `window.start` and `window.every`, or set `max_units`."
         )
     chosen: dict[Unit, PendingRange] = {}
-    for key, want, most in wanted:
-        for window in islice(rules.timeline.windows(want.stretch), most):
-            chosen.setdefault(Unit(job, key, window), want)
+    for key, pending, most in ranges:
+        for window in islice(rules.timeline.windows(pending.period), most):
+            chosen.setdefault(Unit(job, key, window), pending)
     units = sorted(chosen, key=lambda unit: unit.window)
     if max_units:
         # Units that keep failing go last, and those that have been done take turns, so that none is starved.
@@ -93,27 +99,30 @@ def plan(job: str, series: Iterable[Series], rules: Rules, max_units: int | None
 
 
 def pending_ranges(series: Series, rules: Rules) -> list[PendingRange]:
-    """What one key still needs. Where two stretches overlap, the first gives the reason."""
+    """The periods that one key still has to do. Where two overlap, the first gives the reason."""
     if rules.within is None:
-        focus, limit = rules.timeline.due, Window(rules.timeline.reach.start, rules.timeline.due.end)
+        focus, limit = rules.timeline.due, Window(rules.timeline.available.start, rules.timeline.due.end)
     elif asked := rules.timeline.widen(rules.within):
         focus = limit = asked
     else:
         return []
     unsplit = rules.timeline.unsplit_from
     whole = ALWAYS.end if unsplit is None else unsplit
-    found = _asked(series.history, focus, whole) if rules.redo else _unsettled(series, rules, focus, whole)
+    found = (
+        _ranges_to_redo(series.history, focus, whole) if rules.redo else _unfinished_ranges(series, rules, focus, whole)
+    )
     if (skipped := series.history.skipped) and not rules.redo:
-        found = (want._replace(stretch=rest) for want in found for rest in gaps(want.stretch, skipped))
-    # Windows of `every: none` have no grid to be found on again, so they keep the edges that they were done with.
+        found = (pending._replace(period=rest) for pending in found for rest in gaps(pending.period, skipped))
+    # Windows of `every: none` are on no grid, so they are not clipped: they keep the edges that they were done with.
     return [
-        want._replace(stretch=want.stretch if want.stretch.start >= whole else part)
-        for want in found
-        if (part := want.stretch.clip(limit))
+        pending._replace(period=pending.period if pending.period.start >= whole else part)
+        for pending in found
+        if (part := pending.period.clip(limit))
     ]
 
 
-def _asked(history: History, focus: Window, unsplit_from: Instant) -> Iterator[PendingRange]:
+def _ranges_to_redo(history: History, focus: Window, unsplit_from: Instant) -> Iterator[PendingRange]:
+    """The periods that a backfill of `focus` does."""
     if on_grid := focus.clip(Window(ALWAYS.start, unsplit_from)):
         yield PendingRange(on_grid, Reason.ASKED)
     done = [record.window for record in history.records if record.as_of is not None]
@@ -125,10 +134,11 @@ def _asked(history: History, focus: Window, unsplit_from: Instant) -> Iterator[P
         )
 
 
-def _unsettled(series: Series, rules: Rules, focus: Window, unsplit_from: Instant) -> Iterator[PendingRange]:
+def _unfinished_ranges(series: Series, rules: Rules, focus: Window, unsplit_from: Instant) -> Iterator[PendingRange]:
+    """The periods that an ordinary run does: failed, new, stale, left over from a backfill, or open to late data."""
     spans, records, stale, skipped, left_over = series.history
     unsplit = Window(unsplit_from, ALWAYS.end)
-    resting = {record.window for record in records if record.state == "done" and _cooling(record.as_of, rules)}
+    in_cooldown = {record.window for record in records if record.state == "done" and _in_cooldown(record.as_of, rules)}
     unfinished = [record for record in records if record.state != "done"]
     for record in unfinished:
         if record.as_of is not None or record.window.start < unsplit_from:
@@ -141,32 +151,33 @@ def _unsettled(series: Series, rules: Rules, focus: Window, unsplit_from: Instan
             *(window.end for window in covered[-1:] or skipped[:1]),
             *(record.window.start for record in unfinished),
         ]
-        focus = Window(max(min([focus.start, *left_off]), rules.timeline.reach.start), focus.end)
+        focus = Window(max(min([focus.start, *left_off]), rules.timeline.available.start), focus.end)
     for gap in gaps(focus, covered):
         if not unsplit.contains(gap):
             yield PendingRange(gap, Reason.NEW)
         elif tried := next((record for record in unfinished if record.window.overlaps(gap)), None):
             yield PendingRange(gap, Reason(tried.state), tried.failures)
-        elif not (covered and _cooling(covered[-1].end, rules)):
+        elif not (covered and _in_cooldown(covered[-1].end, rules)):
             yield PendingRange(gap, Reason.NEW)
 
-    redone = [record.window for record in stale if not _cooling(record.as_of, rules)]
-    redone += [span.window for span in spans if span.version != series.version and span.window not in resting]
+    redone = [record.window for record in stale if not _in_cooldown(record.as_of, rules)]
+    redone += [span.window for span in spans if span.version != series.version and span.window not in in_cooldown]
     yield from (PendingRange(window, Reason.STALE) for window in redone)
     for window in (one.window for one in left_over):
-        # With `every: none`, what has never been done is a gap, which has other edges by now.
+        # With `every: none`, a window that was never done is planned as a gap, whose edges have moved since.
         if window.start < unsplit_from or overlaps_any(covered, window):
             yield PendingRange(window, Reason.LEFT_OVER)
     for record in records:
-        if record.state == "done" and record.window not in resting and (reason := _why_again(record, rules)):
+        if record.state == "done" and record.window not in in_cooldown and (reason := _reason_to_repeat(record, rules)):
             yield PendingRange(record.window, reason, last_done=record.as_of or 0)
 
 
-def _cooling(as_of: Instant | None, rules: Rules) -> bool:
+def _in_cooldown(as_of: Instant | None, rules: Rules) -> bool:
     return bool(rules.cooldown) and as_of is not None and rules.now < shift(as_of, rules.cooldown, rules.zone)
 
 
-def _why_again(record: Record, rules: Rules) -> Reason | None:
+def _reason_to_repeat(record: Record, rules: Rules) -> Reason | None:
+    """Why a unit that has succeeded is to be done again, or None if it is final."""
     as_of, end = record.as_of or 0, record.window.end
     if record.window == ALWAYS:
         return Reason.EVERY_RUN if rules.every_run else None

@@ -1,4 +1,4 @@
-"""A unit: one job, for one window, for one key."""
+"""Units, windows and keys. A unit is one job, for one window, for one key."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +10,7 @@ from tidebook.times import Instant, iso, to_datetime
 
 
 class Window(NamedTuple):
-    """A half-open stretch of time: `start` is in it and `end` is not."""
+    """A half-open time range, which includes `start` and excludes `end`. A "period" is one that may span many units."""
 
     start: Instant
     end: Instant
@@ -22,11 +22,12 @@ class Window(NamedTuple):
         return self.start <= other.start and other.end <= self.end
 
     def clip(self, other: "Window") -> "Window | None":
+        """The intersection of two windows, or None if it is empty."""
         start, end = max(self.start, other.start), min(self.end, other.end)
         return Window(start, end) if start < end else None
 
     def describe(self, zone: tzinfo) -> str:
-        """`2026-01-01` for a day, `2026-01-01 to 2026-01-31` for whole days, else the two times."""
+        """The window as users read it: `2026-01-01` for a day, `2026-01-01 to 2026-01-31` for days, else two times."""
         if self == ALWAYS:
             return ""
         first, last = self.bounds(zone)
@@ -44,7 +45,7 @@ ALWAYS = Window(-(2**61), 2**61)
 
 
 def merge_windows(windows: Iterable[Window]) -> list[Window]:
-    """The same time as the fewest stretches, in order."""
+    """Merge overlapping and adjacent windows, and sort them."""
     joined: list[Window] = []
     for window in sorted(windows):
         if joined and window.start <= joined[-1].end:
@@ -54,10 +55,10 @@ def merge_windows(windows: Iterable[Window]) -> list[Window]:
     return joined
 
 
-def overlaps_any(stretches: Sequence[Window], window: Window) -> bool:
-    """Whether a window overlaps any of these, which are as `join` leaves them."""
-    after = bisect_right(stretches, window.start, key=lambda stretch: stretch.end)
-    return after < len(stretches) and stretches[after].overlaps(window)
+def overlaps_any(periods: Sequence[Window], window: Window) -> bool:
+    """Whether a window overlaps any of `periods`, which must come from `merge_windows`."""
+    after = bisect_right(periods, window.start, key=lambda period: period.end)
+    return after < len(periods) and periods[after].overlaps(window)
 
 
 def gaps(whole: Window, covered: Iterable[Window]) -> list[Window]:
@@ -76,7 +77,7 @@ def make_key(values: Mapping[str, str]) -> Key:
 
 
 def key_text(key: Key) -> str:
-    """`region=eu,shard=3`. `parse_key` reads it back."""
+    """A key as it is stored, such as `region=eu,shard=3`. `parse_key` reads it back."""
     return ",".join(f"{quote(name, safe='')}={quote(value, safe='/: ')}" for name, value in key)
 
 
@@ -86,6 +87,8 @@ def parse_key(text: str) -> Key:
 
 
 class Unit(NamedTuple):
+    """The smallest piece of work that is planned, claimed and recorded."""
+
     job: str
     key: Key
     window: Window

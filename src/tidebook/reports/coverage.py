@@ -51,9 +51,9 @@ def compute_coverage(planner: JobPlanner, series: list[Series]) -> tuple[Window,
         wanted: Stretches = defaultdict(list)
         wanted["skipped"] += one.history.skipped
         for want in pending_ranges(one, rules):
-            if want.reason == Reason.NEW and _has_just_passed(want.stretch, one, timeline):
+            if want.reason == Reason.NEW and _has_just_passed(want.period, one, timeline):
                 continue
-            if want.reason in _STATES and (whole := timeline.widen(want.stretch)):
+            if want.reason in _STATES and (whole := timeline.widen(want.period)):
                 wanted[_STATES[want.reason]].append(whole)
         taken: list[Window] = []
         coverage[one.key] = {}

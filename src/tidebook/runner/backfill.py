@@ -1,4 +1,4 @@
-"""What sets a backfill apart from a run: its units keep their parameter values, and are recorded before they begin."""
+"""What a backfill adds to a run: it restores its units' parameter values, and records the units before it starts."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,12 +14,15 @@ from tidebook.runner.run import Run
 
 
 def bind_earlier_params(bound: BoundJob) -> list[BoundJob]:
-    """The binding, once for each set of values that its units are to be done with. Each plans only those units."""
+    """Bind a job once for each set of parameter values that its units last ran with.
+
+    Each binding plans only the units that need its values. Outside a backfill, the job is returned as it is.
+    """
     if not bound.keeps_params:
         return [bound]
     try:
-        found = EarlierParams(bound, JobPlanner(bound).histories()).variants()
-    except Failure:  # A value that cannot be had is reported when the call is checked.
+        found = EarlierParams(bound, JobPlanner(bound).histories()).value_sets()
+    except Failure:  # `BoundJob.check` reports a value that cannot be resolved.
         return [bound]
     restored = [bound.with_options(restored=values) for values in found]
     for one in restored:
@@ -28,13 +31,12 @@ def bind_earlier_params(bound: BoundJob) -> list[BoundJob]:
 
 
 def record_backfill(run: Run, bound_jobs: Iterable[BoundJob]) -> None:
-    """Record the units of all the jobs, so that the next run does those that this one does not reach."""
+    """Record the units of all the jobs in the ledger, so that the next run finishes an interrupted backfill."""
     requests = []
     for bound in (one for one in bound_jobs if one.has_history):
-        with suppress(Failure, Stopped, UsageError):  # The job meets the same trouble in its turn, and reports it.
-            # Where the ledger was lost, only the receipts know the earlier values.
-            first = bind_earlier_params(bound)[0]
-            sync_ledger_once(run, first, lambda: JobPlanner(first).discovered_items)  # noqa: B023 (called at once)
+        with suppress(Failure, Stopped, UsageError):  # The job reports the same error when it runs.
+            # If the ledger was lost, only the receipts have the earlier values.
+            sync_ledger_once(run, JobPlanner(bind_earlier_params(bound)[0]))
             for one in bind_earlier_params(bound) if bound.options.redo else ():
                 planner = JobPlanner(one)
                 histories = planner.histories()

@@ -169,6 +169,10 @@ class BoundJob:
     def flag(self, name: str) -> bool:
         return parameters.parse_flag(name, self.text(name) or "")
 
+    def names_from(self, *layers: str) -> set[str]:
+        """The parameters whose value comes from one of these layers."""
+        return {name for name, candidates in self.candidates.items() if candidates[0].layer in layers}
+
     def is_secret(self, name: str) -> bool:
         """Whether a parameter is made from an encrypted value, an environment variable or a credential."""
         chain = {name, *names_used([self.values[name]], self.values)}
@@ -238,8 +242,7 @@ class BoundJob:
 
     @property
     def fingerprint(self) -> Fingerprint:
-        passed = {name for name, candidates in self.candidates.items() if candidates[0].layer == INVOCATION}
-        return Fingerprint(self.job, self._data_params, passed, self.sql_zone.key)
+        return Fingerprint(self.job, self._data_params, self.names_from(INVOCATION), self.sql_zone.key)
 
     @cached_property
     def _data_params(self) -> dict[str, str | None]:

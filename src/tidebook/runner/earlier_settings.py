@@ -16,78 +16,82 @@ from tidebook.planning.parameters import ENTRY, INVOCATION, Restored
 from tidebook.planning.units import ALWAYS, Key, Unit, Window
 from tidebook.runner.bound_job import BoundJob
 
-_NOT_A_VALUE = re.compile(r"\$\{|^secret-[0-9a-f]{8}$")
-"""Of a template only the definition is stored, and of a secret only a fingerprint."""
+_NOT_RESTORABLE = re.compile(r"\$\{|^secret-[0-9a-f]{8}$")
+"""Matches what a basis stores in place of a value: the source of a template, or the hash of a secret."""
 
 
 class EarlierParams:
-    """A unit that has never succeeded goes by the one before it, or else by the one after it."""
+    """The parameter values that a backfill restores, so that each unit runs with those that it last ran with.
+
+    Values that the caller gives take precedence. A unit that has never succeeded takes the values of the one before it,
+    or else of the one after it.
+    """
 
     def __init__(self, bound: BoundJob, histories: Mapping[Key, History]) -> None:
         self._bound = bound.with_options(restored={})
         self._spans = {key: history.spans for key, history in sorted(histories.items()) if history.spans}
         self._changed: dict[str, Restored] = {}
 
-    def variants(self) -> list[Restored]:
-        """Each set of values that some of the call's units need. There is at least one."""
-        found = [self._restored(basis) for basis in self._bases] or [{}]
+    def value_sets(self) -> list[Restored]:
+        """The distinct sets of values that the selected units need. There is at least one."""
+        found = [self._restorable_values(basis) for basis in self._bases] or [{}]
         return [values for place, values in enumerate(found) if values not in found[:place]]
 
-    def of(self, unit: Unit) -> Restored:
-        """Raises Refusal if the unit needs a value that is not on record."""
+    def values_for(self, unit: Unit) -> Restored:
+        """The values to restore for a unit. Raises Refusal if it needs one that was not stored."""
         if not self._bases:
             return {}
-        basis = self._nearest(unit.key, unit.window).basis if unit.key in self._spans else self._bases[0]
-        # A job that does all its work on every run has always just taken a new value.
-        for name in self._lost(basis) if self._bound.job.settles else ():
+        basis = self._nearest_span(unit.key, unit.window).basis if unit.key in self._spans else self._bases[0]
+        # A job that repeats all its work on every run accepts a new value, so it is not refused.
+        for name in self._unrestorable_names(basis) if self._bound.job.settles else ():
             raise Refusal(
                 f"Job `{unit.job}` was done with another value of `{name}`, which cannot be restored since it was "
                 "a secret, a template or the context's default. Give it with -p or --group. To use today's value, "
                 "add --current-params to the backfill."
             )
-        return self._restored(basis)
+        return self._restorable_values(basis)
 
     @cached_property
     def given(self) -> set[str]:
-        """The parameters that the call gives, and those that are made from them."""
+        """The parameters that the caller gives, and those that are derived from them."""
         bound = self._bound
         layers = (INVOCATION, ENTRY) if bound.options.group or _is_listed_twice(bound) else (INVOCATION,)
-        passed = {name for name, candidates in bound.candidates.items() if candidates[0].layer in layers} - {
-            *SYSTEM_PARAMETERS
-        }
+        passed = bound.names_from(*layers) - {*SYSTEM_PARAMETERS}
         return passed | {name for name, value in bound.values.items() if names_used([value], bound.values) & passed}
 
     @cached_property
     def _bases(self) -> list[str]:
-        """What the units within the call's reach were done with, or else what the latest business date was."""
+        """The stored bases of the selected units, or if there are none, those of the latest business date."""
         bound, options = self._bound, self._bound.options
-        narrowed = bound.job.for_each.keys() & {*options.invocation, *options.entry} & bound.values.keys()
-        wanted = {*options.keys.items(), *((name, bound.text(name)) for name in narrowed)}
+        wanted = {*options.keys.items(), *((name, bound.text(name)) for name in bound.unit_keys.narrowed)}
         related = [key for key in self._spans if bound.unit_keys.is_own(key, any_date=True)]
         keys = [key for key in related if bound.unit_keys.is_own(key) and wanted <= {*key}] or related[-1:]
-        stretch = bound.within or ALWAYS
-        spans = [self._nearest(key, stretch) for key in keys]
-        spans += [span for key in keys for span in self._spans[key] if span.window.overlaps(stretch)]
+        period = bound.within or ALWAYS
+        spans = [self._nearest_span(key, period) for key in keys]
+        spans += [span for key in keys for span in self._spans[key] if span.window.overlaps(period)]
         return list(dict.fromkeys(span.basis for span in spans))
 
-    def _nearest(self, key: Key, window: Window) -> Span:
+    def _nearest_span(self, key: Key, window: Window) -> Span:
         spans = self._spans[key]
         return spans[max(0, bisect_right(spans, window.start, key=lambda span: span.window.start) - 1)]
 
-    def _restored(self, basis: str) -> Restored:
-        return {name: value for name, value in self._differences(basis).items() if self._is_known(name, value)}
+    def _restorable_values(self, basis: str) -> Restored:
+        return {name: value for name, value in self._differences(basis).items() if self._is_restorable(name, value)}
 
-    def _lost(self, basis: str) -> list[str]:
-        """Those that still differ with all restored that can be. A secret that is made from such a value may not."""
-        if all(self._is_known(name, value) for name, value in self._differences(basis).items()):
+    def _unrestorable_names(self, basis: str) -> list[str]:
+        """The parameters that still differ from a basis after every restorable value is restored.
+
+        A secret that is derived from a restored value may turn out to match.
+        """
+        if all(self._is_restorable(name, value) for name, value in self._differences(basis).items()):
             return []
         bound = self._bound
-        restored = bound.with_options(restored=self._restored(basis))
+        restored = bound.with_options(restored=self._restorable_values(basis))
         return [name for name in restored.fingerprint.changed_params(basis) if name not in self.given]
 
-    def _is_known(self, name: str, value: str | None) -> bool:
+    def _is_restorable(self, name: str, value: str | None) -> bool:
         # Another value of a context column would make other units.
-        return name not in self._bound.runtime.project.context and not _NOT_A_VALUE.search(value or "")
+        return name not in self._bound.runtime.project.context and not _NOT_RESTORABLE.search(value or "")
 
     def _differences(self, basis: str) -> Restored:
         """The earlier values of the parameters that now have another value or none, and are not given."""
@@ -101,14 +105,17 @@ class EarlierParams:
 
 
 def _is_listed_twice(bound: BoundJob) -> bool:
-    """Then the ledger knows only the values of the entry that ran last."""
+    """Whether the group or batch lists the job twice. The ledger then has only the values of the last entry to run."""
     project, origin = bound.runtime.project, bound.options.origin or ""
     entries = batch_entries(project.batches[origin]) if origin in project.batches else [Entry(group=origin)]
     return sum(jobs_in(project, entry).count(bound.job.name) for entry in entries) > 1
 
 
 def choose_sql_zone(bound: BoundJob, histories: Mapping[Key, History]) -> ZoneInfo:
-    """`sql_timezone`, or else the job's own zone, unless all of its finished units were built in another."""
+    """The time zone for a job's SQL: `sql_timezone`, else the job's zone, unless all finished units used another.
+
+    The zone never changes unasked, because one table would then hold days of two different zones.
+    """
     if bound.job.sql_timezone:
         return bound.job.sql_timezone
     own = bound.runtime.project.zone_of(bound.job)

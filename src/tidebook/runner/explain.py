@@ -1,4 +1,4 @@
-"""Parameters as they are shown and recorded: masked, with the layer that gave each value and those that it hid."""
+"""Parameters as they are shown and recorded: masked, with the layer that gave each value and the values it hides."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,6 +15,8 @@ Explained: TypeAlias = dict[str, dict[str, Any]]
 
 
 def explain_params(bound: BoundJob, scope: Scope, key: Key = (), names: Iterable[str] | None = None) -> Explained:
+    """Describe the parameters in `names`, or else all that have a value, and the parts of `key`."""
+
     def shown(name: str, value: Text) -> str:
         if name in bound.credentials or value.ciphertexts or any(path[0] == "env" for path in value.names):
             return "***"
@@ -34,7 +36,7 @@ def explain_params(bound: BoundJob, scope: Scope, key: Key = (), names: Iterable
 
 
 def explain_all_params(bound: BoundJob) -> Explained:
-    """Also the parameters that have no value, and those that each unit gives."""
+    """Describe every parameter, including those that have no value and those that differ from unit to unit."""
     explained = explain_params(bound, bound.scope)
     explained.setdefault("business_date", {"from": SYSTEM})["value"] = str(bound.scope.lookup("business_date"))
     for name, values in bound.job.for_each_values().items():

@@ -1,7 +1,8 @@
-"""Running one job: mend the ledger from the receipts, plan, and work through the plan."""
+"""Running one job: sync the ledger with the receipts, plan, and execute the planned units."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 from zoneinfo import ZoneInfo
 
@@ -16,8 +17,14 @@ from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.dask import threads_for
 from tidebook.runner.earlier_settings import choose_sql_zone
 from tidebook.runner.ledger_sync import sync_ledger, sync_ledger_once
-from tidebook.runner.needs import note_freshness
-from tidebook.runner.notices import notice_edit, notice_no_units, notice_restored, notice_way_round, rest_of_backfill
+from tidebook.runner.needs import save_freshness_mark
+from tidebook.runner.notices import (
+    describe_backfill_left,
+    report_edit,
+    report_no_units,
+    report_restored_params,
+    suggest_skip,
+)
 from tidebook.runner.planner import JobPlanner, find_blocked_units, find_moved_files
 from tidebook.runner.pool import work_through
 from tidebook.runner.rebuild import rebuild
@@ -34,16 +41,20 @@ Needs: TypeAlias = Sequence[tuple[BoundJob, Result | None]]
 
 
 def run_job(run: Run, bound: BoundJob, parent_id: int | None, needs: Needs = ()) -> Result:
+    """Run a job as one step of a run."""
     step = build_step("job", bound, parent_id=parent_id, exclusive=bound.full)
 
     def work(step_id: int) -> Result:
+        execute = partial(_plan_and_execute, run, step, step_id)
+        planner = JobPlanner(bound)
         if bound.full:
-            zone = choose_sql_zone(bound, JobPlanner(bound).histories())  # A rebuild forgets the history.
-            return rebuild(run, bound, lambda planner: _do(run, planner, step, step_id, needs, zone))
-        result = _do(run, planner := JobPlanner(bound), step, step_id, needs)
+            zone = choose_sql_zone(bound, planner.histories())  # A rebuild forgets the history.
+            return rebuild(run, bound, partial(execute, needs=needs, zone=zone))
+        result = execute(planner, needs)
+        # A renamed file has just been loaded as a new unit, so the unit of its old name can be emptied.
         if result.units and not run.stopping and (moved := find_moved_files(bound, planner.items)):
-            options = replace(bound.options, only=tuple(Unit(bound.job.name, key, ALWAYS) for key in moved))
-            emptied = _do(run, JobPlanner(BoundJob(run.runtime, bound.job, options)), step, step_id, ())
+            units = tuple(Unit(bound.job.name, key, ALWAYS) for key in moved)
+            emptied = execute(JobPlanner(bound.with_options(only=units)), ())
             result = replace(_summarise(bound, [*result.units, *emptied.units]), waiting=result.waiting)
         return result
 
@@ -52,25 +63,28 @@ def run_job(run: Run, bound: BoundJob, parent_id: int | None, needs: Needs = ())
     return result
 
 
-def _do(run: Run, planner: JobPlanner, step: Step, step_id: int, needs: Needs, zone: ZoneInfo | None = None) -> Result:
+def _plan_and_execute(
+    run: Run, step: Step, step_id: int, planner: JobPlanner, needs: Needs, zone: ZoneInfo | None = None
+) -> Result:
+    """Plan the job and execute the units whose needs are done. `zone` overrides the time zone of its SQL."""
     bound, job = planner.bound, planner.job
     if not bound.full:
-        sync_ledger_once(run, bound, lambda: planner.discovered_items)
+        sync_ledger_once(run, planner)
     planned_at = run.ledger.now()
     histories = planner.histories()
     bound.sql_zone = zone or choose_sql_zone(bound, histories)
     guards.check_not_renamed(bound, is_new=not histories and not bound.full)
     planned = planner.plan(histories)
-    notice_edit(bound, histories)
-    notice_restored(bound, planned)
+    report_edit(bound, histories)
+    report_restored_params(bound, planned)
     if not planned and not histories:
-        notice_no_units(planner)
+        report_no_units(planner)
     if len(planned) < job.min_units and not (bound.options.revisit or bound.options.only):
         raise Failure(f"The job has {len(planned)} units to do, and `min_units` is {job.min_units}.")
-    planned, waiting = _ready(bound, planned, needs)
+    planned, waiting = _split_off_blocked(bound, planned, needs)
     threads = 1 if job.loads_in_order else threads_for(bound) if planned else bound.threads
-    _announce(planner, planned, threads)
-    crew = UnitExecutor(
+    _log_plan(planner, planned, threads)
+    executor = UnitExecutor(
         run=run,
         bound=bound,
         step_id=step_id,
@@ -81,21 +95,21 @@ def _do(run: Run, planner: JobPlanner, step: Step, step_id: int, needs: Needs, z
         sync_ledger=lambda: None if bound.full else sync_ledger(bound, planner.items),
         first=planned[0].unit if planned else None,
     )
-    results, untried = work_through(crew, planned)
-    note_freshness(bound)
-    notice_way_round(bound, planned, results)
+    results, untried = work_through(executor, planned)
+    save_freshness_mark(bound)
+    suggest_skip(bound, planned, results)
     if len(planned) == job.max_units and any(one.reason == Reason.NEW for one in planner.plan(planner.histories())):
         waiting = waiting or "More units wait for the next run, because of `max_units`."
     result = replace(_summarise(bound, results), waiting=waiting)
     if untried or result.status == Status.ABORTED:
         return replace(
-            result, status=Status.ABORTED, message=run.stop_reason + rest_of_backfill(bound, planned, results)
+            result, status=Status.ABORTED, message=run.stop_reason + describe_backfill_left(bound, planned, results)
         )
     return result
 
 
-def _ready(bound: BoundJob, planned: list[Planned], needs: Needs) -> tuple[list[Planned], str | None]:
-    """The units whose needs are done, and what the others wait for."""
+def _split_off_blocked(bound: BoundJob, planned: list[Planned], needs: Needs) -> tuple[list[Planned], str | None]:
+    """The units whose needs are done, and a message on what the others wait for."""
     total, causes = len(planned), []
     for upstream, result in needs:
         if not planned:
@@ -110,10 +124,10 @@ def _ready(bound: BoundJob, planned: list[Planned], needs: Needs) -> tuple[list[
 
 
 def _resumed_from(run: Run, bound: BoundJob, step: Step) -> Instant | None:
-    """When the earlier tries began that this call takes up, so that their successes count as its own.
+    """When the unfinished runs began that this one resumes, so that their successes count as its own.
 
-    `--resume` takes up failed runs. A killed run is always taken up in a batch, and by a job that appends, which
-    would otherwise add that run's rows twice.
+    `--resume` resumes failed runs. A killed run is always resumed in a batch, and by a job that appends, which would
+    otherwise add that run's rows twice.
     """
     resume = bound.flag(RESUME)
     if bound.full or not (resume or bound.options.batch_date or bound.job.write_mode == "append"):
@@ -121,7 +135,7 @@ def _resumed_from(run: Run, bound: BoundJob, step: Step) -> Instant | None:
     return run.ledger.runs.find_unfinished_since(step.signature, run.id, failures_too=resume)
 
 
-def _announce(planner: JobPlanner, planned: Sequence[Planned], threads: int) -> None:
+def _log_plan(planner: JobPlanner, planned: Sequence[Planned], threads: int) -> None:
     bound, runtime = planner.bound, planner.runtime
     for item in planner.items.values():
         if item.waits_for:
@@ -135,10 +149,11 @@ def _announce(planner: JobPlanner, planned: Sequence[Planned], threads: int) -> 
 
 
 def _summarise(bound: BoundJob, results: list[UnitResult]) -> Result:
+    """The job's result: the worst status of its units, with the message of the first unit that has it."""
     results.sort(key=lambda result: (result.unit.window, result.unit.key))
     status, message = worst([result.status for result in results]), None
-    if troubled := [result for result in results if result.status == status != Status.SUCCESS]:
-        first = troubled[0]
-        which = f"{len(troubled):,} units, the first " * (len(troubled) > 1) + first.unit.describe(bound.zone)
+    if unsuccessful := [result for result in results if result.status == status != Status.SUCCESS]:
+        first = unsuccessful[0]
+        which = f"{len(unsuccessful):,} units, the first " * (len(unsuccessful) > 1) + first.unit.describe(bound.zone)
         message = f"{which}: {first.message}" if which else first.message
     return Result("job", bound.job.name, status, message, results)

@@ -3,7 +3,7 @@
 This one step recovers from a crash between a commit and its ledger entry, a lost ledger and a lost warehouse.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 
 from tidebook.connectors.receipts import Receipt
@@ -12,10 +12,12 @@ from tidebook.ledger.notes import Notes
 from tidebook.ledger.units import Success
 from tidebook.planning.units import Key, Unit
 from tidebook.runner.bound_job import BoundJob
+from tidebook.runner.planner import JobPlanner
 from tidebook.runner.run import Run
 from tidebook.runner.runtime import Runtime
 from tidebook.runner.targets import check_other_writers, is_own_receipt, open_targets
 from tidebook.times import Instant
+from tidebook.wording import counted
 
 
 def sync_ledger(bound: BoundJob, keys: Iterable[Key]) -> None:
@@ -42,21 +44,24 @@ def sync_ledger(bound: BoundJob, keys: Iterable[Key]) -> None:
         looked_at=looked_at,
         planned_from=bound.timeline.due.start,
     ):
-        runtime.log.notice(f"{job.name}: mended {count:,} of the ledger's units from the destination's receipts.")
+        runtime.log.notice(f"{job.name}: updated {counted(count, 'unit')} in the ledger to match the destination.")
 
 
-def sync_ledger_once(run: Run, bound: BoundJob, keys: Callable[[], Iterable[Key]]) -> None:
-    """A batch asks for a job date after date, and reading all its receipts each time would take quadratic time."""
-    destination = [(name, bound.values.get(name)) for name in sorted(bound.used_by(bound.job.to) - {"business_date"})]
-    job = bound.job
+def sync_ledger_once(run: Run, planner: JobPlanner) -> None:
+    """Sync the ledger for a job, unless this run has done so already for the same destination.
+
+    A batch runs a job for date after date, and reading all its receipts each time would take quadratic time.
+    """
+    bound, job = planner.bound, planner.job
+    destination = [(name, bound.values.get(name)) for name in sorted(bound.used_by(job.to) - {"business_date"})]
     if (which := (job.name, *destination)) in run.synced_targets:
         return
     if job.keeps_receipts:
-        sync_ledger(bound, keys())
+        sync_ledger(bound, planner.discovered_items)
     elif job.window or bound.unit_keys.is_dated:
-        with suppress(Failure):  # the attempts will meet the same trouble, and report it
+        with suppress(Failure):  # The attempts report the same error.
             if runs_in_warehouse(bound):
-                _notice_new_warehouse(bound)
+                _forget_if_warehouse_changed(bound)
     run.synced_targets.add(which)
 
 
@@ -66,24 +71,24 @@ def _as_success(receipt: Receipt) -> tuple[Unit, Success, Instant]:
 
 
 def runs_in_warehouse(bound: BoundJob) -> bool:
-    """Whether the job's statements leave their results there, with no receipts."""
+    """Whether the job is SQL or a component that runs in the default connection. Such a job leaves no receipts."""
     job = bound.job
     return job.action in ("sql", "component") and job.connection == "warehouse" and not bound.compute
 
 
 def warehouse_ids(runtime: Runtime) -> Notes:
-    """By job, the id of the database that its finished units ran in."""
+    """The notes that give, for each job, the id of the database that its finished units ran in."""
     return runtime.ledger.notes(f"warehouses/{runtime.environment}")
 
 
-def _notice_new_warehouse(bound: BoundJob) -> None:
-    """Statements leave no receipts, so they are all done again if the warehouse is not the one that they ran in."""
+def _forget_if_warehouse_changed(bound: BoundJob) -> None:
+    """Forget a job's finished units if the warehouse is not the database that they ran in, so that they run again."""
     from tidebook.engines.identity import database_id
 
     runtime, job = bound.runtime, bound.job
     notes = warehouse_ids(runtime)
     if (before := notes.get(job.name)) != (now := database_id(runtime.connector_context(bound.scope), job.connection)):
         if before:
-            runtime.log.notice(f"{job.name}: the warehouse is a new one, so its units are done again.")
+            runtime.log.notice(f"{job.name}: the warehouse is a new database, so all of the job's units run again.")
             runtime.ledger.units.forget_job(runtime.environment, job.name)
         notes.set(job.name, now)

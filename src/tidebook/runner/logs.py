@@ -23,6 +23,8 @@ _STARTS_ATTEMPT = re.compile(r"Running .* \(attempt \d+, job_instance_id (\d+)\)
 
 
 class Line(NamedTuple):
+    """One line of a log file."""
+
     time: str
     level: str
     message: str
@@ -32,11 +34,15 @@ class Line(NamedTuple):
 
 
 def log_path(project: Project, run_id: int, attempt_id: int | None = None) -> Path:
+    """The log file of an attempt, or else of the run itself."""
     return project.state_dir / "logs" / str(run_id) / f"{attempt_id or 'run'}.log"
 
 
 class LogFile:
-    """With no path, only notices go anywhere."""
+    """Writes a log with its secrets masked, and passes notices and command output on to the observer.
+
+    With no path, no file is written.
+    """
 
     def __init__(self, path: Path | None, secrets: Secrets, observer: Observer) -> None:
         self._file = path.open("a+b", buffering=0) if path else None
@@ -50,7 +56,7 @@ class LogFile:
         self._write("INFO", self._secrets.mask(message))
 
     def attempt_starts(self, what: str, number: int, attempt_id: int) -> None:
-        """Readers find the attempt's own log by this line, so masking must not reach the id."""
+        """Log the line by which readers find an attempt's own log. The id in it is never masked."""
         self._write("INFO", f"Running {self._secrets.mask(what)} (attempt {number}, job_instance_id {attempt_id})")
 
     def error(self, message: str) -> None:
@@ -65,10 +71,12 @@ class LogFile:
         self._observer.warning(masked)
 
     def output(self, text: str) -> None:
+        """Log a chunk of a command's output, which may end in the middle of a line or of a secret."""
         with self._lock:
             self._output(self._stream.feed(text))
 
     def end_output(self) -> None:
+        """Log the output that is still buffered."""
         with self._lock:
             self._output(self._stream.flush())
             self._output_lines(self._partial)
@@ -103,7 +111,7 @@ class LogFile:
 
 
 def shorten_log(file: BinaryIO, limit: int) -> None:
-    """Keep the first and the last quarter of `limit` bytes. Done in place, since the disk may be full."""
+    """Keep only the first and the last `limit / 4` bytes of a log. It works in place, since the disk may be full."""
     file.seek(0)
     start = file.read(limit // 4).rfind(b"\n") + 1
     file.seek(-(limit // 4), os.SEEK_END)
@@ -120,7 +128,7 @@ def _format(level: str, text: str) -> bytes:
 
 
 def read_log(project: Project, run_id: int, attempt_id: int | None = None) -> Iterator[Line]:
-    """One attempt's log, or a run's with each attempt's in its place."""
+    """The lines of an attempt's log, or those of a run's log with each attempt's inserted where it started."""
     path = log_path(project, run_id, attempt_id)
     if not path.exists():
         return

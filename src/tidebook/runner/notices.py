@@ -1,9 +1,10 @@
-"""Telling the user why a job did less than they may expect, and what they can do about it."""
+"""Notices that tell the user why a job did less than expected, and what to do about it."""
 
 from collections.abc import Mapping, Sequence
 
 from tidebook.ledger.runs import Status
 from tidebook.planning.history import History
+from tidebook.planning.parameters import describe_value
 from tidebook.planning.plan import Planned, Reason
 from tidebook.planning.timeline import timeline
 from tidebook.planning.units import Key, Window
@@ -17,8 +18,8 @@ from tidebook.times import iso
 from tidebook.wording import counted
 
 
-def notice_edit(bound: BoundJob, histories: Mapping[Key, History]) -> None:
-    """Once for each edit, since leaving the past as it is may well be meant."""
+def report_edit(bound: BoundJob, histories: Mapping[Key, History]) -> None:
+    """Say that an edit does not apply to finished units. It is said once, since that may well be intended."""
     runtime, job = bound.runtime, bound.job
     if not job.settles:
         return
@@ -29,50 +30,50 @@ def notice_edit(bound: BoundJob, histories: Mapping[Key, History]) -> None:
     if before and not bound.options.redo and any(history.spans for history in histories.values()):
         advice = f"To redo them: {rebuild_command(bound)}"
         if runtime.project.is_loop:
-            advice = "If this is other work than the last call's, give it another --job_name."
+            advice = "If this is a different job from the last one, give it another --job_name."
         runtime.log.notice(f"{job.name}: it was edited, and its finished units stay as they are. {advice}")
 
 
-def notice_no_units(planner: JobPlanner) -> None:
-    """For a job that has never had a unit, and has none to do."""
+def report_no_units(planner: JobPlanner) -> None:
+    """Say why a job that has never had a unit has none to do now."""
     runtime, job, due = planner.runtime, planner.job, planner.rules.timeline.due
     if job.lists_files and not planner.items:
         runtime.log.notice(f"{job.name}: no file matches `{job.lists_files.files.source}`.")
     elif job.window and due.start == due.end:
-        first = timeline(job.window, runtime.project.timezone, due.start).reach.end
+        first = timeline(job.window, runtime.project.timezone, due.start).available.end
         verb = "closes" if first > due.start else "begins"
         runtime.log.notice(f"{job.name}: its first window {verb} at {iso(first, planner.bound.zone)}.")
 
 
-def notice_way_round(bound: BoundJob, planned: Sequence[Planned], results: Sequence[UnitResult]) -> None:
-    """Not on a first failure, which more likely needs a fix."""
+def suggest_skip(bound: BoundJob, planned: Sequence[Planned], results: Sequence[UnitResult]) -> None:
+    """Suggest `tidebook skip` for a window that has failed again. A first failure more likely needs a fix."""
     again = {one.unit for one in planned if one.reason == Reason.FAILED}
     failed = [result.unit for result in results if result.status == Status.FAILED and result.unit in again]
     if failed and bound.job.window and not bound.options.recovering and not bound.runtime.project.is_loop:
         unit = min(failed)
         bound.runtime.log.notice(
-            f"{unit.job}: if {unit.describe(bound.zone)} can never be done, close it: "
+            f"{unit.job}: if {unit.describe(bound.zone)} can never succeed, skip it: "
             f"{skip_command(bound, unit.window, unit.key)}"
         )
 
 
-def rest_of_backfill(bound: BoundJob, planned: Sequence[Planned], results: Sequence[UnitResult]) -> str:
+def describe_backfill_left(bound: BoundJob, planned: Sequence[Planned], results: Sequence[UnitResult]) -> str:
+    """A sentence on the units that an interrupted backfill has left, or nothing if there are none."""
     left = {one.unit for one in planned} - {result.unit for result in results if result.status.ok}
     if not (left and bound.options.redo and bound.job.window) or bound.full:
         return ""
-    stretch = Window(min(unit.window.start for unit in left), max(unit.window.end for unit in left))
+    period = Window(min(unit.window.start for unit in left), max(unit.window.end for unit in left))
     key = tuple(sorted(set.intersection(*({*unit.key} for unit in left))))
     return (
         f" The backfill has {counted(len(left), 'unit')} left, which the next run does. "
-        f"To give up: {skip_command(bound, stretch, key)}"
+        f"To give up: {skip_command(bound, period, key)}"
     )
 
 
-def notice_restored(bound: BoundJob, planned: Sequence[Planned]) -> None:
+def report_restored_params(bound: BoundJob, planned: Sequence[Planned]) -> None:
+    """Say which earlier parameter values a backfill is using."""
     if planned and bound.options.restored and not bound.options.recovering:
-        values = (
-            f"no `{name}`" if value is None else f"{name}={value}" for name, value in bound.options.restored.items()
-        )
+        values = (describe_value(name, value) for name, value in bound.options.restored.items())
         bound.runtime.log.notice(
             f"{bound.job.name}: using {', '.join(values)} for {counted(len(planned), 'unit')}, as before. "
             "To change that, give -p or --current-params."
@@ -80,7 +81,7 @@ def notice_restored(bound: BoundJob, planned: Sequence[Planned]) -> None:
 
 
 def sql_zone_notices(bound: BoundJob, histories: Mapping[Key, History]) -> list[str]:
-    """Asks for `sql_timezone` where a job is kept from its own zone, and that could change its results."""
+    """Ask for `sql_timezone` if a job's SQL stays in an earlier time zone and that could affect its results."""
     kept, own = choose_sql_zone(bound, histories), bound.runtime.project.zone_of(bound.job)
     if bound.job.sql_timezone or kept.key == own.key or not _depends_on_zone(bound):
         return []
@@ -100,9 +101,9 @@ def _depends_on_zone(bound: BoundJob) -> bool:
     known = bound.runtime.project.connections_in(bound.runtime.environment)
     source, target = known.get(query.connection), known.get((job.to and job.to.connection) or "")
     is_model = bool(source and target and source.url == target.url)
-    return is_model or _names_a_wall_clock(query.sql)
+    return is_model or _uses_local_time(query.sql)
 
 
-def _names_a_wall_clock(query: Sql) -> bool:
-    """Such a time has no offset, so the zone decides which instant it is."""
+def _uses_local_time(query: Sql) -> bool:
+    """Whether a query uses a date or time with no UTC offset, whose meaning depends on the time zone."""
     return any("business_date" in slot.source or ".date" in slot.source for slot in query.slots)

@@ -1,4 +1,4 @@
-"""Gathering what a job's plan needs: its keys, its timeline and its history."""
+"""Planning one job: discovering its keys, reading its history from the ledger, and checking that the plan is safe."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,12 +12,14 @@ from tidebook.planning.units import ALWAYS, Key, Window, make_key, merge_windows
 from tidebook.runner import guards
 from tidebook.runner.bound_job import SESSION_VERSION_PREFIX, BoundJob, unknown_key_error
 from tidebook.runner.earlier_settings import EarlierParams
-from tidebook.runner.needs import RelatedKeys, stale_units
+from tidebook.runner.needs import RelatedKeys, find_stale_units
 from tidebook.templates.values import Value, as_time
 from tidebook.times import DAY, HOUR, Duration, iso
 
 
 class JobPlanner:
+    """Gathers what `planning.plan` needs for a bound job, and makes its plan."""
+
     def __init__(self, bound: BoundJob) -> None:
         self.bound, self.job, self.runtime = bound, bound.job, bound.runtime
         job = self.job
@@ -34,13 +36,14 @@ class JobPlanner:
 
     @cached_property
     def discovered_items(self) -> dict[Key, Item]:
-        """What `items` is made from. It does not rely on the ledger, so it serves to mend that."""
+        """The keys that the config, `each_row` and file listings give. It works without the ledger."""
         if self.bound.options.recovering:
             return JobPlanner(self.bound.options.recovering).discovered_items
-        return {item.key: item for fixed in self.bound.unit_keys.items() for item in self._found_under(fixed)}
+        return {item.key: item for fixed in self.bound.unit_keys.items() for item in self._discover_items(fixed)}
 
     @cached_property
     def items(self) -> dict[Key, Item]:
+        """The keys to plan: the discovered ones, matched with those in the ledger and narrowed by `--key`."""
         if self.bound.options.recovering:
             return JobPlanner(self.bound.options.recovering).items
         items = self.discovered_items
@@ -52,7 +55,7 @@ class JobPlanner:
             )
             items |= find_moved_files(self.bound, items)
         elif self.bound.unit_keys.ignores_date and not self.bound.full:
-            items = _under_last_date(
+            items = _reuse_last_date(
                 items, self.runtime.ledger.units.list_done_keys(self.runtime.environment, self.job.name)
             )
         for name, value in self.bound.options.keys.items():
@@ -63,31 +66,32 @@ class JobPlanner:
             items = {key: item for key, item in items.items() if (name, value) in key}
         return items
 
-    def _found_under(self, outer: Item) -> Iterator[Item]:
+    def _discover_items(self, outer: Item) -> Iterator[Item]:
+        """Expand one configured key into a key for each row of `each_row` and for each listed file."""
         found = [outer]
         if self.job.each_row:
             from tidebook.inputs.keys import each_row_items
 
             found = [
-                _within(outer, row)
-                for row in each_row_items(self._context(outer), self.bound.runtime.project, self.job)
+                _nest_item(outer, row)
+                for row in each_row_items(self._connector_context(outer), self.bound.runtime.project, self.job)
             ]
         for item in found:
             if files := self.job.lists_files:
                 from tidebook.sources.files.source import list_items
 
-                yield from (_within(item, file) for file in list_items(self._context(item), files))
+                yield from (_nest_item(item, file) for file in list_items(self._connector_context(item), files))
             else:
                 yield item
 
-    def _context(self, item: Item) -> ConnectorContext:
+    def _connector_context(self, item: Item) -> ConnectorContext:
         values: dict[str, Value] = {**dict(item.key), **item.variables}
         if isinstance(dated := values.get("business_date"), str):  # A key holds it as text, which has no zone.
             values["business_date"] = as_time(dated, self.bound.zone)
         return self.runtime.connector_context(self.bound.scope.child(values))
 
     def check_options(self) -> None:
-        """Raises UsageError if the call asks for units that the job does not have."""
+        """Raise UsageError if the options ask for units that the job does not have, or for part of a rebuild."""
         bound, options = self.bound, self.bound.options
         if bound.full and (
             bound.within
@@ -99,19 +103,19 @@ class JobPlanner:
         _ = self.items if options.keys else next(bound.unit_keys.items(), None)
 
     def describe_range(self) -> str:
-        """The whole windows that the call's range comes to. Raises UsageError if there are none."""
+        """Describe the whole windows that the requested range covers. Raises UsageError if there are none."""
         timeline, zone, asked = self.rules.timeline, self.bound.zone, self.rules.within or ALWAYS
         if not (whole := timeline.widen(asked)):
-            known = Window(max(timeline.reach.start, timeline.due.start), timeline.reach.end)
+            known = Window(max(timeline.available.start, timeline.due.start), timeline.available.end)
             has = f"Its windows so far are {known.describe(zone)}" if known.start < known.end else "It has none yet"
-            earlier = " To reach further back, move `window.start`." if asked.end <= timeline.reach.start else ""
+            earlier = " To go further back, move `window.start`." if asked.end <= timeline.available.start else ""
             raise UsageError(f"Job `{self.job.name}` has no window in {asked.describe(zone)}. {has}.{earlier}")
         count = timeline.count(whole)
         windows = f" ({count:,} window{'s' * (count != 1)})" if timeline.unsplit_from is None else ""
         return f"{self.job.name}: from {iso(whole.start, zone)} until {iso(whole.end, zone)}{windows}"
 
     def histories(self) -> dict[Key, History]:
-        """Of every key that the job has ever had. Each call reads the ledger again."""
+        """Read the history of every key that the job has ever had. Each call queries the ledger again."""
         rules = self.rules
         # A calendar's months and days vary, so this errs on the long side, and the plan decides exactly.
         lateness = rules.grace.average_micros + (3 * DAY if rules.grace.months else 2 * HOUR if rules.grace.days else 0)
@@ -120,7 +124,7 @@ class JobPlanner:
         histories = runtime.ledger.units.load_histories(
             runtime.environment, self.job.name, lateness, also, by_clock=runtime.is_by_clock
         )
-        stale = stale_units(self.bound)
+        stale = find_stale_units(self.bound)
         left_over = runtime.ledger.backfills.list_left_over(runtime.environment, self.job.name)
         return {
             key: history._replace(stale=stale.get(key, ()), left_over=left_over.get(key, ()))
@@ -128,7 +132,7 @@ class JobPlanner:
         }
 
     def histories_now(self) -> dict[Key, History]:
-        """For callers that only look, and so cannot take over: a dead runner's units count as failed."""
+        """The histories as a read-only command should see them, with the units of dead runs counted as failed."""
         liveness = self.runtime.ledger.liveness()
 
         def seen(record: Record) -> Record:
@@ -137,10 +141,11 @@ class JobPlanner:
         return {key: old._replace(records=[*map(seen, old.records)]) for key, old in self.histories().items()}
 
     def series(self, histories: dict[Key, History]) -> list[Series]:
+        """Each key to plan, with its history."""
         return [Series(key, histories.get(key, History()), item.version) for key, item in self.items.items()]
 
     def plan(self, histories: dict[Key, History]) -> list[Planned]:
-        """Raises Refusal if doing it could double or lose rows, or pass off other data as this call's."""
+        """The units to do. Raises Refusal if they could duplicate or lose rows, or mix different parameter values."""
         bound, options = self.bound, self.bound.options
         guards.check_layout(bound, histories, self.items)
         earlier = EarlierParams(bound, histories) if bound.keeps_params else None
@@ -150,18 +155,20 @@ class JobPlanner:
             guards.check_parameters(bound, asked, histories, among=earlier.given if earlier else None)
         if options.only is not None:
             return [Planned(unit, Reason.ASKED) for unit in options.only]
-        series = [self._current(one) for one in self.series(histories) if not self.items[one.key].waits_for]
+        series = [
+            self._drop_outdated_history(one) for one in self.series(histories) if not self.items[one.key].waits_for
+        ]
         planned = plan(self.job.name, series, self.rules, None if options.redo or bound.full else self.job.max_units)
         if earlier:
-            planned = [one for one in planned if earlier.of(one.unit) == options.restored]
-        guards.check_edges(bound, planned, histories)
+            planned = [one for one in planned if earlier.values_for(one.unit) == options.restored]
+        guards.check_window_edges(bound, planned, histories)
         guards.check_window_is_used(bound, planned, histories)
         if self.job.settles or options.revisit:
             guards.check_not_rekeyed(bound, planned, histories)
         return planned
 
     def preview_plan(self) -> list[Planned]:
-        """The plan, for a caller that runs nothing. Keys may come from a table that is yet to be made."""
+        """The plan, for a command that runs nothing. It is empty if the keys come from a table not yet made."""
         try:
             return self.plan(self.histories_now())
         except Failure as error:
@@ -170,14 +177,14 @@ class JobPlanner:
             self.runtime.log.notice(f"{self.job.name}: its units are not known yet. {error}")
             return []
 
-    def _current(self, series: Series) -> Series:
-        """A unit that is done on every run does not rest in its cooldown if it was done with other values."""
+    def _drop_outdated_history(self, series: Series) -> Series:
+        """Drop history that would hold a unit in its cooldown although its result is gone or used other values."""
         if any(
             SESSION_VERSION_PREFIX in f"{span.version}{series.version}"
             for span in series.history.spans
             if self.job.component
         ):
-            # Nor does one whose table went with its session.
+            # Its table vanished with the session that made it.
             records = [record for record in series.history.records if record.state != "done"]
             return series._replace(history=series.history._replace(records=records))
         if self.job.settles or not any(self.bound.fingerprint.changed_params(s.basis) for s in series.history.spans):
@@ -186,32 +193,35 @@ class JobPlanner:
 
 
 def find_blocked_units(upstream: JobPlanner, bound: BoundJob, planned: Sequence[Planned]) -> set[Planned]:
-    """The planned units for which a related unit of the upstream job is not done."""
+    """The planned units that must wait, because a related unit of the upstream job is not done."""
     timeline, as_of = upstream.rules.timeline, bound.runtime.as_of
     times = {one: bound.unit_keys.time_of(one.unit.key, one.unit.window) for one in planned}
     times = {one: upstream.rules.within or ALWAYS if time == ALWAYS else time for one, time in times.items()}
-    # What is asked for by date is needed whatever its age. Otherwise the upstream job's `start` bounds it.
+    # A range that was asked for by date is needed whatever its age. Otherwise the upstream job's `start` bounds it.
     first = min(window.start for window in times.values()) if upstream.rules.within else timeline.due.start
-    rules = replace(upstream.rules, within=Window(max(first, timeline.reach.start), ALWAYS.end), redo=False)
+    rules = replace(upstream.rules, within=Window(max(first, timeline.available.start), ALWAYS.end), redo=False)
     undone = {
         series.key: [
-            upstream.bound.unit_keys.time_of(series.key, timeline.widen(want.stretch) or want.stretch)
-            for want in pending_ranges(series, rules)
-            if want.reason in UNDONE
+            upstream.bound.unit_keys.time_of(series.key, timeline.widen(pending.period) or pending.period)
+            for pending in pending_ranges(series, rules)
+            if pending.reason in UNDONE
         ]
         for series in upstream.series(upstream.histories_now())
         if not upstream.items[series.key].waits_for
     }
     related = RelatedKeys(upstream.bound, bound, undone)
-    stretches = {key: merge_windows(related[key]) for key in {one.unit.key for one in planned}}
+    periods = {key: merge_windows(related[key]) for key in {one.unit.key for one in planned}}
     # A unit that reaches into the future itself cannot wait for windows that have yet to close.
     closed = Window(ALWAYS.start, timeline.due.end)
     needed = {one: window if window.end <= as_of else window.clip(closed) for one, window in times.items()}
-    return {one for one, window in needed.items() if window and overlaps_any(stretches[one.unit.key], window)}
+    return {one for one, window in needed.items() if window and overlaps_any(periods[one.unit.key], window)}
 
 
 def find_moved_files(bound: BoundJob, listed: Mapping[Key, Item]) -> dict[Key, Item]:
-    """The units whose file is no longer listed, and has been loaded again under a name that is."""
+    """The units of renamed files: the old name is no longer listed, and the file has been loaded under a new one.
+
+    Running such a unit empties it, which removes the duplicate rows.
+    """
     runtime, job = bound.runtime, bound.job
     if not (job.lists_files and job.to and job.to.is_one_table and job.write_mode == "replace") or bound.full:
         return {}
@@ -232,17 +242,17 @@ def _without_file(key: Key) -> Key:
 
 
 def _appends_once(bound: BoundJob) -> bool:
-    """A batch adds each date's rows once, even if it has lost track of its dates."""
+    """Whether the job appends in a batch. It must add each date's rows once, even if the batch's state is lost."""
     return bool(bound.options.batch_date and bound.unit_keys.is_dated and bound.job.write_mode == "append")
 
 
-def _under_last_date(items: dict[Key, Item], done: Iterable[Key]) -> dict[Key, Item]:
-    """Where a job has units for several dates, the last goes on, since a new one would load all its rows again."""
+def _reuse_last_date(items: dict[Key, Item], done: Iterable[Key]) -> dict[Key, Item]:
+    """Continue the latest of the per-date units that release 0.2 made, since a new unit would load all rows again."""
     last = {tuple(pair for pair in key if pair[0] != "business_date"): key for key in sorted(done)}
     return {last.get(key, key): item._replace(key=last.get(key, key)) for key, item in items.items()}
 
 
-def _within(outer: Item, inner: Item) -> Item:
+def _nest_item(outer: Item, inner: Item) -> Item:
     version = "/".join(filter(None, (outer.version, inner.version))) or None
     key = make_key(dict((*outer.key, *inner.key)))
     return Item(key, {**outer.variables, **inner.variables}, version, inner.waits_for)

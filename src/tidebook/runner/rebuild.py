@@ -1,4 +1,4 @@
-"""`--full`: doing all of a job again beside its destination, and swapping the result in."""
+"""`--full`: building all of a job's rows again beside its destination, and swapping the result in."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -16,28 +16,30 @@ from tidebook.templates import Text
 from tidebook.wording import counted
 
 
-def rebuild(run: Run, bound: BoundJob, do: Callable[[JobPlanner], Result]) -> Result:
+def rebuild(run: Run, bound: BoundJob, execute: Callable[[JobPlanner], Result]) -> Result:
+    """Rebuild a job. `execute` runs one planner's units. The destination changes only if they all succeed."""
     runtime, job = run.runtime, bound.job
     done = list(run.ledger.units.list_tokens(runtime.environment, job.name)[1].values())
     keep: set[str] = set()
-    held: dict[Unit, int] = {}
+    rows_before: dict[Unit, int] = {}
     for destination in open_targets(bound, JobPlanner(bound).items):
         found = destination.receipts()
         check_other_writers(bound, destination, found)
-        held.update((receipt.unit, receipt.held.rows) for receipt in found if is_own_receipt(bound, receipt))
+        rows_before.update((receipt.unit, receipt.held.rows) for receipt in found if is_own_receipt(bound, receipt))
         keep |= find_sharing_jobs(bound, destination, found)
-    planners = list(_planners(bound, [*done, *held]))
+    planners = list(_build_planners(bound, [*done, *rows_before]))
     keys = [key for planner in planners for key in planner.items]
     targets = open_targets(bound, keys)
     for destination in targets:
         destination.begin_rebuild(job.name)
-    # In other modes a unit holds more than its last pull, so equal pulls do not mean equal rows.
+    # Units that come out the same must not make their dependants stale. Only with a plain `replace` does an equal
+    # checksum prove that: in other modes a unit holds more rows than its last read returned.
     is_plain = job.write_mode == "replace" and not job.is_incremental
-    contents = run.ledger.changes.list_checksums(runtime.environment, job.name) if is_plain else []
+    checksums = run.ledger.changes.list_checksums(runtime.environment, job.name) if is_plain else []
     run.ledger.units.forget_job(runtime.environment, job.name)
-    parts = [do(planner) for planner in planners]
+    parts = [execute(planner) for planner in planners]
     whole = combine("entry", job.name, parts)
-    emptied = [one.unit for one in whole.all_units() if one.rows == 0 and held.get(one.unit)]
+    emptied = [one.unit for one in whole.all_units() if one.rows == 0 and rows_before.get(one.unit)]
     if emptied and whole.status.ok and job.write_mode == "replace" and not (job.to and job.to.allow_empty):
         which = emptied[0].describe(bound.zone) or job.name
         message = f"{which} had rows and now has none, so nothing was swapped in. If that is right, set `allow_empty`."
@@ -46,36 +48,36 @@ def rebuild(run: Run, bound: BoundJob, do: Callable[[JobPlanner], Result]) -> Re
         for destination in targets:
             run.ledger.runs.check_running(run.id)
             destination.finish_rebuild(job.name, keep)
-        _notice_dropped(bound, held, [one.unit for one in whole.all_units()])
+        _report_dropped_units(bound, rows_before, [one.unit for one in whole.all_units()])
     elif not run.stopping:
-        sync_ledger(bound, keys)  # the destination is as it was, so the ledger must be too
+        sync_ledger(bound, keys)  # The destination is unchanged, so restore the ledger from it.
         for destination in targets:
             runtime.log.notice(f"{job.name}: the rebuild is incomplete, so {destination.target} stays as it was.")
-    run.ledger.changes.restore_change_times(contents)
+    run.ledger.changes.restore_change_times(checksums)
     return replace(whole, kind="job", parts=(), units=whole.all_units())
 
 
-def _notice_dropped(bound: BoundJob, held: dict[Unit, int], rebuilt: list[Unit]) -> None:
-    """The units whose time no unit of the rebuild covers, for their key."""
+def _report_dropped_units(bound: BoundJob, rows_before: dict[Unit, int], rebuilt: list[Unit]) -> None:
+    """Report the units that had rows before, and whose time range no rebuilt unit of the same key covers."""
     windows: dict[Key, list[Window]] = defaultdict(list)
     for unit in rebuilt:
         windows[unit.key].append(unit.window)
     covered = {key: merge_windows(found) for key, found in windows.items()}
-    if dropped := sorted(unit for unit in held if not overlaps_any(covered.get(unit.key, ()), unit.window)):
-        size = f"{counted(len(dropped), 'unit')} ({counted(sum(held[unit] for unit in dropped), 'row')})"
+    if dropped := sorted(unit for unit in rows_before if not overlaps_any(covered.get(unit.key, ()), unit.window)):
+        size = f"{counted(len(dropped), 'unit')} ({counted(sum(rows_before[unit] for unit in dropped), 'row')})"
         first = dropped[0].describe(bound.zone)
         name, jobs = bound.job.name, bound.runtime.project.jobs.values()
         dependants = ", ".join(job.name for job in jobs if name in job.needs and job.window)
         bound.runtime.log.notice(
             f"{name}: dropped {size} that the job no longer has or skips{first and f', from {first}'}."
-            + f" What {dependants} made of them stays, until a backfill." * bool(dependants)
+            + f" The results that {dependants} built from them remain until you backfill." * bool(dependants)
         )
 
 
-def _planners(bound: BoundJob, done: list[Unit]) -> Iterator[JobPlanner]:
-    """A rebuild replaces all the job's rows, so it must also redo what this call alone would not.
+def _build_planners(bound: BoundJob, done: list[Unit]) -> Iterator[JobPlanner]:
+    """The planners that together cover all of the job's rows, since a rebuild replaces them all.
 
-    That is the other values of its key parameters and context, and the windows before a relative `start`.
+    That includes the other values of its key parameters and context, and the windows before a relative `start`.
     """
     context = bound.runtime.project.context
     parameters = bound.unit_keys.fixed.keys() - context.keys()
@@ -86,12 +88,13 @@ def _planners(bound: BoundJob, done: list[Unit]) -> Iterator[JobPlanner]:
     }
     seen = []
     for values in ({}, *({**context, **{n: Text.literal(v) for n, v in variant}} for variant in sorted(variants))):
-        options = replace(bound.options, invocation={**bound.options.invocation, **values})
-        planner = JobPlanner(BoundJob(bound.runtime, bound.job, options))
+        planner = JobPlanner(bound.with_options(invocation={**bound.options.invocation, **values}))
         if planner.bound.unit_keys.fixed not in seen:
             seen.append(planner.bound.unit_keys.fixed)
-            due, reach = planner.rules.timeline.due, planner.rules.timeline.reach
-            earliest = min((unit.window.start for unit in done if unit.window.start > reach.start), default=due.start)
+            due, available = planner.rules.timeline.due, planner.rules.timeline.available
+            earliest = min(
+                (unit.window.start for unit in done if unit.window.start > available.start), default=due.start
+            )
             if earliest < due.start:
                 planner.rules = replace(planner.rules, within=Window(earliest, due.end))
             yield planner

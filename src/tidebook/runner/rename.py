@@ -1,4 +1,4 @@
-"""Handing the history of a job or batch to a new name."""
+"""`tidebook rename`: moving the history of a job or batch to a new name."""
 
 from tidebook.errors import UsageError, suggest
 from tidebook.runner.bound_job import BoundJob
@@ -8,7 +8,8 @@ from tidebook.runner.targets import open_targets
 
 
 def rename_batch(runtime: Runtime, old: str, new: str) -> None:
-    _check_quiet(runtime, old)
+    """Move a batch's dates to its new name."""
+    _check_can_rename(runtime, old)
     known = runtime.ledger.batches.list_stage_names(runtime.environment)
     if old not in known:
         raise UsageError(f"No date was opened under the name `{old}`.{suggest(old, known.keys() - {new})}")
@@ -17,17 +18,20 @@ def rename_batch(runtime: Runtime, old: str, new: str) -> None:
     runtime.ledger.batches.rename(runtime.environment, old, new)
 
 
-def _check_quiet(runtime: Runtime, old: str) -> None:
+def _check_can_rename(runtime: Runtime, old: str) -> None:
     if old in runtime.project.names:
         raise UsageError(f"`{old}` is still in the project. Rename it in the config first.")
     if runtime.ledger.liveness().live_run_ids:
-        raise UsageError("A run is under way. Rename when it has ended.")
+        raise UsageError("A run is in progress. Rename after it has ended.")
 
 
 def rename_job(bound: BoundJob, old: str) -> None:
-    """The destination goes first. If that is all that happens, the next run mends the ledger from it."""
+    """Move a job's receipts and ledger rows to its new name.
+
+    The destination is renamed first, so after a crash the next run can sync the ledger from it.
+    """
     runtime, new, environment = bound.runtime, bound.job.name, bound.runtime.environment
-    _check_quiet(runtime, old)
+    _check_can_rename(runtime, old)
     ledger = runtime.ledger
     keys = {unit.key for unit in ledger.units.list_tokens(environment, old)[1].values()}
     targets = open_targets(bound, keys or JobPlanner(bound).items)

@@ -1,4 +1,4 @@
-"""What a run tells its front, as it goes and at the end."""
+"""What a run reports to its caller: events while it runs, and results at the end."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ _EXIT_STATUS = {Status.SUCCESS: 0, Status.FAILED: 1, Status.ABORTED: 1, Status.W
 
 
 class UnitResult(NamedTuple):
+    """How the last attempt at a unit ended."""
+
     unit: Unit
     status: Status
     attempt_id: int
@@ -23,7 +25,7 @@ class UnitResult(NamedTuple):
 
 @dataclass(frozen=True)
 class Result:
-    """How a job, group, stage, batch or whole run ended. An `entry` is a job with its needs or its recovery."""
+    """How a job, group, stage, batch or whole run ended. Kind `entry` is a job with its needs or its recovery job."""
 
     kind: str
     name: str
@@ -32,20 +34,21 @@ class Result:
     units: Sequence[UnitResult] = ()
     parts: Sequence["Result"] = ()
     refused: bool = False
-    """It did not start, because the project or the call is wrong."""
+    """It did not start, because the project or the options are wrong."""
     waiting: str | None = None
-    """What some of it still waits for. That is no failure."""
+    """A message on what some of its units still wait for. Waiting is not a failure."""
     stops: bool = False
-    """It ends its group even under `partial`."""
+    """Its failure stops its group, even a `partial` one."""
     recovers: bool = False
     """It ran only because another job failed."""
     not_started: Sequence[str] = ()
-    """The members that a group or stage stopped short of."""
+    """The members of a group or stage that did not start."""
 
     def all_units(self) -> list[UnitResult]:
         return [unit for job in self.jobs() for unit in job.units]
 
     def jobs(self) -> list["Result"]:
+        """The results of all the jobs in it, however deeply nested."""
         return [self] if self.kind == "job" else [job for part in self.parts for job in part.jobs()]
 
 
@@ -55,6 +58,7 @@ def worst(statuses: Sequence[Status]) -> Status:
 
 
 def combine(kind: str, name: str, parts: Sequence[Result]) -> Result:
+    """The result of something made of parts. It has the worst status, and the first message with that status."""
     status = worst([part.status for part in parts])
 
     def first(texts: Iterable[tuple[Result, str | None]]) -> str | None:
@@ -72,6 +76,7 @@ def combine(kind: str, name: str, parts: Sequence[Result]) -> Result:
 
 
 def exit_status(result: Result) -> int:
+    """The exit code of a run: 0 for success, 1 for failure, 2 if it was refused before any unit ran, 3 for warnings."""
     nothing_ran = _any_refused(result) and not result.all_units()
     return 2 if nothing_ran else _EXIT_STATUS[result.status]
 
@@ -81,16 +86,19 @@ def _any_refused(result: Result) -> bool:
 
 
 class Observer:
-    """A front overrides what it wants to show. Calls come from several threads, and all text is masked."""
+    """Receives a run's events. A subclass overrides those that it shows.
+
+    Calls come from several threads, and all text is masked.
+    """
 
     def job_started(self, job: str, units: int, zone: tzinfo) -> None:
         pass
 
     def attempt_ended(self, result: UnitResult, final: bool) -> None:
-        """`final` is false if the unit is about to be tried again."""
+        """An attempt has ended. `final` is false if the unit is about to be tried again."""
 
     def unit_skipped(self, unit: Unit) -> None:
-        """Another run did it meanwhile."""
+        """A planned unit was not run, because another run has done it meanwhile."""
 
     def step_ended(self, result: Result, seconds: float) -> None:
         pass
@@ -99,7 +107,7 @@ class Observer:
         pass
 
     def warning(self, message: str) -> None:
-        """A notice that even a quiet front should show."""
+        """A notice that should be shown even with `--quiet`."""
         self.notice(message)
 
     def output(self, text: str) -> None:

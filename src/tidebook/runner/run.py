@@ -1,4 +1,4 @@
-"""The life of a run: its row in the ledger, its log, its heartbeat, and its steps."""
+"""The lifecycle of a run: its row in the ledger, its log, its heartbeat, and stopping it."""
 
 import os
 import shutil
@@ -20,16 +20,19 @@ POLL_SECONDS = 0.2
 
 
 class Run:
+    """One execution of a command such as `run` or `backfill`, recorded in the ledger."""
+
     def __init__(
         self, runtime: Runtime, command: str, names: Sequence[str], request: str | None = None, reserved: int = 0
     ) -> None:
-        """`request` is recorded to repeat the run by. With `reserved`, the ledger has the run already."""
+        """Start a run. `request` is stored so that it can be repeated. `reserved` is its id, if it has one already."""
         self.runtime, self.ledger, self.stop = runtime, runtime.writable_ledger(), runtime.stop
-        self.winding_down = False
-        """Asked to stop gently: what is under way finishes, and nothing new starts."""
+        self.stop_requested = False
+        """A graceful stop was requested: running units finish, and no new ones start."""
         self.ended: list[tuple[BoundJob, Result]] = []
-        """For the alerts."""
+        """The jobs that have ended, with their results, for the alerts."""
         self.synced_targets: set[Hashable] = set()
+        """The jobs and destinations for which `sync_ledger_once` has run."""
         self._names = " ".join(names)
         self._lease = runtime.project.lease.average_micros
         self._ended = threading.Event()
@@ -45,21 +48,22 @@ class Run:
 
     @property
     def stopping(self) -> bool:
-        return self.winding_down or self.stop.reason is not None
+        return self.stop_requested or self.stop.reason is not None
 
     @property
     def stop_reason(self) -> str:
         return str(self.stop.reason or ASKED_TO_STOP)
 
     def execute(self, work: Callable[[], Result]) -> Result:
+        """Call `work` with the log open and the heartbeat running, and record how the run ended."""
         runtime, began = self.runtime, time.monotonic()
         result = Result("run", self._names, Status.ABORTED, "The run ended with an internal error.")
         using = f"using configuration file - {', '.join(map(str, runtime.project.files))}"
-        heart = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
-        heart.start()
+        heartbeat_thread = threading.Thread(target=self._send_heartbeats, name="heartbeat", daemon=True)
+        heartbeat_thread.start()
         try:
             path = log_path(runtime.project, self.id)
-            shutil.rmtree(path.parent, ignore_errors=True)  # what a deleted ledger's run of this number left
+            shutil.rmtree(path.parent, ignore_errors=True)  # A deleted ledger may have had a run with this id.
             path.parent.mkdir(parents=True)
             runtime.log = LogFile(path, runtime.secrets, runtime.observer)
             runtime.log.info(f"Run {self.id} of {self._names} started {using}")
@@ -67,7 +71,7 @@ class Run:
             result = work()
         finally:
             self._ended.set()
-            heart.join()
+            heartbeat_thread.join()
             self.ledger.runs.end(self.id, result.status, result.message)
         elapsed = timedelta(seconds=time.monotonic() - began)
         runtime.log.info(
@@ -77,26 +81,27 @@ class Run:
         return result
 
     def take_over(self) -> None:
+        """Free the units of runs that have died."""
         take_over(self.runtime.project, self.ledger, self.runtime.log, self.id)
 
     def wait(self) -> None:
-        """Pause for a moment while another runner has something that this one needs."""
+        """Sleep briefly while another run holds something that this one needs. Raises Stopped on a stop request."""
         self.stop.sleep(POLL_SECONDS)
-        if self.winding_down:
+        if self.stop_requested:
             raise Stopped(self.stop_reason)
         self.take_over()
 
     def pause(self, seconds: float) -> None:
-        """Sleep, but no longer than the run goes on."""
+        """Sleep, but wake early if the run is stopping."""
         until = time.monotonic() + seconds
         while not self.stopping and (left := until - time.monotonic()) > 0:
             time.sleep(min(left, POLL_SECONDS))
 
     @contextmanager
     def guarding(self) -> Iterator[Callable[[Callable[[], None]], None]]:
-        """Gives what other threads call their tasks with.
+        """Yield a function through which other threads call their tasks, so that no error is lost.
 
-        An error that escapes one, such as a ledger that cannot be written, stops the whole run and is raised here.
+        An error that escapes a task, such as a ledger that cannot be written, stops the run and is raised on exit.
         """
         errors: list[BaseException] = []
 
@@ -112,6 +117,7 @@ class Run:
             raise errors[0]
 
     def in_threads(self, tasks: Sequence[Callable[[], None]]) -> None:
+        """Call each task on a thread of its own, and wait for them all."""
         with self.guarding() as guarded:
             threads = [threading.Thread(target=guarded, args=[task]) for task in tasks]
             for thread in threads:
@@ -121,7 +127,8 @@ class Run:
                 while thread.is_alive():
                     thread.join(POLL_SECONDS)
 
-    def _beat(self) -> None:
+    def _send_heartbeats(self) -> None:
+        """Renew the lease six times in its length, and watch for stop requests, until the run ends."""
         interval = self.runtime.project.lease.seconds / 6
         last = time.monotonic()
         while not self._ended.wait(min(interval, 0.5)):
@@ -131,14 +138,16 @@ class Run:
                     last = time.monotonic()
                 self.check_stop_request()
             except TidebookError as error:
-                # The lease may outlast the trouble. If it does not, the next look says so.
+                # The ledger may come back before the lease expires. If it does not, the next check stops the run.
                 self.runtime.log.error(f"The heartbeat failed: {error}")
 
     def check_stop_request(self) -> None:
-        """Stop if the ledger says that the run was asked to, or was given up for dead."""
+        """Stop if the ledger says that the run was asked to, or that another run has declared it dead."""
         try:
             how = self.ledger.runs.check_running(self.id)
         except Stopped as error:
-            return self.stop.set(error)
-        self.winding_down = how is not None
-        return self.stop.set(Stopped("The run was stopped by force.")) if how == "by force" else None
+            self.stop.set(error)
+            return
+        self.stop_requested = how is not None
+        if how == "by force":
+            self.stop.set(Stopped("The run was stopped by force."))

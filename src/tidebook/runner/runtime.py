@@ -1,4 +1,4 @@
-"""A project in one environment at one moment, with its ledger open."""
+"""The state that one command shares: its project, environment, clock, secrets, ledger and connections."""
 
 from typing import Self
 
@@ -16,7 +16,10 @@ from tidebook.times import Instant, now
 
 
 class Runtime:
-    """Only `writable_ledger` creates anything, so a command that just looks leaves no trace."""
+    """A project opened in one environment at one moment.
+
+    Only `writable_ledger` creates anything, so a read-only command leaves no trace.
+    """
 
     def __init__(self, project: Project, environment: str, as_of: Instant | None, observer: Observer) -> None:
         project.environment(environment)
@@ -40,11 +43,15 @@ class Runtime:
 
     @property
     def is_by_clock(self) -> bool:
-        """A run with a --now in the future may believe others like it. A real one must not, or it would miss data."""
+        """Whether the command runs at or before the real time, and so must distrust units planned in the future.
+
+        A run with a future `--now` may rely on others like it. A real run that did so would miss data.
+        """
         return self.now <= now() and not self.project.is_loop
 
     @property
     def ledger(self) -> Ledger:
+        """The ledger, without creating it if it does not exist."""
         return self._writable or self._ledgers.get("as found", lambda: self._open_ledger(create=False))
 
     def writable_ledger(self) -> Ledger:
@@ -62,6 +69,7 @@ class Runtime:
         return Ledger.open(self.ledger_url, self.project.root, self.project.lease, create=create)
 
     def scope(self) -> Scope:
+        """The template variables that are available outside any job."""
         return Scope({"environment": self.environment}, self.secrets)
 
     def connector_context(self, scope: Scope) -> ConnectorContext:

@@ -43,12 +43,13 @@ def build_step(kind: Literal["job", "group", "stage", "batch"], bound: BoundJob,
 
 
 def log_step_start(run: Run, kind: str, name: str, description: str, following: str) -> None:
+    """Log that a step starts. `following` names the steps that come next."""
     about = f", description: {description}" if description else ""
     run.runtime.log.info(f"{kind}: {name}{about}, next: {following or 'nothing'}")
 
 
 def run_step(run: Run, step: Step, work: Callable[[int], Result]) -> Result:
-    """Do a job, group or stage. `work` gets the step's id, and its errors become the step's result."""
+    """Run a job, group, stage or batch, and record it. `work` gets the step's id, and its errors become the result."""
     runtime, began, step_id = run.runtime, time.monotonic(), None
     try:
         if run.stopping:
@@ -75,6 +76,7 @@ def run_step(run: Run, step: Step, work: Callable[[int], Result]) -> Result:
 
 
 def _start_step(run: Run, step: Step) -> int:
+    """Add the step to the ledger, first waiting for any run that holds it exclusively. Returns its id."""
     told = False
     while (step_id := run.ledger.runs.start_step(run.id, step)) is None:
         if not told:

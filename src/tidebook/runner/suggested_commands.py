@@ -1,4 +1,4 @@
-"""The commands that messages tell people to run."""
+"""Building the `tidebook` commands that messages suggest, ready to paste into a shell."""
 
 import shlex
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from tidebook.runner.runtime import Runtime
 
 
 def command(runtime: Runtime, *words: str, params: Mapping[str, str] = {}, anywhere: bool = False) -> str:
-    """With `anywhere`, it works from any folder, and otherwise from the current one.
+    """A command for this project and environment. It works from the current folder, or with `anywhere`, from any.
 
     It is not masked, since that would make it another command. Names, dates and keys are stored in the clear anyway.
     """
@@ -24,34 +24,38 @@ def command(runtime: Runtime, *words: str, params: Mapping[str, str] = {}, anywh
 
 
 def run_command(bound: BoundJob, key: Key = (), *, anywhere: bool = False) -> str:
-    """The command that does what a job has left to do, with the parameters that give this key."""
-    return _for_job(bound, key, "run", anywhere=anywhere)
+    """The command that runs a job's pending units, with the parameters that give this key."""
+    return _job_command(bound, key, "run", anywhere=anywhere)
 
 
 def rebuild_command(bound: BoundJob) -> str:
-    return _for_job(bound, (), "run", "--full")
+    """The command that rebuilds a job from scratch."""
+    return _job_command(bound, (), "run", "--full")
 
 
-def redo_command(bound: BoundJob, stretch: Window, key: Key = (), *, anywhere: bool = False) -> str:
-    """The command that does one stretch of a job again, for one key or for all."""
-    if stretch == ALWAYS:
+def redo_command(bound: BoundJob, period: Window, key: Key = (), *, anywhere: bool = False) -> str:
+    """The command that runs one period of a job again, for one key or for all."""
+    if period == ALWAYS:
         return run_command(bound, key, anywhere=anywhere)
-    return _for_job(bound, key, "backfill", *_range(bound, stretch, key), anywhere=anywhere)
+    return _job_command(bound, key, "backfill", *_range_arguments(bound, period, key), anywhere=anywhere)
 
 
-def skip_command(bound: BoundJob, stretch: Window, key: Key) -> str:
-    return _for_job(bound, key, "skip", *_range(bound, stretch, key))
+def skip_command(bound: BoundJob, period: Window, key: Key) -> str:
+    return _job_command(bound, key, "skip", *_range_arguments(bound, period, key))
 
 
-def _range(bound: BoundJob, stretch: Window, key: Key) -> tuple[str, ...]:
-    start, end = stretch.bounds(bound.zone)
+def _range_arguments(bound: BoundJob, period: Window, key: Key) -> tuple[str, ...]:
+    start, end = period.bounds(bound.zone)
     own = (pair for pair in key if pair[0] not in bound.unit_keys.parameter_names)
     keys = (word for name, value in own for word in ("--key", f"{name}={value}"))
     return "--start", start, "--end", end, *keys
 
 
-def _for_job(bound: BoundJob, key: Key, verb: str, *words: str, anywhere: bool = False) -> str:
-    """A group's parameters may be templates or secrets, so the command names the group and not their values."""
+def _job_command(bound: BoundJob, key: Key, verb: str, *words: str, anywhere: bool = False) -> str:
+    """A command on one job, with the parameters that reproduce this binding.
+
+    A group's parameters may be templates or secrets, so the command names the group and not their values.
+    """
     winners = {name: bound.candidates[name][0] for name in sorted(bound.used & bound.candidates.keys())}
     params = {
         name: "***" if name in bound.credentials else bound.runtime.secrets.mask(offer.value.source)

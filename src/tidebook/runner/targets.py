@@ -1,4 +1,4 @@
-"""The tables and folders that a load writes to, and whose rows they hold."""
+"""The tables and folders that a load writes to, and checks on whose rows they hold."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -13,7 +13,7 @@ from tidebook.runner.suggested_commands import command, rebuild_command
 
 
 def open_targets(bound: BoundJob, keys: Iterable[Key], stop: StopSignal | None = None) -> list[Destination]:
-    """Most jobs have one. A destination's name may hold values of the key, though."""
+    """Open the destinations of these keys. There is one, unless the table or folder name uses a part of the key."""
     job = bound.job
     if not job.to or not job.keeps_receipts:
         return []
@@ -31,13 +31,13 @@ def is_own_receipt(bound: BoundJob, receipt: Receipt) -> bool:
 
 
 def check_other_writers(bound: BoundJob, destination: Destination, receipts: list[Receipt]) -> None:
-    """Refuse to load the same rows a second time under another environment's or another job's name."""
+    """Refuse to load rows that a destination already holds under another environment's or another job's name."""
     runtime, job, where = bound.runtime, bound.job, destination.target
     if job.to and job.to.shared:
         return
     for other in {receipt.environment for receipt in receipts} - {runtime.environment}:
         raise Refusal(
-            f"{where} holds the rows of environment `{other}`, and `{runtime.environment}` would double them. "
+            f"{where} holds the rows of environment `{other}`, and `{runtime.environment}` would duplicate them. "
             "Give each environment its own connection or name; or, if these are different rows, set `shared: true` "
             "under `to`; or drop what is there."
         )
@@ -54,18 +54,16 @@ def check_other_writers(bound: BoundJob, destination: Destination, receipts: lis
 
 
 def find_sharing_jobs(bound: BoundJob, destination: Destination, receipts: list[Receipt]) -> set[str]:
-    """The other jobs that have rows in a target, and a right to: it is `shared`, or they still load it."""
+    """The other jobs whose rows belong in a destination, because it is `shared` or because they still load it."""
     keys = {receipt.unit.job: receipt.unit.key for receipt in receipts if receipt.unit.job != bound.job.name}
 
     def loads_it(name: str) -> bool:
         if name not in bound.runtime.project.jobs:
             return False
         try:
-            theirs = open_targets(
-                BoundJob(bound.runtime, bound.runtime.project.jobs[name], bound.options), [keys[name]]
-            )
+            theirs = open_targets(bound.bind_other(name), [keys[name]])
         except Failure:
-            return True  # its destination takes a parameter that this call does not have
+            return True  # Its destination uses a parameter that this run does not have, so assume the best.
         return any(one.target == destination.target for one in theirs)
 
     return {name for name in keys if (bound.job.to and bound.job.to.shared) or loads_it(name)}

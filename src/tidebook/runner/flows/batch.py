@@ -1,10 +1,10 @@
-"""Taking a batch's dates through its stages, oldest first.
+"""Running a batch: taking its dates through its stages, oldest first.
 
-A finished date is visited again when one of its jobs has something to do there, such as a window in grace or one
-that has gone stale. Then only that is done.
+A finished date is visited again when one of its jobs has work there, such as a window that is in grace or stale. Then
+only that work is done.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from tidebook.config.flows import Entry, Group, Stage
@@ -12,14 +12,13 @@ from tidebook.errors import Failure
 from tidebook.ledger.batches import BatchState, StageState
 from tidebook.ledger.runs import Status, Step
 from tidebook.planning.parameters import RESUME
-from tidebook.planning.units import key_text, merge_windows
+from tidebook.planning.plan import PendingRange, Reason, pending_ranges
+from tidebook.planning.units import ALWAYS, Window, key_text, merge_windows
 from tidebook.runner.backfill import bind_earlier_params
 from tidebook.runner.bound_job import RunOptions
 from tidebook.runner.flows.batch_dates import BatchDates
 from tidebook.runner.flows.gates import NEEDS, declared_gates, needs_gates, order_gates
-from tidebook.runner.flows.links import link_needs
-from tidebook.runner.flows.nodes import GroupNode, JobNode, group_node, with_needs
-from tidebook.runner.flows.revisit import has_work, unsettled
+from tidebook.runner.flows.nodes import GroupNode, JobNode, build_group_node, jobs_with_needs, link_needs
 from tidebook.runner.ledger_sync import sync_ledger_once
 from tidebook.runner.planner import JobPlanner
 from tidebook.runner.results import Result, combine
@@ -31,12 +30,14 @@ from tidebook.times import iso
 
 
 class BatchNode:
+    """A batch, with a tree of groups and jobs for each stage."""
+
     def __init__(self, runtime: Runtime, name: str, options: RunOptions) -> None:
         self.runtime, self.name, self.batch = runtime, name, runtime.project.batches[name]
         self.dates = BatchDates(runtime, name, options)
         self.bound = self.dates.bound
         self._stages = [stage for stage in self.batch.stages if not options.stages or stage.name in options.stages]
-        self._any_date = self._nodes(None)
+        self._any_date = self._build_stage_nodes(None)
         self.all_jobs = link_needs(runtime, list(self._any_date.values()))
         self._tried: set[int] = set()
         """The stages, by id, that this run has started."""
@@ -45,8 +46,8 @@ class BatchNode:
     def jobs(self) -> Iterator[JobNode]:
         return (job for node in self._any_date.values() for job in node.jobs())
 
-    def _nodes(self, state: BatchState | None) -> dict[str, GroupNode]:
-        """A group for each stage, for one date or for no date in particular."""
+    def _build_stage_nodes(self, state: BatchState | None) -> dict[str, GroupNode]:
+        """A group node for each stage, bound to one date or, with None, to no date in particular."""
         options, nodes = self.bound.options, {}
         invocation = {name: value for name, value in options.invocation.items() if name != "business_date"}
         if state:
@@ -59,30 +60,31 @@ class BatchNode:
             again = not state or (state.is_done(stage.name) and not options.redo)
             own = replace(own, batch_dates=self.bound.timeline, revisit=again, zone=self.bound.zone)
             group = Group(jobs=tuple(Entry(group=name) for name in stage.groups), partial=stage.partial)
-            nodes[stage.name] = group_node(self.runtime, stage.name, group, own)
+            nodes[stage.name] = build_group_node(self.runtime, stage.name, group, own)
         return nodes
 
     def planned_jobs(self) -> list[JobNode]:
-        """Those of each date that a run would visit, as if no stage were held back."""
+        """The jobs of each date that a run would visit, as if no gate were closed."""
         states = self.dates.states(self.bound.within)
         states += map(BatchState.unopened, self.dates.due(states))
-        visited = sorted(self._to_visit(states), key=lambda state: state.window)
+        visited = sorted(self._dates_to_visit(states), key=lambda state: state.window)
         return [job for state in visited for job in self.jobs_at(state)]
 
     def jobs_at(self, state: BatchState) -> list[JobNode]:
-        """Those of the chosen stages as they would run for one date, with the jobs that they need."""
-        nodes = self._nodes(state)
+        """The jobs of the chosen stages as they would run for one date, with the jobs that they need."""
+        nodes = self._build_stage_nodes(state)
         link_needs(self.runtime, list(nodes.values()))
-        return [job for stage in self._stages for job in with_needs(nodes[stage.name])]
+        return [job for stage in self._stages for job in jobs_with_needs(nodes[stage.name])]
 
-    def _to_visit(self, states: list[BatchState]) -> list[BatchState]:
+    def _dates_to_visit(self, states: list[BatchState]) -> list[BatchState]:
+        """The dates that have an unfinished stage, or a job with work to do."""
         states = [s for s in states if s.status != Status.ABORTED and s.window.start <= self.runtime.as_of]
         finished = [state for state in states if state.status.ok]
-        stretches = merge_windows(unsettled(self.all_jobs, finished)) if finished else []
+        periods = merge_windows(_pending_periods(self.all_jobs, finished)) if finished else []
         return [
             state
             for state in states
-            if any(self._is_due(state, stage) for stage in self._stages) or any(map(state.window.overlaps, stretches))
+            if any(self._is_due(state, stage) for stage in self._stages) or any(map(state.window.overlaps, periods))
         ]
 
     def _is_due(self, state: BatchState, stage: Stage) -> bool:
@@ -96,23 +98,23 @@ class BatchNode:
         return run_step(run, step, lambda step_id: self._run(run, step_id))
 
     def _prepare(self, run: Run) -> None:
+        """Open the dates that are due, and sync the ledger for the batch's jobs."""
         self.dates.open_due()
         states = self.dates.states(self.bound.within)
         for state in (state for state in states if self.bound.within and state.status == Status.ABORTED):
             date = state.window.describe(self.bound.zone)
             self.runtime.log.warning(f"{self.name}: {date} was aborted. `tidebook batch init` opens it again.")
-        # What a destination has lost is a reason to go back to a date, so it must be known before any is chosen.
+        # Rows that a destination has lost are a reason to revisit a date, so sync before choosing the dates.
         for bound in (job.bound for job in self.all_jobs if any(state.status.ok for state in states)):
             if bound.has_history:
-                first = bind_earlier_params(bound)[0]
-                sync_ledger_once(run, first, lambda: JobPlanner(first).items)  # noqa: B023 (called at once)
+                sync_ledger_once(run, JobPlanner(bind_earlier_params(bound)[0]))
 
     def _run(self, run: Run, step_id: int) -> Result:
         self._prepare(run)
         parts: dict[str, Result] = {}
         visited: set[int] = set()
         # Work at one date can make another date stale, so look again until no new date turns up.
-        while pending := [s for s in self._to_visit(self.dates.states(self.bound.within)) if s.id not in visited]:
+        while pending := [s for s in self._dates_to_visit(self.dates.states(self.bound.within)) if s.id not in visited]:
             unfinished = {state.id: state for state in self.dates.states() if not state.status.ok}
             tried_before, self._waits_for_later_dates = len(self._tried), False
             for state in pending:
@@ -121,27 +123,28 @@ class BatchNode:
                     return replace(so_far, status=Status.ABORTED, message=run.stop_reason)
                 visited.add(state.id)
                 earlier = [other for other in unfinished.values() if other.window < state.window]
-                parts |= {result.name: result for result in self._visit(run, step_id, state, earlier)}
+                parts |= {result.name: result for result in self._run_date(run, step_id, state, earlier)}
                 unfinished.pop(state.id, None)
                 unfinished |= {after.id: after for after in self.dates.states(state.window) if not after.status.ok}
             if self._waits_for_later_dates and len(self._tried) > tried_before:
                 visited -= unfinished.keys()
         return combine("batch", self.name, list(parts.values()))
 
-    def _visit(self, run: Run, step_id: int, state: BatchState, earlier: list[BatchState]) -> Iterator[Result]:
+    def _run_date(self, run: Run, step_id: int, state: BatchState, earlier: list[BatchState]) -> Iterator[Result]:
+        """Run one date's stages until one fails or waits. `earlier` are the unfinished dates before it."""
         if state.stages.keys() != set(self.batch.stage_names):
             run.ledger.batches.sync_stages(
                 state.id, self.batch.stage_names, Status.SUCCESS if state.status.ok else Status.OPEN
             )
             (state,) = self.dates.states(state.window)
-        nodes = self._nodes(state)
+        nodes = self._build_stage_nodes(state)
         link_needs(self.runtime, list(nodes.values()))
         for n, stage in enumerate(self.batch.stages):
             name = f"{stage.name} {state.window.describe(self.bound.zone)}"
             if state.stages[stage.name].id in self._tried:
                 if not state.is_done(stage.name):
                     return
-            elif stage in self._stages and (self._is_due(state, stage) or has_work(nodes[stage.name])):
+            elif stage in self._stages and (self._is_due(state, stage) or _has_work(nodes[stage.name])):
                 log_step_start(run, "stage", name, "", ", ".join(self.batch.stage_names[n + 1 : n + 2]))
                 step = build_step("stage", nodes[stage.name].bound, parent_id=step_id)
                 result = self._run_stage(run, step, stage, state, nodes[stage.name], earlier)
@@ -155,6 +158,7 @@ class BatchNode:
     def _run_stage(
         self, run: Run, step: Step, stage: Stage, state: BatchState, node: GroupNode, earlier: list[BatchState]
     ) -> Result:
+        """Run a stage if all its gates are open."""
         batches, row = run.ledger.batches, state.stages[stage.name]
         try:
             gates = list(order_gates(self.bound, self.batch, stage, earlier))
@@ -166,15 +170,16 @@ class BatchNode:
             return self._record(run, row, lambda: result)
         run.ended.append((self.bound, Result("stage", stage.name, Status.SUCCESS)))
         batches.record_gates(row.id, gates)
-        if shut := next((gate for gate in gates if not gate.met), None):
-            self._waits_for_later_dates |= shut.kind == NEEDS
-            self.runtime.log.info(f"stage: {stage.name} waits {shut.detail}")
-            return Result("stage", stage.name, Status.SUCCESS, waiting=f"Waits {shut.detail}.")
+        if closed := next((gate for gate in gates if not gate.met), None):
+            self._waits_for_later_dates |= closed.kind == NEEDS
+            self.runtime.log.info(f"stage: {stage.name} waits {closed.detail}")
+            return Result("stage", stage.name, Status.SUCCESS, waiting=f"Waits {closed.detail}.")
         return self._record(
             run, row, lambda: run_step(run, step, lambda step_id: node.run_members(run, "stage", step_id))
         )
 
     def _record(self, run: Run, row: StageState, work: Callable[[], Result]) -> Result:
+        """Call `work`, and record the stage's start and end. A stage that was stopped or still waits stays open."""
         self._tried.add(row.id)
         if not run.ledger.batches.start_stage(row.id, run.id):
             return Result("stage", "", Status.SUCCESS, waiting="The batch was aborted.")
@@ -183,3 +188,40 @@ class BatchNode:
         status = Status.OPEN if unfinished else result.status
         run.ledger.batches.end_stage(row.id, run.id, status, result.message or result.waiting)
         return result if unfinished else replace(result, waiting=None)
+
+
+def _pending_periods(jobs: Iterable[JobNode], finished: list[BatchState]) -> Iterator[Window]:
+    """The periods in which some job with windows or business dates has work to do."""
+    for bound in (job.bound for job in jobs):
+        if bound.job.window:
+            yield from (pending.period for pending in _pending_ranges(JobPlanner(bound)))
+        elif bound.unit_keys.is_dated:
+            done = set()
+            for key, history in JobPlanner(bound).histories_now().items():
+                date = bound.unit_keys.time_of(key, ALWAYS)
+                if history.stale or history.left_over or any(record.state != "done" for record in history.records):
+                    yield date
+                elif bound.unit_keys.is_own(key, any_date=True):
+                    done.add(date)
+            # A command that is new to the batch is not run for its past, but rows that the warehouse lacks are loaded.
+            fills = bound.job.keeps_receipts or bound.job.action in ("sql", "component")
+            yield from (s.window for s in finished if s.window not in done and (fills or s.status == Status.WARNING))
+
+
+def _has_work(stage: GroupNode) -> bool:
+    """Whether a finished stage must run again. A job with neither windows nor dates counts only if it is stale."""
+    for bound in (job.bound for job in jobs_with_needs(stage)):
+        has_date = bound.job.window or bound.unit_keys.is_dated
+        if (has_date or bound.job.needs) and any(
+            has_date or w.reason == Reason.STALE for w in _pending_ranges(JobPlanner(bound))
+        ):
+            return True
+    return False
+
+
+def _pending_ranges(planner: JobPlanner) -> Iterator[PendingRange]:
+    return (
+        pending
+        for series in planner.series(planner.histories_now())
+        for pending in pending_ranges(series, planner.rules)
+    )

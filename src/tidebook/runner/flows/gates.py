@@ -1,4 +1,4 @@
-"""What can hold a stage back: the order of dates, `pairs`, `needs`, `wait_for` and `when`."""
+"""Gates, the conditions that hold a stage back: the order of dates, `pairs`, `needs`, `wait_for` and `when`."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,14 +9,14 @@ from tidebook.ledger.runs import Status
 from tidebook.planning.units import Unit, Window, gaps
 from tidebook.runner.bound_job import BoundJob, RunOptions
 from tidebook.runner.flows.batch_dates import BatchDates
-from tidebook.runner.flows.nodes import GroupNode, with_needs
+from tidebook.runner.flows.nodes import GroupNode, jobs_with_needs
 from tidebook.times import Instant
 
 NEEDS = "needs"
 
 
 def order_gates(bound: BoundJob, batch: Batch, stage: Stage, earlier: Sequence[BatchState]) -> Iterator[Gate]:
-    """`earlier` are the earlier dates that are not finished. Only gates that are shut are worth recording."""
+    """The closed gates that keep dates in order. `earlier` are the earlier dates that are not finished."""
     partners = [second for first, second in batch.ordered_pairs if first == stage.name]
     for kind, name in (("order", stage.name), *(("pair", partner) for partner in partners)):
         if state := next((s for s in earlier if s.status != Status.ABORTED and not s.is_done(name)), None):
@@ -24,23 +24,26 @@ def order_gates(bound: BoundJob, batch: Batch, stage: Stage, earlier: Sequence[B
 
 
 def needs_gates(dates: BatchDates, stage: Stage, date: Window, node: GroupNode) -> Iterator[Gate]:
-    """A day that needs its week does work of the week's later dates, so it waits until those have come this far."""
-    bound, ahead = dates.bound, _running_ahead(node, date)
+    """The closed gates of a stage that works past its date, such as a daily job that needs a weekly one.
+
+    The week includes later dates, so the stage waits until those have reached it too.
+    """
+    bound, ahead = dates.bound, _windows_past_date(node, date)
     later = dates.closed(Window(date.end, max(ahead.values()))) if ahead else []
     for name in dates.batch.stages_ahead_of(stage.name)[-1:]:
         if state := next((state for state in later if not state.is_done(name)), None):
             yield Gate(NEEDS, f"for stage {name} of {state.window.describe(bound.zone)}", met=False)
             return
     for state in later if any(job.name in ahead for job in node.jobs()) else ():
-        if shut := next((gate for gate in declared_gates(bound, stage, state.window) if not gate.met), None):
-            yield Gate(NEEDS, f"on behalf of {state.window.describe(bound.zone)} {shut.detail}", met=False)
+        if closed := next((gate for gate in declared_gates(bound, stage, state.window) if not gate.met), None):
+            yield Gate(NEEDS, f"on behalf of {state.window.describe(bound.zone)} {closed.detail}", met=False)
             return
 
 
-def _running_ahead(node: GroupNode, date: Window) -> dict[str, Instant]:
+def _windows_past_date(node: GroupNode, date: Window) -> dict[str, Instant]:
     """The jobs that a stage runs for windows that end after its date, each with the last such end."""
     ends: dict[str, Instant] = {}
-    for job in with_needs(node):
+    for job in jobs_with_needs(node):
         whole = job.bound.within and job.bound.timeline.widen(job.bound.within)
         if whole and whole.end > ends.get(job.name, date.end):
             ends[job.name] = whole.end
@@ -48,15 +51,18 @@ def _running_ahead(node: GroupNode, date: Window) -> dict[str, Instant]:
 
 
 def declared_gates(bound: BoundJob, stage: Stage, window: Window) -> Iterator[Gate]:
+    """Evaluate the stage's `wait_for` and `when`, stopping at the first gate that is closed."""
     for awaited in stage.wait_for:
-        yield (gate := _other_batch(bound, awaited, window))
+        yield (gate := _wait_for_gate(bound, awaited, window))
         if not gate.met:
             return  # the query of `when` may read what that batch has yet to make
     if stage.when:
-        yield Gate("when", f"until this is true: {' '.join(stage.when.source.split())}", _is_true(bound, stage, window))
+        yield Gate(
+            "when", f"until this is true: {' '.join(stage.when.source.split())}", _evaluate_when(bound, stage, window)
+        )
 
 
-def _other_batch(bound: BoundJob, awaited: Awaited, window: Window) -> Gate:
+def _wait_for_gate(bound: BoundJob, awaited: Awaited, window: Window) -> Gate:
     runtime = bound.runtime
     batch = runtime.project.batches[awaited.batch]
     context = {name: value for name, value in bound.options.entry.items() if name in runtime.project.context}
@@ -64,13 +70,13 @@ def _other_batch(bound: BoundJob, awaited: Awaited, window: Window) -> Gate:
     other = BatchDates(runtime, awaited.batch, RunOptions(invocation=invocation, entry={**context, **batch.params}))
     names, timeline = [awaited.stage] if awaited.stage else batch.stage_names, other.bound.timeline
     done = [state.window for state in other.states(window) if all(map(state.is_done, names))]
-    needed = window.clip(Window(timeline.reach.start, timeline.pieces[-1].extent.end))
+    needed = window.clip(Window(timeline.available.start, timeline.pieces[-1].extent.end))
     which = " ".join((f"batch {awaited.batch}", *(f"{name}={value}" for name, value in other.key.context_key)))
     what = f"for stage {awaited.stage} of {which}" if awaited.stage else f"for {which}"
     return Gate("wait_for", what, met=not needed or not gaps(needed, done))
 
 
-def _is_true(bound: BoundJob, stage: Stage, window: Window) -> bool:
+def _evaluate_when(bound: BoundJob, stage: Stage, window: Window) -> bool:
     from tidebook.engines.opening import open_database
     from tidebook.engines.user_sql import exact_times
 

@@ -1,9 +1,9 @@
-"""Jobs and groups as a tree of things to run, built before anything runs."""
+"""The tree of jobs and groups to run. It is built, and linked by `needs`, before anything runs."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -12,10 +12,12 @@ from tidebook.config.graph import order_among
 from tidebook.config.job import Job
 from tidebook.ledger.runs import Status
 from tidebook.planning.parameters import PARTIAL
+from tidebook.planning.units import ALWAYS, Window
 from tidebook.runner.backfill import bind_earlier_params
 from tidebook.runner.bound_job import BoundJob, RunOptions
-from tidebook.runner.flows.recovery import after_failure
+from tidebook.runner.flows.recovery import recover_failed_units
 from tidebook.runner.job import Needs, run_job
+from tidebook.runner.needs import keys_agree
 from tidebook.runner.results import Result, combine
 from tidebook.runner.run import Run
 from tidebook.runner.runtime import Runtime
@@ -23,23 +25,27 @@ from tidebook.runner.steps import build_step, log_step_start, run_step
 
 
 class Node(Protocol):
+    """A job or group in the tree."""
+
     @property
     def name(self) -> str: ...
 
     def jobs(self) -> Iterator[JobNode]:
-        """Those that it lists, without the ones that they need."""
+        """The jobs that it lists, without those that they pull in."""
 
     def run(self, run: Run, parent_id: int | None, following: str) -> Result: ...
 
 
 @dataclass(eq=False)
 class JobNode:
+    """One entry for a job, with the upstream jobs that it waits for."""
+
     bound: BoundJob
     entry: Entry
     listed_needs: list[JobNode] = field(default_factory=list)
-    """Needs that have a place of their own in what is being run."""
+    """Upstream jobs that have entries of their own in what is being run."""
     pulled_needs: list[JobNode] = field(default_factory=list)
-    """Needs that run only because this job does."""
+    """Upstream jobs that run only because this job needs them."""
     result: Result | None = None
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -51,7 +57,7 @@ class JobNode:
         yield self
 
     def run(self, run: Run, parent_id: int | None, following: str) -> Result:
-        """Once only, however many jobs need it."""
+        """Run the upstream jobs that it pulls in, and then the job. It runs once, however many jobs need it."""
         with self._lock:
             if self.result:
                 return replace(self.result, kind="entry", units=(), parts=())
@@ -64,15 +70,17 @@ class JobNode:
 
     def _run_and_recover(self, run: Run, bound: BoundJob, parent_id: int | None, needs: Needs) -> Result:
         result = run_job(run, bound, parent_id, needs)
-        return after_failure(run, bound, self.entry, result, parent_id) if self.entry.on_failure else result
+        return recover_failed_units(run, bound, self.entry, result, parent_id) if self.entry.on_failure else result
 
 
 @dataclass(eq=False)
 class GroupNode:
+    """A group, or a stage of a batch, with its members."""
+
     name: str
     group: Group
     bound: BoundJob
-    """Of no job. It gives the group's parameters, context and date."""
+    """An empty job that carries the group's parameters, context and date."""
     members: Sequence[Node]
 
     def jobs(self) -> Iterator[JobNode]:
@@ -84,30 +92,31 @@ class GroupNode:
         return run_step(run, step, lambda step_id: self.run_members(run, "group", step_id))
 
     def run_members(self, run: Run, kind: str, step_id: int) -> Result:
+        """Run the members in order, up to `parallel` at a time. A failure stops the rest, unless it is `partial`."""
         partial = self.bound.flag(PARTIAL) if PARTIAL in self.bound.values else self.group.partial
         before = order_among(run.runtime.project, self.group.jobs) if self.group.parallel > 1 else {}
         pending, results = list(range(len(self.members))), dict[int, Result]()
-        turn = threading.Condition()
+        changed = threading.Condition()
 
         def halted() -> bool:
             return run.stopping or any(not one.status.ok and (one.stops or not partial) for one in results.values())
 
-        def take() -> int | None:
-            with turn:
+        def take_next_ready() -> int | None:
+            with changed:
                 while pending and not halted():
                     if (n := next((n for n in pending if before.get(n, set()) <= results.keys()), None)) is not None:
                         pending.remove(n)
                         return n
-                    turn.wait(0.2)
+                    changed.wait(0.2)
             return None
 
         def work() -> None:
-            while (n := take()) is not None:
+            while (n := take_next_ready()) is not None:
                 later = [m for m in pending if n in before[m]] if before else pending[:1]
                 result = self.members[n].run(run, step_id, ", ".join(self.members[m].name for m in later))
-                with turn:
+                with changed:
                     results[n] = result
-                    turn.notify_all()
+                    changed.notify_all()
 
         run.in_threads([work] * min(self.group.parallel, len(pending)))
         result = combine(kind, self.name, [results[n] for n in sorted(results)])
@@ -119,10 +128,10 @@ class GroupNode:
         return result
 
 
-def with_needs(node: GroupNode | JobNode) -> Iterator[JobNode]:
-    """Its jobs, each after those that it pulls in."""
+def jobs_with_needs(node: GroupNode | JobNode) -> Iterator[JobNode]:
+    """A node's jobs, each after the upstream jobs that it pulls in."""
     for job in node.jobs():
-        yield from (need for pulled in job.pulled_needs for need in with_needs(pulled))
+        yield from (need for pulled in job.pulled_needs for need in jobs_with_needs(pulled))
         yield job
 
 
@@ -132,22 +141,77 @@ def _anything_succeeded(result: Result) -> bool:
     return any(_anything_succeeded(part) for part in result.parts if not part.recovers)
 
 
-def build(runtime: Runtime, entry: Entry, options: RunOptions, partial: bool = False) -> JobNode | GroupNode:
-    """An outer entry's parameters hide an inner one's, as the invocation hides both."""
-    options = replace(
-        options, entry={**entry.params, **{name: v for name, v in options.entry.items() if v is not None}}
-    )
+def build_node(runtime: Runtime, entry: Entry, options: RunOptions, partial: bool = False) -> JobNode | GroupNode:
+    """Build the tree for one entry. An outer entry's parameters override an inner one's."""
+    outer = {name: value for name, value in options.entry.items() if value is not None}
+    options = replace(options, entry={**entry.params, **outer})
     if entry.group is None:
         job = runtime.project.job(entry.job or "")
         return JobNode(BoundJob(runtime, job, options), entry)
     group = runtime.project.groups[entry.group]
-    return group_node(runtime, entry.group, group.replace(partial=group.partial or partial), options)
+    return build_group_node(runtime, entry.group, group.replace(partial=group.partial or partial), options)
 
 
-def group_node(runtime: Runtime, name: str, group: Group, options: RunOptions) -> GroupNode:
+def build_group_node(runtime: Runtime, name: str, group: Group, options: RunOptions) -> GroupNode:
     inner = replace(options, system={**options.system, "job_group": name}, origin=options.origin or name)
     members = [
-        build(runtime, entry, replace(inner, position=(*options.position, n)), group.partial)
+        build_node(runtime, entry, replace(inner, position=(*options.position, n)), group.partial)
         for n, entry in enumerate(group.jobs)
     ]
     return GroupNode(name, group, BoundJob(runtime, Job().named(name), options), members)
+
+
+def link_needs(runtime: Runtime, nodes: Sequence[Node]) -> list[JobNode]:
+    """Link each job to the entries of the jobs that it needs, and pull in those that have no entry.
+
+    Returns every job, each after those that it pulls in.
+    """
+    listed: dict[str, list[JobNode]] = {}
+    for job in (job for node in nodes for job in node.jobs()):
+        listed.setdefault(job.name, []).append(job)
+    ordered: list[JobNode] = []
+    for job in (job for node in nodes for job in node.jobs()):
+        _link_job(runtime, job, listed, ordered)
+    return ordered
+
+
+def _link_job(runtime: Runtime, job: JobNode, listed: Mapping[str, list[JobNode]], ordered: list[JobNode]) -> None:
+    bound = job.bound
+    for need in bound.job.needs:
+        entries = [node for node in listed.get(need, ()) if keys_agree(node.bound, bound)]
+        job.listed_needs += entries
+        if entries:
+            bound.upstream[need] = next((node for node in reversed(ordered) if node in entries), entries[0]).bound
+        for upstream in [node.bound for node in entries] or [bound.bind_other(need)]:
+            period = _needed_period(bound, upstream)
+            # In a batch, a day may need a week that the upstream job's own entry runs only on the week's last day.
+            covers = not period or period.start == period.end or not upstream.within or upstream.within.contains(period)
+            if not entries or not covers:
+                within = period if upstream.job.window else None
+                options = replace(
+                    upstream.options, redo=False, full=False, keys={}, only=None, repair=False, within=within
+                )
+                job.pulled_needs.append(_pull_in(runtime, need, options, listed, ordered))
+    ordered.append(job)
+
+
+def _needed_period(bound: BoundJob, upstream: BoundJob) -> Window | None:
+    """The period of an upstream job that a run limited to some windows or a date needs. None if it is not limited."""
+    asked = bound.options.batch_date if bound.unit_keys.is_dated else bound.within
+    if not asked:
+        return None
+    whole = bound.timeline.widen(asked)
+    if whole and whole.end <= bound.runtime.as_of:
+        whole = whole.clip(Window(ALWAYS.start, upstream.timeline.due.end))
+    return whole or Window(asked.start, asked.start)
+
+
+def _pull_in(
+    runtime: Runtime, name: str, options: RunOptions, listed: Mapping[str, list[JobNode]], ordered: list[JobNode]
+) -> JobNode:
+    """The node for an upstream job that has no entry. Jobs that need it with the same options share one."""
+    node = next((node for node in ordered if node.name == name and node.bound.options == options), None)
+    if node is None:
+        node = JobNode(BoundJob(runtime, runtime.project.jobs[name], options), Entry(job=name))
+        _link_job(runtime, node, listed, ordered)
+    return node

@@ -1,4 +1,4 @@
-"""`on_failure`: a recovery job for just the units that failed. It runs once, so it cannot loop."""
+"""`on_failure`: running a recovery job for the units that failed. It runs once, so it cannot loop."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -13,17 +13,18 @@ from tidebook.runner.results import Result
 from tidebook.runner.run import Run
 
 
-def after_failure(run: Run, bound: BoundJob, entry: Entry, first: Result, parent_id: int | None) -> Result:
+def recover_failed_units(run: Run, bound: BoundJob, entry: Entry, first: Result, parent_id: int | None) -> Result:
+    """Run the recovery job for the failed units of `first`, and then do what the entry's `then` says."""
     failed = [result.unit for result in first.units if result.status == Status.FAILED]
     if not failed or run.stopping:
         return first
     recovery = replace(run_job(run, bind_recovery_job(bound, entry, failed), parent_id), recovers=True)
-    mended = {result.unit._replace(job=first.name) for result in recovery.units if result.status.ok}
+    recovered = {result.unit._replace(job=first.name) for result in recovery.units if result.status.ok}
     parts, status, message = [first, recovery], Status.FAILED, first.message
-    if entry.then == "retry" and mended and not bound.full:
-        options = replace(bound.options, only=tuple(unit for unit in failed if unit in mended))
-        parts.append(again := run_job(run, BoundJob(bound.runtime, bound.job, options), parent_id))
-        if len(mended) == len(failed):
+    if entry.then == "retry" and recovered and not bound.full:
+        retried = bound.with_options(only=tuple(unit for unit in failed if unit in recovered))
+        parts.append(again := run_job(run, retried, parent_id))
+        if len(recovered) == len(failed):
             status, message = again.status, again.message
     elif entry.then == "retry" and recovery.status.ok:
         parts.append(again := run_job(run, bound, parent_id))  # a rebuild is all or nothing
@@ -35,7 +36,7 @@ def after_failure(run: Run, bound: BoundJob, entry: Entry, first: Result, parent
 
 
 def bind_recovery_job(failed: BoundJob, entry: Entry, units: Collection[Unit]) -> BoundJob:
-    """The recovery job gets the failed job's windows, keys, parameters and zone, and so need not declare them."""
+    """Bind the recovery job with the failed job's windows, keys, parameters and zone, which it need not declare."""
     job = failed.runtime.project.job(entry.on_failure or "")
     inherited = {
         name: candidates[0].value
