@@ -18,7 +18,7 @@ class _Held(ExitStack):
 def job_database(task: Task) -> Iterator[Database]:
     connection = task.job.connection
     address = writable_address_of(task, connection)
-    if not task.shares_session or address.kind not in ("duckdb", "postgresql"):
+    if not task.shares_session or not address.engine.keeps_sessions:
         with open_database(task, connection) as database:
             yield database
         return

@@ -4,7 +4,7 @@ from tidebook.config.connectors import import_object
 from tidebook.config.job import Load
 from tidebook.connectors.context import ConnectorContext
 from tidebook.connectors.receipts import Destination, Sink, Source
-from tidebook.engines.spark.choice import spark_table
+from tidebook.engines.address import address_of
 
 
 def open_source(context: ConnectorContext, load: Load) -> Source:
@@ -19,9 +19,7 @@ def open_sink(context: ConnectorContext, load: Load) -> Sink:
 
 def open_destination(context: ConnectorContext, load: Load) -> Destination:
     assert load.to
-    if table := spark_table(context, load):
-        from tidebook.destinations.spark.destination import SparkWriter
-
-        return SparkWriter(context, table)
-    destination: Destination = import_object(load.to.CONNECTOR)(context, load.to)
+    table = load.table_destination
+    connector = address_of(context, table.connection).engine.table_destination if table else load.to.CONNECTOR
+    destination: Destination = import_object(connector)(context, load.to)
     return destination

@@ -18,7 +18,6 @@ from tidebook.dryrun.scratch import ScratchDatabase, ScratchDatabases
 from tidebook.dryrun.sources import describe_requests, load_columns, query_columns
 from tidebook.engines.address import address_of
 from tidebook.engines.columns import INSTANT, UNIT_COLUMN, VALID_FROM, VALID_TO, content
-from tidebook.engines.spark.choice import spark_of
 from tidebook.errors import Failure
 from tidebook.sources.table.source import column_of
 from tidebook.sql.references import scan_tables_written
@@ -177,6 +176,4 @@ class JobDryRun:
 
 
 def _dialect(task: Task, connection: str) -> str:
-    if spark := spark_of(task, connection):
-        return spark.dialect
-    return address_of(task, connection).kind.replace("postgresql", "postgres")
+    return address_of(task, connection).engine.dialect

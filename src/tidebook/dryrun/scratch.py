@@ -108,7 +108,7 @@ class DuckDBScratch(ScratchDatabase):
         catalog = address.path.name.partition(".")[0]
         catalog += "_db" * (catalog.lower() in ("", "main", "memory", "temp", "system"))
         cursor.execute(f"attach ':memory:' as {quote(catalog)}; use {quote(catalog)}")
-        self.database = database = DuckDB(cursor, Opened(cursor), address.label, context.stop)
+        self.database = database = DuckDB(cursor, Opened(cursor), address, context.stop)
         database.execute(f"set file_search_path = {database.literal(str(context.settings.root))}")
         if not address.is_absent:
             self._copy_schema(context, address, catalog)
@@ -225,8 +225,8 @@ class ScratchDatabases(ExitStack):
         """Return a connection's scratch database, or None if its engine has none or reading needs none."""
         address = address_of(context, connection)
         if address.url not in self._by_url:
-            if address.kind == "duckdb":
+            if address.engine.scheme == "duckdb":
                 self._by_url[address.url] = DuckDBScratch(context, address, self)
-            elif address.kind == "postgresql" and not only_to_read:
+            elif address.engine.scheme == "postgresql" and not only_to_read:
                 self._by_url[address.url] = PostgresScratch(self.enter_context(open_database(context, connection)))
         return self._by_url.get(address.url)

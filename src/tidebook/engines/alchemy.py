@@ -6,16 +6,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.context import ConnectorContext, StopSignal
+from tidebook.connectors.context import ConnectorContext
 from tidebook.engines.address import Address
 from tidebook.engines.columns import INSTANT
-from tidebook.engines.session import BATCH_ROWS, Literal, Session
+from tidebook.engines.engine import sqlglot_dialect
+from tidebook.engines.session import BATCH_ROWS, Access, Literal, Pool, Session
 from tidebook.engines.sqlite import times as sqlite_times
 from tidebook.engines.values import conformed, plain, to_json
 from tidebook.errors import Failure, TidebookError, Transient
@@ -24,25 +26,23 @@ from tidebook.rows.types import widen
 from tidebook.sql.references import scan_tables_read
 from tidebook.templates.sql_comparisons import Comparison
 
-_DIALECTS = {"mssql": "tsql"}
 
-
-class Engine:
-    def __init__(self, address: Address) -> None:
-        self._label = address.label
+class SQLAlchemyPool(Pool):
+    def __init__(self, address: Address, root: Path) -> None:
+        super().__init__(address, root)
         try:
             self._engine = sa.create_engine(address.url, pool_pre_ping=True)
         except (sa.exc.SQLAlchemyError, ImportError, ValueError) as error:
-            raise Failure(f"SQLAlchemy cannot open {self._label}: {error}. Is the driver installed?") from None
+            raise Failure(f"SQLAlchemy cannot open {self.address.label}: {error}. Is the driver installed?") from None
 
     @contextmanager
-    def session(self, context: ConnectorContext) -> Iterator[Session]:
+    def session(self, context: ConnectorContext, access: Access) -> Iterator[Session]:
         try:
             connection = self._engine.connect()
         except sa.exc.DBAPIError as error:
-            raise Transient(f"Cannot connect to {self._label}: {error.orig}") from None
+            raise Transient(f"Cannot connect to {self.address.label}: {error.orig}") from None
         with connection:  # It ends with a rollback: few drivers have a read-only mode.
-            yield _Alchemy(connection, self._label, context.stop)
+            yield _Alchemy(connection, self.address, context)
 
     def close(self) -> None:
         self._engine.dispose()
@@ -51,9 +51,9 @@ class Engine:
 class _Alchemy(Session):
     driver_errors = (sa.exc.SQLAlchemyError,)
 
-    def __init__(self, connection: sa.Connection, label: str, stop: StopSignal) -> None:
-        self._connection, self.label, self.stop = connection, label, stop
-        self.dialect = _DIALECTS.get(connection.dialect.name, connection.dialect.name)
+    def __init__(self, connection: sa.Connection, address: Address, context: ConnectorContext) -> None:
+        super().__init__(address, context.stop)
+        self._connection, self.dialect = connection, sqlglot_dialect(connection.dialect.name)
         if self.dialect == "sqlite":
             sqlite_times.add_time_function(connection.connection.driver_connection)  # type: ignore[arg-type]
 

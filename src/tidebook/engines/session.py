@@ -1,39 +1,42 @@
 """One session with a database, as far as reading needs it."""
 
+import typing
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from pathlib import Path
 from typing import ClassVar, TypeAlias
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.context import StopSignal
+from tidebook.connectors.context import ConnectorContext, StopSignal
+from tidebook.engines.address import Address
 from tidebook.engines.columns import INSTANT
 from tidebook.errors import Failure, TidebookError
 from tidebook.templates.sql_comparisons import Comparison
 
 Literal: TypeAlias = str | int | float | Decimal | date | None
 
+Access: TypeAlias = typing.Literal["read", "write", "hold"]
+"""`hold` is `write` for a session that stays open until the run ends, and passes from thread to thread."""
+
 BATCH_ROWS = 32_768
 
 
 class Session(ABC):
-    dialect: str
-    """As sqlglot names it."""
-    label: str
-    """Names the database in messages."""
-    stop: StopSignal
-
     driver_errors: tuple[type[Exception], ...]
     times_are_text: ClassVar[bool] = False
     type_names: ClassVar[Sequence[tuple[str, pa.DataType]]] = ()
     """What `typeof` calls text, dates and times with a zone, in a database that has it."""
     zone: ZoneInfo | None = None
     """That of `in_zone`, unless it is UTC."""
+
+    def __init__(self, address: Address, stop: StopSignal) -> None:
+        self.label, self.dialect, self.stop = address.label, address.engine.dialect, stop
 
     @abstractmethod
     def read(self, sql: str, known: pa.Schema | None = None) -> pa.RecordBatchReader:
@@ -154,3 +157,18 @@ class Session(ABC):
     def zoned_columns(self, query: str) -> pa.Schema | None:
         """The columns of a result that are instants, where the driver would report them as times with no zone."""
         return None
+
+
+class Pool(ABC):
+    """Opens the sessions on one database. A run has one pool for each database, and all its threads share it."""
+
+    def __init__(self, address: Address, root: Path) -> None:
+        """`root` is the project's folder, where relative paths in the URL start."""
+        self.address, self.root = address, root
+
+    @abstractmethod
+    def session(self, context: ConnectorContext, access: Access) -> AbstractContextManager[Session]:
+        """Open a session, which is a `Database` if the engine is writable. With `read`, it must refuse every change."""
+
+    def close(self) -> None:  # noqa: B027 (many pools keep nothing)
+        """Release whatever is kept between sessions."""

@@ -97,7 +97,7 @@ class _JobWriter:
             unit = Unit(job.name, item.key, window)
             context = bound.runtime.connector_context(self._with_times(bound.unit_scope(unit, {}).child(arguments)))
             if job.sql:
-                dialect = writable_address_of(context, job.connection).kind.replace("postgresql", "postgres")
+                dialect = writable_address_of(context, job.connection).engine.dialect
                 statements = render_statements(job, context.scope, dialect)
                 temporary += write_sql(script, (self._substitute_times(one.sql) for one in statements), dialect)
                 continue

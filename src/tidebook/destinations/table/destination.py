@@ -94,7 +94,7 @@ class TableWriter:
         return shared.write_alone(member)
 
     def _shared(self, context: UnitContext) -> SharedCommit | None:
-        if context.crew is None or context.load.encrypted_keys or self._address.kind != "duckdb":
+        if context.crew is None or context.load.encrypted_keys or self._address.engine.scheme != "duckdb":
             return None
         name = ("shared commit", self._address.url, self._name, context.crew)
         return context.resources.get(name, lambda: SharedCommit(self._write_together, self._write_alone))

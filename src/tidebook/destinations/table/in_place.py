@@ -30,7 +30,7 @@ def _stays_inside(context: UnitContext, source: TableSource) -> bool:
     """Not if rows are shaped on the way, nor in SQLite, whose temporary tables forget the declared types."""
     address = address_of(context, source.connection)
     shaped = any(context.load.given(key) for key in fields(Shaping))
-    return is_model(context) and not shaped and address.is_writable and address.kind != "sqlite"
+    return is_model(context) and not shaped and address.engine.runs_models_in_place
 
 
 def load_in_place(context: UnitContext) -> Outcome | None:

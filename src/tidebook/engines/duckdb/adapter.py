@@ -13,14 +13,18 @@ import pyarrow as pa
 from tidebook.config.tables import TableName
 from tidebook.connectors.context import StopSignal
 from tidebook.connectors.receipts import Tally
+from tidebook.engines.address import Address
 from tidebook.engines.columns import INSTANT, UNIT, content, customised
 from tidebook.engines.database import Database
+from tidebook.engines.duckdb import DuckDBEngine
 from tidebook.engines.duckdb import types as duck_types
 from tidebook.engines.duckdb.row_groups import in_row_groups
 from tidebook.engines.session import BATCH_ROWS
 from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.rows.embedded_duckdb import ArrowStream
 from tidebook.rows.tallies import tally_of, tally_sql
+
+IN_MEMORY = Address(DuckDBEngine(), "duckdb:///:memory:", "DuckDB", "main")
 
 _TOO_WIDE = re.compile(r"Could not cast value (-?[0-9]{39}) to DECIMAL\(38,0\)")
 """The largest HUGEINTs."""
@@ -43,7 +47,6 @@ class Opened:
 
 
 class DuckDB(Database):
-    dialect = "duckdb"
     driver_errors = (duckdb.Error,)
     has_indexes = False
     type_names = (
@@ -53,8 +56,9 @@ class DuckDB(Database):
         ("TIMESTAMPTZ_NS", INSTANT),
     )
 
-    def __init__(self, cursor: duckdb.DuckDBPyConnection, opened: Opened, label: str, stop: StopSignal) -> None:
-        self.cursor, self._opened, self.label, self.stop = cursor, opened, label, stop
+    def __init__(self, cursor: duckdb.DuckDBPyConnection, opened: Opened, address: Address, stop: StopSignal) -> None:
+        super().__init__(address, stop)
+        self.cursor, self._opened = cursor, opened
         self._leave_room()
 
     def _leave_room(self) -> None:

@@ -40,7 +40,6 @@ _PRIMARY_KEY = f"{_ROW_ID} bigint unsigned auto_increment invisible primary key"
 
 
 class MySQL(Database):
-    dialect = "mysql"
     driver_errors = (pymysql.MySQLError,)
     commits_at_ddl = True
     longest_name = 64
@@ -49,8 +48,9 @@ class MySQL(Database):
     def __init__(
         self, connection: Any, connect: Callable[[], Any], address: Address, context: ConnectorContext
     ) -> None:
-        self._connection, self._connect, self._schema = connection, connect, address.default_schema
-        self.label, self.stop, self._context = address.label, context.stop, context
+        super().__init__(address, context.stop)
+        self._connection, self._connect = connection, connect
+        self._schema, self._context = address.default_schema, context
         # The defaults take `a`, `A` and `a ` for one key.
         self._collation = "utf8mb4_nopad_bin" if "MariaDB" in connection.get_server_info() else "utf8mb4_0900_bin"
         self.unit_type = self.type_sql(pa.string())

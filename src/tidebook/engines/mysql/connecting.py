@@ -26,7 +26,7 @@ class Connector:
         self._label, parts = address.label, urlsplit(address.url)
         options = [(self._option(name), value) for name, value in parse_qsl(parts.query, keep_blank_values=True)]
         try:
-            port = parts.port or 3306
+            port = parts.port or address.engine.default_port
         except ValueError:
             raise Failure(f"The URL of {self._label} has no valid port. Percent-encode its password.") from None
         self._settings = {

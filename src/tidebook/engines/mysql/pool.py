@@ -11,7 +11,7 @@ from tidebook.engines.address import Address
 from tidebook.engines.database import Database
 from tidebook.engines.mysql.adapter import MySQL
 from tidebook.engines.mysql.connecting import Connector
-from tidebook.engines.pool import Access
+from tidebook.engines.session import Access, Pool
 
 _SETUP = (
     "set time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,ERROR_FOR_DIVISION_BY_ZERO,NO_ENGINE_SUBSTITUTION', "
@@ -19,15 +19,16 @@ _SETUP = (
 )
 
 
-class MySQLPool:
+class MySQLPool(Pool):
     def __init__(self, address: Address, root: Path) -> None:
-        self._address, self._connect = address, Connector(address, root).connect
+        super().__init__(address, root)
+        self._connect = Connector(address, root).connect
 
     @contextmanager
     def session(self, context: ConnectorContext, access: Access) -> Iterator[Database]:
         connection = self._connect()
         try:
-            database = MySQL(connection, self._connect, self._address, context)
+            database = MySQL(connection, self._connect, self.address, context)
             database.execute(_SETUP)
             # A stricter level locks the gaps between receipts, so loads of different tables would deadlock.
             mode = "read only" if access == "read" else "isolation level read committed"
@@ -38,6 +39,3 @@ class MySQLPool:
                 connection._result.unbuffered_active = False
             with suppress(pymysql.MySQLError):
                 connection.close()
-
-    def close(self) -> None:
-        """Nothing outlives a session."""

@@ -1,1 +1,13 @@
-"""PostgreSQL, through psycopg, and through ADBC for large reads."""
+"""PostgreSQL, directly or behind a pooler such as PgBouncer."""
+
+from tidebook.engines.engine import Engine
+
+
+class PostgresEngine(Engine):
+    name = "PostgreSQL"
+    scheme = "postgresql"
+    dialect = extra = "postgres"
+    pool = "tidebook.engines.postgres.pool:PostgresPool"
+    default_port = 5432
+    default_schema = "public"
+    runs_models_in_place = keeps_sessions = True

@@ -47,7 +47,6 @@ class Features(NamedTuple):
 
 
 class Postgres(Database):
-    dialect = "postgres"
     driver_errors = (psycopg.Error,)
     longest_name = 63
     system_columns = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
@@ -57,9 +56,10 @@ class Postgres(Database):
     def __init__(
         self, transactions: Direct, address: Address, schema: str, features: Features, context: ConnectorContext
     ) -> None:
+        super().__init__(address, context.stop)
         self._transactions, self._connection = transactions, transactions.connection
         self._address, self._schema, self._features = address, schema, features
-        self.label, self.stop, self.keeps_state = address.label, context.stop, transactions.keeps_state
+        self.keeps_state = transactions.keeps_state
 
     @contextmanager
     def _statement(self, *, changes: bool = False) -> Iterator[None]:

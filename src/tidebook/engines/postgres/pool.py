@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import psycopg
@@ -10,11 +11,11 @@ import psycopg
 from tidebook.connectors.context import ConnectorContext
 from tidebook.engines.address import Address
 from tidebook.engines.database import Database
-from tidebook.engines.pool import Access
 from tidebook.engines.postgres.adapter import FEATURES, Features, Postgres
 from tidebook.engines.postgres.connecting import application_name, cannot_connect, connect
 from tidebook.engines.postgres.lock_watch import LockWatch
 from tidebook.engines.postgres.transactions import Direct, Pooled
+from tidebook.engines.session import Access, Pool
 from tidebook.pooler import is_pooled
 
 
@@ -24,9 +25,10 @@ class _Connected(NamedTuple):
     features: Features
 
 
-class PostgresPool:
-    def __init__(self, address: Address) -> None:
-        self._address, self._watch = address, LockWatch(address)
+class PostgresPool(Pool):
+    def __init__(self, address: Address, root: Path) -> None:
+        super().__init__(address, root)
+        self._watch = LockWatch(address)
         self._idle: deque[_Connected] = deque()
 
     @contextmanager
@@ -34,7 +36,7 @@ class PostgresPool:
         connected, transactions, schema = self._take(access)
         is_reusable = False
         try:
-            database = Postgres(transactions, self._address, schema, connected.features, context)
+            database = Postgres(transactions, self.address, schema, connected.features, context)
             with self._watch.watching(context):
                 yield database
             # Temporary tables and whatever a user's statements have set must not reach the next unit.
@@ -51,18 +53,18 @@ class PostgresPool:
     def _take(self, access: Access) -> tuple[_Connected, Direct, str]:
         with suppress(IndexError, psycopg.OperationalError):  # None is idle, or the server has closed it.
             return self._start(self._idle.pop(), access)
-        connection = connect(self._address)
+        connection = connect(self.address)
         try:
             features = Features(*connection.execute(FEATURES).fetchall()[0])
             return self._start(_Connected(connection, is_pooled(connection), features), access)
         except psycopg.Error as error:
             connection.close()
-            raise cannot_connect(self._address, error) from None
+            raise cannot_connect(self.address, error) from None
 
     def _start(self, connected: _Connected, access: Access) -> tuple[_Connected, Direct, str]:
         connection, read_only = connected.connection, access == "read"
         if connected.is_pooled:
-            transactions: Direct = Pooled(connection, application_name(self._address), read_only=read_only)
+            transactions: Direct = Pooled(connection, application_name(self.address), read_only=read_only)
         else:
             transactions = Direct(connection, read_only=read_only)
         return connected, transactions, transactions.start()

@@ -1,7 +1,7 @@
-"""Whether a connection stands for Spark. Every job asks, so this imports nothing heavy."""
+"""Decides whether a job uses Spark, and whether it can. Every job asks, so this module imports nothing heavy."""
 
 from tidebook.config.compute import SparkCompute
-from tidebook.config.job import Load
+from tidebook.config.job import Job, Load
 from tidebook.config.tables import TableDestination
 from tidebook.config.validation import describe_unknown_compute
 from tidebook.connectors.context import ConnectorContext
@@ -11,7 +11,10 @@ from tidebook.templates import to_text
 
 
 def spark_of(context: ConnectorContext, connection: str = "warehouse") -> SparkCompute | None:
-    """By the parameter and not the context, since queries, gates and receipts must look in the same place."""
+    """The Spark compute that stands in for a connection, if any.
+
+    The parameter decides, not where the code runs, since queries, gates and receipts must all look in the same place.
+    """
     if connection != "warehouse" or not (name := parameter(context, COMPUTE)):
         return None
     if name not in (known := context.settings.computes):
@@ -32,3 +35,17 @@ def chosen_format(context: ConnectorContext) -> str | None:
     if (name := parameter(context, "hive.storage_format").lower()) and name not in ("parquet", "orc"):
         raise Failure(f"On Spark, `hive.storage_format` cannot be `{name}`. Choose parquet or orc.")
     return name or None
+
+
+def check_supported(context: ConnectorContext, job: Job, *, shares_session: bool) -> None:
+    """Raise Failure if the job asks for something that Spark cannot do."""
+    if (job.sql or job.component) and spark_of(context, job.connection):
+        chosen_format(context)
+        if shares_session:
+            raise Failure("Spark's tables cannot be passed on in a session. Run it without --session.")
+    if table := spark_table(context, job):
+        chosen_format(context)
+        if table.write_mode == "history":
+            raise Failure("Spark's tables have no `mode: history`. Use `merge`, or a table in another connection.")
+        if job.is_incremental and not table.key:
+            raise Failure("On Spark, a `watermark` needs a `key` under `to`. Add one, or use `time_column`.")

@@ -14,8 +14,7 @@ from tidebook.config.tables import TableName
 from tidebook.connectors.context import ConnectorContext, UnitContext
 from tidebook.engines.columns import INSTANT
 from tidebook.engines.database import Database
-from tidebook.engines.pool import Access
-from tidebook.engines.session import BATCH_ROWS, Literal
+from tidebook.engines.session import BATCH_ROWS, Access, Literal, Pool
 from tidebook.engines.spark import statements, translate, types
 from tidebook.engines.spark.catalog import Catalog
 from tidebook.engines.spark.table import draft_prefix, sweep
@@ -25,14 +24,13 @@ from tidebook.sql.statements import split
 from tidebook.stores.manifests import FOLDER
 
 
-class SparkPool:
+class SparkPool(Pool):
+    """Holds nothing, since the Spark application is a resource of its own."""
+
     @contextmanager
     def session(self, context: ConnectorContext, access: Access) -> Iterator[Database]:
         with Work(context) as work:
             yield SparkDatabase(work)
-
-    def close(self) -> None:
-        """The application is a resource of its own."""
 
 
 class SparkDatabase(Database):

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from tidebook.config.tables import TableName
 from tidebook.connectors.context import ConnectorContext
+from tidebook.engines.address import Address
 from tidebook.engines.columns import customised
 from tidebook.engines.database import Database
 from tidebook.engines.session import BATCH_ROWS, Literal
@@ -23,13 +24,13 @@ from tidebook.templates.sql_comparisons import Comparison
 
 
 class SQLite(Database):
-    dialect = "sqlite"
     driver_errors = (sqlite3.Error,)
     times_are_text = True
     unit_type = "TEXT"
 
-    def __init__(self, connection: sqlite3.Connection, label: str, context: ConnectorContext) -> None:
-        self._connection, self.label, self.stop, self._log = connection, label, context.stop, context.log
+    def __init__(self, connection: sqlite3.Connection, address: Address, context: ConnectorContext) -> None:
+        super().__init__(address, context.stop)
+        self._connection, self._log = connection, context.log
 
     def explain(self, error: Exception) -> TidebookError:
         if "user-defined function raised" not in str(error):  # SQLite does not pass on what `_tidebook_instant` says.

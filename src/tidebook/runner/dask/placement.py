@@ -38,7 +38,7 @@ def _database_file(context: ConnectorContext, connection: str) -> str | None:
     from tidebook.engines.address import address_of
 
     address = address_of(context, connection)
-    return address.label if address.kind.startswith(("duckdb", "sqlite")) else None
+    return address.label if address.engine.is_local_file else None
 
 
 def _is_folder(context: ConnectorContext, connection: str | None, path: FilePath | Glob) -> bool:

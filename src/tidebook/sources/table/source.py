@@ -14,7 +14,7 @@ from tidebook.connectors.receipts import DestinationState
 from tidebook.engines.address import address_of
 from tidebook.engines.columns import BIT, JSONB, find, native_type
 from tidebook.engines.filters import in_window
-from tidebook.engines.opening import open_database, open_reader
+from tidebook.engines.opening import open_reader
 from tidebook.engines.session import Literal, Session
 from tidebook.engines.user_sql import exact_times
 from tidebook.errors import Failure, suggest
@@ -36,9 +36,10 @@ class TableReader:
     def read(self, context: UnitContext, seen: DestinationState) -> Iterator[pa.RecordBatch]:
         config, progress = self._config, Progress(context, seen, self._config)
         place = config.table.render(context.scope) if config.table else f"the query of {context.unit.job}"
-        _create_if_own(context, config.connection)
+        # The project's first load may be a query that needs no table, on the database that it writes.
+        is_own = config.connection in ("warehouse", context.load.to and context.load.to.connection)
         zone = context.sql_zone if is_model(context) else ZoneInfo("UTC")
-        with open_reader(context, config.connection) as session, session.in_zone(zone):
+        with open_reader(context, config.connection, create=is_own) as session, session.in_zone(zone):
             rows, count = _extract(session, context, seen, config), 0
             jsonb = {column.name for column in rows.schema if native_type(column) == JSONB}
             for batch in rows:
@@ -77,16 +78,6 @@ def is_model(context: UnitContext) -> bool:
     if not source or not destination:
         return False
     return address_of(context, source.connection).url == address_of(context, destination.connection).url
-
-
-def _create_if_own(context: UnitContext, connection: str) -> None:
-    """A query may need no table, so the project's first load can be one that reads the database it writes."""
-    if (
-        connection in ("warehouse", context.load.to and context.load.to.connection)
-        and address_of(context, connection).is_absent
-    ):
-        with open_database(context, connection):
-            pass
 
 
 def _relation(session: Session, context: UnitContext, config: TableSource) -> tuple[str, str, pa.Schema | None]:

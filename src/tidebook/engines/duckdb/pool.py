@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -15,7 +16,7 @@ from tidebook.engines.address import Address
 from tidebook.engines.database import Database
 from tidebook.engines.duckdb.adapter import DuckDB, Opened
 from tidebook.engines.duckdb.turns import Holder, Turn, holder_in
-from tidebook.engines.pool import Access
+from tidebook.engines.session import Access, Pool
 from tidebook.errors import Failure
 from tidebook.rows.embedded_duckdb import connect_duckdb
 
@@ -35,8 +36,9 @@ _HELD = -1
 """In place of a thread, for a session that will not end to let another process have its turn."""
 
 
-class DuckFile:
-    def __init__(self, address: Address) -> None:
+class DuckDBPool(Pool):
+    def __init__(self, address: Address, root: Path) -> None:
+        super().__init__(address, root)
         assert address.path
         self._path, self._label, self._settings = address.path, address.label, _SETTINGS | dict(address.settings)
         self._turn = Turn(address.path, address.lock_timeout)
@@ -54,7 +56,7 @@ class DuckFile:
         opened = self._enter(context, thread, read_only=access == "read")
         try:
             with opened.connection.cursor() as cursor:
-                database = DuckDB(cursor, opened, self._label, context.stop)
+                database = DuckDB(cursor, opened, self.address, context.stop)
                 if access == "read":
                     database.execute("begin transaction read only")
                 yield database

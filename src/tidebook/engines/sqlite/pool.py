@@ -4,11 +4,10 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from decimal import MAX_PREC, Context, Decimal
-from pathlib import Path
 
 from tidebook.connectors.context import ConnectorContext
 from tidebook.engines.database import Database
-from tidebook.engines.pool import Access
+from tidebook.engines.session import Access, Pool
 from tidebook.engines.sqlite.adapter import SQLite
 from tidebook.engines.sqlite.times import add_time_function
 from tidebook.errors import Failure
@@ -17,30 +16,29 @@ _PATIENCE = 0.5
 """Seconds for which SQLite itself waits for a lock. It cannot be interrupted meanwhile."""
 
 
-class SQLiteFile:
-    def __init__(self, path: Path, label: str) -> None:
-        self._path, self._label = path, label
+class SQLitePool(Pool):
+    """Opens a new connection for each session."""
+
+    adapter = SQLite
 
     @contextmanager
     def session(self, context: ConnectorContext, access: Access) -> Iterator[Database]:
+        assert self.address.path
         # Not `mode=ro`: that cannot roll back the journal of a writer that was killed.
-        uri = f"{self._path.as_uri()}?mode={'rw' if access == 'read' else 'rwc'}"
+        uri = f"{self.address.path.as_uri()}?mode={'rw' if access == 'read' else 'rwc'}"
         try:
             connection = sqlite3.connect(
                 uri, timeout=_PATIENCE, uri=True, isolation_level=None, check_same_thread=False
             )
         except sqlite3.Error as error:
-            raise Failure(f"Cannot open {self._label}: {error}.") from error
+            raise Failure(f"Cannot open {self.address.label}: {error}.") from error
         with closing(connection):
             add_time_function(connection)
             connection.create_collation("_tidebook_decimal", _compare_decimals)
             connection.create_aggregate("_tidebook_sum", 1, _ExactSum)  # type: ignore[arg-type]
             if access == "read":
                 connection.set_authorizer(_only_reading)
-            yield SQLite(connection, self._label, context)
-
-    def close(self) -> None:
-        """Nothing outlives a session."""
+            yield self.adapter(connection, self.address, context)
 
 
 def _only_reading(action: int, first: str | None, second: str | None, database: str | None, view: str | None) -> int:

@@ -1,0 +1,100 @@
+"""How a SQL engine declares itself, and how the engine of a URL is found.
+
+A package registers a subclass of `Engine` under the entry point `tidebook.engines`. The entry point's name is the URL
+scheme that selects it. An alias is one more entry point for the same class.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from tidebook.config.connectors import entry_points, import_object, load_plugin
+
+ENTRY_POINTS = "tidebook.engines"
+_BUILT_IN = {
+    "duckdb": "tidebook.engines.duckdb:DuckDBEngine",
+    "sqlite": "tidebook.engines.sqlite:SQLiteEngine",
+    "postgresql": "tidebook.engines.postgres:PostgresEngine",
+    "postgres": "tidebook.engines.postgres:PostgresEngine",
+    "mysql": "tidebook.engines.mysql:MySQLEngine",
+    "mariadb": "tidebook.engines.mysql:MySQLEngine",
+}
+"""The entry points of Tidebook itself, which are known without a search of the installed packages."""
+
+
+class Engine:
+    """What Tidebook must know about a kind of database before it connects. Its module should import no driver."""
+
+    name: str
+    """The product's name, for messages."""
+    scheme: str
+    """The URL scheme that all aliases stand for. Ledgers store it, so it must never change."""
+    dialect: str
+    """The SQL that users write for it, as sqlglot names it."""
+    pool: str
+    """The `Pool` that opens its sessions, as `module:Class`. It is imported only when a session is needed."""
+    table_destination = "tidebook.destinations.table.destination:TableWriter"
+    """The destination that writes its tables, as `module:Class`."""
+    extra: str | None = None
+    """The extra of Tidebook's own package that installs the driver."""
+
+    suffixes: tuple[str, ...] = ()
+    """File name suffixes, in lower case, that select the engine when a connection is a bare path."""
+    default_port: int | None = None
+    default_schema: str | None = "main"
+    """The schema of a table whose name has none. None stands for the database that the URL names."""
+
+    is_writable = True
+    """Whether its sessions are a `Database`. If they are only a `Session`, it can only be read."""
+    is_local_file = False
+    """Whether the URL names a file, which a Dask worker on another machine cannot reach."""
+    runs_models_in_place = False
+    """Whether a temporary table keeps the types of a query's columns, so that a model's rows can stay in the engine."""
+    keeps_sessions = False
+    """Whether one session can serve all SQL jobs of a `--session` run, on any thread."""
+
+    def file_exists(self, path: Path) -> bool:
+        """Whether the database file has been created."""
+        return path.exists()
+
+
+class SQLAlchemyEngine(Engine):
+    """The read-only fallback for any URL that no other engine takes."""
+
+    pool = "tidebook.engines.alchemy:SQLAlchemyPool"
+    extra = "sqlalchemy"
+    default_schema = "public"
+    is_writable = False
+
+    def __init__(self, scheme: str, *, is_local_file: bool) -> None:
+        self.name, self.scheme, self.is_local_file = f"A {scheme}:// connection", scheme, is_local_file
+        self.dialect = sqlglot_dialect(scheme.partition("+")[0])
+
+
+def sqlglot_dialect(sqlalchemy_dialect: str) -> str:
+    return "tsql" if sqlalchemy_dialect == "mssql" else sqlalchemy_dialect
+
+
+def engine_for_scheme(scheme: str) -> Engine:
+    """The engine for a URL scheme in lower case.
+
+    A server's engine also takes SQLAlchemy's `scheme+driver`, and ignores the driver.
+    """
+    name, has_driver, _ = scheme.partition("+")
+    engine: Engine | None = None
+    if name in _BUILT_IN:
+        engine = import_object(_BUILT_IN[name])()
+    elif reference := entry_points(ENTRY_POINTS).get(name):
+        engine = load_plugin(ENTRY_POINTS, name, reference, Engine)()
+    if engine and not (has_driver and engine.is_local_file):
+        return engine
+    return SQLAlchemyEngine(scheme, is_local_file=engine is not None)
+
+
+def engine_for_suffix(suffix: str) -> Engine | None:
+    """The engine for a file name suffix in lower case, if there is one."""
+    return next((engine for engine in map(engine_for_scheme, _schemes()) if suffix in engine.suffixes), None)
+
+
+def _schemes() -> Iterator[str]:
+    yield from _BUILT_IN
+    yield from sorted(entry_points(ENTRY_POINTS))
