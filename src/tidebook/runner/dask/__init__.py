@@ -1,4 +1,8 @@
-"""Where a unit's action is performed: on the runner's own thread, or on a Dask worker that the thread waits for."""
+"""Running a unit's action on a Dask worker.
+
+The runner still plans, claims and records each unit. `dispatch` submits `worker.run_unit` as a Dask task, and the
+worker calls back through `proxies` and a `channel` to the runner's `service` for logs, secrets and the ledger.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ from tidebook.config.compute import DaskCompute
 from tidebook.connectors.context import ConnectorContext
 from tidebook.errors import Failure, needs_extra
 from tidebook.runner.bound_job import BoundJob
-from tidebook.runner.dask.placement import local_database
+from tidebook.runner.dask.placement import find_local_database
 from tidebook.task import Outcome, Task
 
 if TYPE_CHECKING:
@@ -19,31 +23,36 @@ if TYPE_CHECKING:
 
 
 def execute(task: Task) -> Outcome:
-    if not isinstance(task.compute, DaskCompute) or local_database(task, task.job):
+    """Perform the task's action on a Dask worker if the job has a cluster, and otherwise on this thread."""
+    if not isinstance(task.compute, DaskCompute) or find_local_database(task, task.job):
         return perform(task)
-    cluster = _cluster(task, task.compute)
+    cluster = _connect(task, task.compute)
     from tidebook.runner.dask.dispatch import dispatch
 
     return dispatch(cluster, replace(task, crew=None))
 
 
 def threads_for(bound: BoundJob) -> int:
-    """This reaches the job's cluster, so one that is down fails the job before any attempt is counted."""
+    """How many of the job's units to run at once.
+
+    This connects to the job's cluster, so one that is down fails the job before any attempt is counted.
+    """
     if not isinstance(bound.compute, DaskCompute):
         return bound.threads
     context, database = bound.runtime.connector_context(bound.scope), None
     with suppress(Failure):  # an address may depend on the unit
-        database = local_database(context, bound.job)
+        database = find_local_database(context, bound.job)
     if database:
         context.log.notice(
             f"{bound.job.name}: runs on the runner and not on Dask, because it uses the file {database}."
         )
         return bound.threads
-    offered = _cluster(context, bound.compute).threads()
-    return bound.chosen_threads or offered or bound.threads
+    available = _connect(context, bound.compute).count_threads()
+    return bound.chosen_threads or available or bound.threads
 
 
-def _cluster(context: ConnectorContext, config: DaskCompute) -> Cluster:
+def _connect(context: ConnectorContext, config: DaskCompute) -> Cluster:
+    """The run's connection to a cluster, which is opened on first use."""
     with needs_extra("dask", "A Dask cluster"):
         from tidebook.runner.dask.cluster import Cluster
 

@@ -19,23 +19,25 @@ T = TypeVar("T")
 _CLOSE_SECONDS = 5
 
 
-def in_background(client: Client, work: Coroutine[Any, Any, T]) -> Future[T]:
-    """Dask's blocking calls cannot be broken off, so they run on its event loop, where they are coroutines."""
+def run_on_event_loop(client: Client, work: Coroutine[Any, Any, T]) -> Future[T]:
+    """Run a coroutine on the client's event loop. Unlike Dask's blocking calls, it can be cancelled or timed out."""
     return asyncio.run_coroutine_threadsafe(work, client.loop.asyncio_loop)
 
 
 class Cluster:
+    """A client of a Dask scheduler. With the address `local`, it also starts and owns the cluster."""
+
     def __init__(self, address: str, config: DaskCompute) -> None:
         self.id = os.urandom(12).hex()
         self.in_doubt: dict[Unit, str] = {}
-        """The attempts whose workers were lost, and may have committed."""
+        """For each unit whose worker was lost, the token of that attempt, which may have committed."""
         with ExitStack() as exits:
             try:
                 target = exits.enter_context(_start_local(config)) if address == LOCAL else address
                 self.client = Client(target, name="tidebook", set_as_default=False)
                 exits.callback(self._disconnect)
                 if address == LOCAL:
-                    self.client.run(os.setpgid, 0, 0)  # Ctrl-C is for the runner, which ends its units in good order.
+                    self.client.run(os.setpgid, 0, 0)  # Ctrl-C must reach only the runner, which stops the units.
             except (OSError, RuntimeError, ValueError, TypeError) as error:
                 raise Failure(
                     f"Cannot use the Dask cluster `{address}`: {error}. "
@@ -43,7 +45,7 @@ class Cluster:
                 ) from error
             self.close: Callable[[], None] = exits.pop_all().close
 
-    def threads(self) -> int:
+    def count_threads(self) -> int:
         try:
             return sum(self.client.nthreads().values())
         except (OSError, RuntimeError) as error:
@@ -59,7 +61,7 @@ def _start_local(config: DaskCompute) -> LocalCluster:
         n_workers=config.workers or os.cpu_count(),
         threads_per_worker=config.threads,
         host="127.0.0.1",
-        security=True,  # keys made for this run, or every user of the machine could run code through the port
+        security=True,  # Without TLS keys, every user of the machine could run code through the port.
         dashboard_address="127.0.0.1:0",
         scheduler_kwargs={"dashboard": False},
         memory_limit=0,

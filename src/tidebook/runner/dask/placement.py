@@ -1,4 +1,4 @@
-"""Which of a job's data a worker on another machine cannot reach."""
+"""Deciding which parts of a job must stay on the runner, because a worker cannot reach their data."""
 
 from tidebook.config.checks import Examined
 from tidebook.config.connectors import ConnectorConfig
@@ -8,8 +8,8 @@ from tidebook.connectors.context import ConnectorContext
 from tidebook.templates import FilePath, Glob
 
 
-def local_database(context: ConnectorContext, job: Job) -> str | None:
-    """The database file that the job reads or runs SQL in, which keeps all of its work on the runner."""
+def find_local_database(context: ConnectorContext, job: Job) -> str | None:
+    """The database file that the job reads or runs SQL in, if any. Such a job runs entirely on the runner."""
     if job.action in ("shell", "python", "load"):
         names = [job.from_.sql_connection] if job.from_ and job.from_.sql_connection else []
     else:
@@ -19,10 +19,12 @@ def local_database(context: ConnectorContext, job: Job) -> str | None:
 
 
 def commits_on_runner(context: ConnectorContext, job: Job) -> bool:
+    """Whether a worker must send its rows to the runner, because only the runner can reach the destination."""
     return bool(job.to and _is_local(context, job.to))
 
 
 def needs_project_folder(context: ConnectorContext, job: Job) -> bool:
+    """Whether the worker needs the project's folder, for commands or local source files."""
     return job.starts_processes or bool(job.from_ and _is_local(context, job.from_))
 
 
@@ -35,6 +37,7 @@ def _is_local(context: ConnectorContext, config: ConnectorConfig) -> bool:
 
 
 def _database_file(context: ConnectorContext, connection: str) -> str | None:
+    """The file of a connection to DuckDB or SQLite. None for a server."""
     from tidebook.engines.address import address_of
 
     address = address_of(context, connection)

@@ -1,4 +1,4 @@
-"""A worker's stand-ins for the parts of a Task that only the runner has."""
+"""A Dask worker's proxies for the parts of a Task that live on the runner."""
 
 import os
 import threading
@@ -11,55 +11,60 @@ from typing import Any, TypeVar, cast
 
 from tidebook.connectors.context import Resources, StopSignal
 from tidebook.errors import TidebookError, Transient
-from tidebook.runner.dask.channel import Cut, Line, Pulse, Reply, Request
+from tidebook.runner.dask.channel import Channel, Disconnected, Heartbeat, Reply, Request
 from tidebook.templates.secrets import RegisteredSecrets, Secrets, credentials_in
 
 T = TypeVar("T")
 
 
 class RunnerClient:
-    """Calls go on after `stop`, since work that ends has things to report. They fail once the runner is gone."""
+    """Calls the runner's `RunnerService` from a worker.
 
-    def __init__(self, line: Line) -> None:
+    Calls still work after `stop` is set, so that aborted work can log and clean up. They fail once the runner is gone.
+    """
+
+    def __init__(self, channel: Channel) -> None:
         self.stop = StopSignal()
-        self._line = line
+        self._line = channel
         self._lock = threading.Lock()
         self._waiting: dict[bytes, Future[Reply]] = {}
-        self._gone: str | None = None
+        self._disconnected: str | None = None
 
     def call(self, method: str, *args: Any) -> Any:
-        call, answer = Request(os.urandom(8), method, args), Future[Reply]()
+        """Call a method on the runner, and wait for its result."""
+        request, answer = Request(os.urandom(8), method, args), Future[Reply]()
         with self._lock:
-            if self._gone:
-                raise Transient(self._gone)
-            self._waiting[call.id] = answer
-        self._line.send(call)
+            if self._disconnected:
+                raise Transient(self._disconnected)
+            self._waiting[request.id] = answer
+        self._line.send(request)
         if (reply := answer.result()).error:
             raise reply.error
         return reply.value
 
-    def listen(self, patience: float, is_cancelled: Callable[[], bool]) -> None:
-        heard = time.monotonic()
-        while not isinstance(message := self._line.receive(), Cut):
+    def listen(self, silence_limit: float, is_cancelled: Callable[[], bool]) -> None:
+        """Deliver replies and stop requests until the runner disconnects or is silent for `silence_limit` seconds."""
+        last_message_at = time.monotonic()
+        while not isinstance(message := self._line.receive(), Disconnected):
             if isinstance(message, Reply) and (answer := self._waiting.pop(message.id, None)):
                 answer.set_result(message)
-            elif isinstance(message, Pulse) and message.stop:
+            elif isinstance(message, Heartbeat) and message.stop:
                 self.stop.set(message.stop)
             if message is not None:
-                heard = time.monotonic()
-            elif time.monotonic() - heard > patience:
-                self._line.cut(f"it was silent for {patience:.0f} s")
+                last_message_at = time.monotonic()
+            elif time.monotonic() - last_message_at > silence_limit:
+                self._line.disconnect(f"it was silent for {silence_limit:.0f} s")
             if is_cancelled():
-                self._line.cut("it left the cluster")
+                self._line.disconnect("it left the cluster")
         with self._lock:
-            self._gone = f"The Dask worker lost the runner: {message.why}."
-        self.stop.set(Transient(self._gone))
+            self._disconnected = f"The Dask worker lost the runner: {message.reason}."
+        self.stop.set(Transient(self._disconnected))
         for call_id, answer in self._waiting.items():
-            answer.set_result(Reply(call_id, error=Transient(self._gone)))
+            answer.set_result(Reply(call_id, error=Transient(self._disconnected)))
 
 
-class Remote:
-    """An object whose methods run on the runner."""
+class RemoteObject:
+    """Forwards every method call to the runner."""
 
     def __init__(self, call: Callable[..., Any]) -> None:
         self._call = call
@@ -71,11 +76,14 @@ class Remote:
         return bool(self._call("__contains__", item))
 
 
-def part_of(runner: RunnerClient, name: str) -> Any:
-    return Remote(lambda method, *args: runner.call(f"{name}.{method}", *args))
+def remote_attribute(runner: RunnerClient, name: str) -> Any:
+    """A proxy for an attribute of the `RunnerService`."""
+    return RemoteObject(lambda method, *args: runner.call(f"{name}.{method}", *args))
 
 
 class RemoteVault:
+    """The runner's vault. Its locks are in the ledger, so they also exclude other runs."""
+
     def __init__(self, runner: RunnerClient) -> None:
         self._runner = runner
 
@@ -91,11 +99,13 @@ class RemoteVault:
         try:
             yield
         finally:
-            with suppress(TidebookError):  # The runner lets go by itself when the attempt ends.
+            with suppress(TidebookError):  # The runner releases the lock anyway when the attempt ends.
                 self._runner.call("unlock", name)
 
 
 class RemoteResources(Resources):
+    """Opens ordinary resources on the worker, and uses the shared ones on the runner."""
+
     def __init__(self, runner: RunnerClient, own: Resources) -> None:
         super().__init__()
         self._runner, self._own = runner, own
@@ -104,28 +114,31 @@ class RemoteResources(Resources):
         return self._own.get(name, open_it)
 
     def shared(self, name: Hashable, kind: Callable[[], T]) -> T:
-        return cast(T, Remote(partial(self._runner.call, "shared", name, kind)))
+        return cast(T, RemoteObject(partial(self._runner.call, "shared", name, kind)))
 
 
 class RemoteSecrets(Secrets):
-    """The runner masks all that comes back, so it hears of a secret before the worker can use it."""
+    """Resolves secrets through the runner.
+
+    The runner masks everything that comes back, so each new secret is reported to it before the worker uses it.
+    """
 
     def __init__(self, runner: RunnerClient, known: RegisteredSecrets) -> None:
         self._runner = runner
-        self._told = set(known)
+        self._reported = set(known)
         self._variables: dict[str, str | None] = {}
         super().__init__()
         self.__setstate__(known)
         self.add_environment()
 
     def add(self, value: str, variable: str | None = None) -> None:
-        if (value, variable) not in self._told:
+        if (value, variable) not in self._reported:
             self._runner.call("secrets.add", value, variable)
-            self._told.add((value, variable))
+            self._reported.add((value, variable))
         super().add(value, variable)
 
     def add_environment(self) -> None:
-        """A command on the worker has the worker's environment."""
+        """Register the credentials in the worker's own environment, which its commands inherit."""
         for part in credentials_in(os.environ):
             self.add(part)
 

@@ -1,4 +1,4 @@
-"""What a worker can ask of the runner during an attempt. Each call is served on a thread of its own."""
+"""The methods that a Dask worker can call on the runner during an attempt."""
 
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack
@@ -23,33 +23,43 @@ _SERVED = ("project", "scope", "log", "resources", "vault", "progress", "confirm
 _NOT_SENT = (*_SERVED, "post_notices", "stop", "findings", "cleanup", "settings", "scratch_dir")
 
 
-class Order(NamedTuple):
+class Assignment(NamedTuple):
+    """What a worker needs to build its own Task for the attempt."""
+
     fields: dict[str, Any]
-    """The plain values of the Task."""
+    """The fields of the Task that can be sent as they are."""
     variables: dict[str, Any]
     secrets: RegisteredSecrets
     hands_over: bool
+    """The worker must send its rows to the runner, which commits them."""
     needs_folder: bool
 
 
 class RunnerService:
+    """Serves one attempt's worker. A request names a method or an attribute's method, such as `log.info`.
+
+    Each request runs on a thread of its own.
+    """
+
     def __init__(self, task: Task) -> None:
         self.log, self.progress, self.vault, self.secrets = task.log, task.progress, task.vault, task.scope.secrets
         self.confirm, self.follow_first, self.post_notices = task.confirm, task.follow_first, task.post_notices
         self.committed: Outcome | None = None
-        """Set once rows that the worker handed over are in their destination, whatever then becomes of the worker."""
+        """The outcome of committing the worker's rows. It stands even if the worker is lost afterwards."""
         self._task = task
         self._locks: dict[str, ExitStack] = {}
 
-    def order(self, worker: str, its_version: str) -> Order:
-        if its_version != VERSION:
+    def assign(self, worker: str, worker_version: str) -> Assignment:
+        """Give the attempt to the worker. This is its first request."""
+        if worker_version != VERSION:
             raise Failure(
-                f"Worker {worker} has Tidebook {its_version}, and the runner has {VERSION}. Install the same on both."
+                f"Worker {worker} has Tidebook {worker_version}, and the runner has {VERSION}. "
+                "Install the same on both."
             )
         task = self._task
         task.stop.check()
         task.log.info(f"Worker: {worker}")
-        return Order(
+        return Assignment(
             {
                 field.name: getattr(task, field.name)
                 for field in fields(Task)
@@ -68,6 +78,7 @@ class RunnerService:
         return master_keys(create=create)
 
     def shared(self, name: Hashable, kind: Callable[[], Any], method: str, *args: Any) -> Any:
+        """Call a method of a resource that all workers share, such as a rate limiter."""
         return getattr(self._task.resources.shared(name, kind), method)(*args)
 
     def lock(self, name: str) -> None:

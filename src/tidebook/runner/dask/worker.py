@@ -13,53 +13,58 @@ from tidebook.actions import perform
 from tidebook.connectors.context import ProjectSettings, Resources
 from tidebook.errors import Failure, TidebookError
 from tidebook.ledger.findings import Finding
-from tidebook.runner.dask.channel import End, Line, portable
-from tidebook.runner.dask.proxies import RemoteResources, RemoteSecrets, RemoteVault, RunnerClient, part_of
-from tidebook.runner.dask.service import VERSION, Order
+from tidebook.runner.dask.channel import Channel, Finished, to_portable_error
+from tidebook.runner.dask.proxies import RemoteResources, RemoteSecrets, RemoteVault, RunnerClient, remote_attribute
+from tidebook.runner.dask.service import VERSION, Assignment
 from tidebook.task import Outcome, Task
 from tidebook.templates import Scope
 
 _IDLE_SECONDS = 5
 
 
-def do_unit(run_id: str, token: str, patience: float) -> None:
-    """Dask's task. It raises nothing, because Dask would log the error unmasked."""
+def run_unit(run_id: str, token: str, silence_limit: float) -> None:
+    """The Dask task: get the attempt from the runner, perform it, and send back the result.
+
+    It raises nothing, because Dask would log the error without masking secrets.
+    """
     worker, key = get_worker(), f"tidebook-{token}"
 
     def is_cancelled() -> bool:
-        """Dask cancels the tasks of a client that has disconnected, but cannot interrupt their threads."""
+        # Dask cancels the tasks of a client that has disconnected, but cannot interrupt their threads.
         return key in worker.state.tasks and worker.state.tasks[key].state == "cancelled"
 
     findings: list[Finding] = []
-    with closing(Line(get_client(), token, is_worker=True)) as line:
-        runner = RunnerClient(line)
-        threading.Thread(target=runner.listen, args=(patience, is_cancelled), daemon=True).start()
+    with closing(Channel(get_client(), token, is_worker=True)) as channel:
+        runner = RunnerClient(channel)
+        threading.Thread(target=runner.listen, args=(silence_limit, is_cancelled), daemon=True).start()
         try:
-            order = runner.call("order", worker.address, VERSION)
-            with _RUNS.using(run_id) as resources:
-                task = _task(runner, order, resources, Path(worker.local_directory), findings)
-                line.send(End(_perform(task, order, runner), findings))
+            assignment = runner.call("assign", worker.address, VERSION)
+            with _RESOURCES.using(run_id) as resources:
+                task = _build_task(runner, assignment, resources, Path(worker.local_directory), findings)
+                channel.send(Finished(_perform(task, assignment, runner), findings))
         except Exception as caught:
-            # A call that was broken off fails in a way of its own, which is not the cause.
-            error, trace = portable(runner.stop.reason or caught)
+            # An interrupted call raises its own error, but the cause is the reason for the stop.
+            error, trace = to_portable_error(runner.stop.reason or caught)
             if trace:
                 with suppress(TidebookError):
                     runner.call("log.info", trace)
-            line.send(End(error, findings))
+            channel.send(Finished(error, findings))
 
 
-def _task(runner: RunnerClient, order: Order, resources: Resources, folder: Path, findings: list[Finding]) -> Task:
+def _build_task(
+    runner: RunnerClient, assignment: Assignment, resources: Resources, folder: Path, findings: list[Finding]
+) -> Task:
     project = resources.get("project", partial(runner.call, "project"))
     return Task(
-        **order.fields,
+        **assignment.fields,
         project=project,
-        settings=resources.get("settings", lambda: ProjectSettings.of(project, order.fields["environment"])),
-        scope=Scope(order.variables, RemoteSecrets(runner, order.secrets)),
-        log=part_of(runner, "log"),
+        settings=resources.get("settings", lambda: ProjectSettings.of(project, assignment.fields["environment"])),
+        scope=Scope(assignment.variables, RemoteSecrets(runner, assignment.secrets)),
+        log=remote_attribute(runner, "log"),
         stop=runner.stop,
         resources=RemoteResources(runner, resources),
         vault=RemoteVault(runner),
-        progress=part_of(runner, "progress"),
+        progress=remote_attribute(runner, "progress"),
         confirm=partial(runner.call, "confirm"),
         follow_first=partial(_follow_first, runner),
         post_notices=partial(runner.call, "post_notices"),
@@ -69,19 +74,19 @@ def _task(runner: RunnerClient, order: Order, resources: Resources, folder: Path
 
 
 def _follow_first(runner: RunnerClient) -> None:
-    """Gives up its thread of the worker, which the first unit may be waiting for."""
+    """Wait for the job's first unit, after leaving the worker's thread pool, in which that unit may be queued."""
     secede()
     runner.call("follow_first")
 
 
-def _perform(task: Task, order: Order, runner: RunnerClient) -> Outcome:
-    if order.needs_folder and not task.project.root.is_dir():
+def _perform(task: Task, assignment: Assignment, runner: RunnerClient) -> Outcome:
+    if assignment.needs_folder and not task.project.root.is_dir():
         raise Failure(
             f"The job needs the project's folder, and the Dask worker has no {task.project.root}. "
             "Mount or copy it there, at the same path as on the runner."
         )
     with task.cleanup:
-        if not order.hands_over:
+        if not assignment.hands_over:
             return perform(task)
         from tidebook.actions.load import load_into
         from tidebook.runner.dask.handover import Sender
@@ -89,8 +94,11 @@ def _perform(task: Task, order: Order, runner: RunnerClient) -> Outcome:
         return load_into(task, Sender(runner))
 
 
-class _Runs:
-    """Each run's connection pools on this worker. They close when idle, as a killed run never says that it ended."""
+class _ResourcesByRun:
+    """Each run's connection pools and copy of the project on this worker.
+
+    They are closed when idle. A WorkerPlugin would keep them until it was unregistered, which a killed run never does.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -123,4 +131,4 @@ class _Runs:
         resources.close()
 
 
-_RUNS = _Runs()
+_RESOURCES = _ResourcesByRun()
