@@ -1,4 +1,4 @@
-"""How a request proves who sends it, and how it knows who answers."""
+"""The `auth` and `tls` sections of an HTTP connection, source or destination."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -18,23 +18,31 @@ HeaderName: TypeAlias = Annotated[str, Parsed(parse_header_name)]
 
 
 class BearerAuth(Model):
+    """`auth: {bearer}`: a fixed token."""
+
     TAGS = ("bearer",)
 
     bearer: Annotated[Credential, "A token, sent as `Authorization: Bearer …`."]
 
 
 class Login(Model):
+    """The user and password under `basic`."""
+
     user: Annotated[Text, "The user's name, or an API key where the API takes it as one."]
     password: Annotated[Credential, "The password."] = Credential("")
 
 
 class BasicAuth(Model):
+    """`auth: {basic}`: HTTP basic authentication."""
+
     TAGS = ("basic",)
 
     basic: Annotated[Login, "A user and password for HTTP basic authentication."]
 
 
 class HeaderAuth(Model):
+    """`auth: {header, value}`: an API key in a header."""
+
     TAGS = ("header",)
 
     header: Annotated[HeaderName, "The header that carries the key."]
@@ -42,6 +50,8 @@ class HeaderAuth(Model):
 
 
 class QueryAuth(Model):
+    """`auth: {query, value}`: an API key in a query parameter."""
+
     TAGS = ("query",)
 
     query: Annotated[str, "The query parameter that carries the key."]
@@ -49,6 +59,8 @@ class QueryAuth(Model):
 
 
 class OAuth2Client(Model):
+    """The settings under `oauth2`."""
+
     token_url: Annotated[Url, "The provider's token endpoint."]
     client_id: Annotated[Text, "The client's id."]
     client_secret: Annotated[Credential | None, "The client's secret."] = None
@@ -62,6 +74,8 @@ class OAuth2Client(Model):
 
 
 class OAuth2Auth(Model):
+    """`auth: {oauth2}`: access tokens from an OAuth2 provider."""
+
     TAGS = ("oauth2",)
 
     oauth2: Annotated[OAuth2Client, "A client that gets its tokens from an OAuth2 provider."]
@@ -71,6 +85,8 @@ Auth: TypeAlias = BearerAuth | BasicAuth | HeaderAuth | QueryAuth | OAuth2Auth
 
 
 class Tls(Model):
+    """`tls`: an extra certificate authority to trust, and a client certificate."""
+
     ca: Annotated[FilePath | None, "A PEM file of authorities to trust beside the system's."] = None
     cert: Annotated[FilePath | None, "A PEM file with the client's certificate."] = None
     key: Annotated[FilePath | None, "A PEM file with its private key, if that is not in `cert`."] = None

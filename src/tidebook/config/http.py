@@ -1,4 +1,4 @@
-"""HTTP sources, destinations and connection settings."""
+"""The config sections of HTTP sources, destinations and connections."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -18,7 +18,7 @@ _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD")
 
 
 def _parse_rate(text: str) -> float:
-    """The seconds from one request to the next."""
+    """Convert a rate such as `10/s` to the seconds between two requests."""
     match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?/ ?([1-9][0-9]{0,5})? ?([a-z]+)", text)
     if not match or match[3] not in _PERIODS or not float(match[1]):
         raise ValueError(f"`{text}` is not a rate. Write one such as 10/s, 600/min, 5000/h or 100/15min.")
@@ -51,27 +51,29 @@ Fields: TypeAlias = Mapping[str, tuple[Text, ...] | None]
 
 
 class HttpSettings(Model):
-    """What a connection to an API may say beside its URL. A `from` or `to` section may say it too."""
+    """The settings of a connection to an API, apart from its URL. A `from` or `to` section may have them too."""
 
     auth: Annotated[Auth | None, "Credentials. They go to this URL's origin only."] = None
     headers: Annotated[Mapping[HeaderName, Header], "Headers. They go to this URL's origin only."] = EMPTY
     origins: Annotated[tuple[Url, ...], "More origins that may be sent the credentials and headers."] = ()
     tls: Annotated[Tls, "A custom certificate authority, and a client certificate."] = Tls()
     rate: Annotated[Rate | None, "The most requests in a period, across threads, such as 10/s."] = None
-    timeout: Annotated[TimeLimit, "How long the server may be silent. Default: PT1M."] = Duration(micros=60 * SECOND)
-    attempts: Annotated[Positive, "How often one request is tried, when its errors may pass."] = 4
+    timeout: Annotated[TimeLimit, "How long to wait for more data. Default: PT1M."] = Duration(micros=60 * SECOND)
+    attempts: Annotated[Positive, "How many times a request is tried, if its errors are transient."] = 4
     max_size: Annotated[Size, "The largest reply, after decompression. Default: 10GB."] = 10 * 1000**3
 
 
 class Statuses(Model):
+    """`statuses`: overrides what HTTP statuses mean."""
+
     empty: Annotated[tuple[Status, ...], "Statuses that mean no rows, or nothing left to do."] = ()
     failed: Annotated[tuple[Status, ...], "Statuses that fail at once."] = ()
     retry: Annotated[tuple[Status, ...], "Statuses that mean the request had no effect, and may work later."] = ()
 
     def complaints(self) -> Iterator[Complaint]:
-        classed = [*set(self.empty), *set(self.failed), *set(self.retry)]
-        for status in {status for status in classed if classed.count(status) > 1}:
-            yield "", f"The status {status} is in two classes. Keep it in one."
+        listed = [*set(self.empty), *set(self.failed), *set(self.retry)]
+        for status in {status for status in listed if listed.count(status) > 1}:
+            yield "", f"The status {status} is in more than one of `empty`, `failed` and `retry`. Keep it in one."
 
 
 class HttpCall(Model):
@@ -83,15 +85,19 @@ class HttpCall(Model):
     headers: Annotated[Mapping[HeaderName, Header], "Headers. They go to this URL's origin only."] = EMPTY
     json: Annotated[Json, "A JSON body."] = None
     form: Annotated[Fields, "A URL-encoded body."] = EMPTY
-    statuses: Annotated[Statuses, "Statuses to treat in another way than usual."] = Statuses()
-    repeatable: Annotated[bool | None, "Whether it is safe to send the request again when its fate is unknown."] = None
+    statuses: Annotated[Statuses, "Overrides what particular statuses mean."] = Statuses()
+    repeatable: Annotated[bool | None, "Whether the request is safe to repeat if the server may have acted on it."] = (
+        None
+    )
 
     @property
     def verb(self) -> str:
+        """The method, with its default applied."""
         return self.method or ("POST" if self.given("json") or self.form else "GET")
 
     @property
     def may_repeat(self) -> bool:
+        """`repeatable`, with its default applied."""
         return self.verb not in ("POST", "PATCH") if self.repeatable is None else self.repeatable
 
     def complaints(self) -> Iterator[Complaint]:
@@ -109,6 +115,8 @@ def _address_complaints(call: HttpCall, connection: str | None) -> Iterator[Comp
 
 
 class Until(Model):
+    """`until`: makes a step poll until its reply holds a value."""
+
     path: Annotated[ReplySpot, "The path in the reply, or `header:NAME`, of the value to watch."]
     matches: Annotated[tuple[str, ...], "The whole value that ends the wait, or a list of them."]
     fails: Annotated[tuple[str, ...], "Values that fail the unit."] = ()
@@ -123,6 +131,8 @@ class Until(Model):
 
 
 class Step(HttpCall):
+    """A request under `before`."""
+
     name: Annotated[Variable | None, "The variable that holds the reply in later requests."] = None
     until: Annotated[Until | None, "Repeat the request until its reply holds a value."] = None
 
@@ -164,6 +174,8 @@ class Endpoint(HttpCall, HttpSettings):
 
 
 class HttpSource(Endpoint, Reading):
+    """`from: {url}`: reads rows from an API."""
+
     TAGS = ("url",)
     CONNECTOR = "tidebook.sources.http.source:HttpReader"
 
@@ -205,6 +217,8 @@ class HttpSource(Endpoint, Reading):
 
 
 class Responses(Model):
+    """`responses`: the table that records what an HTTP destination sent and received."""
+
     SHORT = "table"
 
     table: Annotated[Text, "The table, as `name` or `schema.name`."]
@@ -212,6 +226,8 @@ class Responses(Model):
 
 
 class HttpDestination(Endpoint, DestinationConfig):
+    """`to: {url}`: sends rows to an API."""
+
     TAGS = ("url",)
     CONNECTOR = "tidebook.destinations.http.egress:HttpWriter"
     KEEPS_RECEIPTS = False
@@ -232,7 +248,7 @@ class HttpDestination(Endpoint, DestinationConfig):
 
     @property
     def sql_connection(self) -> str:
-        """It stores replies and refused rows as it sends."""
+        """The database in which replies and refused rows are stored."""
         return self.responses.connection if self.responses else "warehouse"
 
     @property
@@ -260,4 +276,5 @@ class HttpDestination(Endpoint, DestinationConfig):
 
     @property
     def has_template(self) -> bool:
+        """Whether the body is configured. If not, the rows themselves are the body."""
         return self.given("json") or bool(self.form)

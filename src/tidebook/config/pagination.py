@@ -59,7 +59,7 @@ class Pagination(Model):
     next_url: Annotated[ReplySpot | None, "The path in a reply, or `header:NAME`, of the next page's URL."] = None
     cursor: Annotated[ReplySpot | None, "The path in a reply, or `header:NAME`, of the next page's cursor."] = None
     param: Annotated[RequestSpot | None, "The parameter that carries the cursor back."] = None
-    offset: Annotated[RequestSpot | None, "The parameter that says how many rows to pass over."] = None
+    offset: Annotated[RequestSpot | None, "The parameter that says how many rows to skip."] = None
     page: Annotated[RequestSpot | None, "The parameter that carries the page's number."] = None
     first: Annotated[Count | None, "The first offset or page number. Default: offset 0, page 1."] = None
     limit: Annotated[RequestSpot | None, "The parameter that carries `size`."] = None

@@ -1,4 +1,4 @@
-"""A request and its reply, and how each is shown in a message."""
+"""The two HTTP messages, `Request` and `Reply`, and the errors that quote a reply."""
 
 import codecs
 import io
@@ -41,7 +41,7 @@ _NO_RESULTS = re.compile(r';\s*results\s*=\s*"?false', re.IGNORECASE)
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """It holds no `auth`: the requester adds that for each hop, as far as the hop's origin may have it."""
+    """A request without its credentials. Those are added as it is sent, since a redirect can change the origin."""
 
     method: str
     url: str
@@ -49,6 +49,7 @@ class Request:
     json: Any = None
     form: Pairs = ()
     repeatable: bool = True
+    """It is safe to send again when it is unknown whether the server acted on it."""
     statuses: Statuses = field(default_factory=Statuses)
 
     @property
@@ -61,7 +62,7 @@ class Request:
         """A copy that carries a value in the query, a header or the body."""
         part = spot.part or self._part_for(spot.name)
         if part == "json":
-            return replace(self, json=_put(self.json, spot.name.split("."), value))
+            return replace(self, json=_set_path(self.json, spot.name.split("."), value))
         text = value if isinstance(value, str) else JSON_ENCODER.encode(value).decode()
         if part == "header":
             return replace(self, headers={**self.headers, spot.name: text})
@@ -70,16 +71,18 @@ class Request:
         return replace(self, url=with_query(self.url, [(spot.name, text)]))
 
     def _part_for(self, name: str) -> str:
+        """Where a parameter goes by default: in the query if it is there already, else in the body if there is one."""
         if name in dict(query_of(self.url)):
             return "query"
         return "json" if isinstance(self.json, dict) else "form" if self.form else "query"
 
 
-def _put(tree: Any, path: list[str], value: object) -> Any:
+def _set_path(tree: Any, path: list[str], value: object) -> Any:
+    """A copy of a JSON value with `value` at `path`."""
     if not path:
         return value
     branch = tree if isinstance(tree, dict) else {}
-    return {**branch, path[0]: _put(branch.get(path[0]), path[1:], value)}
+    return {**branch, path[0]: _set_path(branch.get(path[0]), path[1:], value)}
 
 
 class HttpStatusError(Failure):
@@ -92,12 +95,14 @@ class HttpStatusError(Failure):
 
 @dataclass(kw_only=True)
 class Reply:
+    """A response that has been received in full."""
+
     method: str
     url: str
     status: int
     headers: HTTPHeaderDict
     body: bytes | BinaryIO
-    """All of it, decompressed. A large one is in a file."""
+    """Decompressed. A large body is in a temporary file."""
     size: int
     secrets: Secrets
 
@@ -106,15 +111,18 @@ class Reply:
         return redact(self.url, self.secrets)
 
     def open(self) -> BinaryIO:
+        """The body as a stream, from its start."""
         if isinstance(self.body, bytes):
             return io.BytesIO(self.body)
         self.body.seek(0)
         return open(self.body.fileno(), "rb", closefd=False)
 
     def start(self, size: int) -> bytes:
+        """The first `size` bytes of the body."""
         return self.body[:size] if isinstance(self.body, bytes) else self.open().read(size)
 
     def explain(self, problem: str) -> str:
+        """An error message that gives the request, the problem and the start of the body, with secrets masked."""
         # Masked before it is cut, because a piece of a secret would not be recognised.
         text = " ".join(redact(self.start(20_000).decode(errors="replace"), self.secrets).split())
         shown = "".join(character if character.isprintable() else "?" for character in text[:300])
@@ -122,6 +130,7 @@ class Reply:
         return f"{self.method} {self.redacted_url}: {problem} {body}"
 
     def failure(self, problem: str) -> Failure:
+        """A Failure with the message from `explain`."""
         return Failure(self.explain(problem))
 
     @property
@@ -131,6 +140,7 @@ class Reply:
 
     @cached_property
     def is_only_an_error(self) -> bool:
+        """Whether the body is an error message and nothing else, whatever the status."""
         return detect_error_document(self.head) is not None
 
     @property
@@ -139,7 +149,7 @@ class Reply:
 
     @property
     def charset(self) -> str | None:
-        """The encoding that it declares, unless UTF-8 reads that too or it is none that Python knows."""
+        """The charset of the Content-Type. None if UTF-8 can read the body, or Python does not know the charset."""
         header = Message()
         header["Content-Type"] = self.headers.get("content-type", "")
         if not (name := header.get_content_charset()) or self.start(3) == codecs.BOM_UTF8:
@@ -152,7 +162,7 @@ class Reply:
 
     @property
     def is_framed(self) -> bool:
-        """Whether its end is marked. If not, a broken connection looks like the end of the reply."""
+        """Whether the end of the body is marked. If not, a broken connection looks like the end of the reply."""
         return any(name in self.headers for name in ("content-length", "transfer-encoding", "content-encoding"))
 
     @property
@@ -160,6 +170,7 @@ class Reply:
         return isinstance(self.body, bytes)
 
     def check_size(self) -> None:
+        """Fail if the body is too large to read as one JSON document."""
         if self.size > LARGEST_DOCUMENT:
             raise self.failure(
                 f"The reply is larger than the limit of {LARGEST_DOCUMENT // MB} MB for one JSON document. "
@@ -168,6 +179,7 @@ class Reply:
 
     @cached_property
     def document(self) -> Node:
+        """The body as JSON, which is parsed lazily. Use it inside `parsing`."""
         self.check_size()
         body = self.body
         text = memoryview(body if isinstance(body, bytes) else mmap.mmap(body.fileno(), 0, access=mmap.ACCESS_READ))
@@ -175,6 +187,7 @@ class Reply:
 
     @contextmanager
     def parsing(self) -> Iterator[None]:
+        """Turn JSON decoding errors into a Failure, or into a Transient one if the body may have been cut short."""
         try:
             yield
         except RecursionError:
@@ -197,6 +210,7 @@ class Reply:
             return EXACT_JSON.decode(self.document.find(spot.name))
 
     def link(self, relation: str) -> str | None:
+        """The URL that the Link header gives for a relation, such as `next`."""
         for target, parameters in _LINK.findall(self.headers.get("link", "")):
             if _NO_RESULTS.search(parameters):
                 continue

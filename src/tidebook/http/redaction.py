@@ -1,4 +1,4 @@
-"""Credentials that nobody declared as such, which are known by their names."""
+"""Recognises undeclared credentials by their names, and masks them in logs and messages."""
 
 import re
 
@@ -9,9 +9,9 @@ SECRET_NAME = re.compile(
     r"|(?<!page)(?<!page.)(?<!next)(?<!next.)(?<!continuation)(?<!continuation.)token(?!.?type)",
     re.IGNORECASE,
 )
-"""Of a header, a parameter or a field."""
-SHORTEST_SECRET = 8
-"""Masking the likes of `session=on` would garble the log."""
+"""Matches the name of a header, parameter or field that holds a credential."""
+MIN_SECRET_LENGTH = 8
+"""Shorter values are not masked everywhere, since masking the `on` of `session=on` would garble the log."""
 
 _FIELD = re.compile(r'("([^"]{1,60})"\s*:\s*")(?:[^"\\]|\\.)*')
 _PARAMETER = re.compile(r'((?:^|[?&]|\\u0026)([\w.-]{1,60})=)[^&#"\s]*')
@@ -24,3 +24,17 @@ def redact(text: str, secrets: Secrets) -> str:
         return f"{match[1]}***" if SECRET_NAME.search(match[2]) else match[0]
 
     return _PARAMETER.sub(hide, _FIELD.sub(hide, secrets.mask(text)))
+
+
+def mask_secret_fields(document: object, secrets: Secrets) -> None:
+    """Register as secrets the values, at any depth of decoded JSON, whose fields are named like a credential."""
+    pending = [document]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, list):
+            pending += value
+        elif isinstance(value, dict):
+            pending += value.values()
+            for name, item in value.items():
+                if isinstance(item, str) and len(item) >= MIN_SECRET_LENGTH and SECRET_NAME.search(name):
+                    secrets.add(item)

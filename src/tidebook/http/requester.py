@@ -1,4 +1,4 @@
-"""One unit's requests to an API: built from the config, authenticated, and sharing cookies and variables."""
+"""Builds one unit's requests from the config, and sends them with the right credentials."""
 
 import hashlib
 import re
@@ -10,145 +10,154 @@ from tidebook.config.http import Endpoint, Fields, HttpCall
 from tidebook.config.model import names_in
 from tidebook.connectors.context import StopSignal, UnitContext
 from tidebook.errors import Failure, Stopped
-from tidebook.http.client import Client, in_doubt
-from tidebook.http.cookies import Cookies
-from tidebook.http.credentials import Credentials, make_pass, render_headers
+from tidebook.http.client import Client, explain_unknown_outcome
+from tidebook.http.credentials import Cookies, Credentials, render_credentials, render_headers
 from tidebook.http.messages import Reply, Request
-from tidebook.http.redaction import SECRET_NAME, SHORTEST_SECRET, redact
-from tidebook.http.urls import Pairs, is_absolute, query_of, resolve_link, under, with_query
+from tidebook.http.redaction import MIN_SECRET_LENGTH, SECRET_NAME, redact
+from tidebook.http.urls import Pairs, is_absolute, join_path, query_of, resolve_link, with_query
 from tidebook.templates import Scope, Url, Value, render_json
 
 
 class Requester:
+    """One unit's session with an API: its credentials, its cookies, and the replies of its `before` steps."""
+
     def __init__(self, context: UnitContext, config: Endpoint) -> None:
         self.context, self.config, self.scope = context, config, context.scope
         self.stop = StopSignal()
-        """Set with the context's, and also when the unit has been read, to call off pages that were fetched ahead."""
+        """Set when the unit is stopped, and also when it needs no more replies, which cancels prefetched pages."""
         self._client = Client(context, config)
         self._connection = context.connection(config.connection) if config.connection else None
         self._base = self._connection.url.render(self.scope) if self._connection else None
-        self._spent: set[str] = context.resources.shared("http spent", set)
+        self._sent: set[str] = context.resources.shared("http sent", set)
         self.cookies = Cookies()
-        self._private: set[tuple[str, str]] = set()
-        self._awaited = set(config.step_names)
+        self._secret_parameters: set[tuple[str, str]] = set()
+        self._pending_steps = set(config.step_names)
         self._per_request = config.request_names
         self._reply_urls: dict[str, str] = {}
         self._credentials = self._make_credentials()
 
-    def learn(self, name: str, value: Value, url: str) -> None:
-        """Take a step's reply as a variable."""
+    def add_step_reply(self, name: str, value: Value, url: str) -> None:
+        """Make a step's reply, which came from `url`, a variable for later requests and for the credentials."""
         self.scope = self.scope.child({name: value})
-        self._awaited.discard(name)
+        self._pending_steps.discard(name)
         self._reply_urls[name] = url
         self._credentials = self._make_credentials()
 
     def build_request(self, call: HttpCall, variables: Mapping[str, Value] | None = None) -> Request:
+        """Render the templates of the main request or of a step. Nothing is sent."""
         scope = self.scope.child(variables) if variables else self.scope
-        url = self._address(call, scope)
+        url = self._render_url(call, scope)
         headers = call.headers
-        if call is self.config:  # Its other headers are in its pass.
-            own = self._per_request if self._per_request and self._credentials.is_own(url) else set()
+        if call is self.config:  # The credentials add its headers, except those that differ for each request.
+            own = self._per_request if self._per_request and self._credentials.covers(url) else set()
             headers = {name: value for name, value in headers.items() if names_in(value) & own}
-        query = self._fields(call.query, scope)
-        if not self._opening_step(call):
-            self._private.update(pair for pair in (*query, *query_of(url)) if _is_private(*pair, scope))
-        self._note_secrets_in(call.json, scope)
+        query = self._render_fields(call.query, scope)
+        if not self._step_that_sets_origin(call):
+            self._secret_parameters.update(
+                pair for pair in (*query, *query_of(url)) if _is_secret_parameter(*pair, scope)
+            )
+        self._mask_secrets_in(call.json, scope)
         return Request(
             method=call.verb,
             url=with_query(url, query),
             headers=render_headers(headers, scope),
             json=render_json(call.json, scope),
-            form=self._fields(call.form, scope),
+            form=self._render_fields(call.form, scope),
             repeatable=call.may_repeat,
             statuses=call.statuses,
         )
 
     def send(self, request: Request) -> Reply:
+        """Send a request as `Client.send` does, unless it is unrepeatable and this run may already have sent it."""
         if request.repeatable:
             return self._client.send(request, self._credentials, self.stop)
         # The runner retries a unit whose time ran out, and cannot know that such a request was under way.
-        if (mark := self._mark(request)) in self._spent:
+        if (request_id := self._request_id(request)) in self._sent:
             shown = f"{request.method} {redact(request.url, self.scope.secrets)}"
-            raise Failure(in_doubt(f"{shown} was sent by an attempt that did not finish."))
+            raise Failure(explain_unknown_outcome(f"{shown} was sent by an attempt that did not finish."))
         try:
             return self._client.send(request, self._credentials, self.stop)
         finally:
             if self.stop.reason:
-                self._spent.add(mark)
+                self._sent.add(request_id)
 
     def mark_sent(self, request: Request) -> None:
-        """Keep this run from sending it again, if that is not safe."""
+        """Keep a later attempt in this run from sending the request again, unless it is repeatable."""
         if not request.repeatable:
-            self._spent.add(self._mark(request))
+            self._sent.add(self._request_id(request))
 
     def add_credentials(self, request: Request) -> Request:
         return self._credentials.authenticate(request)[0]
 
     def idempotency_key(self, *parts: object) -> str:
-        """An idempotency key, in the shape of a UUID since some APIs take no other."""
+        """A key that depends on the unit and on `parts`. It looks like a UUID, since some APIs accept nothing else."""
         digits = hashlib.sha256(repr((self.context.idempotency_key, *parts)).encode()).hexdigest()
         return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:32]}"
 
-    def _fields(self, fields: Fields, scope: Scope) -> Pairs:
+    def _render_fields(self, fields: Fields, scope: Scope) -> Pairs:
         pairs = []
         for name, template in ((name, template) for name, given in fields.items() for template in given or ()):
             pairs.append((name, text := template.render(scope)))
             if SECRET_NAME.search(name):
-                self._note_secret(template, text)
+                self._mask_secret(template, text)
         return tuple(pairs)
 
-    def _note_secrets_in(self, tree: object, scope: Scope, name: str = "", depth: int = 0) -> None:
+    def _mask_secrets_in(self, tree: object, scope: Scope, name: str = "", depth: int = 0) -> None:
+        """Register as secrets the fields of a JSON body's template that are named like a credential."""
         if isinstance(tree, Mapping):
             for key, item in tree.items():
-                self._note_secrets_in(item, scope, str(render_json(key, scope)), depth + 1)
+                self._mask_secrets_in(item, scope, str(render_json(key, scope)), depth + 1)
         elif isinstance(tree, list | tuple):
             for item in tree:
-                self._note_secrets_in(item, scope, name, depth)
+                self._mask_secrets_in(item, scope, name, depth)
         elif SECRET_NAME.search(name) and (depth == 1 or name.lower() != "key"):  # Deeper down, it names a field.
-            self._note_secret(tree, str(render_json(tree, scope)))
+            self._mask_secret(tree, str(render_json(tree, scope)))
 
-    def _note_secret(self, template: object, text: str) -> None:
-        """A field that is named like a credential is taken for one, unless it comes from the unit's key or rows."""
+    def _mask_secret(self, template: object, text: str) -> None:
+        """Register a rendered field as a secret, unless it is short or comes from the unit's key or rows."""
         data = {*dict(self.context.unit.key), *self._per_request}
-        if len(text) >= SHORTEST_SECRET and not names_in(template) & data:
+        if len(text) >= MIN_SECRET_LENGTH and not names_in(template) & data:
             self.scope.secrets.add(text)
 
-    def _mark(self, request: Request) -> str:
+    def _request_id(self, request: Request) -> str:
         return self.idempotency_key(request.method, request.url, request.body)
 
-    def _address(self, call: HttpCall, scope: Scope) -> str:
+    def _render_url(self, call: HttpCall, scope: Scope) -> str:
         url = call.url.render(scope).partition("#")[0]
         if is_absolute(url):
             return url
-        if step := self._opening_step(call):
+        if step := self._step_that_sets_origin(call):
             return resolve_link(self._reply_urls[step], url)
         if not self._base:
-            raise Failure(f"`{url}` is not a whole URL. Start it with https://, or name a `connection` as its base.")
-        return under(self._base, url)
+            raise Failure(
+                f"`{url}` is not an absolute URL. Start it with https://, or name a `connection` as its base."
+            )
+        return join_path(self._base, url)
 
-    def _opening_step(self, call: HttpCall) -> str | None:
+    def _step_that_sets_origin(self, call: HttpCall) -> str | None:
         """The step whose reply decides where this request goes, if one does."""
-        return next(iter(names_in(_root(call.url)).intersection(self.config.step_names)), None)
+        return next(iter(names_in(_origin_template(call.url)).intersection(self.config.step_names)), None)
 
-    def _home(self) -> str | None:
-        """The first address that the user wrote. One that a reply supplies has no claim to the credentials."""
+    def _configured_url(self) -> str | None:
+        """The URL whose origin gets the section's credentials: the first whose origin is not from a reply or a row."""
         for call in (self.config, *self.config.before):
-            if names_in(root := _root(call.url)).isdisjoint({*self.config.step_names, *self._per_request}):
+            if names_in(root := _origin_template(call.url)).isdisjoint({*self.config.step_names, *self._per_request}):
                 return url if is_absolute(url := root.render(self.context.scope)) else self._base
         return self._base
 
     def _make_credentials(self) -> Credentials:
         layers = [(self._connection, self._base)] if self._connection else []
-        unknown = self._awaited | self._per_request
-        passes = [
-            make_pass(self.context, self._client, settings, home, self.scope, unknown)
-            for settings, home in (*layers, (self.config, self._home()))
+        unknown = self._pending_steps | self._per_request
+        sets = [
+            render_credentials(self.context, self._client, settings, url, self.scope, unknown)
+            for settings, url in (*layers, (self.config, self._configured_url()))
         ]
-        return Credentials(passes, self.cookies, self._private)
+        return Credentials(sets, self.cookies, self._secret_parameters)
 
 
 @contextmanager
 def open_requester(context: UnitContext, config: Endpoint) -> Iterator[Requester]:
+    """A requester whose requests are aborted when the unit is stopped, or when the block ends."""
     requester = Requester(context, config)
     try:
         with context.stop.calling(lambda: requester.stop.set(context.stop.reason or Stopped())):
@@ -158,7 +167,7 @@ def open_requester(context: UnitContext, config: Endpoint) -> Iterator[Requester
 
 
 @cache
-def _root(url: Url) -> Url:
+def _origin_template(url: Url) -> Url:
     """The part of a URL's template that decides its origin: all before the path."""
     written = ""
     for position, part in enumerate(url.parts):
@@ -173,5 +182,5 @@ def _root(url: Url) -> Url:
     return url
 
 
-def _is_private(name: str, value: str, scope: Scope) -> bool:
+def _is_secret_parameter(name: str, value: str, scope: Scope) -> bool:
     return bool(SECRET_NAME.search(name)) or scope.secrets.mask(value) != value

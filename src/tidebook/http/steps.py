@@ -1,4 +1,4 @@
-"""The `before` steps: sign in, ask for an export, wait for it."""
+"""Runs the `before` steps of an HTTP source or destination, such as logging in, requesting an export and polling it."""
 
 import hashlib
 import time
@@ -13,33 +13,35 @@ from tidebook.config.model import names_in
 from tidebook.errors import Failure, Transient
 from tidebook.formats.json_path import MissingPath
 from tidebook.http.messages import EXACT_JSON, HttpStatusError, Reply, Request
-from tidebook.http.redaction import SECRET_NAME, SHORTEST_SECRET
+from tidebook.http.redaction import mask_secret_fields
 from tidebook.http.requester import Requester
 from tidebook.templates import Secrets, Value, to_text
 from tidebook.times import Instant, shift
 
-_LARGEST_REPLY = 10 * 1000**2
+_MAX_REPLY_BYTES = 10 * 1000**2
 _GONE = (401, 403, 404, 410)
 
 
-class _Answer(msgspec.Struct):
+class _StepReply(msgspec.Struct):
     url: str
     status: int
     headers: dict[str, str]
     text: str
 
 
-class _Memory(msgspec.Struct):
-    """What the server has already been asked to do for this unit."""
+class _SavedSteps(msgspec.Struct):
+    """The replies of a unit's steps with side effects. The ledger stores this, so the fields keep their names."""
 
     round: int = 0
     """Part of the idempotency keys, so that a server does not answer a new request with an export that failed."""
     as_of: Instant = 0
-    answers: dict[str, _Answer] = {}
+    """The time that the run planned for when it saved the first reply."""
+    answers: dict[str, _StepReply] = {}
+    """By the hash of the request."""
 
 
 class _Headers(dict[str, Value]):
-    """Found by a name in any case, and with `_` for `-`."""
+    """Headers for templates, in which a name may be in any case and have `_` for `-`."""
 
     def __contains__(self, name: object) -> bool:
         return super().__contains__(_header_key(str(name)))
@@ -53,40 +55,48 @@ def _header_key(name: str) -> str:
 
 
 class BeforeSteps:
+    """One attempt's run of the `before` steps.
+
+    The reply of a step with side effects is saved in the unit's progress under `note`, so that a later attempt resumes
+    the same export. The saved replies are forgotten as soon as they prove useless.
+    """
+
     def __init__(self, requester: Requester, note: str) -> None:
         self._requester, self._context, self._note = requester, requester.context, note
         stored = self._context.progress.get(note) if requester.config.before else None
-        self._memory = _Memory()
+        self._saved = _SavedSteps()
         if stored:
-            self._memory = msgspec.json.decode(self._context.scope.secrets.cipher.decrypt(stored), type=_Memory)
+            self._saved = msgspec.json.decode(self._context.scope.secrets.cipher.decrypt(stored), type=_SavedSteps)
         self._resumed = False
-        if self._memory.answers and self._predates_late_rows():
+        if self._saved.answers and self._may_lack_late_rows():
             self.forget()
 
     def run(self) -> None:
+        """Run the steps in order, and make the reply of each named step a variable."""
         requester = self._requester
         for position, step in enumerate(requester.config.before):
             with self._forgetting_on_failure():
                 request = requester.build_request(step)
-            # By what is asked, so that an edit to the step asks anew.
-            asked = hashlib.sha256(repr((position, request.method, request.url, request.body)).encode()).hexdigest()
-            if answer := self._memory.answers.get(asked):
+            # A saved reply is found by its request, so that a step that was edited runs again.
+            identity = (position, request.method, request.url, request.body)
+            request_hash = hashlib.sha256(repr(identity).encode()).hexdigest()
+            if captured := self._saved.answers.get(request_hash):
                 self._resumed = True
                 self._context.log.info(f"Step {step.name or position + 1} was done by an earlier attempt.")
             else:
-                answer = self._do(position, step, request, asked)
-            value = _variable(answer, requester.scope.secrets)
+                captured = self._run_step(position, step, request, request_hash)
+            value = _as_variable(captured, requester.scope.secrets)
             if step.name:
                 with self._forgetting_on_failure():
-                    requester.learn(step.name, value, answer.url)
+                    requester.add_step_reply(step.name, value, captured.url)
 
     def forget_if_attempt_fails(self) -> None:
-        """From now until the attempt ends, so that an export whose rows fail to load is not used again."""
+        """Forget the saved replies if the attempt fails later on, so that an export with bad rows is not reused."""
         self._context.cleanup.enter_context(self._forgetting_on_failure())
 
     @contextmanager
     def _forgetting_on_failure(self, kind: type[Failure] = Failure) -> Iterator[None]:
-        """A kept answer that leads to a failure would fail every later run too, even after the server is mended."""
+        """Forget the saved replies on a permanent failure, which they could otherwise cause in every later run."""
         try:
             yield
         except kind as error:
@@ -105,30 +115,33 @@ class BeforeSteps:
             raise
 
     def forget(self) -> None:
-        if self._memory.answers:
-            self._memory = _Memory(round=self._memory.round + 1)
+        """Drop the saved replies, so that the next attempt runs every step again."""
+        if self._saved.answers:
+            self._saved = _SavedSteps(round=self._saved.round + 1)
             self.commit()
 
     @property
     def resumed_export_is_gone(self) -> bool:
-        """What an earlier attempt had asked for turned out to be gone."""
-        return self._resumed and not self._memory.answers
+        """Whether this attempt used saved replies, and has since had to forget them."""
+        return self._resumed and not self._saved.answers
 
     def commit(self) -> None:
+        """Write the saved replies to the ledger, encrypted."""
         self._context.progress.set(
-            self._note, self._context.scope.secrets.encrypt(msgspec.json.encode(self._memory).decode())
+            self._note, self._context.scope.secrets.encrypt(msgspec.json.encode(self._saved).decode())
         )
 
-    def _do(self, position: int, step: Step, request: Request, asked: str) -> _Answer:
+    def _run_step(self, position: int, step: Step, request: Request, request_hash: str) -> _StepReply:
         requester = self._requester
         if step.until:
-            return _answer(self._poll(request, step.until))
-        awaited = any(later.until for later in requester.config.before[position + 1 : position + 2])
-        lasting = not _signs_in(step, requester.config) and (awaited or request.method not in ("GET", "HEAD"))
-        if lasting:
+            return _capture_reply(self._poll(request, step.until))
+        is_polled_next = any(later.until for later in requester.config.before[position + 1 : position + 2])
+        has_side_effects = is_polled_next or request.method not in ("GET", "HEAD")
+        must_save = has_side_effects and not _is_login(step, requester.config)
+        if must_save:
             self._context.scope.secrets.encrypt("")  # A missing master key must show before the server is asked.
             if request.method in ("POST", "PATCH"):
-                key = requester.idempotency_key(self._note, self._memory.round, asked)
+                key = requester.idempotency_key(self._note, self._saved.round, request_hash)
                 request = replace(request, headers={"Idempotency-Key": key, **request.headers})
         cookies = requester.cookies.received
         reply = requester.send(request)
@@ -136,22 +149,23 @@ class BeforeSteps:
             raise reply.failure(
                 f"The step's reply reports an error. If it is harmless, set `statuses: {{empty: {reply.status}}}`."
             )
-        answer = _answer(reply)
-        # Cookies are not stored, so a step that serves only to get them is a sign-in too.
-        only_cookies = requester.cookies.received > cookies and step.name not in names_in(requester.config)
-        if lasting and not only_cookies:
-            self._memory.as_of = self._memory.as_of or self._context.as_of
-            self._memory.answers[asked] = answer
+        captured = _capture_reply(reply)
+        # Cookies are not stored, so a step that serves only to get them is a login too.
+        is_cookie_login = requester.cookies.received > cookies and step.name not in names_in(requester.config)
+        if must_save and not is_cookie_login:
+            self._saved.as_of = self._saved.as_of or self._context.as_of
+            self._saved.answers[request_hash] = captured
             self.commit()
-        return answer
+        return captured
 
     def _poll(self, request: Request, until: Until) -> Reply:
+        """Repeat a request until its reply holds one of the values in `until.matches`."""
         deadline, shown = time.monotonic() + until.timeout.seconds, None
         while True:
             with self._forgetting_on_failure(HttpStatusError):
                 reply = self._requester.send(request)
             with self._forgetting_on_failure():
-                value = _watched(reply, request, until)
+                value = _polled_value(reply, request, until)
             if value in until.matches:
                 return reply
             if value in until.fails:
@@ -166,21 +180,22 @@ class BeforeSteps:
                 self._context.log.info(f"Waiting for `{until.path}`, which is `{(shown := value)}`.")
             self._requester.stop.sleep(min(until.every.seconds, left))
 
-    def _predates_late_rows(self) -> bool:
-        """Whether this attempt will settle the window, while the export is from when rows could still come."""
+    def _may_lack_late_rows(self) -> bool:
+        """Whether the saved export was requested within the window's grace period, which has ended since."""
         context = self._context
         if not context.load.window:
             return False
         settles = shift(context.unit.window.end, context.load.window.longest_grace, context.zone)
-        return self._memory.as_of < settles <= context.as_of
+        return self._saved.as_of < settles <= context.as_of
 
 
-def _signs_in(step: Step, config: Endpoint) -> bool:
-    """A sign-in is made afresh by each attempt, since its token may have expired."""
+def _is_login(step: Step, config: Endpoint) -> bool:
+    """Whether the step's reply is used as a credential. It is then not saved, since a token may expire."""
     return step.name in names_in(config.auth, config.headers, [other.headers for other in config.before])
 
 
-def _watched(reply: Reply, request: Request, until: Until) -> str:
+def _polled_value(reply: Reply, request: Request, until: Until) -> str:
+    """The text at `until.path`, or `absent` if the reply has no content yet."""
     if (not reply.size and until.path.part != "header") or reply.status in request.statuses.empty:
         return "absent"
     try:
@@ -191,32 +206,22 @@ def _watched(reply: Reply, request: Request, until: Until) -> str:
         raise reply.failure(f"{error} Check `until.path`.") from None
 
 
-def _answer(reply: Reply) -> _Answer:
-    if reply.size > _LARGEST_REPLY:
-        raise reply.failure(f"A step's reply is past the limit of {_LARGEST_REPLY:,} bytes. Fetch data with `url`.")
+def _capture_reply(reply: Reply) -> _StepReply:
+    if reply.size > _MAX_REPLY_BYTES:
+        raise reply.failure(
+            f"A step's reply is larger than the limit of {_MAX_REPLY_BYTES:,} bytes. Fetch data with `url`."
+        )
     headers = {_header_key(name): value for name, value in reply.headers.itermerged()}
     text = reply.open().read().decode(reply.charset or "utf-8-sig", errors="replace")
-    return _Answer(reply.url, reply.status, headers, text)
+    return _StepReply(reply.url, reply.status, headers, text)
 
 
-def _variable(answer: _Answer, secrets: Secrets) -> Value:
-    """The reply's own fields, and beside them `body`, `headers` and `status_code`."""
+def _as_variable(captured: _StepReply, secrets: Secrets) -> Value:
+    """A step's template variable: the fields of its JSON reply, and also `body`, `headers` and `status_code`."""
     try:
-        body = EXACT_JSON.decode(answer.text)
+        body = EXACT_JSON.decode(captured.text)
     except (msgspec.DecodeError, RecursionError):
-        body = answer.text
-    _register([body, answer.headers], secrets)
+        body = captured.text
+    mask_secret_fields([body, captured.headers], secrets)
     own = body if isinstance(body, dict) else {}
-    return {"body": body, "headers": _Headers(answer.headers), "status_code": answer.status, **own}
-
-
-def _register(values: list[object], secrets: Secrets) -> None:
-    while values:
-        value = values.pop()
-        if isinstance(value, list):
-            values += value
-        elif isinstance(value, dict):
-            values += value.values()
-            for name, item in value.items():
-                if isinstance(item, str) and len(item) >= SHORTEST_SECRET and SECRET_NAME.search(name):
-                    secrets.add(item)
+    return {"body": body, "headers": _Headers(captured.headers), "status_code": captured.status, **own}

@@ -1,4 +1,4 @@
-"""One request over a pooled connection, and its whole reply. Nothing here retries or redirects."""
+"""Sends one request over a pooled urllib3 connection and reads its whole reply. Nothing here retries or redirects."""
 
 import gzip
 import os
@@ -26,22 +26,24 @@ from tidebook.formats.limits import FREE_EXPANSION, GREATEST_RATIO
 from tidebook.http.urls import Origin, origin_of
 
 _CONNECT_SECONDS = 10
-_SLOWEST = 1000  # Bytes a second. A reply that only trickles would never meet the timeout for silence.
-_IN_MEMORY = 16 * 1024**2
-_PIECE = 1024**2
+_MIN_BYTES_PER_SECOND = 1000  # A reply that only trickles would never reach the read timeout.
+_MAX_IN_MEMORY = 16 * 1024**2
+_CHUNK_SIZE = 1024**2
 
 _thread = threading.local()
 
 
-class Broken(Exception):
-    """No whole reply came."""
+class TransportError(Exception):
+    """No complete reply arrived. `sent` is false only if the request certainly did not reach the server."""
 
     def __init__(self, reason: str, *, sent: bool) -> None:
         super().__init__(reason)
         self.sent = sent
 
 
-class Trust(NamedTuple):
+class TlsSettings(NamedTuple):
+    """The `tls` section, with its templates rendered."""
+
     ca: Path | None = None
     cert: Path | None = None
     key: Path | None = None
@@ -49,19 +51,23 @@ class Trust(NamedTuple):
 
 
 class Limits(NamedTuple):
-    silence: float
-    size: int
+    """The bounds on reading one reply."""
+
+    timeout: float
+    """The seconds for which the server may send nothing."""
+    max_size: int
     scratch: Callable[[], Path]
+    """Makes a folder for a body that is too large for memory."""
 
 
-class _Line:
-    """The connection of one exchange, so that another thread can break it off."""
+class _Exchange:
+    """The socket of a request in flight, so that another thread can abort the request."""
 
     def __init__(self, stop: StopSignal) -> None:
         self.stop = stop
         self.socket: socket.socket | None = None
 
-    def break_off(self) -> None:
+    def abort(self) -> None:
         if self.socket:
             with suppress(OSError):
                 socket.socket.shutdown(self.socket, socket.SHUT_RDWR)  # Beneath TLS, which is not thread-safe.
@@ -69,11 +75,11 @@ class _Line:
 
 class _Connection(HTTPConnection):
     def request(self, *arguments: Any, **options: Any) -> None:
-        """Connects first, so that an error which leaves the line without a socket means that nothing was sent."""
+        """Connect and record the socket before sending, so that an exchange without one has sent nothing."""
         if self.sock is None:
             self.connect()
-        _thread.line.socket = self.sock
-        _thread.line.stop.check()
+        _thread.exchange.socket = self.sock
+        _thread.exchange.stop.check()
         super().request(*arguments, **options)
 
 
@@ -89,9 +95,11 @@ class _SecurePool(urllib3.HTTPSConnectionPool):
     ConnectionCls = _SecureConnection
 
 
-class Wire:
-    def __init__(self, trust: Trust) -> None:
-        self._trust = trust
+class Transport:
+    """The connection pools for one set of TLS settings. It is thread-safe."""
+
+    def __init__(self, tls: TlsSettings) -> None:
+        self._tls = tls
         self._lock = threading.Lock()
         self._managers: dict[Origin, urllib3.PoolManager] = {}
 
@@ -99,41 +107,42 @@ class Wire:
         for manager in self._managers.values():
             manager.clear()
 
-    def exchange(
+    def send(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, limits: Limits, stop: StopSignal
     ) -> tuple[urllib3.BaseHTTPResponse, bytes | BinaryIO, int]:
-        manager = self._manager(origin_of(url))
-        line = _thread.line = _Line(stop)
-        timeout = urllib3.Timeout(connect=min(limits.silence, _CONNECT_SECONDS), read=limits.silence)
+        """Return the response, its decompressed body and the body's size. Raises TransportError or Failure."""
+        manager = self._manager_for(origin_of(url))
+        exchange = _thread.exchange = _Exchange(stop)
+        timeout = urllib3.Timeout(connect=min(limits.timeout, _CONNECT_SECONDS), read=limits.timeout)
         try:
-            with stop.calling(line.break_off):
+            with stop.calling(exchange.abort):
                 response = manager.urlopen(
-                    method, url, body=body, headers=headers, timeout=timeout, **_ONE_UNREAD_RESPONSE
+                    method, url, body=body, headers=headers, timeout=timeout, **_RAW_RESPONSE_OPTIONS
                 )
                 try:
-                    content, size = _store(_pieces(response, limits), limits)
+                    content, size = _buffer(_read_chunks(response, limits), limits)
                 finally:
                     response.close()  # A connection that was read to the end is back in the pool by now.
                     response.release_conn()
         except (exceptions.HTTPError, HTTPException, OSError, EOFError, zlib.error) as error:
             stop.check()
-            raise _diagnosis(error, limits, sent=line.socket is not None) from None
+            raise _translate_error(error, limits, sent=exchange.socket is not None) from None
         stop.check()
         return response, content, size
 
-    def _manager(self, origin: Origin) -> urllib3.PoolManager:
+    def _manager_for(self, origin: Origin) -> urllib3.PoolManager:
         with self._lock:
             if origin not in self._managers:
                 options: dict[str, Any] = {"maxsize": 64}
                 if origin.scheme == "https":
-                    options["ssl_context"] = _context(self._trust)
+                    options["ssl_context"] = _ssl_context(self._tls)
                 manager = pool_manager(origin, options)
                 manager.pool_classes_by_scheme = {"http": _Pool, "https": _SecurePool}
                 self._managers[origin] = manager
             return self._managers[origin]
 
 
-_ONE_UNREAD_RESPONSE: dict[str, Any] = {
+_RAW_RESPONSE_OPTIONS: dict[str, Any] = {
     "retries": False,
     "redirect": False,
     "preload_content": False,
@@ -142,7 +151,7 @@ _ONE_UNREAD_RESPONSE: dict[str, Any] = {
 
 
 def pool_manager(origin: Origin, options: dict[str, Any]) -> urllib3.PoolManager:
-    """One that goes through the proxy that the environment names for this origin, if it names one."""
+    """A pool manager for an origin, which goes through the proxy that the environment names for it, if any."""
     return _proxy_manager(origin, options) or urllib3.PoolManager(**options)
 
 
@@ -159,61 +168,64 @@ def _proxy_manager(origin: Origin, options: dict[str, Any]) -> urllib3.ProxyMana
         headers = urllib3.make_headers(proxy_basic_auth=unquote(proxy.auth)) if proxy.auth else None
         return urllib3.ProxyManager(proxy._replace(auth=None).url, proxy_headers=headers, **options)
     except exceptions.HTTPError:
-        raise Failure(f"{variable.upper()} is not the address of an HTTP proxy. Mend it, or unset it.") from None
+        raise Failure(f"{variable.upper()} is not the address of an HTTP proxy. Correct it, or unset it.") from None
 
 
-def _context(trust: Trust) -> ssl.SSLContext:
+def _ssl_context(tls: TlsSettings) -> ssl.SSLContext:
     context = ssl.create_default_context()
-    path = trust.ca
+    path = tls.ca
     try:
         if path:
             context.load_verify_locations(path)
-        if path := trust.cert:
+        if path := tls.cert:
             # With no password at all, OpenSSL would wait for one on the terminal.
-            context.load_cert_chain(path, trust.key, lambda: trust.password)
+            context.load_cert_chain(path, tls.key, lambda: tls.password)
     except OSError as error:
         raise Failure(f"Cannot load {path}: {error.strerror}. Check the files and password under `tls`.") from None
     return context
 
 
-def _pieces(response: urllib3.BaseHTTPResponse, limits: Limits) -> Iterator[bytes]:
-    if (response.length_remaining or 0) > limits.size:
-        raise _too_large(limits)
+def _read_chunks(response: urllib3.BaseHTTPResponse, limits: Limits) -> Iterator[bytes]:
+    """The decompressed body, within the limits on its size, compression ratio and speed."""
+    if (response.length_remaining or 0) > limits.max_size:
+        raise _too_large_error(limits)
     # urllib3 would take a gzip stream that stops half way as complete.
     gzipped = response.headers.get("content-encoding", "").lower() == "gzip" and response.length_remaining != 0
     unpacked = gzip.GzipFile(fileobj=response, mode="rb") if gzipped else None
     size, began = 0, time.monotonic()
-    while piece := unpacked.read1(_PIECE) if unpacked else response.read1(_PIECE, decode_content=True):
-        size += len(piece)
-        if size > limits.size:
-            raise _too_large(limits)
+    while chunk := unpacked.read1(_CHUNK_SIZE) if unpacked else response.read1(_CHUNK_SIZE, decode_content=True):
+        size += len(chunk)
+        if size > limits.max_size:
+            raise _too_large_error(limits)
         if size > FREE_EXPANSION and size > GREATEST_RATIO * (response.tell() or size):
             raise Failure(
                 f"The reply decompresses to more than the limit of {GREATEST_RATIO} times its size. "
-                "If it is sound, ask for it uncompressed with `headers: {Accept-Encoding: identity}`."
+                "If that is expected, ask for it uncompressed with `headers: {Accept-Encoding: identity}`."
             )
-        if time.monotonic() - began > limits.silence + size / _SLOWEST:
+        if time.monotonic() - began > limits.timeout + size / _MIN_BYTES_PER_SECOND:
             raise TimeoutError
-        yield piece
+        yield chunk
 
 
-def _store(pieces: Iterator[bytes], limits: Limits) -> tuple[bytes | BinaryIO, int]:
-    held, size = [], 0
-    for piece in pieces:
-        held.append(piece)
-        if (size := size + len(piece)) > _IN_MEMORY:
+def _buffer(chunks: Iterator[bytes], limits: Limits) -> tuple[bytes | BinaryIO, int]:
+    """Collect a body in memory, or in a temporary file if it is large, and return it with its size."""
+    in_memory, size = [], 0
+    for chunk in chunks:
+        in_memory.append(chunk)
+        if (size := size + len(chunk)) > _MAX_IN_MEMORY:
             file = tempfile.TemporaryFile(dir=limits.scratch())  # noqa: SIM115 (it lives as long as its reply)
-            file.writelines(chain(held, pieces))
+            file.writelines(chain(in_memory, chunks))
             file.flush()
             return file, file.tell()
-    return b"".join(held), size
+    return b"".join(in_memory), size
 
 
-def _too_large(limits: Limits) -> Failure:
-    return Failure(f"The reply is larger than the limit of {limits.size:,} bytes. If it is sound, raise `max_size`.")
+def _too_large_error(limits: Limits) -> Failure:
+    return Failure(f"The reply is larger than the limit of {limits.max_size:,} bytes. To allow it, raise `max_size`.")
 
 
-def _diagnosis(error: Exception, limits: Limits, *, sent: bool) -> Exception:
+def _translate_error(error: Exception, limits: Limits, *, sent: bool) -> Exception:
+    """A Failure for a certificate problem, which a retry cannot fix, and otherwise a TransportError."""
     cause = next((part for part in reversed(error.args) if isinstance(part, Exception)), error.__cause__ or error)
     if isinstance(cause, ssl.SSLCertVerificationError):
         return Failure(
@@ -224,7 +236,7 @@ def _diagnosis(error: Exception, limits: Limits, *, sent: bool) -> Exception:
         return Failure(f"The server wants a client certificate that it trusts ({cause.reason}). Set `tls.cert`.")
     if isinstance(error, exceptions.NewConnectionError | exceptions.ProxyError):
         through = " through the proxy" if isinstance(error, exceptions.ProxyError) else ""
-        return Broken(f"Cannot connect{through}: {getattr(cause, 'strerror', None) or cause}.", sent=False)
+        return TransportError(f"Cannot connect{through}: {getattr(cause, 'strerror', None) or cause}.", sent=False)
     if isinstance(error, exceptions.TimeoutError | TimeoutError) or isinstance(cause, TimeoutError):
-        return Broken(f"The request timed out (`timeout` is {limits.silence:g} s).", sent=sent)
-    return Broken(f"The connection broke before the reply was whole: {str(cause).rstrip('.')}.", sent=sent)
+        return TransportError(f"The request timed out (`timeout` is {limits.timeout:g} s).", sent=sent)
+    return TransportError(f"The connection broke before the reply was complete: {str(cause).rstrip('.')}.", sent=sent)

@@ -1,4 +1,4 @@
-"""URLs: where they lead, and how to extend them without respelling what a server wrote."""
+"""URL helpers: origins, joining and query parameters. What a server wrote in a URL is never re-encoded."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -16,6 +16,8 @@ _PORTS = {"http": 80, "https": 443}
 
 
 class Origin(NamedTuple):
+    """A URL's scheme, host and port, which decide the credentials that it gets."""
+
     scheme: str
     host: str
     port: int
@@ -23,13 +25,13 @@ class Origin(NamedTuple):
     def __str__(self) -> str:
         return f"{self.scheme}://{self.host}" + ("" if _PORTS[self.scheme] == self.port else f":{self.port}")
 
-    def admits(self, other: "Origin") -> bool:
-        """Whether credentials meant for this origin may go to the other: itself, or itself over TLS."""
+    def trusts(self, other: "Origin") -> bool:
+        """Whether credentials for this origin may go to the other, which must be the same or its HTTPS upgrade."""
         return other == self or (self == ("http", other.host, 80) and other == ("https", self.host, 443))
 
 
 def origin_of(url: str) -> Origin:
-    """Read by the parser that makes the connection, so that the two cannot disagree about the host."""
+    """The origin of an HTTP URL, parsed by urllib3 so that it is the one that urllib3 will connect to."""
     try:
         parts = parse_url(url)
     except LocationParseError:
@@ -43,14 +45,15 @@ def is_absolute(url: str) -> bool:
     return bool(re.match(r"[A-Za-z][\w+.-]*://", url))
 
 
-def under(base: str, path: str) -> str:
-    """Unlike a link, a path in the config keeps the base's own path and query."""
+def join_path(base: str, path: str) -> str:
+    """Append a configured path to a connection's URL. Unlike a relative link, it keeps the base's path and query."""
     root, _, query = base.partition("?")
     url = f"{root.rstrip('/')}/{path.lstrip('/')}" if path and not path.startswith("?") else root + path
     return f"{url}{'&' if '?' in url else '?'}{query}" if query else url
 
 
 def resolve_link(base: str, link: str) -> str:
+    """The absolute URL, without its fragment, of a link in the reply from `base`."""
     try:
         return urljoin(base, link.strip()).partition("#")[0]
     except ValueError:
@@ -58,21 +61,23 @@ def resolve_link(base: str, link: str) -> str:
 
 
 def query_of(url: str) -> Pairs:
+    """The decoded names and values of a URL's query parameters."""
     return tuple(map(_pair, filter(None, url.partition("?")[2].split("&"))))
 
 
-def without(url: str, unwanted: Callable[[str, str], bool]) -> str:
+def without_query(url: str, unwanted: Callable[[str, str], bool]) -> str:
+    """Remove the query parameters for whose name and value `unwanted` is true."""
     root, _, query = url.partition("?")
     kept = [field for field in query.split("&") if field and not unwanted(*_pair(field))]
     return f"{root}?{'&'.join(kept)}" if kept else root
 
 
 def with_query(url: str, pairs: Iterable[tuple[str, str]]) -> str:
-    """Each name replaces any that the URL already holds."""
+    """Add query parameters, replacing any of the same name."""
     if not (added := list(pairs)):
         return url
     names = {name for name, _ in added}
-    rest = without(url, lambda name, _: name in names)
+    rest = without_query(url, lambda name, _: name in names)
     return f"{rest}{'&' if '?' in rest else '?'}{urlencode(added, quote_via=quote)}"
 
 

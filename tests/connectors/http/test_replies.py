@@ -149,7 +149,7 @@ def test_a_path_goes_under_the_connection(api, load):
         ("json: {a: 1}\nform: {a: 1}", "one body"),
         ("before: [{name: a, url: 'API/${b.id}'}, {name: b, url: API}]", "has no reply by then"),
         ("before: [{url: /login}]", "path under a `connection`"),
-        ("statuses: {empty: 404, failed: 404}", "two classes"),
+        ("statuses: {empty: 404, failed: 404}", "404 is in more than one of"),
     ],
 )
 def test_validate_finds_mistakes(load, project, setting, message):

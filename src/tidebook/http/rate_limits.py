@@ -1,6 +1,7 @@
-"""Recognising that a server limits the rate of requests, and how long it wants a client to wait."""
+"""Rate limits: spacing requests, recognising a throttled reply, and reading how long the server asks to wait."""
 
 import re
+import threading
 import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -10,13 +11,17 @@ from email.utils import parsedate_to_datetime
 import msgspec
 from urllib3 import HTTPHeaderDict
 
+from tidebook.connectors.context import StopSignal
 from tidebook.formats.error_documents import detect_error_document, lone_message
 from tidebook.http.messages import Reply, Request
 
+MAX_WAIT = 900
+"""The longest wait, in seconds, that a server may ask for. A longer one fails the unit, which a later run retries."""
+
 _DEFAULT_WAITS = (2, 30, 60)
-"""For limits by the second, then Airtable's penalty, then limits by the minute."""
+"""Seconds before each retry: enough for a per-second limit, then Airtable's penalty, then a per-minute limit."""
 _SECONDARY_LIMIT_WAIT = 60
-"""The least that GitHub asks for."""
+"""The shortest wait that GitHub asks for after its secondary rate limit."""
 
 _SECONDARY_LIMIT = re.compile(rb"secondary rate limit|abuse detection", re.IGNORECASE)
 _THROTTLED = re.compile(
@@ -39,23 +44,59 @@ class _QueryCost(msgspec.Struct, rename="camel"):
     throttle_status: _Bucket
 
 
+class RateLimiter:
+    """Spaces requests evenly. One is shared by all threads and workers that use a connection."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._free_at = 0.0
+        self._successes = 0
+
+    def try_acquire(self, interval: float) -> float:
+        """Take the next slot and return 0, or else return the seconds until it may be free."""
+        with self._lock:
+            now = time.monotonic()
+            if (left := self._free_at - now) > 0:
+                return left
+            self._free_at = now + interval
+            return 0
+
+    def pause(self, seconds: float) -> None:
+        """Make every thread wait, since a server that asks one of them to wait means all."""
+        with self._lock:
+            self._free_at = max(self._free_at, time.monotonic() + seconds)
+
+    def record_success(self) -> None:
+        with self._lock:
+            self._successes += 1
+
+    def success_count(self) -> int:
+        return self._successes
+
+
+def wait_for_slot(limiter: RateLimiter, interval: float, stop: StopSignal) -> None:
+    """Block until a request may be sent. The wait is outside the limiter, which on a worker is a remote proxy."""
+    while left := limiter.try_acquire(interval):
+        stop.sleep(left)
+
+
 def is_throttled(request: Request, reply: Reply, columns: Collection[str]) -> bool:
-    """Whether the server turned the request away because of its rate. `columns` are the job's declared ones."""
-    status, classes = reply.status, request.statuses
-    if status == 429 or status in classes.failed:
-        return status not in (*classes.empty, *classes.failed)
-    if status == 403 and asked_wait(reply) is not None:
+    """Whether the server rejected the request because of a rate limit. `columns` are the job's declared ones."""
+    status, overrides = reply.status, request.statuses
+    if status == 429 or status in overrides.failed:
+        return status not in (*overrides.empty, *overrides.failed)
+    if status == 403 and requested_wait(reply) is not None:
         return True
     if 200 <= status < 300:
         error = detect_error_document(reply.head, declared=columns) or lone_message(reply.head)
-        may_say_so = error is not None and error.path not in columns
+        is_error = error is not None and error.path not in columns
     else:
-        may_say_so = status in (400, 403, 420, 503)
-    # An error about a row may quote the row.
-    return may_say_so and any(words[0] not in (request.body or b"") for words in _THROTTLED.finditer(reply.head))
+        is_error = status in (400, 403, 420, 503)
+    # Words that the request holds too do not count, since an error about a row may quote the row.
+    return is_error and any(words[0] not in (request.body or b"") for words in _THROTTLED.finditer(reply.head))
 
 
-def asked_wait(reply: Reply) -> float | None:
+def requested_wait(reply: Reply) -> float | None:
     """The seconds to wait before a request that failed is sent again, or None if the reply names none."""
     waits = (_seconds(reply.headers.get("retry-after", ""), reply.headers), quota_wait(reply), _cost_wait(reply))
     return next((wait for wait in waits if wait is not None), None)
@@ -75,6 +116,7 @@ def default_wait(reply: Reply, failures: int) -> float:
 
 
 def _resets(reply: Reply) -> Iterator[str]:
+    """The reset times of the rate limits that are used up, as the headers write them."""
     headers = {name.lower(): value for name, value in reply.headers.items()}
     for name, value in headers.items():
         if name == "ratelimit":  # The IETF's drafts: `remaining=0, reset=5` and `"policy";r=0;t=5`.
@@ -86,7 +128,7 @@ def _resets(reply: Reply) -> Iterator[str]:
 
 
 def _cost_wait(reply: Reply) -> float | None:
-    """Shopify's GraphQL API tells what a query costs, and how fast the allowance refills."""
+    """The seconds until Shopify's GraphQL API can afford the query, from its cost and the bucket's refill rate."""
     try:
         cost = msgspec.convert(msgspec.json.decode(reply.head)["extensions"]["cost"], _QueryCost)
         bucket = cost.throttle_status
@@ -96,7 +138,7 @@ def _cost_wait(reply: Reply) -> float | None:
 
 
 def _seconds(text: str, headers: HTTPHeaderDict) -> float | None:
-    """A wait that is given as seconds, as a duration such as `1m30s`, as a Unix time or as a date."""
+    """Parse a wait that is given as seconds, as a duration such as `1m30s`, as a Unix time or as a date."""
     text = text.strip()
     if text and not _DURATION_PART.sub("", text):
         return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _DURATION_PART.findall(text))
