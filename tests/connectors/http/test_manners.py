@@ -121,7 +121,7 @@ def test_retry_after_is_honoured(api, load, header, least):
 )
 def test_a_wait_past_the_cap_fails_and_states_it(api, load, reply):
     api.on("/items", reply)
-    assert "cap of 900 s" in load.fails("", RETRYING)
+    assert "limit of 900 s" in load.fails("", RETRYING)
     assert len(api.requests) == 1
 
 

@@ -1,4 +1,4 @@
-"""Finding the rows that an API refused in a reply with a status of success."""
+"""Finds the rows that an API refused in a reply with a status of success, by the usual names of error fields."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import msgspec
 from tidebook.formats.envelope_fields import plain_name
 from tidebook.http.messages import Reply
 
-_DEEPEST = 6
+_MAX_DEPTH = 6
 _SUCCESS = re.compile(r"ok|(is)?success(ful)?|succeeded")
 _STATUS = re.compile(r"(http|response)?(status|code|statuscode)|result|outcome")
 _FAILED_STATUS = re.compile(r"[45][0-9][0-9]|error|fail(ed|ure)?|rejected|invalid|partial.?(success|failure)")
@@ -25,50 +25,55 @@ _XML_FAILURE = re.compile(rb"<(?:[\w-]+:)?(?:is)?success>\s*false\s*<", re.IGNOR
 
 
 class RowErrors(NamedTuple):
+    """The errors that a reply reports for the rows of its request."""
+
     reasons: dict[int, str]
-    """By the row's position in the request."""
+    """Each error as JSON, by the row's position in the request."""
     is_complete: bool
     """False if the reply reports errors that it does not tie to a row."""
 
 
 def find_row_errors(reply: Reply, body: bytes | None, rows: list[bytes]) -> RowErrors:
-    """The errors in the reply to a request that carried `rows` in its `body`."""
+    """Find the errors in the reply to a request that carried `rows`, each as JSON, in its `body`."""
     content = reply.open().read()
-    if (document := _parse(content)) is None:
+    if (document := _parse_json(content)) is None:
         return RowErrors({}, is_complete=not _XML_FAILURE.search(content))
-    search = _Search(body, rows)
-    search.visit(document, depth=0)
+    finder = _ErrorFinder(body, rows)
+    finder.visit(document, depth=0)
     # A request that failed as a whole may have been rolled back, although its errors name only some rows.
-    is_unclear = search.has_stray_error or (search.failed_as_a_whole and not search.has_results)
-    return RowErrors(search.reasons, not is_unclear and len(search.reasons) >= search.stated_count)
+    is_unclear = finder.has_unattributed_error or (finder.failed_as_a_whole and not finder.has_result_per_row)
+    return RowErrors(finder.reasons, not is_unclear and len(finder.reasons) >= finder.reported_count)
 
 
-class _Search:
-    """A walk through a reply. Errors come as a result for each row, as a list of failures, or as a count or flag."""
+class _ErrorFinder:
+    """Walks a reply for errors, which come as a result for each row, as a list of failures, or as a count or flag."""
 
     def __init__(self, body: bytes | None, rows: list[bytes]) -> None:
         self._body, self._rows = body, rows
         self.reasons: dict[int, str] = {}
-        self.stated_count = 0
-        self.has_stray_error = self.failed_as_a_whole = self.has_results = False
+        self.reported_count = 0
+        """How many rows failed at least, according to the reply's counts and flags."""
+        self.has_unattributed_error = self.failed_as_a_whole = self.has_result_per_row = False
         self._in_list = False
 
     @cached_property
-    def _holders(self) -> dict[tuple[str, str], list[int]]:
+    def _rows_by_field(self) -> dict[tuple[str, str], list[int]]:
         """For each name and value that was sent, the positions of the rows that have it."""
-        holders: dict[tuple[str, str], list[int]] = {field: [] for field in _fields(_parse(self._body or b""))}
+        positions: dict[tuple[str, str], list[int]] = {
+            field: [] for field in _scalar_fields(_parse_json(self._body or b""))
+        }
         for position, row in enumerate(self._rows):
-            for field in _fields(_parse(row)):
-                holders.setdefault(field, []).append(position)
-        return holders
+            for field in _scalar_fields(_parse_json(row)):
+                positions.setdefault(field, []).append(position)
+        return positions
 
     def visit(self, node: Any, depth: int) -> None:
-        if isinstance(node, list) and depth < _DEEPEST:
+        if isinstance(node, list) and depth < _MAX_DEPTH:
             self._visit_list(node, depth)
-        elif isinstance(node, dict) and depth < _DEEPEST:
-            # What a stored record holds, such as its count of failures, is not about this request.
+        elif isinstance(node, dict) and depth < _MAX_DEPTH:
+            # An object with an id is a stored record. Its own counts, such as of failures, are not about this request.
             if node.get("id") is not None and (depth or len(self._rows) == 1) and "jsonrpc" not in node:
-                self.stated_count = max(self.stated_count, self._has_failed(node))
+                self.reported_count = max(self.reported_count, self._has_failed(node))
                 return
             for key, value in node.items():
                 self._visit_field(key, value, depth)
@@ -78,29 +83,29 @@ class _Search:
         is_one_per_row = len(items) == len(self._rows) and not is_nested
         for position, item in enumerate(items):
             if self._has_failed(item):
-                self.has_results |= is_one_per_row
-                self._blame(item, position if is_one_per_row else None)
+                self.has_result_per_row |= is_one_per_row
+                self._attribute(item, position if is_one_per_row else None)
             else:
                 self.visit(item, depth + 1)
         self._in_list = is_nested
 
     def _visit_field(self, key: str, value: Any, depth: int) -> None:
         name = plain_name(key)
-        names_rows = _FAILED_ROWS.fullmatch(name) and _is_set(value)
-        if not names_rows and not _reports_failure(name, value):
+        is_failed_rows = _FAILED_ROWS.fullmatch(name) and _has_error_value(value)
+        if not is_failed_rows and not _reports_failure(name, value):
             if key != "_shards":  # A replica that failed does not undo Elasticsearch's write.
                 self.visit(value, depth + 1)
         elif self._is_echo(name, value):
             return
         elif isinstance(value, list):
             for item in value:
-                self._blame(item, None)
+                self._attribute(item, None)
         elif self._in_list:
-            self.has_stray_error = True
+            self.has_unattributed_error = True
         else:
-            is_verdict = _SUCCESS.fullmatch(name) or _STATUS.fullmatch(name)
-            self.failed_as_a_whole |= bool(is_verdict) and "partial" not in str(value).lower()
-            self.stated_count = max(self.stated_count, value if names_rows and isinstance(value, int) else 1)
+            is_overall_status = _SUCCESS.fullmatch(name) or _STATUS.fullmatch(name)
+            self.failed_as_a_whole |= bool(is_overall_status) and "partial" not in str(value).lower()
+            self.reported_count = max(self.reported_count, value if is_failed_rows and isinstance(value, int) else 1)
 
     def _has_failed(self, result: Any) -> bool:
         """Whether one row's result reports a failure."""
@@ -114,38 +119,40 @@ class _Search:
         return any(_reports_failure(name, value) and not self._is_echo(name, value) for name, value in named)
 
     def _is_echo(self, name: str, value: Any) -> bool:
-        """Replies often repeat the rows, which may have an `error` or a `status` of their own."""
-        fields = _fields({name: value})
-        return bool(fields) and fields <= self._holders.keys()
+        """Whether a field only repeats what was sent. Rows may have an `error` or a `status` of their own."""
+        fields = _scalar_fields({name: value})
+        return bool(fields) and fields <= self._rows_by_field.keys()
 
-    def _blame(self, error: Any, position: int | None) -> None:
+    def _attribute(self, error: Any, position: int | None) -> None:
         """Tie an error to its row: by position, by an index, and by a value such as an id that only that row has."""
         found = set() if position is None else {position}
-        for name, text in _fields(error):
-            if len(holders := self._holders.get((name, text), [])) == 1:
-                found.update(holders)
+        for name, text in _scalar_fields(error):
+            if len(positions := self._rows_by_field.get((name, text), [])) == 1:
+                found.update(positions)
             elif _INDEX.fullmatch(name) and text.isdecimal() and len(text) < 10 and int(text) < len(self._rows):
                 found.add(int(text))
-        self.has_stray_error |= not found
+        self.has_unattributed_error |= not found
         self.reasons.update(dict.fromkeys(found, msgspec.json.encode(error).decode()))
 
 
 def _reports_failure(name: str, value: Any) -> bool:
+    """Whether a field is like `ok: false`, `status: 422` or a non-empty `error`."""
     if _SUCCESS.fullmatch(name):
         return value is False or value == "false"
     if _STATUS.fullmatch(name):
         return isinstance(value, str | int) and bool(_FAILED_STATUS.fullmatch(str(value).lower()))
-    return bool(_ERRORS.fullmatch(name)) and _is_set(value)
+    return bool(_ERRORS.fullmatch(name)) and _has_error_value(value)
 
 
-def _is_set(value: Any) -> bool:
+def _has_error_value(value: Any) -> bool:
+    """Whether an error field holds anything but a way of saying "none"."""
     if isinstance(value, list):
         return any(item not in (None, "", [], {}) for item in value)
-    return any(text not in _NO_ERROR for _, text in _fields(value))
+    return any(text not in _NO_ERROR for _, text in _scalar_fields(value))
 
 
-def _fields(tree: Any) -> set[tuple[str, str]]:
-    """The names and values of the scalars in it, at any level."""
+def _scalar_fields(tree: Any) -> set[tuple[str, str]]:
+    """The names and values of the scalars at any depth of a JSON value, normalised for comparison."""
 
     def walk(node: Any, name: str, depth: int) -> Iterator[tuple[str, str]]:
         if isinstance(node, dict):
@@ -157,11 +164,11 @@ def _fields(tree: Any) -> set[tuple[str, str]]:
         elif node is not None:
             yield name, str(node).lower()
 
-    return set(walk(tree, "", 2 * _DEEPEST))
+    return set(walk(tree, "", 2 * _MAX_DEPTH))
 
 
-def _parse(content: bytes) -> Any:
-    """JSON or JSON Lines, or None if it is neither."""
+def _parse_json(content: bytes) -> Any:
+    """Decode JSON or JSON Lines. None if it is neither."""
     try:
         documents = msgspec.json.Decoder().decode_lines(content.removeprefix(b"\xef\xbb\xbf"))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
