@@ -1,1 +1,1 @@
-"""Bytes to rows, and rows to bytes."""
+"""Readers and writers of file formats. Start with read.py and write.py."""

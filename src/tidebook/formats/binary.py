@@ -1,4 +1,4 @@
-"""ORC and Avro, and what all formats that carry their own types share."""
+"""Reads ORC and Avro, and has the helpers that all binary formats share."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ def read_orc(source: Input) -> Iterator[pa.RecordBatch]:
     from pyarrow import orc
 
     stream = source.seekable()
-    with damage(source, "ORC"):
+    with explain_read_errors(source, "ORC"):
         file = orc.ORCFile(stream)
         yield from numbered(source, file.schema, map(file.read_stripe, range(file.nstripes)))
 
@@ -27,10 +27,10 @@ def read_avro(source: Input) -> Iterator[pa.RecordBatch]:
         import fastavro
 
     number = 1
-    with damage(source, "Avro"):
+    with explain_read_errors(source, "Avro"):
         reader = fastavro.reader(source.stream)
     while True:
-        with damage(source, "Avro"):
+        with explain_read_errors(source, "Avro"):
             records = list(islice(reader, 10_000))
         if not records:
             return
@@ -39,7 +39,7 @@ def read_avro(source: Input) -> Iterator[pa.RecordBatch]:
 
 
 def numbered(source: Input, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """The batches with their row numbers. A file with no rows still gives its columns."""
+    """Annotate typed batches with their row numbers. A file with no rows yields one empty batch, for its schema."""
     check_columns(len(schema), source.name)
     number = 1
     for batch in batches:
@@ -50,8 +50,8 @@ def numbered(source: Input, schema: pa.Schema, batches: Iterator[pa.RecordBatch]
 
 
 @contextmanager
-def damage(source: Input, format: str) -> Iterator[None]:
-    """The libraries raise errors of many kinds for bytes that are not what they expect."""
+def explain_read_errors(source: Input, format: str) -> Iterator[None]:
+    """Turn whatever a library raises for a damaged file into a Failure. Network errors pass through."""
     try:
         yield
     except (TidebookError, ConnectionError, TimeoutError):

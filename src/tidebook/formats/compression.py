@@ -1,4 +1,4 @@
-"""gzip, zstd, bzip2 and zip. They are known by their first bytes, since servers add and remove them at will."""
+"""Unpacks gzip, zstd, bzip2 and zip. They are detected by content, since servers add and remove compression freely."""
 
 import bz2
 import gzip
@@ -18,7 +18,7 @@ from tidebook.errors import Failure
 from tidebook.formats.input import Input, peek, stream_of
 from tidebook.formats.limits import check_expansion
 
-_MOST_LAYERS = 3
+_MAX_LAYERS = 3
 _CODECS: dict[bytes, Callable[[IO[bytes]], Callable[[int], bytes]]] = {
     rb"\x1f\x8b\x08": lambda stream: gzip.GzipFile(fileobj=stream).read,
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda stream: pa.CompressedInputStream(stream, "zstd").read,
@@ -33,12 +33,12 @@ _UNSUPPORTED = {
 
 
 def unpack(source: Input) -> Iterator[Input]:
-    """The input itself, or what is packed in it."""
+    """Yield the decompressed input, or each selected member of a zip archive. Plain input is yielded as it is."""
     return _Unpacker(source.name).unpack(source, 0)
 
 
 class _Unpacker:
-    """Holds the sizes across layers and members, so that nesting does not multiply the limit."""
+    """Counts sizes across all layers and members, so that nesting cannot multiply the limit on expansion."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -53,8 +53,8 @@ class _Unpacker:
         is_zip = head.startswith((b"PK\3\4", b"PK\5\6")) and not _is_workbook(source)
         if not codec and not is_zip:
             yield source
-        elif layer == _MOST_LAYERS:
-            raise Failure(f"{source.name} is packed more than the limit of {_MOST_LAYERS} times. Unpack it first.")
+        elif layer == _MAX_LAYERS:
+            raise Failure(f"{source.name} is packed more than the limit of {_MAX_LAYERS} times. Unpack it first.")
         elif codec:
             packed = stream if layer else stream_of(lambda size: self._count(stream.read(size)))
             yield from self.unpack(self._inner(source, codec(packed), source.name), layer + 1)
@@ -65,14 +65,14 @@ class _Unpacker:
         file = source.seekable()
         if not layer:
             self._packed = file.seek(0, 2)
-        with _damage(source.name):
+        with _explain_errors(source.name):
             archive = zipfile.ZipFile(file)
-        members = _wanted(archive, source)
+        members = _select_members(archive, source)
         check_expansion(self._packed, sum(member.file_size for member in members), self._name)
         for member in members:
             if member.flag_bits & 1:
                 raise Failure(f"{source.name} has a zip password, which is not supported. Unpack it first.")
-            with _damage(source.name):
+            with _explain_errors(source.name):
                 stream = archive.open(member)
             with stream:
                 yield from self.unpack(self._inner(source, stream.read, f"{source.name}/{member.filename}"), layer + 1)
@@ -82,9 +82,11 @@ class _Unpacker:
         return data
 
     def _inner(self, source: Input, read: Callable[[int], bytes], name: str) -> Input:
+        """Wrap a decompressor as an Input that enforces the limit on expansion."""
+
         def checked(size: int) -> bytes:
             source.context.stop.check()
-            with _damage(name):
+            with _explain_errors(name):
                 data = read(size)
             self._unpacked += len(data)
             check_expansion(self._packed, self._unpacked, self._name)
@@ -97,8 +99,8 @@ def _is_workbook(source: Input) -> bool:
     return (source.reading.format or format_of(source.name)) == "excel" and not source.name.lower().endswith(".zip")
 
 
-def _wanted(archive: zipfile.ZipFile, source: Input) -> list[zipfile.ZipInfo]:
-    """Folders, hidden files and what macOS adds are passed over."""
+def _select_members(archive: zipfile.ZipFile, source: Input) -> list[zipfile.ZipInfo]:
+    """Select the files that match `member`, skipping folders, hidden files and macOS metadata."""
     files = [
         member
         for member in archive.infolist()
@@ -117,7 +119,7 @@ def _wanted(archive: zipfile.ZipFile, source: Input) -> list[zipfile.ZipInfo]:
 
 
 @contextmanager
-def _damage(name: str) -> Iterator[None]:
+def _explain_errors(name: str) -> Iterator[None]:
     try:
         yield
     except (ConnectionError, TimeoutError):

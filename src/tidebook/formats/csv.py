@@ -1,4 +1,7 @@
-"""CSV and TSV. Arrow parses each block that is regular. Any other is read record by record, with the same result."""
+"""Reads CSV and TSV in blocks.
+
+Arrow parses each well-formed block. Any other block is parsed record by record, with the same result.
+"""
 
 import codecs
 import re
@@ -11,16 +14,16 @@ import pyarrow.csv
 
 from tidebook.errors import Failure
 from tidebook.formats.csv_dialect import Dialect, Record, choose_dialect, dialect_of, unused_separator
-from tidebook.formats.grid import Grid
-from tidebook.formats.header import SAMPLE, Header, Row, find_header
+from tidebook.formats.grid import Grid, Header, Row
+from tidebook.formats.header import SAMPLE_ROWS, find_header
 from tidebook.formats.input import Input
 from tidebook.formats.limits import MB, check_columns, check_record
 from tidebook.formats.text import as_array, count_lines, last_lines, line_blocks, without_first, without_last
-from tidebook.formats.totals import Totals
+from tidebook.formats.totals import TotalsFilter
 from tidebook.rows.arrays import among
 from tidebook.rows.batches import Origin, reject_batch
 from tidebook.rows.suggestions import setting
-from tidebook.rows.threads import prepared
+from tidebook.rows.threads import prefetch
 from tidebook.wording import counted
 
 _EXCEL_HINT = re.compile(rb'"?sep=([^\w\r\n])"?[,;]*(?:\r\n?|\n)')
@@ -28,11 +31,12 @@ _JSON = re.compile(r'\s*+(\[\s*+)?\{\s*+"[^"]*+"\s*+:')
 _XML = re.compile(r"\s*+<\?xml\s")
 _UNPAIRED = "A quote is not closed, or has text after it."
 _BACKSLASH, _SINGLE = "\\", "'"
-_LONGEST_FOOTER = 10
+_MAX_FOOTER_LINES = 10
 _ZERO = pa.scalar(0, pa.int32())
 
 
 def read_csv(source: Input, likely_separator: str) -> Iterator[pa.RecordBatch]:
+    """Read a delimited file. `likely_separator` is used if neither the settings nor the content show one."""
     blocks = line_blocks(source)
     line, skip = 1, source.reading.skip or 0
     separator = source.reading.separator
@@ -55,6 +59,7 @@ def _read_table(
     separator: str | None,
     likely: str,
 ) -> Iterator[pa.RecordBatch]:
+    """Choose the dialect and find the header in the first block, and then read all the blocks."""
     block, last = first
     top = block[: block.find(b"\n", MB // 4) + 1 or block.find(b"\r", MB // 4) + 1 or None].decode()
     check_columns(max(map(top.partition("\n")[0].partition("\r")[0].count, separator or ",;\t|")), source.name)
@@ -69,18 +74,18 @@ def _read_table(
     if taken and sample[taken - 1].cells is None:
         advice = _quoting_advice(dialect, [record for record in sample[taken - 1 :] if record.cells is None], None)
         raise Failure(f"{source.name}, line {sample[taken - 1].line}: {_UNPAIRED}{advice}")
-    if taken and (notice := _overlooked_setting(source, header, sample[taken - 1 :])):
+    if taken and (notice := _missing_setting_notice(source, header, sample[taken - 1 :])):
         header = header._replace(notices={**header.notices, header.names[0]: notice})
     above = top[: sample[taken - 1].end if taken else 0].encode()
-    body = _Body(source, dialect, header, line + count_lines(above))
+    body = _BodyReader(source, dialect, header, line + count_lines(above))
     block = block[len(above) :]
-    yield from body.read(block, body.by_line(block), last=last)
-    for (block, last), columns in prepared(others, lambda other: body.by_line(other[0])):
+    yield from body.read(block, body.parse_lines(block), last=last)
+    for (block, last), columns in prefetch(others, lambda other: body.parse_lines(other[0])):
         yield from body.read(block, columns, last=last)
 
 
-def _overlooked_setting(source: Input, header: Header, sample: list[Record]) -> str | None:
-    """A notice for a file that loads with nothing lost, though hardly as it is meant."""
+def _missing_setting_notice(source: Input, header: Header, sample: list[Record]) -> str | None:
+    """Suggest `separator` or `quote` for a file that loads without loss, but probably not as intended."""
     if len(header.cells) == 1 and (mark := unused_separator(source, sample)):
         advice = f"Each line is loaded as one value. To split it, set {setting('separator', mark)}"
     elif not source.reading.given("quote") and all(re.fullmatch("'[^']+'", cell) for cell in header.cells):
@@ -92,55 +97,62 @@ def _overlooked_setting(source: Input, header: Header, sample: list[Record]) -> 
     return f"{advice} under `from`, and run with --full."
 
 
-class _Body:
+class _BodyReader:
+    """Reads the blocks below the header, in order, and keeps count of lines."""
+
     def __init__(self, source: Input, dialect: Dialect, header: Header, line: int) -> None:
         self._source, self._dialect, self._header = source, dialect, header
-        self._line, self._totals = line, Totals(source, header)
+        self._line, self._totals = line, TotalsFilter(source, header)
         self._rest = b""
-        """The start of a record whose quoted value runs on into the next block."""
+        """The start of a record whose quoted value continues in the next block."""
 
-    def by_line(self, block: bytes) -> list[pa.Array] | None:
-        """Its columns, if each line is a regular record. This needs no earlier block, so any thread can do it."""
-        return self._columns(block, self._dialect.strict_lines)
+    def parse_lines(self, block: bytes) -> list[pa.Array] | None:
+        """Parse a block if each line is a well-formed record. It needs no earlier block, so it is thread-safe."""
+        return self._parse_strictly(block, self._dialect.strict_lines)
 
-    def read(self, block: bytes, by_line: list[pa.Array] | None, *, last: bool) -> Iterator[pa.RecordBatch]:
+    def read(self, block: bytes, parsed: list[pa.Array] | None, *, last: bool) -> Iterator[pa.RecordBatch]:
+        """Yield a block's rows, and then its rejects. `parsed` is the result of `parse_lines`."""
         source, dialect = self._source, self._dialect
         filler = (dialect.separator + dialect.quote).encode()
         if self._rest and not last and not dialect.escape and dialect.quote.encode() not in block:
-            self._hold(self._rest + block)  # The quoted value runs on through all of it.
+            self._carry_over(self._rest + block)  # The whole block is inside the quoted value.
             return
         if self._rest or (last and source.reading.skip_last):
-            block, self._rest, by_line = self._rest + block, b"", None
+            block, self._rest, parsed = self._rest + block, b"", None
             footer = (source.reading.skip_last or 0) if last else 0
             block = without_last(block, footer, filler)
         rejects: list[Record] = []
-        if (grid := self._by_arrow(block, by_line, last=last)) is None:
-            grid = self._by_record(block, rejects, last=last)
+        if (grid := self._read_with_arrow(block, parsed, last=last)) is None:
+            grid = self._read_by_record(block, rejects, last=last)
         tail = last_lines(block, self._line, filler) if last else None
-        yield self._totals.sift(grid, tail).batch(source, self._header, dialect.separator)
+        yield self._totals.filter_block(grid, tail).batch(source, self._header, dialect.separator)
         if rejects := [record for record in rejects if record.line < (self._totals.footer_line or self._line)]:
             end = grid.line(-1) if len(grid) else 0
-            yield reject_batch(self._explained(rejects, end, tail or []), Origin(source.name, 1, "line"))
+            yield reject_batch(self._explain_rejects(rejects, end, tail or []), Origin(source.name, 1, "line"))
 
-    def _hold(self, rest: bytes) -> None:
+    def _carry_over(self, rest: bytes) -> None:
         check_record(len(rest), f"{self._source.name}: the row on line {self._line}", "Perhaps a quote is not closed.")
         self._rest = rest
 
-    def _by_arrow(self, block: bytes, by_line: list[pa.Array] | None, *, last: bool) -> Grid | None:
+    def _read_with_arrow(self, block: bytes, parsed: list[pa.Array] | None, *, last: bool) -> Grid | None:
+        """The fast path. Return None if the block is not well formed."""
         quote, rest = self._dialect.quote.encode(), b""
-        if not by_line and quote and not last and block.count(quote) % 2:
+        if not parsed and quote and not last and block.count(quote) % 2:
             block, rest = _before_open_quote(block, quote)
-        if not (columns := by_line or self._columns(block, self._dialect.strict_records)):
+        if not (columns := parsed or self._parse_strictly(block, self._dialect.strict_records)):
             return None
         lines, count = pa.arange(self._line, self._line + len(columns[0])), len(columns[0])
-        if not by_line and (count := count_lines(block)) > len(lines):
+        if not parsed and (count := count_lines(block)) > len(lines):
             lines = pc.add(lines, _breaks_above(columns))
         self._line += count
-        self._hold(rest)
+        self._carry_over(rest)
         return _without_blank_rows(Grid(columns, lines))
 
-    def _columns(self, block: bytes, grammar: str) -> list[pa.Array] | None:
-        """Arrow would drop stray quotes and join lines across an unclosed one, so quoting is checked first."""
+    def _parse_strictly(self, block: bytes, grammar: str) -> list[pa.Array] | None:
+        """Parse with Arrow if the block matches `grammar`.
+
+        Unchecked, Arrow would drop stray quotes and join lines across an unclosed one.
+        """
         dialect = self._dialect
         quoted = any(mark and mark.encode() in block for mark in (dialect.quote, dialect.escape))
         if dialect.name == "none" or (quoted and (dialect.is_aligned or not _matches(block, grammar))):
@@ -149,7 +161,7 @@ class _Body:
             return None
         if dialect.is_aligned:
             block = _replaced(_replaced(block, "[ \t]+", " "), "^ | ?([\r\n]) ?", r"\1")
-        elif dialect.escape and quoted:  # Arrow drops an escape before any character, so those that are text need one.
+        elif dialect.escape and quoted:  # Arrow drops every escape, so literal ones are doubled.
             escape = re.escape(dialect.escape)
             block = _replaced(block, f"({escape}[{dialect.escapable}])|({escape})", r"\1\2\2")
         try:
@@ -161,22 +173,26 @@ class _Body:
         return None if self._may_repeat_header(columns) else columns
 
     def _may_repeat_header(self, columns: list[pa.Array]) -> bool:
-        """In any order. The first cell is passed over, since files that were joined have a byte order mark there."""
-        named = [position for position, name in enumerate(self._header.cells) if name and position]
-        spellings = {each for name in self._header.cells for each in (name, name.lower(), name.upper())}
-        return bool(named) and all(among(columns[position], spellings).true_count for position in reversed(named))
+        """Whether a row may repeat the header's names, in any order.
 
-    def _by_record(self, block: bytes, rejects: list[Record], *, last: bool) -> Grid:
+        The first column is ignored, because concatenated files may have a byte order mark there.
+        """
+        named = [position for position, name in enumerate(self._header.cells) if name and position]
+        variants = {each for name in self._header.cells for each in (name, name.lower(), name.upper())}
+        return bool(named) and all(among(columns[position], variants).true_count for position in reversed(named))
+
+    def _read_by_record(self, block: bytes, rejects: list[Record], *, last: bool) -> Grid:
+        """The slow path, for any block. Malformed records are added to `rejects`."""
         text, width = block.decode(), len(self._header.cells)
         records = list(self._dialect.records(text, self._line, last=last))
         rest = text[records[-1].end if records else 0 :].encode()
         self._line += count_lines(block) - count_lines(rest)
-        self._hold(rest)
+        self._carry_over(rest)
         filled = [record.cells for record in records if record.cells and any(record.cells)]
         usual = max(Counter(map(len, filled)).items(), key=lambda pair: (pair[1], -pair[0]), default=(0, 0))[0]
-        # Where rows may end in an empty value, one more separator than usual may be an unquoted one inside a value.
+        # If rows may end in an empty value, an extra trailing separator may mean an unquoted one in a value.
         may_end_empty = any(len(cells) == width and not cells[-1] for cells in filled)
-        least, names = Row(0, self._header.cells).extent, {name.lower() for name in self._header.cells}
+        least, names = self._header.extent, {name.lower() for name in self._header.cells}
         rows = []
         for record in records:
             line, _, cells, _ = record
@@ -186,15 +202,15 @@ class _Body:
                 continue
             elif len(cells) < least or any(cells[width:]) or (may_end_empty and width < len(cells) != usual):
                 rejects.append(record)
-            elif (cells[least - 1] or "").lower() not in names or not self._header.comes_again(
+            elif (cells[least - 1] or "").lower() not in names or not self._header.check_repeat(
                 self._source, line, cells
             ):
                 rows.append(Row(line, cells if len(cells) == width else (cells + [None] * width)[:width]))
         return Grid.of(rows, width)
 
-    def _explained(self, rejects: list[Record], end: int, tail: list[int]) -> list[tuple[str, int, str]]:
-        """Each with its line and the reason. `end` is the line of the block's last good row."""
-        dialect, wanted = self._dialect, Row(0, self._header.cells).extent
+    def _explain_rejects(self, rejects: list[Record], end: int, tail: list[int]) -> list[tuple[str, int, str]]:
+        """Return each reject's text, line and reason. `end` is the line of the block's last good row."""
+        dialect, wanted = self._dialect, self._header.extent
         quoting = _quoting_advice(dialect, rejects, wanted)
         footer = [record.line for record in rejects if record.line > end]
         lines = sum(line >= footer[0] for line in tail) if footer else 0
@@ -208,7 +224,7 @@ class _Body:
             )
             if quoting:
                 reason += quoting
-            elif line > end and 0 < lines <= _LONGEST_FOOTER and len(cells or ()) < wanted:
+            elif line > end and 0 < lines <= _MAX_FOOTER_LINES and len(cells or ()) < wanted:
                 reason += f" The file may be cut short. If this is a footer, set {skip_last}."
             elif cells and len(cells) > wanted:
                 reason += f" A value with `{dialect.separator}` in it needs quotes; else check `separator`."
@@ -217,9 +233,9 @@ class _Body:
 
 
 def _quoting_advice(dialect: Dialect, records: list[Record], width: int | None) -> str:
-    """A sentence with the setting, if any, under which these lines would be read, as rows of `width` cells."""
-    text = "".join(f"{record.raw}\n" for record in records[:SAMPLE])
-    ways = [
+    """Suggest a `quote` or `escape` setting under which these records have `width` cells. Empty if none does."""
+    text = "".join(f"{record.raw}\n" for record in records[:SAMPLE_ROWS])
+    alternatives = [
         (
             dialect.quote,
             dialect.escape or _BACKSLASH,
@@ -228,7 +244,7 @@ def _quoting_advice(dialect: Dialect, records: list[Record], width: int | None) 
         ("", dialect.escape, "quotes are ordinary text here, set `quote: none`"),
         (_SINGLE, dialect.escape, f"values are in single quotes, set {setting('quote', _SINGLE)}"),
     ]
-    for quote, escape, advice in ways:
+    for quote, escape, advice in alternatives:
         if (quote, escape) != (dialect.quote, dialect.escape) and len({quote, escape or None, dialect.separator}) == 3:
             again = dialect_of(dialect.name, quote, escape).sample(text, 1)
             if again and all(record.cells and width in (None, len(record.cells)) for record in again):
@@ -285,7 +301,7 @@ def _trimmed(column: pa.Array, spaces: str) -> pa.Array:
 
 
 def _breaks_above(columns: list[pa.Array]) -> pa.Array:
-    """For each row, the line ends inside the values of the rows above it."""
+    """For each row, count the line breaks inside the values of the rows above it."""
     joined = pc.binary_join_element_wise(*columns, ",", null_handling="replace")
     breaks = pc.count_substring_regex(joined, "\r\n?|\n")
     return pc.subtract(pc.cumulative_sum(breaks), breaks)

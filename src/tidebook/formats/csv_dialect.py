@@ -1,4 +1,4 @@
-"""The grammar of CSV, for the blocks that Arrow cannot be trusted with, and the choice of a separator."""
+"""Detects a CSV file's dialect, and parses the blocks that are too irregular for Arrow."""
 
 import re
 from collections import Counter
@@ -7,15 +7,16 @@ from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
-from tidebook.formats.header import SAMPLE
-from tidebook.formats.input import Input
-from tidebook.formats.questions import Answer
+from tidebook.formats.header import SAMPLE_ROWS
+from tidebook.formats.input import Fix, Input
 
 _LINE_ENDS = "\r\n"
 _LINE = re.compile(r"([^\r\n]*+)(?:\r\n?|\n)")
 
 
 class Record(NamedTuple):
+    """One CSV record, which may span several lines."""
+
     line: int
     raw: str
     cells: list[str | None] | None
@@ -25,19 +26,21 @@ class Record(NamedTuple):
 
 
 class Dialect:
+    """A separator, a quote and an escape, with the regular expressions that parse them."""
+
     def __init__(self, separator: str, quote: str, escape: str = "") -> None:
         """`separator` may also be `whitespace` or `none`. An empty quote or escape is not used."""
         self.name, self.quote, self.escape = separator, quote, escape
         self.is_aligned = separator == "whitespace"
         self.separator = {"whitespace": " ", "none": "\0"}.get(separator, separator)
         self.spaces = " \t" if self.is_aligned else " \t".replace(separator, "")
-        # For a mark that is not used, a code point that decoded text cannot hold stands in, so that it never matches.
+        # An unused mark is replaced by a surrogate, which decoded text cannot contain, so it never matches.
         q, e = quote or "\ud800", _literal(escape) or "\ud800"
         s = self.spaces if self.is_aligned else _literal(self.separator)
         before = f"[{self.spaces}]*+"
         after = "" if self.is_aligned else before
         self.escapable = _literal(f"{escape}{quote}{'' if self.is_aligned else self.separator}\r\n")
-        """For a character class. Before any other character, as in `C:\\temp` and `\\N`, an escape is text."""
+        """The characters that can be escaped, as a regex class. Before others, as in `C:\\temp`, an escape is text."""
         escaped = f"{e}(?:\r\n|[{self.escapable}])?+"
         inside, bare = f"(?:[^{q}{e}]++|{q}{q}|{escaped})*+", f"(?:[^{s}{e}\r\n]++|{escaped})*+"
         cell = f"{before}(?:{q}{inside}{q}{after}|(?!{q}){bare})"
@@ -49,7 +52,7 @@ class Dialect:
         self.strict_records, self.strict_lines = self._strict_grammar(""), self._strict_grammar("\r\n")
 
     def _strict_grammar(self, barred: str) -> str:
-        """For RE2: whole records, with quotes only round values and no space round a value outside them."""
+        """Build an RE2 regex for blocks that Arrow parses correctly: no stray quotes, no padding around values."""
         s, q, e = _literal(self.separator), self.quote, _literal(self.escape)
         edge = f"(?:[^{s}{q}{e}\r\n{self.spaces}]{e and f'|{e}[^{self.spaces}{_LINE_ENDS}]'})"
         bare = f"{edge}(?:(?:{edge}|[{self.spaces}])*{edge})?"
@@ -57,11 +60,11 @@ class Dialect:
         return f"^(?:(?:{quoted}{bare})?[{s}\r\n])*$"
 
     def has_marks(self, text: str) -> bool:
-        """Whether it has a quote or an escape, without which it can simply be split."""
+        """Whether the text has a quote or an escape. If not, it can simply be split."""
         return bool(self.quote and self.quote in text) or bool(self.escape and self.escape in text)
 
     def records(self, text: str, line: int, *, last: bool) -> Iterator[Record]:
-        """The text ends in a line end. Unless it is the `last`, a record that runs on past it is left for later."""
+        """Parse text that ends in a line break. An unfinished final record is left out, unless this is the `last`."""
         position = failed_at = 0
         while found := _LINE.match(text, position):
             raw, lines = found[1], 1
@@ -69,7 +72,7 @@ class Dialect:
             if not self.is_aligned and not self.has_marks(raw):
                 cells = [cell.strip(self.spaces) or None for cell in raw.split(self.separator)]
             elif found.end() <= failed_at:
-                # A broken record ran through this line. To try again from each of its lines would take quadratic time.
+                # A malformed record spanned this line. Retrying from each of its lines would take quadratic time.
                 cells = self._split(raw) if self._record.fullmatch(found[0]) else None
             elif whole := self._record.match(text, position):
                 found, raw = whole, whole[1]
@@ -98,23 +101,23 @@ class Dialect:
         ]
 
     def sample(self, text: str, line: int) -> list[Record]:
-        """The first records that are not blank."""
+        """Parse the first records that are not blank."""
         records = self.records(text, line, last=True)
-        return list(islice((record for record in records if record.cells is None or any(record.cells)), SAMPLE))
+        return list(islice((record for record in records if record.cells is None or any(record.cells)), SAMPLE_ROWS))
 
 
 dialect_of = cache(Dialect)
 
 
 def _literal(marks: str) -> str:
-    """For a regular expression of Python's or RE2's, in or outside a character class."""
+    """Escape characters for a Python or RE2 regex, inside or outside a character class."""
     return "".join(f"\\x{ord(mark):02x}" for mark in marks)
 
 
 def choose_dialect(
     source: Input, text: str, line: int, separator: str | None, likely: str
 ) -> tuple[Dialect, list[Record]]:
-    """With its sample of the text."""
+    """Detect whichever of the separator and escape are not set. Return the dialect and the first records."""
     reading = source.reading
     quote = "" if reading.quote == "none" else reading.quote
     escape = "" if reading.escape in (None, quote) else reading.escape or ""
@@ -130,18 +133,18 @@ def choose_dialect(
         escaped = choose("\\")
         with_it, without = ((_score(one[0][1])[0], _regular_rows(one[0][1])) for one in (escaped, best))
         if with_it > without:
-            source.ask(
-                "it has quotes or separators after a backslash", Answer({"escape": "\\"}, "to read them as text")
+            source.report_ambiguity(
+                "it has quotes or separators after a backslash", Fix({"escape": "\\"}, "to read them as text")
             )
             best = escaped
     if len(best) > 1:
-        answers = (Answer({"separator": one.name}, f"for {_score(sample)[2]} columns") for one, sample in best)
-        source.ask("it could be separated in more than one way", *answers)
+        fixes = (Fix({"separator": one.name}, f"for {_score(sample)[2]} columns") for one, sample in best)
+        source.report_ambiguity("it could be separated in more than one way", *fixes)
     return best[0]
 
 
 def unused_separator(source: Input, sample: list[Record]) -> str | None:
-    """For a file that reads as one column: a separator that would cut all its first rows alike."""
+    """For a file that parses as one column, find an unusual separator that splits its first rows evenly."""
     if source.reading.separator or len(sample) < 2:
         return None
     text = "".join(f"{record.raw}\n" for record in sample)
@@ -154,12 +157,12 @@ def unused_separator(source: Input, sample: list[Record]) -> str | None:
 
 
 def _regular_rows(records: list[Record]) -> int:
-    """How many have the most usual number of cells."""
+    """Count the records that have the most common number of cells."""
     return max(Counter(len(record.cells) for record in records if record.cells).values(), default=0)
 
 
 def _best(samples: dict[str, list[Record]], likely: str) -> list[str]:
-    """The separators that cut the most of the first rows into equally many cells. A comma is the least telling."""
+    """Return the separators that split the most sample rows evenly. In a tie a tab wins, and a comma comes last."""
     scores = {mark: _score(sample) for mark, sample in samples.items()}
     best = [mark for mark, score in scores.items() if score == max(scores.values()) and score[0]]
     if len(best) > 1:
@@ -170,6 +173,7 @@ def _best(samples: dict[str, list[Record]], likely: str) -> list[str]:
 
 
 def _score(records: list[Record]) -> tuple[int, bool, int]:
+    """Rate a sample: how many rows have the most common width, whether the first row does, and that width."""
     widths = [len(record.cells or ()) for record in records]
     counts = Counter(width for width in widths if width > 1)
     if not counts:

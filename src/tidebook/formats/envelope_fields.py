@@ -1,4 +1,4 @@
-"""Fields that a document has beside its records, in a form that is easy to recognise by name."""
+"""Represents the fields around a document's records, which may report errors or further pages."""
 
 import re
 from typing import NamedTuple
@@ -9,20 +9,22 @@ _NOTHING = re.compile(rb'null|false|0|-1|\[\s*\]|\{\s*\}|"(0|null|none|ok|succes
 
 
 class EnvelopeField(NamedTuple):
-    """A field, header or XML element that may say something about the records."""
+    """A JSON field, HTTP header or XML element that may say something about the records."""
 
     path: str
     name: str
-    """The last step of the path, in lower case and without marks."""
+    """The last part of the path, as `plain_name` normalizes it."""
     value: bytes
-    """The start of its JSON."""
+    """The first bytes of its value, as JSON."""
 
     @property
     def is_nothing(self) -> bool:
+        """Whether the value reports nothing: null, false, zero, empty, or a word such as `ok`."""
         return bool(_NOTHING.fullmatch(self.value))
 
     @property
     def is_set(self) -> bool:
+        """Whether the value reports something, and is not an object."""
         return not self.is_nothing and not self.value.startswith(b"{")
 
     @property
@@ -40,10 +42,11 @@ class EnvelopeField(NamedTuple):
 
 
 def plain_name(name: str) -> str:
-    """One spelling for `has_more`, `hasMore` and `Has-More`."""
+    """Normalize a name, so that `has_more`, `hasMore` and `Has-More` are equal."""
     return re.sub(r"[^a-z]", "", name.lower())
 
 
 def text_field(path: str, name: str, text: str) -> EnvelopeField:
+    """Make a field from plain text, such as a header's value. Whole numbers and booleans stay unquoted."""
     is_bare = re.fullmatch(r"0|[1-9][0-9]*|true|false", text)
     return EnvelopeField(path, plain_name(name), text.encode() if is_bare else msgspec.json.encode(text))

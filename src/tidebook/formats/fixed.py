@@ -1,4 +1,4 @@
-"""Fixed-width text. Widths count characters."""
+"""Reads fixed-width text. Widths are in characters."""
 
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
@@ -6,19 +6,18 @@ from itertools import accumulate, pairwise
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidebook.formats.grid import Grid
-from tidebook.formats.header import Header
+from tidebook.formats.grid import Grid, Header
 from tidebook.formats.input import Input
 from tidebook.formats.text import as_array, last_lines, line_blocks, without_last
-from tidebook.formats.totals import Totals
+from tidebook.formats.totals import TotalsFilter
 from tidebook.rows.batches import Origin, reject_batch
 
 
 def read_fixed(source: Input) -> Iterator[pa.RecordBatch]:
     reading = source.reading
     header, edges = Header(tuple(reading.widths)), [0, *accumulate(reading.widths.values())]
-    totals, line = Totals(source, header), 1
-    for block, last in line_blocks(source, as_it_ends=True):
+    totals, line = TotalsFilter(source, header), 1
+    for block, last in line_blocks(source, keep_ending=True):
         block = without_last(block, (reading.skip_last or 0) if last else 0)
         block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         is_ended = block.endswith(b"\n")
@@ -34,7 +33,7 @@ def read_fixed(source: Input) -> Iterator[pa.RecordBatch]:
             cut = pc.or_(cut, pc.equal(numbers, numbers[row]))
         bad = pc.and_(wanted, pc.or_(pc.greater(filled, edges[-1]), cut))
         grid = Grid(columns, numbers).filter(pc.and_not(wanted, bad))
-        yield totals.sift(grid, last_lines(block, line) if last else None).batch(source, header)
+        yield totals.filter_block(grid, last_lines(block, line) if last else None).batch(source, header)
         if bad.true_count:
             rejects = [
                 (raw, number, _reason(len(raw), edges[-1], is_last=last and number == line - 1))
@@ -57,12 +56,13 @@ def _cells(lines: pa.Array, start: int, end: int) -> pa.Array:
 
 
 def _is_header(columns: list[pa.Array], header: Header) -> pa.Array:
+    """Mark the lines that hold the column names."""
     joined = pc.binary_join_element_wise(*columns, "\n", null_handling="replace")
     return pc.equal(pc.utf8_lower(joined), "\n".join(header.cells).lower())
 
 
 def _ends_inside_a_number(lines: pa.Array, wanted: pa.Array, edges: list[int]) -> pa.Array:
-    """Lines may lack their trailing spaces, but in a column of numbers that are set to the right there are none."""
+    """Mark the lines that end inside a column of right-aligned numbers, which means that they are truncated."""
     lengths, cut = pc.utf8_length(lines), pa.repeat(False, len(lines))
     if not pc.and_(wanted, pc.less(lengths, edges[-1])).true_count:
         return cut
@@ -77,7 +77,10 @@ def _ends_inside_a_number(lines: pa.Array, wanted: pa.Array, edges: list[int]) -
 
 
 def _cut_last_row(lines: pa.Array, wanted: pa.Array, width: int, *, is_ended: bool) -> int:
-    """The index of the last row if it is short, and has no line end or follows only full rows. Else -1."""
+    """Return the last row's index if it looks truncated, and otherwise -1.
+
+    It does if it is short, and either has no line break or follows only full-length rows.
+    """
     rows = pc.indices_nonzero(wanted)
     lengths = pc.utf8_length(lines.take(rows))
     if not len(rows) or (length := lengths[-1].as_py()) >= width:

@@ -1,40 +1,80 @@
-"""What every reader is handed."""
+"""The input that every reader receives, and how a reader reports a layout that it cannot determine.
+
+A reader reports an ambiguity and then reads on with the likeliest fix, so that one error can list all the settings that
+the file needs. No row of such a file is loaded.
+"""
 
 import io
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from tidebook.config.formats import Reading
 from tidebook.connectors.context import UnitContext
 from tidebook.formats.limits import MB
-from tidebook.formats.questions import Answer, Question, unclear_layout
 from tidebook.rows.batches import TextStyle
 from tidebook.rows.rejects import quoted
+from tidebook.rows.suggestions import AmbiguousLayout, setting
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 
+class Fix(NamedTuple):
+    """Settings that would resolve an ambiguity. They must work exactly as they are printed."""
+
+    settings: Mapping[str, object]
+    purpose: str
+    """Ends the sentence "Set …"."""
+
+    def __str__(self) -> str:
+        return f"{' and '.join(setting(key, value) for key, value in self.settings.items())} {self.purpose}"
+
+
+class LayoutAmbiguity(NamedTuple):
+    """Something about a file's layout that needs a setting."""
+
+    problem: str
+    fixes: Sequence[Fix]
+    """The likeliest first."""
+
+    def __str__(self) -> str:
+        return f"{self.problem}. Set {', or '.join(map(str, self.fixes))}."
+
+
+def layout_error(name: str, ambiguities: Sequence[LayoutAmbiguity]) -> AmbiguousLayout:
+    """Build one error for all of a file's ambiguities."""
+    if len(ambiguities) == 1:
+        return AmbiguousLayout(f"{name}: {ambiguities[0]}")
+    *keys, last = (f"`{key}`" for ambiguity in ambiguities for key in ambiguity.fixes[0].settings)
+    listed = "".join(f"\n  {ambiguity}" for ambiguity in ambiguities)
+    return AmbiguousLayout(
+        f"{name} cannot be read without a guess at {', '.join(keys)} and {last}, under `from`:{listed}"
+    )
+
+
 class Input(NamedTuple):
+    """One file or reply to read, with its settings."""
+
     context: UnitContext
     stream: BinaryIO
     """Buffered: a read is short only at the end."""
     name: str
+    """The path or URL, for messages."""
     reading: Reading
     known: Sequence[str] = ()
     """The names of the columns that the destination, or the files before this one, have."""
-    questions: list[Question] | None = None
-    """Given by a caller that will raise them once the file is read."""
+    ambiguities: list[LayoutAmbiguity] | None = None
+    """Collects ambiguities for the caller to raise after the file is read. If None, they are raised at once."""
 
-    def ask(self, problem: str, *answers: Answer) -> None:
-        """Have the file refused for want of a setting. If this returns, read on under the first answer."""
-        if self.questions is None:
-            raise unclear_layout(self.name, [Question(problem, answers)])
-        self.questions.append(Question(problem, answers))
+    def report_ambiguity(self, problem: str, *fixes: Fix) -> None:
+        """Make the file fail for lack of a setting. If this returns, read on as if the first fix were set."""
+        if self.ambiguities is None:
+            raise layout_error(self.name, [LayoutAmbiguity(problem, fixes)])
+        self.ambiguities.append(LayoutAmbiguity(problem, fixes))
 
     def show(self, value: str | None) -> str:
-        """A value as a message may quote it."""
+        """Quote a value for a message, hiding secrets."""
         return quoted(value, self.context.scope.secrets, is_secret=self.context.load.hides_values)
 
     @property
@@ -42,7 +82,7 @@ class Input(NamedTuple):
         return TextStyle.of(self.reading)
 
     def seekable(self) -> BinaryIO:
-        """For formats that are not read from front to back. A stream is copied to disk first."""
+        """Return the input as a seekable stream, copying it to disk if necessary."""
         if self.stream.seekable():
             return self.stream
         copy = (self.context.scratch() / "input").open("w+b")
@@ -51,7 +91,7 @@ class Input(NamedTuple):
         return copy
 
 
-class _Pulled(io.RawIOBase):
+class _CallbackStream(io.RawIOBase):
     def __init__(self, read: Callable[[int], bytes], head: bytes) -> None:
         self._read, self._left = read, memoryview(head)
 
@@ -67,12 +107,12 @@ class _Pulled(io.RawIOBase):
 
 
 def stream_of(read: Callable[[int], bytes], head: bytes = b"") -> BinaryIO:
-    """A buffered stream of `head` and then all that `read` gives, which may be more or less than it is asked for."""
-    return io.BufferedReader(_Pulled(read, head))
+    """Make a buffered stream of `head` and then the output of `read`, which may return any number of bytes."""
+    return io.BufferedReader(_CallbackStream(read, head))
 
 
 def peek(stream: BinaryIO, size: int) -> tuple[bytes, BinaryIO]:
-    """The first bytes, and a stream that still begins with them."""
+    """Return the first bytes, and a stream that still starts with them."""
     if isinstance(stream, io.BufferedReader | io.BufferedRandom | io.BytesIO) and stream.seekable():
         head = stream.read(size)
         stream.seek(-len(head), io.SEEK_CUR)

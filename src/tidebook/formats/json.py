@@ -1,4 +1,4 @@
-"""JSON and JSON Lines. An array is cut between its records, so that it streams."""
+"""Reads JSON and JSON Lines. An array is split between its records, so that it can be streamed."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -20,7 +20,7 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _LINE_THEN_RECORD = re.compile(rb"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{")
 
 
-def _lines(source: Input) -> Iterator[pa.RecordBatch]:
+def _read_lines(source: Input) -> Iterator[pa.RecordBatch]:
     line = 1
     for block, _ in line_blocks(source):
         if b"\r" in block:
@@ -28,22 +28,22 @@ def _lines(source: Input) -> Iterator[pa.RecordBatch]:
         if source.reading.records:
             for number, text in enumerate(block.splitlines(), line):
                 if text.strip():
-                    yield from _document(source._replace(name=f"{source.name}, line {number}"), text)
+                    yield from _read_document(source._replace(name=f"{source.name}, line {number}"), text)
         elif block.strip():
             yield json_lines_batch(block, Origin(source.name, line, "line"))
         line += count_lines(block)
 
 
 def read_json(source: Input, *, lines: bool) -> Iterator[pa.RecordBatch]:
-    """Tools write either form under either name, so `lines` decides only what the content leaves open."""
+    """Read either form. Files are often misnamed, so `lines` counts only if the content does not show which."""
     blocks = (block for block, _ in text_blocks(source))
     first = next(blocks)
     if first.lstrip().startswith(b"[") and not source.reading.records:
-        yield from _array(source, chain([first], blocks))
+        yield from _read_array(source, chain([first], blocks))
     elif lines or _LINE_THEN_RECORD.match(first):
         rest = chain([first], blocks)
         decoded = source.reading.replace(encoding="utf-8")
-        yield from _lines(source._replace(stream=stream_of(lambda _: next(rest, b"")), reading=decoded))
+        yield from _read_lines(source._replace(stream=stream_of(lambda _: next(rest, b"")), reading=decoded))
     else:
         document = bytearray(first)
         for block in blocks:
@@ -53,10 +53,11 @@ def read_json(source: Input, *, lines: bool) -> Iterator[pa.RecordBatch]:
                     f"{source.name} is larger than the limit of {LARGEST_DOCUMENT // MB} MB for a JSON object. "
                     "Deliver it as an array or as JSON Lines, which may be of any size."
                 )
-        yield from _document(source, document)
+        yield from _read_document(source, document)
 
 
-def _document(source: Input, document: bytes | bytearray) -> Iterator[pa.RecordBatch]:
+def _read_document(source: Input, document: bytes | bytearray) -> Iterator[pa.RecordBatch]:
+    """Read the records at the `records` path of a whole document."""
     path = source.reading.records
     try:
         found = memoryview(Node(document).find(path or ""))
@@ -65,11 +66,11 @@ def _document(source: Input, document: bytes | bytearray) -> Iterator[pa.RecordB
     except msgspec.DecodeError as error:
         raise _malformed(source, error, document) from None
     if found[0] == ord("["):
-        yield from _array(source, (bytes(found[start : start + BLOCK]) for start in range(0, len(found), BLOCK)))
+        yield from _read_array(source, (bytes(found[start : start + BLOCK]) for start in range(0, len(found), BLOCK)))
     elif found[0] == ord("{"):
         if not path:
             _check_is_record(source, found)
-        yield from _array(source, [b"[" + found + b"]"])
+        yield from _read_array(source, [b"[" + found + b"]"])
     else:
         where = f"`{path}`" if path else "the document"
         value = source.show(bytes(found[:1000]).decode(errors="replace"))
@@ -77,6 +78,7 @@ def _document(source: Input, document: bytes | bytearray) -> Iterator[pa.RecordB
 
 
 def _check_is_record(source: Input, value: memoryview, path: str = "") -> None:
+    """Refuse an object that contains a list of records, since `records` is probably missing."""
     for name, field in _FIELDS.decode(value).items():
         if re.match(rb"\[\s*[{\]]", inner := memoryview(field)):
             raise Failure(
@@ -87,8 +89,8 @@ def _check_is_record(source: Input, value: memoryview, path: str = "") -> None:
             _check_is_record(source, inner, f"{path}{name}.")
 
 
-def _array(source: Input, blocks: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
-    """`text` always holds the opening bracket and the records that are not yet read."""
+def _read_array(source: Input, blocks: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
+    """Stream an array's records. `text` always holds an opening bracket and the records not yet yielded."""
     text, number = b"", 1
     for block in blocks:
         if text and (cut := _last_comma(source, text)):
@@ -106,13 +108,13 @@ def _batch(source: Input, records: bytes, number: int) -> pa.RecordBatch:
     except Failure:
         try:
             Node(records).find("")
-        except msgspec.DecodeError as error:  # A file deserves to be told where it is broken.
+        except msgspec.DecodeError as error:  # Report the location of a syntax error.
             raise _malformed(source, error, records, number) from None
         raise
 
 
 def _last_comma(source: Input, text: bytes) -> int | None:
-    """The last comma between two records of an array whose end is missing."""
+    """Find the last comma between two records in the start of an array."""
     plain = text.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in text else text
     structure = plain.translate(None, _NOT_STRUCTURE).replace(b'""', b"")
     in_string = structure.count(b'"') % 2 == 1
@@ -131,6 +133,7 @@ def _last_comma(source: Input, text: bytes) -> int | None:
 
 
 def _malformed(source: Input, error: msgspec.DecodeError, text: bytes | bytearray, number: int = 1) -> Failure:
+    """Build the error for invalid JSON, with its location."""
     if not text.strip():
         return Failure(f"{source.name} is empty, which is not JSON. A file with no records holds `[]`.")
     problem, at = json_problem(text, error)

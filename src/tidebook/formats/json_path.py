@@ -1,4 +1,4 @@
-"""Following a path such as `results.0.items` into a JSON document, without decoding what it passes."""
+"""Follows a path such as `results.0.items` into a JSON document, without decoding the values on the way."""
 
 import re
 from functools import cached_property
@@ -16,7 +16,7 @@ class MissingPath(Failure):
 
 
 class Node:
-    """A JSON value as it was written. However many paths lead through it, it is scanned once."""
+    """A raw JSON value. It is scanned once, however many paths lead through it."""
 
     def __init__(self, text: bytes | bytearray | memoryview | msgspec.Raw) -> None:
         self.text = memoryview(text)
@@ -26,7 +26,7 @@ class Node:
 
     @cached_property
     def members(self) -> "dict[str, Node] | list[Node] | None":
-        """None for a plain value. Raises msgspec.DecodeError if the text is not JSON."""
+        """The fields of an object or items of an array, or else None. Raises msgspec.DecodeError for invalid JSON."""
         try:
             level = _LEVEL.decode(self.text)
         except msgspec.ValidationError:
@@ -34,7 +34,10 @@ class Node:
         return list(map(Node, level)) if isinstance(level, list) else {name: Node(raw) for name, raw in level.items()}
 
     def find(self, path: str) -> msgspec.Raw:
-        """An empty path, or `.`, is the whole document. Raises msgspec.DecodeError if that is not JSON."""
+        """Return the value at a path. An empty path, or `.`, is the whole document.
+
+        Raises MissingPath, or msgspec.DecodeError for invalid JSON.
+        """
         steps = path.split(".") if path.strip(".") else []
         if not steps:
             return _WHOLE.decode(self.text)

@@ -11,8 +11,8 @@ LONGEST_RECORD = 32 * MB
 DEEPEST_NESTING = 100
 LARGEST_DOCUMENT = 256 * MB
 """For what cannot be streamed: a JSON document that is not an array, and an unpacked workbook."""
-MOST_CELLS = 20_000_000
-MOST_ELEMENTS = 500_000
+MAX_CELLS = 20_000_000
+MAX_ELEMENTS = 500_000
 GREATEST_RATIO = 500
 FREE_EXPANSION = 100 * MB
 """Compressed data may grow to this size whatever its ratio."""
@@ -24,7 +24,7 @@ def check_record(size: int, place: str, hint: str) -> None:
 
 
 def check_rows(batch: pa.RecordBatch, name: str) -> None:
-    """The limit on a record, for rows of any format. Only the halves of a batch that are past it need a closer look."""
+    """Raise Failure if any row is over the size limit. It bisects the batch, skipping halves that are under it."""
     if batch.get_total_buffer_size() <= LONGEST_RECORD:
         return
     if batch.num_rows == 1:

@@ -1,4 +1,4 @@
-"""Reading Parquet, including what Spark, Hive and Athena write outside its specification."""
+"""Reads Parquet, including the non-standard files that Spark, Hive and Athena write."""
 
 import shutil
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from tidebook.errors import Failure
-from tidebook.formats.binary import damage, numbered
+from tidebook.formats.binary import explain_read_errors, numbered
 from tidebook.formats.input import Input
 from tidebook.formats.limits import MB
 from tidebook.rows.batches import untyped_field
@@ -26,7 +26,7 @@ Reader: TypeAlias = Callable[[Literal["us", "ns"], list[str] | None], pa.RecordB
 
 def read_parquet(source: Input) -> Iterator[pa.RecordBatch]:
     stream = source.seekable()
-    with damage(source, "Parquet"):
+    with explain_read_errors(source, "Parquet"):
         read: Reader = partial(_read_with_arrow, stream)
         try:
             rows = read("us", None)
@@ -51,7 +51,7 @@ def _read_with_arrow(stream: BinaryIO, unit: str, columns: list[str] | None) -> 
 
 
 def _duckdb_reader(source: Input, stream: BinaryIO) -> Reader:
-    """For maps whose keys are marked optional, as Athena and Hive write them. Arrow refuses such a file."""
+    """Read with DuckDB a file whose map keys are optional, as Athena and Hive write them. Arrow refuses those."""
     path = source.context.scratch() / "input.parquet"
     stream.seek(0)
     with path.open("wb") as copy:
@@ -68,10 +68,10 @@ def _duckdb_reader(source: Input, stream: BinaryIO) -> Reader:
 
 
 def _with_exact_times(source: Input, rows: pa.RecordBatchReader, read: Reader) -> Iterator[pa.RecordBatch]:
-    """Gives INT96 times their nanoseconds where they have any.
+    """Restore the nanoseconds of INT96 timestamps that have any.
 
-    INT96 holds any year to the nanosecond. Arrow can give either every year or the nanoseconds, and in nanoseconds
-    9999 wraps round to 1816. So such columns are read both ways.
+    INT96 holds any year to the nanosecond. Arrow gives either every year or the nanoseconds (9999 overflows to 1816),
+    so such columns are read both ways.
     """
     has_times = any("timestamp[us]" in str(kind) for kind in rows.schema.types)
     pairs = zip(rows.schema, read("ns", None).schema, strict=True) if has_times else ()
@@ -91,8 +91,9 @@ def _with_exact_times(source: Input, rows: pa.RecordBatchReader, read: Reader) -
 
 
 def _exact(source: Input, name: str, micros: pa.Array, nanos: pa.Array) -> tuple[pa.Field, pa.Array]:
+    """Choose the reading that loses nothing. If neither does, combine them as text."""
     coarse, fine = (pa.concat_arrays(list(_ticks(times))) for times in (micros, nanos))
-    rest = pc.subtract(fine, pc.multiply(coarse, 1000))  # Both sides wrap round alike.
+    rest = pc.subtract(fine, pc.multiply(coarse, 1000))  # Both sides overflow in the same way.
     if not pc.and_(pc.greater(rest, 0), pc.less(rest, 1000)).true_count:
         return pa.field(name, micros.type), micros
     if all(extreme in _NANOSECOND_RANGE for extreme in pc.min_max(coarse).as_py().values()):
@@ -107,7 +108,7 @@ def _exact(source: Input, name: str, micros: pa.Array, nanos: pa.Array) -> tuple
 
 
 def _ticks(values: pa.Array) -> Iterator[pa.Array]:
-    """The times without a zone in an array, at any depth, as integers."""
+    """Yield an array's zoneless timestamps, at any depth, as integers."""
     kind = values.type
     if types.is_struct(kind):
         for field in values.flatten():

@@ -1,4 +1,4 @@
-"""From a stream to the reader of its format."""
+"""Reads a stream as rows: decompresses it, determines its format, and calls that format's reader."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -15,11 +15,10 @@ from tidebook.formats.csv import read_csv
 from tidebook.formats.error_documents import LONGEST_ERROR, refuse_error_document
 from tidebook.formats.excel import read_excel
 from tidebook.formats.fixed import read_fixed
-from tidebook.formats.input import Input, peek, stream_of
+from tidebook.formats.input import Input, LayoutAmbiguity, layout_error, peek, stream_of
 from tidebook.formats.json import read_json
 from tidebook.formats.limits import MB, check_rows, too_deep
 from tidebook.formats.parquet import read_parquet
-from tidebook.formats.questions import Question, unclear_layout
 from tidebook.formats.xml import read_xml
 
 _RAW = pa.schema({"offset": pa.int64(), "content": pa.large_binary()})
@@ -46,9 +45,10 @@ def read_rows(
     allow_empty: bool = True,
     known: Sequence[str] = (),
 ) -> Iterator[pa.RecordBatch]:
-    """`name`, a path or URL, tells the format unless `reading` does, and is the place that errors name.
+    """Yield the stream's rows as annotated batches, for `stage`.
 
-    `known` are the destination's columns, by which a header is told from a row.
+    `name` is a path or URL. It appears in errors, and gives the format unless `reading` does. `known` are the
+    destination's columns, which help to tell a header from data.
     """
     source = Input(context, stream, name, reading)
     if reading.format == "raw":
@@ -74,24 +74,25 @@ def read_rows(
 
 
 def _read_part(source: Input, format: Format) -> Iterator[pa.RecordBatch]:
-    questions: list[Question] = []
+    """Read one uncompressed file, and then raise the ambiguities that its reader reported."""
+    ambiguities: list[LayoutAmbiguity] = []
     try:
-        for batch in _READERS[format](source._replace(questions=questions)):
+        for batch in _READERS[format](source._replace(ambiguities=ambiguities)):
             source.context.stop.check()
             check_rows(batch, source.name)
             yield batch
     except RecursionError:
         raise too_deep(source.name) from None
     except Failure as error:
-        if isinstance(error, Transient) or not questions:
+        if isinstance(error, Transient) or not ambiguities:
             raise
-        raise Failure(f"{unclear_layout(source.name, questions)}\n{error}") from None
-    if questions:
-        raise unclear_layout(source.name, questions)
+        raise Failure(f"{layout_error(source.name, ambiguities)}\n{error}") from None
+    if ambiguities:
+        raise layout_error(source.name, ambiguities)
 
 
 def _read_raw(source: Input) -> Iterator[pa.RecordBatch]:
-    """An empty file gives one empty chunk, so that it is copied too."""
+    """Yield the bytes in chunks. An empty file yields one empty chunk, so that it is copied too."""
     stream, offset = stream_of(source.stream.read), 0
     while (chunk := stream.read(MB)) or not offset:
         source.context.stop.check()

@@ -1,4 +1,4 @@
-"""Arrow values as exact text and as JSON, a column at a time."""
+"""Converts Arrow values for output without loss: to text, to JSON, and to the types that ORC and Delta Lake have."""
 
 from base64 import b64encode
 from collections.abc import Callable
@@ -16,33 +16,33 @@ _TEXT = pa.large_string()
 
 
 def as_text(column: pa.Array) -> pa.Array:
-    """Times are ISO 8601, bytes are base64 and nested values are JSON."""
+    """Write a column as text. Times are ISO 8601, bytes are base64 and nested values are JSON."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         return as_text(column.dictionary_decode())
     if pa.types.is_nested(kind):
         return as_json(column)
     if kind == pa.uuid():
-        return _each(column, str)
+        return _map_to_text(column, str)
     if pa.types.is_interval(kind):
-        return _each(column, lambda span: iso_span(*span))
+        return _map_to_text(column, lambda span: iso_span(*span))
     if isinstance(kind, pa.BaseExtensionType):
         return as_text(column.storage)
     if pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind):
-        return _each(column, lambda value: b64encode(value).decode())
+        return _map_to_text(column, lambda value: b64encode(value).decode())
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_time(kind):
         return _times(column)
     text = column.cast(_TEXT)
     if pa.types.is_duration(kind):
         scale = {"s": 0, "ms": 3, "us": 6, "ns": 9}[kind.unit]
-        return _each(text, lambda count: f"PT{Decimal(count).scaleb(-scale).normalize():f}S")
+        return _map_to_text(text, lambda count: f"PT{Decimal(count).scaleb(-scale).normalize():f}S")
     if pa.types.is_decimal(kind) and pc.any(pc.match_substring(text, "E")).as_py():
-        return _each(column, "{:f}".format)
+        return _map_to_text(column, "{:f}".format)
     return text
 
 
 def as_json(column: pa.Array) -> pa.Array:
-    """A null stays null, and does not become the text `null`."""
+    """Write a column as JSON. A null stays null, and does not become the text `null`."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         return as_json(column.dictionary_decode())
@@ -67,6 +67,7 @@ def as_json(column: pa.Array) -> pa.Array:
 
 
 def as_objects(names: list[str], columns: list[pa.Array], length: int) -> pa.Array:
+    """Write each row as a JSON object."""
     parts = [pa.repeat(pa.scalar("{", _TEXT), length)]
     for position, (name, column) in enumerate(zip(names, columns, strict=True)):
         parts += [f"{',' if position else ''}{msgspec.json.encode(name).decode()}:", as_json(column).fill_null("null")]
@@ -74,6 +75,7 @@ def as_objects(names: list[str], columns: list[pa.Array], length: int) -> pa.Arr
 
 
 def join(*parts: pa.Array | str) -> pa.Array:
+    """Concatenate text columns and constants, row by row."""
     values = [pa.scalar(part, _TEXT) if isinstance(part, str) else part for part in (*parts, "")]
     return pc.binary_join_element_wise(*values)
 
@@ -104,8 +106,8 @@ def _quoted(text: pa.Array) -> pa.Array:
     return join('"', text, '"')
 
 
-def _each(column: pa.Array, spell: Callable[[Any], str]) -> pa.Array:
-    return pa.array([None if value is None else spell(value) for value in column.to_pylist()], _TEXT)
+def _map_to_text(column: pa.Array, to_text: Callable[[Any], str]) -> pa.Array:
+    return pa.array([None if value is None else to_text(value) for value in column.to_pylist()], _TEXT)
 
 
 _SIGNED = {pa.uint8(): pa.int16(), pa.uint16(): pa.int32(), pa.uint32(): pa.int64(), pa.uint64(): pa.decimal128(20, 0)}
@@ -120,10 +122,12 @@ _KEPT = (
 
 
 def portable_schema(schema: pa.Schema, time_unit: str | None = None) -> pa.Schema:
+    """Replace each type that ORC and Delta Lake lack with a wider one, or else with text."""
     return pa.schema([(field.name, _portable(field.type, time_unit) or pa.string()) for field in schema])
 
 
 def portable_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """Convert a batch to the schema that `portable_schema` gave."""
     columns = []
     for column, field in zip(batch.columns, schema, strict=True):
         try:

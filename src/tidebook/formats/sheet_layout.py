@@ -1,6 +1,6 @@
-"""What a sheet's values do not tell: which cells are merged, and which numbers are formatted as codes, like 02134.
+"""Reads what python-calamine does not report about a sheet: number formats like 00000, and OpenDocument merges.
 
-The library that reads the values gives no number formats, and no merged cells of an OpenDocument sheet.
+A number with such a format is a code, such as the postcode 02134.
 """
 
 import os
@@ -30,11 +30,13 @@ _OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
 
 
 class Layout(NamedTuple):
+    """A sheet's merged areas, and its cells that need more than their value."""
+
     merged: list[tuple[Cell, Cell]]
     """The first and the last cell of each area."""
     code_formats: Mapping[Cell, str]
     durations: Mapping[Cell, timedelta] = {}
-    """Those of a day or more in an OpenDocument sheet, which come as text."""
+    """An OpenDocument sheet's durations that are negative or of a day or more, which the library gives as text."""
 
 
 def read_layout(stream: IO[bytes], sheet: "CalamineSheet") -> Layout:
@@ -48,7 +50,7 @@ def read_layout(stream: IO[bytes], sheet: "CalamineSheet") -> Layout:
 
 
 def format_code(number: int, pattern: str) -> str:
-    """The number as the format shows it. Digits that do not fit go in front of the first."""
+    """Format a number as the sheet shows it. Extra digits go before the first placeholder."""
     parts = _FORMAT_PART.findall(pattern)
     places = sum(1 for zero, *_ in parts if zero)
     digits = str(number).zfill(places)
@@ -57,7 +59,7 @@ def format_code(number: int, pattern: str) -> str:
 
 
 def _code_styles(formats: Mapping[int, str], styles: list[int]) -> dict[int, str]:
-    """The styles, by their position, whose format pads whole numbers with zeros. `styles` has their formats' ids."""
+    """Find the formats that pad whole numbers with zeros, by style index. `styles` has each style's format id."""
     patterns = {number: text.partition(";")[0] for number, text in formats.items()}
     codes = {
         number: pattern
@@ -92,11 +94,12 @@ def _xlsx_codes(book: zipfile.ZipFile, sheet: str) -> Iterator[tuple[Cell, str]]
 
 
 def column_number(letters: str) -> int:
-    """1 for A, 27 for AA."""
+    """Convert a column's letters to its number: 1 for A, 27 for AA."""
     return sum((ord(letter) - 64) * 26**place for place, letter in enumerate(reversed(letters)))
 
 
 def _open_linked(book: zipfile.ZipFile, workbook: str, link: str) -> IO[bytes]:
+    """Open the part of the archive that a relationship id of the workbook points to."""
     links = ElementTree.fromstring(book.read(f"xl/_rels/{workbook}.rels"))
     target = next(one.attrib["Target"] for one in links if one.get("Id") == link)
     return book.open(posixpath.join("xl", target).lstrip("/"))
@@ -128,7 +131,7 @@ def _xlsb_codes(book: zipfile.ZipFile, sheet: str) -> Iterator[tuple[Cell, str]]
 
 
 def _xlsb_records(data: bytes) -> Iterator[tuple[int, bytes]]:
-    """Each record begins with its kind and its size, both in groups of seven bits."""
+    """Yield each record's type and data. A record starts with its type and size, both as 7-bit varints."""
     at = 0
     while at < len(data):
         head = []
@@ -166,7 +169,7 @@ def _xls_codes(stream: IO[bytes], sheet: str) -> Iterator[tuple[Cell, str]]:
 
 
 def _ods_layout(book: zipfile.ZipFile, sheet: str) -> Layout:
-    """An OpenDocument cell holds its text as it is shown, so a code's format can be read off it."""
+    """Read an OpenDocument sheet's layout. A code's format is taken from the text that its cell displays."""
     merged, codes, durations = [], {}, {}
     for (row, column), cell in _ods_cells(book, sheet):
         height, width = (int(cell.get(f"{_TABLE}number-{what}-spanned", 1)) for what in ("rows", "columns"))
@@ -181,7 +184,7 @@ def _ods_layout(book: zipfile.ZipFile, sheet: str) -> Layout:
 
 
 def _ods_cells(book: zipfile.ZipFile, sheet: str) -> Iterator[tuple[Cell, ElementTree.Element]]:
-    """The cells that have a value. A row or a cell stands for a number of equal ones."""
+    """Yield the cells that have a value, expanding repeated rows and cells."""
     name, row = None, 0
     for event, element in ElementTree.iterparse(book.open("content.xml"), ("start", "end")):
         if event == "start" and element.tag == f"{_TABLE}table":

@@ -1,19 +1,21 @@
-"""Totals, subtotals and notes among a table's rows, which would count twice or turn a column to text if loaded."""
+"""Detects totals, subtotals and footnotes among a table's rows.
+
+If loaded, they would be counted twice or turn a column into text. A row is dropped only if `totals: drop` is set, or if
+it is the last row and provably the sum of the others. Any other likely total is reported as an ambiguity.
+"""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import cache
 from itertools import islice
 from typing import Literal, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidebook.formats.grid import Grid
-from tidebook.formats.header import Header
-from tidebook.formats.input import Input
-from tidebook.formats.questions import Answer
+from tidebook.formats.grid import Grid, Header
+from tidebook.formats.input import Fix, Input
 from tidebook.rows.arrays import bytes_of, only, present
 from tidebook.wording import counted
 
@@ -26,132 +28,147 @@ _PHRASE = re.compile(rf"{LABEL.pattern}.{{0,60}}|.{{0,60}} {LABEL.pattern}", re.
 _FIGURE = re.compile(r"[-(]?[$€£]? ?-?[0-9][0-9.,' ]{0,40}[$€£]?\)?")
 
 _STEMS = (b"tota", b"sum", b"gesamt")
-"""Every label has one, and they are far quicker to look for."""
+"""Every label contains one of these, and searching for them is much faster than matching `LABEL`."""
 _NEVER_DATA = re.compile(r"grand|sub|sous|zwischen", re.IGNORECASE)
 _AVERAGE = re.compile(r"(average|avg|mean|mittelwert|durchschnitt|moyenne)[ :.]*", re.IGNORECASE)
 _TEXT = re.compile(r"[^\W\d_]|[0-9][-/:][0-9]")
 _DIGIT = re.compile(r"[0-9]")
 _LABEL_COLUMNS = 4
-_LONGEST_FOOTER = 10
-_MOST_TRIED = 50
-_NOISE = 1e-12
-"""Spreadsheets add in binary, so the last digits of their sums mean nothing."""
-_ROUNDING = 1e-3
-"""Reports round each figure by itself."""
+_MAX_FOOTER_LINES = 10
+_MAX_CANDIDATES = 50
+_FLOAT_TOLERANCE = 1e-12
+"""Spreadsheets add in floating point, so the last digits of their sums are inexact."""
+_ROUNDING_TOLERANCE = 1e-3
+"""Reports round each figure separately."""
 
 
 class _Candidate(NamedTuple):
+    """A row that may be a total."""
+
     row: int
     position: int
-    """Of its label."""
+    """The column of its label."""
     kind: Literal["label", "phrase", "blank"]
-    """As in `Total`, as in `East Total` or `Total Recall`, or with no text at all."""
+    """`label` is like `Total`, `phrase` is like `East Total` or `Total Recall`, and `blank` has no text."""
     cells: list[str | None]
 
     @property
     def figures(self) -> list[int]:
-        """The positions of those that follow the label. One before it would be a year or an id."""
+        """The positions of the numbers after the label. One before it would be a year or an id."""
         return [at for at, cell in enumerate(self.cells) if at >= self.position and _FIGURE.fullmatch(cell or "")]
 
 
+class _Footer(NamedTuple):
+    """The rows at the end of a table that seem not to be data."""
+
+    row: int
+    description: str
+    is_proved: bool = False
+    """It is a single row that can only be totals."""
+
+
 class _Sums:
-    """Whether figures in a block add up. The decimal mark is not known yet, so both are tried."""
+    """Checks whether figures in a block add up. The decimal mark is not known yet, so both are tried."""
 
     def __init__(self, grid: Grid) -> None:
-        self._numbers = cache(lambda position, mark: _numbers(grid.columns[position], mark))
+        self._parse_numbers = cache(lambda position, mark: _parse_numbers(grid.columns[position], mark))
 
-    def parts(self, row: int, position: int, rows: slice, tolerance: float = _ROUNDING) -> int:
-        """How many figures other than zero in `rows` add up to the one in `row`. 0 if they do not."""
+    def parts(self, row: int, position: int, rows: slice, tolerance: float = _ROUNDING_TOLERANCE) -> int:
+        """Count the non-zero figures in `rows` if they add up to the one in `row`. Otherwise return 0."""
         for mark in ".,":
-            numbers = self._numbers(position, mark)
+            numbers = self._parse_numbers(position, mark)
             parts, total = list(filter(None, numbers[rows])), numbers[row]
             if total and abs(sum(parts) - total) <= abs(total) * tolerance:
                 return len(parts)
         return 0
 
-    def proves(self, candidate: _Candidate, rows: slice) -> bool:
-        """One row with the same figure proves no sum."""
+    def is_total(self, candidate: _Candidate, rows: slice) -> bool:
+        """Whether the candidate is the sum of `rows`. At least two figures must contribute."""
         parts = [self.parts(candidate.row, position, rows) for position in candidate.figures]
-        # Totals may have an average or a year too. But a row that looks like any other must add up throughout.
+        # Totals may include an average or a year. But a row that looks like data must add up in every figure.
         stands_out = candidate.kind == "label" or (candidate.kind == "phrase" and not all(candidate.cells))
         return max(parts, default=0) > 1 and (stands_out or all(parts))
 
     def is_mean(self, row: int, position: int) -> bool:
         for mark in ".,":
-            numbers = self._numbers(position, mark)
+            numbers = self._parse_numbers(position, mark)
             parts, mean = [number for number in numbers[:row] if number is not None], numbers[row]
-            if mean and len(parts) > 1 and abs(sum(parts) / len(parts) - mean) <= abs(mean) * _ROUNDING * 10:
+            if mean and len(parts) > 1 and abs(sum(parts) / len(parts) - mean) <= abs(mean) * _ROUNDING_TOLERANCE * 10:
                 return True
         return False
 
-    def leave_out(self, candidate: _Candidate) -> None:
+    def exclude(self, candidate: _Candidate) -> None:
+        """Leave a total out of later sums."""
         for position in candidate.figures:
             for mark in ".,":
-                self._numbers(position, mark)[candidate.row] = None
+                self._parse_numbers(position, mark)[candidate.row] = None
 
 
-class Totals:
-    """Sifts the blocks of one table, in order. It leaves out what is proved to be totals, and asks about the rest."""
+class TotalsFilter:
+    """Removes totals from the blocks of one table, or reports them as ambiguous."""
 
     def __init__(self, source: Input, header: Header) -> None:
         self._source, self._names = source, header.names
         texts = (text for rule in source.context.load.rules.values() for text in re.findall("'[^']*'", rule.source))
-        self._is_left_to_rules = any(map(LABEL.search, texts))
+        self._rules_handle_totals = any(map(LABEL.search, texts))
         self._drops = source.reading.totals == "drop"
         self._is_first = True
         self._kinds = {"label", "phrase", "blank"}
-        """Those that are still looked for. A large file is spared the arithmetic once it has shown them to be data."""
-        self._proved_shapes: set[tuple[int, tuple[bool, ...]]] = set()
+        """The kinds of candidate still searched for. Dropping those that proved to be data keeps large files fast."""
+        self._subtotal_layouts: set[tuple[int, tuple[bool, ...]]] = set()
         self._dropped: list[int] = []
         self.footer_line: int | None = None
-        """Where a footer begins that the user was asked about."""
+        """The first line of a footer that was reported as ambiguous."""
 
-    def sift(self, grid: Grid, tail: Sequence[int] | None) -> Grid:
-        """`tail` is given with the last block: the numbers of the last lines that are not blank, rejected or not."""
-        whole, self._is_first = self._is_first and tail is not None, False
+    def filter_block(self, grid: Grid, tail: Sequence[int] | None) -> Grid:
+        """Return the next block without its totals.
+
+        `tail` is given only with the last block: the numbers of its last non-blank lines, including rejected ones.
+        """
+        is_whole_table, self._is_first = self._is_first and tail is not None, False
         if self._source.reading.totals == "keep" or len(grid.columns) < 2:
             return grid
-        footer = None if tail is None else _find_footer(grid, whole=whole)
+        footer = None if tail is None else _find_footer(grid, is_whole_table=is_whole_table)
         notices: dict[str, str] = {}
-        if not self._drops and not self._is_left_to_rules:
-            notices = self._check_for_subtotals(grid[: footer and footer.row], whole)
-        if self._drops:
+        if not self._drops and not self._rules_handle_totals:
+            notices = self._check_for_subtotals(grid[: footer and footer.row], is_whole_table)
+        if self._drops:  # The check may have set it.
             grid, notices = self._without_totals(grid)
-            footer = None if tail is None else _find_footer(grid, whole=whole)
+            footer = None if tail is None else _find_footer(grid, is_whole_table=is_whole_table)
         if tail is not None and self._dropped and self._source.reading.totals:
             lines = ", ".join(map(str, self._dropped[:10])) + (" and more" if len(self._dropped) > 10 else "")
-            self._tell(f"left out {counted(len(self._dropped), 'row')} of totals, at line {lines}.")
+            self._notify(f"left out {counted(len(self._dropped), 'row')} of totals, at line {lines}.")
         if footer and tail and self._source.reading.skip_last != 0:
-            self._settle_footer(grid, footer, tail)
+            self._handle_footer(grid, footer, tail)
             grid = grid[: footer.row]
         return Grid(grid.columns, grid.lines, notices)
 
-    def _tell(self, message: str) -> None:
-        if not self._source.questions:
+    def _notify(self, message: str) -> None:
+        if not self._source.ambiguities:
             self._source.context.log.notice(f"{self._source.name}: {message}")
 
-    def _settle_footer(self, grid: Grid, footer: "_Footer", tail: Sequence[int]) -> None:
+    def _handle_footer(self, grid: Grid, footer: _Footer, tail: Sequence[int]) -> None:
         line, skipped = grid.line(footer.row), self._source.reading.skip_last or 0
         if footer.is_proved:
-            self._tell(f"left out line {line}, which holds the totals of the rows above.")
+            self._notify(f"left out line {line}, which holds the totals of the rows above.")
             return
         lines = max(sum(number >= line for number in tail), 1)
-        answers = [Answer({"skip_last": skipped + lines}, "to end the table above it")]
+        fixes = [Fix({"skip_last": skipped + lines}, "to end the table above it")]
         if lines <= len(grid) - footer.row and not (skipped and self._drops):
-            answers.append(Answer({"totals": "keep"} if skipped else {"skip_last": 0}, "to load it as data"))
+            fixes.append(Fix({"totals": "keep"} if skipped else {"skip_last": 0}, "to load it as data"))
         self.footer_line = line
-        self._source.ask(f"line {line}, at the end, looks like {footer.what}", *answers)
+        self._source.report_ambiguity(f"line {line}, at the end, looks like {footer.description}", *fixes)
 
-    def _check_for_subtotals(self, grid: Grid, whole: bool) -> dict[str, str]:
-        """Asks if there are some, and else returns the notices about labels that are taken for data."""
-        candidates = list(islice(_candidates(grid, self._kinds), _MOST_TRIED))
+    def _check_for_subtotals(self, grid: Grid, is_whole_table: bool) -> dict[str, str]:
+        """Report subtotals as ambiguous. If there are none, return notices for labels that are loaded as data."""
+        candidates = list(islice(_find_candidates(grid, self._kinds), _MAX_CANDIDATES))
         if not candidates:
             return {}
-        if found := _first_subtotal(grid, candidates, whole=whole):
-            self._source.ask(
+        if found := _first_subtotal(grid, candidates, is_whole_table=is_whole_table):
+            self._source.report_ambiguity(
                 f"line {grid.line(found.row)} looks like totals of other rows, which would then count twice",
-                Answer({"totals": "drop"}, "to leave out such rows"),
-                Answer({"totals": "keep"}, "to load them as data"),
+                Fix({"totals": "drop"}, "to leave out such rows"),
+                Fix({"totals": "keep"}, "to load them as data"),
             )
             self._drops = True
             return {}
@@ -160,13 +177,16 @@ class Totals:
         return self._notices(labelled, "To leave them out, set `totals: drop` under `from`, and run with --full.")
 
     def _without_totals(self, grid: Grid) -> tuple[Grid, dict[str, str]]:
-        """A label alone is enough. A phrase must add up, or have its blanks where one that added up had them."""
+        """Drop the totals, and return notices for the doubtful rows that are kept.
+
+        A label is always dropped. A phrase must add up, or have the same blank cells as a phrase that did.
+        """
         kept, rows = [], []
-        for candidate, verdict in _judged(grid, _candidates(grid, {"label", "phrase", "blank"})):
-            shape = candidate.position, tuple(map(bool, candidate.cells))
+        for candidate, verdict in _classify(grid, _find_candidates(grid, {"label", "phrase", "blank"})):
+            layout = candidate.position, tuple(map(bool, candidate.cells))
             if verdict == "sum" and candidate.kind == "phrase" and not all(candidate.cells):
-                self._proved_shapes.add(shape)
-            if verdict or candidate.kind == "label" or shape in self._proved_shapes:
+                self._subtotal_layouts.add(layout)
+            if verdict or candidate.kind == "label" or layout in self._subtotal_layouts:
                 rows.append(candidate.row)
             elif candidate.kind == "phrase":
                 kept.append(candidate)
@@ -181,8 +201,8 @@ class Totals:
         return {name: f"Rows with {label} in `{name}` are loaded as data, since they do not add up others. {advice}"}
 
 
-def _candidates(grid: Grid, kinds: set[str]) -> Iterator[_Candidate]:
-    """The rows that have figures after a label, or figures and nothing else where other rows begin with text."""
+def _find_candidates(grid: Grid, kinds: set[str]) -> Iterator[_Candidate]:
+    """Yield the rows that have figures after a label, or only figures where other rows start with text."""
     filled = list(islice((at for at, column in enumerate(grid.columns[:-1]) if present(column)), _LABEL_COLUMNS))
     if not kinds or not filled:
         return
@@ -210,69 +230,61 @@ def _candidates(grid: Grid, kinds: set[str]) -> Iterator[_Candidate]:
             yield _Candidate(row, position, "label" if LABEL.fullmatch(cells[position] or "") else "phrase", cells)
 
 
-def _judged(grid: Grid, candidates: Iterator[_Candidate]) -> Iterator[tuple[_Candidate, Literal["sum", "copy"] | None]]:
-    """Each with whether it adds up a group of rows above it, or repeats the figures of a group of one."""
+def _classify(
+    grid: Grid, candidates: Iterator[_Candidate]
+) -> Iterator[tuple[_Candidate, Literal["sum", "copy"] | None]]:
+    """Yield each candidate with `sum` if it adds up a group above it, or `copy` if it repeats a one-row group."""
     sums, previous, misses = _Sums(grid), -1, 0
     groups = [0]
     """Where each group of rows begins."""
     for candidate in candidates:
         row, figures = candidate.row, candidate.figures
-        if row == groups[-1]:  # Right under a total stands that of a higher level, if any.
-            starts = groups[-_MOST_TRIED:] + groups[:1]
+        if row == groups[-1]:  # Directly below a total can only be one of a higher level.
+            starts = groups[-_MAX_CANDIDATES:] + groups[:1]
         else:
-            starts = [previous + 1, *(groups[-1:] if misses < _MOST_TRIED else ())]
+            starts = [previous + 1, *(groups[-1:] if misses < _MAX_CANDIDATES else ())]
         verdict: Literal["sum", "copy"] | None = None
-        if any(sums.proves(candidate, slice(start, row)) for start in dict.fromkeys(starts)):
+        if any(sums.is_total(candidate, slice(start, row)) for start in dict.fromkeys(starts)):
             verdict = "sum"
         elif row == groups[-1] + 1 and figures and all(sums.parts(row, at, slice(row - 1, row)) for at in figures):
             verdict = "copy"
         yield candidate, verdict
         previous, misses = row, misses + 1
         if verdict or candidate.kind == "label":
-            sums.leave_out(candidate)
+            sums.exclude(candidate)
             groups.append(row + 1)
             misses = 0
 
 
-def _first_subtotal(grid: Grid, candidates: list[_Candidate], *, whole: bool) -> _Candidate | None:
-    """Among many rows some add up by chance, so half of those of one kind must."""
+def _first_subtotal(grid: Grid, candidates: list[_Candidate], *, is_whole_table: bool) -> _Candidate | None:
+    """Find the first subtotal. Some rows add up by chance, so at least half of the candidates of its kind must."""
     top = grid[: candidates[-1].row + 1]
     verdicts: defaultdict[str, Counter[str | None]] = defaultdict(Counter)
     proved = []
-    ends = [*(candidate.row for candidate in candidates[1:]), len(grid) if whole else 0]
-    heads_group = partial(_heads_group, _Sums(grid))
-    for (candidate, verdict), end in zip(_judged(top, iter(candidates)), ends, strict=True):
+    ends = [*(candidate.row for candidate in candidates[1:]), len(grid) if is_whole_table else 0]
+    sums = _Sums(grid)
+    for (candidate, verdict), end in zip(_classify(top, iter(candidates)), ends, strict=True):
         if candidate.kind == "label" and _NEVER_DATA.match(candidate.cells[candidate.position] or ""):
             return candidate
-        if verdict == "sum" or heads_group(candidate, end):
+        # A total may also stand above the rows that it adds up.
+        if verdict == "sum" or (candidate.kind == "label" and sums.is_total(candidate, slice(candidate.row + 1, end))):
             verdict = "sum"
             proved.append(candidate)
         verdicts[candidate.kind][verdict] += 1
     return next((one for one in proved if verdicts[one.kind]["sum"] >= verdicts[one.kind][None]), None)
 
 
-def _heads_group(sums: _Sums, candidate: _Candidate, end: int) -> bool:
-    return candidate.kind == "label" and sums.proves(candidate, slice(candidate.row + 1, end))
-
-
-class _Footer(NamedTuple):
-    row: int
-    what: str
-    is_proved: bool = False
-    """It is one row, which can only be totals."""
-
-
-def _find_footer(grid: Grid, *, whole: bool) -> _Footer | None:
-    """The highest of the last rows that is likely to be no data, where those below it may not be either."""
+def _find_footer(grid: Grid, *, is_whole_table: bool) -> _Footer | None:
+    """Find the topmost of the last rows that looks like a total, an average or a note."""
     footer, sums = None, _Sums(grid)
-    for row in range(len(grid) - 1, max(len(grid) - 1 - _LONGEST_FOOTER, 0), -1):
+    for row in range(len(grid) - 1, max(len(grid) - 1 - _MAX_FOOTER_LINES, 0), -1):
         cells = grid.cells(row)
         position, first = next(((at, cell) for at, cell in enumerate(cells) if cell), (0, ""))
         candidate, above = _Candidate(row, position, "label", cells), slice(row)
         if LABEL.fullmatch(first) and any(_DIGIT.search(cell or "") for cell in cells):
             if first in grid.columns[position][:row].unique().to_pylist():
                 break  # It is a subtotal or a category.
-            is_proved = whole and row == len(grid) - 1 and _is_only_totals(grid, sums, candidate)
+            is_proved = is_whole_table and row == len(grid) - 1 and _is_only_totals(grid, sums, candidate)
             footer = _Footer(row, f"totals, since it begins with `{first}`", is_proved)
         elif not any(cells[position + 1 :]) and not _FIGURE.fullmatch(first):
             if _PHRASE.fullmatch(first) and _DIGIT.search(first):
@@ -280,24 +292,24 @@ def _find_footer(grid: Grid, *, whole: bool) -> _Footer | None:
             elif not position and grid.line(row) > grid.line(row - 1) + 1 and not grid.columns[1][:row].null_count:
                 footer = _Footer(row, "a note, since it stands apart and has one cell")
         elif _PHRASE.fullmatch(first) or (not cells[0] and not grid.columns[0][:row].null_count):
-            if whole and sums.proves(candidate, above):
+            if is_whole_table and sums.is_total(candidate, above):
                 footer = _Footer(row, "totals, since it adds up the rows above")
         elif not _AVERAGE.fullmatch(first):
             break
-        elif whole and any(sums.is_mean(row, at) for at in candidate.figures):
+        elif is_whole_table and any(sums.is_mean(row, at) for at in candidate.figures):
             footer = _Footer(row, "the average of the rows above")
     return footer
 
 
 def _is_only_totals(grid: Grid, sums: _Sums, last: _Candidate) -> bool:
-    """Whether each of its figures is a sum, and it has no text that a row of data would have."""
+    """Whether every figure of the last row is a sum, and it has no text that a row of data would have."""
     figures = [at for at in last.figures if re.search("[1-9]", last.cells[at] or "")]
-    parts = [sums.parts(last.row, position, slice(last.row), _NOISE) for position in figures]
+    parts = [sums.parts(last.row, position, slice(last.row), _FLOAT_TOLERANCE) for position in figures]
     texts = (at for at, cell in enumerate(last.cells) if at > last.position and _TEXT.search(cell or ""))
     return all(parts) and max(parts, default=0) > 1 and all(len(grid.columns[at].unique()) == 1 for at in texts)
 
 
-def _numbers(column: pa.Array, mark: str) -> list[float | None]:
+def _parse_numbers(column: pa.Array, mark: str) -> list[float | None]:
     figures = only(column, pc.match_substring_regex(column, f"^(?:{_FIGURE.pattern})$"))
     digits = pc.replace_substring(pc.replace_substring_regex(figures, f"[^0-9{mark}]", ""), ",", ".")
     numbers = only(digits, pc.less(pc.count_substring(digits, "."), 2)).cast(pa.float64())

@@ -1,4 +1,4 @@
-"""Rows to bytes. The same rows always give the same bytes."""
+"""Writes rows in a file format. The same rows always give the same bytes."""
 
 import bz2
 import gzip
@@ -20,13 +20,13 @@ _ROW_GROUP = 64 * MB
 _SEPARATORS = {"csv": ",", "tsv": "\t"}
 _MAY_START_A_FORMULA = r"^(\s*[-=+@]|[\t\r])"
 _FORMULA = r"(?s)^\s*(=.|[-+@].*(\pL[\w.]*\(|\|.*!))"
-"""After a sign, only one that calls a function or a program. Phone numbers and @names are everyday data."""
+"""Text that a spreadsheet would run. After + - or @ it must call something: phone numbers and @names are data."""
 
 
 def write_rows(
     reader: pa.RecordBatchReader, sink: IO[bytes], format: str, name: str, *, for_spreadsheet: bool | None
 ) -> None:
-    """A `name` that ends in .gz, .zst, .bz2 or .zip compresses all but `raw`. The sink is left open."""
+    """Write all rows to `sink`, and leave it open. A `name` such as x.csv.gz selects compression, except for `raw`."""
     try:
         with _compressed(sink, "" if format == "raw" else name) as stream:
             if format in _SEPARATORS:
@@ -60,7 +60,7 @@ def _compressed(sink: IO[bytes], name: str) -> Iterator[Any]:
 
 
 class _Unclosed:
-    """Arrow closes the file that it has written to."""
+    """Wraps a sink so that Arrow cannot close it."""
 
     closed = False
 
@@ -74,7 +74,7 @@ def _write_lines(lines: pa.Array, sink: IO[bytes]) -> None:
 
 
 def _write_csv(reader: pa.RecordBatchReader, sink: IO[bytes], separator: str, *, for_spreadsheet: bool | None) -> None:
-    """Empty text is quoted and null is not, so that the two can be told apart."""
+    """Write CSV or TSV. Empty text is quoted and null is not, so that the two can be told apart."""
 
     def cells(name: str, column: pa.Array) -> pa.Array:
         text = as_text(column)
@@ -83,9 +83,9 @@ def _write_csv(reader: pa.RecordBatchReader, sink: IO[bytes], separator: str, *,
                 _refuse_formulas(name, text)
             elif for_spreadsheet and not isinstance(column.type, pa.JsonType):  # In JSON, only a number begins so.
                 text = pc.if_else(pc.match_substring_regex(text, _MAY_START_A_FORMULA), join("'", text), text)
-            needy = pc.match_substring_regex(text, '^$|^ | $|[,;|\t"\r\n]')
-            if needy.true_count:
-                text = pc.if_else(needy, join('"', pc.replace_substring(text, '"', '""'), '"'), text)
+            needs_quotes = pc.match_substring_regex(text, '^$|^ | $|[,;|\t"\r\n]')
+            if needs_quotes.true_count:
+                text = pc.if_else(needs_quotes, join('"', pc.replace_substring(text, '"', '""'), '"'), text)
         return text.fill_null("")
 
     def write(columns: list[pa.Array]) -> None:
@@ -100,7 +100,7 @@ def _write_csv(reader: pa.RecordBatchReader, sink: IO[bytes], separator: str, *,
 
 
 def _refuse_formulas(name: str, text: pa.Array) -> None:
-    """Written as it is, such text is code. Marked, it is another value. Only the user knows who will read the file."""
+    """Raise Failure for formula text. Writing it is unsafe and escaping it changes it, so the user must choose."""
     if pc.match_substring_regex(text, _FORMULA).true_count:
         raise Failure(
             f"Column `{name}` has text that a spreadsheet would run as a formula, so the file was not written. "

@@ -1,1 +1,1 @@
-"""Rows on their way from a source to a destination: typed over the whole unit, shaped, checked and counted."""
+"""Rows between a source and a destination: type inference, shaping, checks and checksums. Start with staging.py."""

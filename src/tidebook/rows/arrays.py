@@ -1,4 +1,4 @@
-"""Small steps on Arrow arrays that the rest of the package is written in."""
+"""Small helpers for Arrow arrays."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -8,15 +8,17 @@ import pyarrow.compute as pc
 
 
 def text(value: str | None) -> pa.Scalar:
-    """Arrow takes far longer to guess the type of a Python value than to use it."""
+    """Make a string scalar. Naming the type is much faster than letting Arrow infer it."""
     return pa.scalar(value, pa.string())
 
 
 def number(value: int) -> pa.Scalar:
+    """Make an int64 scalar."""
     return pa.scalar(value, pa.int64())
 
 
 def present(values: pa.Array) -> int:
+    """Count the values that are not null."""
     return len(values) - int(values.null_count)
 
 
@@ -25,31 +27,33 @@ def any_of(mask: pa.Array) -> bool:
 
 
 def among(values: pa.Array, choices: Iterable[str]) -> pa.Array:
+    """Mark the strings that are one of `choices`."""
     return pc.is_in(values, pa.array(list(choices), pa.string()))
 
 
 def only(values: pa.Array, mask: pa.Array) -> pa.Array:
-    """The values, with null wherever `mask` is not true."""
+    """Keep the values where `mask` is true, and make the others null."""
     return values if mask.true_count == len(mask) else pc.if_else(mask, values, pa.scalar(None, values.type))
 
 
 def without(values: pa.Array, mask: pa.Array) -> pa.Array:
-    """The values, with null wherever `mask` is true."""
+    """Make the values null where `mask` is true."""
     return only(values, pc.invert(mask)) if any_of(mask) else values
 
 
 def longest(values: pa.Array) -> int:
+    """The length in bytes of the longest string."""
     return int(pc.max(pc.binary_length(values)).as_py() or 0)
 
 
 def extent(values: pa.Array) -> tuple[int, int]:
-    """Where a string array's bytes lie in its buffer, which it may share with others."""
+    """The start and end offsets of a string array's bytes in its buffer, which it may share with other arrays."""
     offsets = memoryview(values.buffers()[1]).cast("B")[4 * values.offset :][: 4 * len(values) + 4].cast("i")
     return offsets[0], offsets[-1]
 
 
 def bytes_of(values: pa.Array) -> bytes:
-    """A string array's values run together, perhaps with leftovers where one is null."""
+    """Concatenate a string array's values. Null slots may contribute leftover bytes."""
     if not present(values):
         return b""
     start, end = extent(values)
@@ -57,6 +61,6 @@ def bytes_of(values: pa.Array) -> bytes:
 
 
 def map_distinct(values: pa.Array, function: Callable[[Any], object], result: pa.DataType) -> pa.Array:
-    """The slow way, for what Arrow has no kernel: one call for each distinct value that is not null."""
+    """Call a Python function once for each distinct non-null value. It is slow: prefer an Arrow kernel."""
     encoded = values.dictionary_encode()
     return pa.array([function(value) for value in encoded.dictionary.to_pylist()], result).take(encoded.indices)

@@ -1,4 +1,4 @@
-"""The batches that sources yield: Arrow columns, with an annotation on how to read them and where they came from."""
+"""Builds the Arrow batches that sources yield, annotated with where their rows came from and how to parse them."""
 
 import os
 import pickle
@@ -14,33 +14,38 @@ from tidebook.templates import Value
 MAX_COLUMNS = 2000
 
 Form: TypeAlias = Literal["typed", "text", "json"]
-"""A column has its type, or holds cells of text that have none yet, or holds JSON values as they were written."""
+"""How a column's values arrive: already typed, as untyped text cells, or as raw JSON values."""
 
-# A Parquet file brings metadata of its own. It cannot guess these keys, so none of it is ever unpickled.
+# A Parquet file can carry its own metadata. The keys are random, so that such metadata is never unpickled.
 _ANNOTATION, _FORM = (b"tidebook." + os.urandom(12).hex().encode() for _ in range(2))
 
 
 class Origin(NamedTuple):
+    """Where a batch's rows came from, for error messages and rejects."""
+
     place: str
+    """A path or URL."""
     first: int = 1
     unit: Literal["line", "record", "row"] = "row"
     numbers: pa.Array | None = None
-    """Each row's number, where they do not simply count up from `first`."""
+    """Each row's number, if they do not count up from `first`."""
 
     def number(self, row: int) -> int:
         return self.first + row if self.numbers is None else int(self.numbers[row].as_py())
 
 
 class TextStyle(NamedTuple):
+    """The settings for parsing numbers, dates and nulls in text."""
+
     decimal: str | None = None
     thousands: str | None = None
     date_format: tuple[str, ...] = ()
     nulls: tuple[str, ...] = ()
     base_year: int | None = None
     separator: str | None = None
-    """That of a CSV file. Semicolons are the custom where the comma is the decimal mark."""
+    """The CSV separator. Semicolons suggest that the decimal mark is a comma."""
     remembers_mark: bool = True
-    """False where we spelled the numbers ourselves, as a spreadsheet's, so their mark says nothing about the source."""
+    """False if Tidebook wrote the numbers as text, as for Excel, so their decimal mark must not be stored."""
 
     @classmethod
     def of(cls, reading: Reading) -> "TextStyle":
@@ -51,18 +56,21 @@ PLAIN = TextStyle()
 
 
 class Annotation(NamedTuple):
+    """What a source says about a batch. It is pickled into the batch's schema metadata."""
+
     origin: Origin | None = None
     style: TextStyle = PLAIN
     variables: Mapping[str, Value] = {}
+    """The template variables of the batch's page or file, for `derive` and `rules`."""
     file: str | None = None
-    broken: Mapping[int, tuple[str, str]] = {}
+    unparsed: Mapping[int, tuple[str, str]] = {}
     """The rows that could not be parsed, by index, with their raw text and the reason. Their cells are null."""
     stored_as_text: frozenset[str] | None = None
-    """For a spreadsheet, whose cells have kinds: the columns in which text or a code looks like a number."""
+    """For a spreadsheet, the columns in which text cells or formatted codes look like numbers."""
     partitions: frozenset[str] = frozenset()
     """The columns, in lower case, that come from the file's folders and not from its content."""
     notices: Mapping[str, str] = {}
-    """What the reader has to say about columns, by their names. It holds until the column is declared."""
+    """The reader's notices, by column name. Each is shown until its column is declared."""
     jsonb: frozenset[str] = frozenset()
     """The columns, in lower case, that are `jsonb` in a PostgreSQL source."""
 
@@ -74,7 +82,7 @@ def text_batch(
     style: TextStyle = PLAIN,
     stored_as_text: frozenset[str] | None = None,
 ) -> pa.RecordBatch:
-    """Arrays that are not strings keep their types."""
+    """Make a batch whose string columns will have their types inferred. Other arrays keep their types."""
     columns: list[tuple[str, Form, pa.Array]] = [
         (name, "text" if array.type in (pa.string(), pa.large_string()) else "typed", array)
         for name, array in zip(names, arrays, strict=True)
@@ -85,14 +93,15 @@ def text_batch(
 
 
 def typed_batch(batch: pa.RecordBatch, origin: Origin) -> pa.RecordBatch:
+    """Annotate an already typed batch with its origin."""
     return _annotate(batch, annotation_of(batch)._replace(origin=origin))
 
 
 def reject_batch(rows: Sequence[tuple[str | bytes, int, str]], origin: Origin) -> pa.RecordBatch:
-    """Each row is its raw text, its number and why it could not be parsed."""
+    """Make a batch of rows that could not be parsed. Each is given as its raw text, its number and the reason."""
     numbers = pa.array([number for _, number, _ in rows], pa.int64())
-    broken = {index: (readable(raw), reason) for index, (raw, _, reason) in enumerate(rows)}
-    return make_batch([], len(rows), Annotation(origin._replace(numbers=numbers), broken=broken))
+    unparsed = {index: (readable(raw), reason) for index, (raw, _, reason) in enumerate(rows)}
+    return make_batch([], len(rows), Annotation(origin._replace(numbers=numbers), unparsed=unparsed))
 
 
 def with_variables(batch: pa.RecordBatch, variables: Mapping[str, Value]) -> pa.RecordBatch:
@@ -101,12 +110,12 @@ def with_variables(batch: pa.RecordBatch, variables: Mapping[str, Value]) -> pa.
 
 
 def with_file(batch: pa.RecordBatch, path: str) -> pa.RecordBatch:
-    """The staged rows will have `path` in their `_file` column."""
+    """Have the batch's rows staged with `path` in their `_file` column."""
     return _annotate(batch, annotation_of(batch)._replace(file=path))
 
 
 def with_partitions(batch: pa.RecordBatch, values: Mapping[str, str | None]) -> pa.RecordBatch:
-    """Adds a column of text for each value, unless the batch has one of that name."""
+    """Add a text column for each partition value, unless the batch has a column of that name."""
     annotation, present = annotation_of(batch), {name.lower() for name in batch.schema.names}
     added = {name: value for name, value in values.items() if name.lower() not in present}
     for name, value in added.items():
@@ -115,7 +124,7 @@ def with_partitions(batch: pa.RecordBatch, values: Mapping[str, str | None]) -> 
 
 
 def untyped_field(name: str) -> pa.Field:
-    """A column of text among typed ones, which is to get its type as a CSV column does."""
+    """Make a field whose type will be inferred from its text, for use among typed columns."""
     return pa.field(name, pa.string(), metadata={_FORM: "text"})
 
 
@@ -134,7 +143,7 @@ def make_batch(columns: Sequence[tuple[str, Form, pa.Array]], rows: int, annotat
 
 
 def batch_of(arrays: Sequence[pa.Array], schema: pa.Schema, rows: int) -> pa.RecordBatch:
-    """Keeps the number of rows even where there is no column."""
+    """Make a plain batch. Unlike `pa.record_batch`, it keeps the row count when there are no columns."""
     return (
         pa.record_batch(list(arrays), schema=schema) if arrays else pa.record_batch([pa.nulls(rows)], [""]).select([])
     )
@@ -159,6 +168,7 @@ def form_of(field: pa.Field) -> Form:
 
 
 def readable(raw: str | bytes) -> str:
+    """Decode raw input for display, with escapes for bytes that are not UTF-8."""
     return raw if isinstance(raw, str) else bytes(raw).decode(errors="backslashreplace")
 
 

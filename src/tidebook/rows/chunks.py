@@ -1,4 +1,7 @@
-"""A source's batches, gathered into chunks that are big enough to be worth a pass of Arrow's kernels."""
+"""Turns a source's batches into chunks: evenly sized groups of rows with flattened, valid column names.
+
+Arrow's kernels have a high cost for each call, so small batches are joined. Huge ones are split to bound memory.
+"""
 
 import pickle
 from bisect import bisect_right
@@ -8,37 +11,48 @@ from typing import NamedTuple, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import types
 
 from tidebook.config.job import Load
+from tidebook.config.shaping import OWN_COLUMNS, Shaping
 from tidebook.errors import Failure
-from tidebook.rows.batches import Annotation, Form, Origin, TextStyle, annotation_of, batch_of, form_of
+from tidebook.rows.arrays import any_of, present, text, without
+from tidebook.rows.batches import Annotation, Form, Origin, TextStyle, annotation_of, batch_of, check_width, form_of
 from tidebook.rows.inference.columns import is_too_wide, standardize
+from tidebook.rows.json_values import as_array
+from tidebook.rows.records import split_records
+from tidebook.rows.types import JSON
+from tidebook.sql.references import scan_columns
 
-_ROWS = 65_536
-_PIECES = 1000
-_BYTES = 4 * 2**20
-_MOST_BYTES = 32 * 2**20
+_TARGET_ROWS = 65_536
+_MAX_PIECES = 1000
+_TARGET_BYTES = 4 * 2**20
+_SPLIT_BYTES = 32 * 2**20
 
 
 class Cells(NamedTuple):
+    """One column of a chunk."""
+
     name: str
     form: Form
     values: pa.Array
 
 
 class Segment(NamedTuple):
-    """The rows of a chunk that came in one batch."""
+    """The rows of a chunk that came from one batch."""
 
     start: int
     stop: int
     skipped: int
-    """The rows of that batch which went into earlier chunks."""
+    """How many rows of that batch went into earlier chunks."""
     origin: Origin
     annotation: Annotation
 
 
 @dataclass
 class Chunk:
+    """A group of rows that is inferred and shaped as one."""
+
     columns: list[Cells]
     segments: list[Segment]
 
@@ -51,19 +65,21 @@ class Chunk:
         return self.segments[0].annotation.style
 
     def locate(self, row: int) -> tuple[Origin, int]:
-        """Where a row came from, and its number there."""
+        """Return a row's origin and its number there."""
         segment = self.segments[bisect_right(self.segments, row, key=lambda segment: segment.start) - 1]
         return segment.origin, segment.origin.number(row - segment.start + segment.skipped)
 
-    def broken(self) -> dict[int, tuple[str, str]]:
+    def unparsed(self) -> dict[int, tuple[str, str]]:
+        """The rows that the reader could not parse, by index, with their raw text and the reason."""
         return {
             row: problem
             for segment in self.segments
-            for index, problem in segment.annotation.broken.items()
+            for index, problem in segment.annotation.unparsed.items()
             if segment.start <= (row := segment.start + index - segment.skipped) < segment.stop
         }
 
     def pack(self) -> pa.RecordBatch:
+        """Encode the chunk as one batch, for a spool."""
         schema = pa.schema([(cells.name, cells.values.type) for cells in self.columns])
         batch = batch_of([cells.values for cells in self.columns], schema, self.rows)
         return batch.replace_schema_metadata(
@@ -76,18 +92,20 @@ class Chunk:
         return cls(list(map(Cells, batch.schema.names, forms, batch.columns)), segments)
 
 
-class _Gathering:
+class _ChunkBuilder:
+    """Collects small pieces until the chunk is full, or a piece differs in column types or text style."""
+
     def __init__(self) -> None:
         self.pieces: list[Chunk] = []
         self._kinds: dict[str, tuple[Form, pa.DataType]] = {}
         self._rows = self._bytes = 0
 
-    def takes(self, piece: Chunk) -> bool:
+    def accepts(self, piece: Chunk) -> bool:
         if not self.pieces:
             return True
-        # A column that some pieces lack still takes room in each of their rows.
-        full = self._rows >= _ROWS or max(self._bytes, 4 * self._rows * len(self._kinds)) >= _BYTES
-        if full or len(self.pieces) >= _PIECES or piece.style != self.pieces[0].style:
+        # A column that some pieces lack is filled with nulls, which take memory too.
+        full = self._rows >= _TARGET_ROWS or max(self._bytes, 4 * self._rows * len(self._kinds)) >= _TARGET_BYTES
+        if full or len(self.pieces) >= _MAX_PIECES or piece.style != self.pieces[0].style:
             return False
         return all(
             self._kinds.get(name, (form, values.type)) == (form, values.type) for name, form, values in piece.columns
@@ -99,44 +117,46 @@ class _Gathering:
         self._rows, self._bytes = self._rows + piece.rows, self._bytes + size
 
 
-def gather(batches: Iterable[pa.RecordBatch]) -> Iterator[Chunk]:
-    gathering = _Gathering()
-    for piece, size in _pieces(batches):
-        if not gathering.takes(piece):
-            yield _join(gathering.pieces)
-            gathering = _Gathering()
-        gathering.add(piece, size)
-    if gathering.pieces:
-        yield _join(gathering.pieces)
+def gather_chunks(batches: Iterable[pa.RecordBatch], load: Load) -> Iterator[Chunk]:
+    """Join and split batches into chunks, keeping the rows in order."""
+    builder = _ChunkBuilder()
+    for piece, size in _split_batches(_round_to_doubles(batches, load)):
+        if not builder.accepts(piece):
+            yield _concatenate(builder.pieces)
+            builder = _ChunkBuilder()
+        builder.add(piece, size)
+    if builder.pieces:
+        yield _concatenate(builder.pieces)
 
 
-def _pieces(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Chunk, int]]:
+def _split_batches(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Chunk, int]]:
+    """Yield each batch as one or more one-segment chunks, with their sizes in bytes."""
     before = 0
-    spellings: dict[str, str] = {}
+    canonical: dict[str, str] = {}
     for batch in batches:
         annotation, size = annotation_of(batch), batch.get_total_buffer_size()
-        size = size if size <= _BYTES else batch.nbytes  # A slice shares the buffers of the whole.
+        size = size if size <= _TARGET_BYTES else batch.nbytes  # A slice shares the buffers of the whole.
         origin = annotation.origin or Origin("", before + 1)
         before += batch.num_rows
-        step = max(1, batch.num_rows if size <= _MOST_BYTES else batch.num_rows * _BYTES // size)
-        names = [spellings.setdefault(name.lower(), name) for name in batch.schema.names]
+        step = max(1, batch.num_rows if size <= _SPLIT_BYTES else batch.num_rows * _TARGET_BYTES // size)
+        names = [canonical.setdefault(name.lower(), name) for name in batch.schema.names]
         if len(set(names)) < len(names):
             repeated = next(name for name in names if names.count(name) > 1)
-            raise same_column(*(given for given in batch.schema.names if given.lower() == repeated.lower()))
+            raise _name_clash(*(given for given in batch.schema.names if given.lower() == repeated.lower()))
         forms = [form_of(field) for field in batch.schema]
         for start in range(0, batch.num_rows or 1, step):
             rows = min(step, batch.num_rows - start)
             arrays = batch.columns
             if rows < batch.num_rows:
                 arrays = [pa.concat_arrays([array.slice(start, rows)]) for array in arrays]
-            columns = list(map(_cells, names, forms, arrays))
+            columns = list(map(_standard_cells, names, forms, arrays))
             yield (
                 Chunk(columns, [Segment(0, rows, start, origin, annotation._replace(origin=None))]),
                 size * rows // (batch.num_rows or 1),
             )
 
 
-def same_column(first: str, *others: str) -> Failure:
+def _name_clash(first: str, *others: str) -> Failure:
     if {*others} == {first}:
         return Failure(f"The source has {len(others) + 1} columns named `{first}`. In a query, rename them with `as`.")
     return Failure(
@@ -145,14 +165,15 @@ def same_column(first: str, *others: str) -> Failure:
     )
 
 
-def _cells(name: str, form: Form, values: pa.Array) -> Cells:
+def _standard_cells(name: str, form: Form, values: pa.Array) -> Cells:
+    """Standardize a column's type. Decimals of over 38 digits become raw numbers, to be typed by their values."""
     if is_too_wide(values.type):
         trimmed = pc.replace_substring_regex(values.cast(pa.string()), r"(\.[0-9]*[1-9])0+$|\.0+$|^(0)E.*", r"\1\2")
         return Cells(name, "json", trimmed)
     return Cells(name, form, standardize(values))
 
 
-def _join(pieces: list[Chunk]) -> Chunk:
+def _concatenate(pieces: list[Chunk]) -> Chunk:
     if len(pieces) == 1:
         return pieces[0]
     segments, at = [], 0
@@ -171,16 +192,95 @@ def _join(pieces: list[Chunk]) -> Chunk:
 
 
 def columns_rounded_to_double(load: Load) -> set[str]:
-    """In lower case. Not a key, since two rows could become one."""
+    """The lower-case names of the columns declared `double`, whose decimals may lose digits.
+
+    Key columns are excluded, because rounding could make two keys equal.
+    """
     doubles = {name.lower() for name, kind in load.columns.items() if kind.name == "double"}
     return doubles - {name.lower() for name in load.key}
 
 
-def with_doubles(batches: Iterable[pa.RecordBatch], load: Load) -> Iterator[pa.RecordBatch]:
+def _round_to_doubles(batches: Iterable[pa.RecordBatch], load: Load) -> Iterator[pa.RecordBatch]:
     names = columns_rounded_to_double(load)
     for batch in batches:
         for place, column in enumerate(batch.schema) if names else ():
             if pa.types.is_decimal(column.type) and column.name.lower() in names:
-                doubles = batch.column(place).cast(pa.string()).cast(pa.float64())  # A direct cast may miss by a bit.
+                doubles = batch.column(place).cast(pa.string()).cast(pa.float64())  # A direct cast can be inexact.
                 batch = batch.set_column(place, column.with_type(pa.float64()), doubles)
         yield batch
+
+
+class ColumnNamer:
+    """Flattens nested fields into columns, and gives each column one valid name across all chunks."""
+
+    def __init__(self, shaping: Shaping, known: Iterable[str]) -> None:
+        self._flatten = shaping.flatten if isinstance(shaping.flatten, bool) else {n.lower() for n in shaping.flatten}
+        self._unflattened = {name.lower() for name in (*shaping.columns, *shaping.encrypt)}
+        self._canonical = {name.lower(): name for name in known}
+        self.flattened: set[str] = set()
+        """The lower-case names of the JSON columns whose objects were flattened."""
+
+    def canonical(self, name: str) -> str:
+        """Return the name in the destination's letter case, or else in the first that was seen."""
+        return self._canonical.setdefault(name.lower(), name)
+
+    def columns(self, chunk: Chunk) -> list[Cells]:
+        """Return the chunk's columns, flattened and renamed."""
+        from_file = any(segment.annotation.file is not None for segment in chunk.segments)
+        found: dict[str, tuple[str, Cells]] = {}
+        for top in chunk.columns:
+            if top.name.lower() == "_unit":
+                continue
+            for path, cells in self._fields(top.name, top) if self._flattens(top.name) else [(top.name, top)]:
+                name = self.canonical(_valid_name(cells.name, from_file))
+                if name in found:
+                    raise _name_clash(found[name][0], path)
+                found[name] = path, cells._replace(name=name)
+                check_width(len(found))
+        return [cells for _, cells in found.values()]
+
+    def fields_of_null(self, name: str, sql: str) -> list[str]:
+        """The names in `sql` that flattening this all-null column could have produced if it had held objects."""
+        parts = name.split("_")
+        tops = ("_".join(parts[:count]) for count in range(1, len(parts) + 1))
+        if name.lower() in self.flattened or not any(map(self._flattens, tops)):
+            return []
+        return sorted(column for column in scan_columns(sql) if column.startswith(f"{name.lower()}_"))
+
+    def _flattens(self, name: str) -> bool:
+        return self._flatten if isinstance(self._flatten, bool) else name.lower() in self._flatten
+
+    def _fields(self, path: str, cells: Cells) -> Iterator[tuple[str, Cells]]:
+        """Flatten a column recursively into its leaves, each with its dotted path."""
+        name, form, values = cells
+        if name.lower() in self._unflattened:
+            yield path, cells
+        elif types.is_struct(values.type):
+            for field, child in zip(values.type, values.flatten(), strict=True):
+                yield from self._fields(f"{path}.{field.name}", Cells(f"{name}_{field.name}", form, standardize(child)))
+        elif form == "json" or values.type == JSON:
+            yield from self._json_fields(path, cells)
+        else:
+            yield path, cells
+
+    def _json_fields(self, path: str, cells: Cells) -> Iterator[tuple[str, Cells]]:
+        raw = cells.values if cells.form == "json" else pc.ascii_ltrim_whitespace(cells.values.storage)
+        objects = pc.starts_with(raw, "{").fill_null(False)
+        if not any_of(objects):
+            yield path, cells
+            return
+        self.flattened.add(cells.name.lower())
+        if present(rest := without(raw, objects)):
+            yield path, Cells(cells.name, "json", rest)
+        for key, child in split_records(as_array(pc.if_else(objects, raw, text("{}"))), f"Column `{path}`")[0].items():
+            yield from self._fields(f"{path}.{key}", Cells(f"{cells.name}_{key}", "json", child))
+
+
+def _valid_name(name: str, from_file: bool) -> str:
+    """Prefix names that clash with Tidebook's own columns, and name an unnamed column."""
+    if "\0" in name:
+        raise Failure(f"The column name {name!r} has a NUL character, which no table allows. Check `encoding`.")
+    # A source table's own `_file` column is kept, since it still names each row's original file.
+    if name.lower() in OWN_COLUMNS and (from_file or name != "_file"):
+        return f"source{name}"
+    return name or "unnamed"

@@ -7,11 +7,11 @@ import msgspec
 import pyarrow as pa
 
 MIXED = "mixed"
-"""In a note: the column is declared and has come in several ways, so one unit says nothing about the next."""
+"""A note's value when a declared column has come in several formats, so that none predicts the next unit's."""
 
 
 class ColumnNote(msgspec.Struct, frozen=True, omit_defaults=True):
-    """How a column's text has been read so far. It is stored with the destination, so fields may only be added."""
+    """How a column's text has been parsed so far. It is stored with the destination, so fields may only be added."""
 
     decimal: str | None = None
     currency: str | None = None
@@ -22,11 +22,11 @@ class ColumnNote(msgspec.Struct, frozen=True, omit_defaults=True):
     text_notice: str | None = None
     """Why the column is text though it looks like another type, and how to get that type."""
     had_values: bool = False
-    """The source has had values here. Noted only for jobs that encrypt or replace a column."""
+    """Whether the source has ever had values here. It is recorded only for jobs that encrypt or replace a column."""
 
     @property
     def implied_type(self) -> pa.DataType:
-        """For a destination that keeps no types, such as CSV files, where text would now be spelled another way."""
+        """The type that the note implies, for a destination that stores no types, such as CSV files."""
         if self.currency or self.decimal == ",":
             return pa.decimal128(18, 2 if self.currency else 0)
         return pa.date32() if self.date_order else pa.null()
@@ -36,14 +36,15 @@ NO_NOTE = ColumnNote()
 
 
 def remember(before: str | None, used: str) -> str:
+    """Return a note field's new value after a unit was read with `used`."""
     return used if before in (None, used) else MIXED
 
 
 class ColumnHistory(NamedTuple):
-    """How the destination's columns were read before, by their names in lower case."""
+    """What earlier loads recorded about the destination's columns, by their names in lower case."""
 
     notes: Mapping[str, ColumnNote] = {}
     former: Mapping[str, pa.DataType] = {}
-    """In a rebuild, their types in the table that is being replaced."""
+    """In a rebuild, the column types of the table that is being replaced."""
     encrypted_key: str | None = None
-    """A value that the destination holds in an encrypted key column."""
+    """A sample from the destination's encrypted key column, which shows the master key in use."""

@@ -1,4 +1,4 @@
-"""DuckDB, set up so that it downloads nothing and its results do not depend on the machine."""
+"""Opens DuckDB so that it downloads nothing and its results do not depend on the machine."""
 
 from functools import cache
 from pathlib import Path
@@ -10,7 +10,7 @@ import pyarrow as pa
 _SETTINGS = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
-    "python_enable_replacements": False,  # Or a table that is not there is looked for among our Python variables.
+    "python_enable_replacements": False,  # Otherwise a missing table is looked up among Python variables.
 }
 
 
@@ -18,7 +18,7 @@ def connect_duckdb(
     path: str | Path = ":memory:", *, read_only: bool = False, memory_limit: str = "320MB", **settings: Any
 ) -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(path, read_only, {**_SETTINGS, "memory_limit": memory_limit, **settings})
-    connection.execute("SET GLOBAL TimeZone = 'UTC'")  # Global, or a cursor would not have it.
+    connection.execute("SET GLOBAL TimeZone = 'UTC'")  # Cursors inherit only global settings.
     connection.execute("SET enable_progress_bar = false")
     return connection
 
@@ -29,12 +29,18 @@ def _memory_database(**settings: Any) -> duckdb.DuckDBPyConnection:
 
 
 def memory_cursor(**settings: Any) -> duckdb.DuckDBPyConnection:
-    """A cursor for one thread, on a database that holds nothing and reaches no file. Opening one anew takes 25 ms."""
+    """Return a cursor, for one thread, on a shared empty database that has no file access.
+
+    The database is shared because opening one takes 25 ms.
+    """
     return _memory_database(**settings).cursor()
 
 
 class ArrowStream:
-    """Given a table itself, DuckDB would import Arrow's dataset module and start its threads to scan it."""
+    """Hands Arrow data to DuckDB as a C stream.
+
+    Given the table itself, DuckDB would import `pyarrow.dataset` and start its threads, which is slower.
+    """
 
     def __init__(self, source: pa.Table | pa.RecordBatch | pa.RecordBatchReader) -> None:
         self.source = source
@@ -47,4 +53,5 @@ class ArrowStream:
 
 
 def quote(name: str) -> str:
+    """Quote an identifier."""
     return '"' + name.replace('"', '""') + '"'

@@ -1,4 +1,4 @@
-"""`derive` and `rules`: the user's SQL, run over a chunk of rows in DuckDB."""
+"""Evaluates the SQL expressions of `derive` and `rules` over a chunk of rows, in DuckDB."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -18,16 +18,19 @@ from tidebook.rows.inference.scalars import as_json, reader_for
 from tidebook.sql.references import mentions
 
 _NOT_ONE_ROW = re.compile(r"WHERE clause cannot contain|UNNEST not supported", re.IGNORECASE)
-_STAND_INS = (pa.null(), pa.int64(), pa.timestamp("us"), pa.string())
-_MOST_TRIES = 256
+_TRIAL_TYPES = (pa.null(), pa.int64(), pa.timestamp("us"), pa.string())
+_MAX_TRIALS = 256
 
 
 def evaluate(
     context: UnitContext, what: str, sql: str, columns: Mapping[str, pa.Array], rows: int, untyped: Collection[str]
 ) -> pa.Array:
-    """One value for each row. `what` names the expression in an error. Only their values type the `untyped` columns."""
+    """Return the expression's value for each row.
+
+    `what` names the expression in errors. `untyped` are the columns whose types were inferred from this unit alone.
+    """
     used = [name for name in untyped if name.lower() in sql.lower() and mentions(sql, name)]
-    # Rows come a chunk at a time, so a sum or a rank would be that of a chunk. WHERE refuses both.
+    # An aggregate or window function would see only one chunk. Repeating it in WHERE makes DuckDB refuse it.
     query = f"SELECT ({sql}\n) FROM _chunk WHERE true OR ({sql}\n) IS NULL"
     with memory_cursor() as cursor, context.stop.calling(cursor.interrupt):
         if (zone := context.sql_zone.key) != "UTC":
@@ -35,7 +38,7 @@ def evaluate(
         try:
             if len(cursor.extract_statements(query)) > 1:
                 raise Failure(f"{what} has more than one statement. Give it one SQL expression.")
-            kind, table = _run(cursor, query, _typings(columns, rows, used))
+            kind, table = _run_first_that_binds(cursor, query, _trial_tables(columns, rows, used))
         except (duckdb.Error, OSError) as error:
             context.stop.check()
             raise Failure(f"{what} failed: {_explain(error, context.load.hides_values)}") from None
@@ -43,15 +46,18 @@ def evaluate(
         raise Failure(f"{what} does not give one value for each row. Give it one SQL expression.")
     values = standardize(table.column(0).combine_chunks())
     if values.null_count == rows and any(_has_no_value(columns[name]) for name in used):
-        return pa.nulls(rows)  # The type is an accident, and must not become the destination's.
+        return pa.nulls(rows)  # The type is arbitrary, so it must not reach the destination.
     if kind == "JSON":
         return as_json(values)
     return reader_for(pa.uuid(), lenient=False)(values) if kind == "UUID" else values
 
 
-def _run(cursor: duckdb.DuckDBPyConnection, query: str, typings: Iterator[pa.Table]) -> tuple[str, pa.Table]:
+def _run_first_that_binds(
+    cursor: duckdb.DuckDBPyConnection, query: str, tables: Iterator[pa.Table]
+) -> tuple[str, pa.Table]:
+    """Run the query on the first table whose types it accepts. Return DuckDB's result type and the result."""
     errors = []
-    for table in typings:
+    for table in tables:
         try:
             cursor.register("_chunk", ArrowStream(table))
             relation = cursor.sql(query)
@@ -61,11 +67,11 @@ def _run(cursor: duckdb.DuckDBPyConnection, query: str, typings: Iterator[pa.Tab
     raise errors[0]
 
 
-def _typings(columns: Mapping[str, pa.Array], rows: int, untyped: Collection[str]) -> Iterator[pa.Table]:
-    """The rows as they are, and then with each type that a column with no value yet may turn out to have."""
+def _trial_tables(columns: Mapping[str, pa.Array], rows: int, untyped: Collection[str]) -> Iterator[pa.Table]:
+    """Yield the rows as they are, and then with each type that an all-null column might later get."""
     yield pa.table(dict(columns) or {"_unit": pa.nulls(rows)})
     if blank := [name for name in untyped if _has_no_value(columns[name])]:
-        for kinds in islice(product(_STAND_INS, repeat=len(blank)), _MOST_TRIES):
+        for kinds in islice(product(_TRIAL_TYPES, repeat=len(blank)), _MAX_TRIALS):
             yield pa.table({**columns, **{name: pa.nulls(rows, kind) for name, kind in zip(blank, kinds, strict=True)}})
 
 
@@ -76,6 +82,7 @@ def _has_no_value(values: pa.Array) -> bool:
 
 
 def _explain(error: Exception, has_secrets: bool) -> str:
+    """Turn DuckDB's error into a cause and a fix."""
     message = " ".join(str(error).split("\n\nLINE ")[0].split())
     if _NOT_ONE_ROW.search(message):
         return (

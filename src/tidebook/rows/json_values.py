@@ -1,4 +1,4 @@
-"""Between raw JSON values, text, and typed values."""
+"""Converts between raw JSON values, text and typed values."""
 
 import re
 from typing import Any
@@ -17,8 +17,8 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _ONE_BRACKET = bytes.maketrans(b"{}", b"[]")
 
 
-def _plain(value: Any) -> Any:
-    """pandas and NumPy values stand for Python's own."""
+def _to_builtin(value: Any) -> Any:
+    """Convert a pandas or NumPy value to a built-in one that JSON can encode."""
     if str(value) in ("NaT", "<NA>"):
         return None
     for method in ("isoformat", "tolist"):
@@ -27,11 +27,11 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"a value of type {type(value).__name__} cannot be loaded")
 
 
-encode = msgspec.json.Encoder(decimal_format="number", enc_hook=_plain).encode
+encode = msgspec.json.Encoder(decimal_format="number", enc_hook=_to_builtin).encode
 
 
 def unquote(values: pa.Array) -> pa.Array:
-    """Strings become their text, and other values keep their spelling."""
+    """Decode JSON strings to their text. Other values stay as they were written."""
     strings = pc.starts_with(values, '"')
     if not any_of(strings):
         return values
@@ -44,24 +44,25 @@ def unquote(values: pa.Array) -> pa.Array:
 
 
 def as_array(values: pa.Array) -> bytes:
-    """Raw values, none of them null, as one JSON array."""
+    """Join raw values, none of them null, into one JSON array."""
     listed = pa.ListArray.from_arrays(pa.array([0, len(values)], pa.int32()), values)
     return b"[%b]" % pc.binary_join(listed, ",")[0].as_buffer().to_pybytes()
 
 
 def valid_json(texts: pa.Array) -> pa.Array:
-    """The texts that are JSON, with null for the others."""
+    """Keep the texts that are valid JSON, and make the others null."""
     check_nesting(texts, "A JSON column")
     return only(texts, map_distinct(texts, _is_json, pa.bool_()))
 
 
 def to_json(values: pa.Array) -> pa.Array:
-    """Typed values as JSON text."""
+    """Encode typed values as JSON text."""
     items = values.to_pylist()
     return pa.array([None if item is None else encode(item) for item in items], pa.string())
 
 
 def check_nesting(values: pa.Array, place: str) -> None:
+    """Raise Failure if a raw value is nested too deeply. It counts brackets, and does not parse."""
     if longest(values) <= 2 * MAX_NESTING:
         return
     long = values.filter(pc.greater(pc.binary_length(values), number(2 * MAX_NESTING)))

@@ -1,4 +1,8 @@
-"""JSON records as columns of raw values. No number is parsed here, so none can be rounded."""
+"""Turns JSON records and Python records into batches of columns.
+
+JSON values stay raw, so no number is rounded before its type is known. Python values are treated as their JSON would
+be, except for those that JSON cannot represent.
+"""
 
 import json
 import re
@@ -26,13 +30,13 @@ Bytes = bytes | bytearray | memoryview | Raw
 _NULL = Raw(b"null")
 _SEPARATOR = b"\x1f"  # JSON holds no control character but white space.
 _HEAD = 2**16
-"""Bytes in which the first record is looked for."""
+"""The number of bytes that are searched for the first record."""
 
 _NOT_JSON = re.compile(
     rb"(?P<word>-?\b(nan|inf|infinity|none|undefined)\b)|\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>\\ud[89a-f]\w\w)",
     re.IGNORECASE,
 )
-"""A backslash that is text, and a whole surrogate pair, are matched only to pass over them."""
+"""Common invalid JSON. Escaped backslashes and whole surrogate pairs are matched only to skip them."""
 
 _VALUE = msgspec.json.Decoder(Raw)
 _VALUES = msgspec.json.Decoder(list[Raw])
@@ -41,33 +45,34 @@ _OBJECTS = msgspec.json.Decoder(list[dict[str, Raw]])
 
 
 def json_batch(array: Bytes, origin: Origin) -> pa.RecordBatch:
+    """Make a batch from a JSON array of records."""
     return _batch(array, Annotation(origin), origin.place)
 
 
 def json_lines_batch(chunk: Bytes, origin: Origin) -> pa.RecordBatch:
-    """`chunk` is whole lines. Blank ones are passed over, and one that is not JSON becomes a reject."""
+    """Make a batch from whole JSON Lines. Blank lines are skipped, and invalid ones become rejects."""
     lines = bytes(chunk).removesuffix(b"\n").split(b"\n")
     try:
         if len(_VALUE.decode_lines(chunk)) == len(lines):
             return _batch(b"[%b]" % b",".join(lines), Annotation(origin), origin.place)
     except (msgspec.DecodeError, RecursionError, Failure):
-        pass  # Line by line finds which are at fault.
+        pass  # Parsing line by line finds the bad ones.
     records: list[bytes] = []
-    numbers, broken = [], {}
+    numbers, unparsed = [], {}
     for index, line in enumerate(lines):
         if line.strip():
-            if problem := _problem(line, origin.place):
-                broken[len(records)] = readable(line.rstrip(b"\r")), problem
+            if problem := _line_problem(line, origin.place):
+                unparsed[len(records)] = readable(line.rstrip(b"\r")), problem
             records.append(b"{}" if problem else line)
             numbers.append(origin.number(index))
-    annotation = Annotation(origin._replace(numbers=pa.array(numbers, pa.int64())), broken=broken)
+    annotation = Annotation(origin._replace(numbers=pa.array(numbers, pa.int64())), unparsed=unparsed)
     return _batch(b"[%b]" % b",".join(records), annotation, origin.place)
 
 
 def json_problem(text: Bytes, error: Exception) -> tuple[str, int | None]:
-    """What is wrong with JSON, and at which byte. That is None if the text ends too soon.
+    """Describe a JSON syntax error, and return its byte offset, or None if the text is truncated.
 
-    The parser's own words do not name what Python and JavaScript write although JSON does not allow it.
+    It names `NaN`, `undefined` and lone surrogates, which the parser's own message does not.
     """
     view = memoryview(text)
     found = re.search(r"(?:JSON is malformed: )?(.*) \(byte ([0-9]+)\)", str(error))
@@ -82,14 +87,14 @@ def json_problem(text: Bytes, error: Exception) -> tuple[str, int | None]:
 
 
 def split_records(array: Bytes, place: str) -> tuple[dict[str, pa.Array], int]:
-    """The columns of a JSON array of records, and the number of records."""
+    """Split a JSON array of records into columns of raw values. Also return the number of records."""
     try:
-        joined, rows = _join_alike(array)
+        joined, rows = _join_uniform(array)
     except ValueError:  # The records differ in their fields, or are not all objects.
-        joined, rows = _join_uneven(array)
+        joined, rows = _join_mixed(array)
     if not joined:
         return {}, rows
-    # A page is small, so each call to Arrow counts: all the columns are split in one.
+    # Pages are small, so the cost of each Arrow call matters: all columns are split in one call.
     whole = _SEPARATOR.join(map(_compact, joined.values()))
     values = pc.split_pattern(pa.array([whole], pa.binary()), _SEPARATOR).values.cast(pa.string())
     values = without(values, pc.equal(values, text("null")))
@@ -111,25 +116,27 @@ def _batch(array: Bytes, annotation: Annotation, place: str) -> pa.RecordBatch:
 
 
 @lru_cache(maxsize=64)
-def _layout(names: tuple[str, ...]) -> tuple[Callable[[Bytes], list[Any]], Sequence[Callable[[Any], Raw]]]:
-    """Decoding into a struct takes half the time of decoding into dicts."""
+def _record_decoder(names: tuple[str, ...]) -> tuple[Callable[[Bytes], list[Any]], Sequence[Callable[[Any], Raw]]]:
+    """Build a struct decoder for these fields, which is twice as fast as decoding into dicts."""
     attributes = {f"f{index}": name for index, name in enumerate(names)}
     fields = [(attribute, Raw, _NULL) for attribute in attributes]
     record: Any = msgspec.defstruct("Record", fields, rename=attributes, forbid_unknown_fields=True, gc=False)
     return msgspec.json.Decoder(list[record]).decode, [attrgetter(attribute) for attribute in attributes]
 
 
-def _join_alike(array: Bytes) -> tuple[dict[str, bytes], int]:
+def _join_uniform(array: Bytes) -> tuple[dict[str, bytes], int]:
+    """Join each field's raw values. Raises ValueError unless all records have only the first one's fields."""
     # Only the standard library reads the start of a document without going through the rest.
     head = bytes(memoryview(array)[:_HEAD]).decode(errors="replace").lstrip()[1:].lstrip()
     names = tuple(json.JSONDecoder().raw_decode(head)[0] if head.startswith("{") else ())
     check_width(len(names))
-    decode, getters = _layout(names)
+    decode, getters = _record_decoder(names)
     records = decode(array)
     return {name: _SEPARATOR.join(map(get, records)) for name, get in zip(names, getters, strict=True)}, len(records)
 
 
-def _join_uneven(array: Bytes) -> tuple[dict[str, bytes], int]:
+def _join_mixed(array: Bytes) -> tuple[dict[str, bytes], int]:
+    """Join each field's raw values, for any records. One that is not an object goes into the column `value`."""
     try:
         records = _OBJECTS.decode(array)
     except msgspec.ValidationError:
@@ -142,13 +149,13 @@ def _join_uneven(array: Bytes) -> tuple[dict[str, bytes], int]:
 
 
 def _compact(joined: bytes) -> bytes:
-    """Indentation would swell a nested value, and break a line that holds it."""
+    """Remove indentation, which would enlarge nested values and put line breaks in them."""
     if b"\n" not in joined and b"\r" not in joined:
         return joined
     return _SEPARATOR.join([msgspec.json.format(value, indent=-1) for value in joined.split(_SEPARATOR)])
 
 
-def _problem(line: bytes, place: str) -> str | None:
+def _line_problem(line: bytes, place: str) -> str | None:
     try:
         line.decode()
         (_OBJECT if line.lstrip().startswith(b"{") else _VALUE).decode(line)
@@ -169,13 +176,14 @@ _TYPED: list[tuple[tuple[type, ...], pa.DataType]] = [
 
 
 def python_batch(records: Sequence[Any], origin: Origin) -> pa.RecordBatch:
+    """Make a batch from Python records. One that is not a mapping goes into the column `value`."""
     rows = [record if isinstance(record, Mapping) else {"value": record} for record in records]
     names = dict.fromkeys(chain.from_iterable(rows))
     check_width(len(names))
     columns = []
     for name in names:
         try:
-            columns.append((str(name), *_column([row.get(name) for row in rows], origin.place)))
+            columns.append((str(name), *_python_column([row.get(name) for row in rows], origin.place)))
         except RecursionError:
             raise too_deep(origin.place) from None
         except (TypeError, ValueError) as error:
@@ -184,7 +192,7 @@ def python_batch(records: Sequence[Any], origin: Origin) -> pa.RecordBatch:
     return make_batch(columns, len(rows), Annotation(origin))
 
 
-def _column(values: list[Any], place: str) -> tuple[Form, pa.Array]:
+def _python_column(values: list[Any], place: str) -> tuple[Form, pa.Array]:
     kinds = set(map(type, values)) - {NoneType}
     if kinds == {UUID}:
         return "typed", pa.array([value and value.bytes for value in values], pa.uuid())

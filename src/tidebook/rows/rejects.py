@@ -1,4 +1,4 @@
-"""The rows that cannot be loaded, each with its place and the reason."""
+"""Collects the rows that cannot be loaded, each with its location and the reason."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -14,68 +14,76 @@ from tidebook.rows.json_values import encode
 from tidebook.rows.spool import Spool
 from tidebook.templates import Secrets
 
-SCHEMA = pa.schema({"raw": pa.string(), "file": pa.string(), "line": pa.int64(), "reason": pa.string()})
+REJECTS_SCHEMA = pa.schema({"raw": pa.string(), "file": pa.string(), "line": pa.int64(), "reason": pa.string()})
 
-_SHOWN = 5
-_LONGEST_SHOWN = 60
+_MAX_EXAMPLES = 5
+_MAX_QUOTED_LENGTH = 60
 
 
 class Rejects:
-    def __init__(self, scratch: Callable[[], Path], secrets: Secrets, *, seal: bool) -> None:
-        """`seal`: the job hides columns. Any part of a bad row could be one of them, so none is kept in clear."""
+    """A unit's rejected rows, with secrets masked."""
+
+    def __init__(self, scratch: Callable[[], Path], secrets: Secrets, *, encrypt: bool) -> None:
+        """`encrypt` is for jobs that hide columns: any part of a bad row could belong to one, so all is encrypted."""
         self.count = 0
         self.spool = Spool(scratch)
         self._secrets = secrets
-        self._seal = seal
-        self.first: list[str] = []
+        self._encrypt = encrypt
+        self.examples: list[str] = []
+        """Descriptions of the first few rejects."""
 
     def add(self, chunk: Chunk, reasons: Mapping[int, str]) -> None:
+        """Record the chunk's rejected rows. `reasons` is keyed by row index."""
         if not reasons:
             return
-        rows, broken = sorted(reasons), chunk.broken()
+        rows, unparsed = sorted(reasons), chunk.unparsed()
         places = [chunk.locate(row) for row in rows]
-        raws = [broken[row][0] if row in broken else raw for row, raw in zip(rows, _raws(chunk, rows), strict=True)]
+        raws = [
+            unparsed[row][0] if row in unparsed else raw for row, raw in zip(rows, _raw_rows(chunk, rows), strict=True)
+        ]
         mask = self._secrets.mask
         columns = [
-            [self._secrets.cipher.encrypt(raw, context="reject") if self._seal else mask(raw) for raw in raws],
+            [self._secrets.cipher.encrypt(raw, context="reject") if self._encrypt else mask(raw) for raw in raws],
             [mask(origin.place) or None for origin, _ in places],
             [number for _, number in places],
             [mask(reasons[row]) for row in rows],
         ]
-        self.spool.add(pa.record_batch(columns, schema=SCHEMA))
+        self.spool.add(pa.record_batch(columns, schema=REJECTS_SCHEMA))
         self.count += len(rows)
-        for row, place in zip(rows[: _SHOWN - len(self.first)], places, strict=False):
-            self.first.append(f"{describe_place(*place)}: {reasons[row]}")
+        for row, place in zip(rows[: _MAX_EXAMPLES - len(self.examples)], places, strict=False):
+            self.examples.append(f"{describe_place(*place)}: {reasons[row]}")
 
     def failure(self, tolerate: Allowance, kept: int, advice: str) -> str | None:
+        """Return an error message if there are more rejects than `tolerate` allows."""
         total = kept + self.count
         if tolerate.allows(self.count, total):
             return None
-        more = [f"and {self.count - _SHOWN:,} more"] if self.count > _SHOWN else []
-        lines = "".join(f"\n  {line}" for line in (*self.first, *more))
+        more = [f"and {self.count - _MAX_EXAMPLES:,} more"] if self.count > _MAX_EXAMPLES else []
+        lines = "".join(f"\n  {line}" for line in (*self.examples, *more))
         return (
             f"{self.count:,} of {total:,} rows {'was' if self.count == 1 else 'were'} rejected and `tolerate` is "
             f"{tolerate}, so nothing was loaded. {advice}{lines}"
         )
 
     def show(self, value: str | None) -> str:
-        return quoted(value, self._secrets, is_secret=self._seal)
+        """Quote a value for a message."""
+        return quoted(value, self._secrets, is_secret=self._encrypt)
 
 
 def quoted(value: str | None, secrets: Secrets, *, is_secret: bool) -> str:
-    """A value as a message may quote it. Masked before it is cut, since half a secret would not be found."""
+    """Quote a value for a message. It is masked before it is shortened, since half a secret would not be matched."""
     if value is None or is_secret:
         return "the value"
     masked = secrets.mask(value)
-    return f"`{masked if len(masked) <= _LONGEST_SHOWN else masked[:_LONGEST_SHOWN] + '…'}`"
+    return f"`{masked if len(masked) <= _MAX_QUOTED_LENGTH else masked[:_MAX_QUOTED_LENGTH] + '…'}`"
 
 
 def describe_place(origin: Origin, number: int) -> str:
     return ", ".join(filter(None, (origin.place, f"{origin.unit} {number}")))
 
 
-def _raws(chunk: Chunk, rows: list[int]) -> list[str]:
-    """The rows as JSON objects of their cells, as those were before they had types."""
+def _raw_rows(chunk: Chunk, rows: list[int]) -> list[str]:
+    """Encode the rows as JSON objects of their untyped cells."""
     indices = pa.array(rows, pa.int64())
     columns = {cells.name: _raw_cells(cells._replace(values=cells.values.take(indices))) for cells in chunk.columns}
     return [encode({name: cells[index] for name, cells in columns.items()}).decode() for index in range(len(rows))]
@@ -86,6 +94,6 @@ def _raw_cells(cells: Cells) -> list[object]:
     if cells.form == "json":
         return [raw and msgspec.Raw(raw) for raw in cells.values.to_pylist()]
     # Python has no nanoseconds, and JSON no NaN.
-    spelled = pa.types.is_temporal(kind) or pa.types.is_floating(kind)
-    found: list[object] = (as_text(cells.values) if spelled else cells.values).to_pylist()
+    needs_text = pa.types.is_temporal(kind) or pa.types.is_floating(kind)
+    found: list[object] = (as_text(cells.values) if needs_text else cells.values).to_pylist()
     return found

@@ -1,4 +1,4 @@
-"""The first pass over a unit: which columns it has, and the type of each."""
+"""The first pass over a unit: finds its columns and infers the type of each."""
 
 from collections.abc import Callable, Iterable
 
@@ -12,64 +12,69 @@ from tidebook.connectors.context import UnitContext
 from tidebook.errors import Failure, suggest
 from tidebook.rows.arrays import any_of
 from tidebook.rows.batches import PLAIN, TextStyle, check_width
-from tidebook.rows.chunks import Chunk
+from tidebook.rows.chunks import Chunk, ColumnNamer
 from tidebook.rows.column_history import NO_NOTE, ColumnHistory, ColumnNote
 from tidebook.rows.inference.columns import Column
 from tidebook.rows.inference.conversion import Fallback, Target
 from tidebook.rows.inference.scalars import as_text
-from tidebook.rows.names import Names
 from tidebook.rows.rejects import describe_place
-from tidebook.rows.renames import RenameGuard
-from tidebook.rows.suggestions import Advisor, Example, lasting_notice, layout_notice
+from tidebook.rows.sensitive_columns import RenameGuard
+from tidebook.rows.suggestions import Example, Suggester, layout_notice, status_notice
 from tidebook.rows.types import JSON, arrow_type, standard, takes_markers
 
 _STATUS_FIELDS = {"status", "code", "message", "error", "detail", "success", "type", "title", "timestamp", "path"}
-"""Errors have these as often as records do."""
+"""Names that are as common in error messages as in records."""
 
 
 class SchemaInferrer:
-    def __init__(self, context: UnitContext, known: pa.Schema | None, precedent: ColumnHistory) -> None:
-        job = context.load
-        self._context, self._precedent = context, precedent
-        self._style = TextStyle.of(job.text_source) if job.text_source else None
+    """Infers a unit's schema. Call `observe` with every chunk, and then `resolve` once."""
+
+    def __init__(self, context: UnitContext, known: pa.Schema | None, history: ColumnHistory) -> None:
+        load = context.load
+        self._context, self._history = context, history
+        self._style = TextStyle.of(load.text_source) if load.text_source else None
         self.known = {field.name: standard(field.type) for field in known or ()}
-        self.names = Names(job, self.known)
+        """The destination's column types."""
+        self.names = ColumnNamer(load, self.known)
         self.columns: dict[str, Column] = {}
         self.from_files = False
         self.key: list[str] = []
+        """The key columns, set by `resolve`."""
         self.encrypted: list[str] = []
+        """The columns to encrypt, set by `resolve`."""
         self.jsonb: set[str] = set()
-        self._declared = {name.lower(): arrow_type(kind) for name, kind in job.columns.items()}
-        self._derived = {name.lower() for name in job.derive}
-        self._secret = {name.lower() for name in job.encrypt}
-        self._keys = {name.lower() for name in job.key} - self._derived
+        self._declared = {name.lower(): arrow_type(kind) for name, kind in load.columns.items()}
+        self._derived = {name.lower() for name in load.derive}
+        self._secret = {name.lower() for name in load.encrypt}
+        self._keys = {name.lower() for name in load.key} - self._derived
         self._stored_as_text: set[str] | None = None
         self._partitions: set[str] = set()
         self._layout_notices: dict[str, str] = {}
         self.rows = self._parsed = 0
-        self.encrypted_key = precedent.encrypted_key
+        self.encrypted_key = history.encrypted_key
         typed = {name.lower() for name, kind in self.known.items() if not types.is_null(kind)}
-        self._renames = RenameGuard(job, typed | precedent.former.keys(), precedent.notes)
+        self._renames = RenameGuard(load, typed | history.former.keys(), history.notes)
 
     @property
     def is_final(self) -> bool:
-        """Whether the second pass will keep every row, and give each column the type that it has here."""
-        job = self._context.load
-        if job.columns or job.derive or job.rules or job.encrypt or self.key:
+        """Whether the second pass is certain to keep every row and every inferred type."""
+        load = self._context.load
+        if load.columns or load.derive or load.rules or load.encrypt or self.key:
             return False
-        return self._parsed == self.rows and all(column.takes_all for column in self.columns.values())
+        return self._parsed == self.rows and all(column.fits_all for column in self.columns.values())
 
     def target(self, name: str) -> Target:
+        """Collect what the job, the destination and earlier loads say about a column."""
         lower = name.lower()
-        target = Target(name, note=self._precedent.notes.get(lower, NO_NOTE), style=self._style or PLAIN)
+        target = Target(name, note=self._history.notes.get(lower, NO_NOTE), style=self._style or PLAIN)
         if lower in self._declared:
             zone = self._context.zone.key
             return target._replace(type=self._declared[lower], declared=True, zone=zone)
         if lower in self._secret:
             return target._replace(type=pa.string(), is_secret=True)
         if lower in self._derived:
-            return target  # What the destination has for a column that `derive` replaces says nothing of the source's.
-        known, former = self.known.get(name, pa.null()), standard(self._precedent.former.get(lower, pa.null()))
+            return target  # The destination's type is that of the derived value, not of the source's.
+        known, former = self.known.get(name, pa.null()), standard(self._history.former.get(lower, pa.null()))
         former = target.note.implied_type if types.is_null(former) else former
         return target._replace(
             type=None if types.is_null(known) else known,
@@ -78,11 +83,11 @@ class SchemaInferrer:
         )
 
     def was_text(self, name: str) -> bool:
-        """Whether a rebuild is replacing a column that held any value."""
-        return self._precedent.former.get(name.lower()) in (pa.string(), JSON)
+        """Whether the column is text or JSON in the table that a rebuild replaces."""
+        return self._history.former.get(name.lower()) in (pa.string(), JSON)
 
     def observe(self, chunk: Chunk) -> Chunk:
-        """Returns the chunk with its columns flattened and named."""
+        """Profile a chunk's values, and return it with its columns flattened and named."""
         chunk = Chunk(self.names.columns(chunk), chunk.segments)
         for cells in chunk.columns:
             if cells.name not in self.columns:
@@ -99,50 +104,54 @@ class SchemaInferrer:
             if (names := segment.annotation.stored_as_text) is not None:
                 self._stored_as_text = {*(self._stored_as_text or ()), *map(str.lower, names)}
         self.rows += chunk.rows
-        self._parsed += chunk.rows - len(chunk.broken())
+        self._parsed += chunk.rows - len(chunk.unparsed())
         for name, form, values in chunk.columns:
             self.columns[name].observe(form, chunk.style, values)
         return chunk
 
-    def settle(self, chunks: Iterable[Chunk], show: Callable[[str | None], str]) -> None:
-        """Give each column its type. `chunks` are read again only as far as need be. `show` quotes a value."""
-        job = self._context.load
-        self._check_is_data()
-        self._settle_types(chunks, show)
+    def resolve(self, chunks: Iterable[Chunk], show: Callable[[str | None], str]) -> None:
+        """Choose each column's type, and check the columns that the job names.
+
+        `chunks` are read again only to find example values, which `show` quotes. Raises AmbiguousValues if a column
+        cannot be read without a guess.
+        """
+        load = self._context.load
+        self._refuse_error_message()
+        self._resolve_types(chunks, show)
         for name, column in list(self.columns.items()):
             if types.is_null(column.type) and name.lower() in self.names.flattened:
                 del self.columns[name]  # An object that was null in some rows, and flattened in the others.
-        given = {*self.columns, *map(self.names.spelling, job.derive), *(["_file"] if self.from_files else [])}
-        self.key = self._require("key", job.key, given)
-        expected = {*given, *self.known, *map(self.names.spelling, job.columns)}
-        secret = self._require("encrypt", job.encrypt, expected)
+        given = {*self.columns, *map(self.names.canonical, load.derive), *(["_file"] if self.from_files else [])}
+        self.key = self._require_columns("key", load.key, given)
+        expected = {*given, *self.known, *map(self.names.canonical, load.columns)}
+        secret = self._require_columns("encrypt", load.encrypt, expected)
         self.encrypted = [name for name in secret if name in given]
         self._renames.check()
-        for name in map(self.names.spelling, job.columns):
-            if name not in given or (name not in self.columns and name.lower() in job.replaced):
-                self._add_absent(name)
+        for name in map(self.names.canonical, load.columns):
+            if name not in given or (name not in self.columns and name.lower() in load.replaced):
+                self._add_missing_column(name)
 
-    def _settle_types(self, chunks: Iterable[Chunk], show: Callable[[str | None], str]) -> None:
+    def _resolve_types(self, chunks: Iterable[Chunk], show: Callable[[str | None], str]) -> None:
         columns = self.columns.values()
         commas = any(column.has_decimal_commas and column.target.type != pa.string() for column in columns)
         for name, column in self.columns.items():
             as_text = name.lower() in (self._stored_as_text or ())
-            # A spreadsheet's number cells mean what they say, whatever marks its text cells have.
-            column.settle(commas and (as_text or self._stored_as_text is None), stored_as_text=as_text)
-        examples = self._examples(self._context.stop.between(chunks), show)
+            # A spreadsheet's number cells are unambiguous, whatever decimal mark its text cells use.
+            column.resolve(commas and (as_text or self._stored_as_text is None), stored_as_text=as_text)
+        examples = self._find_examples(self._context.stop.between(chunks), show)
         for column in examples:
-            if column.is_unproved:
+            if column.needs_trial_read:
                 column.fall_back(Fallback("no type holds both {value} and the other values"))
-        advisor = Advisor(columns, self._style, quotes_values=not self._context.load.hides_values)
-        if any(column.question for column in examples):
-            raise advisor.unclear(examples)
+        suggester = Suggester(columns, self._style, quotes_values=not self._context.load.hides_values)
+        if any(column.ambiguity for column in examples):
+            raise suggester.ambiguity_error(examples)
         for column in columns:
             if column.fallback and (self._context.rebuild or not column.note.text_notice):
-                notice = self._context.scope.secrets.mask(advisor.text_notice(column, examples.get(column)))
+                notice = self._context.scope.secrets.mask(suggester.text_notice(column, examples.get(column)))
                 column.note = replace(column.note, text_notice=notice)
 
-    def _examples(self, chunks: Iterable[Chunk], show: Callable[[str | None], str]) -> dict[Column, Example]:
-        """For each column that needs one, the first value that is unclear or stands in the way of a type."""
+    def _find_examples(self, chunks: Iterable[Chunk], show: Callable[[str | None], str]) -> dict[Column, Example]:
+        """For each column that needs one, find the first value that is ambiguous or does not fit the likely type."""
         wanted = {name: column for name, column in self.columns.items() if column.needs_example}
         found: dict[Column, Example] = {}
         for chunk in chunks if wanted else ():
@@ -156,60 +165,64 @@ class SchemaInferrer:
         return found
 
     def notes(self) -> dict[str, ColumnNote]:
-        return {name.lower(): self._renames.noting(name.lower(), column.note) for name, column in self.columns.items()}
+        """The notes to store with the destination, by lower-case column name."""
+        return {
+            name.lower(): self._renames.update_note(name.lower(), column.note) for name, column in self.columns.items()
+        }
 
     def notices(self) -> dict[str, str | None]:
-        """What there is to say about how each column was read. None for those that need no word."""
-        # A rebuild with another layout may be rid of a column. One with a note has a notice of its own.
-        notices: dict[str, str | None] = dict.fromkeys(self._precedent.former.keys() - self._precedent.notes.keys())
+        """The notice for each column, or None for one that needs none."""
+        # A rebuild with another layout may drop a column, so its notice is cleared, unless it has a note.
+        notices: dict[str, str | None] = dict.fromkeys(self._history.former.keys() - self._history.notes.keys())
         for name, column in self.columns.items():
             if not types.is_null(column.type):
                 notices[name.lower()] = (
-                    None if column.target.declared else lasting_notice(name, column.type, column.note)
+                    None if column.target.declared else status_notice(name, column.type, column.note)
                 )
         return notices | self._layout_notices
 
-    def news(self) -> list[str]:
-        """The notices about this unit's layout, and those that were not true before it."""
+    def new_notices(self) -> list[str]:
+        """The notices about this unit's layout, and those that did not apply before this unit."""
         columns = (column for column in self.columns.values() if not column.target.declared)
         pairs = (
-            [lasting_notice(column.target.name, column.type, note) for note in (column.target.note, column.note)]
+            [status_notice(column.target.name, column.type, note) for note in (column.target.note, column.note)]
             for column in columns
         )
         return [*self._layout_notices.values(), *(now for before, now in pairs if now and now != before)]
 
-    def outline(self) -> dict[str, pa.DataType]:
-        """The final columns in their order, with the types that they have if no row is kept."""
-        outline = {name: column.type for name, column in self.columns.items()}
-        for name in map(self.names.spelling, self._context.load.derive):
-            outline[name] = self._declared[name.lower()] if name in self.declared() else pa.null()
-        outline |= {name: pa.string() for name in outline if name.lower() in self._secret}
-        return outline | {"_file": pa.string()} if self.from_files else outline
+    def column_types(self) -> dict[str, pa.DataType]:
+        """The output columns in order, with their types before shaping. Undeclared derived columns are null."""
+        column_types = {name: column.type for name, column in self.columns.items()}
+        for name in map(self.names.canonical, self._context.load.derive):
+            column_types[name] = self._declared[name.lower()] if name in self.declared_columns() else pa.null()
+        column_types |= {name: pa.string() for name in column_types if name.lower() in self._secret}
+        return column_types | {"_file": pa.string()} if self.from_files else column_types
 
-    def declared(self) -> frozenset[str]:
-        """The final columns that have their declared type. One that is replaced or encrypted had it only before."""
-        names = map(self.names.spelling, self._declared.keys() - self._secret)
+    def declared_columns(self) -> frozenset[str]:
+        """The output columns that have their declared type. Encrypted and replaced columns have it only as input."""
+        names = map(self.names.canonical, self._declared.keys() - self._secret)
         return frozenset(name for name in names if name.lower() not in self._derived or name not in self.columns)
 
-    def _check_is_data(self) -> None:
-        """An error message in place of the data reads as a header alone, or as one record."""
+    def _refuse_error_message(self) -> None:
+        """Refuse a source of at most one row that has none of the expected columns: it may be an error message."""
         expected = {*map(str.lower, self.known)} - {*OWN_COLUMNS}
-        # An empty unit makes the derived columns, which say nothing of what the source has.
+        # Derived and partition columns do not show what the source's content should have.
         if self.rows > 1 or not self.columns or not expected - self._derived - self._partitions:
             return
         if not self._context.load.text_source:
             return
         found = {*map(str.lower, self.columns)} - self._partitions
-        telling = expected - _STATUS_FIELDS if found - expected and expected - _STATUS_FIELDS else expected
-        if found and found.isdisjoint({*telling, *self._declared}):
+        data_columns = expected - _STATUS_FIELDS if found - expected and expected - _STATUS_FIELDS else expected
+        if found and found.isdisjoint({*data_columns, *self._declared}):
             raise Failure(
                 f"The source has {'one row' if self.rows else 'no rows'}, and `{', '.join(self.columns)[:200]}` names "
                 "none of the destination's columns of data. It may be an error message in place of the data. "
                 "Get it again, or if it is data, declare one of its columns in `columns`."
             )
 
-    def _require(self, setting: str, written: Iterable[str], available: set[str]) -> list[str]:
-        names = [self.names.spelling(name) for name in written]
+    def _require_columns(self, setting: str, written: Iterable[str], available: set[str]) -> list[str]:
+        """Return the canonical names of the columns that a setting lists. Raises Failure if one is missing."""
+        names = [self.names.canonical(name) for name in written]
         for name in names:
             if name not in available and self._parsed:
                 raise Failure(
@@ -217,7 +230,8 @@ class SchemaInferrer:
                 )
         return names
 
-    def _add_absent(self, name: str) -> None:
+    def _add_missing_column(self, name: str) -> None:
+        """Add a declared column that the rows lack, and warn if its name looks like a typo."""
         undeclared = [other for other in self.columns if other.lower() not in self._declared]
         if self._parsed and name not in self.known and "mean" in (hint := suggest(name, undeclared)):
             self._context.log.notice(f"`columns` names `{name}`, which the rows do not have, so it is null.{hint}")

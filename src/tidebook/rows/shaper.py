@@ -1,4 +1,4 @@
-"""The second pass over a unit: each chunk is typed, derived, checked and encrypted."""
+"""The second pass over a unit: converts each chunk to its types, then derives, checks and encrypts."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial, reduce
@@ -12,25 +12,25 @@ from tidebook.errors import Failure
 from tidebook.rows.arrays import any_of, number, text
 from tidebook.rows.batches import PLAIN, batch_of
 from tidebook.rows.chunks import Chunk
-from tidebook.rows.encryption import cipher_for, encrypt_columns
 from tidebook.rows.expressions import evaluate
 from tidebook.rows.inference.columns import Column, convert, declared_column
 from tidebook.rows.inference.scalars import as_text
 from tidebook.rows.rejects import Rejects, describe_place
 from tidebook.rows.schema_inferrer import SchemaInferrer
-from tidebook.rows.suggestions import describe_type, way_to_keep
+from tidebook.rows.sensitive_columns import cipher_for, encrypt_columns
+from tidebook.rows.suggestions import describe_type, suggest_text_columns
 from tidebook.rows.types import type_name, widen
 from tidebook.templates import Sql
 
 
-class _Rows:
+class _SurvivingRows:
     """The rows of a chunk that have not been rejected yet."""
 
     def __init__(self, chunk: Chunk) -> None:
         self.chunk = chunk
         self.columns: dict[str, pa.Array] = {}
         self.indices = pa.arange(0, chunk.rows)
-        self.reasons = {row: reason for row, (_, reason) in chunk.broken().items()}
+        self.reasons = {row: reason for row, (_, reason) in chunk.unparsed().items()}
 
     def reject(self, mask: pa.Array, reasons: Iterable[str]) -> None:
         for row, reason in zip(self.indices.filter(mask).to_pylist(), reasons, strict=False):
@@ -44,29 +44,32 @@ class _Rows:
 
 
 class Shaper:
-    def __init__(self, context: UnitContext, census: SchemaInferrer, rejects: Rejects) -> None:
-        self._context, self._census, self._rejects = context, census, rejects
+    """Applies a job's `columns`, `derive`, `rules` and `encrypt` to chunks, and records the rejected rows."""
+
+    def __init__(self, context: UnitContext, inferrer: SchemaInferrer, rejects: Rejects) -> None:
+        self._context, self._inferrer, self._rejects = context, inferrer, rejects
         self.count = 0
+        """The number of rows kept so far."""
         self.types: dict[str, pa.DataType] = {}
-        """Those that hold the rows so far. The type of a derived column can differ from page to page."""
-        self.outgrown: dict[str, None] = {}
-        """The columns that have rejected a value for the type that earlier loads gave them."""
+        """The types that hold all rows so far. A derived column's type can differ between chunks."""
+        self.too_narrow: dict[str, None] = {}
+        """The undeclared columns whose type from earlier loads has caused a reject, as an ordered set."""
 
     def shape(self, chunk: Chunk) -> pa.RecordBatch:
-        """The rows that are kept."""
-        rows = _Rows(chunk)
-        self._read(rows)
+        """Return the chunk's rows that are not rejected, in their final form."""
+        rows = _SurvivingRows(chunk)
+        self._convert(rows)
         rows.drop_rejected()
         for name, expression in self._context.load.derive.items():
             self._derive(rows, name, expression)
-        self._check(rows)
+        self._check_rules(rows)
         self._rejects.add(chunk, rows.reasons)
-        count, census = len(rows.indices), self._census
+        count, inferrer = len(rows.indices), self._inferrer
         if count:
-            if census.encrypted:
-                cipher = cipher_for(self._context, census.encrypted_key)
+            if inferrer.encrypted:
+                cipher = cipher_for(self._context, inferrer.encrypted_key)
                 rows.columns |= encrypt_columns(
-                    self._context, cipher, rows.columns, census.encrypted, census.key, self.count
+                    self._context, cipher, rows.columns, inferrer.encrypted, inferrer.key, self.count
                 )
             for name, values in rows.columns.items():
                 self.types[name] = widen(name, self.types.get(name, pa.null()), values.type)
@@ -74,8 +77,8 @@ class Shaper:
         schema = pa.schema({name: values.type for name, values in rows.columns.items()})
         return batch_of(list(rows.columns.values()), schema, count)
 
-    def _read(self, rows: _Rows) -> None:
-        chunk, columns = rows.chunk, self._census.columns
+    def _convert(self, rows: _SurvivingRows) -> None:
+        chunk, columns = rows.chunk, self._inferrer.columns
         found = {}
         for name, form, values in (cells for cells in chunk.columns if cells.name in columns):
             found[name], misfits = columns[name].read(form, chunk.style, values)
@@ -85,31 +88,33 @@ class Shaper:
             name: found[name] if name in found else pa.nulls(chunk.rows, column.type)
             for name, column in columns.items()
         }
-        if self._census.from_files:
+        if self._inferrer.from_files:
             rows.columns["_file"] = pa.concat_arrays(
                 [pa.repeat(text(segment.annotation.file), segment.stop - segment.start) for segment in chunk.segments]
             )
 
-    def _reject_misfits(self, rows: _Rows, column: Column, values: pa.Array, misfits: pa.Array) -> None:
+    def _reject_misfits(self, rows: _SurvivingRows, column: Column, values: pa.Array, misfits: pa.Array) -> None:
         name, kind = column.target.name, describe_type(column)
         shown = (self._rejects.show(value) for value in as_text(values.filter(misfits)).to_pylist())
-        if column.question:  # Of a derived column. Those of the source's were asked before any row was read.
+        if column.ambiguity:  # Only a derived column gets here: `resolve` reported the source's.
             place = describe_place(*rows.chunk.locate(rows.indices.filter(misfits)[0].as_py()))
-            raise Failure(f"{place}, column `{name}`: {next(shown)} {column.question.problem} Convert it in `derive`.")
-        if not column.target.declared and self._census.was_text(name):  # `tolerate` must not drop what the table has.
-            raise Failure(f"Column `{name}` was text, and {next(shown)} does not fit {kind}. {way_to_keep([name])}")
+            raise Failure(f"{place}, column `{name}`: {next(shown)} {column.ambiguity.problem} Convert it in `derive`.")
+        if not column.target.declared and self._inferrer.was_text(name):  # `tolerate` must not drop what the table has.
+            raise Failure(
+                f"Column `{name}` was text, and {next(shown)} does not fit {kind}. {suggest_text_columns([name])}"
+            )
         rows.reject(misfits, (f"column `{name}`: {value} does not fit {kind}" for value in shown))
         if not column.target.declared:
-            self.outgrown[name] = None
+            self.too_narrow[name] = None
 
-    def _derive(self, rows: _Rows, written: str, expression: Sql) -> None:
+    def _derive(self, rows: _SurvivingRows, written: str, expression: Sql) -> None:
         if not len(rows.indices):
             return
-        name = self._census.names.spelling(written)
+        name = self._inferrer.names.canonical(written)
         values = self._evaluate(rows, f"The derived column `{written}`", expression)
-        target = self._census.target(name)
-        if target.declared and name not in self._census.columns:
-            column = declared_column(target._replace(style=PLAIN), values)  # SQL spells its text one way.
+        target = self._inferrer.target(name)
+        if target.declared and name not in self._inferrer.columns:
+            column = declared_column(target._replace(style=PLAIN), values)  # The source's text settings do not apply.
             typed, misfits = column.read("typed", PLAIN, values)
             if misfits is not None:
                 self._reject_misfits(rows, column, values, misfits)
@@ -117,10 +122,11 @@ class Shaper:
         rows.columns[name] = values
         rows.drop_rejected()
 
-    def _check(self, rows: _Rows) -> None:
+    def _check_rules(self, rows: _SurvivingRows) -> None:
+        """Reject the rows that have a null key or break a rule."""
         if not len(rows.indices):
             return
-        for name in self._census.key:
+        for name in self._inferrer.key:
             if rows.columns[name].null_count:
                 rows.reject(rows.columns[name].is_null(), repeat(f"the key column `{name}` is null"))
         for name, condition in self._context.load.rules.items():
@@ -129,31 +135,32 @@ class Shaper:
                 raise Failure(
                     f"The rule `{name}` gives {type_name(holds.type)}. Write a condition, such as amount > 0."
                 )
-            if any_of(broken := pc.invert(holds.cast(pa.bool_()))):
-                rows.reject(broken, repeat(f"the rule `{name}` is false"))
+            if any_of(failed := pc.invert(holds.cast(pa.bool_()))):
+                rows.reject(failed, repeat(f"the rule `{name}` is false"))
         rows.drop_rejected()
 
-    def _evaluate(self, rows: _Rows, what: str, expression: Sql) -> pa.Array:
+    def _evaluate(self, rows: _SurvivingRows, what: str, expression: Sql) -> pa.Array:
+        """Evaluate an expression over the rows. Destination columns that this chunk lacks are null."""
         count = len(rows.indices)
-        columns = {name: pa.nulls(count, kind) for name, kind in self._census.known.items()}
+        columns = {name: pa.nulls(count, kind) for name, kind in self._inferrer.known.items()}
         columns |= {
             name: values for name, values in rows.columns.items() if name not in columns or values.type != pa.null()
         }
         present = {name.lower() for name in columns}
         for name in [name for name, values in rows.columns.items() if values.type == pa.null()]:
-            fields = self._census.names.fields_of_null(name, expression.source)
+            fields = self._inferrer.names.fields_of_null(name, expression.source)
             columns |= {field: pa.nulls(count) for field in fields if field not in present}
-        untyped = [name for name in columns if self._census.target(name).type is None]
+        untyped = [name for name in columns if self._inferrer.target(name).type is None]
         parts, at = [], 0
-        for sql, size in self._renderings(rows, expression):
+        for sql, size in self._render(rows, expression):
             part = {name: values.slice(at, size) for name, values in columns.items()}
             parts.append(evaluate(self._context, what, sql, part, size, untyped))
             at += size
         kind = reduce(partial(widen, what), (part.type for part in parts))
         return pa.concat_arrays([convert(what, part, kind) for part in parts])
 
-    def _renderings(self, rows: _Rows, expression: Sql) -> Iterator[tuple[str, int]]:
-        """The SQL for each stretch of rows. It differs where it uses the variables of a page or a file."""
+    def _render(self, rows: _SurvivingRows, expression: Sql) -> Iterator[tuple[str, int]]:
+        """Yield the SQL for each run of rows, with its length. It varies if it uses a page's or file's variables."""
         scope, used = self._context.scope, {path[0] for path in expression.names | expression.optional_names}
         if not any(used & segment.annotation.variables.keys() for segment in rows.chunk.segments):
             yield expression.render(scope, "duckdb"), len(rows.indices)

@@ -1,4 +1,4 @@
-"""Batches kept for a later pass: in memory while they are small, and then in a file that has no name."""
+"""Temporary storage for Arrow batches that are needed again later."""
 
 import os
 import tempfile
@@ -14,7 +14,7 @@ MEMORY_BYTES = 8 * 2**20
 
 
 class Spool:
-    """Each batch may have a schema of its own."""
+    """A list of batches that is held in memory up to 8 MB, and then in an anonymous file. Schemas may differ."""
 
     def __init__(self, folder: Callable[[], Path | str] = tempfile.gettempdir) -> None:
         self._folder = folder
@@ -29,7 +29,7 @@ class Spool:
 
     @property
     def bytes_in_memory(self) -> int:
-        """0 unless all of it is there."""
+        """The size of the batches, or 0 once any are on disk."""
         return 0 if self._file else self._bytes
 
     def add(self, batch: pa.RecordBatch) -> None:
@@ -51,7 +51,7 @@ class Spool:
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         if self._file:
-            with pa.OSFile(os.dup(self._file.fileno())) as source:  # Mapped, it would count as the process's memory.
+            with pa.OSFile(os.dup(self._file.fileno())) as source:  # A memory map would count as process memory.
                 for start, end in pairwise(self._offsets):
                     yield from pa.ipc.open_stream(source.get_stream(start, end - start))
         yield from self._held
@@ -59,5 +59,5 @@ class Spool:
     def discard(self) -> None:
         if self._file:
             self._file.close()
-            pa.default_memory_pool().release_unused()  # Or it would add to what the destination takes next.
+            pa.default_memory_pool().release_unused()  # Return the memory before the destination needs its own.
         self._file, self._held, self._bytes, self._offsets = None, [], 0, [0]

@@ -1,6 +1,15 @@
-"""Reads a unit's rows to their end and types them, so that the destination is held only to write them."""
+"""Prepares a unit's rows for writing, so that the destination is locked only for the write itself.
 
-from collections.abc import Iterable, Iterator, Mapping
+`stage` makes two passes:
+
+1. It reads the source to its end in chunks (chunks.py), saves them untyped in a spool (spool.py), and infers each
+   column's type from all its values (schema_inferrer.py).
+2. It converts, derives, checks and encrypts each chunk (shaper.py), and sums the checksum on the way.
+
+For a large unit in which no row can be rejected, the second pass is deferred and runs during the write.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, Self
@@ -10,25 +19,30 @@ import pyarrow as pa
 from tidebook.connectors.context import UnitContext
 from tidebook.connectors.receipts import Tally
 from tidebook.errors import Failure
-from tidebook.rows import rejects as rejected_rows
-from tidebook.rows.chunks import Chunk, gather, with_doubles
+from tidebook.rows.batches import batch_of
+from tidebook.rows.chunks import Chunk, gather_chunks
 from tidebook.rows.column_history import ColumnHistory, ColumnNote
-from tidebook.rows.kept import Kept
-from tidebook.rows.rejects import Rejects
+from tidebook.rows.inference.columns import convert
+from tidebook.rows.rejects import REJECTS_SCHEMA, Rejects
 from tidebook.rows.schema_inferrer import SchemaInferrer
 from tidebook.rows.shaper import Shaper
 from tidebook.rows.spool import Spool
-from tidebook.rows.suggestions import AmbiguousLayout, AmbiguousValues, way_to_keep
-from tidebook.rows.threads import consume
+from tidebook.rows.suggestions import AmbiguousLayout, AmbiguousValues, suggest_text_columns
+from tidebook.rows.tallies import add, tally, tally_of
+from tidebook.rows.threads import process_in_background, tee_to_background
+
+Shape = Callable[[pa.RecordBatch], pa.RecordBatch]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class StagedRows:
+    """A unit's typed rows and its rejects, ready to be written. They can be read any number of times."""
+
     schema: pa.Schema
     count: int
-    rejected: int
-    failure: str | None
-    """Set if more rows were rejected than `tolerate` allows."""
+    rejected: int = 0
+    failure: str | None = None
+    """The error to report if more rows were rejected than `tolerate` allows."""
     declared: frozenset[str]
     """The columns whose types come from `columns`."""
     jsonb: frozenset[str]
@@ -36,127 +50,175 @@ class StagedRows:
     notes: Mapping[str, ColumnNote]
     """How each of the source's columns was read, by its name in lower case."""
     notices: Mapping[str, str | None]
-    """What `status` should say about each of them, if anything."""
+    """What `status` should show for each column. None clears an earlier notice."""
     new_notices: list[str]
-    """Those notices that the user has not had yet."""
-    _rows: Kept = field(repr=False)
+    """The notices that the user has not been shown yet."""
+    _context: UnitContext = field(repr=False)
+    _rows: Spool = field(repr=False)
     _rejects: Spool = field(repr=False)
+    _pending_shape: Shape | None = field(default=None, repr=False)
+    """The second pass, for as long as `_rows` holds untyped chunks."""
+    _tallies: dict[pa.Schema, Tally] = field(default_factory=dict, repr=False)
+    """The tally of all the rows, by the schema in which it was summed."""
 
     @property
     def tally(self) -> Tally:
-        return self._rows.tally(self.schema)
+        """The row count and checksum. It costs no extra pass if the rows have been read to their end."""
+        if self.schema not in self._tallies:
+            self.check()
+        if self.schema not in self._tallies:
+            self._tallies[self.schema] = tally(self.stream())
+        return self._tallies[self.schema]
 
     @property
     def bytes_in_memory(self) -> int:
-        """0 unless there are rows, and all of them are there, typed."""
-        return self._rows.bytes_in_memory
+        """The size of the rows if they are all typed and in memory, and otherwise 0."""
+        return 0 if self._pending_shape else self._rows.bytes_in_memory
 
     def check(self) -> None:
-        """Raise now the Failure, if any, that `stream` would raise part of the way."""
-        self._rows.store()
+        """Finish the second pass, so that any Failure is raised now and not in the middle of a write."""
+        if self._pending_shape:
+            shaped = Spool(self._context.scratch)
+            for batch in self._shape_and_tally(self._pending_shape):
+                shaped.add(batch)
+            self._rows.discard()
+            self._rows, self._pending_shape = shaped, None
 
     def reader(self) -> pa.RecordBatchReader:
-        """The rows in the source's order. Each call starts again."""
+        """Read the rows from the start, in the source's order."""
         self.check()
         return self.stream()
 
     def stream(self) -> pa.RecordBatchReader:
-        """A quicker `reader`, for a write that can be rolled back: a value that does not fit may yet raise Failure."""
-        return pa.RecordBatchReader.from_batches(self.schema, self._rows.read(self.schema))
+        """A faster `reader` for a write that can be rolled back. It may raise Failure after some of the rows."""
+        shape = self._pending_shape
+        batches = self._shape_and_tally(shape) if shape else self._context.stop.between(self._rows)
+        return pa.RecordBatchReader.from_batches(self.schema, (_conform(batch, self.schema) for batch in batches))
 
     def rejects(self) -> pa.RecordBatchReader:
-        return pa.RecordBatchReader.from_batches(rejected_rows.SCHEMA, iter(self._rejects))
+        return pa.RecordBatchReader.from_batches(REJECTS_SCHEMA, iter(self._rejects))
 
     def summary(self) -> dict[str, Any]:
-        """All but the batches, for another process to `restore` once it has spooled them."""
+        """Everything except the batches, to send to another process."""
         return {name: value for name, value in vars(self).items() if not name.startswith("_")} | {"tally": self.tally}
 
     @classmethod
     def restore(cls, context: UnitContext, summary: dict[str, Any], rows: Spool, rejects: Spool) -> Self:
-        facts = dict(summary)
-        return cls(_rows=Kept.of(context, rows, facts["schema"], facts.pop("tally")), _rejects=rejects, **facts)
+        """Rebuild the staged rows of another process from their `summary` and their spooled batches."""
+        public = dict(summary)
+        tallies = {public["schema"]: public.pop("tally")}
+        return cls(_context=context, _rows=rows, _rejects=rejects, _tallies=tallies, **public)
+
+    def _shape_and_tally(self, shape: Shape) -> Iterator[pa.RecordBatch]:
+        """Run the second pass. Its tally is kept only if all batches have one schema: types affect the checksum."""
+        tallies: dict[pa.Schema, Tally] = {}
+
+        def add_tally(batch: pa.RecordBatch) -> None:
+            if len(tallies) < 2:
+                counted = tally(pa.RecordBatchReader.from_batches(batch.schema, [batch]))
+                tallies[batch.schema] = add(tallies.get(batch.schema, tally_of(0, 0)), counted)
+
+        yield from tee_to_background(filter(len, map(shape, self._context.stop.between(self._rows))), add_tally, len)
+        if len(tallies) == 1:
+            self._tallies = tallies
 
 
 def stage(
     context: UnitContext,
     batches: Iterable[pa.RecordBatch],
     known: pa.Schema | None,
-    precedent: ColumnHistory | None = None,
+    history: ColumnHistory | None = None,
 ) -> StagedRows:
-    """`known` is the destination's columns. They and `precedent` steer the types of values that come without one.
+    """Read a source's batches to their end, and return them typed, shaped and checked.
 
-    With no `precedent`, nothing is remembered either, so the notices are logged at once.
+    Untyped values are read to suit `known`, the destination's schema, and `history`. With no `history`, nothing will
+    be stored for later loads either, so notices are logged at once.
     """
-    census, raw = SchemaInferrer(context, known, precedent or ColumnHistory()), Spool(context.scratch)
-    unclear: list[Failure] = []
-    chunks = gather(with_doubles(_until_unclear(context.stop.between(batches), unclear), context.load))
-    consume(chunks, lambda chunk: raw.add(census.observe(chunk).pack()), attrgetter("rows"))
-    rejects = Rejects(context.scratch, context.scope.secrets, seal=context.load.hides_values)
-    try:
-        census.settle(map(Chunk.unpack, raw), rejects.show)
-    except AmbiguousValues as error:
-        unclear.append(error)
-    except Failure:
-        if not unclear:  # Else it may only follow from the guess at the layout.
-            raise
-    if unclear:
-        raise _all_that_is_needed(context, unclear, census, raw, rejects)
-    for message in census.news() if precedent is None else ():
+    inferrer, untyped = SchemaInferrer(context, known, history or ColumnHistory()), Spool(context.scratch)
+    rejects = Rejects(context.scratch, context.scope.secrets, encrypt=context.load.hides_values)
+    _read_and_infer(context, batches, inferrer, untyped, rejects)
+    for message in inferrer.new_notices() if history is None else ():
         context.log.notice(message)
 
-    shaper = Shaper(context, census, rejects)
-    is_deferred = raw.is_on_disk and census.is_final
+    shaper = Shaper(context, inferrer, rejects)
+    is_deferred = untyped.is_on_disk and inferrer.is_final  # Deferring saves writing a second spool to disk.
 
     def shape(batch: pa.RecordBatch) -> pa.RecordBatch:
         shaped = shaper.shape(Chunk.unpack(batch))
-        if is_deferred and rejects.count:  # The unit's count and rejects were given out as final.
-            raise Failure(f"A value does not fit, so nothing was loaded. {rejects.first[0]}.")
+        if is_deferred and rejects.count:  # The caller has already been told that no row is rejected.
+            raise Failure(f"A value does not fit, so nothing was loaded. {rejects.examples[0]}.")
         return shaped
 
-    rows = Kept(context, raw, shape)
-    if is_deferred:
-        count = census.rows  # The second pass can wait, and run beside the write without a second spool.
-    else:
-        _store(rows, census)
-        count = shaper.count
-    advice = "Fix the source, or raise `tolerate`." + (f" {way_to_keep(shaper.outgrown)}" if shaper.outgrown else "")
-    return StagedRows(
-        schema=pa.schema(census.outline() | shaper.types),
-        count=count,
-        rejected=rejects.count,
-        failure=rejects.failure(context.load.tolerate, count, advice),
-        declared=census.declared(),
-        jsonb=frozenset(census.jsonb),
-        notes=census.notes(),
-        notices=census.notices(),
-        new_notices=census.news(),
-        _rows=rows,
+    staged = StagedRows(
+        schema=pa.schema(inferrer.column_types()),
+        count=inferrer.rows,
+        declared=inferrer.declared_columns(),
+        jsonb=frozenset(inferrer.jsonb),
+        notes=inferrer.notes(),
+        notices=inferrer.notices(),
+        new_notices=inferrer.new_notices(),
+        _context=context,
+        _rows=untyped,
         _rejects=rejects.spool,
+        _pending_shape=shape,
     )
+    if not is_deferred:
+        _shape_now(staged, inferrer)
+        advice = "Fix the source, or raise `tolerate`."
+        advice += f" {suggest_text_columns(shaper.too_narrow)}" if shaper.too_narrow else ""
+        staged.schema = pa.schema(inferrer.column_types() | shaper.types)
+        staged.count, staged.rejected = shaper.count, rejects.count
+        staged.failure = rejects.failure(context.load.tolerate, shaper.count, advice)
+    return staged
 
 
-def _until_unclear(batches: Iterable[pa.RecordBatch], unclear: list[Failure]) -> Iterator[pa.RecordBatch]:
+def _read_and_infer(
+    context: UnitContext, batches: Iterable[pa.RecordBatch], inferrer: SchemaInferrer, spool: Spool, rejects: Rejects
+) -> None:
+    """Run the first pass.
+
+    An ambiguous layout, ambiguous values and unparseable rows are reported in one error, so that one edit fixes all.
+    """
+    ambiguities: list[Failure] = []
+
+    def read() -> Iterator[pa.RecordBatch]:
+        try:
+            yield from context.stop.between(batches)
+        except AmbiguousLayout as error:
+            ambiguities.append(error)
+
+    chunks = gather_chunks(read(), context.load)
+    process_in_background(chunks, lambda chunk: spool.add(inferrer.observe(chunk).pack()), attrgetter("rows"))
     try:
-        yield from batches
-    except AmbiguousLayout as error:
-        unclear.append(error)
+        inferrer.resolve(map(Chunk.unpack, spool), rejects.show)
+    except AmbiguousValues as error:
+        ambiguities.append(error)
+    except Failure:
+        if not ambiguities:  # Otherwise it may only be a result of the guessed layout.
+            raise
+    if ambiguities:
+        for chunk in map(Chunk.unpack, spool):
+            rejects.add(chunk, {row: reason for row, (_, reason) in chunk.unparsed().items()})
+        unparsed = rejects.failure(context.load.tolerate, inferrer.rows - rejects.count, "They cannot be parsed:")
+        raise type(ambiguities[0])("\n".join(map(str, filter(None, (*ambiguities, unparsed)))))
 
 
-def _all_that_is_needed(
-    context: UnitContext, unclear: list[Failure], census: SchemaInferrer, raw: Spool, rejects: Rejects
-) -> Failure:
-    """One message about the layout, the types and the rows that cannot be parsed, so that one edit settles them."""
-    for chunk in map(Chunk.unpack, raw):
-        rejects.add(chunk, {row: reason for row, (_, reason) in chunk.broken().items()})
-    broken = rejects.failure(context.load.tolerate, census.rows - rejects.count, "They cannot be parsed:")
-    return type(unclear[0])("\n".join(map(str, filter(None, (*unclear, broken)))))
-
-
-def _store(rows: Kept, census: SchemaInferrer) -> None:
-    """An expression may fail because a column that it takes for a number has stayed text."""
+def _shape_now(staged: StagedRows, inferrer: SchemaInferrer) -> None:
+    """Run the second pass. An error also lists the columns that stayed text, as an expression may expect numbers."""
     try:
-        rows.store()
+        staged.check()
     except Failure as error:
-        if reasons := [column.note.text_notice for column in census.columns.values() if column.fallback]:
+        if reasons := [column.note.text_notice for column in inferrer.columns.values() if column.fallback]:
             raise Failure("\n".join(map(str, (error, *reasons)))) from error
         raise
+
+
+def _conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """Convert a batch to the unit's final schema, with nulls for the columns that it lacks."""
+    if batch.schema == schema:
+        return batch
+    arrays = [
+        convert(name, batch[name], kind) if name in batch.schema.names else pa.nulls(batch.num_rows, kind)
+        for name, kind in zip(schema.names, schema.types, strict=True)
+    ]
+    return batch_of(arrays, schema, batch.num_rows)

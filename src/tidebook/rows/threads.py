@@ -1,6 +1,6 @@
-"""Arrow's kernels and file writes release the GIL, so the steps on big chunks run beside each other.
+"""Overlaps the stages of a pipeline on threads, which works because Arrow's kernels and file writes release the GIL.
 
-A thread for each column would be slower: its many short kernels spend their time waiting to get the GIL back.
+A thread for each column would be slower: its many short kernels would mostly wait to get the GIL back.
 """
 
 from collections import deque
@@ -11,45 +11,45 @@ from typing import TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
-_WORTH_THREADS = 10_000
-"""Rows. For fewer, handing work over costs more than it saves."""
-_MOST_PENDING = 2
+_MIN_ROWS_FOR_THREAD = 10_000
+"""For fewer rows, handing work to a thread costs more than it saves."""
+_MAX_PENDING = 2
 
 
-def consume(items: Iterable[T], work: Callable[[T], object], rows: Callable[[T], int]) -> None:
-    """Work on the items in order, each while the next are being made. They are made on the calling thread."""
-    for _ in passing(items, work, rows):
+def process_in_background(items: Iterable[T], work: Callable[[T], object], rows: Callable[[T], int]) -> None:
+    """Call `work` on each item in order on another thread, while this thread produces the next items."""
+    for _ in tee_to_background(items, work, rows):
         pass
 
 
-def passing(items: Iterable[T], work: Callable[[T], object], rows: Callable[[T], int]) -> Iterator[T]:
-    """Like `consume`, and hands each item on without waiting for the work on it."""
+def tee_to_background(items: Iterable[T], work: Callable[[T], object], rows: Callable[[T], int]) -> Iterator[T]:
+    """Like `process_in_background`, but also yield each item, without waiting for its `work`."""
     pending: deque[Future[object]] = deque()
-    behind = ThreadPoolExecutor(1, "rows")
+    executor = ThreadPoolExecutor(1, "rows")
     try:
         for item in items:
-            if pending or rows(item) >= _WORTH_THREADS:
-                pending.append(behind.submit(work, item))
+            if pending or rows(item) >= _MIN_ROWS_FOR_THREAD:
+                pending.append(executor.submit(work, item))
             else:
                 work(item)
-            while len(pending) > _MOST_PENDING:
+            while len(pending) > _MAX_PENDING:
                 pending.popleft().result()
             yield item
         while pending:
             pending.popleft().result()
     finally:
-        behind.shutdown(cancel_futures=True)
+        executor.shutdown(cancel_futures=True)
 
 
-def prepared(items: Iterable[T], prepare: Callable[[T], R]) -> Iterator[tuple[T, R]]:
-    """Each item with what `prepare` makes of it. That is done for the next few while the caller has this one."""
+def prefetch(items: Iterable[T], prepare: Callable[[T], R]) -> Iterator[tuple[T, R]]:
+    """Yield each item with `prepare(item)`, which is computed on other threads for a few items ahead."""
     pending: deque[tuple[T, Future[R]]] = deque()
-    ahead = ThreadPoolExecutor(_MOST_PENDING, "rows")
+    executor = ThreadPoolExecutor(_MAX_PENDING, "rows")
     try:
         for item in items:
-            pending.append((item, ahead.submit(prepare, item)))
-            if len(pending) > _MOST_PENDING:
+            pending.append((item, executor.submit(prepare, item)))
+            if len(pending) > _MAX_PENDING:
                 yield pending[0][0], pending.popleft()[1].result()
         yield from ((item, made.result()) for item, made in pending)
     finally:
-        ahead.shutdown(cancel_futures=True)
+        executor.shutdown(cancel_futures=True)

@@ -1,4 +1,4 @@
-"""Column types, and how they widen."""
+"""Names, classifies and widens Arrow column types."""
 
 import pyarrow as pa
 from pyarrow import types
@@ -34,14 +34,14 @@ def arrow_type(declared: DeclaredType) -> pa.DataType:
 
 
 def type_name(kind: pa.DataType) -> str:
-    """As `columns` spells it, where it has a name for it."""
+    """Name a type as `columns` does, or else as Arrow does."""
     if types.is_decimal(kind):
         return f"decimal({kind.precision},{kind.scale})"
     return _NAMES.get(str(standard(kind)), str(kind))
 
 
 def standard(kind: pa.DataType) -> pa.DataType:
-    """One type for each set that differ only in how Arrow lays them out."""
+    """Map types that differ only in their Arrow layout, such as string and large_string, to one type."""
     if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
         return standard(kind.value_type)
     if isinstance(kind, pa.BaseExtensionType):
@@ -67,6 +67,7 @@ _SAME = {
 
 
 def is_exact(kind: pa.DataType) -> bool:
+    """Whether the type is an integer or a decimal."""
     return bool(types.is_integer(kind) or types.is_decimal(kind))
 
 
@@ -75,6 +76,7 @@ def is_number(kind: pa.DataType) -> bool:
 
 
 def is_moment(kind: pa.DataType) -> bool:
+    """Whether the type is a date or a timestamp."""
     return bool(types.is_date(kind) or types.is_timestamp(kind))
 
 
@@ -92,7 +94,7 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def takes_markers(kind: pa.DataType) -> bool:
-    """Whether `NA` and the like mean null among values of this type."""
+    """Whether null markers such as `NA` mean null in a column of this type."""
     return is_number(kind) or bool(types.is_temporal(kind)) or kind in (pa.bool_(), pa.uuid())
 
 
@@ -102,33 +104,35 @@ def integer_range(kind: pa.DataType) -> range:
 
 
 def digits(kind: pa.DataType) -> tuple[int, int]:
-    """The most digits that an exact number of this type has before the point, and after it."""
+    """The most digits that an integer or decimal type has before the point, and after it."""
     if types.is_decimal(kind):
         return kind.precision - kind.scale, kind.scale
     return len(str(integer_range(kind).stop)), 0
 
 
 def decimal_for(whole: int, scale: int) -> pa.DataType:
+    """Choose a decimal type for this many digits before and after the point."""
     return pa.decimal128(_SHORT_PRECISION if whole + scale <= _SHORT_PRECISION else MAX_PRECISION, scale)
 
 
 def widen(column: str, existing: pa.DataType, incoming: pa.DataType) -> pa.DataType:
-    """The type that holds both. It is `existing` itself wherever that will do."""
+    """Return a type that holds both, preferring `existing`. Raises Failure if there is none."""
     wider = common_type(existing, incoming)
     if wider is None:
         raise Failure(
             f"Column `{column}` is {type_name(existing)}, and the new values are {type_name(incoming)}. "
-            f"{way_out(column)}"
+            f"{suggest_declaring(column)}"
         )
     return wider
 
 
-def way_out(column: str) -> str:
+def suggest_declaring(column: str) -> str:
     declare = f"Declare its type, as in `columns: {{{column}: text}}`"
     return f"{declare}. If that is done, only the reload is left: `tidebook run JOB --full`."
 
 
 def common_type(existing: pa.DataType, incoming: pa.DataType) -> pa.DataType | None:
+    """Like `widen`, but return None if no type holds both."""
     old, new = standard(existing), standard(incoming)
     if types.is_null(old):
         return incoming
@@ -181,7 +185,7 @@ def _covers(wide: pa.DataType, narrow: pa.DataType) -> bool:
 
 
 def needs_value_check(from_type: pa.DataType, to_type: pa.DataType) -> bool:
-    """Whether some values of `from_type` have no equal in `to_type`. `convert` finds out if any such is there."""
+    """Whether some values of `from_type` have no equal in `to_type`. `convert` checks the actual values."""
     old, new = standard(from_type), standard(to_type)
     if old == new or types.is_null(old):
         return False

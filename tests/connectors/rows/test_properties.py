@@ -27,7 +27,7 @@ def infer(parts, form="text", **style):
     column, arrays = Column(Target("v")), [pa.array(part, pa.string()) for part in parts]
     for array in arrays:
         column.observe(form, TextStyle(**style), array)
-    column.settle()
+    column.resolve()
     results = [column.read(form, TextStyle(**style), array) for array in arrays]
     if any(misfits is not None for _, misfits in results):
         return None

@@ -1,1 +1,1 @@
-"""Choosing a column's type from all its values, and reading them as it. Start with columns.py."""
+"""Infers a column's type from all its values, and converts them to it without loss. Start with columns.py."""

@@ -1,4 +1,4 @@
-"""Dates and times in text."""
+"""Recognizes and parses dates and timestamps in text."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -12,10 +12,10 @@ from pyarrow import types
 
 from tidebook.config.date_formats import MONTH_NAME, WEEKDAY, ZONE, date_expression
 from tidebook.rows.arrays import among, any_of, map_distinct, number, only, present, text
-from tidebook.rows.inference.patterns import SPACES, shapes_of
+from tidebook.rows.inference.patterns import SPACES, patterns_of
 
-Spellings = tuple[str, ...]
-"""Regular expressions for shapes, with a named group for each field."""
+Regexes = tuple[str, ...]
+"""Regular expressions that match digit patterns, with a named group for each field."""
 
 _DAY, _MONTH, _YEAR = r"(?P<day>\d\d?)", r"(?P<month>\d\d?)", r"(?P<year>\d{4})"
 _CLOCK = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
@@ -26,25 +26,25 @@ _SHORT_YEAR = r"(?P<year>\d{4}|\d\d)"
 # 1.2.24 is far more often a version than a date.
 _NOT_A_VERSION = r"(?!\d\.\d\d?\.\d\d$|\d\d\.\d\.\d\d$)"
 
-ISO: Spellings = (
+ISO: Regexes = (
     rf"{_YEAR}-(?P<month>\d\d)-(?P<day>\d\d)(?:[T ](?P<hour>\d\d):(?P<minute>\d\d)"
     rf"(?::(?P<second>\d\d)(?:\.(?P<fraction>\d{{1,9}}))?)?(?:(?=[Z+-]){ZONE})?)?",
 )
-CLEAR: Spellings = (
+UNAMBIGUOUS: Regexes = (
     rf"{_YEAR}{_MARK}{_MONTH}(?P=mark){_DAY}{_TIME}",
     rf"(?:{WEEKDAY},? )?{_DAY}(?:st|nd|rd|th|\.)?[-/ ]?{MONTH_NAME}[.,]?[-/ ]?{_SHORT_YEAR}{_TIME}",
     rf"(?:{WEEKDAY},? )?{MONTH_NAME}\.?[-/ ]{_DAY}(?:st|nd|rd|th)?,?[-/ ]{_YEAR}{_TIME}",
     rf"(?:{WEEKDAY} )?{MONTH_NAME} +{_DAY} {_CLOCK}(?: {_ANY_ZONE})? {_YEAR}",
 )
-ORDERS: Mapping[str, Spellings] = {
+ORDERS: Mapping[str, Regexes] = {
     "day": (rf"{_NOT_A_VERSION}{_DAY}{_MARK}{_MONTH}(?P=mark){_SHORT_YEAR}{_TIME}",),
     "month": (rf"{_NOT_A_VERSION}{_MONTH}{_MARK}{_DAY}(?P=mark){_SHORT_YEAR}{_TIME}",),
     "year": (rf"{_NOT_A_VERSION}(?P<year>\d\d){_MARK}{_MONTH}(?P=mark){_DAY}{_TIME}",),
 }
-"""The spellings whose digits do not show which field is which, by the field that comes first."""
+"""The all-digit formats, whose field order is ambiguous, by the field that comes first."""
 
 BASE_YEAR = 1969
-"""The earliest that a year of two digits means by default, as in POSIX."""
+"""The earliest year that two digits mean by default, as in POSIX."""
 
 _MONTHS = "janfebmaraprmayjunjulaugsepoctnovdec"
 _SECONDS_A_DAY = 86_400
@@ -52,155 +52,162 @@ _NANOSECOND_YEARS = range(1678, 2262)
 _LAST_NANOSECOND = 2**63 // 10**9 - 1
 
 
-def spellings_for(date_formats: Iterable[str]) -> Spellings:
-    """A format with no time of day also reads dates that have one."""
+def regexes_for(date_formats: Iterable[str]) -> Regexes:
+    """Translate `date_format` values. A format with no time of day also matches dates that have one."""
     return tuple(
         one if "<hour>" in one or "<zone>" in one else one + _TIME for one in map(date_expression, date_formats)
     )
 
 
 @lru_cache(maxsize=4096)
-def date_format_of(shape: str, order: str) -> str:
-    """The `date_format` that reads this shape, which ends its date with the year or is all digits."""
-    match = match_date(shape, (*CLEAR, *ORDERS[order]))
+def date_format_of(pattern: str, order: str) -> str:
+    """Return the `date_format` that reads this pattern, whose date ends with the year or is all digits."""
+    match = match_date(pattern, (*UNAMBIGUOUS, *ORDERS[order]))
     assert match
     letters = {"day": "dd", "month": "MM", "year": "y" * len(match["year"])}
     fields = sorted(letters.keys() & match.re.groupindex.keys(), key=match.start)
     numbers = (letters[field] for field in fields)
 
-    def pattern(piece: re.Match[str]) -> str:
+    def format_field(piece: re.Match[str]) -> str:
         if piece[0].isdigit():
             return next(numbers)
         names = (("MMM", MONTH_NAME), ("EEE", WEEKDAY))
         return next((field for field, name in names if re.fullmatch(name, piece[0], re.IGNORECASE)), f"'{piece[0]}'")
 
-    return re.sub("[09]+|[A-Za-z]+", pattern, shape[: match.end(fields[-1])].lstrip(SPACES))
+    return re.sub("[09]+|[A-Za-z]+", format_field, pattern[: match.end(fields[-1])].lstrip(SPACES))
 
 
 @lru_cache(maxsize=4096)
-def match_date(shape: str, spellings: Spellings) -> re.Match[str] | None:
-    matches = (re.fullmatch(f"[{SPACES}]*(?:{one})[{SPACES}]*", shape, re.IGNORECASE | re.ASCII) for one in spellings)
+def match_date(pattern: str, regexes: Regexes) -> re.Match[str] | None:
+    matches = (re.fullmatch(f"[{SPACES}]*(?:{one})[{SPACES}]*", pattern, re.IGNORECASE | re.ASCII) for one in regexes)
     return next(filter(None, matches), None)
 
 
 @dataclass
 class DateProfile:
-    """How well a column's cells read as dates under one set of spellings."""
+    """How well a column's values parse as dates under one set of formats."""
 
-    spellings: Spellings
+    regexes: Regexes
     valid: int = 0
+    """How many values are valid dates."""
     nanoseconds: bool = False
-    distant: bool = False
-    """Some date is outside the years 1678 to 2261, which are all that a count of nanoseconds reaches."""
-    shapes: dict[str, Mapping[str, str | None]] = field(default_factory=dict)
+    exceeds_nanosecond_range: bool = False
+    """Some date is outside 1678 to 2261, the range of a nanosecond timestamp."""
+    patterns: dict[str, Mapping[str, str | None]] = field(default_factory=dict)
+    """The patterns that matched, each with its fields."""
     short_span: tuple[int, ...] = ()
-    """The seconds of the first and the last date whose year has two digits, if there is one."""
+    """The epoch seconds of the earliest and latest dates that have a two-digit year, if any do."""
     base_year: int = BASE_YEAR
 
-    def observe(self, values: pa.Array, shapes: Collection[str]) -> pa.Array | None:
-        """Returns the seconds of each date, unless all are plain ISO."""
-        found = {shape: match.groupdict() for shape in shapes if (match := match_date(shape, self.spellings))}
-        self.shapes.update(found)
+    def observe(self, values: pa.Array, patterns: Collection[str]) -> pa.Array | None:
+        """Profile the values of these patterns. Return their epoch seconds, or None if no parsing was needed."""
+        found = {pattern: match.groupdict() for pattern in patterns if (match := match_date(pattern, self.regexes))}
+        self.patterns.update(found)
         if not found:
             return None
-        if self.is_plain and len(found) == len(shapes) and (typed := _cast(values, self.type)) is not None:
+        if self.is_plain and len(found) == len(patterns) and (typed := _cast(values, self.type)) is not None:
             self.valid += present(typed)
             ends = pa.array(list(pc.min_max(typed).values()), typed.type)
-            self.distant |= not all(year in _NANOSECOND_YEARS for year in pc.year(ends).to_pylist())
+            self.exceeds_nanosecond_range |= not all(year in _NANOSECOND_YEARS for year in pc.year(ends).to_pylist())
             return None
         seconds, nanos, _ = _parse(values, self, found)
         self.valid += present(seconds)
         if short := found.keys() & self.short_years:
-            dated = seconds if len(short) == len(found) else seconds.filter(among(shapes_of(values), short))
+            dated = seconds if len(short) == len(found) else seconds.filter(among(patterns_of(values), short))
             if present(dated):
                 ends = [*self.short_span, *pc.min_max(dated).as_py().values()]
                 self.short_span = min(ends), max(ends)
-        self.distant |= any_of(pc.greater_equal(pc.abs(seconds), number(_LAST_NANOSECOND)))
+        self.exceeds_nanosecond_range |= any_of(pc.greater_equal(pc.abs(seconds), number(_LAST_NANOSECOND)))
         self.nanoseconds |= any_of(pc.not_equal(pc.multiply(pc.divide(nanos, number(1000)), number(1000)), nanos))
         return seconds
 
     def joined(self, other: "DateProfile") -> "DateProfile":
-        """The profile of both, which have seen different shapes of one column."""
-        if not (self.shapes and other.shapes):
-            return self if self.shapes else other
+        """Combine two profiles that have observed different patterns of one column."""
+        if not (self.patterns and other.patterns):
+            return self if self.patterns else other
         return DateProfile(
-            (*self.spellings, *other.spellings),
+            (*self.regexes, *other.regexes),
             self.valid + other.valid,
             self.nanoseconds or other.nanoseconds,
-            self.distant or other.distant,
-            self.shapes | other.shapes,
+            self.exceeds_nanosecond_range or other.exceeds_nanosecond_range,
+            self.patterns | other.patterns,
             base_year=self.base_year,
         )
 
     @property
     def short_years(self) -> set[str]:
-        """The shapes whose year has two digits."""
-        return {shape for shape, fields in self.shapes.items() if len(fields["year"] or "") == 2}
+        """The patterns whose year has two digits."""
+        return {pattern for pattern, fields in self.patterns.items() if len(fields["year"] or "") == 2}
 
     @property
     def is_plain(self) -> bool:
-        """Arrow reads these shapes as they stand, and as the spellings mean them."""
-        return all(_is_plain(shape, self.spellings) for shape in self.shapes)
+        """Whether Arrow's own ISO 8601 cast reads all the patterns correctly."""
+        return all(_is_plain(pattern, self.regexes) for pattern in self.patterns)
 
     @property
     def fits(self) -> bool:
-        return not (self.nanoseconds and self.distant)
+        """Whether one timestamp type holds all the values."""
+        return not (self.nanoseconds and self.exceeds_nanosecond_range)
 
     @property
     def zones(self) -> set[bool]:
-        return {bool(fields.get("zone")) for fields in self.shapes.values()}
+        return {bool(fields.get("zone")) for fields in self.patterns.values()}
 
     @property
     def type(self) -> pa.DataType:
-        if not any(fields.get("hour") for fields in self.shapes.values()):
+        if not any(fields.get("hour") for fields in self.patterns.values()):
             return pa.date32()
         return pa.timestamp("ns" if self.nanoseconds else "us", "UTC" if True in self.zones else None)
 
 
 @lru_cache(maxsize=4096)
-def _is_plain(shape: str, spellings: Spellings) -> bool:
-    iso, meant = re.fullmatch(ISO[0], shape), match_date(shape, spellings)
+def _is_plain(pattern: str, regexes: Regexes) -> bool:
+    iso, meant = re.fullmatch(ISO[0], pattern), match_date(pattern, regexes)
     if not iso or not meant or len(iso["fraction"] or "") > 6:
         return False
     return "month" in meant.re.groupindex and meant.span("month") == iso.span("month")
 
 
 def read_dates(
-    values: pa.Array, profile: DateProfile, shapes: Iterable[str], kind: pa.DataType, zone: str | None = None
+    values: pa.Array, profile: DateProfile, patterns: Iterable[str], kind: pa.DataType, zone: str | None = None
 ) -> pa.Array:
-    """Null where a value has none of these shapes, is no date or does not fit. `zone` is for those that name none."""
-    shapes = list(shapes)
-    if profile.is_plain and len(shapes) == len(profile.shapes) and (typed := _cast(values, kind)) is not None:
+    """Parse values as `kind`, with null for those that have another pattern, are invalid or do not fit.
+
+    `zone` applies to values that have none.
+    """
+    patterns = list(patterns)
+    if profile.is_plain and len(patterns) == len(profile.patterns) and (typed := _cast(values, kind)) is not None:
         return typed
-    seconds, nanos, zoned = _parse(values, profile, shapes)
+    seconds, nanos, zoned = _parse(values, profile, patterns)
     if getattr(kind, "tz", None):
         seconds = pc.if_else(zoned, seconds, _localize(seconds, zone))
     else:
         seconds = only(seconds, pc.invert(zoned))
     if types.is_date(kind):
-        days = _whole(only(seconds, pc.equal(nanos, number(0))), _SECONDS_A_DAY)
+        days = _divide_exactly(only(seconds, pc.equal(nanos, number(0))), _SECONDS_A_DAY)
         return days.cast(pa.int32()).cast(kind)
     if kind.unit == "ns":
         seconds = only(seconds, pc.less(pc.abs(seconds), number(_LAST_NANOSECOND)))
     step = 1 if kind.unit == "ns" else 1000
-    return pc.add(pc.multiply(seconds, number(10**9 // step)), _whole(nanos, step)).cast(kind)
+    return pc.add(pc.multiply(seconds, number(10**9 // step)), _divide_exactly(nanos, step)).cast(kind)
 
 
 def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array | None:
-    """None if some value is not a date. Arrow does not say which."""
+    """Cast with Arrow. Return None if any value is invalid, since Arrow does not say which."""
     try:
         return values.cast(kind)
     except pa.ArrowInvalid:
         return None
 
 
-def _whole(values: pa.Array, divisor: int) -> pa.Array:
+def _divide_exactly(values: pa.Array, divisor: int) -> pa.Array:
+    """Divide, with null wherever there is a remainder."""
     quotient = pc.divide(values, number(divisor))
     return only(quotient, pc.equal(pc.multiply(quotient, number(divisor)), values))
 
 
 def _localize(seconds: pa.Array, zone: str | None) -> pa.Array:
-    """A time that the clocks skipped, or showed twice, has no one instant."""
+    """Convert local times to instants, with null for those that a clock change skipped or repeated."""
     if zone is None:
         return pa.nulls(len(seconds), pa.int64())
     wall = seconds.cast(pa.timestamp("s"))
@@ -211,17 +218,22 @@ def _localize(seconds: pa.Array, zone: str | None) -> pa.Array:
 
 
 def _parse(values: pa.Array, profile: DateProfile, wanted: Iterable[str]) -> tuple[pa.Array, pa.Array, pa.Array]:
-    """Seconds since 1970, nanoseconds, and whether a zone was named. In each shape, the fields have fixed places."""
-    shapes = shapes_of(values)
-    shapes = only(shapes, among(shapes, wanted))
-    order = pc.sort_indices(shapes.dictionary_encode().indices)
+    """Return each value's epoch seconds, its nanoseconds, and whether it has a zone.
+
+    Values are grouped by pattern, because within one pattern the fields have fixed positions.
+    """
+    patterns = patterns_of(values)
+    patterns = only(patterns, among(patterns, wanted))
+    order = pc.sort_indices(patterns.dictionary_encode().indices)
     grouped, at = values.take(order), 0
     parts = []
-    for shape, count in zip(*(part.to_pylist() for part in pc.value_counts(shapes.take(order)).flatten()), strict=True):
-        match = None if shape is None else match_date(shape, profile.spellings)
+    for pattern, count in zip(
+        *(part.to_pylist() for part in pc.value_counts(patterns.take(order)).flatten()), strict=True
+    ):
+        match = None if pattern is None else match_date(pattern, profile.regexes)
         zoned = pa.repeat(pa.scalar(bool(match and match.groupdict().get("zone")), pa.bool_()), count)
-        nothing = pa.nulls(count, pa.int64())
-        parsed = _parse_shape(grouped.slice(at, count), match, profile.base_year) if match else (nothing, nothing)
+        all_null = pa.nulls(count, pa.int64())
+        parsed = _parse_pattern(grouped.slice(at, count), match, profile.base_year) if match else (all_null, all_null)
         parts.append((*parsed, zoned))
         at += count
     back = pc.sort_indices(order)
@@ -229,8 +241,8 @@ def _parse(values: pa.Array, profile: DateProfile, wanted: Iterable[str]) -> tup
     return seconds, nanos, zoned
 
 
-def _parse_shape(values: pa.Array, match: re.Match[str], base_year: int) -> tuple[pa.Array, pa.Array]:
-    found = {name: spelled for name, spelled in match.groupdict().items() if spelled}
+def _parse_pattern(values: pa.Array, match: re.Match[str], base_year: int) -> tuple[pa.Array, pa.Array]:
+    found = {name: written for name, written in match.groupdict().items() if written}
 
     def cut(name: str) -> pa.Array:
         return pc.utf8_slice_codeunits(values, *match.span(name))
@@ -259,9 +271,9 @@ def _parse_shape(values: pa.Array, match: re.Match[str], base_year: int) -> tupl
     return only(seconds, fits), only(fraction, fits).cast(pa.int64())
 
 
-def _midnight(base_year: int, spelled: str) -> int | None:
-    year, month, day = map(int, spelled.split("-"))
-    if spelled.index("-") == 2:
+def _midnight(base_year: int, written: str) -> int | None:
+    year, month, day = map(int, written.split("-"))
+    if written.index("-") == 2:
         year = base_year + (year - base_year) % 100
     try:
         return (date(year, month, day) - date(1970, 1, 1)).days * _SECONDS_A_DAY

@@ -1,4 +1,4 @@
-"""The type of a column of raw JSON values, judged by all of them."""
+"""Infers the type of a column of raw JSON values."""
 
 import re
 from functools import partial
@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 
 from tidebook.config.shaping import MAX_PRECISION
 from tidebook.rows.arrays import among, present, without
-from tidebook.rows.inference.conversion import Fallback, Plan, Target
+from tidebook.rows.inference.conversion import Conversion, Fallback, Target
 from tidebook.rows.inference.dates import ISO, DateProfile, read_dates
-from tidebook.rows.inference.numbers import Extent, Spelling, cast_numbers, read_numbers, spell
-from tidebook.rows.inference.patterns import count_shapes
+from tidebook.rows.inference.numbers import Magnitude, NumberFormat, cast_numbers, number_format_of, read_numbers
+from tidebook.rows.inference.patterns import count_patterns
 from tidebook.rows.inference.scalars import as_json, read_booleans, reader_for
 from tidebook.rows.inference.text_profile import Family, TextProfile
 from tidebook.rows.json_values import unquote
@@ -23,20 +23,22 @@ _HEAD = 16
 
 
 class JsonProfile:
+    """Tracks the kinds of value in a JSON column, the size of its numbers, and whether its strings are dates."""
+
     has_decimal_commas = False
 
     def __init__(self, target: Target) -> None:
         self._target = target
         self._expected = target.former if target.type is None else target.type
         self._kinds: set[str] = set()
-        self._numbers: dict[str, Spelling] = {}
-        self._odd_numbers = False
-        self._extent = Extent()
+        self._numbers: dict[str, NumberFormat] = {}
+        self._has_unreadable_numbers = False
+        self._magnitude = Magnitude()
         self._dates = DateProfile(ISO)
         self._strings = 0
         self._all_dates = target.type != pa.string()
         self._as_text: TextProfile | None = None
-        """The values from where a new column turns out to be mixed, to work out the settings that would type it."""
+        """Profiles a new column from where it turns out to be mixed, to suggest settings that would type it."""
 
     @property
     def _takes_all_as_text(self) -> bool:
@@ -59,11 +61,11 @@ class JsonProfile:
             self._as_text.observe(unquote(values))
 
     def _observe_numbers(self, values: pa.Array) -> None:
-        spellings = {shape: spell(shape, ".") for shape in count_shapes(values)}
-        found = {shape: spelling for shape, spelling in spellings.items() if spelling}
-        self._odd_numbers |= len(found) < len(spellings)
+        formats = {pattern: number_format_of(pattern, ".") for pattern in count_patterns(values)}
+        found = {pattern: number_format for pattern, number_format in formats.items() if number_format}
+        self._has_unreadable_numbers |= len(found) < len(formats)
         self._numbers |= found
-        self._extent.observe(values, found.values())
+        self._magnitude.observe(values, found.values())
 
     def _observe_strings(self, values: pa.Array) -> None:
         if self._expected is None and not self._strings and not _may_be_dates(values):
@@ -74,48 +76,50 @@ class JsonProfile:
         texts = unquote(values)
         self._strings += present(values)
         self._dates.observe(
-            texts, [shape for shape in count_shapes(texts) if len(shape) < 40 and shape == shape.strip()]
+            texts, [pattern for pattern in count_patterns(texts) if len(pattern) < 40 and pattern == pattern.strip()]
         )
         self._all_dates = self._dates.valid == self._strings and len(self._dates.zones) == 1 and self._dates.fits
 
-    def plan(self, target: Target, commas_elsewhere: bool) -> Plan:
+    def conversion(self, target: Target, commas_elsewhere: bool) -> Conversion:
         if not self._kinds:
-            return target.empty_plan
-        plan = self._plan_as(self._infer() if target.type is None else target.type, target.type)
+            return target.empty_conversion
+        conversion = self._conversion_as(self._infer() if target.type is None else target.type, target.type)
         if target.type is None and self._as_text and "nested" not in self._kinds:
-            plan = self._with_fallback(plan, self._as_text)
-        return plan._replace(note=target.note)
+            conversion = self._with_fallback(conversion, self._as_text)
+        return conversion._replace(note=target.note)
 
-    def _plan_as(self, kind: pa.DataType, known: pa.DataType | None) -> Plan:
-        # Objects would be JSON text beside bare strings. As json, they are refused by a column that is text.
+    def _conversion_as(self, kind: pa.DataType, known: pa.DataType | None) -> Conversion:
+        # Keep objects as JSON, which a text column then refuses, rather than mix JSON text with bare strings.
         if kind == JSON or (kind == pa.string() and "nested" in self._kinds and not self._takes_all_as_text):
-            return Plan(JSON, as_json)
+            return Conversion(JSON, as_json)
         if kind == pa.string():
-            return Plan(kind, unquote)
+            return Conversion(kind, unquote)
         if is_number(kind):
-            kind = self._extent.type_for([*self._numbers.values(), Spelling(0, 0)], known)
-            if self._kinds == {"number"} and not self._odd_numbers:
-                return Plan(kind, partial(cast_numbers, kind=kind, measured=True), is_checked=is_exact(kind))
-            return Plan(kind, partial(read_numbers, spellings=self._numbers, decimal=".", kind=kind), is_checked=False)
+            kind = self._magnitude.type_for([*self._numbers.values(), NumberFormat(0, 0)], known)
+            if self._kinds == {"number"} and not self._has_unreadable_numbers:
+                return Conversion(kind, partial(cast_numbers, kind=kind, measured=True), is_checked=is_exact(kind))
+            return Conversion(
+                kind, partial(read_numbers, formats=self._numbers, decimal=".", kind=kind), is_checked=False
+            )
         if is_moment(kind):
-            kind = (common_type(kind, self._dates.type) if self._dates.shapes else None) or kind
-            read = partial(read_dates, profile=self._dates, shapes=self._dates.shapes, kind=kind)
+            kind = (common_type(kind, self._dates.type) if self._dates.patterns else None) or kind
+            read = partial(read_dates, profile=self._dates, patterns=self._dates.patterns, kind=kind)
             fits = self._kinds == {"string"} and self._all_dates and (not self._strings or kind == self._dates.type)
-            return Plan(kind, lambda values: read(unquote(values)), _without_empty, is_checked=fits)
+            return Conversion(kind, lambda values: read(unquote(values)), _without_empty, is_checked=fits)
         if kind == pa.bool_():
-            return Plan(kind, read_booleans, is_checked=self._kinds == {"boolean"})
-        return Plan(kind, lambda values: reader_for(kind, lenient=False)(unquote(values)), is_checked=False)
+            return Conversion(kind, read_booleans, is_checked=self._kinds == {"boolean"})
+        return Conversion(kind, lambda values: reader_for(kind, lenient=False)(unquote(values)), is_checked=False)
 
-    def _with_fallback(self, plan: Plan, as_text: TextProfile) -> Plan:
-        """Say why a column of numbers, booleans or dates keeps its values as they are written."""
+    def _with_fallback(self, conversion: Conversion, as_text: TextProfile) -> Conversion:
+        """Add the reason why a column that is mostly numbers, booleans or dates stays text or JSON."""
         family: Family = "number" if "number" in self._kinds else "boolean" if "boolean" in self._kinds else "date"
-        own = self._plan_as({"number": pa.int64(), "boolean": pa.bool_(), "date": self._dates.type}[family], None)
+        own = self._conversion_as({"number": pa.int64(), "boolean": pa.bool_(), "date": self._dates.type}[family], None)
         suggestion = as_text.suggestion(family, self._target, commas_elsewhere=False)
         if family == "date" and 2 * self._dates.valid < self._strings and len(suggestion.words) > 2:
-            return plan
+            return conversion
         suggestion = suggestion._replace(type=common_type(own.type, suggestion.type) or own.type)
         fallback = Fallback(f"{{value}} is not a {family} like the others", suggestion)
-        return plan._replace(fallback=fallback, find=own.find_misfits)
+        return conversion._replace(fallback=fallback, find=own.find_misfits)
 
     def _infer(self) -> pa.DataType:
         if self._kinds == {"string"}:
@@ -123,11 +127,11 @@ class JsonProfile:
         if self._kinds == {"boolean"}:
             return pa.bool_()
         huge = any(s.whole > MAX_PRECISION and not s.scale and not s.exponent for s in self._numbers.values())
-        return pa.int64() if self._kinds == {"number"} and not huge and not self._odd_numbers else JSON
+        return pa.int64() if self._kinds == {"number"} and not huge and not self._has_unreadable_numbers else JSON
 
 
 def _without_empty(values: pa.Array) -> pa.Array:
-    """Among times, an empty string means that there is none."""
+    """Make empty strings null, as they are in a column of dates."""
     return without(values, among(values, ['""']))
 
 
@@ -136,5 +140,5 @@ def _are_numbers(values: pa.Array) -> pa.Array:
 
 
 def _may_be_dates(values: pa.Array) -> bool:
-    """A look at the first few strings spares most columns a look at all."""
+    """Check the first few strings, so that most columns need no full scan."""
     return any(value == '""' or _YEAR.match(value) for value in values.drop_null()[:_HEAD].to_pylist())

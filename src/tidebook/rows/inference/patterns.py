@@ -1,7 +1,7 @@
-"""The shapes of texts: `-0.25` is `-0.99` and `2024-01-31` is `9999-99-99`.
+"""Reduces texts to digit patterns: `-0.25` becomes `-0.99`, and `2024-01-31` becomes `9999-99-99`.
 
-Every digit becomes a 9, but for a leading zero. A million cells have a handful of shapes, which say all that
-matters for their type, so the rules can be plain Python and still see every cell.
+Every digit becomes 9, except a leading zero. A million cells have only a few patterns, and those decide the type, so
+the inference rules can be plain Python and still cover every cell.
 """
 
 from collections import Counter
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from tidebook.rows.arrays import any_of, bytes_of, extent, present
 
 NULL_MARKERS = frozenset({"", "na", "n/a", "#n/a", "null", "none", "nil", "nan", "\\n"})
-"""In lower case, the texts that mean null among numbers, dates or booleans."""
+"""The texts, in lower case, that mean null among numbers, dates or booleans."""
 
 SPACES = " \t\u00a0\u202f"
 CURRENCIES = "$€£¥₹₩₽"
@@ -21,24 +21,26 @@ CURRENCIES = "$€£¥₹₩₽"
 _NINES = bytes.maketrans(b"012345678", b"999999999")
 
 
-def is_marker(text: str) -> bool:
+def is_null_marker(text: str) -> bool:
     return text.strip(SPACES).lower() in NULL_MARKERS
 
 
-def shapes_of(values: pa.Array) -> pa.Array:
+def patterns_of(values: pa.Array) -> pa.Array:
+    """Return each value's pattern."""
     nines, zero_led = _nines(values), _zero_led(values)
     return pc.if_else(zero_led, _mark_zero(nines), nines) if any_of(zero_led) else nines
 
 
-def count_shapes(values: pa.Array) -> Counter[str]:
+def count_patterns(values: pa.Array) -> Counter[str]:
+    """Count the values of each pattern. It is faster than counting the result of `patterns_of`."""
     counts = _count_nines(values)
-    if any("9" in shape for shape in counts):
-        bare = all(shape.startswith("9") or "9" not in shape for shape in counts)
+    if any("9" in pattern for pattern in counts):
+        bare = all(pattern.startswith("9") or "9" not in pattern for pattern in counts)
         zero_led = pc.starts_with(values, "0") if bare else _zero_led(values)
         if any_of(zero_led):
-            for shape, count in _count_nines(values.filter(zero_led)).items():
-                counts[shape] -= count
-                counts[shape.replace("9", "0", 1)] = count
+            for pattern, count in _count_nines(values.filter(zero_led)).items():
+                counts[pattern] -= count
+                counts[pattern.replace("9", "0", 1)] = count
     return +counts
 
 
@@ -62,6 +64,7 @@ def _count(values: pa.Array) -> Counter[Any]:
 
 
 def _nines(values: pa.Array) -> pa.Array:
+    """Replace every digit with 9, in one pass over the array's buffer."""
     if not present(values):
         return values
     if extent(values)[0]:

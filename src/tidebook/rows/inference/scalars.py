@@ -1,4 +1,4 @@
-"""Reading the types that text has only one way to spell, and writing any typed value as text."""
+"""Parses booleans, times of day, durations, UUIDs, JSON and bytes from text, and writes any typed value as text."""
 
 from datetime import time, timedelta
 from decimal import Decimal
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from tidebook.rows.arrays import among, map_distinct, only
-from tidebook.rows.inference.conversion import Step, nothing, unchanged
+from tidebook.rows.inference.conversion import Step, all_null, unchanged
 from tidebook.rows.inference.patterns import SPACES
 from tidebook.rows.json_values import to_json, unquote, valid_json
 from tidebook.rows.types import JSON, is_bytes
@@ -22,7 +22,7 @@ _UUID = "^[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){4}[0-9a-fA-F]{8}$"
 
 
 def reader_for(kind: pa.DataType, *, lenient: bool) -> Step:
-    """`lenient`: the type was declared, so other usual spellings count too."""
+    """Return the parser for a type. `lenient` is for declared types, and accepts booleans such as `y` and `0`."""
     if kind == pa.string():
         return unchanged
     if kind == JSON:
@@ -37,7 +37,7 @@ def reader_for(kind: pa.DataType, *, lenient: bool) -> Step:
         return lambda values: map_distinct(read_durations(values).view(pa.int64()), lambda n: (0, 0, n * 1000), kind)
     if types.is_time(kind):
         return lambda values: _read_times(values).cast(kind)
-    return (lambda values: values.cast(kind)) if is_bytes(kind) else nothing(kind)
+    return (lambda values: values.cast(kind)) if is_bytes(kind) else all_null(kind)
 
 
 def is_boolean(text: str, *, lenient: bool) -> bool:
@@ -52,21 +52,22 @@ def read_booleans(values: pa.Array, *, lenient: bool = False) -> pa.Array:
 
 
 def read_durations(values: pa.Array) -> pa.Array:
-    """Hours, minutes and seconds, as in 25:00:00."""
+    """Parse hours, minutes and seconds, as in 25:00:00."""
     return map_distinct(only(values, pc.match_substring_regex(values, _DURATION)), _duration, pa.duration("us"))
 
 
-def _duration(spelled: str) -> timedelta:
-    hours, minutes, seconds = map(float, spelled.lstrip("-").split(":"))
-    return timedelta(hours=hours, minutes=minutes, seconds=seconds) * (-1 if spelled[0] == "-" else 1)
+def _duration(written: str) -> timedelta:
+    hours, minutes, seconds = map(float, written.lstrip("-").split(":"))
+    return timedelta(hours=hours, minutes=minutes, seconds=seconds) * (-1 if written[0] == "-" else 1)
 
 
 def as_json(values: pa.Array) -> pa.Array:
+    """Give JSON text the JSON type, without checking it."""
     return pa.ExtensionArray.from_storage(JSON, values)
 
 
 def as_text(values: pa.Array) -> pa.Array:
-    """Typed values in a spelling that reads back as the same. Bytes that are not UTF-8 become null."""
+    """Write typed values as text that parses back to the same values. Bytes that are not UTF-8 become null."""
     kind = values.type
     if kind == JSON:
         return values.storage
@@ -96,12 +97,13 @@ def _read_times(values: pa.Array) -> pa.Array:
     return map_distinct(only(values, pc.match_substring_regex(values, _CLOCK)), _time, pa.time64("us"))
 
 
-def _time(spelled: str) -> time | None:
+def _time(written: str) -> time | None:
     try:
-        return time.fromisoformat(spelled if spelled[2] == ":" else f"0{spelled}")
+        return time.fromisoformat(written if written[2] == ":" else f"0{written}")
     except ValueError:
         return None
 
 
 def iso_span(months: int, days: int, nanoseconds: int) -> str:
+    """Format an interval as an ISO 8601 duration."""
     return f"P{months}M{days}DT{Decimal(nanoseconds).scaleb(-9).normalize():f}S"

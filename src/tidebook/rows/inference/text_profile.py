@@ -1,4 +1,4 @@
-"""The type of a column of text cells. A new column gets one if all its values prove it, and else stays text."""
+"""Infers the type of a column of text cells. A new column gets a type only if all its values fit it."""
 
 import re
 from collections import Counter
@@ -12,31 +12,33 @@ import pyarrow.compute as pc
 from tidebook.rows.arrays import among, present, without
 from tidebook.rows.batches import TextStyle
 from tidebook.rows.column_history import MIXED
-from tidebook.rows.inference.conversion import Fallback, Plan, Step, Suggestion, Target
+from tidebook.rows.inference.conversion import Conversion, Fallback, Step, Suggestion, Target
 from tidebook.rows.inference.date_column import DateColumn
-from tidebook.rows.inference.dates import CLEAR, ORDERS, match_date
+from tidebook.rows.inference.dates import ORDERS, UNAMBIGUOUS, match_date
 from tidebook.rows.inference.number_column import NOT_A_NUMBER, NumberColumn
-from tidebook.rows.inference.numbers import spell
-from tidebook.rows.inference.patterns import count_shapes, is_marker, shapes_of
+from tidebook.rows.inference.numbers import number_format_of
+from tidebook.rows.inference.patterns import count_patterns, is_null_marker, patterns_of
 from tidebook.rows.inference.scalars import is_boolean, reader_for
 from tidebook.rows.types import is_moment, is_number, takes_markers
 
 Family: TypeAlias = Literal["date", "number", "boolean"]
 
 _HEAD = 64
-"""Real text shows itself within so many cells, and then the rest need no look."""
+"""How many cells are checked first. Free text is usually evident in them, and the rest are then skipped."""
 _MANY_WORDS = 12
-_MOST_SHAPES = 2000
-_LONGEST_VALUE = 400
-_TOO_MANY = "(other words)"
-"""Stands for the shapes that there was no room to remember."""
+_MAX_PATTERNS = 2000
+_MAX_VALUE_LENGTH = 400
+_OTHER_WORDS = "(other words)"
+"""Stands for the patterns beyond `_MAX_PATTERNS`."""
 
 
 class TextProfile:
+    """Counts a text column's digit patterns, and chooses between dates, numbers, booleans and text."""
+
     def __init__(self, target: Target, style: TextStyle, *, empty_is_null: bool = True) -> None:
         self._target = target
         self._nulls = ("", *style.nulls) if empty_is_null else style.nulls
-        self._shapes: Counter[str] = Counter()
+        self._patterns: Counter[str] = Counter()
         self._numbers = NumberColumn(style)
         self._dates = DateColumn(style)
         self._is_text = False
@@ -49,137 +51,149 @@ class TextProfile:
     def observe(self, values: pa.Array) -> None:
         if self._is_text:
             return
-        values, known = _blank(self._nulls, values), self._target.type
+        values, known = _to_null(self._nulls, values), self._target.type
         if known is not None and not takes_markers(known):
             self._is_text = bool(present(values))
-        elif not self._shapes and self._may_be_text and self._shows_text(count_shapes(values.slice(0, _HEAD))):
+        elif not self._patterns and self._may_be_text and self._shows_text(count_patterns(values.slice(0, _HEAD))):
             self._is_text = True
         else:
             self._count(values)
 
     def _count(self, values: pa.Array) -> None:
-        shapes = count_shapes(values)
-        short = [shape for shape in shapes if len(shape) <= _LONGEST_VALUE]
+        patterns = count_patterns(values)
+        short = [pattern for pattern in patterns if len(pattern) <= _MAX_VALUE_LENGTH]
         self._numbers.observe(values, short)
-        markers = list(filter(is_marker, short))
-        self._dates.observe(_blank(markers, values), [shape for shape in short if shape not in markers])
-        if len(self._shapes) > _MOST_SHAPES:
-            # Words fit no type whatever they are, and remembering all of them would take memory without end.
-            self._shapes[_TOO_MANY] += sum(shapes.pop(shape) for shape in list(shapes) if self._is_word(shape))
-        self._shapes += shapes
-        self._is_text = self._may_be_text and self._shows_text(self._shapes)
+        markers = list(filter(is_null_marker, short))
+        self._dates.observe(_to_null(markers, values), [pattern for pattern in short if pattern not in markers])
+        if len(self._patterns) > _MAX_PATTERNS:
+            # Words fit no type, so they are only counted, to bound memory.
+            self._patterns[_OTHER_WORDS] += sum(
+                patterns.pop(pattern) for pattern in list(patterns) if self._is_word(pattern)
+            )
+        self._patterns += patterns
+        self._is_text = self._may_be_text and self._shows_text(self._patterns)
 
-    def _shows_text(self, shapes: Counter[str]) -> bool:
-        words = [count for shape, count in shapes.items() if self._is_word(shape)]
-        return len(words) > _MANY_WORDS and 2 * sum(words) > shapes.total()
+    def _shows_text(self, patterns: Counter[str]) -> bool:
+        """Whether there are so many different words that the column is certainly free text."""
+        words = [count for pattern, count in patterns.items() if self._is_word(pattern)]
+        return len(words) > _MANY_WORDS and 2 * sum(words) > patterns.total()
 
-    def _is_word(self, shape: str) -> bool:
-        return len(shape) > _LONGEST_VALUE or (_has_no_type(shape) and not self._dates.matches(shape))
+    def _is_word(self, pattern: str) -> bool:
+        return len(pattern) > _MAX_VALUE_LENGTH or (_has_no_type(pattern) and not self._dates.matches(pattern))
 
-    def plan(self, target: Target, commas_elsewhere: bool) -> Plan:
-        if not self._shapes and not self._is_text:
-            plan = target.empty_plan
+    def conversion(self, target: Target, commas_elsewhere: bool) -> Conversion:
+        if not self._patterns and not self._is_text:
+            conversion = target.empty_conversion
         elif target.type is None:
-            plan = self._infer(target, commas_elsewhere)
+            conversion = self._infer(target, commas_elsewhere)
         elif family := _family(target.type):
-            plan = self._plan_as(family, target, commas_elsewhere)
+            conversion = self._conversion_as(family, target, commas_elsewhere)
         else:
             read = reader_for(target.type, lenient=target.declared)
-            plan = Plan(target.type, read, is_checked=target.type == pa.string(), note=target.note)
-        if plan.question:
-            find = partial(_have_shapes, plan.question.shapes)
-            plan = plan._replace(find=find, read=partial(_read_except, find, plan.read))
-        return self._with_nulls(plan, target)
+            conversion = Conversion(target.type, read, is_checked=target.type == pa.string(), note=target.note)
+        if conversion.ambiguity:
+            find = partial(_match_patterns, conversion.ambiguity.patterns)
+            conversion = conversion._replace(find=find, read=partial(_read_except, find, conversion.read))
+        return self._with_nulls(conversion, target)
 
-    def _with_nulls(self, plan: Plan, target: Target) -> Plan:
-        markers = list(filter(is_marker, self._shapes)) if takes_markers(plan.type) else []
+    def _with_nulls(self, conversion: Conversion, target: Target) -> Conversion:
+        """Add the step that turns `nulls` and null markers into null."""
+        markers = list(filter(is_null_marker, self._patterns)) if takes_markers(conversion.type) else []
         if target.type is not None and pa.types.is_floating(target.type):
             markers = [marker for marker in markers if marker not in NOT_A_NUMBER]
-        return plan._replace(blank=partial(_blank, (*self._nulls, *markers)))
+        return conversion._replace(to_null=partial(_to_null, (*self._nulls, *markers)))
 
     def _counts(self) -> Counter[str]:
-        return Counter({shape: count for shape, count in self._shapes.items() if not is_marker(shape)})
+        """Count the patterns, without null markers."""
+        return Counter({pattern: count for pattern, count in self._patterns.items() if not is_null_marker(pattern)})
 
-    def _plan_as(self, family: Family, target: Target, commas_elsewhere: bool) -> Plan:
+    def _conversion_as(self, family: Family, target: Target, commas_elsewhere: bool) -> Conversion:
         counts = self._counts()
         if family == "number":
-            return self._numbers.plan(target, counts, commas_elsewhere)
+            return self._numbers.conversion(target, counts, commas_elsewhere)
         if family == "date":
-            return self._dates.plan(target, counts)
-        misfits = sum(count for shape, count in counts.items() if not is_boolean(shape, lenient=target.declared))
-        return Plan(pa.bool_(), reader_for(pa.bool_(), lenient=target.declared), misfits=misfits, note=target.note)
+            return self._dates.conversion(target, counts)
+        misfits = sum(count for pattern, count in counts.items() if not is_boolean(pattern, lenient=target.declared))
+        return Conversion(
+            pa.bool_(), reader_for(pa.bool_(), lenient=target.declared), misfits=misfits, note=target.note
+        )
 
-    def _infer(self, target: Target, commas_elsewhere: bool) -> Plan:
-        text, counts = Plan(pa.string(), note=target.note), self._counts()
-        family, shapes = self._likely_family(counts)
-        if self._is_text or not shapes:
+    def _infer(self, target: Target, commas_elsewhere: bool) -> Conversion:
+        """Choose the conversion of a column that has no type yet."""
+        text, counts = Conversion(pa.string(), note=target.note), self._counts()
+        family, patterns = self._likely_family(counts)
+        if self._is_text or not patterns:
             return text
-        plan = self._plan_as(family, target, commas_elsewhere)
-        if plan.question and not plan.question.setting:
-            return plan  # Digits are lost, and text would not bring them back.
-        find = self._with_nulls(plan, target).find_misfits
-        if plan.misfits or len(shapes) < len(counts):
-            if not _looks_typed(family, shapes, counts):
+        conversion = self._conversion_as(family, target, commas_elsewhere)
+        if conversion.ambiguity and not conversion.ambiguity.setting:
+            return conversion  # Digits are lost, and text would not bring them back.
+        find = self._with_nulls(conversion, target).find_misfits
+        if conversion.misfits or len(patterns) < len(counts):
+            if not _looks_typed(family, patterns, counts):
                 return text
             reason = f"{{value}} is not a {family} like the others"
-            if plan.misfits >= counts.total():
+            if conversion.misfits >= counts.total():
                 reason = f"{{value}} cannot be read as a {family} without a guess"
-        elif not (reason := self._numbers.why_text(target, shapes) if family == "number" else ""):
-            return plan
+        elif not (reason := self._numbers.reason_for_text(target, patterns) if family == "number" else ""):
+            return conversion
         fallback = Fallback(reason, self.suggestion(family, target, commas_elsewhere))
-        return text._replace(fallback=fallback, find=find if plan.misfits else None)
+        return text._replace(fallback=fallback, find=find if conversion.misfits else None)
 
     def _likely_family(self, counts: Counter[str]) -> tuple[Family, set[str]]:
-        """The one that the most values look like, with their shapes."""
-        dates = self._dates.credible_shapes(counts)
+        """Return the family that the most values look like, and the patterns of those values."""
+        dates = self._dates.plausible_patterns(counts)
         families: dict[Family, set[str]] = {
             "date": dates,
-            "number": self._numbers.credible_shapes(counts.keys() - dates),
-            "boolean": {shape for shape in counts if is_boolean(shape, lenient=False)},
+            "number": self._numbers.plausible_patterns(counts.keys() - dates),
+            "boolean": {pattern for pattern in counts if is_boolean(pattern, lenient=False)},
         }
-        return max(families.items(), key=lambda item: sum(counts[shape] for shape in item[1]))
+        return max(families.items(), key=lambda item: sum(counts[pattern] for pattern in item[1]))
 
     def suggestion(self, family: Family, target: Target, commas_elsewhere: bool) -> Suggestion:
-        """What it would take to load the column as declared, which reads more spellings."""
-        plan = self._plan_as(family, target._replace(type=None, declared=True), commas_elsewhere)
-        words = {shape: count for shape, count in self._counts().items() if _could_mean_null(shape, family)}
+        """Work out the settings that would load the column if it were declared, which accepts more formats."""
+        conversion = self._conversion_as(family, target._replace(type=None, declared=True), commas_elsewhere)
+        words = {pattern: count for pattern, count in self._counts().items() if _could_mean_null(pattern, family)}
         remark = ""
-        if family == "number" and any("%" in shape for shape in self._shapes):
+        if family == "number" and any("%" in pattern for pattern in self._patterns):
             remark = "12% is then read as 12."
-        elif plan.note.currency == MIXED:
+        elif conversion.note.currency == MIXED:
             remark = "That leaves out the currency signs, though they differ."
-        return Suggestion(plan.type, words, plan.misfits, plan.question, remark)
+        return Suggestion(conversion.type, words, conversion.misfits, conversion.ambiguity, remark)
 
 
 def _family(kind: pa.DataType) -> Family | None:
     return "number" if is_number(kind) else "date" if is_moment(kind) else "boolean" if kind == pa.bool_() else None
 
 
-def _looks_typed(family: Family, shapes: Collection[str], counts: Counter[str]) -> bool:
-    """Whether the user may have expected a type. This decides only on the notice: the column is text either way."""
-    if family == "number" and all(shape.isdigit() for shape in counts):
+def _looks_typed(family: Family, patterns: Collection[str], counts: Counter[str]) -> bool:
+    """Whether the user may have expected a type. This decides only the notice: the column is text either way."""
+    if family == "number" and all(pattern.isdigit() for pattern in counts):
         return False  # Codes, such as 00742.
-    others = counts.keys() - shapes
-    is_sparse = len(others) <= 2 and all(_could_mean_null(shape, family) for shape in others)
-    return is_sparse or 3 * sum(counts[shape] for shape in shapes) >= counts.total()
+    others = counts.keys() - patterns
+    is_sparse = len(others) <= 2 and all(_could_mean_null(pattern, family) for pattern in others)
+    return is_sparse or 3 * sum(counts[pattern] for pattern in patterns) >= counts.total()
 
 
-def _could_mean_null(shape: str, family: Family) -> bool:
-    """A shape with no digit is the very text of its cells, so `nulls` can list it."""
-    if re.search("[09]", shape) or shape == _TOO_MANY:
+def _could_mean_null(pattern: str, family: Family) -> bool:
+    """Whether `nulls` could list the pattern. One with no digits is exactly the text of its cells."""
+    if re.search("[09]", pattern) or pattern == _OTHER_WORDS:
         return False
-    return not (is_boolean(shape, lenient=True) if family == "boolean" else family == "number" and spell(shape, "."))
+    return not (
+        is_boolean(pattern, lenient=True)
+        if family == "boolean"
+        else family == "number" and number_format_of(pattern, ".")
+    )
 
 
-def _have_shapes(shapes: Collection[str], values: pa.Array) -> pa.Array:
-    return among(shapes_of(values), shapes)
+def _match_patterns(patterns: Collection[str], values: pa.Array) -> pa.Array:
+    return among(patterns_of(values), patterns)
 
 
 def _read_except(find: Step, read: Step, values: pa.Array) -> pa.Array:
     return read(without(values, find(values)))
 
 
-def _blank(nulls: Collection[str], values: pa.Array) -> pa.Array:
+def _to_null(nulls: Collection[str], values: pa.Array) -> pa.Array:
     if len(nulls) == 1 and "" in nulls:  # The usual case, and lengths are ten times quicker to compare.
         lengths = pc.binary_length(values)
         return values if pc.min(lengths).as_py() else without(values, pc.equal(lengths, pa.scalar(0, pa.int32())))
@@ -187,7 +201,11 @@ def _blank(nulls: Collection[str], values: pa.Array) -> pa.Array:
 
 
 @lru_cache(maxsize=4096)
-def _has_no_type(shape: str) -> bool:
-    if "9" not in shape and "0" not in shape:
-        return not (is_marker(shape) or is_boolean(shape, lenient=True) or spell(shape, "."))
-    return not (spell(shape, ".") or spell(shape, ",") or match_date(shape, (*CLEAR, *ORDERS["day"])))
+def _has_no_type(pattern: str) -> bool:
+    if "9" not in pattern and "0" not in pattern:
+        return not (is_null_marker(pattern) or is_boolean(pattern, lenient=True) or number_format_of(pattern, "."))
+    return not (
+        number_format_of(pattern, ".")
+        or number_format_of(pattern, ",")
+        or match_date(pattern, (*UNAMBIGUOUS, *ORDERS["day"]))
+    )
