@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from tidebook.invocation.context import Invocation
+
 from support.databases import KINDS, new_database
 
 
@@ -20,3 +22,12 @@ def jobs(request, project):
         project.configure("\n".join([*lines, *(f"  {name}: {{retry: 1, {job}}}" for name, job in jobs.items())]))
 
     return configure
+
+
+@pytest.fixture
+def context(project, db, jobs):
+    """For opening sessions on the connection `db` directly."""
+    jobs(nothing="shell: 'true'")
+    invocation = Invocation.load(project.root)
+    with invocation.runtime() as runtime:
+        yield invocation.connector_context(runtime)

@@ -13,10 +13,11 @@ from psycopg.copy import QueuedLibpqWriter
 
 from tidebook.config.tables import TableName
 from tidebook.connectors.context import ConnectorContext
+from tidebook.connectors.receipts import Tally
 from tidebook.engines.address import Address
 from tidebook.engines.columns import NO_VALUE_YET, by_name, customised, native_type
 from tidebook.engines.database import Database, lock_name
-from tidebook.engines.postgres import copy_in, copy_out
+from tidebook.engines.postgres import checksum, copy_in, copy_out
 from tidebook.engines.postgres import types as postgres_types
 from tidebook.engines.postgres.bulk import read_bulk
 from tidebook.engines.postgres.row_security import check_rows_visible
@@ -52,6 +53,7 @@ class Postgres(Database):
     system_columns = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
     temporary_schema = "pg_temp"
     unit_type = 'text collate "C"'
+    checksum_tag = checksum.TAG
 
     def __init__(
         self, transactions: Direct, address: Address, schema: str, features: Features, context: ConnectorContext
@@ -332,6 +334,14 @@ class Postgres(Database):
     def prepare_join(self, table: TableName, key: Sequence[pa.Field]) -> TableName:
         self.execute(f"analyze {self.table_sql(table)}")
         return table
+
+    def native_tallies(self, query: str, columns: pa.Schema) -> dict[str, Tally]:
+        # The result's own types are used, so that a value put by hand into a column of nulls counts too.
+        sql = checksum.tallies_sql(query, self._describe(query, None))
+        with self._statement(), self._transactions.trial():
+            self._connection.execute(checksum.SETTINGS.encode())
+            found = self._connection.execute(sql.encode()).fetchall()
+        return {unit: Tally(rows, f"{checksum.TAG}:{int(total) % 2**64:016x}") for unit, rows, total in found}
 
 
 def _lock_number(table: TableName) -> int:
