@@ -5,6 +5,11 @@ from typing import NamedTuple
 
 import msgspec
 
+SUCCESS_NAME = re.compile(r"ok|(is)?success(ful)?")
+"""The usual names, as `plain_name` spells them, of a flag that is false on failure."""
+STATUS_NAME = re.compile(r"(http|response)?(status|code|statuscode)|result")
+"""The usual names of a field that holds a status, such as 404 or `error`."""
+
 _NOTHING = re.compile(rb'null|false|0|-1|\[\s*\]|\{\s*\}|"(0|null|none|ok|success|false)?"', re.IGNORECASE)
 
 

@@ -12,7 +12,7 @@ import msgspec
 
 from tidebook.config.formats import Format
 from tidebook.errors import Failure
-from tidebook.formats.envelope_fields import EnvelopeField, plain_name, text_field
+from tidebook.formats.envelope_fields import STATUS_NAME, SUCCESS_NAME, EnvelopeField, plain_name, text_field
 from tidebook.formats.input import Input
 from tidebook.formats.json_path import Node
 
@@ -22,7 +22,7 @@ LONGEST_ERROR = 32_000
 _MESSAGE = re.compile(r"(status)?(message|msg)|details?")
 _REMARK = re.compile(rf"{_MESSAGE.pattern}|note|information|reason")
 _ERROR = re.compile(r"(odata)?errors?(code|messages?|msg|description|summary)?|err(code|msg|no)?|fault(string)?")
-_STATUS = re.compile(r"(http|response)?(status|code|statuscode)|cod|stat|result|type|object")
+_STATUS = re.compile(rf"{STATUS_NAME.pattern}|cod|stat|type|object")
 _ENVELOPE = re.compile(
     rf"{_ERROR.pattern}|{_REMARK.pattern}|{_STATUS.pattern}|ok|success(ful)?|title|description|hint|warnings?|category"
     r"|(error|fault)(ur[il]|id|link|type|name|causes|details?|class|codes)|exception|(stack)?trace|stack|extensions"
@@ -87,7 +87,7 @@ def _names_an_error(field: EnvelopeField) -> bool:
 
 def says_failed(field: EnvelopeField) -> bool:
     """Whether the field is like `ok: false` or `status: error`."""
-    if field.name in ("ok", "success", "successful", "issuccess", "issuccessful"):
+    if SUCCESS_NAME.fullmatch(field.name):
         return field.value == b"false"
     return bool(_STATUS.fullmatch(field.name)) and field.value.lower() == b'"error"'
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tidebook.formats.envelope_fields import plain_name
+from tidebook.formats.envelope_fields import STATUS_NAME, SUCCESS_NAME, plain_name
 from tidebook.http.messages import Reply
 
 _MAX_DEPTH = 6
-_SUCCESS = re.compile(r"ok|(is)?success(ful)?|succeeded")
-_STATUS = re.compile(r"(http|response)?(status|code|statuscode)|result|outcome")
+_SUCCESS = re.compile(rf"{SUCCESS_NAME.pattern}|succeeded")
+_STATUS = re.compile(rf"{STATUS_NAME.pattern}|outcome")
 _FAILED_STATUS = re.compile(r"[45][0-9][0-9]|error|fail(ed|ure)?|rejected|invalid|partial.?(success|failure)")
 _ERRORS = re.compile(r"(has|is|user|insert|validation|row|record|item)?err(or)?s?(code|messages?|msg)?")
 _FAILED_ROWS = re.compile(
