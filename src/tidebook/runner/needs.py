@@ -23,18 +23,20 @@ class RelatedKeys(Generic[T]):
     def __init__(self, upstream: BoundJob, downstream: BoundJob, values: Mapping[Key, Iterable[T]]) -> None:
         self._downstream = downstream
         self._values = [(_comparable_key(upstream, key), list(found)) for key, found in values.items()]
+        # Built on demand: the downstream key's names -> the names that it shares -> their values -> what is stored.
         self._indexes: dict[frozenset[str], dict[frozenset[str], dict[frozenset[tuple[str, str]], list[T]]]] = {}
 
     def __getitem__(self, key: Key) -> list[T]:
-        meaning = _comparable_key(self._downstream, key)
-        if (names := frozenset(meaning)) not in self._indexes:
+        """The values of every upstream key that agrees with this key on the names that both have."""
+        parts = _comparable_key(self._downstream, key)
+        if (names := frozenset(parts)) not in self._indexes:
             index = self._indexes[names] = defaultdict(lambda: defaultdict(list))
             for other, found in self._values:
                 index[shared := names.intersection(other)][frozenset((name, other[name]) for name in shared)] += found
         return [
             value
             for shared, by_values in self._indexes[names].items()
-            for value in by_values.get(frozenset((name, meaning[name]) for name in shared), ())
+            for value in by_values.get(frozenset((name, parts[name]) for name in shared), ())
         ]
 
 

@@ -179,11 +179,8 @@ class JobPlanner:
 
     def _drop_outdated_history(self, series: Series) -> Series:
         """Drop history that would hold a unit in its cooldown although its result is gone or used other values."""
-        if any(
-            SESSION_VERSION_PREFIX in f"{span.version}{series.version}"
-            for span in series.history.spans
-            if self.job.component
-        ):
+        versions = (f"{span.version}{series.version}" for span in series.history.spans)
+        if self.job.component and any(SESSION_VERSION_PREFIX in version for version in versions):
             # Its table vanished with the session that made it.
             records = [record for record in series.history.records if record.state != "done"]
             return series._replace(history=series.history._replace(records=records))

@@ -22,7 +22,7 @@ class Runtime:
     """
 
     def __init__(self, project: Project, environment: str, as_of: Instant | None, observer: Observer) -> None:
-        project.environment(environment)
+        project.environment(environment)  # Raises if there is no such environment.
         self.project, self.environment, self.observer = project, environment, observer
         self.now = now() if as_of is None else as_of
         self.as_of = project.planning_time(self.now)

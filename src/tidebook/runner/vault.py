@@ -12,6 +12,8 @@ _LOCK_LEASE = 900 * SECOND
 
 
 class LedgerVault:
+    """A connector's `Vault`, stored in the ledger so that all the runners of a project share it."""
+
     def __init__(self, open_ledger: Callable[[], Ledger], stop: StopSignal) -> None:
         self._ledger, self._stop = open_ledger, stop
 
@@ -24,6 +26,7 @@ class LedgerVault:
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
+        """Hold a named lock across processes and machines, waiting until it is free."""
         locks, own_id = self._ledger().locks, random.SystemRandom().getrandbits(62)
         while not locks.try_acquire(name, own_id, _LOCK_LEASE):
             self._stop.sleep(0.05)

@@ -110,6 +110,7 @@ class BatchNode:
                 sync_ledger_once(run, JobPlanner(bind_earlier_params(bound)[0]))
 
     def _run(self, run: Run, step_id: int) -> Result:
+        """Visit the dates that have work, oldest first, until none is left that can make progress."""
         self._prepare(run)
         parts: dict[str, Result] = {}
         visited: set[int] = set()
@@ -126,6 +127,7 @@ class BatchNode:
                 parts |= {result.name: result for result in self._run_date(run, step_id, state, earlier)}
                 unfinished.pop(state.id, None)
                 unfinished |= {after.id: after for after in self.dates.states(state.window) if not after.status.ok}
+            # A stage that waited for later dates may be free to run, now that those have advanced.
             if self._waits_for_later_dates and len(self._tried) > tried_before:
                 visited -= unfinished.keys()
         return combine("batch", self.name, list(parts.values()))
