@@ -28,19 +28,34 @@ from tidebook.times import Duration, Instant
 
 
 class Ledger:
+    """An open ledger, with one repository for each subject, as in `ledger.runs.start` or `ledger.claims.claim`."""
+
     def __init__(self, db: Database) -> None:
         self.db = db
-        self.runs, self.units, self.claims = Runs(db), Units(db), Claims(db)
-        self.batches, self.changes, self.notices = Batches(db), Changes(db), Notices(db)
-        self.locks, self.reports, self.outbox = Locks(db), Reports(db), Outbox(db)
-        self.findings, self.views, self.pruning = Findings(db), Views(db), Pruning(db)
-        self.schedules = Schedules(db)
+        self.runs = Runs(db)
+        self.units = Units(db)
+        self.claims = Claims(db)
+        self.changes = Changes(db)
         self.backfills = Backfills(db)
+        self.batches = Batches(db)
+        self.schedules = Schedules(db)
+        self.findings = Findings(db)
+        self.notices = Notices(db)
+        self.outbox = Outbox(db)
+        self.locks = Locks(db)
+        self.reports = Reports(db)
+        self.views = Views(db)
+        self.pruning = Pruning(db)
 
     @classmethod
     def open(cls, url: str, root: Path, lease: Duration, *, create: bool) -> Self:
-        """Without `create`, a ledger that does not exist reads as empty and still does not exist."""
-        db = (_postgres(url, lease, create) if is_postgres(url) else _sqlite(url, root, create)) or SQLite(None)
+        """Connect to a ledger and migrate it. A relative path starts at `root`.
+
+        Without `create`, a ledger that does not exist reads as empty, and is not created.
+        """
+        db = (_open_postgres(url, lease, create) if is_postgres(url) else _open_sqlite(url, root, create)) or SQLite(
+            None
+        )
         try:
             migrate(db)
         except BaseException:
@@ -55,7 +70,7 @@ class Ledger:
         return Liveness(self.db)
 
     def now(self) -> Instant:
-        """Everything that is stamped with an earlier time has been committed, since this waits for any writer."""
+        """The ledger's clock. It waits for any writer, so everything with an earlier timestamp is committed."""
         return self.db.transact(lambda: self.db.now, write=True)
 
     def close(self) -> None:
@@ -66,7 +81,7 @@ def is_postgres(url: str) -> bool:
     return url.startswith(("postgresql://", "postgres://"))
 
 
-def _sqlite(url: str, root: Path, create: bool) -> Database | None:
+def _open_sqlite(url: str, root: Path, create: bool) -> Database | None:
     scheme, _, rest = url.partition(":///")
     if scheme != "sqlite" or not rest:
         raise UsageError("`ledger` must be a URL such as sqlite:///state/ledger.db or postgresql://host/database.")
@@ -76,7 +91,7 @@ def _sqlite(url: str, root: Path, create: bool) -> Database | None:
     return SQLite(path) if create or path.exists() else None
 
 
-def _postgres(url: str, lease: Duration, create: bool) -> Database | None:
+def _open_postgres(url: str, lease: Duration, create: bool) -> Database | None:
     with needs_extra("postgres", "A ledger in PostgreSQL"):
         from tidebook.ledger.postgres import Postgres
 

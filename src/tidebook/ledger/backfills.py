@@ -1,4 +1,4 @@
-"""The units that backfills have yet to do. A unit's next success takes it off the list, whichever run that is in."""
+"""The units that backfills have yet to do, so that a later run can finish an interrupted backfill."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +12,7 @@ from tidebook.planning.units import Key, Unit, Window, parse_key
 
 
 class BackfillRequest(NamedTuple):
-    """Some units of one job, and what they are to be done with."""
+    """Units of one job, and the basis and context to do them with."""
 
     units: Sequence[Unit]
     basis: str
@@ -20,14 +20,17 @@ class BackfillRequest(NamedTuple):
 
 
 class Backfills(Repository):
+    """The `backfills` table. A unit's next success, in any run, removes it from there."""
+
     @writes
     def add(self, environment: str, run_id: int, requests: Iterable[BackfillRequest]) -> None:
+        """Record the units of a backfill, which also ends any skip of them."""
         units = Units(self.db)
         for wanted, basis, context in requests:
-            one_of_each = {unit.key: unit for unit in wanted}
-            series = {key: units.series_id(environment, unit, context) for key, unit in one_of_each.items()}
+            unit_by_key = {unit.key: unit for unit in wanted}
+            series = {key: units.get_or_create_series(environment, unit, context) for key, unit in unit_by_key.items()}
             for unit in wanted:
-                units.reopen(series[unit.key], unit.window)
+                units.clear_skips(series[unit.key], unit.window)
                 self.db.send(
                     "INSERT INTO backfills VALUES (?, ?, ?, ?, ?) ON CONFLICT (series_id, window_start, window_end) "
                     "DO UPDATE SET basis = excluded.basis, run_id = excluded.run_id",
@@ -51,4 +54,4 @@ class Backfills(Repository):
     def cancel(self, environment: str, context: Mapping[str, str | None], wanted: Iterable[Unit]) -> None:
         units = Units(self.db)
         for unit in wanted:
-            units.end_backfill(units.series_id(environment, unit, context), unit.window)
+            units.clear_backfills(units.get_or_create_series(environment, unit, context), unit.window)

@@ -1,4 +1,4 @@
-"""Batches, their stages, and what those wait for."""
+"""The state of each batch's business dates and stages."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +12,7 @@ from tidebook.times import Instant
 
 
 class BatchKey(NamedTuple):
-    """One batch in one environment and context. Its dates follow each other."""
+    """Identifies one batch in one environment and context, with its own sequence of dates."""
 
     environment: str
     name: str
@@ -23,6 +23,8 @@ class BatchKey(NamedTuple):
 
 
 class StageState(NamedTuple):
+    """One stage of one business date."""
+
     id: int
     status: Status
     run_id: int | None
@@ -34,6 +36,8 @@ class StageState(NamedTuple):
 
 
 class BatchState(NamedTuple):
+    """One business date of a batch, with its stages by name."""
+
     id: int
     window: Window
     status: Status
@@ -41,14 +45,17 @@ class BatchState(NamedTuple):
 
     @classmethod
     def unopened(cls, window: Window) -> "BatchState":
+        """A date that is due, and is not in the ledger yet."""
         return cls(-1, window, Status.OPEN, {})
 
     def is_done(self, stage: str) -> bool:
-        """A stage that was added after the batch ended counts as done."""
+        """Whether a stage succeeded. One that was added to the config after the date succeeded counts as done."""
         return self.stages[stage].status.ok if stage in self.stages else self.status.ok
 
 
 class Gate(NamedTuple):
+    """A condition that a stage must meet before it starts."""
+
     kind: str
     detail: str
     met: bool
@@ -59,6 +66,8 @@ _OF_KEY = "b.environment = ? AND b.name = ? AND b.context_key = ?"
 
 
 class Batches(Repository):
+    """The `batches`, `stages` and `gates` tables."""
+
     def list_states(self, key: BatchKey, within: Window = ALWAYS) -> list[BatchState]:
         """The batch's dates that overlap a window, oldest first. A stage that a dead run abandoned is OPEN."""
         found: dict[int, tuple[Window, Status, dict[str, StageState]]] = {}
@@ -83,7 +92,7 @@ class Batches(Repository):
 
     @reads
     def list_stage_names(self, environment: str) -> dict[str, set[str]]:
-        """Of each batch that has a date."""
+        """The recorded stages of each batch."""
         found: dict[str, set[str]] = {}
         sql = "SELECT DISTINCT b.name, s.name FROM batches b JOIN stages s ON s.batch_id = b.id WHERE b.environment = ?"
         for batch, stage in self.db.rows(sql, environment):
@@ -104,11 +113,14 @@ class Batches(Repository):
         *,
         again: bool = False,
     ) -> int:
-        """Open the dates that no batch overlaps, and with `again` those that have ended too. Returns how many."""
+        """Open the dates that overlap no recorded date, and return how many were opened.
+
+        With `again`, dates that succeeded or were aborted are reopened too.
+        """
         opened = 0
         for window, business_date in dates:
-            there = self.list_states(key, window)
-            if not there:
+            existing = self.list_states(key, window)
+            if not existing:
                 batch_id = self.db.insert(
                     "batches",
                     **dict(zip(BatchKey._fields, key.columns(), strict=True)),
@@ -121,7 +133,7 @@ class Batches(Repository):
                 )
                 self.sync_stages(batch_id, stages, Status.OPEN)
                 opened += 1
-            for state in there if again else ():
+            for state in existing if again else ():
                 if state.status.ok or state.status == Status.ABORTED:
                     self.db.rows("UPDATE stages SET status = 'OPEN', message = NULL WHERE batch_id = ?", state.id)
                     self.db.rows("UPDATE batches SET status = 'OPEN' WHERE id = ?", state.id)
@@ -130,7 +142,7 @@ class Batches(Repository):
 
     @writes
     def sync_stages(self, batch_id: int, stages: Sequence[str], status: Status) -> None:
-        """Give a batch the stages that the config has now. New ones get this status, and unfinished old ones go."""
+        """Make a date's stages match the config: add new ones with this status, and delete unfinished old ones."""
         for name in stages:
             sql = "INSERT INTO stages (batch_id, name, status) VALUES (?, ?, ?) ON CONFLICT (batch_id, name) DO NOTHING"
             self.db.rows(sql, batch_id, name, status)
@@ -139,7 +151,7 @@ class Batches(Repository):
             "AND status NOT IN ('SUCCESS', 'WARNING')",
             *(batch_id, *stages),
         )
-        self._sum_up(batch_id)
+        self._update_status(batch_id)
 
     @writes
     def abort(self, batch_ids: Iterable[int]) -> None:
@@ -150,6 +162,7 @@ class Batches(Repository):
 
     @writes
     def record_gates(self, stage_id: int, gates: Sequence[Gate]) -> None:
+        """Store the latest evaluation of a stage's gates. The first unmet one becomes the stage's message."""
         self.db.rows("DELETE FROM gates WHERE stage_id = ?", stage_id)
         for kind, detail, met in gates:
             self.db.rows("INSERT INTO gates VALUES (?, ?, ?, ?, ?)", stage_id, kind, detail, int(met), self.db.now)
@@ -158,7 +171,7 @@ class Batches(Repository):
 
     @writes
     def start_stage(self, stage_id: int, run_id: int) -> bool:
-        """False if the batch has been aborted meanwhile."""
+        """Mark a stage as running. Returns False if its date has been aborted meanwhile."""
         Runs(self.db).check_running(run_id)
         batch_id = self.db.value(
             "UPDATE stages SET status = 'RUNNING', run_id = ?, started_at = ?, ended_at = NULL, message = NULL, "
@@ -166,7 +179,7 @@ class Batches(Repository):
             "WHERE id = ? AND (SELECT status FROM batches WHERE id = batch_id) <> 'ABORTED' RETURNING batch_id",
             *(run_id, self.db.now, run_id, stage_id),
         )
-        self._sum_up(batch_id)
+        self._update_status(batch_id)
         return batch_id is not None
 
     @writes
@@ -176,18 +189,19 @@ class Batches(Repository):
             "WHERE id = ? AND run_id = ? AND status = 'RUNNING' RETURNING batch_id",
             *(status, message, self.db.now, stage_id, run_id),
         )
-        self._sum_up(batch_id)
+        self._update_status(batch_id)
 
     @writes
     def reopen_abandoned(self) -> None:
-        """Stages whose run has ended without them are open again."""
+        """Reopen the stages that are still marked as running, though their run has ended."""
         for stage_id, run_id in self.db.rows(
             "SELECT s.id, r.id FROM stages s JOIN runs r ON r.id = s.run_id "
             "WHERE s.status = 'RUNNING' AND r.status <> 'RUNNING'"
         ):
             self.end_stage(stage_id, run_id, Status.OPEN, _RUN_DIED.format(run_id))
 
-    def _sum_up(self, batch_id: int | None) -> None:
+    def _update_status(self, batch_id: int | None) -> None:
+        """Derive a date's status from those of its stages."""
         statuses = {status for (status,) in self.db.rows("SELECT status FROM stages WHERE batch_id = ?", batch_id)}
         order = (Status.RUNNING, Status.FAILED, Status.OPEN, Status.WARNING)
         status = next((status for status in order if status in statuses), Status.SUCCESS)

@@ -1,4 +1,4 @@
-"""Which units changed after the units that need them began."""
+"""Finding stale units: those that began before a unit that they need last changed."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,11 +12,15 @@ from tidebook.times import Instant
 
 
 class Change(NamedTuple):
+    """When the rows of a window last changed."""
+
     window: Window
     at: Instant
 
 
 class UnitChecksum(NamedTuple):
+    """A unit's checksum, and when it last changed."""
+
     series_id: int
     start: Instant
     end: Instant
@@ -25,12 +29,14 @@ class UnitChecksum(NamedTuple):
 
 
 class Changes(Repository):
+    """Queries of the units' times of change. Staleness itself is not stored."""
+
     @reads
     def list_since(self, environment: str, job: str, since: Instant) -> dict[Key, list[Change]]:
-        """The last change of each unit that has succeeded since then.
+        """The last change of each of the job's units that has succeeded since a time.
 
-        A command without windows is left out. It runs every time and has no content to compare, so it would make
-        the whole history of whatever needs it stale on every run.
+        A command without windows is left out. It runs every time and has no checksum to compare, so every run would
+        make the whole history of its dependents stale.
         """
         found: dict[Key, list[Change]] = defaultdict(list)
         for key, start, end, changed_at in self.db.rows(
@@ -48,12 +54,12 @@ class Changes(Repository):
 
     @reads
     def find_stale_units(self, series_id: int, changes: Iterable[Change]) -> set[Record]:
-        """The finished units that overlap a change and began before it."""
+        """The done units of a series that overlap a change and began before it."""
         units = Units(self.db)
         return {
             Record(unit.window, "done", unit.as_of)
             for window, at in changes
-            for unit in units.neighbours(series_id, window)
+            for unit in units.find_overlapping(series_id, window)
             if unit.state == "done" and (unit.began_at or 0) < at
         }
 
@@ -64,14 +70,14 @@ class Changes(Repository):
 
     @writes
     def restore_change_times(self, contents: Iterable[UnitChecksum]) -> None:
-        """Units that were forgotten, and then came back with the same rows, have not changed."""
+        """After a rebuild, give back their earlier time of change to the units whose checksum is the same."""
         for one in contents:
             unit = (one.series_id, one.start, one.end, one.checksum)
             self.db.send(f"UPDATE units SET changed_at = ? WHERE {THE_UNIT} AND checksum = ?", one.changed_at, *unit)
 
     @writes
     def get_horizon(self, environment: str, job: str) -> Instant:
-        """No unit of the job that finishes from now on began before this time."""
+        """A time before which no unit began that has yet to finish: the start of the oldest running attempt, or now."""
         earliest: Instant | None = self.db.value(
             "SELECT min(a.started_at) FROM attempts a JOIN series s ON s.id = a.series_id "
             "WHERE a.status = 'RUNNING' AND s.environment = ? AND s.job = ?",

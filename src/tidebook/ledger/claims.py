@@ -1,4 +1,4 @@
-"""Attempts: claiming a unit so that no other runner does it, and giving it back."""
+"""Recording attempts. An attempt claims its unit, so that no other runner does it at the same time."""
 
 import json
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from tidebook.errors import Stopped
 from tidebook.ledger.database import Repository, reads, writes
 from tidebook.ledger.notes import unit_owner
 from tidebook.ledger.runs import ASKED_TO_STOP, TAKEN_OVER, Runs, Status
-from tidebook.ledger.units import OF_JOB, THE_UNIT, Success, UnitRow, Units, context_text, last_alert
+from tidebook.ledger.units import OF_JOB, THE_UNIT, Success, UnitRow, Units, context_json, last_alert
 from tidebook.planning.plan import Reason
 from tidebook.planning.units import Unit, Window, parse_key
 from tidebook.times import Instant
@@ -17,7 +17,7 @@ _STILL_CLAIMED = "id = ? AND status = 'RUNNING' AND (SELECT r.status FROM runs r
 
 
 class ClaimRequest(NamedTuple):
-    """A request to do a unit."""
+    """A request to attempt a unit."""
 
     run_id: int
     step_id: int
@@ -25,7 +25,7 @@ class ClaimRequest(NamedTuple):
     unit: Unit
     reason: Reason
     since: Instant
-    """If the unit has been done with the same basis after this time, the request is already met."""
+    """A success after this time, with the same basis, already satisfies the request."""
     basis: str
     token: str
     module: str
@@ -36,11 +36,13 @@ class ClaimRequest(NamedTuple):
 
     @property
     def lane(self) -> str:
-        """Units of different jobs or keys share no row of the ledger."""
+        """The lane of its transactions. Units of different jobs or keys share no row of the ledger."""
         return repr((self.environment, self.unit.job, self.unit.key))
 
 
 class Claim(NamedTuple):
+    """An attempt's exclusive right to its unit."""
+
     attempt_id: int
     series_id: int
     window: Window
@@ -48,16 +50,17 @@ class Claim(NamedTuple):
     """1 for the first attempt since the unit's last success."""
     began_at: Instant
     last_success: str | None
+    """The token of the unit's last success."""
 
 
 class Held(NamedTuple):
-    """Another attempt has the unit."""
+    """The answer to a request for a unit that another attempt has claimed."""
 
     run_id: int
 
 
 class Abandoned(NamedTuple):
-    """An attempt whose run has ended without it."""
+    """An attempt that is still marked as running, though its run has ended."""
 
     claim: Claim
     run_id: int
@@ -66,36 +69,41 @@ class Abandoned(NamedTuple):
 
 
 class Claims(Repository):
-    def claim(self, ticket: ClaimRequest, params: Mapping[str, object]) -> Claim | Held | None:
-        """None if there is nothing left to do. `params` are recorded with the attempt."""
-        return self.db.transact(lambda: self._claim(ticket, params), write=True, lane=ticket.lane)
+    """Starts and ends attempts, and changes their units' state with them."""
 
-    def _claim(self, ticket: ClaimRequest, params: Mapping[str, object]) -> Claim | Held | None:
-        if Runs(self.db).check_running(ticket.run_id):
+    def claim(self, request: ClaimRequest, params: Mapping[str, object]) -> Claim | Held | None:
+        """Start an attempt, unless an overlapping unit is running. Returns None if the unit was done meanwhile.
+
+        `params` are recorded with the attempt. Raises Stopped if the run was asked to stop or was taken over.
+        """
+        return self.db.transact(lambda: self._claim(request, params), write=True, lane=request.lane)
+
+    def _claim(self, request: ClaimRequest, params: Mapping[str, object]) -> Claim | Held | None:
+        if Runs(self.db).check_running(request.run_id):
             raise Stopped(ASKED_TO_STOP)
-        units, window = Units(self.db), ticket.unit.window
-        series_id = units.series_id(ticket.environment, ticket.unit, ticket.context)
-        neighbours = units.neighbours(series_id, window)
-        for neighbour in neighbours:
-            if neighbour.state == "running":
-                return Held(neighbour.run_id or 0)
-        if any(_meets(neighbour, ticket) for neighbour in neighbours):
+        units, window = Units(self.db), request.unit.window
+        series_id = units.get_or_create_series(request.environment, request.unit, request.context)
+        overlapping = units.find_overlapping(series_id, window)
+        for row in overlapping:
+            if row.state == "running":
+                return Held(row.run_id or 0)
+        if any(_satisfies(row, request) for row in overlapping):
             return None
-        # Failures carry over from a window with other edges, since each try at `every: none` ends later than the last.
-        failures = max((neighbour.failures for neighbour in neighbours), default=0)
-        for neighbour in neighbours:
-            if not neighbour.token:
-                self.db.rows(f"DELETE FROM units WHERE {THE_UNIT}", series_id, *neighbour.window)
+        # Failures carry over from windows with other bounds, as each try at `every: none` ends later than the last.
+        failures = max((row.failures for row in overlapping), default=0)
+        for row in overlapping:
+            if not row.token:
+                self.db.rows(f"DELETE FROM units WHERE {THE_UNIT}", series_id, *row.window)
         recorded = ("run_id", "step_id", "token", "module", "reason", "business_date", "batch_id", "stage_id")
         attempt_id = self.db.insert(
             "attempts",
-            **{name: getattr(ticket, name) for name in recorded},
+            **{name: getattr(request, name) for name in recorded},
             series_id=series_id,
             window_start=window.start,
             window_end=window.end,
             number=failures + 1,
             params=json.dumps(params),
-            context=context_text(ticket.unit, ticket.context),
+            context=context_json(request.unit, request.context),
             status=Status.RUNNING,
             started_at=self.db.now,
         )
@@ -103,19 +111,22 @@ class Claims(Repository):
             "INSERT INTO units (series_id, window_start, window_end, state, run_id, attempt_id, failures, alerted_at, "
             "alerted_for) VALUES (?, ?, ?, 'running', ?, ?, ?, ?, ?) ON CONFLICT (series_id, window_start, window_end) "
             "DO UPDATE SET state = 'running', run_id = excluded.run_id, attempt_id = excluded.attempt_id",
-            *(series_id, *window, ticket.run_id, attempt_id, failures, *last_alert(neighbours)),
+            *(series_id, *window, request.run_id, attempt_id, failures, *last_alert(overlapping)),
         )
-        units.reopen(series_id, window)
-        last_success = next((neighbour.token for neighbour in neighbours if neighbour.window == window), None)
+        units.clear_skips(series_id, window)
+        last_success = next((row.token for row in overlapping if row.window == window), None)
         return Claim(attempt_id, series_id, window, failures + 1, self.db.now, last_success)
 
     def confirm(self, claim: Claim) -> None:
+        """Raise Stopped if the claim has been taken over."""
         if not self.db.rows(f"SELECT 1 FROM attempts WHERE {_STILL_CLAIMED}", claim.attempt_id):
             raise Stopped(TAKEN_OVER)
 
     def complete(
-        self, claim: Claim, ticket: ClaimRequest, success: Success, rejected: int, warning: str | None
+        self, claim: Claim, request: ClaimRequest, success: Success, rejected: int, warning: str | None
     ) -> None:
+        """Record the attempt's success. Raises Stopped if the claim has been taken over."""
+
         def record() -> None:
             status = Status.WARNING if warning else Status.SUCCESS
             if not self.db.rows(
@@ -124,15 +135,15 @@ class Claims(Repository):
                 *(status, warning, self.db.now, success.row_count, rejected, claim.attempt_id),
             ):
                 raise Stopped(TAKEN_OVER)
-            by = {"run_id": ticket.run_id, "attempt_id": claim.attempt_id}
-            Units(self.db).succeed(claim.series_id, claim.window, success, **by, warning=warning)
-            self.db.send("DELETE FROM notes WHERE owner = ?", unit_owner(ticket.environment, ticket.unit))
+            by = {"run_id": request.run_id, "attempt_id": claim.attempt_id}
+            Units(self.db).record_success(claim.series_id, claim.window, success, **by, warning=warning)
+            self.db.send("DELETE FROM notes WHERE owner = ?", unit_owner(request.environment, request.unit))
 
-        self.db.transact(record, write=True, lane=ticket.lane)
+        self.db.transact(record, write=True, lane=request.lane)
 
     @reads
     def list_done_since(self, environment: str, job: str, basis: str, since: Instant) -> set[Unit]:
-        """The units that were begun and done after a time, which meets any ticket from before it."""
+        """The units that began and succeeded after a time, and so satisfy any request from before it."""
         rows = self.db.rows(
             f"SELECT s.unit_key, u.window_start, u.window_end FROM {OF_JOB} "
             "AND u.done_at > ? AND u.began_at > ? AND u.basis = ? AND u.state = 'done'",
@@ -142,7 +153,7 @@ class Claims(Repository):
 
     @writes
     def release(self, claim: Claim, status: Status, message: str, *, counts: bool) -> None:
-        """Give a unit back undone. If this does not count as a failure, a unit that was new is new again."""
+        """End an attempt that did not succeed. Unless it `counts` as a failure, a new unit stays new."""
         if not self.db.rows(
             "UPDATE attempts SET status = ?, message = ?, ended_at = ?, rejected = 0 "
             "WHERE id = ? AND status = 'RUNNING' RETURNING id",
@@ -155,6 +166,7 @@ class Claims(Repository):
 
     @reads
     def list_abandoned(self) -> list[Abandoned]:
+        """The attempts that a takeover must release, once it has ended the dead runs."""
         rows = self.db.rows(
             "SELECT a.id, a.series_id, a.window_start, a.window_end, a.number, a.started_at, r.id, a.token, r.machine "
             "FROM attempts a JOIN runs r ON r.id = a.run_id WHERE a.status = 'RUNNING' AND r.status <> 'RUNNING'"
@@ -165,9 +177,10 @@ class Claims(Repository):
         ]
 
 
-def _meets(neighbour: UnitRow, ticket: ClaimRequest) -> bool:
-    if (neighbour.done_at or 0) <= ticket.since or neighbour.basis != ticket.basis:
+def _satisfies(row: UnitRow, request: ClaimRequest) -> bool:
+    """Whether this unit's last success makes the request unnecessary."""
+    if (row.done_at or 0) <= request.since or row.basis != request.basis:
         return False
-    # An attempt that was already under way may have read the data before the change that this ticket is for.
-    needs_fresh_start = ticket.reason in (Reason.ASKED, Reason.STALE) and ticket.unit.window.contains(neighbour.window)
-    return not needs_fresh_start or (neighbour.began_at or 0) > ticket.since
+    # An attempt that was already under way may have read the data before the change that this request is for.
+    needs_fresh_start = request.reason in (Reason.ASKED, Reason.STALE) and request.unit.window.contains(row.window)
+    return not needs_fresh_start or (row.began_at or 0) > request.since

@@ -1,4 +1,4 @@
-"""Moving a ledger from SQLite to PostgreSQL, whole and in one transaction."""
+"""Copying a ledger from SQLite to PostgreSQL."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,11 +7,11 @@ from tidebook.errors import UsageError
 from tidebook.ledger.database import Database
 from tidebook.ledger.postgres import Postgres
 
-_ROWS_AT_ONCE = 10_000
+_PAGE_ROWS = 10_000
 
 
 def copy_ledger(source: Database, target: Database) -> int:
-    """Returns how many rows were copied. The source is locked meanwhile, and stays as it is."""
+    """Copy every table in one transaction, and return the number of rows. The source is locked, and not changed."""
     assert isinstance(target, Postgres)
     return source.transact(lambda: target.transact(lambda: _copy(source, target), write=True), write=True)
 
@@ -26,13 +26,13 @@ def _copy(source: Database, target: Postgres) -> int:
     last_ids = dict(source.rows("SELECT name, seq FROM sqlite_sequence"))
     for table in tables:
         columns = [name for (name,) in source.rows("SELECT name FROM pragma_table_info(?)", table)]
-        target.fill(table, columns, _rows(source, table), last_ids.get(table))
-    target.rows("DELETE FROM notes WHERE owner = 'views'")  # the views are not copied, but made again
+        target.bulk_load(table, columns, _read_table(source, table), last_ids.get(table))
+    target.rows("DELETE FROM notes WHERE owner = 'views'")  # The next run then creates the views.
     return sum(source.value(f"SELECT count(*) FROM {table}") for table in tables)
 
 
-def _rows(source: Database, table: str) -> Iterator[tuple[Any, ...]]:
+def _read_table(source: Database, table: str) -> Iterator[tuple[Any, ...]]:
     last = 0
-    while page := source.rows(f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY 1 LIMIT ?", last, _ROWS_AT_ONCE):
+    while page := source.rows(f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY 1 LIMIT ?", last, _PAGE_ROWS):
         yield from (row[1:] for row in page)
         last = page[-1][0]

@@ -1,4 +1,4 @@
-"""The little that differs between the databases that can hold a ledger. All other ledger code is shared SQL.
+"""The interface to the database that holds a ledger, and helpers for the SQL that all such databases share.
 
 There is no ORM, because importing one takes longer than a whole run with nothing to do.
 """
@@ -21,45 +21,54 @@ class LedgerError(TidebookError):
 
 
 class Database(ABC):
-    """One connection that a run's threads take turns on. Writing transactions exclude each other, across runners."""
+    """One connection, shared by a run's threads. Write transactions are serialized, also across runners."""
 
     ID: ClassVar[str]
     """The column type of a generated primary key."""
 
     def __init__(self) -> None:
-        self._turn = threading.RLock()
+        self._mutex = threading.RLock()
         self._in_transaction = False
         self.now: Instant = 0
         """The database's clock at the start of the current transaction."""
 
     def rows(self, sql: str, *values: Any) -> list[tuple[Any, ...]]:
-        """Run a statement whose values stand as `?`. One that only reads needs no transaction."""
-        with self._turn:
+        """Run a statement with `?` placeholders, and return its rows. A single read needs no transaction."""
+        with self._mutex:
             return self._execute(sql, values)
 
     def send(self, sql: str, *values: Any) -> None:
-        """Run a statement of a writing transaction that gives no rows. It may travel with the commit."""
+        """Run a statement that returns no rows, in a write transaction. It may be batched with the commit."""
         self.rows(sql, *values)
 
     def value(self, sql: str, *values: Any) -> Any:
+        """The first column of a query's first row, or None."""
         rows = self.rows(sql, *values)
         return rows[0][0] if rows else None
 
     def insert(self, table: str, **columns: Any) -> int:
+        """Insert a row, and return its generated id."""
         marks = ", ".join("?" * len(columns))
         sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks}) RETURNING id"
         return int(self.value(sql, *columns.values()))
 
     def transact(self, work: Callable[[], T], *, write: bool, lane: str | None = None) -> T:
-        """A writer that keeps to a `lane` need not wait for writers in other lanes, where the database allows."""
-        with self._turn:
+        """Call `work` in a transaction, or as part of the one that is open.
+
+        A `lane` names a set of rows that no other lane touches. On PostgreSQL, writers in different lanes do not wait
+        for each other.
+        """
+        with self._mutex:
             if self._in_transaction:
                 return work()
             self.now = self._begin(write, lane)
             self._in_transaction = True
             try:
                 result = work()
-                self.commit() if write else self._execute("COMMIT", ())
+                if write:
+                    self.commit()
+                else:
+                    self._execute("COMMIT", ())
             except BaseException:
                 self._rollback()
                 raise
@@ -83,15 +92,15 @@ class Database(ABC):
     def has_table(self, name: str) -> bool: ...
 
     @abstractmethod
-    def make_room(self) -> None:
-        """Create what must exist before the first table can."""
+    def create_schema(self) -> None:
+        """Create the schema for the ledger's tables, if the database has schemas."""
 
     def allow_replication(self, tables: Iterable[str]) -> None:  # noqa: B027 (SQLite needs nothing)
-        """Do what these tables need in a database whose changes are streamed elsewhere."""
+        """Keep these tables writable in a database that uses logical replication."""
 
     @abstractmethod
     def time_sql(self, instant: str) -> str:
-        """SQL for an instant as a timestamp in UTC that people can read."""
+        """SQL that converts an instant to a timestamp in UTC."""
 
     @abstractmethod
     def json_sql(self, document: str, *path: str) -> str:
@@ -103,7 +112,7 @@ class Database(ABC):
 
     @abstractmethod
     def read_only(self, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
-        """Run a user's query, refusing any change."""
+        """Run a user's query, refusing any change. Returns its column names and rows."""
 
     @abstractmethod
     def flush(self) -> None:
@@ -114,29 +123,29 @@ class Database(ABC):
 
 
 class Repository:
-    """One part of the ledger."""
+    """The queries of one subject in the ledger."""
 
     def __init__(self, db: Database) -> None:
         self.db = db
 
 
-B = TypeVar("B", bound=Repository)
+R = TypeVar("R", bound=Repository)
 
 
-def writes(method: Callable[Concatenate[B, P], T]) -> Callable[Concatenate[B, P], T]:
-    """The method is one transaction, or part of its caller's."""
-    return _transacted(method, write=True)
+def writes(method: Callable[Concatenate[R, P], T]) -> Callable[Concatenate[R, P], T]:
+    """Run a repository's method in a write transaction, or in its caller's."""
+    return _transactional(method, write=True)
 
 
-def reads(method: Callable[Concatenate[B, P], T]) -> Callable[Concatenate[B, P], T]:
-    """The method sees one consistent state."""
-    return _transacted(method, write=False)
+def reads(method: Callable[Concatenate[R, P], T]) -> Callable[Concatenate[R, P], T]:
+    """Run a repository's method in a read transaction, so that its queries see one snapshot."""
+    return _transactional(method, write=False)
 
 
-def _transacted(method: Callable[Concatenate[B, P], T], write: bool) -> Callable[Concatenate[B, P], T]:
+def _transactional(method: Callable[Concatenate[R, P], T], write: bool) -> Callable[Concatenate[R, P], T]:
     @wraps(method)
-    def call(book: B, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return book.db.transact(lambda: method(book, *args, **kwargs), write=write)
+    def call(repository: R, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return repository.db.transact(lambda: method(repository, *args, **kwargs), write=write)
 
     return call
 

@@ -1,4 +1,4 @@
-"""What checks and reconciliations found."""
+"""The results of checks and reconciliations."""
 
 import json
 from collections import defaultdict
@@ -9,8 +9,8 @@ from tidebook.ledger.database import Repository, reads, writes
 from tidebook.ledger.runs import Status
 
 MAX_DETAILS = 100
-"""For each finding. Its counts are the true ones."""
-_LONGEST_VALUE = 1000
+"""The most details that a finding keeps. Its counts still cover everything."""
+_MAX_VALUE_LENGTH = 1000
 
 
 class Detail(NamedTuple):
@@ -25,7 +25,7 @@ class Detail(NamedTuple):
 
 
 class Finding(NamedTuple):
-    """The verdict on one constraint or metric, passed or not. Values are text, which keeps every digit."""
+    """The result of one constraint or metric, passed or not. Values are text, which keeps every digit."""
 
     kind: Literal["rule", "unique", "not_null", "fresh", "metric"]
     name: str
@@ -44,13 +44,17 @@ class Finding(NamedTuple):
 
 
 class Findings(Repository):
+    """The `findings` and `finding_details` tables."""
+
     @writes
     def record(self, attempt_id: int, findings: Iterable[Finding], mask: Callable[[str], str]) -> None:
+        """Store an attempt's findings, with secrets masked and long values truncated."""
+
         def clean(value: Any) -> Any:
-            # Masked first, since cutting or escaping a secret would leave something that the mask does not know.
+            # Mask first, because a secret that was truncated or escaped would no longer be recognised.
             if isinstance(value, Mapping):
                 return json.dumps({name: clean(part) for name, part in value.items()}, ensure_ascii=False)
-            return mask(value).replace("\0", "\\0")[:_LONGEST_VALUE] if isinstance(value, str) else value
+            return mask(value).replace("\0", "\\0")[:_MAX_VALUE_LENGTH] if isinstance(value, str) else value
 
         for finding in findings:
             columns = {name: clean(value) for name, value in finding._asdict().items() if name != "details"}

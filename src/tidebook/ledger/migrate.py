@@ -10,11 +10,12 @@ MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
 
 
 def migrate(db: Database) -> None:
-    if db.transact(lambda: _version(db), write=False) < len(MIGRATIONS):
+    """Apply the migrations that the ledger lacks, in one transaction. Refuses a ledger from a newer release."""
+    if db.transact(lambda: _read_version(db), write=False) < len(MIGRATIONS):
         db.transact(lambda: _upgrade(db), write=True)
 
 
-def _version(db: Database) -> int:
+def _read_version(db: Database) -> int:
     version: int = db.value("SELECT version FROM ledger_version") if db.has_table("ledger_version") else 0
     if version > len(MIGRATIONS):
         raise UsageError(
@@ -25,9 +26,9 @@ def _version(db: Database) -> int:
 
 
 def _upgrade(db: Database) -> None:
-    db.make_room()
+    db.create_schema()
     # Another runner may have got here first, so the version is read again under the lock.
-    for migration in MIGRATIONS[_version(db) :]:
+    for migration in MIGRATIONS[_read_version(db) :]:
         for statement in filter(str.strip, migration.read_text().replace("{id}", db.ID).split(";\n")):
             db.rows(statement)
     db.rows("CREATE TABLE IF NOT EXISTS ledger_version (version INTEGER NOT NULL)")

@@ -1,4 +1,4 @@
-"""Messages about a job that stay in `status`, because nobody reads cron's log."""
+"""Messages about a job that `status` keeps showing until their cause is fixed, because cron's log is rarely read."""
 
 from collections.abc import Collection, Mapping
 
@@ -8,6 +8,8 @@ _COLUMN = "column/"
 
 
 class Notices(Repository):
+    """The `notices` table. A job has one notice for each subject."""
+
     def get_all(self, environment: str, job: str) -> dict[str, str]:
         """The job's messages, by subject."""
         sql = "SELECT subject, message FROM notices WHERE environment = ? AND job = ? ORDER BY subject"
@@ -15,13 +17,14 @@ class Notices(Repository):
 
     def list_messages(self, environment: str, job: str, declared: Collection[str]) -> list[str]:
         """The job's messages, without those about columns that have been declared since."""
-        settled = {_COLUMN + name.lower() for name in declared}
-        return [message for subject, message in self.get_all(environment, job).items() if subject not in settled]
+        resolved = {_COLUMN + name.lower() for name in declared}
+        return [message for subject, message in self.get_all(environment, job).items() if subject not in resolved]
 
     def set_for_columns(self, environment: str, job: str, messages: Mapping[str, str | None]) -> None:
-        standing = self.get_all(environment, job)
+        """Set or remove the notice of each column, writing only those that changed."""
+        current = self.get_all(environment, job)
         for name, message in messages.items():
-            if standing.get(_COLUMN + name) != message:
+            if current.get(_COLUMN + name) != message:
                 self.set(environment, job, _COLUMN + name, message)
 
     @writes

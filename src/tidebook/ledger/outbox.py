@@ -1,4 +1,4 @@
-"""Which units are due an alert, and the alerts that have not been delivered whole."""
+"""The outbox of alerts: deciding which units are due one, and keeping each alert until it is delivered."""
 
 import json
 from collections.abc import Callable, Collection, Sequence
@@ -19,6 +19,8 @@ State: TypeAlias = Literal["waiting", "set aside", "sent"]
 
 
 class UnitProblem(NamedTuple):
+    """A unit that failed or ended with a warning."""
+
     unit: Unit
     failures: int
     attempt_id: int
@@ -26,7 +28,7 @@ class UnitProblem(NamedTuple):
 
 
 class AlertEvents(NamedTuple):
-    """What one alert about a job has to say."""
+    """The events that one alert about a job reports."""
 
     failed: Sequence[UnitProblem] = ()
     warned: Sequence[UnitProblem] = ()
@@ -35,9 +37,9 @@ class AlertEvents(NamedTuple):
     problem: str | None = None
     """Why the whole job could not run."""
     runs_again: bool = False
-    """It could not, and now it can."""
+    """The job could not run before, and now it can."""
     still_failing: bool = False
-    """Some failure that has had its alert has not recovered."""
+    """A failure that was alerted has not recovered."""
 
 
 class OutboxEntry(NamedTuple):
@@ -46,19 +48,22 @@ class OutboxEntry(NamedTuple):
     id: int
     channel: str
     all_channels: list[str]
-    """Those that the alert was queued for."""
+    """Every channel that the alert was queued for."""
     state: State
     problem: str | None
     problem_at: Instant | None
-    """When it was sent or set aside. For one that waits, when the service first rejected it."""
+    """When it was sent or set aside. For a waiting entry, when the service first rejected it."""
     alert: Alert
 
     @property
     def kind(self) -> str:
+        """The kind of channel, such as `email`."""
         return self.channel.partition("/")[0]
 
 
 class Outbox(Repository):
+    """The `outbox` table, and the marks on units that prevent repeated alerts."""
+
     @writes
     def enqueue(
         self,
@@ -73,10 +78,14 @@ class Outbox(Repository):
         channels: Collection[str],
         compose: Callable[[AlertEvents], Alert | None],
     ) -> None:
-        """Mark what is news as told and store the alert, in one step, so that a crash loses neither."""
-        as_of -= as_of % _MINUTE  # a daily cron job starts a little earlier on some days than on others
+        """Find the job's events that are due an alert, mark them as alerted, and store what `compose` makes of them.
 
-        def mark(event: str | None, condition: str, *values: Any) -> list[UnitProblem]:
+        This is one transaction, so a crash neither loses nor repeats an alert. A failed unit is due once it has failed
+        `after` times. A `problem` is why the whole job could not run. Either is repeated at most daily.
+        """
+        as_of -= as_of % _MINUTE  # A daily cron job starts a little earlier on some days than on others.
+
+        def mark_alerted(event: str | None, condition: str, *values: Any) -> list[UnitProblem]:
             rows = self.db.rows(
                 "SELECT u.series_id, u.window_start, u.window_end, s.unit_key, u.failures, u.attempt_id, u.warning "
                 f"FROM {OF_JOB} AND {condition} ORDER BY 2, 4",
@@ -91,71 +100,71 @@ class Outbox(Repository):
 
         def mark_due(event: str, condition: str, *values: Any) -> list[UnitProblem]:
             is_due = "(u.alerted_at IS NULL OR u.alerted_for <> ? OR (u.alerted_at <= ? AND u.run_id = ?))"
-            return mark(event, f"{condition} AND {is_due}", *values, event, as_of - DAY, run_id)
+            return mark_alerted(event, f"{condition} AND {is_due}", *values, event, as_of - DAY, run_id)
 
         is_failed = "u.state <> 'done' AND u.state = 'failed' AND u.failures >= ? AND u.attempt_id > 0"
         failed = mark_due("failed", is_failed, after)
         warned = mark_due("warning", "u.warning IS NOT NULL AND u.state = 'done'") if warnings else []
-        recovered = mark(None, "u.alerted_at IS NOT NULL AND u.state = 'done' AND u.warning IS NULL")
+        recovered = mark_alerted(None, "u.alerted_at IS NOT NULL AND u.state = 'done' AND u.warning IS NULL")
         notes = Notes(self.db, f"alerted/{environment}")
         last = notes.get(job)
         is_repeat = problem and last and int(last) > as_of - DAY
         if (problem or last) and not is_repeat:
             notes.set(job, str(as_of) if problem else None)
         failing = f"SELECT 1 FROM {OF_JOB} AND u.alerted_at IS NOT NULL AND u.alerted_for = 'failed' LIMIT 1"
-        news = AlertEvents(
+        events = AlertEvents(
             failed=failed,
             warned=warned,
-            recovered=[trouble.unit for trouble in recovered],
+            recovered=[one.unit for one in recovered],
             problem=None if is_repeat else problem,
             runs_again=bool(last and not problem),
             still_failing=bool(problem or self.db.rows(failing, environment, job)),
         )
-        if alert := compose(news):
-            self._post(alert, channels, channels)
+        if alert := compose(events):
+            self._insert(alert, channels, channels)
 
     @writes
     def enqueue_late(self, environment: str, job: str, as_of: Instant, channels: Collection[str], alert: Alert) -> None:
-        """Store the alert, unless one has been stored for this job within a day."""
+        """Store an alert that the job is late, unless one was stored within the last day."""
         notes = Notes(self.db, f"late/{environment}")
         if (last := notes.get(job)) is None or int(last) <= as_of - DAY:
             notes.set(job, str(as_of))
-            self._post(alert, channels, channels)
+            self._insert(alert, channels, channels)
 
     @writes
-    def redirect(self, queued: OutboxEntry, channels: Collection[str]) -> None:
-        """Hand an alert whose channel is gone to those of these channels that it was not queued for."""
-        self.remove(queued)
-        others = [one.channel for one in self.list_entries(queued.alert["environment"], 0) if one.alert == queued.alert]
-        self._post(queued.alert, [name for name in channels if name not in (*queued.all_channels, *others)], channels)
+    def redirect(self, entry: OutboxEntry, channels: Collection[str]) -> None:
+        """Move an entry whose channel was removed to those of these channels that the alert was not queued for."""
+        self.remove(entry)
+        others = [one.channel for one in self.list_entries(entry.alert["environment"], 0) if one.alert == entry.alert]
+        self._insert(entry.alert, [name for name in channels if name not in (*entry.all_channels, *others)], channels)
 
-    def _post(self, alert: Alert, channels: Collection[str], all_channels: Collection[str]) -> None:
+    def _insert(self, alert: Alert, channels: Collection[str], all_channels: Collection[str]) -> None:
         for channel in channels:
             row = {"job": alert["job"], "channel": channel, "all_channels": " ".join(all_channels)}
             self.db.insert("outbox", **row, alert=json.dumps(alert))
 
     @reads
     def list_entries(self, environment: str, now: Instant) -> list[OutboxEntry]:
-        """The alerts that wait, and those that met a problem in the last week. Oldest first."""
+        """The entries that are waiting or had a delivery problem in the week before `now`, oldest first."""
         rows = self.db.rows(
             f"SELECT {', '.join(OutboxEntry._fields)} FROM outbox "
             "WHERE state = 'waiting' OR problem_at > ? ORDER BY id",
             now - _PROBLEMS_KEPT,
         )
         found = (OutboxEntry._make((*row[:2], row[2].split(), *row[3:-1], json.loads(row[-1]))) for row in rows)
-        return [queued for queued in found if queued.alert["environment"] == environment]
+        return [entry for entry in found if entry.alert["environment"] == environment]
 
     def list_waiting(self, environment: str) -> list[OutboxEntry]:
-        return [queued for queued in self.list_entries(environment, 0) if queued.state == "waiting"]
+        return [entry for entry in self.list_entries(environment, 0) if entry.state == "waiting"]
 
     @writes
-    def record_problem(self, queued: OutboxEntry, state: State, problem: str, at: Instant | None) -> None:
-        """Mask secrets in the problem first."""
+    def record_problem(self, entry: OutboxEntry, state: State, problem: str, at: Instant | None) -> None:
+        """Record a delivery problem, in which the caller has masked secrets, and delete week-old ones."""
         sql = "UPDATE outbox SET state = ?, problem = ?, problem_at = ? WHERE id = ?"
-        self.db.rows(sql, state, problem, at, queued.id)
+        self.db.rows(sql, state, problem, at, entry.id)
         if at:
             self.db.rows("DELETE FROM outbox WHERE state <> 'waiting' AND problem_at <= ?", at - _PROBLEMS_KEPT)
 
     @writes
-    def remove(self, queued: OutboxEntry) -> None:
-        self.db.rows("DELETE FROM outbox WHERE id = ?", queued.id)
+    def remove(self, entry: OutboxEntry) -> None:
+        self.db.rows("DELETE FROM outbox WHERE id = ?", entry.id)

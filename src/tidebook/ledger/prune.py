@@ -1,4 +1,4 @@
-"""Removing old history. A plan reads units, spans, batches and notes, which all stay, and a little of the history."""
+"""Deleting old runs and attempts, except those that plans and `status` still read. Units and batches stay."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -8,7 +8,7 @@ from tidebook.ledger.database import Repository, reads, writes
 from tidebook.times import Instant
 
 _STEPS = "steps s JOIN runs r ON r.id = s.run_id"
-# In the order of deletion. The one value is the run.
+# The tables in the order of deletion, with conditions whose one value is the run's id.
 _ATTEMPTS = "SELECT id FROM attempts WHERE run_id = ? AND id NOT IN ({kept})"
 _OF_ATTEMPTS = {
     "finding_details": f"finding_id IN (SELECT id FROM findings WHERE attempt_id IN ({_ATTEMPTS}))",
@@ -19,28 +19,32 @@ _OF_RUN = {"steps": "run_id = ?", "runs": "id = ?"}
 
 
 class OldRun(NamedTuple):
+    """A run that is old enough to prune, and what must be kept of it."""
+
     id: int
     stays: bool
-    """Its own row and its steps are still needed."""
+    """Its own row and its steps are still needed, so only attempts are deleted."""
     kept_attempts: Collection[int]
 
 
 class Pruning(Repository):
+    """Finds and deletes old runs."""
+
     @reads
     def list_run_ids(self) -> set[int]:
         return {run_id for (run_id,) in self.db.rows("SELECT id FROM runs")}
 
     @reads
     def list_old_runs(self, environment: str, before: Instant) -> list[OldRun]:
-        """Those that ended before a time, oldest first. In that order, stopping half-way leaves a sound ledger."""
+        """The runs that ended before a time, oldest first. Deleting in that order is safe to interrupt."""
         sql = "SELECT id FROM runs WHERE environment = ? AND status <> 'RUNNING' AND ended_at < ? ORDER BY id"
         old = [run_id for (run_id,) in self.db.rows(sql, environment, before)]
-        attempts = self._needed_attempts()
+        attempts = self._find_needed_attempts()
         staying = (self.list_run_ids() - set(old)) | attempts.keys()
         sql = "SELECT run_id FROM stages WHERE status IN ('RUNNING', 'FAILED')"
         staying.update(run_id for (run_id,) in self.db.rows(sql))
         needs: dict[int, list[int]] = defaultdict(list)
-        for run_id, needed in (*self._for_refusals(), *self._for_resuming()):
+        for run_id, needed in (*self._needed_by_status(), *self._needed_by_resume()):
             if run_id is None:
                 staying.add(needed)
             else:
@@ -54,24 +58,26 @@ class Pruning(Repository):
 
     @writes
     def delete_run(self, run: OldRun) -> dict[str, int]:
-        """Returns how many rows each table lost."""
+        """Delete what is not needed of a run, and return the number of rows deleted from each table."""
         counts = self.count_rows(run)
-        for table, condition in _conditions(run).items():
+        for table, condition in _delete_conditions(run).items():
             if counts[table]:
                 self.db.rows(f"DELETE FROM {table} WHERE {condition}", run.id)
         return counts
 
     @reads
     def count_rows(self, run: OldRun) -> dict[str, int]:
+        """The number of rows that `delete_run` would delete from each table."""
         return {
             table: self.db.value(f"SELECT count(*) FROM {table} WHERE {condition}", run.id)
-            for table, condition in _conditions(run).items()
+            for table, condition in _delete_conditions(run).items()
         }
 
-    def _needed_attempts(self) -> dict[int, list[int]]:
-        """By run: the last of each unit that is not done, and one of each job whose latest step failed.
+    def _find_needed_attempts(self) -> dict[int, list[int]]:
+        """The attempts to keep, by run.
 
-        With no attempt left, that step would read as one that was refused before it began.
+        They are the last attempt of each unit that is not done, and one of each job whose latest step failed. Without
+        an attempt, that step would look as if it had failed in planning.
         """
         found = defaultdict(list)
         for run_id, attempt_id in self.db.rows(
@@ -85,9 +91,9 @@ class Pruning(Repository):
             found[run_id].append(attempt_id)
         return found
 
-    # Each of these yields a run, or None for any case, and another run that must stay if that one does.
+    # These yield pairs of run ids: if the first run stays, or is None, the second must stay too.
 
-    def _for_refusals(self) -> Iterator[tuple[int | None, int]]:
+    def _needed_by_status(self) -> Iterator[tuple[int | None, int]]:
         """`status` reports a job's latest step if it failed, so no older failure may become the latest."""
         for run_id, latest_run, is_latest in self.db.rows(
             "SELECT DISTINCT s.run_id, l.run_id, s.id = l.id FROM steps s JOIN steps l "
@@ -96,10 +102,10 @@ class Pruning(Repository):
         ):
             yield None if is_latest else run_id, latest_run
 
-    def _for_resuming(self) -> Iterator[tuple[int | None, int]]:
-        """`--resume`, and a job that appends after a kill, look back along the tries since the last success.
+    def _needed_by_resume(self) -> Iterator[tuple[int | None, int]]:
+        """`--resume`, and a job that appends after a kill, read the streak of runs since the step's last success.
 
-        Such a row of tries stays or goes as a whole. A try from before that success needs it to stay, as the row's end.
+        A streak is kept or deleted as a whole. An older unsuccessful run keeps that success, which ends the streak.
         """
         previous: dict[str, int] = {}
         for signature, run_id, status, later_success in self.db.rows(
@@ -118,7 +124,7 @@ class Pruning(Repository):
             previous[signature] = run_id
 
 
-def _conditions(run: OldRun) -> dict[str, str]:
+def _delete_conditions(run: OldRun) -> dict[str, str]:
     kept = ", ".join(map(str, (0, *run.kept_attempts)))
     of_attempts = {table: condition.format(kept=kept) for table, condition in _OF_ATTEMPTS.items()}
     return of_attempts if run.stays else of_attempts | _OF_RUN

@@ -9,21 +9,23 @@ from tidebook.errors import UsageError
 from tidebook.ledger.database import Database, LedgerError
 from tidebook.times import Instant, now
 
-_PATIENCE = 120
-_READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
+_BUSY_SECONDS = 120
+_READ_ACTIONS = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 
 
 class SQLite(Database):
+    """A connection to a ledger file, in write-ahead-log mode."""
+
     # Without AUTOINCREMENT an id could come again after `prune`, and name two runs.
     ID = "INTEGER PRIMARY KEY AUTOINCREMENT"
 
     def __init__(self, path: Path | None) -> None:
-        """With no path, the ledger is empty and leaves no trace."""
+        """With no path, the ledger is empty and in memory."""
         super().__init__()
         self._path = path
         try:
             self._connection = sqlite3.connect(
-                path or ":memory:", timeout=_PATIENCE, isolation_level=None, check_same_thread=False
+                path or ":memory:", timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
             self._use_write_ahead_log()
         except sqlite3.Error as error:
@@ -31,7 +33,7 @@ class SQLite(Database):
 
     def _use_write_ahead_log(self) -> None:
         # Switching the mode ignores the busy timeout, so runners that start at once on a new file must try again.
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _BUSY_SECONDS
         while True:
             try:
                 self._connection.execute("PRAGMA journal_mode = WAL")
@@ -63,7 +65,7 @@ class SQLite(Database):
     def has_table(self, name: str) -> bool:
         return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
-    def make_room(self) -> None:
+    def create_schema(self) -> None:
         pass
 
     def time_sql(self, instant: str) -> str:
@@ -77,9 +79,9 @@ class SQLite(Database):
         return f"json_each({document})"
 
     def read_only(self, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
-        with self._turn:
-            self._connection.execute("SELECT * FROM json_each('[]')")  # first use writes to the schema in memory
-            self._connection.set_authorizer(lambda action, *_: sqlite3.SQLITE_DENY * (action not in _READING))
+        with self._mutex:
+            self._connection.execute("SELECT * FROM json_each('[]')")  # Its first use counts as a write.
+            self._connection.set_authorizer(lambda action, *_: sqlite3.SQLITE_DENY * (action not in _READ_ACTIONS))
             try:
                 cursor = self._connection.execute(sql)
                 return [column[0] for column in cursor.description or ()], cursor.fetchall()
@@ -93,5 +95,5 @@ class SQLite(Database):
         self.rows("PRAGMA wal_checkpoint(FULL)")
 
     def close(self) -> None:
-        with self._turn:
+        with self._mutex:
             self._connection.close()

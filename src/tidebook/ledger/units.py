@@ -1,4 +1,8 @@
-"""The state of each unit, and the changes that a success makes to it."""
+"""The state of each unit: the `series`, `units`, `spans` and `skips` tables.
+
+A series is one key of one job. Its spans are its succeeded units, joined into ranges. Plans read the spans, so their
+cost does not grow with history.
+"""
 
 import json
 from collections import defaultdict
@@ -6,10 +10,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from tidebook.errors import UsageError
-from tidebook.ledger import spans
-from tidebook.ledger.database import Repository, reads, writes
+from tidebook.ledger.database import Database, Repository, reads, writes
 from tidebook.planning.history import History, Record, Span
-from tidebook.planning.units import Key, Unit, Window, key_text, merge_windows, parse_key
+from tidebook.planning.units import Key, Unit, Window, gaps, key_text, merge_windows, parse_key
 from tidebook.times import Instant
 
 THE_UNIT = "series_id = ? AND window_start = ? AND window_end = ?"
@@ -20,7 +23,7 @@ _DONE_AHEAD = "u.as_of > u.began_at"
 
 
 class Success(NamedTuple):
-    """What a unit's row keeps of its last success."""
+    """The columns of a unit's row that describe its last success."""
 
     token: str
     as_of: Instant
@@ -33,7 +36,7 @@ class Success(NamedTuple):
 
 
 class UnitRow(NamedTuple):
-    """A recorded unit that overlaps another."""
+    """A row of `units`."""
 
     window: Window
     state: str
@@ -51,23 +54,27 @@ class UnitRow(NamedTuple):
     row_count: int | None
 
 
-def context_text(unit: Unit, context: Mapping[str, str | None]) -> str:
+def context_json(unit: Unit, context: Mapping[str, str | None]) -> str:
+    """The context to store for a unit, in which its key overrides the job's values."""
     return json.dumps({name: dict(unit.key).get(name, value) for name, value in context.items()})
 
 
-def last_alert(neighbours: Iterable[UnitRow]) -> tuple[Instant | None, str | None]:
-    """Its time, and its event."""
-    return max(((one.alerted_at, one.alerted_for) for one in neighbours if one.alerted_at), default=(None, None))
+def last_alert(overlapping: Iterable[UnitRow]) -> tuple[Instant | None, str | None]:
+    """The time and the event of the latest alert about any of these units."""
+    return max(((one.alerted_at, one.alerted_for) for one in overlapping if one.alerted_at), default=(None, None))
 
 
 class Units(Repository):
+    """Reads and changes the state of units. Attempts do so through `Claims`."""
+
     @reads
     def load_histories(
         self, environment: str, job: str, lateness: int, also: Window | None = None, *, by_clock: bool = False
     ) -> dict[Key, History]:
-        """With the records of units done less than `lateness` after their end, and of all that overlap `also`.
+        """What the planner needs to know about each key of a job: its spans, skips, and some of its units.
 
-        With `by_clock`, a unit that was done with a --now in the future counts as of the time when it really began.
+        Those units are the ones that are not done, were done less than `lateness` after their end, or overlap `also`.
+        With `by_clock`, a unit that was done with a future --now counts as of the time when it really began.
         """
         found: dict[str, tuple[list[Span], list[Record], list[Window]]] = defaultdict(lambda: ([], [], []))
         for key, start, end, basis, version in self.db.rows(
@@ -101,6 +108,7 @@ class Units(Repository):
 
     @reads
     def list_done_keys(self, environment: str, job: str) -> set[Key]:
+        """The job's keys that have a unit that succeeded."""
         rows = self.db.rows(
             "SELECT unit_key FROM series WHERE environment = ? AND job = ? "
             "AND EXISTS (SELECT 1 FROM spans WHERE series_id = series.id)",
@@ -111,14 +119,14 @@ class Units(Repository):
 
     @reads
     def find_repeated_watermarks(self, environment: str, job: str) -> dict[Key, str]:
-        """The keys whose unit has the same watermark as another."""
+        """The keys whose unit has the same watermark as another unit of the job, with that watermark."""
         repeated = f"SELECT u.watermark FROM {OF_JOB} GROUP BY u.watermark HAVING count(*) > 1"
         sql = f"SELECT s.unit_key, u.watermark FROM {OF_JOB} AND u.watermark IN ({repeated})"
         return {parse_key(key): watermark for key, watermark in self.db.rows(sql, *(environment, job) * 2)}
 
     @reads
     def find_split_unit(self, environment: str, job: str, edges: Iterable[tuple[Key, Instant]]) -> Unit | None:
-        """A unit that has succeeded and that one of these edges falls inside."""
+        """A unit that has succeeded and whose window one of these boundaries would split, if there is any."""
         for key, edge in edges:
             for start, end in self.db.rows(
                 f"SELECT u.window_start, u.window_end FROM {OF_JOB} AND s.unit_key = ? AND u.window_start < ? "
@@ -131,7 +139,7 @@ class Units(Repository):
 
     @reads
     def list_tokens(self, environment: str, job: str) -> tuple[Instant, dict[str, Unit]]:
-        """The time now, and each unit that has succeeded by the token of that success."""
+        """The ledger's time, and the job's succeeded units by the token of their last success."""
         sql = f"SELECT u.token, s.unit_key, u.window_start, u.window_end FROM {OF_JOB} AND u.token IS NOT NULL"
         rows = self.db.rows(sql, environment, job)
         keys = {text: parse_key(text) for text in {row[1] for row in rows}}
@@ -148,61 +156,66 @@ class Units(Repository):
         looked_at: Instant,
         planned_from: Instant,
     ) -> int:
-        """Forget the units that a destination lost, and record those that it has, each with its time of change.
+        """Correct the ledger from a destination's receipts, and return the number of units corrected.
 
-        A unit that some runner has been at since `looked_at` is left to that runner. A lost one that lies before
-        `planned_from` stays as failed, or nothing would load it again. Returns how many were mended.
+        Units that the destination has `lost` are forgotten, and those `found` in it are recorded with their time of
+        change. A unit that is running, or was done after `looked_at`, is left to its runner. A lost unit before
+        `planned_from` is recorded as failed, because no plan would include it otherwise.
         """
 
-        def left_alone(unit: Unit) -> int | None:
-            series_id = self.series_id(environment, unit, context)
-            near = self.neighbours(series_id, unit.window)
-            return None if any(n.state == "running" or (n.done_at or 0) > looked_at for n in near) else series_id
+        def series_unless_busy(unit: Unit) -> int | None:
+            series_id = self.get_or_create_series(environment, unit, context)
+            rows = self.find_overlapping(series_id, unit.window)
+            return None if any(n.state == "running" or (n.done_at or 0) > looked_at for n in rows) else series_id
 
-        mended = set()
+        corrected = set()
         for unit in lost:
-            if series_id := left_alone(unit):
-                for recorded in self.neighbours(series_id, unit.window):
+            if series_id := series_unless_busy(unit):
+                for recorded in self.find_overlapping(series_id, unit.window):
                     if recorded.window == unit.window:
-                        self._remove(series_id, recorded)
-                spans.uncover(self.db, series_id, unit.window)
-                if unit.window.start < planned_from and not self.neighbours(series_id, unit.window):
-                    self._fail(series_id, unit.window, 0)
-                mended.add(unit)
+                        self._delete(series_id, recorded)
+                _remove_span(self.db, series_id, unit.window)
+                if unit.window.start < planned_from and not self.find_overlapping(series_id, unit.window):
+                    self._insert_failed(series_id, unit.window, 0)
+                corrected.add(unit)
         for unit, success, changed_at in found:
-            if series_id := left_alone(unit):
-                self.succeed(series_id, unit.window, success, changed_at=changed_at)
-                mended.add(unit)
-        return len(mended)
+            if series_id := series_unless_busy(unit):
+                self.record_success(series_id, unit.window, success, changed_at=changed_at)
+                corrected.add(unit)
+        return len(corrected)
 
     @writes
     def import_units(self, environment: str, basis: str, units: Iterable[tuple[Unit, int | None]]) -> None:
-        """Record another tool's units, each with its failures or None if it succeeded. Only news is taken."""
+        """Record units from another tool's state, unless the ledger already knows better.
+
+        Each comes with its number of failures, or None if it succeeded.
+        """
         for unit, failures in units:
-            series_id = self.series_id(environment, unit, {})
-            known = self.neighbours(series_id, unit.window)
+            series_id = self.get_or_create_series(environment, unit, {})
+            known = self.find_overlapping(series_id, unit.window)
             if failures is None and not any(n.token or n.state == "running" for n in known):
                 success = Success(f"adopted {unit.id}", unit.window.end, self.db.now, basis, None, None, None, None)
-                self.succeed(series_id, unit.window, success)
+                self.record_success(series_id, unit.window, success)
             elif failures is not None and not known:
-                self._fail(series_id, unit.window, failures)
+                self._insert_failed(series_id, unit.window, failures)
 
     @writes
     def skip(self, environment: str, context: Mapping[str, str | None], units: Iterable[Unit]) -> None:
-        """Close units until they are claimed again."""
+        """Mark units as skipped, which lasts until they are claimed or backfilled."""
         for unit in units:
-            self._clear_failures(series_id := self.series_id(environment, unit, context), unit)
-            self.reopen(series_id, unit.window)
+            self._clear_failure(series_id := self.get_or_create_series(environment, unit, context), unit)
+            self.clear_skips(series_id, unit.window)
             self.db.rows("INSERT INTO skips VALUES (?, ?, ?, ?)", series_id, *unit.window, self.db.now)
 
     @writes
     def clear_failures(self, environment: str, context: Mapping[str, str | None], units: Iterable[Unit]) -> None:
-        """For failed units that are due only when they are asked for."""
+        """Forget that these units failed, so that plans stop retrying them."""
         for unit in units:
-            self._clear_failures(self.series_id(environment, unit, context), unit)
+            self._clear_failure(self.get_or_create_series(environment, unit, context), unit)
 
     @writes
     def forget_job(self, environment: str, job: str) -> None:
+        """Forget the job's units, so that they are planned again. Its attempts and skips stay."""
         for table in ("units", "spans", "backfills"):
             self.db.rows(f"DELETE FROM {table} WHERE series_id IN ({_SERIES_OF_JOB})", environment, job)
         self.db.rows(
@@ -211,7 +224,10 @@ class Units(Repository):
 
     @writes
     def rename_job(self, environment: str, old: str, new: str) -> None:
-        """The new name must have no unit that succeeded. Its failed attempts join the old name's history."""
+        """Move a job's units and history to a new name.
+
+        The new name must have no unit that succeeded. Its failed attempts join the history.
+        """
         self.forget_job(environment, new)
         for new_id, old_id in self.db.rows(
             "SELECT n.id, o.id FROM series n JOIN series o USING (environment, unit_key) "
@@ -229,11 +245,11 @@ class Units(Repository):
         sql = "SELECT DISTINCT s.job FROM series s JOIN spans p ON p.series_id = s.id WHERE s.environment = ?"
         return {job for (job,) in self.db.rows(sql, environment)}
 
-    # The rest is for use inside a transaction.
+    # The methods below must be called inside a transaction.
 
-    def series_id(self, environment: str, unit: Unit, context: Mapping[str, str | None]) -> int:
+    def get_or_create_series(self, environment: str, unit: Unit, context: Mapping[str, str | None]) -> int:
         identity: dict[str, Any] = {"environment": environment, "job": unit.job, "unit_key": key_text(unit.key)}
-        columns = context_text(unit, context)
+        columns = context_json(unit, context)
         for series_id, stored in self.db.rows(
             "SELECT id, context FROM series WHERE environment = ? AND job = ? AND unit_key = ?", *identity.values()
         ):
@@ -242,28 +258,28 @@ class Units(Repository):
             return int(series_id)
         return self.db.insert("series", **identity, context=columns)
 
-    def reopen(self, series_id: int, window: Window) -> None:
+    def clear_skips(self, series_id: int, window: Window) -> None:
         self.db.send(
             "DELETE FROM skips WHERE series_id = ? AND window_end > ? AND window_start < ?", series_id, *window
         )
 
-    def end_backfill(self, series_id: int, window: Window) -> None:
+    def clear_backfills(self, series_id: int, window: Window) -> None:
         self.db.send(
             "DELETE FROM backfills WHERE series_id = ? AND window_end > ? AND window_start < ?", series_id, *window
         )
 
-    def _clear_failures(self, series_id: int, unit: Unit) -> None:
-        """An earlier success stays."""
-        for near in self.neighbours(series_id, unit.window):
-            if near.state == "running":
-                raise UsageError(f"Run {near.run_id} is doing {unit.id}. Wait for it to end, or stop it.")
-            if near.token:
+    def _clear_failure(self, series_id: int, unit: Unit) -> None:
+        """Reset a unit to its last success, or forget it if it has none. Refuses one that is running."""
+        for row in self.find_overlapping(series_id, unit.window):
+            if row.state == "running":
+                raise UsageError(f"Run {row.run_id} is doing {unit.id}. Wait for it to end, or stop it.")
+            if row.token:
                 settled = "state = 'done', failures = 0, alerted_at = NULL"
-                self.db.rows(f"UPDATE units SET {settled} WHERE {THE_UNIT}", series_id, *near.window)
+                self.db.rows(f"UPDATE units SET {settled} WHERE {THE_UNIT}", series_id, *row.window)
             else:
-                self._remove(series_id, near)
+                self._delete(series_id, row)
 
-    def _remove(self, series_id: int, unit: UnitRow) -> None:
+    def _delete(self, series_id: int, unit: UnitRow) -> None:
         self.db.send(f"DELETE FROM units WHERE {THE_UNIT}", series_id, *unit.window)
         if unit.token:
             self._add_to_totals(series_id, -1, unit.row_count and -unit.row_count)
@@ -272,13 +288,14 @@ class Units(Repository):
         totals = "succeeded = succeeded + ?, row_count = coalesce(row_count + ?, row_count, ?)"
         self.db.send(f"UPDATE series SET {totals} WHERE id = ?", units, rows, rows, series_id)
 
-    def _fail(self, series_id: int, window: Window, failures: int) -> None:
+    def _insert_failed(self, series_id: int, window: Window, failures: int) -> None:
         sql = "INSERT INTO units (series_id, window_start, window_end, state, failures) VALUES (?, ?, ?, 'failed', ?)"
         self.db.rows(sql, series_id, *window, failures)
 
-    def neighbours(self, series_id: int, window: Window) -> list[UnitRow]:
-        # Units that have succeeded never overlap each other, and nor do those that have not. So each search can
-        # start at the last unit before this one. Only a failed month can reach past the days done before it.
+    def find_overlapping(self, series_id: int, window: Window) -> list[UnitRow]:
+        """The recorded units that overlap a window."""
+        # Units that have succeeded never overlap each other, and nor do those that have not, so each search can start
+        # at the last unit before this window. The second finds a failed month that contains days that succeeded.
         search = (
             f"SELECT window_start, window_end, {', '.join(UnitRow._fields[1:])} FROM units "
             "WHERE series_id = ? {kind} AND window_start < ? AND window_end > ? AND window_start >= coalesce("
@@ -288,18 +305,18 @@ class Units(Repository):
         rows = self.db.rows(f"{search.format(kind='')} UNION {search.format(kind='AND token IS NULL')}", *values * 2)
         return [UnitRow(Window(start, end), *rest) for start, end, *rest in rows]
 
-    def succeed(self, series_id: int, window: Window, success: Success, **columns: Any) -> None:
-        """Record a success in place of the units that it overlaps."""
-        superseded = self.neighbours(series_id, window)
+    def record_success(self, series_id: int, window: Window, success: Success, **columns: Any) -> None:
+        """Record a success in place of the units that it overlaps. An equal checksum keeps the time of change."""
+        superseded = self.find_overlapping(series_id, window)
         same = [n for n in superseded if n.window == window and n.checksum and n.checksum == success.checksum]
-        for neighbour in superseded:
-            if neighbour.token and not window.contains(neighbour.window):
-                spans.uncover(self.db, series_id, neighbour.window)
-        spans.cover(self.db, series_id, Span(window, success.basis, success.version))
-        # Nothing below reads, so it can all travel with the commit.
-        for neighbour in superseded:
-            self._remove(series_id, neighbour)
-        self.end_backfill(series_id, window)
+        for row in superseded:
+            if row.token and not window.contains(row.window):
+                _remove_span(self.db, series_id, row.window)
+        _add_span(self.db, series_id, Span(window, success.basis, success.version))
+        # Nothing below reads, so it can all be batched with the commit.
+        for row in superseded:
+            self._delete(series_id, row)
+        self.clear_backfills(series_id, window)
         changed_at = same[0].changed_at if same else self.db.now
         alerted_at, alerted_for = last_alert(superseded)
         inherited = {"changed_at": changed_at, "alerted_at": alerted_at, "alerted_for": alerted_for}
@@ -310,3 +327,36 @@ class Units(Repository):
             *(series_id, *window, *columns.values()),
         )
         self._add_to_totals(series_id, 1, success.row_count)
+
+
+def _add_span(db: Database, series_id: int, new: Span) -> None:
+    """Add a span, merging it with neighbours of the same basis and version, and trimming the others."""
+    around = _pop_spans(db, series_id, new.window)
+    alike = [span.window for span in around if span._replace(window=new.window) == new]
+    unlike = [span for span in around if span.window not in alike]
+    (whole,) = merge_windows([new.window, *alike])
+    _insert_spans(db, series_id, [new._replace(window=whole), *_subtract(unlike, new.window)])
+
+
+def _remove_span(db: Database, series_id: int, window: Window) -> None:
+    _insert_spans(db, series_id, _subtract(_pop_spans(db, series_id, window), window))
+
+
+def _subtract(spans: list[Span], window: Window) -> list[Span]:
+    return [span._replace(window=rest) for span in spans for rest in gaps(span.window, [window])]
+
+
+def _pop_spans(db: Database, series_id: int, window: Window) -> list[Span]:
+    """Delete and return the spans that overlap or touch a window."""
+    rows = db.rows(
+        "DELETE FROM spans WHERE series_id = ? AND span_start <= ? AND span_end >= ? AND span_start >= "
+        "coalesce((SELECT max(span_start) FROM spans WHERE series_id = ? AND span_start < ?), ?) "
+        "RETURNING span_start, span_end, basis, version",
+        *(series_id, window.end, window.start, series_id, window.start, window.start),
+    )
+    return [Span(Window(start, end), basis, version) for start, end, basis, version in rows]
+
+
+def _insert_spans(db: Database, series_id: int, spans: list[Span]) -> None:
+    for span in spans:
+        db.send("INSERT INTO spans VALUES (?, ?, ?, ?, ?)", series_id, *span.window, span.basis, span.version)

@@ -22,33 +22,37 @@ _PARAMETERS_IN_COLUMNS = {
 
 
 class Views(Repository):
+    """Keeps the audit views up to date. Each name in the project's `context` is a column of them."""
+
     def install(self, context: Iterable[str]) -> None:
-        if outdated := self._outdated(context):
+        """Create or replace the views whose definitions have changed."""
+        if outdated := self._find_outdated(context):
             self._replace(outdated)
 
     def install_temporary(self, context: Iterable[str]) -> None:
-        """Have this connection see the views as the next run will leave them, without changing the ledger."""
-        for name, query in self._outdated(context).items():
+        """Give only this connection the current views, without changing the ledger."""
+        for name, query in self._find_outdated(context).items():
             self.db.rows(f"CREATE TEMPORARY VIEW {name} AS {query}")
 
-    def _outdated(self, context: Iterable[str]) -> dict[str, str]:
+    def _find_outdated(self, context: Iterable[str]) -> dict[str, str]:
         installed = Notes(self.db, "views").all()
         wanted = _definitions(self.db, list(context))
-        return {name: query for name, query in wanted if installed.get(name) != _fingerprint(query)}
+        return {name: query for name, query in wanted if installed.get(name) != _hash(query)}
 
     @writes
     def _replace(self, views: dict[str, str]) -> None:
         for name, query in views.items():
             self.db.rows(f"DROP VIEW IF EXISTS {name}")
             self.db.rows(f"CREATE VIEW {name} AS {query}")
-            Notes(self.db, "views").set(name, _fingerprint(query))
+            Notes(self.db, "views").set(name, _hash(query))
 
 
-def _fingerprint(query: str) -> str:
+def _hash(query: str) -> str:
     return hashlib.sha256(query.encode()).hexdigest()[:16]
 
 
 def _definitions(db: Database, context: list[str]) -> Iterator[tuple[str, str]]:
+    """The name and the query of each view."""
     time, field = db.time_sql, db.json_sql
 
     def context_of(row: str) -> str:
@@ -77,7 +81,7 @@ def _definitions(db: Database, context: list[str]) -> Iterator[tuple[str, str]]:
             {field("a.params", "stage", "value")} AS stage, {field("a.params", "job_group", "value")} AS job_group,
             {window_of("a")}, a.run_id, a.reason AS run_reason, a.number AS try_number
             FROM {_ATTEMPTS}""",
-        "job_info_param": "\nUNION ALL SELECT ".join(_parameters(db)),
+        "job_info_param": "\nUNION ALL SELECT ".join(_parameter_queries(db)),
         "batch_control": f"""
             {stage}, t.status, {time("t.started_at")} AS start_time, {time("t.ended_at")} AS end_time, t.message,
             t.run_id, b.status AS batch_status, {time("b.opened_at")} AS open_time, {window_of("b")}
@@ -110,7 +114,8 @@ def _definitions(db: Database, context: list[str]) -> Iterator[tuple[str, str]]:
     return ((name, f"SELECT {' '.join(query.split())}") for name, query in views.items())
 
 
-def _parameters(db: Database) -> Iterator[str]:
+def _parameter_queries(db: Database) -> Iterator[str]:
+    """The parts of `job_info_param`: the stored parameters, and those that are columns of the attempt."""
     others = ", ".join(f"'{name}'" for name in _PARAMETERS_IN_COLUMNS)
     yield (
         f"a.id AS job_instance_id, p.key AS param_name, {db.json_sql('p.value', 'value')} AS param_value, "
