@@ -9,15 +9,15 @@ class TidebookError(Exception):
 
 
 class UsageError(TidebookError):
-    """The call or the config is wrong, and nothing ran."""
+    """The command or the config is wrong, and nothing ran."""
 
 
 class NotFound(UsageError):
-    """The call names a run, job or the like that does not exist."""
+    """The command names a run, job or the like that does not exist."""
 
 
 class Refusal(UsageError):
-    """The project no longer fits what is loaded, so running the job could double or lose rows."""
+    """The config no longer matches what was loaded, so running the job could duplicate or lose rows."""
 
 
 class Failure(TidebookError):

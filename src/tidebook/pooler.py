@@ -1,4 +1,4 @@
-"""Telling a connection to PostgreSQL itself from one to a pooler, such as PgBouncer."""
+"""Detecting a connection pooler, such as PgBouncer, in front of PostgreSQL."""
 
 from typing import Any
 
@@ -6,8 +6,8 @@ import psycopg
 
 
 def is_pooled(connection: psycopg.Connection[Any]) -> bool:
-    """Whether the next transaction may get another of the server's sessions, and another client this one.
+    """Whether the connection goes through a pooler, so that session state may not outlast a transaction.
 
-    A pooler has to route requests to cancel, so it greets its clients with a process id of its own making.
+    A pooler has to route cancel requests, so it gives its clients a process id that differs from the server's.
     """
     return bool(connection.execute("select pg_backend_pid()").fetchall()[0][0] != connection.info.backend_pid)

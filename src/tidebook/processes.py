@@ -1,4 +1,4 @@
-"""Running a child process for an attempt, and finding all that it started, even after its runner has died."""
+"""Running an attempt's child processes, and ending them with all their descendants, even after the runner has died."""
 
 import codecs
 import os
@@ -14,7 +14,7 @@ from pathlib import Path
 from tidebook.connectors.context import UnitContext
 from tidebook.errors import Failure
 
-_MARK = "TIDEBOOK_ATTEMPT"
+_TOKEN_VARIABLE = "TIDEBOOK_ATTEMPT"
 _TERM_SECONDS = 5
 _POLL_SECONDS = 0.1
 
@@ -27,9 +27,9 @@ def child_process(
     pass_fds: Sequence[int] = (),
     cwd: Path | None = None,
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """A child in a session of its own. If the block raises, the child ends, with all that it started."""
-    marks = {
-        _MARK: context.token,
+    """Start a command in its own session. If the block raises, the command and its descendants are ended."""
+    own_variables = {
+        _TOKEN_VARIABLE: context.token,
         "TIDEBOOK_UNIT": context.unit.id,
         "TIDEBOOK_IDEMPOTENCY_KEY": context.idempotency_key,
     }
@@ -41,7 +41,7 @@ def child_process(
             command,
             executable=program,
             cwd=cwd or context.settings.root,
-            env=inherited | {os.fsencode(name): os.fsencode(value) for name, value in {**env, **marks}.items()},
+            env=inherited | {os.fsencode(name): os.fsencode(value) for name, value in {**env, **own_variables}.items()},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -55,15 +55,15 @@ def child_process(
             yield process
         except BaseException:
             # A command that failed by itself and left nothing in its group needs no search of the process table.
-            if process.poll() is None or _group_lives(process.pid):
+            if process.poll() is None or _group_exists(process.pid):
                 end_processes(context.token, process.pid)
             raise
 
 
 def stream_output(context: UnitContext, process: subprocess.Popen[bytes], data: int | None = None) -> Iterator[bytes]:
-    """Log a child's output until it is done, and yield what it writes to the descriptor `data`.
+    """Log a child's output until it is done, and yield what it writes to the file descriptor `data`.
 
-    A child that succeeded is done when its background processes have let go of its output too.
+    A child that succeeded is done only when its background processes have closed its output too.
     """
     assert process.stdout
     output = process.stdout.fileno()
@@ -101,37 +101,39 @@ def describe_exit(code: int) -> str:
 
 
 def end_processes(token: str, session: int | None = None) -> None:
-    """End the processes of an attempt, and return when they are gone.
+    """Terminate an attempt's processes, kill any that remain after five seconds, and return when all are gone.
 
-    They are known by a mark in their environment, which is there from their first instant, and by their sessions.
-    A process id in the ledger would be written too late, and could come to mean another process.
+    They are found by the token in their environment, which is there from their start, and by their sessions. A process
+    id in the ledger would be written too late, and could be reused by another process.
     """
     import psutil
 
     sessions = {session}
-    patience = time.monotonic() + _TERM_SECONDS
-    warned = set()
+    kill_after = time.monotonic() + _TERM_SECONDS
+    terminated = set()
     while True:
-        living = {}
+        session_by_process = {}
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
                 if process.status() != psutil.STATUS_ZOMBIE:
-                    living[process] = os.getsid(process.pid)
-                    if process.environ().get(_MARK) == token:
-                        sessions.add(living[process])
-        if not (found := [process for process, sid in living.items() if sid in sessions and sid != os.getsid(0)]):
+                    session_by_process[process] = os.getsid(process.pid)
+                    if process.environ().get(_TOKEN_VARIABLE) == token:
+                        sessions.add(session_by_process[process])
+        if not (
+            found := [process for process, sid in session_by_process.items() if sid in sessions and sid != os.getsid(0)]
+        ):
             return
         for process in found:
             with suppress(psutil.Error):
-                if time.monotonic() > patience:
+                if time.monotonic() > kill_after:
                     process.kill()
-                elif process not in warned:
+                elif process not in terminated:
                     process.terminate()
-        warned.update(found)
+        terminated.update(found)
         time.sleep(0.02)
 
 
-def _group_lives(group: int) -> bool:
+def _group_exists(group: int) -> bool:
     try:
         os.killpg(group, 0)
     except OSError as error:

@@ -1,7 +1,7 @@
 """Instants and durations.
 
-An instant is an integer, because `datetime` compares two times of one zone by their wall clocks, which makes
-the two 02:30s of an autumn night equal.
+An instant is an integer, because `datetime` compares two times of one zone by their wall clocks, which makes the two
+02:30s of an autumn night equal.
 """
 
 import re
@@ -28,7 +28,7 @@ _DURATION = re.compile(
 )
 _SHORT_DURATION = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw]?)[a-z]*", re.IGNORECASE)
 _YEARS = range(1000, 9000)
-_LONGEST = 900 * 366 * DAY
+_MAX_DURATION = 900 * 366 * DAY
 
 
 class Duration(NamedTuple):
@@ -46,7 +46,7 @@ class Duration(NamedTuple):
         years, months, weeks, days, hours, minutes = (int(part or 0) for part in match.groups()[:6])
         micros = (hours * 60 + minutes) * 60 * SECOND + round(float(match[7] or 0) * SECOND)
         duration = cls(years * 12 + months, weeks * 7 + days, micros)
-        if duration.average_micros > _LONGEST:
+        if duration.average_micros > _MAX_DURATION:
             raise ValueError(f"`{text}` is longer than the limit of 900 years.")
         return duration
 
@@ -92,7 +92,7 @@ def parse_zone(name: str) -> ZoneInfo:
 
 
 def parse_time(text: str) -> date | datetime:
-    """A date, or a time with or without an offset, in ISO 8601."""
+    """Parse an ISO 8601 date, or a time with or without an offset."""
     try:
         value = date.fromisoformat(text) if len(text) <= len("2026-01-31") else datetime.fromisoformat(text)
     except ValueError:
@@ -103,13 +103,13 @@ def parse_time(text: str) -> date | datetime:
 
 
 def to_instant(value: date | datetime, zone: tzinfo) -> Instant:
-    """A date begins at midnight in `zone`, and a time with no offset is read there."""
+    """Convert a date or time to an instant. A date means midnight, and one with no offset is in `zone`."""
     moment = value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
     return ((moment if moment.tzinfo else moment.replace(tzinfo=zone)) - _EPOCH) // _MICROSECOND
 
 
 def end_instant(value: date | datetime, zone: tzinfo) -> Instant:
-    """The exclusive end of a range: a date includes its whole day."""
+    """Convert the end of a range to an exclusive instant. A date includes its whole day."""
     return to_instant(value if isinstance(value, datetime) else value + timedelta(days=1), zone)
 
 
@@ -118,7 +118,7 @@ def to_datetime(instant: Instant, zone: tzinfo = UTC) -> datetime:
 
 
 def iso(instant: Instant, zone: tzinfo = UTC) -> str:
-    """`2018-01-01T00:00:00Z`, or with the zone's offset."""
+    """Format an instant as `2018-01-01T00:00:00Z`, or with the zone's offset."""
     return to_datetime(instant, zone).isoformat().replace("+00:00", "Z")
 
 

@@ -1,11 +1,13 @@
-"""How counts, durations and long text read, wherever they are shown."""
+"""Formatting counts, durations and long text for messages, tables and pages."""
 
 
 def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as `1 row` or `1,200 rows`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def took(seconds: float | None) -> str:
+    """A duration for display, such as `0.25 s` or `2 h 5 min`."""
     if seconds is None:
         return ""
     minutes, rest = divmod(round(seconds), 60)
@@ -15,16 +17,19 @@ def took(seconds: float | None) -> str:
 
 
 def brief(text: str | None, width: int = 160) -> str:
-    """Its first line, cut to the width."""
+    """The first line of a text, truncated to the width."""
     line = (text or "").partition("\n")[0]
     return line if len(line) <= width else f"{line[: width - 1]}…"
 
 
 def escape_formula(cell: object) -> object:
-    """A cell of CSV that a spreadsheet will not take for a formula."""
+    """Prefix a CSV cell with an apostrophe if a spreadsheet would evaluate it as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 def is_utf8(text: str) -> bool:
-    """Python puts lone surrogates for the bytes of an argument or path that are not, and JSON can spell them."""
+    """Whether the text can be encoded as UTF-8.
+
+    It cannot if it has lone surrogates, which come from JSON escapes or from invalid bytes in an argument or a path.
+    """
     return not any("\ud800" <= character <= "\udfff" for character in text)

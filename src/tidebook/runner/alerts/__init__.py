@@ -1,4 +1,7 @@
-"""Alerts: one message for each job and run that has news. It is stored first, and forgotten only once it is sent."""
+"""Alerts: one message for each job in a run that has something to report.
+
+An alert is first stored in the ledger's outbox, and is removed from there only once it has been sent.
+"""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -16,10 +19,10 @@ from tidebook.runner.runtime import Runtime
 
 
 def check_notify_urls(runtime: Runtime) -> None:
-    """Raises ConfigError for URLs that Apprise cannot read, which would otherwise show only once a job fails."""
+    """Raise ConfigError for `notify` URLs that Apprise cannot parse, rather than wait for a job to fail."""
     problems = []
     for alerts in (part for _, part in walk(runtime.project) if isinstance(part, Alerts) and part.notify):
-        from tidebook.runner.alerts.notify import services_of
+        from tidebook.runner.alerts.notify import parse_services
 
         for template in alerts.notify:
             try:
@@ -27,16 +30,17 @@ def check_notify_urls(runtime: Runtime) -> None:
             except Failure:
                 continue  # Its variable or key may exist only where the project runs.
             try:
-                services_of(url)
+                parse_services(url)
             except Failure as error:
                 problems.append(Problem(alerts.at("notify"), str(error)))
     if problems:
         raise ConfigError(problems)
 
 
-def queue_alerts(runtime: Runtime, run_id: int, ran: Iterable[tuple[BoundJob, Result]]) -> None:
+def queue_alerts(runtime: Runtime, run_id: int, job_results: Iterable[tuple[BoundJob, Result]]) -> None:
+    """Store the alerts that a run's results call for."""
     jobs: dict[str, list[tuple[BoundJob, Result]]] = {}
-    for bound, result in ran:
+    for bound, result in job_results:
         jobs.setdefault(bound.job.name, []).append((bound, result))
     for name, calls in jobs.items():
         settings = runtime.project.alerts_of(name, runtime.environment)
@@ -53,34 +57,34 @@ def queue_alerts(runtime: Runtime, run_id: int, ran: Iterable[tuple[BoundJob, Re
             problem=next(problems, None),
             warnings="warning" in settings.on,
             channels=settings.channels,
-            compose=partial(_compose, bound, run_id, settings.on, results),
+            compose=partial(_compose_wanted, bound, run_id, settings.on, results),
         )
 
 
-def _compose(
-    bound: BoundJob, run_id: int, events: Sequence[Event], results: Sequence[Result], news: AlertEvents
+def _compose_wanted(
+    bound: BoundJob, run_id: int, wanted: Sequence[Event], results: Sequence[Result], events: AlertEvents
 ) -> Alert | None:
-    """The alert about those of the news that `on` asks for, if there are any."""
-    from tidebook.runner.alerts.message import compose
+    """Build the alert about the events that the job's `on` asks for, or return None if there are none."""
+    from tidebook.runner.alerts.message import compose_alert
 
-    if "failed" not in events:
-        news = news._replace(failed=(), problem=None)
-    if "recovered" not in events:
-        news = news._replace(recovered=(), runs_again=False)
-    if "success" in events:
-        news = news._replace(succeeded=_units_if_all_succeeded(results))
-    return compose(bound, run_id, news) if any(news._replace(still_failing=False)) else None
+    if "failed" not in wanted:
+        events = events._replace(failed=(), problem=None)
+    if "recovered" not in wanted:
+        events = events._replace(recovered=(), runs_again=False)
+    if "success" in wanted:
+        events = events._replace(succeeded=_units_if_all_succeeded(results))
+    return compose_alert(bound, run_id, events) if any(events._replace(still_failing=False)) else None
 
 
 def _units_if_all_succeeded(results: Sequence[Result]) -> list[Unit]:
-    """A unit that was tried again after `on_failure` counts as it ended."""
+    """The job's units if every one succeeded, and otherwise none. A retried unit counts by its last result."""
     ended = {one.unit: one.status for result in results for one in result.units}
-    broke_off = any(one.status == Status.ABORTED or not (one.units or one.status.ok) for one in results)
-    return [] if broke_off or {*ended.values()} != {Status.SUCCESS} else list(ended)
+    incomplete = any(one.status == Status.ABORTED or not (one.units or one.status.ok) for one in results)
+    return [] if incomplete or {*ended.values()} != {Status.SUCCESS} else list(ended)
 
 
 def send_alerts(runtime: Runtime) -> None:
-    """Send what waits in this environment. Another's channels may need variables that this process lacks."""
+    """Send this environment's waiting alerts. Another's channels may need variables that this process lacks."""
     if runtime.ledger.outbox.list_waiting(runtime.environment):
         from tidebook.runner.alerts.delivery import deliver_waiting
 

@@ -1,4 +1,4 @@
-"""The ways in which sending an alert fails. Any other error is treated as `Unavailable`."""
+"""The ways in which sending an alert fails. Any other error is treated as `ChannelUnavailable`."""
 
 import re
 from collections.abc import Iterable
@@ -9,26 +9,27 @@ from tidebook.templates import Secrets
 from tidebook.wording import brief
 
 
-class Unavailable(Failure):
-    """The channel can take no alert now."""
+class ChannelUnavailable(Failure):
+    """The channel cannot take any alert now, so all of its alerts wait for the next run."""
 
 
 class Rejected(Failure):
-    """The service did not take this alert, for a reason that may pass or be fixed, such as a wrong token."""
+    """The service rejected this alert for a reason that may pass, such as a wrong token. It is retried for a day."""
 
 
-class Refused(Failure):
-    """The service will never take this alert as it is."""
+class PermanentlyRejected(Failure):
+    """The service will never accept this alert as it is. It is tried once more, shortened."""
 
 
 def error_for_status(status: int, message: str) -> Failure:
+    """Classify an HTTP error status."""
     if status in (407, 408, 429, 502, 503, 504):
-        return Unavailable(message)
-    return Refused(message) if 400 <= status < 500 and status not in (401, 403, 404) else Rejected(message)
+        return ChannelUnavailable(message)
+    return PermanentlyRejected(message) if 400 <= status < 500 and status not in (401, 403, 404) else Rejected(message)
 
 
-def excerpt(reply: str, credentials: Iterable[str]) -> str:
-    """The start of what a service said. Any part of a URL may be its token, so every part is masked."""
+def masked_excerpt(reply: str, credentials: Iterable[str]) -> str:
+    """The start of a service's reply, on one line. Any part of a URL may be its token, so every part is masked."""
     parts = Secrets()
     for credential in credentials:
         for part in re.findall(r"[^\s/:@?&=,#]{4,}", credential):

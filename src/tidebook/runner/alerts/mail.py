@@ -10,7 +10,7 @@ from typing import Any
 
 from tidebook.config.alerts import Email, split_server
 from tidebook.ledger.outbox import Alert
-from tidebook.runner.alerts.errors import Refused, Rejected
+from tidebook.runner.alerts.errors import PermanentlyRejected, Rejected
 from tidebook.runner.runtime import Runtime
 
 _TIMEOUT_SECONDS = 30
@@ -18,7 +18,7 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def send_email(runtime: Runtime, email: Email, alert: Alert) -> str | None:
-    """Returns a problem if the server took the mail for only some of the addresses."""
+    """Send an alert as an email. Returns a problem if the server accepted only some of the recipients."""
     scope, machine = runtime.scope(), os.uname().nodename
     subject, body = (alert[part].encode(errors="backslashreplace").decode() for part in ("subject", "body"))
     message = EmailMessage()
@@ -32,7 +32,7 @@ def send_email(runtime: Runtime, email: Email, alert: Alert) -> str | None:
     host, port = split_server(email.server.render(scope))
     context = ssl.create_default_context(cafile=runtime.project.root / email.ca.render(scope) if email.ca else None)
     if host in _LOOPBACK and not (email.password or email.tls or email.ca):
-        # A machine's own mail server usually has a made-up certificate, and nothing here leaves the machine.
+        # A machine's own mail server usually has a self-signed certificate, and nothing here leaves the machine.
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     implicit = email.tls == "implicit" or (email.tls is None and port == 465)
     options: dict[str, Any] = {"local_hostname": machine, "timeout": _TIMEOUT_SECONDS}
@@ -47,17 +47,19 @@ def send_email(runtime: Runtime, email: Email, alert: Alert) -> str | None:
         if email.user and email.password:
             _log_in(smtp, email.user.render(scope), email.password.render(scope))
         try:
-            return _refusals(smtp.send_message(message))
+            return _describe_refused(smtp.send_message(message))
         except smtplib.SMTPRecipientsRefused as error:
-            raise Rejected(_refusals(error.recipients)) from error
+            raise Rejected(_describe_refused(error.recipients)) from error
         except smtplib.SMTPResponseException as error:
             # A server that announces a limit on size answers 552 as soon as it is told the sender.
-            for_good = error.smtp_code == 552 or (isinstance(error, smtplib.SMTPDataError) and error.smtp_code >= 500)
-            raise (Refused if for_good else Rejected)(f"The mail server answered {error}.") from error
+            is_permanent = error.smtp_code == 552 or (
+                isinstance(error, smtplib.SMTPDataError) and error.smtp_code >= 500
+            )
+            raise (PermanentlyRejected if is_permanent else Rejected)(f"The mail server answered {error}.") from error
 
 
 def _log_in(smtp: smtplib.SMTP, user: str, password: str) -> None:
-    """smtplib can send only ASCII, though AUTH takes UTF-8."""
+    """Authenticate, also with credentials outside ASCII, which AUTH allows and smtplib does not."""
     if (user + password).isascii():
         smtp.login(user, password)
         return
@@ -71,11 +73,11 @@ def _log_in(smtp: smtplib.SMTP, user: str, password: str) -> None:
         raise smtplib.SMTPAuthenticationError(code, reply)
 
 
-def _refusals(recipients: dict[str, tuple[int, bytes]]) -> str | None:
+def _describe_refused(recipients: dict[str, tuple[int, bytes]]) -> str | None:
     refused = ", ".join(f"{address} with code {code}" for address, (code, _) in recipients.items())
     return f"The mail server refused {refused}." if refused else None
 
 
 def _is_short_ascii(body: str) -> bool:
-    """Such a text needs no encoding, which would break the lines that people copy and search."""
+    """Whether the body can be sent unencoded. An encoding would break the lines that people copy and search."""
     return body.isascii() and all(len(line) < 998 and line.isprintable() for line in body.split("\n"))

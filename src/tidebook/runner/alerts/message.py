@@ -1,4 +1,4 @@
-"""What an alert says."""
+"""Building the subject, body and fields of an alert."""
 
 from collections import deque
 from typing import Any
@@ -11,41 +11,44 @@ from tidebook.runner.logs import read_log
 from tidebook.runner.suggested_commands import redo_command, run_command
 from tidebook.wording import brief
 
-_UNITS_LISTED = 30
+_MAX_UNITS_LISTED = 30
 _LOG_LINES = 20
-_LONGEST_SUBJECT = 200
+_MAX_SUBJECT_LENGTH = 200
 
 
-def compose(bound: BoundJob, run_id: int, news: AlertEvents) -> Alert:
-    failed = [_failure(bound, trouble) for trouble in news.failed[:_UNITS_LISTED]]
-    warnings = [{"unit": _named(bound, one.unit), "message": one.warning} for one in news.warned[:_UNITS_LISTED]]
-    recovered = [_named(bound, unit) for unit in news.recovered[:_UNITS_LISTED]]
-    succeeded = [_named(bound, unit) for unit in news.succeeded[:_UNITS_LISTED]]
-    commands = _commands(bound, [trouble.unit for trouble in news.failed])
-    log = _end_of_log(bound, news.failed[-1]) if news.failed else []
+def compose_alert(bound: BoundJob, run_id: int, events: AlertEvents) -> Alert:
+    """Build the alert about a job's events in one run."""
+    failed = [_describe_failure(bound, problem) for problem in events.failed[:_MAX_UNITS_LISTED]]
+    warnings = [
+        {"unit": _unit_name(bound, one.unit), "message": one.warning} for one in events.warned[:_MAX_UNITS_LISTED]
+    ]
+    recovered = [_unit_name(bound, unit) for unit in events.recovered[:_MAX_UNITS_LISTED]]
+    succeeded = [_unit_name(bound, unit) for unit in events.succeeded[:_MAX_UNITS_LISTED]]
+    commands = _retry_commands(bound, [problem.unit for problem in events.failed])
+    log = _log_tail(bound, events.failed[-1]) if events.failed else []
     failures = [f"{one['unit']} (attempt {one['attempts']}): {one['message']}" for one in failed]
     sections = {
-        "The job could not run:": [news.problem] if news.problem else [],
-        "Failed:": _and_more(failures, len(news.failed)),
-        "To try again:": commands or [run_command(bound, anywhere=True)] * bool(news.problem),
+        "The job could not run:": [events.problem] if events.problem else [],
+        "Failed:": _and_more(failures, len(events.failed)),
+        "To try again:": commands or [run_command(bound, anywhere=True)] * bool(events.problem),
         "The end of the last log:": log,
-        "Warnings:": _and_more([f"{one['unit']}: {one['message']}" for one in warnings], len(news.warned)),
-        "Recovered:": _and_more(recovered, len(news.recovered)) or [bound.job.name] * news.runs_again,
-        "Succeeded:": _and_more(succeeded, len(news.succeeded)),
+        "Warnings:": _and_more([f"{one['unit']}: {one['message']}" for one in warnings], len(events.warned)),
+        "Recovered:": _and_more(recovered, len(events.recovered)) or [bound.job.name] * events.runs_again,
+        "Succeeded:": _and_more(succeeded, len(events.succeeded)),
     }
     body = "\n\n".join("\n  ".join((title, *lines)) for title, lines in sections.items() if lines)
     worst_first = {
-        "failed": news.failed or news.problem,
-        "warning": news.warned,
-        "recovered": news.recovered or news.runs_again,
-        "success": news.succeeded,
+        "failed": events.failed or events.problem,
+        "warning": events.warned,
+        "recovered": events.recovered or events.runs_again,
+        "success": events.succeeded,
     }
     return new_alert(
         bound,
-        _headline(bound, news),
+        _headline(bound, events),
         f"{body}\n\nRun {run_id} of the project in {bound.runtime.project.root}\n",
         status=next(status for status, present in worst_first.items() if present),
-        still_failing=news.still_failing,
+        still_failing=events.still_failing,
         run_id=run_id,
         failed=failed,
         warnings=warnings,
@@ -57,24 +60,28 @@ def compose(bound: BoundJob, run_id: int, news: AlertEvents) -> Alert:
 
 
 def new_alert(bound: BoundJob, headline: str, body: str, **fields: Any) -> Alert:
+    """Build an alert from the fields that all alerts have, and any others."""
     environment = bound.runtime.environment
     where = "" if environment == DEFAULT_ENVIRONMENT else f" in {environment}"
     subject = " ".join(f"[tidebook] {bound.job.name}{where}: {headline}".split())
     return {"job": bound.job.name, "environment": environment, "subject": subject, "body": body, **fields}
 
 
-def shortened(alert: Alert, length: int) -> Alert:
-    """The alert with empty lists, and a body of at most this length. The last line, which names the run, stays."""
+def shorten(alert: Alert, length: int) -> Alert:
+    """A copy of the alert with empty lists and a body of at most this length. The body keeps its last line."""
     body, length = alert["body"], max(length, 80)
     if len(body) > length:
         ending = f"…\n{brief(body.splitlines()[-1].strip(), length // 2)}\n"
         body = body[: length - len(ending)] + ending
     lists: Alert = {name: [] for name, value in alert.items() if isinstance(value, list)}
-    return {**alert, **lists, "subject": brief(alert["subject"], _LONGEST_SUBJECT), "body": body}
+    return {**alert, **lists, "subject": brief(alert["subject"], _MAX_SUBJECT_LENGTH), "body": body}
 
 
 def incident_key(alert: Alert) -> str:
-    """For services that track incidents. An open one for a warning must not absorb a failure."""
+    """The id of the alert's incident, for services such as PagerDuty.
+
+    Warnings and lateness have their own, so that an open incident for either cannot hide a failure.
+    """
     kind = alert["status"] if alert["status"] in ("warning", "late") else "failed"
     return f"tidebook/{alert['environment']}/{alert['job']}/{kind}"
 
@@ -87,13 +94,13 @@ def _and_more(listed: list[str], total: int) -> list[str]:
     return [*listed, f"and {total - len(listed):,} more"] if total > len(listed) else listed
 
 
-def _headline(bound: BoundJob, news: AlertEvents) -> str:
-    parts = ["cannot run"] * bool(news.problem) + ["recovered"] * (news.runs_again and not news.recovered)
+def _headline(bound: BoundJob, events: AlertEvents) -> str:
+    parts = ["cannot run"] * bool(events.problem) + ["recovered"] * (events.runs_again and not events.recovered)
     outcomes = {
-        "failed": [trouble.unit for trouble in news.failed],
-        "ended with a warning": [trouble.unit for trouble in news.warned],
-        "recovered": news.recovered,
-        "succeeded": () if {*news.succeeded} == {*news.recovered} else news.succeeded,
+        "failed": [problem.unit for problem in events.failed],
+        "ended with a warning": [problem.unit for problem in events.warned],
+        "recovered": events.recovered,
+        "succeeded": () if {*events.succeeded} == {*events.recovered} else events.succeeded,
     }
     for verb, units in outcomes.items():
         if units:
@@ -102,28 +109,28 @@ def _headline(bound: BoundJob, news: AlertEvents) -> str:
     return ", ".join(parts)
 
 
-def _named(bound: BoundJob, unit: Unit) -> str:
+def _unit_name(bound: BoundJob, unit: Unit) -> str:
     return unit.describe(bound.zone) or unit.job
 
 
-def _failure(bound: BoundJob, trouble: UnitProblem) -> dict[str, Any]:
-    attempts = bound.runtime.ledger.reports.list_attempts(attempt_id=trouble.attempt_id)
+def _describe_failure(bound: BoundJob, problem: UnitProblem) -> dict[str, Any]:
+    attempts = bound.runtime.ledger.reports.list_attempts(attempt_id=problem.attempt_id)
     message = attempts[0].message if attempts else None
-    return {"unit": _named(bound, trouble.unit), "attempts": trouble.failures, "message": message}
+    return {"unit": _unit_name(bound, problem.unit), "attempts": problem.failures, "message": message}
 
 
-def _commands(bound: BoundJob, units: list[Unit]) -> list[str]:
+def _retry_commands(bound: BoundJob, units: list[Unit]) -> list[str]:
     windows: dict[Key, list[Window]] = {}
     for unit in units:
         windows.setdefault(unit.key, []).append(unit.window)
-    stretches = [(key, stretch) for key, some in windows.items() for stretch in merge_windows(some)]
-    if len(stretches) > _UNITS_LISTED:
+    ranges = [(key, merged) for key, some in windows.items() for merged in merge_windows(some)]
+    if len(ranges) > _MAX_UNITS_LISTED:
         return [run_command(bound, anywhere=True)]
-    return list(dict.fromkeys(redo_command(bound, stretch, key, anywhere=True) for key, stretch in stretches))
+    return list(dict.fromkeys(redo_command(bound, merged, key, anywhere=True) for key, merged in ranges))
 
 
-def _end_of_log(bound: BoundJob, trouble: UnitProblem) -> list[str]:
+def _log_tail(bound: BoundJob, problem: UnitProblem) -> list[str]:
     runtime = bound.runtime
-    for attempt in runtime.ledger.reports.list_attempts(attempt_id=trouble.attempt_id):
+    for attempt in runtime.ledger.reports.list_attempts(attempt_id=problem.attempt_id):
         return [line.message[:500] for line in deque(read_log(runtime.project, attempt.run_id, attempt.id), _LOG_LINES)]
     return []

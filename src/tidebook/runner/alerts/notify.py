@@ -8,16 +8,16 @@ from apprise.plugins.pagerduty import NotifyPagerDuty, PagerDutyAction
 
 from tidebook.errors import Failure
 from tidebook.ledger.outbox import Alert
-from tidebook.runner.alerts.errors import Rejected, Unavailable, error_for_status, excerpt
-from tidebook.runner.alerts.message import incident_key, resolves_incident, shortened
+from tidebook.runner.alerts.errors import ChannelUnavailable, Rejected, error_for_status, masked_excerpt
+from tidebook.runner.alerts.message import incident_key, resolves_incident, shorten
 
 _TIMEOUT_SECONDS = 60
 _TYPES = {"failed": NotifyType.FAILURE, "warning": NotifyType.WARNING, "late": NotifyType.WARNING}
 _MENTION = re.compile(r"@(?=(everyone|here|channel|all|room)\b)|<(?=[!@]|at>)", re.IGNORECASE)
 
 
-def services_of(url: str) -> list[NotifyBase]:
-    """Reads a URL, or several with commas between them, and sends nothing."""
+def parse_services(url: str) -> list[NotifyBase]:
+    """Parse an Apprise URL, or several separated by commas, without sending anything."""
     services = Apprise(asset=AppriseAsset(app_id="Tidebook", app_desc="Tidebook"))
     if not services.add(url.strip()):
         raise Failure(
@@ -28,15 +28,18 @@ def services_of(url: str) -> list[NotifyBase]:
 
 
 def notify(url: str, alert: Alert) -> None:
-    results = [_notify(service, alert) for service in services_of(url)]
+    """Send an alert to every service in the URL."""
+    results = [_notify_service(service, alert) for service in parse_services(url)]
     if not all(results):
-        raise _error(" ".join(entry.message for result in results if not result for entry in result.logs()), url)
+        raise _error_from_log(
+            " ".join(entry.message for result in results if not result for entry in result.logs()), url
+        )
 
 
-def _notify(service: NotifyBase, alert: Alert) -> AppriseResult:
-    if service.overflow_mode == OverflowMode.UPSTREAM:  # Apprise would leave a long text for the service to refuse.
+def _notify_service(service: NotifyBase, alert: Alert) -> AppriseResult:
+    if service.overflow_mode == OverflowMode.UPSTREAM:  # Apprise would send a long text as it is.
         service.overflow_mode = OverflowMode.TRUNCATE
-        alert = shortened(alert, service.body_maxlen * 9 // 10 - len(alert["subject"]))
+        alert = shorten(alert, service.body_maxlen * 9 // 10 - len(alert["subject"]))
     if isinstance(service, NotifyPagerDuty) and not service.dedup:  # Or a recovery would open another incident.
         service.action, service.dedup = PagerDutyAction.MAP, incident_key(alert)
     return Apprise(service).notify(
@@ -49,13 +52,17 @@ def _notify(service: NotifyBase, alert: Alert) -> AppriseResult:
 
 
 def _without_mentions(text: str) -> str:
-    """`@everyone` or `<!channel>` in a log must not call anybody."""
+    """Break up mentions, so that `@everyone` or `<!channel>` in a log notifies nobody."""
     return _MENTION.sub("\\g<0>\N{ZERO WIDTH SPACE}", text)
 
 
-def _error(log: str, url: str) -> Failure:
-    """Apprise gives the cause of a failure only in its log."""
-    message = excerpt(log, [url]) or "Apprise gave no reason."
+def _error_from_log(log: str, url: str) -> Failure:
+    """Classify a failure from Apprise's log, which is the only place that gives its cause."""
+    message = masked_excerpt(log, [url]) or "Apprise gave no reason."
     if status := re.search(r"error=(\d{3})\b", log):
         return error_for_status(int(status[1]), message)
-    return Unavailable(message) if re.search(r"connection error|timed? ?out", log, re.IGNORECASE) else Rejected(message)
+    return (
+        ChannelUnavailable(message)
+        if re.search(r"connection error|timed? ?out", log, re.IGNORECASE)
+        else Rejected(message)
+    )

@@ -1,4 +1,4 @@
-"""Posting an alert as JSON, with the further fields that Teams, Discord and PagerDuty insist on."""
+"""Posting an alert as JSON, with the extra fields that Teams, Discord and PagerDuty require."""
 
 import html
 import json
@@ -13,25 +13,25 @@ from tidebook.config.alerts import Webhook
 from tidebook.http.transport import pool_manager
 from tidebook.http.urls import origin_of
 from tidebook.ledger.outbox import Alert
-from tidebook.runner.alerts.errors import Rejected, Unavailable, error_for_status, excerpt
-from tidebook.runner.alerts.message import incident_key, resolves_incident, shortened
+from tidebook.runner.alerts.errors import ChannelUnavailable, Rejected, error_for_status, masked_excerpt
+from tidebook.runner.alerts.message import incident_key, resolves_incident, shorten
 from tidebook.runner.runtime import Runtime
 
 _TIMEOUT_SECONDS = 30
 _REPLY_BYTES = 65536
-# The services are known by their paths, which are the same in every region and behind a relay.
+# The services are recognised by their paths, which are the same in every region and behind a relay.
 _TEAMS = re.compile(r"/workflows/[^/]+/triggers/[^/]+/paths/invoke/?$")
 _DISCORD = re.compile(r"/api/(v\d+/)?webhooks/\d+/[^/]+/?$")
 _PAGERDUTY = re.compile(r"/(v2|integration/(?P<key>[^/]+))/enqueue/?$")
 
 
-def post(runtime: Runtime, webhook: Webhook, alert: Alert) -> None:
+def post_webhook(runtime: Runtime, webhook: Webhook, alert: Alert) -> None:
     scope = runtime.scope()
     url, headers = webhook.url.render(scope), {name: value.render(scope) for name, value in webhook.headers.items()}
     credentials = (url, *headers.values())
     for secret in credentials:
         runtime.secrets.add(secret)
-    # Chat services show `text`, where `<!channel>` in a log would otherwise call everyone.
+    # Chat services show `text`, where `<!channel>` in a log would otherwise notify everyone.
     text = html.escape(f"{alert['subject']}\n{alert['body']}", quote=False)
     sent_headers = urllib3.HTTPHeaderDict(headers)
     sent_headers.setdefault("Content-Type", "application/json")
@@ -42,14 +42,17 @@ def post(runtime: Runtime, webhook: Webhook, alert: Alert) -> None:
             with reply:
                 if 200 <= reply.status < 300:
                     return
-                said = reply.read(_REPLY_BYTES).decode(errors="replace")
+                reply_text = reply.read(_REPLY_BYTES).decode(errors="replace")
     except urllib3.exceptions.HTTPError as error:
-        raise Unavailable(f"The request failed: {excerpt(str(error), credentials)}") from None
-    said = excerpt(runtime.secrets.mask(said), credentials)
-    raise error_for_status(reply.status, f"The service answered {reply.status}{f': {said}' if said else '.'}")
+        raise ChannelUnavailable(f"The request failed: {masked_excerpt(str(error), credentials)}") from None
+    reply_text = masked_excerpt(runtime.secrets.mask(reply_text), credentials)
+    raise error_for_status(
+        reply.status, f"The service answered {reply.status}{f': {reply_text}' if reply_text else '.'}"
+    )
 
 
 def _service_fields(path: str, headers: Mapping[str, str], alert: Alert) -> dict[str, Any]:
+    """The extra fields for the service that the URL's path belongs to, if it is a known one."""
     if _TEAMS.search(path):
         return _adaptive_card(alert)
     if _DISCORD.search(path):
@@ -60,8 +63,8 @@ def _service_fields(path: str, headers: Mapping[str, str], alert: Alert) -> dict
 
 
 def _adaptive_card(alert: Alert) -> dict[str, Any]:
-    """A Teams workflow answers 202 to anything, and posts only cards. A text run is not read as Markdown."""
-    lines = filter(None, shortened(alert, 3000)["body"].splitlines())
+    """The alert as a card, which is all that a Teams workflow posts. A TextRun is not read as Markdown."""
+    lines = filter(None, shorten(alert, 3000)["body"].splitlines())
     runs = [{"text": alert["subject"], "weight": "Bolder"}, *({"text": line} for line in lines)]
     blocks = [{"type": "RichTextBlock", "spacing": "None", "inlines": [{"type": "TextRun", **run}]} for run in runs]
     card = {"type": "AdaptiveCard", "version": "1.4", "body": blocks, "msteams": {"width": "Full"}}
@@ -70,8 +73,8 @@ def _adaptive_card(alert: Alert) -> dict[str, Any]:
 
 
 def _discord_message(alert: Alert) -> dict[str, Any]:
-    """Discord takes 2,000 characters. They go in a code block, so that a log is not read as Markdown."""
-    short = shortened(alert, 1700)
+    """The alert within Discord's 2,000 characters, in a code block so that a log is not read as Markdown."""
+    short = shorten(alert, 1700)
     text = f"{short['subject']}\n{short['body']}".replace("```", "'''")
     return {"content": f"```\n{text}```", "allowed_mentions": {"parse": []}}
 
