@@ -28,6 +28,10 @@ class Task(UnitContext):
     """The cluster that was chosen for the job."""
     shares_session: bool = False
     """The run is `--session`."""
+    is_first: bool = False
+    """It is the first unit of the plan."""
+    wait_for_first: Callable[[], None] = lambda: None
+    """Waits until the first unit of the plan has had a try, unless this is that unit."""
     findings: list[Finding] = field(default_factory=list)
     """What the action adds here is masked and recorded with the attempt, also if that fails."""
 
@@ -54,6 +58,8 @@ class Deferred(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """What an attempt that succeeded leaves in the ledger."""
+
     rows: int | None = None
     rejected: int = 0
     checksum: str | None = None

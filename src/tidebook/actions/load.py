@@ -1,70 +1,104 @@
-"""A load: rows from a source, committed to a destination as one unit."""
+"""A load: read a unit from its source, stage its rows, and commit them to the destination."""
+
+from collections.abc import Callable
+from typing import Any
 
 import pyarrow as pa
 
-from tidebook.config.formats import Reading
-from tidebook.config.tables import TableSource
-from tidebook.connectors.context import MOVED
-from tidebook.connectors.receipts import Sink, WouldEmpty
+from tidebook.connectors.context import MOVED, UnitContext
 from tidebook.connectors.registry import open_sink, open_source
-from tidebook.engines.spark.choice import spark_table
 from tidebook.errors import Conflict, Failure
-from tidebook.load.column_memory import ColumnMemory
-from tidebook.rows.staging import StagedRows, stage
-from tidebook.task import Outcome, Task
+from tidebook.load.column_notes import ColumnNotes
+from tidebook.load.commit import commit, commit_alone
+from tidebook.load.commit_queue import CommitQueue, is_small
+from tidebook.load.destination import Change, CommitResult, Destination, Sink
+from tidebook.load.modes.keyless import WouldEmpty
+from tidebook.rows.staging import stage
+from tidebook.task import Deferred, Outcome, Task
 
 
 def run(task: Task) -> Outcome:
-    if task.version == MOVED:
-        task.log.notice(f"{task.job.name}: {dict(task.unit.key)['file']} has moved, so its old rows are removed.")
-    elif spark_table(task, task.job):
-        from tidebook.destinations.spark.load import load_in_spark
-
-        if outcome := load_in_spark(task.context()):
-            return outcome
-    elif isinstance(task.job.from_, TableSource):
-        from tidebook.destinations.table.in_place import load_in_place
-
-        if outcome := load_in_place(task.context()):
-            return outcome
-    return load_into(task, open_sink(task.context(), task.load))
-
-
-def _check_header_again(task: Task, destination: Sink, staged: StagedRows) -> None:
-    """A file of only text may have no header, which the columns that another unit has made meanwhile would show."""
-    is_text = all(column.type == pa.string() for column in staged.schema if column.name.lower() in staged.notes)
-    schema = (
-        destination.begin(task.context()).schema
-        if staged.notes and is_text and isinstance(task.job.from_, Reading)
-        else None
-    )
-    if schema and {name.lower() for name in schema.names}.isdisjoint(staged.notes):
-        raise Conflict("Another unit has made the destination's columns, and this one has none of them.")
-
-
-def load_into(task: Task, destination: Sink) -> Outcome:
     context = task.context()
-    source = open_source(context, context.load)
-    seen = destination.begin(task.context())
-    memory = ColumnMemory(context, destination, seen)
+    destination = open_sink(context, context.load)
+    if context.version == MOVED:
+        context.log.notice(f"{task.job.name}: {dict(task.unit.key)['file']} has moved, so its old rows are removed.")
+    else:
+        with destination.load_in_place(context) as change:
+            if change:
+                _check_min_rows(context, change.rows.count)
+                return outcome_of(commit([change])[0])
+    return load_into(task, destination)
+
+
+def load_into(task: Task, destination: Sink[Any]) -> Outcome:
+    """Do a load whose rows pass through this process."""
+    context = task.context()
+    source, state = open_source(context, context.load), destination.read_state(context)
+    notes = ColumnNotes(context, destination, state)
     if task.job.calls_python:
-        task.resources.rest()
-    with memory.staging():
-        staged = stage(context, source.read(context, seen), seen.schema, memory.precedent)
-    if staged.failure:
-        destination.keep_rejects(task.context(), staged)
-        raise Failure(staged.failure)
-    if staged.count < task.job.min_rows and task.version != MOVED:
-        raise Failure(f"The source gave {staged.count:,} rows, and `min_rows` is {task.job.min_rows:,}.")
-    if not seen.schema and task.job.keeps_receipts:
-        task.follow_first()  # Or a race would decide whose values give the new columns their types.
-        _check_header_again(task, destination, staged)
-    task.stop.check()
+        context.resources.rest()
+    with notes.retrying_if_settled(task.wait_for_first):
+        rows = stage(context, source.read(context, state), state.schema, notes.history)
+    change = Change(destination, context, state, rows, source.watermark)
+    if rows.failure:
+        destination.keep_rejects(change)
+        raise Failure(rows.failure)
+    _check_min_rows(context, rows.count)
+    if not state.schema and context.load.keeps_receipts:
+        task.wait_for_first()  # Or a race would decide whose values give the new columns their types.
+        _check_header_again(change)
+    context.stop.check()
+    with notes.saving(rows) as has_new_notes:
+        outcome = _finish(change, lambda: commit_alone(change)) if has_new_notes else _commit_or_queue(task, change)
+    notes.report(rows)
+    return outcome
+
+
+def _commit_or_queue(task: Task, change: Change) -> Outcome:
+    """A small unit waits to share a commit, unless other units wait for it or it creates the table."""
+    destination, creates_table = change.destination, change.state.schema == pa.schema([])
+    can_wait = task.commit_group is not None and not task.is_first and not creates_table
+    if not (can_wait and isinstance(destination, Destination) and is_small([change])):
+        return _finish(change, lambda: commit_alone(change))
+    queue = task.resources.get(("commit queue", destination.target, task.commit_group), CommitQueue)
+    results, commit_now = queue.add([change])
+    # Without the rows, which would otherwise stay in memory until the attempt has been recorded.
+    explain = change if change.rejected else None
+
+    def finish() -> Outcome:
+        commit_now()
+        return _finish(explain, lambda: results.result()[0])
+
+    return Outcome(deferred=Deferred(results, finish))
+
+
+def _finish(change: Change | None, result: Callable[[], CommitResult]) -> Outcome:
+    """Turn a commit's result into the attempt's. If the unit was empty only for its rejects, say that."""
     try:
-        return memory.commit(staged, lambda: destination.commit(task.context(), seen, staged, source.watermark))
+        return outcome_of(result())
     except WouldEmpty:
-        if not staged.rejected:
+        if not (change and change.rejected):
             raise
-    destination.keep_rejects(task.context(), staged)
-    first = next(staged.rejects())["reason"][0]
+    change.destination.keep_rejects(change)
+    first = next(change.staged.rejects())["reason"][0]
     raise Failure(f"Every row was rejected, so the rows that were loaded before were kept. The first: {first}")
+
+
+def outcome_of(result: CommitResult) -> Outcome:
+    return Outcome(result.rows, result.rejected, result.checksum, result.watermark, result.warning)
+
+
+def _check_min_rows(context: UnitContext, count: int) -> None:
+    if count < context.load.min_rows and context.version != MOVED:
+        raise Failure(f"The source gave {count:,} rows, and `min_rows` is {context.load.min_rows:,}.")
+
+
+def _check_header_again(change: Change) -> None:
+    """A file of only text may have no header, which the columns that another unit has made meanwhile would show."""
+    rows, context = change.staged, change.context
+    is_text = all(column.type == pa.string() for column in rows.schema if column.name.lower() in rows.notes)
+    if not (rows.notes and is_text and context.load.text_source):
+        return
+    schema = change.destination.read_state(context).schema
+    if schema and {name.lower() for name in schema.names}.isdisjoint(rows.notes):
+        raise Conflict("Another unit has made the destination's columns, and this one has none of them.")

@@ -150,4 +150,5 @@ class DestinationConfig(ConnectorConfig):
 
     def load_complaints(self, source: SourceConfig, *, windowed: bool) -> Iterator[str]:
         """What is wrong with this destination for that source."""
-        yield from ()
+        if source.is_incremental and not source.sql_connection and self.write_mode in ("replace", "overwrite"):
+            yield "The source reads only new rows, which would replace the earlier ones. Add `key`, or use `append`."

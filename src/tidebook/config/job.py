@@ -70,6 +70,11 @@ class Load(Shaping):
         return self.to.write_mode if self.to and self.keeps_receipts else None
 
     @property
+    def accumulates(self) -> bool:
+        """Whether a unit gathers its rows over several reads, so that the next need not bring them again."""
+        return self.write_mode == "append" or self.is_incremental
+
+    @property
     def key(self) -> tuple[str, ...]:
         """The columns that identify a row in the destination."""
         return self.to.key if self.to else ()

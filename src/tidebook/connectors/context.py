@@ -223,10 +223,8 @@ class UnitContext(ConnectorContext):
     """Raises Stopped if the unit is no longer this attempt's. Call it just before a commit."""
     post_notices: Callable[[Mapping[str, str | None]], None] = lambda notices: None
     """Sets what `status` says about each of these columns, named in lower case. None takes a notice down."""
-    crew: int | None = None
-    """The same for the units of a job that are done side by side. If set, the action may defer its commit."""
-    follow_first: Callable[[], None] = lambda: None
-    """Waits until the first unit of the plan has had a try, unless this is that unit."""
+    commit_group: int | None = None
+    """The same for the units of a job that are done side by side, and so may share commits."""
     cleanup: ExitStack = field(default_factory=ExitStack)
     """Closed when the attempt ends."""
     scratch_dir: Path | None = None

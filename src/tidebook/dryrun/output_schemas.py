@@ -39,10 +39,10 @@ def _loaded_output(bound: BoundJob) -> Output | None:
     """Describe the table of a load, for its first key. Return None if the job loads no table."""
     if not (to := bound.job.table_destination):
         return None
-    from tidebook.destinations.table.table import Table
     from tidebook.engines.address import writable_address_of
     from tidebook.engines.columns import content
     from tidebook.engines.opening import open_database
+    from tidebook.load.sql_table import Table
     from tidebook.rows.types import type_name
 
     runtime, job = bound.runtime, bound.job.name

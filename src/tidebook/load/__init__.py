@@ -1,1 +1,1 @@
-"""The load pipeline, from a source's batches to one commit."""
+"""The one way that rows get into a destination. Start with destination.py, then commit.py."""

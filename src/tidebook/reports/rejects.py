@@ -60,10 +60,10 @@ def read_rejects(invocation: Invocation, attempt: AttemptReport, limit: int) -> 
 
 
 def _read_table(context: ConnectorContext, connection: str, name: str, unit: Unit, limit: int) -> Rejects:
-    from tidebook.destinations.table.table import Table
     from tidebook.engines.address import writable_address_of
     from tidebook.engines.opening import open_database
     from tidebook.engines.spark.choice import spark_of
+    from tidebook.load.sql_table import Table
 
     if spark_of(context, connection):
         return Rejects(table=f"{name}_rejects", note="That table is in Spark. Read it with `tidebook query`.")

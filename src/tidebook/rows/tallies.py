@@ -13,15 +13,15 @@ import pyarrow as pa
 from pyarrow import types
 
 from tidebook.config.shaping import OWN_COLUMNS
-from tidebook.connectors.receipts import Tally
-from tidebook.rows.duck import Stream, calculator, quote
+from tidebook.connectors.receipts import NO_ROWS, Tally
+from tidebook.rows.embedded_duckdb import ArrowStream, memory_cursor, quote
 from tidebook.rows.types import is_bytes
 
 _BYTES_PER_QUERY = 32 * 2**20
 _PROBE = "hash(-7::HUGEINT, true, 0.5::DECIMAL(38,38), 'more than twelve bytes', 'é', 0.1::DOUBLE, TIMESTAMP 'epoch')"
 
 # For a small unit, optimizing the query and sharing it among threads would take longer than running it.
-_calculator = partial(calculator, threads=1, enable_optimizer=False)
+_cursor = partial(memory_cursor, threads=1, enable_optimizer=False)
 
 
 def tally(reader: pa.RecordBatchReader) -> Tally:
@@ -60,7 +60,17 @@ def subtract(a: Tally, b: Tally) -> Tally:
     return _combine(a, b, -1)
 
 
+def adjusted(held: Tally, removed: Tally = NO_ROWS, added: Tally = NO_ROWS) -> Tally:
+    """A tally after some rows have gone and others have come. Any tally of no rows is NO_ROWS."""
+    if removed.rows:
+        held = subtract(held, removed)
+    if added.rows:
+        held = add(held, added) if held.rows else added
+    return held if held.rows else NO_ROWS
+
+
 def differs(a: Tally, b: Tally) -> bool:
+    """Whether two tallies are known to be of different rows. Checksums with different tags say nothing."""
     return a.rows != b.rows or (_comparable(a, b) and a.checksum != b.checksum)
 
 
@@ -83,7 +93,7 @@ def _comparable(a: Tally, b: Tally) -> bool:
 @cache
 def _tag() -> str:
     """DuckDB does not promise the same hash function from release to release."""
-    with _calculator() as cursor:
+    with _cursor() as cursor:
         return f"{cursor.execute(f'SELECT {_PROBE}').fetchall()[0][0]:016x}"[:6]
 
 
@@ -138,8 +148,8 @@ class _Prepared:
 
     def __init__(self, sql: str, schema: pa.Schema) -> None:
         self._nothing = pa.Table.from_batches([], schema)
-        self._rows = Stream(self._nothing)
-        self._cursor = _calculator().register("rows", self._rows).execute(f"PREPARE query AS {sql}")
+        self._rows = ArrowStream(self._nothing)
+        self._cursor = _cursor().register("rows", self._rows).execute(f"PREPARE query AS {sql}")
 
     def run(self, table: pa.Table) -> list[tuple[Any, ...]]:
         self._rows.source = table

@@ -12,7 +12,7 @@ from tidebook.planning.parameters import RESUME
 from tidebook.planning.plan import Planned, Reason
 from tidebook.planning.units import ALWAYS, Unit
 from tidebook.runner import guards
-from tidebook.runner.attempt import UnitExecutor, cursor_value
+from tidebook.runner.attempt import JobStep, cursor_value
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.dask import threads_for
 from tidebook.runner.earlier_settings import choose_sql_zone
@@ -26,7 +26,6 @@ from tidebook.runner.notices import (
     suggest_skip,
 )
 from tidebook.runner.planner import JobPlanner, find_blocked_units, find_moved_files
-from tidebook.runner.pool import work_through
 from tidebook.runner.rebuild import rebuild
 from tidebook.runner.results import Result, UnitResult, worst
 from tidebook.runner.run import Run
@@ -84,18 +83,17 @@ def _plan_and_execute(
     planned, waiting = _split_off_blocked(bound, planned, needs)
     threads = 1 if job.loads_in_order else threads_for(bound) if planned else bound.threads
     _log_plan(planner, planned, threads)
-    executor = UnitExecutor(
+    job_step = JobStep(
         run=run,
         bound=bound,
-        step_id=step_id,
+        id=step_id,
         threads=threads,
         items=planner.items,
         planned_at=planned_at,
         resumed_from=_resumed_from(run, bound, step),
-        sync_ledger=lambda: None if bound.full else sync_ledger(bound, planner.items),
         first=planned[0].unit if planned else None,
     )
-    results, untried = work_through(executor, planned)
+    results, untried = _execute(job_step, planned) if planned else ([], 0)
     save_freshness_mark(bound)
     suggest_skip(bound, planned, results)
     if len(planned) == job.max_units and any(one.reason == Reason.NEW for one in planner.plan(planner.histories())):
@@ -106,6 +104,13 @@ def _plan_and_execute(
             result, status=Status.ABORTED, message=run.stop_reason + describe_backfill_left(bound, planned, results)
         )
     return result
+
+
+def _execute(step: JobStep, planned: Sequence[Planned]) -> tuple[list[UnitResult], int]:
+    from tidebook.runner.executor import UnitExecutor  # A run with nothing to do is spared its imports.
+
+    bound = step.bound
+    return UnitExecutor(step, planned, lambda: None if bound.full else sync_ledger(bound, step.items)).run()
 
 
 def _split_off_blocked(bound: BoundJob, planned: list[Planned], needs: Needs) -> tuple[list[Planned], str | None]:

@@ -1,18 +1,24 @@
 """The tables and folders that a load writes to, and checks on whose rows they hold."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from tidebook.connectors.context import StopSignal
-from tidebook.connectors.receipts import Destination, Receipt
+from tidebook.connectors.receipts import Receipt
 from tidebook.connectors.registry import open_destination
 from tidebook.errors import Failure, Refusal
 from tidebook.planning.units import Key
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.suggested_commands import command, rebuild_command
 
+if TYPE_CHECKING:
+    from tidebook.load.destination import Destination
 
-def open_targets(bound: BoundJob, keys: Iterable[Key], stop: StopSignal | None = None) -> list[Destination]:
+
+def open_targets(bound: BoundJob, keys: Iterable[Key], stop: StopSignal | None = None) -> list[Destination[Any]]:
     """Open the destinations of these keys. There is one, unless the table or folder name uses a part of the key."""
     job = bound.job
     if not job.to or not job.keeps_receipts:
@@ -20,7 +26,7 @@ def open_targets(bound: BoundJob, keys: Iterable[Key], stop: StopSignal | None =
     varying = bound.used_by(job.to) - {"file", "business_date"}
     naming = (tuple(pair for pair in key if pair[0] in varying) for key in keys)
     contexts = (bound.runtime.connector_context(bound.scope.child(dict(values))) for values in dict.fromkeys(naming))
-    by_name: dict[str, Destination] = {}
+    by_name: dict[str, Destination[Any]] = {}
     for destination in (open_destination(replace(context, stop=stop or context.stop), job) for context in contexts):
         by_name.setdefault(destination.target, destination)
     return list(by_name.values())
@@ -30,7 +36,7 @@ def is_own_receipt(bound: BoundJob, receipt: Receipt) -> bool:
     return receipt.environment == bound.runtime.environment and receipt.unit.job == bound.job.name
 
 
-def check_other_writers(bound: BoundJob, destination: Destination, receipts: list[Receipt]) -> None:
+def check_other_writers(bound: BoundJob, destination: Destination[Any], receipts: list[Receipt]) -> None:
     """Refuse to load rows that a destination already holds under another environment's or another job's name."""
     runtime, job, where = bound.runtime, bound.job, destination.target
     if job.to and job.to.shared:
@@ -53,7 +59,7 @@ def check_other_writers(bound: BoundJob, destination: Destination, receipts: lis
         )
 
 
-def find_sharing_jobs(bound: BoundJob, destination: Destination, receipts: list[Receipt]) -> set[str]:
+def find_sharing_jobs(bound: BoundJob, destination: Destination[Any], receipts: list[Receipt]) -> set[str]:
     """The other jobs whose rows belong in a destination, because it is `shared` or because they still load it."""
     keys = {receipt.unit.job: receipt.unit.key for receipt in receipts if receipt.unit.job != bound.job.name}
 

@@ -11,7 +11,7 @@ import hashlib
 import io
 import posixpath
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self, TypeVar
 
@@ -31,7 +31,7 @@ _OWNER = re.compile(r"[0-9a-f]{24}(\.json)?")
 _WINDOW = re.compile(r"(-?[0-9]+)_(-?[0-9]+)\.json")
 
 
-class Proof(msgspec.Struct, frozen=True):
+class StoredReceipt(msgspec.Struct, frozen=True):
     """A receipt as it is stored, without its unit."""
 
     token: str
@@ -50,6 +50,8 @@ class Proof(msgspec.Struct, frozen=True):
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """One unit's receipt and files."""
+
     version: int = _VERSION
     environment: str
     job: str
@@ -57,9 +59,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     window: tuple[int, int]
     pattern: str
     """The `files` template that the unit was written by."""
-    proof: Proof | None = None
+    proof: StoredReceipt | None = None
     pending: bool = False
-    """A commit has begun and not ended, so the proof is of the commit before."""
+    """A commit has begun and not ended, so `proof` is the receipt of the commit before."""
     files: tuple[str, ...] = ()
     """Every file of the unit that may exist, from the destination's folder. Each is listed before it is written."""
     file: str | None = None
@@ -94,6 +96,8 @@ def manifest_name(environment: str, unit: Unit) -> str:
 
 
 class Manifests:
+    """The manifests and notes of one folder."""
+
     def __init__(self, store: Store, folder: str) -> None:
         self._store, self._folder = store, posixpath.join(folder, FOLDER)
 
@@ -130,9 +134,10 @@ class Manifests:
         else:
             self._put(f"{name}.note", content, lambda: None)
 
-    def each(self, fetch: Callable[[T], R], items: list[T]) -> Iterable[R]:
+    def each(self, fetch: Callable[[T], R], items: list[T]) -> list[R]:
+        """Apply a function that makes requests to each item, as many at once as the store allows."""
         if len(items) < 2 or self._store.requests_at_once == 1:
-            return map(fetch, items)
+            return list(map(fetch, items))
         with ThreadPoolExecutor(self._store.requests_at_once) as pool:
             return list(pool.map(fetch, items))
 

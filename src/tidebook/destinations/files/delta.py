@@ -1,7 +1,8 @@
 """A Delta table as a destination. Its columns' true types are kept in a note, since Delta has fewer."""
 
 import posixpath
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import chain
 
 import pyarrow as pa
@@ -10,16 +11,17 @@ from msgspec.structs import replace
 
 from tidebook.config.files import FileDestination
 from tidebook.connectors.context import ConnectorContext, UnitContext
-from tidebook.connectors.receipts import DestinationState, Tally
+from tidebook.connectors.receipts import DestinationState, Receipt, Tally
 from tidebook.destinations.files.delta_table import Table
-from tidebook.destinations.files.folder import Folder, check_replaceable, conformed, mapped, receipts_of, widened
+from tidebook.destinations.files.folder import Folder, ManifestTransaction, receipts_of
 from tidebook.formats.serialization import portable_batch, portable_schema
-from tidebook.rows.staging import StagedRows
+from tidebook.load.destination import Change, ChangeSet, Transaction
+from tidebook.load.schema import SchemaChange, combined, conform_batch
+from tidebook.planning.units import Unit
 from tidebook.rows.tallies import tally, tally_by_unit
 from tidebook.rows.types import same_checksum
-from tidebook.stores.manifests import FOLDER, Manifest, Proof, digest
+from tidebook.stores.manifests import FOLDER, Manifest, digest
 from tidebook.stores.store import Store
-from tidebook.task import Outcome
 
 _UNIT = pa.field("_unit", pa.string())
 
@@ -27,35 +29,37 @@ _UNIT = pa.field("_unit", pa.string())
 class DeltaWriter(Folder):
     def __init__(self, context: ConnectorContext, config: FileDestination, store: Store, folder: str) -> None:
         super().__init__(context, config, store, folder, "delta")
-        self._table = Table(store, folder)
+        self.table = Table(store, folder)
 
     @property
     def target(self) -> str:
-        return self._table.place
+        return self.table.place
 
     def own_manifests(self) -> list[Manifest]:
-        return self._current(super().own_manifests())
+        return self.current(super().own_manifests())
 
-    def begin(self, context: UnitContext) -> DestinationState:
+    def read_state(self, context: UnitContext) -> DestinationState:
         writer = self._draft(context.unit.job) if context.rebuild else self
-        earlier = writer._current(writer.manifests.overlapping(context.environment, context.unit))
+        earlier = writer.current(writer.manifests.overlapping(context.environment, context.unit))
         return DestinationState(tuple(receipts_of(earlier)), writer.schema() or pa.schema([]))
 
     def columns_before_rebuild(self, context: UnitContext) -> pa.Schema | None:
         return self.schema()
 
-    def commit(self, context: UnitContext, seen: DestinationState, rows: StagedRows, watermark: str | None) -> Outcome:
+    @contextmanager
+    def lock(self, changes: ChangeSet) -> Iterator[Transaction]:
+        context = changes[0].context
         writer = self._draft(context.unit.job) if context.rebuild else self
-        with writer.lock(FOLDER):
-            writer._replace_unit(context, seen, rows, watermark)
-        self.announce_rejects(context, rows)
-        return Outcome(rows.count, rows.rejected, rows.tally.checksum, watermark)
+        with writer.lock_path(FOLDER):
+            yield _DeltaTransaction(writer, changes)
+        for change in changes:
+            self.announce_rejects(change)
 
     def measure(self) -> Mapping[str, Tally]:
-        if not (table := self._table.load()):
+        if not (table := self.table.load()):
             return {}
-        batches = self._table.batches(table)
-        return tally_by_unit(pa.RecordBatchReader.from_batches(self._table.schema(table), batches))
+        batches = self.table.batches(table)
+        return tally_by_unit(pa.RecordBatchReader.from_batches(self.table.schema(table), batches))
 
     def rename(self, environment: str, old: str, new: str) -> None:
         def renamed(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -63,10 +67,10 @@ class DeltaWriter(Folder):
             units = pc.if_else(_of_jobs(units, [old]), pc.utf8_replace_slice(units, 0, len(old), new), units)
             return batch.set_column(batch.schema.get_field_index("_unit"), _UNIT, units)
 
-        with self.lock(FOLDER):
-            if table := self._table.load():
-                batches = map(renamed, self._table.batches(table))
-                self._table.rewrite(self._table.schema(table), batches, self.context.settings.scratch_dir)
+        with self.lock_path(FOLDER):
+            if table := self.table.load():
+                batches = map(renamed, self.table.batches(table))
+                self.table.rewrite(self.table.schema(table), batches, self.context.settings.scratch_dir)
             self.rename_manifests(environment, old, new)
 
     def begin_rebuild(self, job: str) -> None:
@@ -74,91 +78,111 @@ class DeltaWriter(Folder):
 
     def finish_rebuild(self, job: str, keep: Collection[str]) -> None:
         draft = self._draft(job)
-        with self.lock(FOLDER):
+        with self.lock_path(FOLDER):
             manifests, new = self.own_manifests(), draft.own_manifests()
             old = [manifest for manifest in manifests if manifest.job not in keep]
             self.guard_rebuild(old, new)
-            schema = widened(self.schema() if len(old) < len(manifests) else None, draft.schema() or pa.schema([]))
+            schema = combined(self.schema() if len(old) < len(manifests) else None, draft.schema() or pa.schema([]))
             for manifest in (*old, *new):
                 self.manifests.write(replace(manifest, proof=None, pending=True))
-            self._forget_checksums(self.schema(), schema)
-            batches = self._table.batches(self._table.load() if len(old) < len(manifests) else None)
+            self.forget_checksums(self.schema(), schema)
+            batches = self.table.batches(self.table.load() if len(old) < len(manifests) else None)
             kept = (batch.filter(_of_jobs(batch["_unit"], keep)) for batch in batches)
-            draft._forget_checksums(draft.schema(), schema)
-            self._rewrite(schema, chain(kept, draft._table.batches(draft._table.load())))
+            draft.forget_checksums(draft.schema(), schema)
+            self.rewrite(schema, chain(kept, draft.table.batches(draft.table.load())))
             self.set_schema(schema)
-            names, identity = {manifest.name for manifest in new}, self._identity()
+            names, identity = {manifest.name for manifest in new}, self.identity()
             self.discard(manifest for manifest in old if manifest.name not in names)
             for manifest in draft.own_manifests():
                 self.copy_rejects(draft, manifest, manifest)
                 self.manifests.write(replace(manifest, file_version=identity))
         self.store.delete_folder(draft.folder)
 
-    def _replace_unit(
-        self, context: UnitContext, seen: DestinationState, rows: StagedRows, watermark: str | None
-    ) -> None:
-        earlier = self.manifests.overlapping(context.environment, context.unit)
-        check_replaceable(context, seen, self._current(earlier), rows)
-        with self.widening(seen):
-            schema = self._widen(rows.schema)
+    def rewrite(self, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
         stored = _stored(schema)
+        self.table.rewrite(
+            stored, (conform_batch(batch, stored) for batch in batches), self.context.settings.scratch_dir
+        )
 
-        def unit_rows() -> pa.RecordBatchReader:
-            def with_unit(batch: pa.RecordBatch) -> pa.RecordBatch:
-                units = pa.repeat(context.unit.id, batch.num_rows)
-                return portable_batch(conformed(batch, schema).append_column(_UNIT, units), stored)
-
-            return mapped(context, rows, stored, with_unit)
-
-        def confirmed() -> Iterator[pa.RecordBatch]:
-            yield from unit_rows()
-            context.confirm()
-
-        as_staged = all(stored.field(name).type == kind for name, kind in zip(schema.names, schema.types, strict=True))
-        held = rows.tally if as_staged and schema == rows.schema else tally(unit_rows())
-        manifest = self.begin_manifest(context, earlier, ())
-        self._table.commit(stored, confirmed(), {context.unit.id, *(other.unit.id for other in earlier)})
-        self.write_rejects(context, rows)
-        proof = Proof.of(seen.next_receipt(context, rows.tally, held, watermark))
-        self.end_manifest(context, replace(manifest, proof=proof, file_version=self._identity()), earlier, ())
-
-    def _widen(self, incoming: pa.Schema) -> pa.Schema:
-        """Delta can add a column as it writes, but another type takes a rewrite of the table."""
-        table, known = self._table.load(), self.schema()
-        schema = widened(known, incoming)
-        if schema != known:
-            self._forget_checksums(known, schema)
-            self.set_schema(schema)
-        if table:
-            wanted = {field.name.lower(): field.type for field in _stored(schema)}
-            if any(wanted.get(field.name.lower(), field.type) != field.type for field in self._table.schema(table)):
-                self._rewrite(schema, self._table.batches(table))
-        return schema
-
-    def _rewrite(self, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
-        stored = _stored(schema)
-        self._table.rewrite(stored, (conformed(batch, stored) for batch in batches), self.context.settings.scratch_dir)
-
-    def _forget_checksums(self, known: pa.Schema | None, schema: pa.Schema) -> None:
-        """If the new types hash differently, only counts can be verified until a unit is loaded again."""
+    def forget_checksums(self, known: pa.Schema | None, schema: pa.Schema) -> None:
+        """Drop the receipts' checksums if the new types hash differently. Then only counts can be verified."""
         types = {field.name.lower(): field.type for field in schema}
         if not all(same_checksum(field.type, types.get(field.name.lower(), field.type)) for field in known or ()):
             for manifest in self.own_manifests():
                 if proof := manifest.proof:
                     self.manifests.write(replace(manifest, proof=replace(proof, held=(proof.held[0], None))))
 
-    def _identity(self) -> str | None:
-        table = self._table.load()
+    def identity(self) -> str | None:
+        table = self.table.load()
         return str(table.metadata().id) if table else None
 
-    def _current(self, manifests: list[Manifest]) -> list[Manifest]:
-        """A table that was deleted and made again does not have the rows of the receipts from before."""
-        identity = self._identity() if manifests else None
+    def current(self, manifests: list[Manifest]) -> list[Manifest]:
+        """The manifests that are of this table, and not of an earlier one that was deleted."""
+        identity = self.identity() if manifests else None
         return [manifest for manifest in manifests if manifest.pending or manifest.file_version == identity]
 
     def _draft(self, job: str) -> "DeltaWriter":
         folder = posixpath.join(self.folder, FOLDER, f"rebuild-{digest(job)}")
         return DeltaWriter(self.context, self.config, self.store, folder)
+
+
+class _DeltaTransaction(ManifestTransaction):
+    """All the units' rows go in with one Delta commit."""
+
+    columns: pa.Schema
+
+    def __init__(self, writer: DeltaWriter, changes: ChangeSet) -> None:
+        super().__init__(writer, changes)
+        self._writer, self.columns = writer, writer.schema() or pa.schema([])
+        self._identity: str | None = None
+
+    def overlapping(self, units: Sequence[Unit]) -> tuple[list[Receipt], list[str]]:
+        manifests = {one.name: one for found in self.earlier.values() for one in found}
+        return receipts_of(self._writer.current(list(manifests.values()))), []
+
+    def evolve(self, change: SchemaChange) -> None:
+        self._writer.forget_checksums(self.columns, schema := change.apply(self.columns))
+        self._writer.set_schema(schema)
+        self.columns = schema
+
+    def prepare(self, changes: ChangeSet) -> None:
+        """Delta can add a column as it writes, but another type takes a rewrite of the table."""
+        table, wanted = self._writer.table, {field.name.lower(): field.type for field in _stored(self.columns)}
+        loaded = table.load()
+        if loaded and any(wanted.get(field.name.lower(), field.type) != field.type for field in table.schema(loaded)):
+            self._writer.rewrite(self.columns, table.batches(loaded))
+
+    def plan_files(self, change: Change) -> Sequence[str]:
+        change.staged.check()
+        return ()
+
+    def write_rows(self) -> None:
+        def batches() -> Iterator[pa.RecordBatch]:
+            for change in self.inserted:
+                yield from self._as_stored(change)
+            for change in self.inserted:
+                change.context.confirm()
+
+        units = {change.unit.id for change in self.inserted}
+        units |= {manifest.unit.id for change in self.inserted for manifest in self.earlier[change]}
+        self._writer.table.commit(_stored(self.columns), batches(), units)
+        self._identity = self._writer.identity()
+
+    def _as_stored(self, change: Change) -> pa.RecordBatchReader:
+        stored = _stored(self.columns)
+        batches = (
+            portable_batch(batch.append_column(_UNIT, pa.repeat(change.unit.id, batch.num_rows)), stored)
+            for batch in change.reader(self.columns)
+        )
+        return pa.RecordBatchReader.from_batches(stored, batches)
+
+    def count(self, unit: str) -> Tally:
+        change = next(change for change in self.inserted if change.unit.id == unit)
+        is_as_staged = _stored(self.columns) == change.rows.schema.append(_UNIT)
+        return change.rows.tally if is_as_staged else tally(self._as_stored(change))
+
+    def complete(self, change: Change, manifest: Manifest) -> Manifest:
+        return replace(manifest, file_version=self._identity)
 
 
 def _stored(schema: pa.Schema) -> pa.Schema:

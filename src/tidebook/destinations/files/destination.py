@@ -3,9 +3,9 @@
 from tidebook.config.files import FileDestination
 from tidebook.config.formats import format_of
 from tidebook.connectors.context import ConnectorContext
-from tidebook.connectors.receipts import Destination
 from tidebook.destinations.files.plain import FileWriter
 from tidebook.errors import Failure, suggest
+from tidebook.load.destination import Destination
 from tidebook.stores.locate import locate
 from tidebook.templates import Scope, to_text
 
@@ -17,7 +17,7 @@ _HIVE_FORMATS = {name: name for name in ("parquet", "orc", "delta", "csv", "tsv"
 }
 
 
-def open_writer(context: ConnectorContext, config: FileDestination) -> Destination:
+def open_writer(context: ConnectorContext, config: FileDestination) -> Destination[FileDestination]:
     format = config.format or format_of(config.files.source) or _storage_format(context.scope)
     varying = _varying(context, config)
     if format != "delta":

@@ -6,8 +6,9 @@ runner can see, so after a kill it is done again, and each of those steps can be
 """
 
 import posixpath
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from abc import abstractmethod
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import pyarrow as pa
@@ -15,34 +16,35 @@ from msgspec.structs import replace
 
 from tidebook.config.files import FileDestination
 from tidebook.connectors.context import ConnectorContext, UnitContext
-from tidebook.connectors.receipts import DestinationState, Receipt, empty_rebuild
-from tidebook.errors import Conflict, Failure
+from tidebook.connectors.receipts import Receipt
 from tidebook.formats.write import write_rows
-from tidebook.rows.inference.columns import convert
-from tidebook.rows.staging import StagedRows
-from tidebook.rows.types import widen
+from tidebook.load.destination import Change, ChangeSet, Destination, RejectsUpdate, Transaction, empty_rebuild
+from tidebook.planning.units import Unit
 from tidebook.stores import gpg
 from tidebook.stores.local import LocalStore
-from tidebook.stores.manifests import FOLDER, Manifest, Manifests, digest, manifest_name
+from tidebook.stores.manifests import FOLDER, Manifest, Manifests, StoredReceipt, digest, manifest_name
 from tidebook.stores.store import Missing, Store
 
 
-class Folder:
+class Folder(Destination[FileDestination]):
+    """A destination whose receipts are manifests in a folder of a store."""
+
     def __init__(
         self, context: ConnectorContext, config: FileDestination, store: Store, folder: str, pattern: str
     ) -> None:
-        self.context, self.config, self.store, self.folder, self.pattern = context, config, store, folder, pattern
+        super().__init__(context, config)
+        self.store, self.folder, self.pattern = store, folder, pattern
         self.manifests = Manifests(store, folder)
         self.is_quick_to_read = isinstance(store, LocalStore)
 
     def path(self, name: str) -> str:
         return posixpath.join(self.folder, name)
 
-    def lock(self, name: str) -> AbstractContextManager[None]:
+    def lock_path(self, name: str) -> AbstractContextManager[None]:
         return self.context.vault.lock(f"files/{digest(self.store.describe(self.path(name)))}")
 
     def own_manifests(self) -> list[Manifest]:
-        """A folder may hold other files under other patterns, and those are other destinations."""
+        """The destination's manifests. Those that the folder has for other patterns are other destinations'."""
         by_environment = ("environment",) in self.config.files.names
         return [
             manifest
@@ -57,27 +59,6 @@ class Folder:
         return receipts_of(
             manifest for manifest in manifests if not any(_overlap(manifest, other) for other in pending)
         )
-
-    def begin_manifest(self, context: UnitContext, earlier: Sequence[Manifest], files: Iterable[str]) -> Manifest:
-        """Mark the unit as pending, with the files that are about to be written."""
-        unit = context.unit
-        blank = Manifest(
-            environment=context.environment, job=unit.job, key=unit.key, window=unit.window, pattern=self.pattern
-        )
-        manifest = next((manifest for manifest in earlier if manifest.name == blank.name), blank)
-        manifest = replace(
-            manifest, pattern=self.pattern, pending=True, files=tuple(dict.fromkeys((*manifest.files, *files)))
-        )
-        self.manifests.write(manifest, context.confirm)
-        return manifest
-
-    def end_manifest(
-        self, context: UnitContext, manifest: Manifest, earlier: Sequence[Manifest], keep: Sequence[str]
-    ) -> None:
-        for name in set(manifest.files) - set(keep):
-            self.store.delete(self.path(name))
-        self.discard([other for other in earlier if other.name != manifest.name], keep)
-        self.manifests.write(replace(manifest, pending=False, files=tuple(keep)), context.confirm)
 
     def discard(self, manifests: Iterable[Manifest], keep: Iterable[str] = ()) -> None:
         kept = set(keep)
@@ -108,26 +89,30 @@ class Folder:
         except Missing:
             self.store.delete(target)
 
-    def keep_rejects(self, context: UnitContext, rows: StagedRows) -> None:
-        self.write_rejects(context, rows)
-        self.announce_rejects(context, rows)
+    def keep_rejects(self, change: Change) -> None:
+        self.write_rejects(change)
+        self.announce_rejects(change)
 
-    def announce_rejects(self, context: UnitContext, rows: StagedRows) -> None:
-        if rows.rejected:
-            name = rejects_name(self.config, manifest_name(context.environment, context.unit))
-            context.log.notice(f"The rejected rows are in {self.store.describe(self.path(name))}.")
+    def announce_rejects(self, change: Change) -> None:
+        if change.rejected:
+            change.context.log.notice(
+                f"The rejected rows are in {self.store.describe(self.rejects_path(change.context, change.unit))}."
+            )
 
-    def write_rejects(self, context: UnitContext, rows: StagedRows) -> None:
-        """Also removes those of an earlier attempt, if this one has none."""
-        name = rejects_name(self.config, manifest_name(context.environment, context.unit))
-        if not rows.rejected:
-            self.store.delete(self.path(name))
+    def write_rejects(self, change: Change) -> None:
+        """Store a unit's rejects, or remove those of an earlier attempt if this one has none."""
+        context, path = change.context, self.rejects_path(change.context, change.unit)
+        if not change.rejected:
+            self.store.delete(path)
             return
-        with self.written(context, rows.rejects(), "jsonl", name).open("rb") as content:
-            self.store.commit(content, self.path(name), self.path(f"{name}.tmp"), context.confirm)
+        with self.encode(context, change.staged.rejects(), "jsonl", posixpath.basename(path)).open("rb") as content:
+            self.store.commit(content, path, f"{path}.tmp", context.confirm)
 
-    def written(self, context: UnitContext, reader: pa.RecordBatchReader, format: str, name: str) -> Path:
-        """The rows as a local file, encrypted if the destination is."""
+    def rejects_path(self, context: ConnectorContext, unit: Unit) -> str:
+        return self.path(rejects_name(self.config, manifest_name(context.environment, unit)))
+
+    def encode(self, context: UnitContext, reader: pa.RecordBatchReader, format: str, name: str) -> Path:
+        """Write the rows to a local file, encrypted if the destination is."""
         draft = context.scratch() / "output"
         with draft.open("wb") as sink:
             write_rows(reader, sink, format, name, for_spreadsheet=self.config.for_spreadsheet)
@@ -143,65 +128,88 @@ class Folder:
         stored = self.manifests.note(digest(note, self.pattern))
         return pa.ipc.read_schema(pa.py_buffer(stored)) if stored else None
 
-    @contextmanager
-    def widening(self, seen: DestinationState) -> Iterator[None]:
-        """Text is typed with the known columns in mind, so it is staged again if another unit has changed them."""
-        try:
-            yield
-        except Failure as error:
-            if (now := self.schema()) is None or now.equals(seen.schema or pa.schema([])):
-                raise
-            raise Conflict(f"The columns in {self.store.describe(self.folder)} changed meanwhile. {error}") from error
-
     def set_schema(self, schema: pa.Schema | None, note: str = "schema") -> None:
         self.manifests.set_note(digest(note, self.pattern), None if schema is None else schema.serialize().to_pybytes())
+
+
+class ManifestTransaction(Transaction):
+    """A commit to a Folder. A subclass says which files the rows go to, and writes them."""
+
+    def __init__(self, folder: Folder, changes: ChangeSet) -> None:
+        self._folder, self.name = folder, folder.target
+        self._each = folder.manifests.each
+        found = self._each(lambda one: folder.manifests.overlapping(one.context.environment, one.unit), [*changes])
+        self.earlier = dict(zip(changes, found, strict=True))
+        """For each change, the manifests that it supersedes."""
+        self.inserted: list[Change] = []
+        self._pending: dict[str, tuple[Change, Manifest]] = {}
+
+    @abstractmethod
+    def plan_files(self, change: Change) -> Sequence[str]:
+        """Get a unit's rows ready, with nothing changed yet. Returns the files that they are about to be written to."""
+
+    @abstractmethod
+    def write_rows(self) -> None:
+        """Write the rows of the `inserted` changes in the place of those of their `earlier` manifests."""
+
+    @abstractmethod
+    def complete(self, change: Change, manifest: Manifest) -> Manifest:
+        """The unit's manifest with what now holds its rows."""
+
+    def receipts(self) -> list[Receipt]:
+        return self._folder.receipts()
+
+    def delete(self, units: Collection[str]) -> None:
+        """Nothing to note: under `replace`, the only mode here, they are the units of the `earlier` manifests."""
+
+    def insert(self, change: Change) -> None:
+        self.inserted.append(change)
+
+    def flush(self, units: Collection[str]) -> None:
+        files = dict(zip(self.inserted, self._each(self.plan_files, self.inserted), strict=True))
+        for change, manifest in zip(
+            files, self._each(lambda one: self._mark_pending(one, files[one]), self.inserted), strict=True
+        ):
+            self._pending[change.unit.id] = change, manifest
+        if self.inserted:
+            self.write_rows()
+
+    def _mark_pending(self, change: Change, files: Sequence[str]) -> Manifest:
+        unit, pattern = change.unit, self._folder.pattern
+        blank = Manifest(
+            environment=change.context.environment, job=unit.job, key=unit.key, window=unit.window, pattern=pattern
+        )
+        manifest = next((manifest for manifest in self.earlier[change] if manifest.name == blank.name), blank)
+        manifest = replace(
+            manifest, pattern=pattern, pending=True, files=tuple(dict.fromkeys((*manifest.files, *files)))
+        )
+        self._folder.manifests.write(manifest, change.context.confirm)
+        return manifest
+
+    def write_rejects(self, updates: Sequence[RejectsUpdate]) -> None:
+        self._each(self._folder.write_rejects, [update.change for update in updates])
+
+    def write_receipts(self, new: Sequence[Receipt], replaced: Collection[str]) -> None:
+        self._each(self._write_receipt, [*new])
+
+    def _write_receipt(self, receipt: Receipt) -> None:
+        folder, (change, pending) = self._folder, self._pending[receipt.unit.id]
+        manifest = self.complete(change, replace(pending, proof=StoredReceipt.of(receipt), pending=False))
+        # A superseded unit's file may have the name that another unit of this commit has just written.
+        in_use = {name for unit, (_, one) in self._pending.items() if unit != receipt.unit.id for name in one.files}
+        files = (manifest.file,) if manifest.file else ()
+        for name in set(pending.files) - set(files):
+            folder.store.delete(folder.path(name))
+        folder.discard([other for other in self.earlier[change] if other.name != manifest.name], {*files, *in_use})
+        folder.manifests.write(replace(manifest, files=files), change.context.confirm)
 
 
 def receipts_of(manifests: Iterable[Manifest]) -> list[Receipt]:
     return [receipt for manifest in manifests if (receipt := manifest.receipt)]
 
 
-def check_replaceable(
-    context: UnitContext, seen: DestinationState, earlier: Iterable[Manifest], rows: StagedRows
-) -> None:
-    seen.fence(context, receipts_of(earlier))
-    if not context.allows_empty:
-        seen.guard_empty(rows.count)
-
-
 def rejects_name(config: FileDestination, manifest: str) -> str:
     return f"{FOLDER}/{manifest}.rejects.jsonl{'.gpg' if config.encrypt else ''}"
-
-
-def widened(known: pa.Schema | None, incoming: pa.Schema) -> pa.Schema:
-    """The known columns and then the new ones, with names matched in any case."""
-    merged = {field.name.lower(): field for field in known or ()}
-    for field in incoming:
-        old = merged.get(field.name.lower(), field)
-        merged[field.name.lower()] = pa.field(old.name, widen(old.name, old.type, field.type))
-    return pa.schema(merged.values())
-
-
-def conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    columns = {name.lower(): column for name, column in zip(batch.schema.names, batch.columns, strict=True)}
-    arrays = []
-    for field in schema:
-        column = columns.get(field.name.lower())
-        if column is None or column.null_count == len(column):
-            column = pa.nulls(batch.num_rows, field.type)
-        arrays.append(column if column.type == field.type else convert(field.name, column, field.type))
-    return pa.record_batch(arrays, schema)
-
-
-def mapped(
-    context: UnitContext, rows: StagedRows, schema: pa.Schema, change: Callable[[pa.RecordBatch], pa.RecordBatch]
-) -> pa.RecordBatchReader:
-    def batches() -> Iterable[pa.RecordBatch]:
-        for batch in rows.reader():
-            context.stop.check()
-            yield change(batch)
-
-    return pa.RecordBatchReader.from_batches(schema, batches())
 
 
 def _have_rows(manifests: Iterable[Manifest]) -> bool:

@@ -2,7 +2,9 @@
 
 import posixpath
 import uuid
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -12,17 +14,21 @@ from tidebook.config.files import FileDestination
 from tidebook.config.formats import format_of
 from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.connectors.context import ConnectorContext, UnitContext
-from tidebook.connectors.receipts import DestinationState, Tally
-from tidebook.destinations.files.folder import Folder, check_replaceable, conformed, mapped, receipts_of, widened
+from tidebook.connectors.receipts import DestinationState, Receipt, Tally
+from tidebook.destinations.files.folder import Folder, ManifestTransaction, receipts_of
 from tidebook.errors import Failure
 from tidebook.formats.input import stream_of
-from tidebook.rows.staging import StagedRows
+from tidebook.load.destination import Change, ChangeSet, Transaction
+from tidebook.load.modes.keyless import guard_empty
+from tidebook.load.schema import SchemaChange, plan_change
+from tidebook.planning.units import Unit
 from tidebook.stores.locate import locate
-from tidebook.stores.manifests import FOLDER, Manifest, Proof, digest, manifest_name
+from tidebook.stores.manifests import FOLDER, Manifest, digest, manifest_name
 from tidebook.stores.store import Missing, Store, checksum_of
-from tidebook.task import Outcome
 
 _FORMER = "schema before the rebuild"
+_TYPED = ("parquet", "orc")
+"""Files of these formats are read together, so each gets the columns and types of those before it."""
 
 
 class FileWriter(Folder):
@@ -36,47 +42,33 @@ class FileWriter(Folder):
     def target(self) -> str:
         return self.store.describe(self.folder)
 
-    def begin(self, context: UnitContext) -> DestinationState:
-        typed = self._format_for(context, self._name(context)) in ("parquet", "orc")
+    def read_state(self, context: UnitContext) -> DestinationState:
+        typed = self.format_for(context, self.file_name(context)) in _TYPED
         earlier = [] if context.rebuild else self.manifests.overlapping(context.environment, context.unit)
         return DestinationState(tuple(receipts_of(earlier)), (self.schema() or pa.schema([])) if typed else None)
 
     def columns_before_rebuild(self, context: UnitContext) -> pa.Schema | None:
         return self.schema(_FORMER)
 
-    def commit(self, context: UnitContext, seen: DestinationState, rows: StagedRows, watermark: str | None) -> Outcome:
-        name = self._name(context)
-        format = self._format_for(context, name)
-        with self.widening(seen):
-            schema = self._schema_for(rows, format)
-        draft = self.written(
-            context, mapped(context, rows, schema, lambda batch: conformed(batch, schema)), format, name
-        )
-        temporary = f"{FOLDER}/{manifest_name(context.environment, context.unit)}.{digest(context.token)}.tmp"
-        # No reader could open a file with no columns, so a unit that has none gets only a receipt.
-        file = name if schema.names else None
-        rebuild = self._rebuild_of(context.unit.job) if context.rebuild else None
-        with self.lock(name), draft.open("rb") as content:
-            held = Tally(rows.count, checksum_of(content) if file else None)
-            content.seek(0)
-            earlier = self.manifests.overlapping(context.environment, context.unit)
-            check_replaceable(context, seen, [] if context.rebuild else earlier, rows)
-            if context.rebuild and not self.config.allow_empty:  # Files are replaced now, with no swap to refuse later.
-                covered = (one for one in receipts_of(earlier) if context.unit.window.contains(one.unit.window))
-                DestinationState(tuple(covered)).guard_empty(rows.count)
-            earlier += self._claim(context, name, earlier, rebuild)
-            manifest = self.begin_manifest(context, earlier, (name, temporary))
-            if file:
-                self.store.commit(_stoppable(context, content), self.path(name), self.path(temporary), context.confirm)
-            self.keep_rejects(context, rows)
-            proof = Proof.of(seen.next_receipt(context, rows.tally, held, watermark))
-            version = entry.version if (entry := self.store.stat(self.path(name))) else None
-            manifest = replace(manifest, proof=proof, file=file, file_version=version, rebuild=rebuild)
-            self.end_manifest(context, manifest, earlier, [name] if file else [])
-        return Outcome(rows.count, rows.rejected, rows.tally.checksum, watermark)
+    @contextmanager
+    def lock(self, changes: ChangeSet) -> Iterator[Transaction]:
+        """Lock the units' files, so that other units can be written meanwhile, and the columns only to change them."""
+        names = {change: self.file_name(change.context) for change in changes}
+        if len(set(names.values())) < len(names):
+            raise Failure("Two units of the commit would write the same file.")
+        with ExitStack() as locks:
+            for name in sorted(names.values()):
+                locks.enter_context(self.lock_path(name))
+            transaction = _FileTransaction(self, names)
+            if transaction.may_evolve():
+                locks.enter_context(self.lock_path(FOLDER))
+                transaction.columns = self.schema() or pa.schema([])
+            yield transaction
+        for change in changes:
+            self.announce_rejects(change)
 
     def measure(self) -> Mapping[str, Tally]:
-        """Files are compared byte for byte, which needs no key for those that are encrypted."""
+        """Compare files byte for byte, which needs no key for those that are encrypted."""
         manifests = [manifest for manifest in self.own_manifests() if manifest.proof]
         tallies = self.manifests.each(self._measure, manifests)
         return {manifest.unit.id: tally for manifest, tally in zip(manifests, tallies, strict=True) if tally}
@@ -90,7 +82,7 @@ class FileWriter(Folder):
         self.set_schema(None)
 
     def finish_rebuild(self, job: str, keep: Collection[str]) -> None:
-        rebuild, environment = self._rebuild_of(job), self.context.environment
+        rebuild, environment = self.rebuild_of(job), self.context.environment
         replaced = [one for one in self.own_manifests() if one.job not in keep and one.environment == environment]
         old = {one.name: one for one in replaced if one.rebuild != rebuild}
         self.guard_rebuild(old.values(), (one for one in replaced if one.name not in old))
@@ -99,11 +91,11 @@ class FileWriter(Folder):
         self.set_schema(None, _FORMER)
         self.manifests.set_note(digest("rebuild", job), None)
 
-    def _rebuild_of(self, job: str) -> str:
+    def rebuild_of(self, job: str) -> str:
         """The id of the rebuild that is under way, which marks the manifests that it has written."""
         return (self.manifests.note(digest("rebuild", job)) or b"").decode()
 
-    def _name(self, context: UnitContext) -> str:
+    def file_name(self, context: UnitContext) -> str:
         """The unit's file, from the destination's folder."""
         _, path = locate(context, self.config.connection, self.config.files.render(context.scope))
         name = path.removeprefix(posixpath.join(self.folder, ""))
@@ -111,8 +103,8 @@ class FileWriter(Folder):
             raise Failure(f"`files` gives `{path}`, which cannot be the name of a file. Check its template.")
         return name
 
-    def _format_for(self, context: UnitContext, name: str) -> str:
-        if getattr(context.load.from_, "format", None) == "raw":
+    def format_for(self, context: UnitContext, name: str) -> str:
+        if context.load.from_ and context.load.from_.is_raw:
             return "raw"
         format = self.config.format or format_of(name) or self._format
         if format not in ("csv", "tsv", "json", "jsonl", "parquet", "orc"):
@@ -122,39 +114,6 @@ class FileWriter(Folder):
             )
         return format
 
-    def _schema_for(self, rows: StagedRows, format: str) -> pa.Schema:
-        """Typed files are read together, so each gets the columns and types of those before it."""
-        schema = pa.schema(field for field in rows.schema if field.name not in OWN_COLUMNS)
-        if format not in ("parquet", "orc"):
-            return schema
-        if (known := self.schema()) is not None and widened(known, schema) == known:
-            return known
-        with self.lock(FOLDER):
-            self.set_schema(schema := widened(self.schema(), schema))
-        return schema
-
-    def _claim(self, context: UnitContext, name: str, earlier: list[Manifest], rebuild: str | None) -> list[Manifest]:
-        """Refuse a name that is another's. Returns the manifests of units that a rebuild takes it from."""
-        entry = self.store.stat(self.path(name))
-        if not entry or any((manifest.file, manifest.file_version) == (name, entry.version) for manifest in earlier):
-            return []
-        place, own = self.store.describe(self.path(name)), {manifest.name for manifest in earlier}
-        others = [manifest for manifest in self.manifests.all() if name in manifest.files and manifest.name not in own]
-        if not others and not any(name in manifest.files for manifest in earlier):
-            raise Failure(
-                f"{place} exists, and this unit did not write it. Move it away, or change `files` under `to`."
-            )
-        for other in others:
-            abandoned = other.job not in context.settings.job_names and not self.config.shared
-            outdated = rebuild and other.rebuild != rebuild and (other.job == context.unit.job or abandoned)
-            if not outdated or other.environment != context.environment:
-                raise Failure(
-                    f"{place} is the file of {other.unit.id} in environment `{other.environment}`, and this unit would "
-                    "overwrite it. Give each unit its own name, as with ${window.start.format('yyyyMMddHH')}, "
-                    "${file.stem} or a key's value."
-                )
-        return others
-
     def _measure(self, manifest: Manifest) -> Tally | None:
         rows = manifest.proof.held[0] if manifest.proof else 0
         if not manifest.file:
@@ -163,6 +122,110 @@ class FileWriter(Folder):
             return Tally(rows, self.store.checksum(self.path(manifest.file)))
         except Missing:
             return None
+
+
+class _FileTransaction(ManifestTransaction):
+    def __init__(self, writer: FileWriter, names: Mapping[Change, str]) -> None:
+        super().__init__(writer, list(names))
+        self._writer, self._store, self._names = writer, writer.store, names
+        self._formats = {change: writer.format_for(change.context, name) for change, name in names.items()}
+        self.columns = (writer.schema() or pa.schema([])) if set(self._formats.values()) & set(_TYPED) else None
+        context = next(iter(names)).context
+        self._rebuild = writer.rebuild_of(context.unit.job) if context.rebuild else None
+        self._encoded: dict[Change, Path] = {}
+        self._tallies: dict[str, Tally] = {}
+
+    def overlapping(self, units: Sequence[Unit]) -> tuple[list[Receipt], list[str]]:
+        """A rebuild starts from nothing, although it replaces each file where it is."""
+        manifests = {one.name: one for found in self.earlier.values() for one in found}.values()
+        return receipts_of(one for one in manifests if self._rebuild is None), []
+
+    def may_evolve(self) -> bool:
+        try:
+            return self.columns is not None and any(
+                any(plan_change(self.columns, self.schema_of(one))) for one in self._names
+            )
+        except Failure:  # The commit will meet it again, and explain it.
+            return True
+
+    def schema_of(self, change: Change) -> pa.Schema:
+        return _without_own_columns(change.rows.schema) if self._formats[change] in _TYPED else pa.schema([])
+
+    def evolve(self, change: SchemaChange) -> None:
+        self.columns = change.apply(self.columns or ())
+        self._writer.set_schema(self.columns)
+
+    def insert(self, change: Change) -> None:
+        context = change.context
+        # A rebuild has no swap at its end that could still refuse to empty the unit.
+        if context.rebuild and not change.rows.count and not self._writer.config.allow_empty:
+            earlier = receipts_of(self.earlier[change])
+            guard_empty(receipt for receipt in earlier if context.unit.window.contains(receipt.unit.window))
+        super().insert(change)
+
+    def plan_files(self, change: Change) -> Sequence[str]:
+        context, name, format = change.context, self._names[change], self._formats[change]
+        columns = self.columns if format in _TYPED else _without_own_columns(change.rows.schema)
+        checksum = None
+        if columns:  # No reader could open a file with no columns, so a unit that has none gets only a receipt.
+            self._encoded[change] = self._writer.encode(context, change.reader(columns), format, name)
+            with self._encoded[change].open("rb") as content:
+                checksum = checksum_of(content)
+        self._tallies[change.unit.id] = Tally(change.rows.count, checksum)
+        self.earlier[change] += self._claim(context, name, self.earlier[change])
+        return name, _temporary_name(context)
+
+    def _claim(self, context: UnitContext, name: str, earlier: list[Manifest]) -> list[Manifest]:
+        """Refuse a file that is another unit's. Returns the manifests of units that a rebuild takes it from."""
+        entry = self._store.stat(self._writer.path(name))
+        if not entry or any((manifest.file, manifest.file_version) == (name, entry.version) for manifest in earlier):
+            return []
+        place, own = self._store.describe(self._writer.path(name)), {manifest.name for manifest in earlier}
+        others = [
+            manifest for manifest in self._writer.manifests.all() if name in manifest.files and manifest.name not in own
+        ]
+        if not others and not any(name in manifest.files for manifest in earlier):
+            raise Failure(
+                f"{place} exists, and this unit did not write it. Move it away, or change `files` under `to`."
+            )
+        for other in others:
+            abandoned = other.job not in context.settings.job_names and not self._writer.config.shared
+            outdated = self._rebuild and other.rebuild != self._rebuild and (other.job == context.unit.job or abandoned)
+            if not outdated or other.environment != context.environment:
+                raise Failure(
+                    f"{place} is the file of {other.unit.id} in environment `{other.environment}`, and this unit would "
+                    "overwrite it. Give each unit its own name, as with ${window.start.format('yyyyMMddHH')}, "
+                    "${file.stem} or a key's value."
+                )
+        return others
+
+    def write_rows(self) -> None:
+        self._each(self._put, list(self._encoded))
+
+    def _put(self, change: Change) -> None:
+        context, path = change.context, self._writer.path
+        with self._encoded[change].open("rb") as content:
+            self._store.commit(
+                _stoppable(context, content), path(self._names[change]), path(_temporary_name(context)), context.confirm
+            )
+
+    def count(self, unit: str) -> Tally:
+        return self._tallies[unit]
+
+    def complete(self, change: Change, manifest: Manifest) -> Manifest:
+        name = self._names[change]
+        version = entry.version if (entry := self._store.stat(self._writer.path(name))) else None
+        return replace(
+            manifest, file=name if change in self._encoded else None, file_version=version, rebuild=self._rebuild
+        )
+
+
+def _without_own_columns(schema: pa.Schema) -> pa.Schema:
+    return pa.schema(field for field in schema if field.name not in OWN_COLUMNS)
+
+
+def _temporary_name(context: UnitContext) -> str:
+    return f"{FOLDER}/{manifest_name(context.environment, context.unit)}.{digest(context.token)}.tmp"
 
 
 def _stoppable(context: UnitContext, content: BinaryIO) -> BinaryIO:

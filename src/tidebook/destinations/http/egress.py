@@ -9,9 +9,8 @@ import pyarrow as pa
 from tidebook.config.http import HttpDestination
 from tidebook.config.model import names_in
 from tidebook.config.shaping import OWN_COLUMNS
-from tidebook.connectors.context import ConnectorContext, UnitContext
-from tidebook.connectors.receipts import DestinationState
-from tidebook.destinations.http.outbox import Entry, Outbox, Parcel
+from tidebook.connectors.context import UnitContext
+from tidebook.destinations.http.outbox import Entry, Outbox, RequestRows
 from tidebook.destinations.http.responses import store_responses
 from tidebook.destinations.http.row_errors import find_row_errors
 from tidebook.errors import Failure
@@ -20,8 +19,8 @@ from tidebook.http.messages import EXACT_JSON, HttpStatusError, Reply, Request
 from tidebook.http.redaction import redact
 from tidebook.http.requester import Requester, open_requester
 from tidebook.http.steps import BeforeSteps
+from tidebook.load.destination import Change, CommitResult, Delivery
 from tidebook.rows.staging import StagedRows
-from tidebook.task import Outcome
 from tidebook.templates import Value
 from tidebook.times import now
 from tidebook.wording import brief
@@ -30,33 +29,18 @@ _ABOUT_THE_ROWS = (400, 404, 409, 410, 412, 413, 422)
 _LONGEST_REPLY = 1000**2
 
 
-class HttpWriter:
-    """It keeps no receipts, so there is nothing to measure, rename or rebuild."""
-
-    def __init__(self, context: ConnectorContext, config: HttpDestination) -> None:
-        self._context, self._config = context, config
+class HttpWriter(Delivery[HttpDestination]):
+    """Sends a unit's rows to an API. It keeps no receipts, so there is nothing to measure, rename or rebuild."""
 
     @property
     def target(self) -> str:
         return "the API"
 
-    def begin(self, context: UnitContext) -> DestinationState:
-        return DestinationState(())
+    def keep_rejects(self, change: Change) -> None:
+        store_responses(change.context, self.config, change.staged, None)
 
-    def column_notes(self, job: str) -> str | None:
-        """An API cannot keep them, so the ledger does."""
-        return self._context.vault.get(f"columns/{self._context.environment}/{job}")
-
-    def save_column_notes(self, job: str, notes: str) -> None:
-        self._context.vault.set(f"columns/{self._context.environment}/{job}", notes)
-
-    def columns_before_rebuild(self, context: UnitContext) -> None:
-        return None
-
-    def keep_rejects(self, context: UnitContext, rows: StagedRows) -> None:
-        store_responses(context, self._config, rows, None)
-
-    def commit(self, context: UnitContext, seen: DestinationState, rows: StagedRows, watermark: str | None) -> Outcome:
+    def commit(self, change: Change) -> CommitResult:
+        context, rows = change.context, change.staged
         outbox = Outbox(context, _as_json(rows.reader()))
         if outbox.delivered:
             context.log.info(f"{outbox.delivered:,} of {rows.count:,} rows were delivered by an earlier attempt.")
@@ -64,16 +48,16 @@ class HttpWriter:
             refused = self._deliver(context, outbox, rows) if outbox.delivered < rows.count else 0
         except Failure:
             context.stop.check()
-            store_responses(context, self._config, rows, outbox)
+            store_responses(context, self.config, rows, outbox)
             raise
-        store_responses(context, self._config, rows, outbox)
-        return Outcome(rows.count - refused, rows.rejected + refused, rows.tally.checksum)
+        store_responses(context, self.config, rows, outbox)
+        return CommitResult(rows.count - refused, rows.rejected + refused, rows.tally.checksum)
 
     def _deliver(self, context: UnitContext, outbox: Outbox, rows: StagedRows) -> int:
         """Returns how many rows the server refused."""
-        if self._config.responses:
+        if self.config.responses:
             context.scope.secrets.encrypt("")  # A missing master key must show before anything is sent.
-        with open_requester(context, self._config) as requester:
+        with open_requester(context, self.config) as requester:
             steps = BeforeSteps(requester, "to")
             with steps.forgetting_if_gone():
                 steps.run()
@@ -87,8 +71,8 @@ class HttpWriter:
 
     def _send_all(self, requester: Requester, outbox: Outbox, rows: StagedRows) -> int:
         context, refused = requester.context, 0
-        for parcel in outbox.parcels(self._config.batch or 1):
-            if reasons := self._send(requester, outbox, parcel):
+        for part in outbox.pending_requests(self.config.batch or 1):
+            if reasons := self._send(requester, outbox, part):
                 refused += len(reasons)
                 context.log.info(refusal := reasons[min(reasons)])
                 if not context.load.tolerate.allows(
@@ -101,37 +85,35 @@ class HttpWriter:
                     )
         return refused
 
-    def _send(self, requester: Requester, outbox: Outbox, parcel: Parcel) -> dict[int, str]:
+    def _send(self, requester: Requester, outbox: Outbox, part: RequestRows) -> dict[int, str]:
         """Returns why the server refused each row that it did, by the row's position."""
-        config, context = self._config, requester.context
-        # With the templates, so that a server does not answer a mended request with the error of the faulty one.
-        key = requester.idempotency_key(
-            parcel.number, parcel.digests, config.url, config.query, config.json, config.form
-        )
-        request, entry = self._request(requester, parcel, key), Entry(parcel.digests, key, now())
+        config, context = self.config, requester.context
+        # With the templates, so that a server does not answer a corrected request with the error of the faulty one.
+        key = requester.idempotency_key(part.number, part.digests, config.url, config.query, config.json, config.form)
+        request, entry = self._request(requester, part, key), Entry(part.digests, key, now())
         context.confirm()
-        outbox.commit(parcel.number, entry)
+        outbox.commit(part.number, entry)
         try:
             reply = requester.send(request)
-            reasons = _hidden_refusals(request, reply, parcel.rows)
+            reasons = _hidden_refusals(request, reply, part.rows)
         except HttpStatusError as error:
-            reply, reasons = error.reply, dict.fromkeys(range(len(parcel.rows)), str(error))
+            reply, reasons = error.reply, dict.fromkeys(range(len(part.rows)), str(error))
             if reply.status not in (*_ABOUT_THE_ROWS, *config.statuses.failed):
                 raise
         secrets = context.scope.secrets
         text = redact(reply.start(_LONGEST_REPLY).decode(errors="replace"), secrets)
         entry.status, entry.accepted = reply.status, not reasons
         if reasons:
-            entry.accepted_rows = [position for position in range(len(parcel.rows)) if position not in reasons]
+            entry.accepted_rows = [position for position in range(len(part.rows)) if position not in reasons]
         entry.reply = secrets.encrypt(text) if config.responses else None
-        outbox.commit(parcel.number, entry)
+        outbox.commit(part.number, entry)
         if reasons:
-            outbox.refusals[parcel.number] = reasons
+            outbox.refusals[part.number] = reasons
         return reasons
 
-    def _request(self, requester: Requester, parcel: Parcel, key: str) -> Request:
-        config = self._config
-        payload = b"[%b]" % b",".join(parcel.rows) if config.batch else parcel.rows[0]
+    def _request(self, requester: Requester, part: RequestRows, key: str) -> Request:
+        config = self.config
+        payload = b"[%b]" % b",".join(part.rows) if config.batch else part.rows[0]
         variables: dict[str, Value] = {"idempotency_key": key}
         if (name := "rows" if config.batch else "row") in names_in(config):
             variables[name] = EXACT_JSON.decode(payload)

@@ -32,13 +32,17 @@ class Entry(msgspec.Struct, omit_defaults=True):
     """The positions of the rows that were accepted, if others were refused."""
 
 
-class Parcel(NamedTuple):
+class RequestRows(NamedTuple):
+    """The rows that one request carries."""
+
     number: int
     digests: list[bytes]
     rows: list[bytes]
 
 
 class Outbox:
+    """A unit's rows in a scratch database, each with the request that carries it."""
+
     def __init__(self, context: UnitContext, rows: Iterable[bytes]) -> None:
         self._notes = context.progress
         self._db = sqlite3.connect(context.scratch() / "outbox.db")
@@ -72,19 +76,19 @@ class Outbox:
         """Whether no request so far, in any attempt, can have had an effect."""
         return all(entry.status and not entry.accepted and not entry.accepted_rows for _, entry in self.entries())
 
-    def parcels(self, size: int) -> Iterator[Parcel]:
-        """First the requests that were refused or never answered, just as they were. Then the rest."""
-        yield from map(self.parcel, self._unsettled)
+    def pending_requests(self, size: int) -> Iterator[RequestRows]:
+        """What is still to be sent: first the requests that were refused or never answered, unchanged."""
+        yield from map(self.request_rows, self._unsettled)
         take = "SELECT rowid FROM outbox WHERE request IS NULL ORDER BY rowid LIMIT ?"
         for number in count(self._requests):
             if not self._db.execute(f"UPDATE outbox SET request = ? WHERE rowid IN ({take})", (number, size)).rowcount:
                 return
-            yield self.parcel(number)
+            yield self.request_rows(number)
 
-    def parcel(self, number: int) -> Parcel:
+    def request_rows(self, number: int) -> RequestRows:
         found = self._db.execute("SELECT digest, json FROM outbox WHERE request = ? ORDER BY rowid", (number,))
         rows = found.fetchall()
-        return Parcel(number, [digest for digest, _ in rows], [row for _, row in rows])
+        return RequestRows(number, [digest for digest, _ in rows], [row for _, row in rows])
 
     def rows_of(self, entry: Entry) -> list[bytes]:
         """The rows that a request carried, as far as the source still has them."""

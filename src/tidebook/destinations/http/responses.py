@@ -14,8 +14,11 @@ from tidebook.config.job import Load
 from tidebook.config.shaping import Allowance
 from tidebook.config.tables import TableDestination
 from tidebook.connectors.context import UnitContext
+from tidebook.connectors.receipts import DestinationState
 from tidebook.connectors.registry import open_destination
 from tidebook.destinations.http.outbox import Entry, Outbox
+from tidebook.load.commit import commit
+from tidebook.load.destination import Change
 from tidebook.rows.batches import Origin, reject_batch
 from tidebook.rows.staging import StagedRows, stage
 from tidebook.templates import Text
@@ -34,7 +37,7 @@ _SCHEMA = pa.schema(
 
 
 def store_responses(context: UnitContext, config: HttpDestination, rows: StagedRows, outbox: Outbox | None) -> None:
-    """With no `responses` table, the rejects go to the warehouse under the job's name."""
+    """Store replies and rejects. With no `responses` table, rejects go to the warehouse under the job's name."""
     if not (config.responses or rows.rejected or (outbox and (outbox.refusals or outbox.had_refusals))):
         return
     place = config.responses or Responses(table=Text.literal(re.sub(r"\W", "_", context.unit.job)))
@@ -42,11 +45,11 @@ def store_responses(context: UnitContext, config: HttpDestination, rows: StagedR
     load = Load(to=table, tolerate=Allowance(Decimal(100), percent=True))
     context, writer = replace(context, load=load, rebuild=False), open_destination(context, load)
     if not (config.responses and outbox):
-        writer.keep_rejects(context, stage(context, _rejects(rows, outbox), None))
+        writer.keep_rejects(Change(writer, context, DestinationState(()), stage(context, _rejects(rows, outbox), None)))
         return
-    seen = writer.begin(context)
+    state = writer.read_state(context)
     batches = chain(_answers(context, config, outbox), _rejects(rows, outbox))
-    writer.commit(context, seen, stage(context, batches, seen.schema), None)
+    commit([Change(writer, context, state, stage(context, batches, state.schema))])
 
 
 def _answers(context: UnitContext, config: HttpDestination, outbox: Outbox) -> Iterator[pa.RecordBatch]:
@@ -76,6 +79,6 @@ def _rejects(rows: StagedRows, outbox: Outbox | None) -> Iterator[pa.RecordBatch
             yield reject_batch([(reject["raw"], reject["line"], reject["reason"])], Origin(reject["file"] or ""))
     if outbox:
         for number, reasons in outbox.refusals.items():
-            sent = outbox.parcel(number).rows
+            sent = outbox.request_rows(number).rows
             refused = [(sent[position], number + 1, reason) for position, reason in reasons.items()]
             yield reject_batch(refused, Origin("request"))

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from io import BytesIO
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,17 +16,14 @@ import pyarrow.compute as pc
 from tidebook.config.files import FileSource
 from tidebook.config.formats import format_of
 from tidebook.config.job import Load
-from tidebook.config.tables import TableDestination
 from tidebook.connectors.context import UnitContext
-from tidebook.connectors.receipts import DestinationState
-from tidebook.destinations.spark.destination import SparkWriter
-from tidebook.destinations.spark.incoming import NeedsRunner
-from tidebook.destinations.table.incoming import ROW
+from tidebook.destinations.spark.drafts import NeedsRunner
 from tidebook.engines.spark.types import literal, quote, type_sql
 from tidebook.engines.spark.work import Work
 from tidebook.formats.read import read_rows
 from tidebook.formats.totals import LABEL
-from tidebook.load.column_memory import ColumnMemory
+from tidebook.load.sql_table import ROW
+from tidebook.rows.column_history import ColumnHistory
 from tidebook.rows.inference.patterns import NULL_MARKERS
 from tidebook.rows.staging import StagedRows, stage
 
@@ -46,8 +44,17 @@ _PLAIN = {
 _NOT_PLAIN = "the file is not plain CSV with one header line, one line a row, and values in their plainest spelling"
 
 
+class KnownColumns(NamedTuple):
+    """What the table already says of its columns."""
+
+    schema: pa.Schema | None
+    history: ColumnHistory
+
+
 @dataclass(frozen=True)
 class Layout:
+    """What every line of a plain file must look like."""
+
     header: bytes
     separator: str
     columns: pa.Schema
@@ -90,15 +97,15 @@ def _spelling(kind: pa.DataType) -> str:
 
 
 def layout(
-    context: UnitContext, config: FileSource, seen: DestinationState, top: BytesIO, name: str, *, is_all: bool
+    context: UnitContext, config: FileSource, known: KnownColumns, top: BytesIO, name: str, *, is_all: bool
 ) -> Layout:
     """`is_all`: the unit has no rows but those of `top`."""
     header = _first_line(top)
     separator = config.separator or ("\t" if (config.format or format_of(name)) == "tsv" else ",")
     if len(separator) > 1:
         raise NeedsRunner(f"the source has `separator: {separator}`")
-    rows = read_rows(context, top, name, config, known=seen.schema.names if seen.schema else ())
-    sample = typed_by_runner(context, seen, rows)
+    rows = read_rows(context, top, name, config, known=known.schema.names if known.schema else ())
+    sample = typed_by_runner(context, known, rows)
     if any(note.decimal not in (None, ".") for note in sample.notes.values()):
         raise NeedsRunner("a column has had decimal commas")
     names = [re.sub(r'^"(.*)"$', r"\1", cell).lower() for cell in header.decode(errors="replace").split(separator)]
@@ -111,9 +118,9 @@ def layout(
             raise NeedsRunner("a key has fractions, whose spellings must be kept apart")
     if sample.new_notices or any(sample.notices.values()):
         raise NeedsRunner("there is a notice to give about a column's type")
-    known = {name.lower() for name in (*sample.declared, *(seen.schema.names if seen.schema else ()))}
+    settled = {name.lower() for name in (*sample.declared, *(known.schema.names if known.schema else ()))}
     for name, column in zip(sample.schema.names, sample.reader().read_all().columns, strict=True):
-        if _may_prove_otherwise(column, is_open=not is_all and name.lower() not in known):
+        if _may_prove_otherwise(column, is_open=not is_all and name.lower() not in settled):
             raise NeedsRunner("the top of the file does not show the type of each column")
     return Layout(header, separator, sample.schema)
 
@@ -127,11 +134,9 @@ def _may_prove_otherwise(column: pa.ChunkedArray, *, is_open: bool) -> bool:
     return is_open and pa.types.is_floating(column.type)  # One may have more digits than a double holds.
 
 
-def typed_by_runner(context: UnitContext, seen: DestinationState, rows: Iterable[pa.RecordBatch]) -> StagedRows:
-    assert isinstance(context.load.to, TableDestination)
-    precedent = ColumnMemory(context, SparkWriter(context, context.load.to), seen).precedent
-    typing = replace(context, load=Load(columns=context.load.columns))
-    return stage(typing, rows, seen.schema, precedent)
+def typed_by_runner(context: UnitContext, known: KnownColumns, rows: Iterable[pa.RecordBatch]) -> StagedRows:
+    """Give some rows their types as any other load would."""
+    return stage(replace(context, load=Load(columns=context.load.columns)), rows, known.schema, known.history)
 
 
 def _first_line(top: BytesIO) -> bytes:

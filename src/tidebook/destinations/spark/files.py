@@ -13,14 +13,13 @@ from tidebook.config.files import FileSource
 from tidebook.config.formats import format_of
 from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.connectors.context import UnitContext
-from tidebook.connectors.receipts import DestinationState
 from tidebook.destinations.spark import csv
-from tidebook.destinations.spark.incoming import NeedsRunner, check_distinct
-from tidebook.destinations.table.incoming import ROW
-from tidebook.engines.spark.types import literal, quote, quote_all, type_sql
+from tidebook.destinations.spark.drafts import NeedsRunner
+from tidebook.engines.spark.types import check_distinct, literal, quote, quote_all, type_sql
 from tidebook.engines.spark.warehouse import url_of
 from tidebook.engines.spark.work import Work, unglobbed
 from tidebook.errors import Failure, Transient
+from tidebook.load.sql_table import ROW
 from tidebook.rows.batches import Origin, text_batch
 from tidebook.sources.files.keys import stored_path
 from tidebook.sources.files.partitions import partition_values
@@ -35,7 +34,7 @@ _READABLE_NAME = re.compile(r"(?i)[^._][^:]*\.(csv|tsv|psv|tab|txt|parquet|pq|or
 
 
 @contextmanager
-def reading(context: UnitContext, work: Work, config: FileSource, seen: DestinationState) -> Iterator[str]:
+def reading(context: UnitContext, work: Work, config: FileSource, known: csv.KnownColumns) -> Iterator[str]:
     """A query with the files' columns, `_file` and ROW. The body is to read it."""
     for key in (key for key, _ in config.items() if config.given(key) and key not in _UNDERSTOOD):
         raise NeedsRunner(f"the source has `{key}`")
@@ -49,7 +48,7 @@ def reading(context: UnitContext, work: Work, config: FileSource, seen: Destinat
     with work.calling():  # A Spark that does not start is no reason to read the files here.
         pass
     try:
-        yield _query(context, work, config, seen, store, files, str(formats.pop()))
+        yield _query(context, work, config, known, store, files, str(formats.pop()))
     except Transient:
         raise
     except Failure as error:
@@ -64,7 +63,7 @@ def _query(
     context: UnitContext,
     work: Work,
     config: FileSource,
-    seen: DestinationState,
+    known: csv.KnownColumns,
     store: Store,
     files: list[Entry],
     format: str,
@@ -74,9 +73,9 @@ def _query(
     layout = None
     if "sv" in format:
         is_all = len(files) == 1 and files[0].size <= csv.SAMPLE
-        layout = csv.layout(context, config, seen, _top(store, files[0]), files[0].path, is_all=is_all)
+        layout = csv.layout(context, config, known, _top(store, files[0]), files[0].path, is_all=is_all)
     paths = [stored_path(file.path, config.files, context.scope.secrets) for file in files]
-    partitions = _partition_columns(context, seen, paths)
+    partitions = _partition_columns(context, known, paths)
     parts, schemas = [], set()
     for place, file in enumerate(files):
         with work.calling() as spark:
@@ -102,13 +101,13 @@ def _query(
     return " union all ".join(parts)
 
 
-def _partition_columns(context: UnitContext, seen: DestinationState, paths: list[str]) -> dict[str, list[str]]:
+def _partition_columns(context: UnitContext, known: csv.KnownColumns, paths: list[str]) -> dict[str, list[str]]:
     """For each column that partition folders give, its value in each file, as SQL."""
     folders = list(map(partition_values, paths))
     if not (names := list(dict.fromkeys(chain.from_iterable(folders)))):
         return {}
     texts = [pa.array([folder.get(name) for folder in folders], pa.string()) for name in names]
-    typed = csv.typed_by_runner(context, seen, [text_batch(names, texts, Origin("the partition folders"))])
+    typed = csv.typed_by_runner(context, known, [text_batch(names, texts, Origin("the partition folders"))])
     if typed.rejected or not {*typed.schema.types} <= {pa.string(), pa.int32(), pa.int64(), pa.date32()}:
         raise NeedsRunner("the partition folders hold other values than text, whole numbers and dates")
     return {

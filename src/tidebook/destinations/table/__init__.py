@@ -1,1 +1,1 @@
-"""Putting a unit in a table, the same way in every database. Start with destination.py and commit.py."""
+"""A database table as a destination, the same for every engine. Start with destination.py and transaction.py."""

@@ -10,7 +10,9 @@ NAME = "_tidebook_columns"
 _COLUMNS = pa.schema({"table_name": pa.string(), "job": pa.string(), "notes": pa.string()})
 
 
-class ColumnNotes:
+class ColumnNotesTable:
+    """The row of one table and one job."""
+
     def __init__(self, database: Database, table: TableName, job: str) -> None:
         table = database.locate(table)
         self._database, self._home = database, TableName(table.schema, NAME)

@@ -1,37 +1,41 @@
-"""A table as the destination of a load."""
+"""A database table as the destination of a load."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import NamedTuple, Self
 
 import pyarrow as pa
 
 from tidebook.config.tables import TableDestination, TableName
 from tidebook.connectors.context import ConnectorContext, UnitContext
-from tidebook.connectors.receipts import DestinationState, Receipt, Tally
+from tidebook.connectors.receipts import DestinationState, Receipt, Tally, renamed_receipts
 from tidebook.destinations.table import rebuild
-from tidebook.destinations.table.column_notes import ColumnNotes
-from tidebook.destinations.table.commit import write_unit
-from tidebook.destinations.table.incoming import Streamed
-from tidebook.destinations.table.markers import undecided
+from tidebook.destinations.table.column_notes import ColumnNotesTable
+from tidebook.destinations.table.in_place import QueryResult, can_load_in_place, run_query
 from tidebook.destinations.table.receipts import Receipts
-from tidebook.destinations.table.rejects import gathers_rejects, prepare_rejects, write_rejects
-from tidebook.destinations.table.shared_commit import Frontier, Member, SharedCommit, write_together
-from tidebook.destinations.table.table import Table
+from tidebook.destinations.table.table import LoadedTable
+from tidebook.destinations.table.transaction import DatabaseTransaction
 from tidebook.engines.address import writable_address_of
 from tidebook.engines.columns import ANY_NUMBER, UNIT, content, find
 from tidebook.engines.database import Database
 from tidebook.engines.opening import open_database
-from tidebook.errors import Refusal
-from tidebook.rows.staging import StagedRows
-from tidebook.task import Outcome
+from tidebook.load.destination import Change, ChangeSet, Destination, Transaction
+from tidebook.times import Instant
 
 
-class TableWriter:
+class _Frontier(NamedTuple):
+    """A table as a shared commit left it, which spares the later units a look at it."""
+
+    end: Instant
+    """None of the job's receipts reaches further."""
+    schema: pa.Schema
+
+
+class TableWriter(Destination[TableDestination]):
     is_quick_to_read = True
 
     def __init__(self, context: ConnectorContext, config: TableDestination) -> None:
-        self._context, self._config = context, config
+        super().__init__(context, config)
         self._address = writable_address_of(context, config.connection)
         self._name = TableName.parse(config.table.render(context.scope))
 
@@ -41,84 +45,124 @@ class TableWriter:
         table = name if schema in ("", self._address.default_schema.lower()) else f"{schema}.{name}"
         return f"table {table} in {self._address.label}"
 
-    def begin(self, context: UnitContext) -> DestinationState:
+    # Before a read
+
+    def read_state(self, context: UnitContext) -> DestinationState:
         if self._address.is_absent:
             return DestinationState((), pa.schema([]))
-        if (shared := self._shared(context)) and (foreseen := shared.foresee(context.unit)):
-            return foreseen
-        with open_database(context, self._config.connection) as database:
-            return self.look(context, database)
+        for frontier in self._frontier(context):
+            if context.unit.window.start >= frontier.end:  # If that is out of date, the fence finds out.
+                return DestinationState((), frontier.schema)
+        with open_database(context, self.config.connection) as database:
+            return self._state_of(context, self._table(context, database))
 
-    def look(self, context: UnitContext, database: Database) -> DestinationState:
-        table = self.table(context, database)
-        receipts = table.receipts.overlapping(context.unit)[0] if table.has_units and table.receipts.exist() else []
-        mine = tuple(receipt for receipt in receipts if receipt.environment == context.environment)
-        return DestinationState(mine, self._known(context, table), self._encrypted_key(context, table))
+    def _frontier(self, context: UnitContext) -> list[_Frontier]:
+        """Holds one or none, for all the units that share commits."""
+        return context.resources.get(("frontier", self._address.url, self._name, context.commit_group), list)
 
-    def _encrypted_key(self, context: UnitContext, table: Table) -> str | None:
-        for name in context.load.encrypted_keys:
-            if (column := find(table.columns, name)) is not None:
-                for (value,) in table.database.fetch(
-                    f"select {table.database.quote(column.name)} from {table.sql} limit 1"
-                ):
-                    return None if value is None else str(value)
-        return None
+    def _state_of(self, context: UnitContext, table: LoadedTable) -> DestinationState:
+        receipts = table.receipts.overlapping([context.unit])[0] if table.has_units and table.receipts.exist() else []
+        own = tuple(receipt for receipt in receipts if receipt.environment == context.environment)
+        return DestinationState(own, self._settled_columns(table), self._encrypted_key(context, table))
 
-    def _known(self, context: UnitContext, table: Table) -> pa.Schema:
+    def _settled_columns(self, table: LoadedTable) -> pa.Schema:
+        """The source's columns in the table, with the null type for those whose type is still open."""
         kinds = {column.name: column.type for column in content(table.columns) if column.type != ANY_NUMBER}
-        real_text: set[str] = context.resources.get(("real text", self._address.url, table.name), set)
-        return pa.schema(kinds | dict.fromkeys(undecided(table, real_text), pa.null()))
+        real_text: set[str] = self.context.resources.get(("real text", self._address.url, table.name), set)
+        return pa.schema(kinds | dict.fromkeys(table.marker_columns(real_text), pa.null()))
+
+    def _encrypted_key(self, context: UnitContext, table: LoadedTable) -> str | None:
+        database = table.database
+        for column in filter(None, (find(table.columns, name) for name in context.load.encrypted_keys)):
+            for (value,) in database.fetch(f"select {database.quote(column.name)} from {table.sql} limit 1"):
+                return None if value is None else str(value)
+        return None
 
     def column_notes(self, job: str) -> str | None:
         if self._address.is_absent:
             return None
-        with open_database(self._context, self._config.connection) as database:
-            return ColumnNotes(database, self._name, job).read()
+        with open_database(self.context, self.config.connection) as database:
+            return ColumnNotesTable(database, self._name, job).read()
 
     def save_column_notes(self, job: str, notes: str) -> None:
-        with open_database(self._context, self._config.connection) as database:
-            ColumnNotes(database, self._name, job).write(notes)
+        with open_database(self.context, self.config.connection) as database:
+            ColumnNotesTable(database, self._name, job).write(notes)
 
     def columns_before_rebuild(self, context: UnitContext) -> pa.Schema | None:
         if self._address.is_absent:
             return None
-        with open_database(context, self._config.connection) as database:
-            return content(Table(database, self._name).columns)
+        with open_database(context, self.config.connection) as database:
+            return content(LoadedTable(database, self._name).columns)
 
-    def commit(self, context: UnitContext, seen: DestinationState, rows: StagedRows, watermark: str | None) -> Outcome:
-        member = Member(context, seen, rows, watermark)
-        if not (shared := self._shared(context)):
-            return self._write_alone(member)
-        if member.can_share(self._config):
-            return Outcome(deferred=shared.join(member))
-        return shared.write_alone(member)
+    # Committing
 
-    def _shared(self, context: UnitContext) -> SharedCommit | None:
-        if context.crew is None or context.load.encrypted_keys or self._address.engine.scheme != "duckdb":
-            return None
-        name = ("shared commit", self._address.url, self._name, context.crew)
-        return context.resources.get(name, lambda: SharedCommit(self._write_together, self._write_alone))
+    @contextmanager
+    def load_in_place(self, context: UnitContext) -> Iterator[Change | None]:
+        if can_load_in_place(context):
+            with open_database(context, self.config.connection) as database:
+                table = self._table(context, database)
+                table.is_loaded_in_place, state = True, self._state_of(context, table)
+                self._create_receipts(database)  # Now, since behind a pooler the result would not outlast that commit.
+                result, watermark = run_query(context, state, table)
+                if not result.has_nulls(self.config.key):  # Those are rejected, which only staging can do.
+                    yield Change(self, context, state._replace(schema=None), result, watermark)
+                    return
+        yield None
 
-    def _write_alone(self, member: Member) -> Outcome:
-        context, seen, rows, watermark = member
-        with open_database(context, self._config.connection) as database:
-            incoming = Streamed(database, rows)  # It may go through all the rows, for which no lock is needed.
-            with self.locked(database):
-                return write_unit(context, self._config, self.table(context, database), seen, incoming, watermark, rows)
+    @contextmanager
+    def lock(self, changes: ChangeSet) -> Iterator[Transaction]:
+        with self.lock_all({self: changes}) as (transaction,):
+            yield transaction
 
-    def _write_together(self, party: Sequence[Member]) -> Frontier | None:
-        context = party[0].context
-        with open_database(context, self._config.connection) as database, self.locked(database):
-            if not write_together(table := self.table(context, database), party):
-                return None
-            return Frontier(table.receipts.latest_end(context.unit.job), self._known(context, table))
+    @classmethod
+    @contextmanager
+    def lock_all(cls, tables: Mapping[Self, ChangeSet]) -> Iterator[list[Transaction]]:
+        """One transaction for all the tables."""
+        first, (change, *_) = next(iter(tables.items()))
+        assert all(writer._address == first._address for writer in tables), "a commit spans one connection"
+        in_place = change.rows.database if isinstance(change.rows, QueryResult) else None
+        frontiers: dict[Self, _Frontier] = {}
+        with nullcontext(in_place) if in_place else open_database(change.context, first.config.connection) as database:
+            for writer, changes in tables.items():
+                writer._before_locking(database, changes)
+            with first._transaction(database, tables):
+                transactions = {writer: writer._begin(database, changes) for writer, changes in tables.items()}
+                yield list(transactions.values())
+                for writer, changes in tables.items():
+                    if len(changes) > 1 and not changes[0].context.load.encrypted_keys:
+                        table = transactions[writer].table
+                        end = table.receipts.latest_end(changes[0].unit.job)
+                        frontiers[writer] = _Frontier(end, writer._settled_columns(table))
+        for writer, frontier in frontiers.items():
+            writer._frontier(tables[writer][0].context)[:] = [frontier]
 
-    def keep_rejects(self, context: UnitContext, rows: StagedRows) -> None:
-        with open_database(context, self._config.connection) as database, self.locked(database):
-            context.confirm()
-            # Not beside the shadow table of a rebuild: it will never be swapped in, and the user looks here.
-            prepare_rejects(rejects := Table(database, self._name).rejects(), rows)
-            write_rejects(rejects, context.unit.id, [context.unit.id], rows, adding=gathers_rejects(context.load))
+    def _before_locking(self, database: Database, changes: ChangeSet) -> None:
+        if len(changes) == 1:  # It may be here because the frontier was out of date.
+            self._frontier(changes[0].context).clear()
+        for change in changes if database.commits_at_ddl else ():
+            if not isinstance(change.rows, QueryResult):
+                change.staged.check()  # A value that does not fit must show before a column is changed for good.
+
+    def _begin(self, database: Database, changes: ChangeSet) -> DatabaseTransaction:
+        table = self._table(changes[0].context, database)
+        table.is_loaded_in_place = isinstance(changes[0].rows, QueryResult)
+        return DatabaseTransaction(table, self.config, changes)
+
+    def _transaction(self, database: Database, writers: Iterable[Self]) -> AbstractContextManager[None]:
+        return database.transaction(*(writer._create_receipts(database) for writer in writers))
+
+    def _create_receipts(self, database: Database) -> TableName:
+        """Create the schema's table of receipts if need be, in a commit of its own. Returns the table's full name."""
+        name = database.locate(self._name)
+        if not (receipts := Receipts(database, name)).exist():
+            receipts.create()
+        return name
+
+    def _table(self, context: UnitContext, database: Database) -> LoadedTable:
+        table = LoadedTable(database, self._name)
+        return table.shadow(context.unit.job) if context.rebuild else table
+
+    # The whole table
 
     def receipts(self) -> list[Receipt]:
         with self._reading() as table:
@@ -131,49 +175,37 @@ class TableWriter:
     def rename(self, environment: str, old: str, new: str) -> None:
         if self._address.is_absent:
             return
-        with open_database(self._context, self._config.connection) as database, self.locked(database):
-            table = Table(database, self._name)
-            receipts = table.receipts.select() if table.has_units else []
-            moving = [item for item in receipts if item.unit.job == old and item.environment == environment]
-            renamed = [replace(item, unit=item.unit._replace(job=new)) for item in moving]
-            if {item.unit.id for item in renamed} & {item.unit.id for item in receipts}:
-                raise Refusal(f"Both `{old}` and `{new}` have rows in {self.target}. Run `{new}` with --full instead.")
+        with self._locked() as table:
+            database, receipts = table.database, table.receipts.select() if table.has_units else []
+            renamed = renamed_receipts(receipts, environment, old, new, self.target)
             label = database.concat(database.literal(new), f"substr({UNIT}, {len(old) + 1})")
-            ids = [item.unit.id for item in moving]
             for part in (table, table.rejects(), table.sightings()):
                 if part.has_units:
-                    database.execute(f"update {part.sql} set {UNIT} = {label} where {part.of_units(ids)}")
-            table.receipts.remove([*ids, *(item.unit.id for item in renamed)])
-            table.receipts.write(*renamed)
+                    database.execute(f"update {part.sql} set {UNIT} = {label} where {part.of_units(renamed)}")
+            table.receipts.remove([*renamed, *(receipt.unit.id for receipt in renamed.values())])
+            table.receipts.write(*renamed.values())
 
     def begin_rebuild(self, job: str) -> None:
         if not self._address.is_absent:
-            with open_database(self._context, self._config.connection) as database, self.locked(database):
-                rebuild.discard(Table(database, self._name).shadow(job))
-
-    def finish_rebuild(self, job: str, keep: Collection[str]) -> None:
-        with open_database(self._context, self._config.connection) as database, self.locked(database):
-            live = Table(database, self._name)
-            if (shadow := live.shadow(job)).exists:
-                rebuild.swap_in(self._config, live, shadow, [other for other in keep if other != job])
+            with self._locked() as live:
                 rebuild.discard(live.shadow(job))
 
-    def locked(self, database: Database) -> AbstractContextManager[None]:
-        """The transaction that locks the table. The call itself may commit, to create the table of receipts."""
-        name = database.locate(self._name)
-        if not (receipts := Receipts(database, name)).exist():
-            receipts.create()
-        return database.transaction(name)
-
-    def table(self, context: UnitContext, database: Database) -> Table:
-        table = Table(database, self._name)
-        return table.shadow(context.unit.job) if context.rebuild else table
+    def finish_rebuild(self, job: str, keep: Collection[str]) -> None:
+        with self._locked() as live:
+            if (shadow := live.shadow(job)).exists:
+                rebuild.swap_in(self.config, live, shadow, [other for other in keep if other != job])
+                rebuild.discard(live.shadow(job))
 
     @contextmanager
-    def _reading(self) -> Iterator[Table | None]:
+    def _locked(self) -> Iterator[LoadedTable]:
+        with open_database(self.context, self.config.connection) as database, self._transaction(database, [self]):
+            yield LoadedTable(database, self._name)
+
+    @contextmanager
+    def _reading(self) -> Iterator[LoadedTable | None]:
         if self._address.is_absent:
             yield None
             return
-        with open_database(self._context, self._config.connection, "read") as database:
-            table = Table(database, self._name)
+        with open_database(self.context, self.config.connection, "read") as database:
+            table = LoadedTable(database, self._name)
             yield table if table.has_units else None

@@ -7,55 +7,41 @@ import pyarrow as pa
 
 from tidebook.config.model import fields
 from tidebook.config.shaping import Shaping
-from tidebook.config.tables import TableDestination, TableName, TableSource
+from tidebook.config.tables import TableName
 from tidebook.connectors.context import UnitContext
-from tidebook.destinations.table.commit import write_unit
-from tidebook.destinations.table.destination import TableWriter
-from tidebook.destinations.table.incoming import ROW
-from tidebook.destinations.table.table import NOTHING
+from tidebook.connectors.receipts import NO_ROWS, DestinationState
+from tidebook.destinations.table.table import LoadedTable
 from tidebook.engines.address import address_of
 from tidebook.engines.columns import ANY_NUMBER, INSTANT, UNIT, find
 from tidebook.engines.database import Database
-from tidebook.engines.opening import open_database
 from tidebook.engines.values import check_fits, is_bounded
 from tidebook.errors import Failure
+from tidebook.load.sql_table import ROW
 from tidebook.rows.inference.columns import convert
 from tidebook.rows.types import needs_value_check
 from tidebook.sources.table.source import column_of, is_model, unit_query
 from tidebook.sources.table.watermark import Progress
-from tidebook.task import Outcome
 
 
-def _stays_inside(context: UnitContext, source: TableSource) -> bool:
-    """Not if rows are shaped on the way, nor in SQLite, whose temporary tables forget the declared types."""
-    address = address_of(context, source.connection)
-    shaped = any(context.load.given(key) for key in fields(Shaping))
-    return is_model(context) and not shaped and address.engine.runs_models_in_place
+def can_load_in_place(context: UnitContext) -> bool:
+    """Whether the load is a model whose rows are not shaped on the way, in an engine that can hold its result."""
+    if not (source := context.load.table_source) or any(context.load.given(key) for key in fields(Shaping)):
+        return False
+    return is_model(context) and address_of(context, source.connection).engine.runs_models_in_place
 
 
-def load_in_place(context: UnitContext) -> Outcome | None:
-    """None if the load has to go the ordinary way. That is also the one to deal with too few rows, or a null key."""
-    source, destination = context.load.from_, context.load.to
-    if not isinstance(source, TableSource) or not isinstance(destination, TableDestination):
-        return None
-    if not _stays_inside(context, source):
-        return None
-    writer = TableWriter(context, destination)
-    with open_database(context, destination.connection) as database:
-        seen, locked = writer.look(context, database), writer.locked(database)  # No commit may follow the query.
-        with database.in_zone(context.sql_zone):
-            query, known = unit_query(database, context, seen, source)
-            result = _keep_result(database, query)
-        rows = _Held(database, result, known)
-        if rows.count < context.load.min_rows or rows.has_nulls(destination.key):
-            return None
-        progress = Progress(context, seen, source)
-        if source.watermark:
-            for batch in rows.read(column_of(rows.schema, "watermark", source.watermark).name):
-                progress.see(batch.column(0))
-        with locked:
-            table = writer.table(context, database)
-            return write_unit(context, destination, table, seen._replace(schema=None), rows, progress.watermark())
+def run_query(context: UnitContext, state: DestinationState, table: LoadedTable) -> tuple["QueryResult", str | None]:
+    """Run the unit's query in the database of its table. Returns the result, and the watermark that it reached."""
+    database, source = table.database, context.load.table_source
+    assert source
+    with database.in_zone(context.sql_zone):
+        query, known = unit_query(database, context, state, source)
+        kept = _keep_result(database, query)
+    result, progress = QueryResult(table, kept, known), Progress(context, state, source)
+    if source.watermark:
+        for batch in result.read(column_of(result.schema, "watermark", source.watermark).name):
+            progress.see(batch.column(0))
+    return result, progress.watermark()
 
 
 def _keep_result(database: Database, query: str) -> TableName:
@@ -68,29 +54,33 @@ def _keep_result(database: Database, query: str) -> TableName:
     return database.temporary("_tidebook_result", f"select {kept} from ({query}\n) q")
 
 
-class _Held:
+class QueryResult:
     """A query's result in a temporary table, so that it is worked out before the lock is taken."""
 
-    def __init__(self, database: Database, table: TableName, known: pa.Schema | None) -> None:
-        self._database, self.sql = database, database.table_sql(table)
+    def __init__(self, target: LoadedTable, table: TableName, known: pa.Schema | None) -> None:
+        self.database = database = target.database
+        self.sql, self.has_native_checksum = database.table_sql(table), target.has_native_checksums
         # In MySQL, the table does not say which of its `datetime` columns are instants.
         instants = {column.name for column in known or () if column.type == INSTANT}
         self.schema = pa.schema(
             column.with_type(INSTANT) if column.name in instants else column for column in database.columns(table) or ()
         )
-        self.tally = database.tallies(f"select r.*, 'all' as {UNIT} from {self.sql} r", self.schema).get("all", NOTHING)
+        self.tally = target.tally_query(f"select r.*, 'all' as {UNIT} from {self.sql} r", self.schema).get(
+            "all", NO_ROWS
+        )
         self.count = self.tally.rows
 
     def read(self, name: str) -> pa.RecordBatchReader:
-        return self._database.read(f"select {self._database.quote(name)} from {self.sql}", self.schema)
+        return self.database.read(f"select {self.database.quote(name)} from {self.sql}", self.schema)
 
     def has_nulls(self, names: Iterable[str]) -> bool:
         columns = [column for name in names if (column := find(self.schema, name)) is not None]
-        nulls = " or ".join(f"{self._database.quote(column.name)} is null" for column in columns)
-        return bool(nulls and self._database.fetch(f"select 1 from {self.sql} where {nulls} limit 1"))
+        nulls = " or ".join(f"{self.database.quote(column.name)} is null" for column in columns)
+        return bool(nulls and self.database.fetch(f"select 1 from {self.sql} where {nulls} limit 1"))
 
     def insert(self, table: TableName, columns: pa.Schema, unit: str, *, numbered: bool = False) -> None:
-        database = self._database
+        """Copy the rows into a table. `columns` has its column for each of the result's."""
+        database = self.database
         pairs = [pair for pair in zip(self.schema, columns, strict=True) if not pa.types.is_null(pair[0].type)]
         for given, column in pairs:
             for batch in self.read(given.name) if is_bounded(column) else ():

@@ -1,32 +1,34 @@
 """`--full`: units are written to a shadow table, which then takes the table's place at once."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import pyarrow as pa
 
 from tidebook.config.tables import TableDestination, TableName
-from tidebook.connectors.receipts import empty_rebuild
-from tidebook.destinations.table.drift import fit
-from tidebook.destinations.table.table import NOTHING, Table
+from tidebook.connectors.receipts import NO_ROWS
+from tidebook.destinations.table.table import LoadedTable
 from tidebook.engines.columns import UNIT, UNIT_COLUMN, by_name, content, is_customised
 from tidebook.errors import Failure
+from tidebook.load.destination import empty_rebuild
 from tidebook.load.modes.merge import drop_losers, owners_of, upsert
 
 
-def discard(shadow: Table) -> None:
+def discard(shadow: LoadedTable) -> None:
+    """Drop a shadow table, with its rejects, sightings and receipts."""
     for table in (shadow, shadow.rejects(), shadow.sightings()):
         if table.exists:
             table.database.drop(table.name)
     shadow.receipts.remove()
 
 
-def swap_in(config: TableDestination, live: Table, shadow: Table, keep: Collection[str]) -> None:
-    """Call this in a transaction that locks the live table."""
+def swap_in(config: TableDestination, live: LoadedTable, shadow: LoadedTable, keep: Collection[str]) -> None:
+    """Replace the rows of all jobs but those in `keep`. Call this in a transaction that locks the live table."""
     kept = " or ".join([f"{UNIT} is null", *(_of_job(live, job) for job in keep)])
     if config.write_mode == "overwrite":
         kept = "1 = 0"
     if live.exists:
-        fit(live, pa.schema([]))
+        live.fit(pa.schema([]))
         if not config.allow_empty and not shadow.has_rows() and live.has_rows(f"not ({kept})"):
             raise empty_rebuild(live.name)
     rebuilt = shadow.receipts.select()
@@ -37,7 +39,7 @@ def swap_in(config: TableDestination, live: Table, shadow: Table, keep: Collecti
     companions = [(live.rejects(), shadow.rejects()), (live.sightings(), shadow.sightings())]
     for old, new in companions:
         if new.exists:
-            fit(old, new.columns)
+            old.fit(new.columns)
 
     _replace(live, shadow)
     for old, new in companions:
@@ -45,25 +47,26 @@ def swap_in(config: TableDestination, live: Table, shadow: Table, keep: Collecti
             old.delete(f"not ({kept})")
         if new.exists:
             _copy(new, old)
-    live.receipts.remove()
-    live.receipts.write(*rebuilt, *others)
+    receipts = [*rebuilt, *others]
     if is_mixed or others or is_customised(live.columns):
         held = live.tallies()
-        receipts = {receipt.unit.id: receipt for receipt in (*rebuilt, *others)}
-        live.receipts.set_held(receipts, {unit: held.get(unit, NOTHING) for unit in receipts})
+        receipts = [replace(receipt, held=held.get(receipt.unit.id, NO_ROWS)) for receipt in receipts]
+    live.receipts.remove()
+    live.receipts.write(*receipts)
 
 
-def _of_job(table: Table, job: str) -> str:
+def _of_job(table: LoadedTable, job: str) -> str:
     literal = table.database.literal
     return f"{UNIT} = {literal(job)} or substr({UNIT}, 1, {len(job) + 1}) = {literal(job + '/')}"
 
 
-def _take_kept_rows(config: TableDestination, live: Table, shadow: Table, kept: str) -> None:
+def _take_kept_rows(config: TableDestination, live: LoadedTable, shadow: LoadedTable, kept: str) -> None:
+    """Copy the rows that meet `kept` into the shadow table, merging them by key if it has one."""
     database = live.database
     counts = ", ".join(f"count({database.quote(name)})" for name in live.columns.names)
     (filled,) = database.fetch(f"select {counts} from {live.sql} where {kept}")
     columns = pa.schema(column for column, count in zip(live.columns, filled, strict=True) if count)
-    fit(shadow, columns)
+    shadow.fit(columns)
     if not config.key or not shadow.has_rows():
         _copy(live, shadow, kept, columns)
         return
@@ -81,31 +84,31 @@ def _take_kept_rows(config: TableDestination, live: Table, shadow: Table, kept: 
         new = database.temporary("_tidebook_new", shape)
         theirs = live.of_units([owner]) if owner else f"{UNIT} is null"
         _copy(live, shadow, f"{theirs} and {clashing}", columns, into=new)
-        drop_losers(shadow, new, owner or "", owners_of(shadow, new, key), config)
+        drop_losers(shadow, new, owner or "", owners_of(shadow, new, key), key, config.newest)
         upsert(shadow, new, key, names)
 
 
-def _replace(live: Table, shadow: Table) -> None:
-    """The table itself is refilled if it can be, which keeps its indexes, constraints and grants."""
+def _replace(live: LoadedTable, shadow: LoadedTable) -> None:
+    """Give the live table the shadow's rows. It is refilled if it can be, which keeps its indexes and grants."""
     database, new = live.database, by_name(shadow.columns)
     lasting = all(
         column.metadata if name not in new else column.type == new[name].type or pa.types.is_null(new[name].type)
         for name, column in by_name(live.columns).items()
     )
     if live.exists and (lasting or not shadow.has_rows()):
-        fit(live, shadow.columns)
+        live.fit(shadow.columns)
         live.delete("1 = 1")
         _copy(shadow, live)
         return
     live.receipts.remove()  # First, because MySQL commits here, and they must not outlive their rows.
     database.swap(shadow.name, live.name)
-    live.look()
+    live.refresh()
     database.index(live.name, [UNIT_COLUMN])
 
 
 def _copy(
-    source: Table,
-    target: Table,
+    source: LoadedTable,
+    target: LoadedTable,
     condition: str = "1 = 1",
     columns: pa.Schema | None = None,
     into: TableName | None = None,
@@ -113,6 +116,6 @@ def _copy(
     """`into` is a temporary table that is shaped like the target, and takes the rows in its place."""
     database = source.database
     names = [column.name for column in columns or source.columns if not pa.types.is_null(column.type)]
-    spelt = [column.name for column in target.fields(names)]
+    theirs = [column.name for column in target.fields(names)]
     query = f"select {database.quote_all(names)} from {source.sql} where {condition}"
-    database.insert_select(into or target.name, spelt, query)
+    database.insert_select(into or target.name, theirs, query)

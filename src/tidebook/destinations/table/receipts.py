@@ -3,22 +3,19 @@
 Every later release must read what is stored here. Add columns if need be; never change what one means.
 """
 
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from dataclasses import replace
-from datetime import UTC
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.receipts import Receipt, Tally
+from tidebook.connectors.receipts import Receipt, Tally, parse_unit_id
 from tidebook.engines.columns import UNIT
 from tidebook.engines.database import Database
 from tidebook.engines.session import Literal
 from tidebook.errors import Failure
-from tidebook.planning.units import ALWAYS, Unit, Window, key_text, parse_key
-from tidebook.times import Instant, parse_time, to_instant
+from tidebook.planning.units import Unit, Window, key_text, parse_key
+from tidebook.times import Instant
 
 FORMAT = 1
 NAME = "_tidebook_receipts"
@@ -51,7 +48,7 @@ _INDEXES = (("table_name", "unit"), ("table_name", "job", "unit_key", "window_en
 
 
 class Receipts:
-    """Those of one table. A row with no token is a stray: a unit that has rows in the table, and lost its receipt."""
+    """The receipts of one table. A row with no token lists an orphan: a unit that has rows and no receipt."""
 
     def __init__(self, database: Database, table: TableName) -> None:
         self._database, self._table = database, table
@@ -64,7 +61,7 @@ class Receipts:
         return self._database.exists(self.home)
 
     def create(self) -> None:
-        """In a transaction of its own, since the first loads of several tables may all want to."""
+        """Create the table in a transaction of its own, since the first loads of several tables may all want to."""
         with self._database.transaction(self.home):
             if not self.exist():
                 self._database.create(self.home, _COLUMNS)
@@ -74,17 +71,13 @@ class Receipts:
     def select(self, condition: str = "1 = 1") -> list[Receipt]:
         return [_receipt(row) for row in self._rows(condition) if row["token"]]
 
-    def overlapping(self, unit: Unit) -> tuple[list[Receipt], list[str]]:
-        """The receipts of the unit's job and key that overlap it, in any environment, and the ids of such strays."""
-        rows = self._rows(self._overlaps(unit))
+    def overlapping(self, units: Iterable[Unit]) -> tuple[list[Receipt], list[str]]:
+        """The receipts that overlap any of the units, in any environment, and the ids of such orphans."""
+        rows = self._rows(f"({' or '.join(map(self._overlaps, units))})")
         return [_receipt(row) for row in rows if row["token"]], [row["unit"] for row in rows if not row["token"]]
 
-    def overlap_any(self, units: Iterable[Unit]) -> bool:
-        condition = " or ".join(map(self._overlaps, units))
-        return bool(self._database.fetch(f"select 1 from {self._sql} where {self._mine} and ({condition}) limit 1"))
-
     def latest_end(self, job: str) -> Instant:
-        """Of a job that has receipts."""
+        """Where the last window of a job that has receipts ends."""
         mine = f"{self._mine} and job = {self._database.literal(job)}"
         return int(self._database.fetch(f"select max(window_end) from {self._sql} where {mine}")[0][0])
 
@@ -100,9 +93,6 @@ class Receipts:
             f"and window_end > {unit.window.start} and window_start < {unit.window.end}"
         )
 
-    def of(self, units: Iterable[str]) -> dict[str, Receipt]:
-        return {receipt.unit.id: receipt for receipt in self.select(self._database.among("unit", units))}
-
     def are_none(self) -> bool:
         return not self._database.fetch(f"select 1 from {self._sql} where {self._mine} limit 1")
 
@@ -111,32 +101,27 @@ class Receipts:
         loaded = f"select {UNIT} from {self._database.table_sql(self._table)} where {UNIT} is not null"
         return not self._database.fetch(f"{loaded} except select unit from {self._sql} where {self._mine} limit 1")
 
-    def note_strays(self) -> None:
+    def list_orphans(self) -> None:
         """For a table that has rows of units and no receipts: list the units, so that each can be replaced."""
         found = self._database.fetch(f"select distinct {UNIT} from {self._database.table_sql(self._table)}")
-        self._insert([{**self._identity(unit_of(unit)), "unit": unit} for (unit,) in found if unit])
+        self._insert([{**self._identity(parse_unit_id(unit)), "unit": unit} for (unit,) in found if unit])
 
     def write(self, *receipts: Receipt) -> None:
         self._insert([{**self._identity(receipt.unit), **_row(receipt)} for receipt in receipts])
 
     def remove(self, units: Iterable[str] | None = None) -> None:
-        """With no units, all of them."""
+        """Delete the receipts of these units, or with None all of them."""
         which = "1 = 1" if units is None else self._database.among("unit", units)
         self._database.execute(f"delete from {self._sql} where {self._mine} and {which}")
 
-    def set_held(self, receipts: Mapping[str, Receipt], held: Mapping[str, Tally]) -> None:
-        if held:
-            self.remove(held)
-            self.write(*(replace(receipts[unit], held=tally) for unit, tally in held.items()))
-
-    def empty_all(self) -> None:
-        self._update("held_rows = 0, held_checksum = null", "held_rows > 0")
+    def checksum_tag(self) -> str | None:
+        """The tag of the checksums of the table's rows, if any has one."""
+        known = f"{self._mine} and held_rows > 0 and held_checksum is not null"
+        found = self._database.fetch(f"select held_checksum from {self._sql} where {known} limit 1")
+        return str(found[0][0]).partition(":")[0] if found else None
 
     def forget_checksums(self) -> None:
-        self._update("held_checksum = null", "held_rows > 0")
-
-    def _update(self, assignments: str, condition: str) -> None:
-        self._database.execute(f"update {self._sql} set {assignments} where {self._mine} and {condition}")
+        self._database.execute(f"update {self._sql} set held_checksum = null where {self._mine} and held_rows > 0")
 
     def _rows(self, condition: str) -> list[dict[str, Any]]:
         names = self._database.quote_all(_COLUMNS.names)
@@ -162,21 +147,6 @@ class Receipts:
             values = (", ".join(map(self._database.literal, row.values())) for row in rows[first : first + 500])
             names = self._database.quote_all(rows[0])
             self._database.execute(f"insert into {self._sql} ({names}) values ({'), ('.join(values)})")
-
-
-def unit_of(unit_id: str) -> Unit:
-    """An id does not say where its window ends, so this one ends right after its start."""
-    job, _, rest = unit_id.partition("/")
-    first, _, key = rest.partition("/")
-    with suppress(ValueError):
-        start = to_instant(parse_time(first), UTC)
-        return Unit(job, parse_key(key), Window(start, start + 1))
-    return Unit(job, parse_key(rest), ALWAYS)
-
-
-def rank(unit_id: str) -> tuple[int, str]:
-    """Where two units have the same row, the greater rank keeps it."""
-    return unit_of(unit_id).window.start, unit_id
 
 
 def _row(receipt: Receipt) -> dict[str, Literal]:

@@ -1,100 +1,121 @@
-"""A table that Tidebook writes to, within one session."""
+"""A table that Tidebook loads: its receipts, its kind of checksum, and the statements that change its columns."""
 
-import hashlib
-from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
 
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
 from tidebook.connectors.receipts import Tally
 from tidebook.destinations.table.receipts import Receipts
-from tidebook.engines.columns import UNIT, by_name, content, find
+from tidebook.engines.columns import ANY_NUMBER, BY_QUERY, UNIT_COLUMN, by_name, content
 from tidebook.engines.database import Database
-from tidebook.errors import Failure, suggest
-from tidebook.rows.tallies import add, subtract
+from tidebook.errors import Failure
+from tidebook.load.schema import SchemaChange, plan_change
+from tidebook.load.sql_table import Table
+from tidebook.rows.inference.columns import convert
+from tidebook.rows.inference.patterns import NULL_MARKERS
+from tidebook.rows.types import needs_value_check, takes_markers, widen
 
-NOTHING = Tally(0, None)
 
-
-class Table:
+class LoadedTable(Table):
     def __init__(self, database: Database, name: TableName) -> None:
-        self.database = database
-        self.name = database.locate(name)
-        self.sql = database.table_sql(self.name)
+        super().__init__(database, name)
         self.receipts = Receipts(database, self.name)
-        self.exists = False
-        self.columns = pa.schema([])
-        self.look()
+        self.is_loaded_in_place = False
 
-    def look(self) -> None:
-        found = self.database.columns(self.name)
-        self.exists, self.columns = found is not None, found or pa.schema([])
+    # Checksums
 
-    @property
-    def has_units(self) -> bool:
-        """If not, any receipts are those of an earlier table of this name."""
-        return find(self.columns, UNIT) is not None
+    @cached_property
+    def has_native_checksums(self) -> bool:
+        """Whether the engine computes its checksums, as it does for a model, so that no row has to be read back.
 
-    def rejects(self) -> "Table":
-        return self._beside(f"{self.name.name}_rejects")
+        A table keeps the kind of checksum that its receipts have, since those of two kinds cannot be added up.
+        """
+        if not (tag := self.database.checksum_tag):
+            return False
+        in_use = self.receipts.checksum_tag() if self.has_units and self.receipts.exist() else None
+        return in_use == tag if in_use else self.is_loaded_in_place
 
-    def sightings(self) -> "Table":
-        """For `history`: the windows in which each key was seen."""
-        return self._beside(f"_tidebook_seen_{self.name.name}")
+    def tally_query(self, query: str, columns: pa.Schema) -> dict[str, Tally]:
+        database = self.database
+        return (database.native_tallies if self.has_native_checksums else database.tallies)(query, columns)
 
-    def shadow(self, job: str) -> "Table":
-        """Where a job's `--full` run writes."""
-        return self._beside(f"_tidebook_full_{_digest(job)}_{self.name.name}")
+    # Columns
 
-    def _beside(self, name: str) -> "Table":
-        if (longest := self.database.longest_name) and len(name.encode()) > longest:
-            name = f"{name.encode()[: longest - 9].decode(errors='ignore')}_{_digest(name.lower())}"
-        return Table(self.database, TableName(self.name.schema, name))
+    def evolve(self, change: SchemaChange) -> None:
+        """Create the table or alter it. Call this before any change to rows, because MySQL commits here."""
+        database = self.database
+        for column in change.added:
+            _check_column_name(database, column.name)
+        for old, kind in change.widened:
+            if kind != ANY_NUMBER and needs_value_check(old.type, kind):
+                for batch in database.read(f"select {database.quote(old.name)} from {self.sql}", self.columns):
+                    convert(old.name, batch.column(0), kind)
+        if change.alters_checksums:
+            self.receipts.forget_checksums()
+        for old, kind in change.widened:
+            database.retype(self.name, old, kind)
+        if not self.exists:
+            _check_length(database, "table", self.name.name, "Give it a shorter one.")
+            database.create(self.name, pa.schema(change.added))
+        else:
+            for column in change.added:
+                database.add_column(self.name, column)
+        self.refresh()
 
-    def fields(self, names: Iterable[str]) -> list[pa.Field]:
-        """The columns with these names, as the table spells them."""
-        known = by_name(self.columns)
-        for name in (names := list(names)):
-            if name.lower() not in known:
-                raise Failure(f"{self.name} has no column `{name}`.{suggest(name, content(self.columns).names)}")
-        return [known[name.lower()] for name in names]
+    def fit(self, incoming: pa.Schema) -> None:
+        """Make the table able to hold rows with these columns and `_unit`, by which it is then indexed."""
+        had_units = self.has_units
+        if any(change := plan_change(self.columns, [*incoming, UNIT_COLUMN], self.database.stored)):
+            self.evolve(change)
+        if not had_units:
+            self.database.index(self.name, [UNIT_COLUMN])
 
-    def of_units(self, units: Iterable[str]) -> str:
-        return self.database.among(UNIT, units)
+    def marker_columns(self, real_text: set[str]) -> set[str]:
+        """The text columns that so far hold only null markers, such as `NA` and `""`. Their type is still open.
 
-    def delete(self, condition: str) -> None:
-        self.database.execute(f"delete from {self.sql} where {condition}")
+        Columns that are found to hold other text are added to `real_text`, and those in it are not looked at again.
+        """
+        texts = [one.name for one in content(self.columns) if one.type == pa.string() and not one.metadata]
+        if not (texts := [name for name in texts if name not in real_text]) or not self.has_units:
+            return set()
+        database, found = self.database, set()
+        first = database.fetch(f"select {database.quote_all(texts)} from {self.sql} limit 1")  # It clears most columns.
+        for name, value in zip(texts, first[0], strict=True) if first else ():
+            is_marker = database.among(f"lower({database.quote(name)})", NULL_MARKERS)
+            if (value is not None and str(value).lower() not in NULL_MARKERS) or self.has_rows(f"not {is_marker}"):
+                real_text.add(name)
+            elif self.has_rows(is_marker):
+                found.add(name)
+        return found
 
-    def has_rows(self, condition: str = "1 = 1") -> bool:
-        return bool(self.database.fetch(f"select 1 from {self.sql} where {condition} limit 1"))
-
-    def tallies(self, condition: str = "1 = 1") -> dict[str, Tally]:
-        names = self.database.quote_all([*content(self.columns).names, UNIT])
-        query = f"select {names} from {self.sql} where {UNIT} is not null and {condition}"
-        return self.database.tallies(query, self.columns)
-
-    def tally(self, unit: str, condition: str = "1 = 1") -> Tally:
-        return self.tallies(f"{self.of_units([unit])} and {condition}").get(unit, NOTHING)
-
-    def account(self, removed: Mapping[str, Tally], added: Mapping[str, Tally], but: Collection[str]) -> None:
-        """Keep the receipts right of units that lost or gained rows."""
-        if units := [unit for unit in {*removed, *added} if unit not in but and removed.get(unit) != added.get(unit)]:
-            receipts = self.receipts.of(units)
-            held = {
-                unit: moved(receipt.held, removed.get(unit, NOTHING), added.get(unit, NOTHING))
-                for unit, receipt in receipts.items()
-            }
-            self.receipts.set_held(receipts, held)
-
-
-def moved(held: Tally, removed: Tally = NOTHING, added: Tally = NOTHING) -> Tally:
-    """Any tally of no rows counts as nothing, whatever its checksum."""
-    if removed.rows:
-        held = subtract(held, removed)
-    if added.rows:
-        held = add(held, added) if held.rows else added
-    return held if held.rows else NOTHING
+    def type_marker_columns(self, incoming: pa.Schema) -> None:
+        """Give each column of null markers the type of its new values, if among those a marker means null."""
+        database, existing = self.database, by_name(self.columns)
+        for column in incoming:
+            old = existing.get(column.name.lower())
+            kind = database.stored(column.type) if old and old.type == pa.string() else None
+            if old and kind and kind not in (old.type, pa.null()) and old.name in self.marker_columns(set()):
+                is_empty = f"{database.quote(old.name)} = ''"  # That means null only among times.
+                if not takes_markers(kind) or (not pa.types.is_temporal(kind) and self.has_rows(is_empty)):
+                    widen(old.name, old.type, kind)  # Fails unless text holds the new values.
+                    continue
+                self.receipts.forget_checksums()
+                database.execute(f"update {self.sql} set {database.quote(old.name)} = null")
+                database.retype(self.name, old.with_type(pa.null()), kind)
+                self.refresh()
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:8]
+def _check_column_name(database: Database, name: str) -> None:
+    advice = f"Rename it {BY_QUERY}. For CSV or Excel, `names` with `skip: 1` replaces the header."
+    _check_length(database, "column", name, advice)
+    if name in database.system_columns:
+        raise Failure(f"{database.label} keeps the column name `{name}` for itself. {advice}")
+
+
+def _check_length(database: Database, what: str, name: str, advice: str) -> None:
+    if database.longest_name and len(name.encode()) > database.longest_name:
+        raise Failure(
+            f"The {what} name `{name}` is longer than the {database.longest_name} bytes that {database.label} "
+            f"allows. {advice}"
+        )

@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
-from tidebook.destinations.spark.incoming import check_distinct
 from tidebook.engines.columns import UNIT, UNIT_COLUMN, find
 from tidebook.engines.spark import translate
-from tidebook.engines.spark.table import Table, fits_folder, located, with_unit
-from tidebook.engines.spark.types import literal, select_as
+from tidebook.engines.spark.table import SparkTable, fits_folder, located, with_unit
+from tidebook.engines.spark.types import check_distinct, literal, select_as
 from tidebook.engines.spark.work import Work
 from tidebook.errors import Conflict, Failure
 
@@ -29,7 +28,7 @@ class Content:
 class Catalog:
     def __init__(self, work: Work) -> None:
         self.work = work
-        self._tables: dict[TableName, Table] = {}
+        self._tables: dict[TableName, SparkTable] = {}
         self._committed: dict[TableName, Content] = {}
         self._own: dict[TableName, Content | None] = {}
 
@@ -38,9 +37,9 @@ class Catalog:
         temporary = located(name._replace(schema=TEMP))
         return temporary if not name.schema and self._own.get(temporary) else located(name)
 
-    def _table(self, name: TableName) -> Table:
+    def _table(self, name: TableName) -> SparkTable:
         if name not in self._tables:
-            self._tables[name] = Table(self.work, name)
+            self._tables[name] = SparkTable(self.work, name)
             self._tables[name].settle()
         return self._tables[name]
 
@@ -57,7 +56,7 @@ class Catalog:
             return self._information(name.name)
         if name not in self._committed and fits_folder(name) and (table := self._table(name)).exists:
             view = self.work.view(self.work.sql(table.rows()))
-            self._committed[name] = Content(view, table.columns, table.book.comment, keeps_receipts=True)
+            self._committed[name] = Content(view, table.columns, table.manifest.comment, keeps_receipts=True)
         return self._committed.get(name)
 
     def need(self, name: TableName) -> Content:
@@ -83,8 +82,10 @@ class Catalog:
 
     def _information(self, name: str) -> Content | None:
         """`information_schema.tables` and `.schemata`."""
-        books = {one: Table(self.work, one).book for one in self.work.warehouse.tables() if one not in self._own}
-        comments = {one: book.comment for one, book in books.items() if book.schema}
+        manifests = {
+            one: SparkTable(self.work, one).manifest for one in self.work.warehouse.tables() if one not in self._own
+        }
+        comments = {one: manifest.comment for one, manifest in manifests.items() if manifest.schema}
         comments |= {one: content.comment for one, content in self._own.items() if content and one.schema != TEMP}
         rows = [
             f"({literal(one.schema)}, {literal(one.name)}, {'null' if comment is None else literal(comment)})"
@@ -106,9 +107,9 @@ class Catalog:
         drafts = [self._draft(self._tables[name], self._own[name]) for name in changed]
         with ExitStack() as locks:
             for table in (self._tables[name] for name in changed):
-                before = table.book.version
+                before = table.manifest.version
                 locks.enter_context(table.locked())
-                if table.book.version != before:
+                if table.manifest.version != before:
                     raise Conflict(f"Another job changed {table.name} meanwhile.")
             for name, (draft, filled) in zip(changed, drafts, strict=True):
                 table, content = self._tables[name], self._own[name]
@@ -118,11 +119,11 @@ class Catalog:
                     filled,
                     table.partitions(),
                     comment=content and content.comment,
-                    receipts=table.book.receipts if content and content.keeps_receipts else (),
+                    receipts=table.manifest.receipts if content and content.keeps_receipts else (),
                 )
         self.forget()
 
-    def _draft(self, table: Table, content: Content | None) -> tuple[str | None, list[str | None]]:
+    def _draft(self, table: SparkTable, content: Content | None) -> tuple[str | None, list[str | None]]:
         if not content:
             return None, []
         if (unit := find(content.columns, UNIT)) and unit.type != UNIT_COLUMN.type:

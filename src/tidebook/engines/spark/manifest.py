@@ -28,7 +28,7 @@ class Pending:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Book:
+class TableManifest:
     layout: int = LAYOUT
     version: str = ""
     """Differs after each commit."""
@@ -40,14 +40,14 @@ class Book:
     pending: Pending | None = None
 
     @staticmethod
-    def parse(content: bytes, place: str) -> "Book":
+    def parse(content: bytes, place: str) -> "TableManifest":
         try:
-            book = msgspec.json.decode(content, type=Book)
+            manifest = msgspec.json.decode(content, type=TableManifest)
         except msgspec.DecodeError as error:
             raise Failure(f"{place} is damaged: {error}. Restore it, or delete the table's folder.") from error
-        if book.layout > LAYOUT:
+        if manifest.layout > LAYOUT:
             raise Failure(f"A newer release of Tidebook wrote {place}. Upgrade Tidebook.")
-        return book
+        return manifest
 
     def __bytes__(self) -> bytes:
         return msgspec.json.encode(self)

@@ -1,7 +1,7 @@
-"""A table: a folder with a partition for each unit, and a book.
+"""A table: a folder with a partition for each unit, and a manifest.
 
 Spark cannot change files and receipts in one step. So new rows are first written to a draft. Naming the draft in the
-book commits it, and only then do its rows overwrite the partitions. Whoever finds a draft named there finishes that.
+manifest commits it, and only then do its rows overwrite the partitions. Whoever finds a draft named there does that.
 """
 
 import hashlib
@@ -22,7 +22,7 @@ from tidebook.connectors.context import UnitContext
 from tidebook.engines.columns import UNIT, UNIT_COLUMN
 from tidebook.engines.spark import types
 from tidebook.engines.spark.choice import chosen_format
-from tidebook.engines.spark.manifest import PATH, Book, Pending
+from tidebook.engines.spark.manifest import PATH, Pending, TableManifest
 from tidebook.engines.spark.types import literal, quote
 from tidebook.engines.spark.work import Work
 from tidebook.errors import Failure, Stopped
@@ -33,62 +33,62 @@ _ESCAPED = re.compile(r"""[\x00-\x1f"#%'*/:=?\\\x7f{\[\]^]""")
 _LONGEST_FOLDER_NAME = 255
 
 
-class Table:
+class SparkTable:
     def __init__(self, work: Work, name: TableName) -> None:
         self.work, self._warehouse = work, work.warehouse
         self.name = name = located(name)
         if not fits_folder(name):
             raise Failure(f"On Spark a table is a folder, so `{name}` may have only letters, digits, `_` and `-`.")
         self._folder = self._warehouse.path(*([] if name.schema == "main" else [f"{name.schema}.db"]), name.name)
-        self._book_path = f"{self._folder}/{PATH}"
+        self._manifest_path = f"{self._folder}/{PATH}"
         self._is_locked = False
         self.notes = Manifests(self._warehouse.store, self._folder)
-        self.book = self._read()
+        self.manifest = self._read()
 
     @property
     def exists(self) -> bool:
-        return self.book.schema is not None
+        return self.manifest.schema is not None
 
     @property
     def columns(self) -> pa.Schema:
-        return types.from_json(self.book.schema) if self.book.schema else pa.schema([])
+        return types.from_json(self.manifest.schema) if self.manifest.schema else pa.schema([])
 
     @property
     def format(self) -> str:
         """That of the next commit."""
-        return chosen_format(self.work.context) or self.book.format
+        return chosen_format(self.work.context) or self.manifest.format
 
-    def beside(self, name: str) -> "Table":
-        return Table(self.work, self.name._replace(name=name))
+    def beside(self, name: str) -> "SparkTable":
+        return SparkTable(self.work, self.name._replace(name=name))
 
-    def _read(self) -> Book:
-        if (content := self._warehouse.store.read(self._book_path)) is not None:
-            return Book.parse(content, self._warehouse.store.describe(self._book_path))
+    def _read(self) -> TableManifest:
+        if (content := self._warehouse.store.read(self._manifest_path)) is not None:
+            return TableManifest.parse(content, self._warehouse.store.describe(self._manifest_path))
         # Looked for again, since a first commit may have come in between.
         if self._warehouse.store.entries(self._folder, lambda name: name[0] not in "._" or "=" in name):
-            if self._warehouse.store.stat(self._book_path):
+            if self._warehouse.store.stat(self._manifest_path):
                 return self._read()
             raise Failure(
                 f"{self._warehouse.store.describe(self._folder)} has files and no {PATH}, so it is not "
                 "Tidebook's table. Move it away, and load it with `from: {files: …}`."
             )
-        return Book()
+        return TableManifest()
 
     # Reading
 
     def settle(self) -> None:
-        """Read the book afresh, and wait for a commit that is under way, or finish one that was cut off."""
-        self.book = self._read()
-        if self.book.pending:
+        """Read the manifest afresh, and wait for a commit that is under way, or finish one that was cut off."""
+        self.manifest = self._read()
+        if self.manifest.pending:
             with self.locked():
                 pass
 
     def rows(self) -> str:
-        """A query for the table as of one commit, which is then that of `book`."""
+        """A query for the table as of one commit, which is then that of `manifest`."""
         while True:
             self.settle()
-            view = self.work.read(self._folder, with_unit(self.columns), self.book.format)
-            if self._is_locked or self._read().version == self.book.version:
+            view = self.work.read(self._folder, with_unit(self.columns), self.manifest.format)
+            if self._is_locked or self._read().version == self.manifest.version:
                 break
         listed = (f"{'null as ' * pa.types.is_null(column.type)}{quote(column.name)}" for column in self.columns)
         return f"select {', '.join(listed)} from {view}"
@@ -102,7 +102,7 @@ class Table:
     # Writing
 
     def new_draft(self) -> str:
-        """A path for rows on their way here. It is removed when the work ends, unless the book names it."""
+        """A path for rows on their way here. It is removed when the work ends, unless the manifest names it."""
         path = f"{self._folder}/{FOLDER}/{draft_prefix(self.work)}{secrets.token_hex(8)}"
         self.work.callback(self._discard, path)
         return path
@@ -117,7 +117,7 @@ class Table:
         return path
 
     def sweep(self) -> None:
-        Table(self.work, self.name).settle()  # A draft that the book names is no leftover.
+        SparkTable(self.work, self.name).settle()  # A draft that the manifest names is no leftover.
         sweep(self.work, f"{self._folder}/{FOLDER}")
 
     def remove(self) -> None:
@@ -130,7 +130,7 @@ class Table:
         with self.work.context.vault.lock(f"spark table {self._warehouse.url(self._folder)}"):
             self._is_locked = True
             try:
-                self.book = self._read()
+                self.manifest = self._read()
                 self._finish()
                 yield
             finally:
@@ -150,7 +150,7 @@ class Table:
                 raise Failure(f"The unit {unit} is too long to name a folder. Shorten the job's name or its key.")
         pending = Pending(posixpath.basename(draft) if draft and filled else None, tuple({*replaced} - {*filled}))
         schema = None if columns is None else types.to_json(columns)
-        self.commit(replace(self.book, format=self.format, schema=schema, pending=pending, **changes))
+        self.commit(replace(self.manifest, format=self.format, schema=schema, pending=pending, **changes))
         try:
             self._finish()
         except (Failure, Stopped) as error:
@@ -159,36 +159,38 @@ class Table:
                 f"{self.name} is committed, and its next use will put its files in place. {error}"
             )
 
-    def commit(self, book: Book) -> None:
+    def commit(self, manifest: TableManifest) -> None:
         def confirm() -> None:
-            if book.pending and isinstance(self.work.context, UnitContext):
+            if manifest.pending and isinstance(self.work.context, UnitContext):
                 self.work.context.confirm()
-            if self._read().version != self.book.version:
+            if self._read().version != self.manifest.version:
                 raise Failure(f"Another runner changed {self.name} meanwhile. Runners that share it need one ledger.")
 
-        book = replace(book, version=secrets.token_hex(8))
-        self._warehouse.store.commit(io.BytesIO(bytes(book)), self._book_path, f"{self._book_path}.tmp", confirm)
-        self.book = book
+        manifest = replace(manifest, version=secrets.token_hex(8))
+        self._warehouse.store.commit(
+            io.BytesIO(bytes(manifest)), self._manifest_path, f"{self._manifest_path}.tmp", confirm
+        )
+        self.manifest = manifest
 
     def _finish(self) -> None:
-        if not (pending := self.book.pending):
+        if not (pending := self.manifest.pending):
             return
         if pending.rows:
             draft = f"{self._folder}/{FOLDER}/{pending.rows}"
             with self.work.calling() as spark:
                 writer = spark.table(self.work.read(draft, with_unit(self.columns))).write.partitionBy(UNIT)
                 writer.option("partitionOverwriteMode", "dynamic").save(
-                    self._warehouse.url(self._folder), self.book.format, "overwrite"
+                    self._warehouse.url(self._folder), self.manifest.format, "overwrite"
                 )
         # Spark overwrites only the partitions that get rows.
         for unit, folder in self.partitions().items() if pending.emptied else ():
             if unit in pending.emptied:
                 self._warehouse.store.delete_folder(folder)
-        # Listed first: once the book is clear, another attempt at the unit may make drafts of its own.
+        # Listed first: once the manifest is clear, another attempt at the unit may make drafts of its own.
         store, attempt = self._warehouse.store, (pending.rows or "").partition("-")[0]
         spent = store.entries(f"{self._folder}/{FOLDER}", lambda name: name.startswith(f"{attempt}-")) or []
         spent += store.entries(self._folder, lambda name: name.startswith(".spark-staging")) or []
-        self.commit(replace(self.book, pending=None))
+        self.commit(replace(self.manifest, pending=None))
         for entry in spent:
             self._warehouse.store.delete_folder(entry.path)
 

@@ -1,6 +1,7 @@
 """Column types and names in Spark. Schemas are Arrow's everywhere else in this package."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -113,3 +114,10 @@ def quote_all(names: Iterable[str]) -> str:
 
 def literal(text: str) -> str:
     return lexer_for("spark").string(text)
+
+
+def check_distinct(names: Sequence[str]) -> None:
+    """Refuse a result in which two columns have one name."""
+    for name, count in Counter(map(str.lower, names)).items():
+        if count > 1:
+            raise Failure(f"The query gives {count} columns the name `{name}`. Rename them with `as`.")

@@ -14,9 +14,9 @@ from typing import TypeAlias
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
-from tidebook.destinations.table.write import Write
 from tidebook.engines.columns import find, native_type
 from tidebook.engines.database import Database
+from tidebook.load.modes.sql_write import SqlWrite
 from tidebook.rows.inference.scalars import as_text
 from tidebook.templates import Secrets
 from tidebook.templates.encryption import CIPHERTEXT
@@ -34,11 +34,11 @@ def comparable(database: Database, column: pa.Field) -> str:
     return f"cast({name} as text)" if native_type(column) else database.exact(name, column.type)
 
 
-def json_readers(write: Write, columns: Iterable[pa.Field]) -> Readers:
+def json_readers(write: SqlWrite, columns: Iterable[pa.Field]) -> Readers:
     """Where a database keeps JSON and maps as text, only the incoming rows tell which columns those are."""
     readers: dict[str, Callable[[str], object]] = {}
     for column in columns:
-        kinds = (column.type, (find(write.rows.schema, column.name) or column).type)
+        kinds = (column.type, (find(write.schema, column.name) or column).type)
         if any(map(pa.types.is_map, kinds)):
             readers[column.name] = _map_value
         elif pa.json_() in kinds:

@@ -12,9 +12,7 @@ import pyarrow as pa
 from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.config.tables import TableName
 from tidebook.connectors.context import UnitContext
-from tidebook.destinations.table.drift import fit
-from tidebook.destinations.table.table import NOTHING, Table, moved
-from tidebook.destinations.table.write import Write, Written, relabel
+from tidebook.connectors.receipts import NO_ROWS
 from tidebook.engines.columns import INSTANT, UNIT, VALID_FROM, VALID_TO, content
 from tidebook.errors import Failure
 from tidebook.load.modes.comparing import (
@@ -26,23 +24,26 @@ from tidebook.load.modes.comparing import (
     with_digests,
 )
 from tidebook.load.modes.derived import derived_columns
+from tidebook.load.modes.sql_write import SqlWrite
+from tidebook.load.modes.write import Written
+from tidebook.load.sql_table import Table
 from tidebook.planning.units import ALWAYS
-from tidebook.rows.tallies import differs
+from tidebook.rows.tallies import adjusted, differs
 from tidebook.times import to_datetime
 
 VALIDITY = (pa.field(VALID_FROM, INSTANT), pa.field(VALID_TO, INSTANT))
 
 
-def prepare_sightings(context: UnitContext, table: Table, key: Sequence[str]) -> None:
+def sighting_columns(context: UnitContext, table: Table, key: Sequence[str]) -> tuple[list[pa.Field], list[pa.Field]]:
+    """The columns of the side table: those that it is searched by, and the labels."""
     indexed = [pa.field(column.name, column.type) for column in (*table.fields(key), VALIDITY[0])]
-    labels = [pa.field(column.name, column.type) for column in table.fields(_labels(context, table, key))]
-    fit(sightings := table.sightings(), pa.schema([*indexed, *labels]))
-    table.database.index(sightings.name, indexed)
+    return indexed, [pa.field(column.name, column.type) for column in table.fields(_labels(context, table, key))]
 
 
-def history(write: Write) -> Written:
+def history(write: SqlWrite) -> Written:
+    """Each row that differs from its key's version at the unit's time starts a new version."""
     held, table, database = write.inherit(), write.table, write.database
-    if not write.rows.count or _is_old_news(write):
+    if not write.rows.count or _is_unchanged_file(write):
         return Written(held, changed=False)
     values, key = content(table.columns), [column.name for column in write.key]
     moment = database.literal(_moment(write))
@@ -62,30 +63,30 @@ def history(write: Write) -> Written:
     before = table.tallies(affected)
     _rewrite(write, changed, key, moment)
     after = table.tallies(affected)
-    table.account(before, after, but=[write.unit])
-    return Written(held and moved(held, before.get(write.unit, NOTHING), after.get(write.unit, NOTHING)))
+    write.account(before, after)
+    return Written(held and adjusted(held, before.get(write.unit, NO_ROWS), after.get(write.unit, NO_ROWS)))
 
 
-def _is_old_news(write: Write) -> bool:
-    """A file that was only touched. Its values would count as of now, over those of the files after it."""
-    context, receipts = write.context, write.seen.receipts
+def _is_unchanged_file(write: SqlWrite) -> bool:
+    """Whether the file was only touched. Loaded again, its values would override those of the files after it."""
+    context, receipts = write.context, write.state.receipts
     if not (context.load.loads_in_order and receipts) or context.repair:
         return False
-    return receipts[0].watermark == write.watermark or not differs(receipts[0].pulled, write.rows.tally)
+    return receipts[0].watermark == write.change.watermark or not differs(receipts[0].pulled, write.tally)
 
 
-def _moment(write: Write) -> datetime:
-    """The files of one run follow each other by a microsecond."""
+def _moment(write: SqlWrite) -> datetime:
+    """When the unit's values begin to hold. The files of one run follow each other by a microsecond."""
     context = write.context
     if context.unit.window != ALWAYS:
         return to_datetime(context.unit.window.start)
     return to_datetime(
-        context.as_of + (write.table.receipts.count_as_of(context.as_of) if context.load.loads_in_order else 0)
+        context.as_of + (write.transaction.count_receipts(context.as_of) if context.load.loads_in_order else 0)
     )
 
 
 def _covers(moment: str) -> str:
-    """A row that was in the table before Tidebook came has no `_valid_from`."""
+    """A condition that a version holds at a moment. A row that no unit loaded has no `_valid_from`."""
     began = f"(t.{VALID_FROM} is null or t.{VALID_FROM} <= {moment})"
     return f"{began} and (t.{VALID_TO} is null or t.{VALID_TO} > {moment})"
 
@@ -97,19 +98,19 @@ def _labels(context: UnitContext, table: Table, key: Sequence[str]) -> list[str]
     return [name for name in content(table.columns).names if name.lower() in names]
 
 
-def _compared(write: Write) -> list[pa.Field]:
+def _compared(write: SqlWrite) -> list[pa.Field]:
     labels = _labels(write.context, write.table, write.config.key)
     return [column for column in content(write.table.columns) if column.name not in labels]
 
 
-def _readers(write: Write) -> Readers:
-    """For the columns in which one value has several spellings."""
+def _readers(write: SqlWrite) -> Readers:
+    """How to decode the columns in which one value can be stored as several texts."""
     columns, encrypted = _compared(write), {name.lower() for name in write.context.load.encrypt}
     names = (column.name for column in columns if column.name.lower() in encrypted)
     return {**json_readers(write, columns), **decrypting_readers(write.context.scope.secrets, names)}
 
 
-def _alike(write: Write, left: str, right: str, digested: Sequence[str] = ()) -> str:
+def _alike(write: SqlWrite, left: str, right: str, digested: Sequence[str] = ()) -> str:
     """A condition that two rows have the same values. In the `digested` columns, the same digest will do."""
     database, conditions = write.database, []
     for column in _compared(write):
@@ -122,12 +123,12 @@ def _alike(write: Write, left: str, right: str, digested: Sequence[str] = ()) ->
     return " and ".join(conditions)
 
 
-def _in_order(write: Write) -> str:
+def _in_order(write: SqlWrite) -> str:
     keys = write.database.quote_all(column.name for column in write.key)
     return f"window w as (partition by {keys} order by {VALID_FROM} is not null, {VALID_FROM})"
 
 
-def _with_repeats(write: Write, points: TableName) -> str:
+def _with_repeats(write: SqlWrite, points: TableName) -> str:
     """A query for these rows, each with `_tidebook_repeats`: whether its values are those of its key's row before."""
     database, key, readers = write.database, [column.name for column in write.key], _readers(write)
     rows, keys = database.table_sql(points), database.quote_all(key)
@@ -140,7 +141,7 @@ def _with_repeats(write: Write, points: TableName) -> str:
     return f"select p.*, ({repeats}) as _tidebook_repeats from {rows} p {_in_order(write)}"
 
 
-def _changed_rows(write: Write, new: TableName, key: list[str], moment: str) -> TableName:
+def _changed_rows(write: SqlWrite, new: TableName, key: list[str], moment: str) -> TableName:
     """The incoming rows that differ from their key's version at this moment, or whose key has none."""
     table, database = write.table, write.database
     version = f"select 1 from {table.sql} t where {database.same_key('t', 'n', key)} and {_covers(moment)}"
@@ -160,10 +161,10 @@ def _changed_rows(write: Write, new: TableName, key: list[str], moment: str) -> 
     return changed
 
 
-def _note_sightings(write: Write, new: TableName, key: list[str], moment: str) -> None:
+def _note_sightings(write: SqlWrite, new: TableName, key: list[str], moment: str) -> None:
     database, sightings = write.database, write.table.sightings()
     if others := [unit for unit in write.superseded if unit != write.unit]:
-        relabel(sightings, others, write.unit)
+        sightings.relabel(others, write.unit)
     names = database.quote_all([*key, *_labels(write.context, write.table, key), UNIT])
     sightings.delete(f"{sightings.of_units([write.unit])} and {VALID_FROM} = {moment} and {database.key_in(new, key)}")
     database.execute(
@@ -171,7 +172,7 @@ def _note_sightings(write: Write, new: TableName, key: list[str], moment: str) -
     )
 
 
-def _rewrite(write: Write, changed: TableName, key: list[str], moment: str) -> None:
+def _rewrite(write: SqlWrite, changed: TableName, key: list[str], moment: str) -> None:
     """List the moments at which the changed keys took a value. Each that differs from the last is a version."""
     table, database = write.table, write.database
     values, keys = content(table.columns), database.quote_all(key)

@@ -1,7 +1,8 @@
-"""A watermark with no key, which is right only for a source whose rows are added and perhaps deleted.
+"""`replace` and `append` for a read that overlaps the one before it, as a read from a watermark does.
 
-Rows that the source has deleted stay. Where the rows show that they are updated too, the load stops and asks for a
-key. To see that, it needs a guess at the key: `id`, or the first few columns that tell the table's rows apart.
+With no key, that is right only for a source whose rows are added and perhaps deleted. Rows that the source has deleted
+stay. Where the rows show that they are updated too, the load stops and asks for a key. To see that, it needs a guess
+at the key: `id`, or the first few columns that tell the table's rows apart.
 """
 
 import re
@@ -12,13 +13,15 @@ from typing import NoReturn
 
 import pyarrow as pa
 
-from tidebook.config.tables import TableSource
-from tidebook.connectors.receipts import Tally
-from tidebook.destinations.table.write import Write, Written
+from tidebook.connectors.receipts import NO_ROWS, Tally
 from tidebook.engines.opening import open_reader
 from tidebook.engines.session import Literal
 from tidebook.errors import Failure
+from tidebook.load.modes import keyless
 from tidebook.load.modes.overlap import Overlap
+from tidebook.load.modes.sql_write import SqlWrite
+from tidebook.load.modes.write import Written
+from tidebook.rows.tallies import adjusted
 from tidebook.rows.types import is_exact, is_text
 from tidebook.sources.table.source import count_rows, is_model
 
@@ -27,7 +30,52 @@ _SAMPLE = 10_000
 _NAMED_LIKE_A_KEY = re.compile(r"(?i:(^|_)(id|uuid|key))$|[a-z](Id|ID)$")
 
 
-def add_new_rows(write: Write, held: Tally | None) -> Written:
+def replace(write: SqlWrite) -> Written:
+    """The rows take the place of the stretch of the unit's rows that the read went over."""
+    table = write.table
+    if write.returned is None:
+        if write.had_rows and (write.rows.count or write.context.allows_empty):
+            _check_all_returned(write, table.of_units(write.superseded))
+        return keyless.replace(write)
+
+    held, tail = write.inherit(), write.returned.condition(write.database, table.columns)
+    before, stretch = table.tally(write.unit, tail), f"{table.of_units([write.unit])} and {tail}"
+    if write.keeps_tally and adjusted(NO_ROWS, added=write.tally) == before:
+        return Written(held, changed=False)
+    if write.tail is None:
+        _check_all_returned(write, stretch)
+    elif write.config.mode is None:
+        return _add_new_rows(write, held) if write.rows.count else Written(held, changed=False)
+    if before.rows and not write.rows.count and not write.config.allow_empty:
+        raise keyless.WouldEmpty
+    table.delete(stretch)
+    after = write.insert() or table.tally(write.unit, tail)
+    return Written(held and adjusted(held, before, after), changed=after != before)
+
+
+def append(write: SqlWrite) -> Written:
+    """Only the rows that the unit does not hold yet are added."""
+    overlaps = (write.watermark_column and write.state.receipts) or write.orphans
+    return keyless.append(write, (lambda held: Overlap(write).finish(held)) if overlaps else None)
+
+
+def _check_all_returned(write: SqlWrite, stretch: str) -> None:
+    """Refuse a read from the start that lacks rows, since the table may have the only copy of them."""
+    table, database, column = write.table, write.database, write.watermark_column
+    if column is None:
+        return
+    name, new = database.quote(column.name), database.table_sql(write.stage(write.columns.names))
+    both = f"select {name} as mark, 1 as held from {table.sql} where {stretch} union all select {name}, -1 from {new}"
+    # A row that had no watermark may have one by now, so those count only in the total.
+    checks = ("where mark is not null group by mark having sum(held) > 0", "having sum(held) > 0")
+    if any(database.fetch(f"select sum(held) from ({both}) b {check} limit 1") for check in checks):
+        raise Failure(
+            f"The source was read from the start, and it lacks rows that {table.name} has, so nothing was loaded. "
+            "To keep them, undo any edit to `from`, or copy the table first. To drop them: tidebook run JOB --full"
+        )
+
+
+def _add_new_rows(write: SqlWrite, held: Tally | None) -> Written:
     """Add the rows that the table lacks. One that changed and kept its watermark, or got its first, is replaced."""
     overlap, database = Overlap(write), write.database
     assert overlap.watermark
@@ -43,7 +91,7 @@ def add_new_rows(write: Write, held: Tally | None) -> Written:
     return overlap.finish(held)
 
 
-def _likely_key(write: Write, watermark: pa.Field) -> list[pa.Field]:
+def _likely_key(write: SqlWrite, watermark: pa.Field) -> list[pa.Field]:
     """Empty if nothing looks like one."""
     job, table, database = write.context.load, write.table, write.database
     shaped = {name.lower() for name in (*job.derive, *job.encrypt)}
@@ -66,14 +114,14 @@ def _likely_key(write: Write, watermark: pa.Field) -> list[pa.Field]:
     return []
 
 
-def _check_not_changed_in_place(write: Write, overlap: Overlap, mark: str, key: list[pa.Field]) -> None:
+def _check_not_changed_in_place(write: SqlWrite, overlap: Overlap, mark: str, key: list[pa.Field]) -> None:
     """A row went and another came with the same watermark, and no key says whether they are one."""
     sides = (f"select distinct {mark} from ({overlap.unpaired(held=held)}) r" for held in (True, False))
     if write.database.fetch(f"select 1 from ({' union all '.join(sides)}) b group by {mark} having count(*) > 1"):
         _ask_for_key(write, "has lost a row and gained another with the same watermark", key)
 
 
-def _check_not_raised(write: Write, overlap: Overlap, key: list[pa.Field]) -> None:
+def _check_not_raised(write: SqlWrite, overlap: Overlap, key: list[pa.Field]) -> None:
     """A new row repeats the key of an older one. The source tells whether it has both, and so has no such key."""
     table, database = write.table, write.database
     names, mine = [column.name for column in key], table.of_units([write.unit])
@@ -89,15 +137,15 @@ def _check_not_raised(write: Write, overlap: Overlap, key: list[pa.Field]) -> No
             _ask_for_key(write, f"has given the row with {shown} a later watermark", key)
 
 
-def _count_at_source(write: Write, values: Mapping[str, Literal]) -> int:
-    context, source = write.context, write.context.load.from_
-    assert isinstance(source, TableSource)
+def _count_at_source(write: SqlWrite, values: Mapping[str, Literal]) -> int:
+    context, source = write.context, write.context.load.table_source
+    assert source
     # A second session on the database that is being written could wait for this one.
     with nullcontext(write.database) if is_model(context) else open_reader(context, source.connection) as session:
         return count_rows(session, context, source, values)
 
 
-def _ask_for_key(write: Write, what: str, key: list[pa.Field]) -> NoReturn:
+def _ask_for_key(write: SqlWrite, what: str, key: list[pa.Field]) -> NoReturn:
     example = f", such as `key: [{', '.join(column.name for column in key)}]`," if key else ""
     raise Failure(
         f"The source {what}. With no `key`, {write.table.name} would hold both, so nothing was loaded. "

@@ -4,55 +4,78 @@ from collections.abc import Collection
 
 import pyarrow as pa
 
-from tidebook.config.tables import TableDestination, TableName
+from tidebook.config.tables import TableName
 from tidebook.connectors.context import UnitContext
-from tidebook.destinations.table.receipts import rank
-from tidebook.destinations.table.table import NOTHING, Table, moved
-from tidebook.destinations.table.write import Write, Written
+from tidebook.connectors.receipts import NO_ROWS, Tally, rank
 from tidebook.engines.columns import UNIT, content, find, is_customised
 from tidebook.errors import Failure, suggest
+from tidebook.load.destination import Rows
+from tidebook.load.modes.sql_write import SqlWrite
+from tidebook.load.modes.write import Write, Written
+from tidebook.load.sql_table import Table
 from tidebook.planning.units import ALWAYS
+from tidebook.rows.tallies import adjusted
 from tidebook.rows.types import is_text
 
 
-def merge(write: Write) -> Written:
-    held, table = write.inherit(), write.table
-    if not write.rows.count:
-        return Written(held, changed=False)
-    names = write.columns.names
-    new, whole = write.latest_by_key(names)
-    key = [column.name for column in write.key]
+def merge(write: SqlWrite) -> Written:
+    """Each row takes the place of the table's row with its key, unless that one is newer or of a later unit."""
+    written = Written(write.inherit(), changed=False)
+    if write.rows.count:
+        written = _merge_rows(write, written.held)
+    if (keys := write.change.deletes) and keys.count:
+        deleted = _delete_keys(write, keys, written.held)
+        written = Written(deleted.held, written.changed or deleted.changed)
+    return written
+
+
+def _merge_rows(write: SqlWrite, held: Tally | None) -> Written:
+    table, names, key = write.table, write.columns.names, [column.name for column in write.key]
+    new, is_whole = write.latest_by_key(names)
     owners = owners_of(table, new, key)
-    whole &= not drop_losers(table, new, write.unit, owners, write.config, correcting=corrects_itself(write.context))
+    newest, correcting = write.config.newest, _is_correction(write.context)
+    is_whole &= not drop_losers(table, new, write.unit, owners, key, newest, correcting=correcting)
     displaced = table.tallies(write.database.key_in(new, key)) if any(owners) else {}
     upsert(table, new, key, names, clashing=bool(owners))
-    table.account(displaced, {}, but=[write.unit])
-    verbatim = whole and write.is_verbatim
-    added = write.rows.tally if verbatim else table.tally(write.unit, write.database.key_in(new, key))
+    write.account(displaced, {})
+    added = write.tally if is_whole and write.keeps_tally else table.tally(write.unit, write.database.key_in(new, key))
     changed = displaced != ({write.unit: added} if added.rows else {})
-    return Written(held and moved(held, displaced.get(write.unit, NOTHING), added), changed)
+    return Written(held and adjusted(held, displaced.get(write.unit, NO_ROWS), added), changed)
 
 
-def corrects_itself(context: UnitContext) -> bool:
+def _delete_keys(write: SqlWrite, keys: Rows, held: Tally | None) -> Written:
+    """Remove the rows with these keys, except those that a later unit has written."""
+    table, database, key = write.table, write.database, [column.name for column in write.key]
+    gone = database.prepare_join(write.transaction.stage(write.change, keys, key), write.key)
+    if not (owners := owners_of(table, gone, key)):
+        return Written(held, changed=False)
+    drop_losers(table, gone, write.unit, owners, key, None)
+    removed = table.tallies(database.key_in(gone, key))
+    database.delete_matching(table.name, gone, key)
+    write.account(removed, {})
+    return Written(held and adjusted(held, removed.get(write.unit, NO_ROWS)), bool(removed) or None in owners)
+
+
+def _is_correction(context: UnitContext) -> bool:
     """Whether the unit's new rows beat its earlier ones whatever `newest` says.
 
     A file or a window that is read again is a correction. Other units gather many pulls, and a late one may be stale.
     """
-    source = context.load.from_
-    is_bounded = context.unit.window != ALWAYS or hasattr(source, "files")
-    return context.repair or (is_bounded and not getattr(source, "watermark", None))
+    is_bounded = context.unit.window != ALWAYS or context.load.file_source is not None
+    return context.repair or (is_bounded and not context.load.is_incremental)
 
 
-def check_key(context: UnitContext, config: TableDestination, incoming: pa.Schema) -> None:
+def check_key(write: Write) -> None:
+    """Refuse rows that lack the columns of `key` and `newest`, or whose `newest` would sort wrongly."""
+    config, incoming = write.config, write.schema
     for setting, names in (("key", config.key), ("newest", [config.newest] if config.newest else [])):
         for name in names:
             if find(incoming, name) is None:
                 raise Failure(f"`{setting}` names `{name}`, which the rows lack.{suggest(name, incoming.names)}")
     if not config.newest or (column := find(incoming, config.newest)) is None:
         return
-    if (is_text(column.type) or column.type == pa.json_()) and column.name.lower() not in map(
-        str.lower, context.load.columns
-    ):
+    is_declared = column.name.lower() in map(str.lower, write.context.load.columns)
+    if (is_text(column.type) or column.type == pa.json_()) and not is_declared:
         raise Failure(
             f"`newest` names `{column.name}`, which is text, so 9 would be newer than 10. Declare its type, as in "
             f"`columns: {{{column.name}: timestamptz}}`, with `date_format` or `derive` if it needs parsing. "
@@ -75,17 +98,18 @@ def drop_losers(
     new: TableName,
     unit: str,
     owners: list[str | None],
-    config: TableDestination,
+    key: list[str],
+    newest: str | None,
     *,
     correcting: bool = False,
 ) -> bool:
     """Remove from `new` the rows that lose to one in the table, and say whether there may have been any."""
-    database, key = table.database, [column.name for column in table.fields(config.key)]
+    database = table.database
     later = [owner for owner in owners if owner and rank(owner) > rank(unit)]
-    if not later and not (owners and config.newest):
+    if not later and not (owners and newest):
         return False
     loses = database.among(f"t.{UNIT}", later)
-    for column in table.fields([config.newest] if config.newest else []):
+    for column in table.fields([newest] if newest else []):
         loses = _by_newest(table, column, loses)
     if correcting:
         loses = f"({loses}) and (t.{UNIT} is null or t.{UNIT} <> {database.literal(unit)})"
@@ -96,6 +120,7 @@ def drop_losers(
 
 
 def _by_newest(table: Table, column: pa.Field, on_tie: str) -> str:
+    """A condition that the table's row is newer than the incoming one. Null is older than any value."""
     database = table.database
     if pa.types.is_null(column.type):
         return on_tie
@@ -105,6 +130,7 @@ def _by_newest(table: Table, column: pa.Field, on_tie: str) -> str:
 
 
 def upsert(table: Table, new: TableName, key: list[str], names: Collection[str], *, clashing: bool = True) -> None:
+    """Write the rows of `new` into the table. `clashing` is False if the table is known to have none of their keys."""
     database, selected = table.database, table.database.quote_all([*names, UNIT])
     adding = f"select {selected} from {database.table_sql(new)} n"
     if clashing and is_customised(content(table.columns)):

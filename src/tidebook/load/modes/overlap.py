@@ -14,12 +14,13 @@ import pyarrow as pa
 
 from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.connectors.receipts import Tally
-from tidebook.destinations.table.incoming import ROW
-from tidebook.destinations.table.table import moved
-from tidebook.destinations.table.write import Write, Written
 from tidebook.engines.columns import UNIT, content, find, native_type
 from tidebook.load.modes.comparing import comparable, decrypting_readers, digest_name, with_digests
 from tidebook.load.modes.derived import derived_columns
+from tidebook.load.modes.sql_write import SqlWrite
+from tidebook.load.modes.write import Written
+from tidebook.load.sql_table import ROW
+from tidebook.rows.tallies import adjusted
 
 _HELD = "_tidebook_held"
 _OLD, _NEW, _IS_UPDATE = "_tidebook_old_row", "_tidebook_new_row", "_tidebook_is_update"
@@ -28,7 +29,7 @@ _OLD, _NEW, _IS_UPDATE = "_tidebook_old_row", "_tidebook_new_row", "_tidebook_is
 class Overlap:
     """The incoming rows, and the unit's rows that the read reached. Call `finish` to change the table."""
 
-    def __init__(self, write: Write) -> None:
+    def __init__(self, write: SqlWrite) -> None:
         table, database = write.table, write.database
         self._write, self._database = write, database
         self._reach = write.tail.condition(database, table.columns) if write.tail else "1 = 1"
@@ -44,7 +45,7 @@ class Overlap:
         names, row = database.quote_all(column.name for column in self._kept), [pa.field(ROW, pa.int64())]
         held = f"select {names}, row_number() over () as {ROW} from {table.sql} where {self._mine}"
         self._old = database.table_sql(database.prepare_join(database.temporary("_tidebook_old", held), row))
-        self._new = database.table_sql(database.prepare_join(write.hold(write.columns.names), row))
+        self._new = database.table_sql(database.prepare_join(write.stage(write.columns.names), row))
         self._pairs = self._pair_copies()
 
     def unpaired(self, *, held: bool) -> str:
@@ -72,7 +73,7 @@ class Overlap:
         self._rewrite_changed()
         self._insert(write.columns, self._database.quote_all(write.columns.names), f"({self.unpaired(held=False)}) n")
         after = write.table.tally(write.unit, self._reach)
-        return Written(held and moved(held, before, after), changed=after != before)
+        return Written(held and adjusted(held, before, after), changed=after != before)
 
     def _pair_copies(self) -> str:
         """Make the table of pairs, and return its name."""
@@ -156,13 +157,16 @@ def _pairs_in(rows: str, values: Sequence[str], *, is_update: bool) -> str:
     )
 
 
-def _columns_to_compare(write: Write) -> tuple[list[pa.Field], set[str]]:
+def _columns_to_compare(write: SqlWrite) -> tuple[list[pa.Field], set[str]]:
     """Those that hold the source's values, and the names of such as cannot be compared since `derive` was edited.
 
     A derived column counts only in place of a source column that it hides, and only if it gives the same each time.
     """
     derived = derived_columns(write.context)
-    before, now = _recorded(write.seen.watermark, "derived"), _recorded(write.watermark, "derived") or {}
+    before, now = (
+        _recorded(write, write.state.watermark, "derived"),
+        _recorded(write, write.change.watermark, "derived") or {},
+    )
     compared, rederived = [], set()
     for column in write.columns:
         name, kind = column.name.lower(), derived.get(column.name.lower())
@@ -176,12 +180,14 @@ def _columns_to_compare(write: Write) -> tuple[list[pa.Field], set[str]]:
     return compared or list(write.columns), rederived
 
 
-def _ever_encrypted(write: Write, columns: Sequence[pa.Field]) -> list[str]:
-    names = {*map(str.lower, write.context.load.encrypt), *(_recorded(write.seen.watermark, "encrypted") or ())}
+def _ever_encrypted(write: SqlWrite, columns: Sequence[pa.Field]) -> list[str]:
+    names = {*map(str.lower, write.context.load.encrypt), *(_recorded(write, write.state.watermark, "encrypted") or ())}
     return [column.name for column in columns if column.name.lower() in names]
 
 
-def _recorded(watermark: str | None, subject: str) -> dict[str, str] | None:
+def _recorded(write: SqlWrite, watermark: str | None, subject: str) -> dict[str, str] | None:
     """What a read recorded about the derived or encrypted columns. None if it was made by release 0.2."""
-    recorded: dict[str, str] | None = json.loads(watermark or "{}").get(subject)
+    recorded: dict[str, str] | None = (
+        json.loads(watermark).get(subject) if watermark and write.context.load.table_source else None
+    )
     return recorded

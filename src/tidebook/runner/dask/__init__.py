@@ -29,7 +29,7 @@ def execute(task: Task) -> Outcome:
     cluster = _connect(task, task.compute)
     from tidebook.runner.dask.dispatch import dispatch
 
-    return dispatch(cluster, replace(task, crew=None))
+    return dispatch(cluster, replace(task, commit_group=None))
 
 
 def threads_for(bound: BoundJob) -> int:

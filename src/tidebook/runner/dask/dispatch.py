@@ -61,7 +61,7 @@ def _find_committed(task: Task, token: str | None) -> Outcome | None:
     A worker can be lost between its commit and its report. Repeating the unit could then append its rows twice.
     """
     if token and task.job.keeps_receipts:
-        for receipt in open_destination(task, task.job).begin(task).receipts:
+        for receipt in open_destination(task, task.job).read_state(task).receipts:
             if receipt.token == token:
                 task.log.info("The worker had committed before it was lost.")
                 return Outcome(receipt.pulled.rows, 0, receipt.pulled.checksum, receipt.watermark)

@@ -6,23 +6,27 @@ from typing import Any, TypeVar, cast
 
 import pyarrow as pa
 
+from tidebook.config.connectors import DestinationConfig
 from tidebook.connectors.context import UnitContext
 from tidebook.connectors.receipts import DestinationState
-from tidebook.connectors.registry import open_destination
+from tidebook.connectors.registry import open_sink
+from tidebook.load.commit import commit_alone
+from tidebook.load.destination import Change, CommitResult, Delivery
 from tidebook.rows.spool import Spool
 from tidebook.rows.staging import StagedRows
 from tidebook.runner.dask.proxies import RunnerClient
-from tidebook.task import Outcome
 
 T = TypeVar("T")
 
 _PIECE_BYTES = 4 * 2**20
 
 
-class Sender:
-    """The worker's destination. Each piece waits for the one before, so none pile up in the scheduler."""
+class RunnerDestination(Delivery[DestinationConfig]):
+    """On a worker, it stands for the runner's destination. Rows go a piece at a time, so none pile up in Dask."""
 
-    def __init__(self, runner: RunnerClient) -> None:
+    def __init__(self, context: UnitContext, runner: RunnerClient) -> None:
+        assert context.load.to
+        super().__init__(context, context.load.to)
         self._runner = runner
 
     @cached_property
@@ -38,17 +42,18 @@ class Sender:
     def columns_before_rebuild(self, context: UnitContext) -> pa.Schema | None:
         return self._runner.call("destination.columns_before_rebuild")
 
-    def begin(self, context: UnitContext) -> DestinationState:
-        return cast(DestinationState, self._runner.call("destination.begin"))
+    def read_state(self, context: UnitContext) -> DestinationState:
+        return cast(DestinationState, self._runner.call("destination.read_state"))
 
-    def commit(self, context: UnitContext, seen: DestinationState, rows: StagedRows, watermark: str | None) -> Outcome:
-        self._send(context, "rows", rows.reader())
-        self._send(context, "rejects", rows.rejects())
-        return cast(Outcome, self._runner.call("commit", seen, rows.summary(), watermark))
+    def commit(self, change: Change) -> CommitResult:
+        rows = change.staged
+        self._send(change.context, "rows", rows.reader())
+        self._send(change.context, "rejects", rows.rejects())
+        return cast(CommitResult, self._runner.call("commit", change.state, rows.summary(), change.watermark))
 
-    def keep_rejects(self, context: UnitContext, rows: StagedRows) -> None:
-        self._send(context, "rejects", rows.rejects())
-        self._runner.call("destination.keep_rejects", rows.summary())
+    def keep_rejects(self, change: Change) -> None:
+        self._send(change.context, "rejects", change.staged.rejects())
+        self._runner.call("destination.keep_rejects", change.state, change.staged.summary())
 
     def _send(self, context: UnitContext, spool: str, batches: pa.RecordBatchReader) -> None:
         for piece in (piece for batch in batches for piece in _pieces(batch)):
@@ -67,18 +72,18 @@ def _pieces(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         yield batch
 
 
-class Receiver:
+class RowReceiver:
     """The runner's end. It holds the destination only once all the rows have come."""
 
     def __init__(self, context: UnitContext) -> None:
-        self._context, self._destination = context, open_destination(context, context.load)
+        self._context, self._destination = context, open_sink(context, context.load)
         self._spools = {"rows": Spool(context.scratch), "rejects": Spool(context.scratch)}
 
     def target(self) -> str:
         return self._destination.target
 
-    def begin(self) -> DestinationState:
-        return self._resting(self._destination.begin(self._context))
+    def read_state(self) -> DestinationState:
+        return self._resting(self._destination.read_state(self._context))
 
     def column_notes(self, job: str) -> str | None:
         return self._resting(self._destination.column_notes(job))
@@ -90,7 +95,7 @@ class Receiver:
         self._destination.save_column_notes(job, notes)
 
     def _resting(self, found: T) -> T:
-        """After a look at the destination, which the user's function may want to open itself."""
+        """Let go of the destination after a look at it, since the user's function may want to open it."""
         if self._context.load.from_ and self._context.load.from_.RUNS_USER_CODE:
             self._context.resources.rest()
         return found
@@ -98,11 +103,12 @@ class Receiver:
     def add(self, spool: str, piece: bytes) -> None:
         self._spools[spool].add(pa.ipc.open_stream(piece).read_next_batch())
 
-    def commit(self, seen: DestinationState, summary: dict[str, Any], watermark: str | None) -> Outcome:
-        return self._destination.commit(self._context, seen, self._staged(summary), watermark)
+    def commit(self, state: DestinationState, summary: dict[str, Any], watermark: str | None) -> CommitResult:
+        return commit_alone(self._change(state, summary, watermark))
 
-    def keep_rejects(self, summary: dict[str, Any]) -> None:
-        self._destination.keep_rejects(self._context, self._staged(summary))
+    def keep_rejects(self, state: DestinationState, summary: dict[str, Any]) -> None:
+        self._destination.keep_rejects(self._change(state, summary, None))
 
-    def _staged(self, summary: dict[str, Any]) -> StagedRows:
-        return StagedRows.restore(self._context, summary, **self._spools)
+    def _change(self, state: DestinationState, summary: dict[str, Any], watermark: str | None) -> Change:
+        rows = StagedRows.restore(self._context, summary, **self._spools)
+        return Change(self._destination, self._context, state, rows, watermark)

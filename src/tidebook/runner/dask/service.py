@@ -15,11 +15,12 @@ from tidebook.templates.encryption import master_keys
 from tidebook.templates.secrets import RegisteredSecrets
 
 if TYPE_CHECKING:
-    from tidebook.runner.dask.handover import Receiver
+    from tidebook.load.destination import CommitResult
+    from tidebook.runner.dask.handover import RowReceiver
 
 VERSION = version("tidebook")
 
-_SERVED = ("project", "scope", "log", "resources", "vault", "progress", "confirm", "follow_first")
+_SERVED = ("project", "scope", "log", "resources", "vault", "progress", "confirm", "wait_for_first")
 _NOT_SENT = (*_SERVED, "post_notices", "stop", "findings", "cleanup", "settings", "scratch_dir")
 
 
@@ -43,7 +44,7 @@ class RunnerService:
 
     def __init__(self, task: Task) -> None:
         self.log, self.progress, self.vault, self.secrets = task.log, task.progress, task.vault, task.scope.secrets
-        self.confirm, self.follow_first, self.post_notices = task.confirm, task.follow_first, task.post_notices
+        self.confirm, self.wait_for_first, self.post_notices = task.confirm, task.wait_for_first, task.post_notices
         self.committed: Outcome | None = None
         """The outcome of committing the worker's rows. It stands even if the worker is lost afterwards."""
         self._task = task
@@ -90,14 +91,15 @@ class RunnerService:
         self._locks.pop(name).close()
 
     @cached_property
-    def destination(self) -> "Receiver":
-        from tidebook.runner.dask.handover import Receiver
+    def destination(self) -> "RowReceiver":
+        from tidebook.runner.dask.handover import RowReceiver
 
-        return Receiver(self._task.context())
+        return RowReceiver(self._task.context())
 
-    def commit(self, *args: Any) -> Outcome:
-        self.committed = self.destination.commit(*args)
-        return self.committed
+    def commit(self, *args: Any) -> "CommitResult":
+        result = self.destination.commit(*args)
+        self.committed = Outcome(result.rows, result.rejected, result.checksum, result.watermark, result.warning)
+        return result
 
     def unlock_all(self) -> None:
         for name in list(self._locks):

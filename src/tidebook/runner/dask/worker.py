@@ -66,17 +66,17 @@ def _build_task(
         vault=RemoteVault(runner),
         progress=remote_attribute(runner, "progress"),
         confirm=partial(runner.call, "confirm"),
-        follow_first=partial(_follow_first, runner),
+        wait_for_first=partial(_wait_for_first, runner),
         post_notices=partial(runner.call, "post_notices"),
         findings=findings,
         scratch_dir=folder,  # Dask clears it if the worker dies.
     )
 
 
-def _follow_first(runner: RunnerClient) -> None:
+def _wait_for_first(runner: RunnerClient) -> None:
     """Wait for the job's first unit, after leaving the worker's thread pool, in which that unit may be queued."""
     secede()
-    runner.call("follow_first")
+    runner.call("wait_for_first")
 
 
 def _perform(task: Task, assignment: Assignment, runner: RunnerClient) -> Outcome:
@@ -89,9 +89,9 @@ def _perform(task: Task, assignment: Assignment, runner: RunnerClient) -> Outcom
         if not assignment.hands_over:
             return perform(task)
         from tidebook.actions.load import load_into
-        from tidebook.runner.dask.handover import Sender
+        from tidebook.runner.dask.handover import RunnerDestination
 
-        return load_into(task, Sender(runner))
+        return load_into(task, RunnerDestination(task.context(), runner))
 
 
 class _ResourcesByRun:

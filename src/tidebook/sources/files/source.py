@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from tidebook.config.files import FileSource
 from tidebook.connectors.context import MOVED, ConnectorContext, Item, UnitContext
 from tidebook.connectors.receipts import DestinationState
+from tidebook.connectors.source import Source
 from tidebook.errors import Failure, Transient
 from tidebook.planning.units import ALWAYS
 from tidebook.sources.files import arrival
@@ -40,16 +41,15 @@ def list_items(context: ConnectorContext, config: FileSource) -> list[Item]:
     ]
 
 
-class FileReader:
+class FileReader(Source[FileSource]):
     def __init__(self, context: ConnectorContext, config: FileSource) -> None:
-        self._config = config
-        self.watermark: str | None = None
+        super().__init__(context, config)
         self._known: list[str] = []
 
     def read(self, context: UnitContext, seen: DestinationState) -> Iterator["pa.RecordBatch"]:
         from tidebook.sources.files.parts import Parts
 
-        config, parts = self._config, Parts()
+        config, parts = self.config, Parts()
         store, pattern = locate(context, config.connection, config.files.render(context.scope))
         counts: Counter[str | None] = Counter()
         self._known = seen.schema.names if seen.schema else []
@@ -77,9 +77,9 @@ class FileReader:
             if (context.version or "").endswith(file.version):
                 return [file]
             files = [file]
-        elif not (files := arrival.without_controls(context, self._config, match(store, pattern))):
+        elif not (files := arrival.without_controls(context, self.config, match(store, pattern))):
             raise Missing(f"A file like {store.describe(pattern)}")
-        for path, reason in arrival.unready(context, self._config, store, files).items():
+        for path, reason in arrival.unready(context, self.config, store, files).items():
             raise Transient(f"{store.describe(path)} cannot be read yet: {reason}. The next run will try again.")
         return files
 
@@ -105,7 +105,7 @@ class FileReader:
         from tidebook.rows.batches import with_file, with_partitions, with_variables
         from tidebook.stores import gpg
 
-        config, name = self._config, store.describe(file.path)
+        config, name = self.config, store.describe(file.path)
         if not config.decrypt and config.format != "raw" and name.lower().endswith((".gpg", ".pgp", ".asc")):
             raise Failure(f"{name} is encrypted. Add `decrypt` under `from`, with its `passphrase` or private `key`.")
         allow_empty = not context.load.keeps_receipts or context.allows_empty

@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from tidebook.config.http import HttpSource
 from tidebook.config.model import names_in
-from tidebook.connectors.context import ConnectorContext, UnitContext
+from tidebook.connectors.context import UnitContext
 from tidebook.connectors.receipts import DestinationState
+from tidebook.connectors.source import Source
 from tidebook.http.messages import HttpStatusError, Reply, Request
 from tidebook.http.requester import Requester, open_requester
 from tidebook.http.steps import BeforeSteps
@@ -21,18 +22,13 @@ from tidebook.sources.http.paginators import Paginator, make_paginator
 from tidebook.templates import Value
 
 
-class HttpReader:
+class HttpReader(Source[HttpSource]):
     """The source connector for `from: {url}`."""
-
-    watermark = None
-
-    def __init__(self, context: ConnectorContext, config: HttpSource) -> None:
-        self._config = config
 
     def read(self, context: UnitContext, seen: DestinationState) -> Iterator[pa.RecordBatch]:
         """The rows of all pages. If an export that an earlier attempt requested is gone, it starts again."""
         has_yielded = False
-        with open_requester(context, self._config) as requester:
+        with open_requester(context, self.config) as requester:
             steps = BeforeSteps(requester, "from")
             try:
                 with steps.forgetting_if_gone():
@@ -49,7 +45,7 @@ class HttpReader:
         yield from self.read(context, seen)
 
     def _read_pages(self, requester: Requester, known_columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        context, config = requester.context, self._config
+        context, config = requester.context, self.config
         paginator = make_paginator(config, requester.build_request(config))
         checks = CompletenessChecks(requester, config, paginator)
         request: Request | None = paginator.first_request

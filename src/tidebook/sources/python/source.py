@@ -8,8 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from tidebook.config.python import PythonSource
-from tidebook.connectors.context import ConnectorContext, UnitContext
+from tidebook.connectors.context import UnitContext
 from tidebook.connectors.receipts import DestinationState
+from tidebook.connectors.source import Source
 from tidebook.errors import Failure
 from tidebook.rows.batches import Origin, typed_batch
 from tidebook.rows.records import python_batch
@@ -17,27 +18,22 @@ from tidebook.sources.python.call import call_function
 from tidebook.sources.python.child import LENGTH_BYTES
 
 
-class PythonReader:
-    watermark = None
-
-    def __init__(self, context: ConnectorContext, config: PythonSource) -> None:
-        self._function = config.python
-
+class PythonReader(Source[PythonSource]):
     def read(self, context: UnitContext, seen: DestinationState) -> Iterator[pa.RecordBatch]:
         # If the rows cannot be staged, this generator is left half way, and the child must not be.
-        chunks = context.cleanup.enter_context(closing(call_function(context, self._function, for_records=True)))
+        chunks = context.cleanup.enter_context(closing(call_function(context, self.config.python, for_records=True)))
         number, complete = 1, False
         for piece in _pieces(chunks):
             if complete := piece is None:
                 continue
-            origin = Origin(self._function, number, "record")
+            origin = Origin(self.config.python, number, "record")
             if isinstance(piece, list):
                 yield python_batch([pickle.loads(record) for record in piece], origin)
             else:
                 yield typed_batch(piece, origin)
             number += len(piece)
         if not complete:
-            raise Failure(f"`{self._function}` exited before it had given all its records. Use `return` to end it.")
+            raise Failure(f"`{self.config.python}` exited before it had given all its records. Use `return` to end it.")
 
 
 def _pieces(chunks: Iterator[bytes]) -> Iterator[Any]:

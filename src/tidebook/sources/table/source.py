@@ -9,8 +9,9 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 
 from tidebook.config.tables import TableName, TableSource
-from tidebook.connectors.context import ConnectorContext, UnitContext
+from tidebook.connectors.context import UnitContext
 from tidebook.connectors.receipts import DestinationState
+from tidebook.connectors.source import Source
 from tidebook.engines.address import address_of
 from tidebook.engines.columns import BIT, JSONB, find, native_type
 from tidebook.engines.filters import in_window
@@ -28,13 +29,9 @@ from tidebook.sources.table.watermark import Progress, first_count, tail_of
 from tidebook.sql.statements import only_query
 
 
-class TableReader:
-    def __init__(self, context: ConnectorContext, config: TableSource) -> None:
-        self._config = config
-        self.watermark: str | None = None
-
+class TableReader(Source[TableSource]):
     def read(self, context: UnitContext, seen: DestinationState) -> Iterator[pa.RecordBatch]:
-        config, progress = self._config, Progress(context, seen, self._config)
+        config, progress = self.config, Progress(context, seen, self.config)
         place = config.table.render(context.scope) if config.table else f"the query of {context.unit.job}"
         # The project's first load may be a query that needs no table, on the database that it writes.
         is_own = config.connection in ("warehouse", context.load.to and context.load.to.connection)

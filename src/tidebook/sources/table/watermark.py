@@ -194,7 +194,7 @@ class Progress:
 
 
 def _earlier(context: UnitContext, seen: DestinationState) -> dict[str, Any]:
-    if not context.load.is_incremental or context.repair or not seen.watermark:
+    if not (context.load.table_source and context.load.is_incremental) or context.repair or not seen.watermark:
         return {}
     state: dict[str, Any] = json.loads(seen.watermark)
     return state if [receipt.unit for receipt in seen.receipts] == [context.unit] else {}

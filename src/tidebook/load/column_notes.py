@@ -7,31 +7,33 @@ or a table that is dropped, leaves nothing in force.
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import pyarrow as pa
 from msgspec.structs import replace
 
 from tidebook.connectors.context import UnitContext
-from tidebook.connectors.receipts import DestinationState, Sink
+from tidebook.connectors.receipts import DestinationState
 from tidebook.errors import Conflict, Failure
+from tidebook.load.destination import Sink
 from tidebook.rows.column_history import NO_NOTE, ColumnHistory, ColumnNote
 from tidebook.rows.staging import StagedRows
 from tidebook.rows.suggestions import AmbiguousValues
-from tidebook.task import Outcome
 
 
 class _State(NamedTuple):
     """Columns are named in lower case."""
 
     stored: Mapping[str, ColumnNote]
-    precedent: ColumnHistory
+    history: ColumnHistory
     columns: Mapping[str, pa.DataType]
 
 
-class ColumnMemory:
-    def __init__(self, context: UnitContext, destination: Sink, seen: DestinationState) -> None:
+class ColumnNotes:
+    """The notes of one job in one destination, as one unit reads and extends them."""
+
+    def __init__(self, context: UnitContext, destination: Sink[Any], seen: DestinationState) -> None:
         self._context, self._destination = context, destination
         # Notes are written before their columns, so those that were read for this schema serve the whole run.
         name = ("column notes", destination.target, context.unit.job, context.rebuild, seen.schema)
@@ -40,44 +42,47 @@ class ColumnMemory:
         self._cache[:] = [self._state]
 
     @property
-    def precedent(self) -> ColumnHistory:
-        return self._state.precedent
+    def history(self) -> ColumnHistory:
+        return self._state.history
 
     @contextmanager
-    def staging(self) -> Iterator[None]:
-        """What is unclear in one unit may have been proved by another that was read beside it."""
+    def retrying_if_settled(self, wait_for_first: Callable[[], None]) -> Iterator[None]:
+        """Around staging. Values that are ambiguous in one unit may have been settled by another that ran beside it."""
         try:
             yield
         except AmbiguousValues as error:
-            self._context.follow_first()
-            if self._read_again().precedent.notes != self.precedent.notes:
+            wait_for_first()
+            if self._read_again().history.notes != self.history.notes:
                 raise self._conflict() from error
             raise
 
-    def commit(self, rows: StagedRows, commit: Callable[[], Outcome]) -> Outcome:
-        """Save what the rows have added to the notes, commit them, and tell the user."""
-        context, before = self._context, self._state
+    @contextmanager
+    def saving(self, rows: StagedRows) -> Iterator[bool]:
+        """Save what the rows add to the notes, and say whether they do. If so, the body must commit them at once."""
+        before = self._state
         added = {
             name: note
             for name, note in rows.notes.items()
-            if not note == before.precedent.notes.get(name, NO_NOTE) == before.stored.get(name, NO_NOTE)
+            if not note == before.history.notes.get(name, NO_NOTE) == before.stored.get(name, NO_NOTE)
         }
         if not added:
-            outcome = commit()
-        else:
-            # Held until the columns exist, or another unit would take the notes for leftovers.
-            with context.vault.lock(f"column notes of {context.unit.job} in {self._destination.target}"):
-                self._save(added)
-                outcome = commit()
-                outcome = outcome.deferred.result() if outcome.deferred else outcome
+            yield False
+            return
+        # Held until the columns exist, or another unit would take the notes for leftovers.
+        with self._context.vault.lock(f"column notes of {self._context.unit.job} in {self._destination.target}"):
+            self._save(added)
+            yield True
+
+    def report(self, rows: StagedRows) -> None:
+        """Tell the user how the rows' columns were read, where that needs saying."""
+        context = self._context
         for message in rows.new_notices:
             self._once(message, partial(context.log.notice, f"{context.unit.job}: {message}"))
         if rows.notices:
             self._once(frozenset(rows.notices.items()), partial(context.post_notices, rows.notices))
-        return outcome
 
     def _once(self, what: Hashable, tell: Callable[[], None]) -> None:
-        """In a run, however many units have the same to tell."""
+        """Tell something once in a run, however many units have it to tell."""
         self._context.resources.get(("told", self._context.unit.job, what), tell)
 
     def _save(self, added: Mapping[str, ColumnNote]) -> None:
@@ -88,8 +93,8 @@ class ColumnMemory:
         self._cache.clear()
 
     def _merged(self, name: str, mine: ColumnNote, now: _State) -> ColumnNote:
-        """Raises Conflict if another unit has meanwhile settled the column another way."""
-        before, theirs = (state.precedent.notes.get(name, NO_NOTE) for state in (self._state, now))
+        """Join this unit's note with the stored one. Raises Conflict if another unit has settled it another way."""
+        before, theirs = (state.history.notes.get(name, NO_NOTE) for state in (self._state, now))
         is_theirs = name in now.columns and name not in self._state.columns
         if theirs == before and not is_theirs:
             return mine
@@ -109,7 +114,7 @@ class ColumnMemory:
         return Conflict(f"Another unit settled how the columns of {self._destination.target} are read.")
 
     def _read_again(self) -> _State:
-        return self._read(self._destination.begin(self._context))
+        return self._read(self._destination.read_state(self._context))
 
     def _read(self, seen: DestinationState) -> _State:
         context, destination = self._context, self._destination

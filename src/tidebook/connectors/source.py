@@ -1,0 +1,33 @@
+"""What a source does: it yields one unit's rows as Arrow batches."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from tidebook.config.connectors import SourceConfig
+from tidebook.connectors.context import ConnectorContext, UnitContext
+from tidebook.connectors.receipts import DestinationState
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Config = TypeVar("Config", bound=SourceConfig)
+
+
+class Source(ABC, Generic[Config]):
+    """Reads one unit. Each attempt gets a new one."""
+
+    watermark: str | None = None
+    """A text that `read` may set. It is committed with the rows, and the unit's next read finds it in its `state`."""
+
+    def __init__(self, context: ConnectorContext, config: Config) -> None:
+        self.config = config
+
+    @abstractmethod
+    def read(self, context: UnitContext, state: DestinationState) -> Iterator[pa.RecordBatch]:
+        """Yield all the unit's rows, or raise Failure, or Transient if another attempt may succeed.
+
+        A source must never end early without an error, because what it gave would be committed as the whole unit.
+        """

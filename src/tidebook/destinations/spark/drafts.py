@@ -1,0 +1,131 @@
+"""A unit's rows as a draft beside the table, so that they are worked out once, and before the lock is taken."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.parquet
+
+from tidebook.connectors.context import UnitContext
+from tidebook.connectors.receipts import NO_ROWS, Receipt, Tally
+from tidebook.engines.columns import UNIT, find
+from tidebook.engines.spark import types
+from tidebook.engines.spark.manifest import with_held
+from tidebook.engines.spark.table import SparkTable, of_units, with_unit
+from tidebook.engines.spark.tallies import checksum_sql, tallies, tally_of
+from tidebook.engines.spark.work import Work
+from tidebook.engines.text import to_text
+from tidebook.engines.values import conform, is_span
+from tidebook.errors import Failure
+from tidebook.load.sql_table import ROW
+from tidebook.rows.types import needs_value_check, type_name
+
+ORDER = pa.field(ROW, pa.list_(pa.int64()))
+"""Sorts rows as the source had them."""
+
+
+class NeedsRunner(Exception):
+    """Spark cannot do this load as the runner would. The message says why."""
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A unit's rows as files beside the table."""
+
+    table: SparkTable
+    path: str
+    view: str
+    """Has the columns, `_unit` and ROW."""
+    schema: pa.Schema
+    tally: Tally
+
+    @property
+    def count(self) -> int:
+        return self.tally.rows
+
+
+def from_query(
+    context: UnitContext, table: SparkTable, query: str, columns: pa.Schema, rejected: Sequence[str] = ()
+) -> Draft:
+    """Draft the result of a query that has the columns and ROW. `rejected` are conditions that no row may meet."""
+    listed = f"{types.select_as(columns, columns)}, {types.literal(context.unit.id)} as {UNIT}, {ROW}"
+    return _measured(table, table.draft(f"select {listed} from ({query})"), columns, rejected)
+
+
+def from_runner(context: UnitContext, table: SparkTable, rows: pa.RecordBatchReader) -> Draft:
+    """Draft rows that the runner has read."""
+    columns = pa.schema((column.name, types.stored(column.type)) for column in rows.schema)
+    in_file = [(one.name, pa.string() if pa.types.is_null(one.type) else one.type) for one in with_unit(columns)]
+    schema, local, done = pa.schema([*in_file, ORDER]), context.scratch() / "rows.parquet", 0
+    with pyarrow.parquet.ParquetWriter(local, schema) as writer:
+        for batch in rows:
+            context.stop.check()
+            arrays = [_as_stored(column, array) for column, array in zip(schema, batch.columns, strict=False)]
+            order = pa.ListArray.from_arrays(pa.arange(0, len(batch) + 1), pa.arange(done, done := done + len(batch)))
+            writer.write_batch(pa.record_batch([*arrays, pa.repeat(context.unit.id, len(batch)), order], schema=schema))
+    draft = table.new_draft()
+    with local.open("rb") as content:
+        table.work.warehouse.store.commit(content, f"{draft}/rows.parquet", f"{draft}/.rows.tmp", context.stop.check)
+    return _measured(table, draft, columns)
+
+
+def _as_stored(column: pa.Field, array: pa.Array) -> pa.Array:
+    as_text = column.type == pa.string() and not is_span(array.type) and not pa.types.is_null(array.type)
+    return to_text(array) if as_text else conform(column.name, array, column.type)
+
+
+def _measured(table: SparkTable, draft: str, columns: pa.Schema, rejected: Sequence[str] = ()) -> Draft:
+    view = table.work.read(draft, with_unit(columns).append(ORDER))
+    bad = " or ".join(rejected) or "false"
+    ((rows, total, failing),) = table.work.rows(
+        f"select count(*), {checksum_sql(columns)}, count_if({bad}) from {view}"
+    )
+    if failing:
+        raise NeedsRunner("some rows are rejected")
+    return Draft(table, draft, view, columns, tally_of(rows, total))
+
+
+def retyped(given: pa.Schema, wanted: pa.Schema) -> list[tuple[pa.Field, pa.DataType]]:
+    """The columns that files of the given ones would hold in another type than is wanted."""
+    pairs = ((column, find(wanted, column.name)) for column in given)
+    return [
+        (column, other.type)
+        for column, other in pairs
+        if other and types.type_sql(column.type) != types.type_sql(other.type)
+    ]
+
+
+def check_values(work: Work, query: str, given: pa.Schema, wanted: pa.Schema) -> None:
+    """Refuse a change of types that would alter any of the query's values."""
+    for column, kind in retyped(given, wanted):
+        if not needs_value_check(column.type, kind):
+            continue
+        name, old, new = types.quote(column.name), types.type_sql(column.type), types.type_sql(kind)
+        changes = f"not (try_cast(try_cast({name} as {new}) as {old}) <=> {name})"
+        # Spark casts a struct's fields by position, whatever their names.
+        if "struct<" in old or work.rows(f"select 1 from ({query}) where {changes} limit 1"):
+            raise Failure(
+                f"Column `{column.name}` has values of {type_name(column.type)} that would not survive as "
+                f"{type_name(kind)}. Give it one type in every unit, then reload with `tidebook run JOB --full`."
+            )
+
+
+def rewrite_partitions(
+    table: SparkTable,
+    columns: pa.Schema,
+    parts: list[str],
+    replaced: set[str | None],
+    receipts: Iterable[Receipt] = (),
+    *,
+    recount: bool = False,
+) -> None:
+    """Commit the rows of some queries, which have the columns, in the place of some units."""
+    present, columns = set(table.partitions()), with_unit(columns)
+    if table.format != table.manifest.format and present - replaced:
+        parts = [*parts, f"select * from ({table.rows()}) where {of_units(present - replaced)}"]
+        replaced = replaced | present
+    union = " union all ".join(f"select {types.select_as(columns, columns)} from ({part})" for part in parts)
+    draft = table.draft(union) if parts else None
+    found = tallies(table.work, f"select * from {table.work.read(draft, columns)}", columns) if draft else {}
+    held = dict.fromkeys(replaced, NO_ROWS) | found if recount else {}
+    table.publish(columns, draft, found, replaced, receipts=tuple(with_held(receipts, held)))

@@ -1,0 +1,229 @@
+"""The steps of a commit, as statements in one database transaction."""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from itertools import groupby
+
+import pyarrow as pa
+
+from tidebook.config.tables import TableDestination, TableName
+from tidebook.connectors.receipts import Receipt, Tally, overlaps, parse_unit_id
+from tidebook.destinations.table.in_place import QueryResult
+from tidebook.destinations.table.table import LoadedTable
+from tidebook.engines.columns import ANY_NUMBER, JSONB, UNIT, UNIT_COLUMN, customised, is_customised
+from tidebook.engines.database import Database
+from tidebook.engines.values import check_fits, conformed, is_bounded
+from tidebook.load.destination import Change, ChangeSet, RejectsUpdate, Rows
+from tidebook.load.modes.history import VALIDITY, sighting_columns
+from tidebook.load.schema import SchemaChange
+from tidebook.load.sql_table import ROW, SqlTransaction
+from tidebook.planning.units import ALWAYS, Unit
+from tidebook.rows.staging import StagedRows
+from tidebook.rows.types import same_checksum
+
+
+class DatabaseTransaction(SqlTransaction):
+    table: LoadedTable
+
+    def __init__(self, table: LoadedTable, config: TableDestination, changes: ChangeSet) -> None:
+        super().__init__(table)
+        self._config, self._context, self._database = config, changes[0].context, table.database
+        self.own_columns = (*(VALIDITY if config.write_mode == "history" else ()), UNIT_COLUMN)
+        self._indexes: list[Sequence[str]] = []
+        # Units that touch only their own rows, and never read them, can share one delete and one insert.
+        only_writes = config.write_mode in ("replace", "append") and not self._context.load.is_incremental
+        self._batches_statements = only_writes and len(changes) > 1
+        self._to_delete: list[str] = []
+        self._to_insert: list[Change] = []
+
+    # Receipts
+
+    def receipts(self) -> list[Receipt]:
+        return self.table.receipts.select()
+
+    def receipts_of(self, units: Collection[str]) -> list[Receipt]:
+        return self.table.receipts.select(self._database.among("unit", units))
+
+    def current_receipts(self) -> list[Receipt]:
+        return self.table.receipts.select("(held_rows > 0 or pulled_rows = 0)")
+
+    def count_receipts(self, as_of: int) -> int:
+        return self.table.receipts.count_as_of(as_of)
+
+    def overlapping(self, units: Sequence[Unit]) -> tuple[list[Receipt], list[str]]:
+        table, receipts, orphans = self.table, list[Receipt](), list[str]()
+        if table.has_units:
+            receipts, orphans = table.receipts.overlapping(units)
+            listed = [*(receipt.unit for receipt in receipts), *map(parse_unit_id, orphans)]
+            if unlisted := [unit for unit in units if not any(overlaps(one, unit) for one in listed)]:
+                orphans += self._unlisted_orphans(unlisted)
+        else:  # They are left from an earlier table of this name.
+            table.receipts.remove()
+            self._database.drop(table.sightings().name)
+        # A table of one unit has no use for an index on it, which would take a fifth of the load's time.
+        joins_others = len(units) > 1 or (table.exists and not (receipts or orphans))
+        if not table.has_units if self._database.commits_at_ddl else joins_others:
+            self._indexes.append([UNIT])
+        return receipts, orphans
+
+    def _unlisted_orphans(self, units: Sequence[Unit]) -> list[str]:
+        """Look in the table itself. Rows outlive their receipts only if someone has deleted those by hand."""
+        table, database = self.table, self._database
+        # With no index, one look for any such rows serves the whole run.
+        name = ("receipts cover", database.label, table.name)
+        if not database.has_indexes and self._context.resources.get(name, table.receipts.cover_table):
+            return []
+        if table.receipts.are_none():
+            table.receipts.list_orphans()
+            return table.receipts.overlapping(units)[1]
+        ids = table.of_units(unit.id for unit in units)
+        return [unit for (unit,) in database.fetch(f"select distinct {UNIT} from {table.sql} where {ids}")]
+
+    def write_receipts(self, new: Sequence[Receipt], replaced: Collection[str]) -> None:
+        if replaced:
+            self.table.receipts.remove(replaced)
+        self.table.receipts.write(*new)
+
+    # Columns
+
+    def schema_of(self, change: Change) -> pa.Schema:
+        rows = change.rows
+        if not isinstance(rows, StagedRows) or not rows.jsonb:
+            return rows.schema
+        return pa.schema(
+            customised(column, JSONB) if column.name.lower() in rows.jsonb and column.type == pa.json_() else column
+            for column in rows.schema
+        )
+
+    def before_evolving(self, incoming: pa.Schema) -> None:
+        self.table.type_marker_columns(incoming)
+
+    def evolve(self, change: SchemaChange) -> None:
+        self.table.evolve(change)
+
+    def prepare(self, changes: ChangeSet) -> None:
+        key, filled = self._config.key, [change for change in changes if change.rows.count]
+        if key and filled:
+            self._indexes.append(key)
+        if self._config.write_mode == "history" and any(change.unit.window != ALWAYS for change in filled):
+            indexed, labels = sighting_columns(self._context, self.table, key)
+            (sightings := self.table.sightings()).fit(pa.schema([*indexed, *labels]))
+            self._database.index(sightings.name, indexed)
+        self._fit_rejects(changes)
+        if self._database.commits_at_ddl:
+            self._build_indexes()
+
+    def _build_indexes(self) -> None:
+        while self._indexes:
+            self._database.index(self.table.name, self.table.fields(self._indexes.pop(0)))
+
+    # Rows
+
+    def keeps_tally(self, change: Change) -> bool:
+        rows, table = change.rows, self.table
+        pairs = zip(rows.schema.types, (column.type for column in table.fields(rows.schema.names)), strict=True)
+        keeps_values = all(given == kind or same_checksum(given, kind) for given, kind in pairs)
+        is_native = isinstance(rows, QueryResult) and rows.has_native_checksum
+        return keeps_values and not is_customised(table.columns) and is_native == table.has_native_checksums
+
+    def delete(self, units: Collection[str]) -> None:
+        if self._batches_statements:
+            self._to_delete += units
+        else:
+            super().delete(units)
+
+    def insert(self, change: Change) -> Tally | None:
+        if change.rows.count and self._batches_statements:
+            self._to_insert.append(change)
+        elif change.rows.count:
+            self._load(self.table.name, change.rows, change.unit.id)
+        return change.rows.tally if self.keeps_tally(change) else None
+
+    def stage(self, change: Change, rows: Rows, names: Sequence[str]) -> TableName:
+        listed = self._database.quote_all([*names, UNIT])
+        shape = f"select {listed}, {2**62} as {ROW} from {self.table.sql} where 1 = 0"
+        staged = self._database.temporary("_tidebook_new", shape)
+        self._load(staged, rows, change.unit.id, numbered=True)
+        return staged
+
+    def _load(self, into: TableName, rows: Rows, unit: str, *, numbered: bool = False) -> None:
+        database, columns = self._database, pa.schema(self.table.fields(rows.schema.names))
+        if isinstance(rows, QueryResult):
+            rows.insert(into, columns, unit, numbered=numbered)
+        else:
+            assert isinstance(rows, StagedRows)
+            database.load(into, _labelled(database, rows.stream(), columns, unit, numbered=numbered))
+
+    def flush(self, units: Collection[str]) -> None:
+        database = self._database
+        if self._to_delete:
+            super().delete(self._to_delete)
+        for names, alike in groupby(self._to_insert, key=lambda change: change.rows.schema.names):
+            columns = pa.schema(self.table.fields(names))
+            readers = [_labelled(database, change.staged.stream(), columns, change.unit.id) for change in alike]
+            for schema, same in groupby(readers, key=lambda reader: reader.schema):
+                batches = (batch for reader in same for batch in reader)
+                database.load(self.table.name, pa.RecordBatchReader.from_batches(schema, batches))
+        self._build_indexes()  # Building one is far quicker than keeping it up during a first load.
+
+    # Rejects
+
+    @cached_property
+    def _rejects(self) -> LoadedTable:
+        return self.table.rejects()
+
+    def _fit_rejects(self, changes: ChangeSet) -> None:
+        if change := next((change for change in changes if change.rejected), None):
+            self._rejects.fit(change.staged.rejects().schema)
+
+    def write_rejects(self, updates: Sequence[RejectsUpdate]) -> None:
+        self._fit_rejects([update.change for update in updates])
+        if not (rejects := self._rejects).has_units:
+            return
+        if replaced := [unit for update in updates if not update.keeps_earlier for unit in update.superseded]:
+            rejects.delete(rejects.of_units(replaced))
+        for change, superseded, keeps_earlier in updates:
+            if keeps_earlier and (others := [unit for unit in superseded if unit != change.unit.id]):
+                rejects.relabel(others, change.unit.id)
+            if change.rejected:
+                self._add_rejects(change, once=keeps_earlier)
+
+    def _add_rejects(self, change: Change, *, once: bool) -> None:
+        """With `once`, a reject that the unit has already is replaced."""
+        database, rejects, rows = self._database, self._rejects, change.staged.rejects()
+        columns = pa.schema(rejects.fields(rows.schema.names))
+        labelled = _labelled(database, rows, columns, change.unit.id)
+        if not once:
+            database.load(rejects.name, labelled)
+            return
+        names = database.quote_all([*columns.names, UNIT])
+        new = database.temporary("_tidebook_rejects", f"select {names} from {rejects.sql} where 1 = 0")
+        database.load(new, labelled)
+        database.delete_matching(rejects.name, new, ["raw", UNIT])
+        database.execute(f"insert into {rejects.sql} ({names}) select {names} from {database.table_sql(new)}")
+
+
+def _labelled(
+    database: Database, rows: pa.RecordBatchReader, columns: pa.Schema, unit: str, *, numbered: bool = False
+) -> pa.RecordBatchReader:
+    """The rows as a table takes them: in its types, with `_unit`, and if `numbered` with ROW."""
+    bounded = {place: column for place, column in enumerate(columns) if is_bounded(column)}
+    pairs = zip(columns, rows.schema.types, strict=True)
+    columns = pa.schema((column.name, kind if column.type == ANY_NUMBER else column.type) for column, kind in pairs)
+    schema = pa.schema([*columns, UNIT_COLUMN, *([pa.field(ROW, pa.int64())] if numbered else [])])
+
+    def checked() -> Iterator[pa.RecordBatch]:
+        for batch in rows:
+            for place, column in bounded.items():
+                check_fits(column, batch.column(place))
+            yield batch
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        done, label = 0, pa.scalar(unit, pa.string())
+        for batch in conformed(checked(), columns):
+            database.stop.check()
+            own = [pa.repeat(label, len(batch)), *([pa.arange(done, done + len(batch))] if numbered else [])]
+            yield pa.record_batch([*batch.columns, *own], schema=schema)
+            done += len(batch)
+
+    return pa.RecordBatchReader.from_batches(schema, batches())

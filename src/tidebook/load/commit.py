@@ -1,0 +1,175 @@
+"""The commit: the one sequence of steps that puts units into tables, whatever the destination and the mode."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from tidebook.connectors.receipts import NO_ROWS, Receipt, overlaps, parse_unit_id
+from tidebook.errors import Conflict, Failure
+from tidebook.load.destination import Change, ChangeSet, CommitResult, Delivery, Destination, RejectsUpdate, Transaction
+from tidebook.load.modes import apply_mode, check_columns
+from tidebook.load.modes.write import PendingReceipts, Write, Written
+from tidebook.load.schema import describe_new_columns, plan_change_since
+from tidebook.times import now
+
+
+def commit(changes: ChangeSet) -> list[CommitResult]:
+    """Write the rows, rejects and receipts of all the changes, and return a result for each. An error fails them all.
+
+    Each step is done for every table before the next begins. MySQL needs that, as it commits whenever a table's columns
+    change. So do destinations without transactions, where a receipt must come after all that it vouches for.
+    """
+    by_table = _group_by_table(changes)
+    with type(next(iter(by_table))).lock_all(by_table) as transactions:
+        tables = [_TableCommit(*pair) for pair in zip(transactions, by_table.values(), strict=True)]
+        for table in tables:
+            table.fence()
+        for table in tables:
+            table.evolve_schema()
+        for table in tables:
+            table.write_rows()
+        for table in tables:
+            table.write_rejects()
+        for table in reversed(tables):  # The first table's receipt is the one that says that a unit is done.
+            table.write_receipts()
+    results = {change: result for table in tables for change, result in table.report().items()}
+    return [results[change] for change in changes]
+
+
+def commit_alone(change: Change) -> CommitResult:
+    """Commit one change, or hand it to a sink that takes rows by its own rules."""
+    return change.destination.commit(change) if isinstance(change.destination, Delivery) else commit([change])[0]
+
+
+def _group_by_table(changes: ChangeSet) -> dict[Destination[Any], list[Change]]:
+    """Each unit opens a destination of its own. The first of those with one target stands for all."""
+    by_target: dict[str, tuple[Destination[Any], list[Change]]] = {}
+    for change in changes:
+        assert isinstance(change.destination, Destination)
+        by_target.setdefault(change.destination.target, (change.destination, []))[1].append(change)
+    return dict(by_target.values())
+
+
+class _TableCommit:
+    """One table's part of a commit."""
+
+    def __init__(self, transaction: Transaction, changes: ChangeSet) -> None:
+        self._transaction, self._changes = transaction, changes
+        self._receipts = PendingReceipts(transaction)
+        self._writes: list[Write] = []
+        self._written: list[Written] = []
+        self._results: dict[Change, CommitResult] = {}
+
+    def fence(self) -> None:
+        """Shut out a stale runner: each unit must still be its attempt's, and have the receipts that it saw."""
+        receipts, orphans = self._transaction.overlapping([change.unit for change in self._changes])
+        for change in self._changes:
+            context, unit = change.context, change.unit
+            current = [receipt for receipt in receipts if overlaps(receipt.unit, unit)]
+            if own := next((receipt for receipt in current if receipt.token == context.token), None):
+                # A commit that was shared with other units got this far before it failed.
+                self._results[change] = _result(change, own)._replace(changed_units=frozenset([unit.id]))
+                continue
+            context.stop.check()
+            context.confirm()
+            self._check_receipts(change, current)
+            its_orphans = [one for one in orphans if one == unit.id or overlaps(parse_unit_id(one), unit)]
+            self._writes.append(Write(self._transaction, self._receipts, change, its_orphans))
+
+    def _check_receipts(self, change: Change, current: Sequence[Receipt]) -> None:
+        environment, unit = change.context.environment, change.unit
+        for receipt in current:
+            if receipt.environment != environment and receipt.unit.id == unit.id:
+                raise Failure(
+                    f"Environment `{receipt.environment}` loaded this unit into {self._transaction.name}. "
+                    "Give each environment its own connection or table."
+                )
+        current = [receipt for receipt in current if receipt.environment == environment]
+        if {receipt.token for receipt in current} != {receipt.token for receipt in change.state.receipts}:
+            raise Conflict("Another attempt committed this unit first.")
+        for receipt in current:
+            if not unit.window.contains(receipt.unit.window):
+                raise Failure(f"The unit overlaps part of {receipt.unit.id}, which is already loaded. Run it again.")
+        self._receipts.remember(current)
+
+    def evolve_schema(self) -> None:
+        transaction, fitted = self._transaction, set[tuple[pa.Schema, pa.Schema | None]]()
+        for write in self._writes:
+            check_columns(write)
+            if transaction.columns is not None and (typed := (write.schema, write.state.schema)) not in fitted:
+                self._evolve_for(write)
+                fitted.add(typed)
+        transaction.prepare([write.change for write in self._writes])
+
+    def _evolve_for(self, write: Write) -> None:
+        transaction = self._transaction
+        transaction.before_evolving(write.schema)
+        existing, incoming = transaction.columns, pa.schema([*write.schema, *transaction.own_columns])
+        change = plan_change_since(write.state.schema, existing, incoming, transaction.stored_type, transaction.name)
+        if not any(change):
+            return
+        is_news = write.rows.count and existing and write.config.is_one_table
+        if is_news and (notice := describe_new_columns(existing, write.schema)):
+            write.notices.append(f"{write.context.unit.job}: {notice}")
+        transaction.evolve(change)
+        write.changed_columns += change.names
+
+    def write_rows(self) -> None:
+        for write in self._writes:
+            written = apply_mode(write)
+            self._written.append(written)
+            # Noted at once, since the next unit may take rows from this one.
+            self._receipts.supersede(write.superseded, write.orphans, _new_receipt(write, written), written.held)
+        self._transaction.flush(self._receipts.units)
+
+    def write_rejects(self) -> None:
+        self._transaction.write_rejects(
+            [RejectsUpdate(write.change, write.superseded, write.keeps_rejects) for write in self._writes]
+        )
+
+    def write_receipts(self) -> None:
+        receipts = self._receipts.write()
+        for write, written in zip(self._writes, self._written, strict=True):
+            result = _result(write.change, receipts[write.unit])
+            self._results[write.change] = result._replace(
+                rows=result.rows if _is_news(write, written) else 0,
+                changed_units=self._receipts.changed([*write.superseded, *write.other_units]),
+                changed_columns=tuple(write.changed_columns),
+                warning=self._transaction.warning,
+            )
+
+    def report(self) -> dict[Change, CommitResult]:
+        """Log the notices, now that the commit has held, and return the results."""
+        for write in self._writes:
+            for notice in write.notices:
+                write.context.log.notice(notice)
+        return self._results
+
+
+def _is_news(write: Write, written: Written) -> bool:
+    """A read from the watermark that brought only what the table had leaves the unit as it was."""
+    return written.changed or not write.is_continuation
+
+
+def _new_receipt(write: Write, written: Written) -> Receipt:
+    context, earlier = write.context, write.state.receipts
+    pulled = write.tally if _is_news(write, written) else earlier[-1].pulled
+    same = [receipt for receipt in earlier if receipt.unit == context.unit and receipt.pulled == pulled]
+    return Receipt(
+        unit=context.unit,
+        environment=context.environment,
+        token=context.token,
+        pulled=pulled,
+        held=NO_ROWS,
+        watermark=write.change.watermark,
+        as_of=context.as_of,
+        began_at=context.began_at,
+        changed_at=same[0].changed_at if same else now(),
+        basis=context.basis,
+        version=context.version,
+    )
+
+
+def _result(change: Change, receipt: Receipt) -> CommitResult:
+    return CommitResult(change.rows.count, change.rejected, receipt.pulled.checksum, receipt.watermark)

@@ -1,0 +1,83 @@
+"""Small units share a commit, since committing a few thousand rows takes longer than reading them.
+
+If a shared commit fails, each of its units is committed alone, and so ends as it would have anyway.
+"""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import NamedTuple
+
+from tidebook.load.commit import commit
+from tidebook.load.destination import ChangeSet, CommitResult
+from tidebook.rows.staging import StagedRows
+
+_MOST_UNITS = 50
+_MOST_BYTES = 32 * 2**20
+_MOST_ROWS = 2 * 122_880
+"""Two of DuckDB's row groups. A small third one would later make it rewrite its neighbours."""
+
+
+class QueuedUnit(NamedTuple):
+    changes: ChangeSet
+    results: Future[list[CommitResult]]
+
+
+def is_small(changes: ChangeSet) -> bool:
+    """Whether a unit's rows are all in memory, so that they can wait for other units."""
+    return all(isinstance(one.rows, StagedRows) and (one.rows.bytes_in_memory or not one.rows.count) for one in changes)
+
+
+class CommitQueue:
+    """Gathers one job's small units into batches. At most two are in memory: one is written while the next fills."""
+
+    def __init__(self) -> None:
+        self._filling: list[QueuedUnit] = []
+        self._has_space, self._writing = threading.Condition(), threading.Lock()
+
+    def add(self, changes: ChangeSet) -> tuple[Future[list[CommitResult]], Callable[[], None]]:
+        """Queue one unit. Returns its results to come, and a function that commits its batch without more waiting.
+
+        The unit that fills a batch commits it, on its own thread.
+        """
+        results: Future[list[CommitResult]] = Future()
+        with self._has_space:
+            self._has_space.wait_for(self._fits_another)
+            (batch := self._filling).append(QueuedUnit(changes, results))
+            is_full = not self._fits_another()
+        if is_full:
+            self._write_once(batch)
+        return results, lambda: None if results.done() else self._write_once(batch)
+
+    def _fits_another(self) -> bool:
+        """Whether there is space for one more unit of the size of the last."""
+        units = [*self._filling, *self._filling[-1:]]
+        rows = [change.staged for unit in units for change in unit.changes]
+        count, size = sum(one.count for one in rows), sum(one.bytes_in_memory for one in rows)
+        return len(units) <= _MOST_UNITS and count <= _MOST_ROWS and size <= _MOST_BYTES
+
+    def _write_once(self, batch: list[QueuedUnit]) -> None:
+        with self._writing:
+            with self._has_space:
+                if batch is not self._filling:
+                    return
+                self._filling = []
+                self._has_space.notify_all()
+            _write(sorted(batch, key=lambda queued: (queued.changes[0].unit.window, queued.changes[0].unit.key)))
+            batch.clear()  # The units may be slow to end, and their rows should not stay in memory meanwhile.
+
+
+def _write(units: list[QueuedUnit]) -> None:
+    try:
+        results = iter(commit([change for unit in units for change in unit.changes]))
+    except Exception as error:
+        if len(units) == 1:
+            units[0].results.set_exception(error)
+            return
+        units[0].changes[0].context.log.info(f"A shared commit failed, so its units are written one by one: {error}")
+    else:
+        for unit in units:
+            unit.results.set_result([next(results) for _ in unit.changes])
+        return
+    for unit in units:
+        _write([unit])

@@ -1,0 +1,306 @@
+"""What a destination does, and what a commit is made of.
+
+A destination supplies the primitive steps of a `Transaction`. It does not decide their order, which `commit` does,
+nor what a mode means, which the `modes` package does.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar
+
+import pyarrow as pa
+
+from tidebook.config.connectors import DestinationConfig
+from tidebook.connectors.context import ConnectorContext, UnitContext
+from tidebook.connectors.receipts import DestinationState, Receipt, Tally, overlaps, renamed_receipts
+from tidebook.errors import Failure, Refusal
+from tidebook.load.schema import SchemaChange, conform_batch
+from tidebook.planning.units import Unit
+from tidebook.rows.staging import StagedRows
+
+Config = TypeVar("Config", bound=DestinationConfig)
+
+
+class Rows(Protocol):
+    """A unit's rows, ready to be written: StagedRows, or a result that the destination's own engine holds."""
+
+    @property
+    def schema(self) -> pa.Schema: ...
+
+    @property
+    def count(self) -> int: ...
+
+    @property
+    def tally(self) -> Tally: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """What one unit has for one table."""
+
+    destination: Sink[Any]
+    context: UnitContext
+    state: DestinationState
+    rows: Rows
+    watermark: str | None = None
+    deletes: StagedRows | None = None
+    """Keys whose rows are to go. Only `merge` takes them."""
+
+    @property
+    def unit(self) -> Unit:
+        return self.context.unit
+
+    @property
+    def staged(self) -> StagedRows:
+        """The rows, for a destination that does not load in place and so always gets them staged."""
+        assert isinstance(self.rows, StagedRows)
+        return self.rows
+
+    @property
+    def rejected(self) -> int:
+        return self.rows.rejected if isinstance(self.rows, StagedRows) else 0
+
+    def reader(self, columns: pa.Schema) -> pa.RecordBatchReader:
+        """The rows with just these columns, matched by name. Those that they lack are null."""
+        batches = (conform_batch(batch, columns) for batch in self.context.stop.between(self.staged.reader()))
+        return pa.RecordBatchReader.from_batches(columns, batches)
+
+
+ChangeSet: TypeAlias = Sequence[Change]
+"""What one commit writes: one or many units, for one or many tables of the same connection."""
+
+
+class CommitResult(NamedTuple):
+    """What a commit did with one Change."""
+
+    rows: int
+    rejected: int
+    checksum: str | None
+    watermark: str | None = None
+    changed_units: frozenset[str] = frozenset()
+    """The ids of the units whose rows in the table are not what they were. Rows that came again unchanged give none."""
+    changed_columns: tuple[str, ...] = ()
+    """The columns that were added or widened for it."""
+    warning: str | None = None
+
+
+class RejectsUpdate(NamedTuple):
+    """A unit's rejected rows, which are `change.staged.rejects()` if `change.rejected`, and the ones they replace."""
+
+    change: Change
+    superseded: Sequence[str]
+    """The ids of the units whose earlier rejects are concerned, this one included."""
+    keeps_earlier: bool = False
+    """The earlier rejects stay, as this unit's, because the read need not have brought those rows again."""
+
+
+class Transaction(ABC):
+    """One table of a destination, locked for a commit. The methods stand in the order in which `commit` calls them.
+
+    Either nothing is visible until the lock is left without an error, or `flush` first marks the units as having no
+    receipt. Both ways, a kill at any point leaves a unit either whole or due again.
+    """
+
+    name: str
+    """Names the table in messages."""
+    columns: pa.Schema | None
+    """The table's columns, which are none if it is new. None if each unit has its own."""
+    own_columns: Sequence[pa.Field] = ()
+    """Those that the destination adds to the source's, such as `_unit`."""
+    warning: str | None = None
+    """Set if the commit holds, but the run should end with WARNING."""
+
+    # Receipts
+
+    @abstractmethod
+    def receipts(self) -> list[Receipt]:
+        """All the table's receipts. Override the next four too if they can be answered more cheaply."""
+
+    def overlapping(self, units: Sequence[Unit]) -> tuple[list[Receipt], list[str]]:
+        """The receipts that overlap any of the units, and the ids of such units that have rows and no receipt."""
+        return [one for one in self.receipts() if any(overlaps(one.unit, unit) for unit in units)], []
+
+    def receipts_of(self, units: Collection[str]) -> list[Receipt]:
+        return [one for one in self.receipts() if one.unit.id in units]
+
+    def current_receipts(self) -> list[Receipt]:
+        """The receipts of the units whose rows have not been overwritten."""
+        return [one for one in self.receipts() if one.held.rows or not one.pulled.rows]
+
+    def count_receipts(self, as_of: int) -> int:
+        """How many units the run that planned for this time has committed."""
+        return sum(one.as_of == as_of for one in self.receipts())
+
+    # Columns
+
+    def schema_of(self, change: Change) -> pa.Schema:
+        """The columns that the change needs in the table."""
+        return change.rows.schema
+
+    def stored_type(self, kind: pa.DataType) -> pa.DataType:
+        """The type in which the destination keeps values of this one."""
+        return kind
+
+    def before_evolving(self, incoming: pa.Schema) -> None:  # noqa: B027 (optional)
+        """Called with each unit's columns, before they are compared with the table's."""
+
+    @abstractmethod
+    def evolve(self, change: SchemaChange) -> None:
+        """Add and widen columns, and bring `columns` up to date."""
+
+    def prepare(self, changes: ChangeSet) -> None:  # noqa: B027 (optional)
+        """Create whatever else the rows need. No row of any table has been touched yet."""
+
+    # Rows. These may only note what to do, and leave the doing to `flush`.
+
+    @abstractmethod
+    def delete(self, units: Collection[str]) -> None:
+        """Remove the rows of these units."""
+
+    @abstractmethod
+    def insert(self, change: Change) -> Tally | None:
+        """Add the rows, of which there may be none. Returns their tally as stored, or None to be asked for `count`."""
+
+    def relabel(self, units: Collection[str], unit: str) -> None:
+        """Make the rows of some units those of another. Needed for `append`, and by `Destination.rename`."""
+        raise Failure(f"{self.name} cannot hand one unit's rows to another. Run the job with --full.")
+
+    def has_rows(self) -> bool:
+        """Whether the table has any row, also one that no unit loaded."""
+        return any(one.held.rows for one in self.receipts())
+
+    def clear(self) -> None:
+        """Remove every row, for `overwrite`."""
+        self.delete([one.unit.id for one in self.receipts()])
+
+    def flush(self, units: Collection[str]) -> None:  # noqa: B027 (optional)
+        """Finish writing rows. Only those of these units can have changed."""
+
+    @abstractmethod
+    def count(self, unit: str) -> Tally:
+        """The rows that a unit now has, as `Destination.measure` will find them."""
+
+    def tally_of(self, change: Change) -> Tally:
+        """The rows that the source gave. The ledger compares this with the read before."""
+        return change.rows.tally
+
+    # Rejects and receipts
+
+    @abstractmethod
+    def write_rejects(self, updates: Sequence[RejectsUpdate]) -> None: ...
+
+    @abstractmethod
+    def write_receipts(self, new: Sequence[Receipt], replaced: Collection[str]) -> None:
+        """Store receipts, in place of those of the `replaced` units."""
+
+
+class Sink(ABC, Generic[Config]):
+    """What a load needs of its `to`. An API is only this, since it keeps no receipts."""
+
+    def __init__(self, context: ConnectorContext, config: Config) -> None:
+        """The context's scope holds one key's values, because they may be part of the destination's name."""
+        self.context, self.config = context, config
+
+    @property
+    @abstractmethod
+    def target(self) -> str:
+        """Names the table or folder in messages. Two destinations with one target are the same."""
+
+    def read_state(self, context: UnitContext) -> DestinationState:
+        """Look at the destination before the unit is read. Creates nothing."""
+        return DestinationState(())
+
+    def column_notes(self, job: str) -> str | None:
+        """A small text on how the job reads its columns. The ledger keeps it, unless the destination does."""
+        return self.context.vault.get(f"columns/{self.context.environment}/{job}")
+
+    def save_column_notes(self, job: str, notes: str) -> None:
+        self.context.vault.set(f"columns/{self.context.environment}/{job}", notes)
+
+    def columns_before_rebuild(self, context: UnitContext) -> pa.Schema | None:
+        """During a rebuild, the columns that it is to replace."""
+        return None
+
+    @contextmanager
+    def load_in_place(self, context: UnitContext) -> Iterator[Change | None]:
+        """Have the destination's own engine read the source, if it can. The body commits the result."""
+        yield None
+
+    @abstractmethod
+    def keep_rejects(self, change: Change) -> None:
+        """Store only the rejected rows, of a unit that has too many to be committed."""
+
+
+class Delivery(Sink[Config]):
+    """A sink that takes a unit's rows by its own rules, and not through `commit`."""
+
+    @abstractmethod
+    def commit(self, change: Change) -> CommitResult: ...
+
+
+class Destination(Sink[Config]):
+    """A table, folder or the like that keeps a receipt with each unit's rows."""
+
+    is_quick_to_read = False
+    """Whether `status` may read the receipts: it takes no cluster, and no request for each unit."""
+
+    @abstractmethod
+    def read_state(self, context: UnitContext) -> DestinationState: ...
+
+    @abstractmethod
+    def lock(self, changes: ChangeSet) -> AbstractContextManager[Transaction]:
+        """Exclude every other writer of these units. With `context.rebuild`, write beside the table."""
+
+    @classmethod
+    @contextmanager
+    def lock_all(cls, tables: Mapping[Self, ChangeSet]) -> Iterator[list[Transaction]]:
+        """Lock several tables. Override this if one transaction can span them."""
+        with ExitStack() as locks:
+            in_order = sorted(tables, key=lambda table: table.target)  # So that two commits cannot deadlock.
+            locked = {table: locks.enter_context(table.lock(tables[table])) for table in in_order}
+            yield [locked[table] for table in tables]
+
+    def keep_rejects(self, change: Change) -> None:
+        # Not beside the table: a rebuild that fails is never swapped in, and the user looks here.
+        change = replace(change, context=replace(change.context, rebuild=False))
+        with self.lock([change]) as transaction:
+            change.context.confirm()
+            transaction.write_rejects([RejectsUpdate(change, [change.unit.id], change.context.load.accumulates)])
+
+    @abstractmethod
+    def receipts(self) -> list[Receipt]:
+        """The receipts of every job and environment. Creates nothing."""
+
+    @abstractmethod
+    def measure(self) -> Mapping[str, Tally]:
+        """The rows that are really there, by unit id, for `verify`. Creates nothing."""
+
+    def rename(self, environment: str, old: str, new: str) -> None:
+        """Hand one job's rows and receipts to another."""
+        if not self.receipts():
+            return
+        with self.lock([]) as transaction:
+            renamed = renamed_receipts(transaction.receipts(), environment, old, new, self.target)
+            for unit, receipt in renamed.items():
+                transaction.relabel([unit], receipt.unit.id)
+            transaction.flush([*renamed, *(receipt.unit.id for receipt in renamed.values())])
+            transaction.write_receipts(list(renamed.values()), renamed)
+
+    def begin_rebuild(self, job: str) -> None:
+        """Start `--full`: discard what an earlier, unfinished rebuild left."""
+        raise Refusal(f"{self.target} cannot be rebuilt with --full. Delete it, and run the job again.")
+
+    def finish_rebuild(self, job: str, keep: Collection[str]) -> None:
+        """End `--full`: swap the rebuilt rows in, in place of those of every job but the ones in `keep`."""
+
+
+def empty_rebuild(target: object) -> Failure:
+    """The error for a `finish_rebuild` that would leave no rows where there are some, without `allow_empty`."""
+    return Failure(
+        f"The rebuild found no rows, so {target} was kept as it is. "
+        "If they are really gone, set `allow_empty: true` under `to`."
+    )

@@ -1,0 +1,139 @@
+"""A table that SQL can change, and the transaction on one. The modes that compare rows are written against these."""
+
+import hashlib
+from abc import abstractmethod
+from collections.abc import Collection, Iterable, Sequence
+from typing import ClassVar, Self
+
+import pyarrow as pa
+
+from tidebook.config.tables import TableName
+from tidebook.connectors.receipts import NO_ROWS, Tally
+from tidebook.engines.columns import UNIT, by_name, content, find
+from tidebook.engines.database import Database
+from tidebook.errors import Failure, suggest
+from tidebook.load.destination import Change, Rows, Transaction
+
+ROW = "_tidebook_row"
+"""A column of staged rows that sorts them as the source had them."""
+
+
+class Table:
+    """A table within one session. It need not exist."""
+
+    def __init__(self, database: Database, name: TableName) -> None:
+        self.database = database
+        self.name = database.locate(name)
+        self.exists = False
+        self.columns = pa.schema([])
+        self.refresh()
+
+    def refresh(self) -> None:
+        found = self.database.columns(self.name)
+        self.exists, self.columns = found is not None, found or pa.schema([])
+
+    @property
+    def sql(self) -> str:
+        return self.database.table_sql(self.name)
+
+    @property
+    def has_units(self) -> bool:
+        """Whether it has the column `_unit`. If not, any receipts are those of an earlier table of this name."""
+        return find(self.columns, UNIT) is not None
+
+    def rejects(self) -> Self:
+        return self._beside(f"{self.name.name}_rejects")
+
+    def sightings(self) -> Self:
+        """For `history`: the windows in which each key was seen."""
+        return self._beside(f"_tidebook_seen_{self.name.name}")
+
+    def shadow(self, job: str) -> Self:
+        """Where a job's `--full` run writes."""
+        return self._beside(f"_tidebook_full_{_digest(job)}_{self.name.name}")
+
+    def _beside(self, name: str) -> Self:
+        if (longest := self.database.longest_name) and len(name.encode()) > longest:
+            name = f"{name.encode()[: longest - 9].decode(errors='ignore')}_{_digest(name.lower())}"
+        return type(self)(self.database, TableName(self.name.schema, name))
+
+    def fields(self, names: Iterable[str]) -> list[pa.Field]:
+        """The columns with these names, in the table's own case."""
+        known = by_name(self.columns)
+        for name in (names := list(names)):
+            if name.lower() not in known:
+                raise Failure(f"{self.name} has no column `{name}`.{suggest(name, content(self.columns).names)}")
+        return [known[name.lower()] for name in names]
+
+    def of_units(self, units: Iterable[str]) -> str:
+        """A condition that a row belongs to one of the units."""
+        return self.database.among(UNIT, units)
+
+    def delete(self, condition: str) -> None:
+        self.database.execute(f"delete from {self.sql} where {condition}")
+
+    def relabel(self, units: Iterable[str], unit: str) -> None:
+        """Make the rows of some units those of another."""
+        label = self.database.literal(unit)
+        self.database.execute(f"update {self.sql} set {UNIT} = {label} where {self.of_units(units)}")
+
+    def has_rows(self, condition: str = "1 = 1") -> bool:
+        return bool(self.database.fetch(f"select 1 from {self.sql} where {condition} limit 1"))
+
+    def tallies(self, condition: str = "1 = 1") -> dict[str, Tally]:
+        """Count the rows that meet a condition, by unit."""
+        names = self.database.quote_all([*content(self.columns).names, UNIT])
+        return self.tally_query(
+            f"select {names} from {self.sql} where {UNIT} is not null and {condition}", self.columns
+        )
+
+    def tally_query(self, query: str, columns: pa.Schema) -> dict[str, Tally]:
+        """Count a query's rows by unit, with the table's kind of checksum."""
+        return self.database.tallies(query, columns)
+
+    def tally(self, unit: str, condition: str = "1 = 1") -> Tally:
+        return self.tallies(f"{self.of_units([unit])} and {condition}").get(unit, NO_ROWS)
+
+
+class SqlTransaction(Transaction):
+    """A transaction whose steps are statements on a Table."""
+
+    can_pair_rows: ClassVar[bool] = True
+    """Whether the engine can find, with no key, which incoming rows the table has already."""
+
+    def __init__(self, table: Table) -> None:
+        self.table, self.name = table, str(table.name)
+
+    @property
+    def columns(self) -> pa.Schema:  # type: ignore[override]
+        return self.table.columns
+
+    @abstractmethod
+    def stage(self, change: Change, rows: Rows, names: Sequence[str]) -> TableName:
+        """Put rows in a temporary table that has these of the table's columns, `_unit` and ROW."""
+
+    @abstractmethod
+    def keeps_tally(self, change: Change) -> bool:
+        """Whether the rows have the same tally in the table as on their way in, which spares counting them."""
+
+    def stored_type(self, kind: pa.DataType) -> pa.DataType:
+        return self.table.database.stored(kind)
+
+    def delete(self, units: Collection[str]) -> None:
+        self.table.delete(self.table.of_units(units))
+
+    def relabel(self, units: Collection[str], unit: str) -> None:
+        self.table.relabel(units, unit)
+
+    def has_rows(self) -> bool:
+        return self.table.has_rows()
+
+    def clear(self) -> None:
+        self.table.delete("1 = 1")
+
+    def count(self, unit: str) -> Tally:
+        return self.table.tally(unit)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]

@@ -1,0 +1,181 @@
+"""Doing all the units of a plan: handing them to threads, retrying them, and waiting for other runs."""
+
+import random
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import closing, suppress
+from functools import partial
+from itertools import count
+from typing import TypeAlias
+
+from tidebook.errors import Conflict, Stopped, Transient
+from tidebook.ledger.claims import Held
+from tidebook.ledger.runs import Status
+from tidebook.planning.plan import Planned
+from tidebook.runner.attempt import Attempt, JobStep, Resumable
+from tidebook.runner.results import UnitResult
+from tidebook.task import Deferred
+from tidebook.times import Duration
+from tidebook.wording import counted
+
+_MOST_THREADS = 256
+_MOST_CONFLICTS = 5
+_LONGEST_RETRY_WAIT = 600
+_LONGEST_STRIDE = 100
+_LONGEST_COMMIT_WAIT = 2.0
+"""Seconds for which a unit that has been read waits for others to share its commit."""
+_MOST_WAITING = 100
+"""Each has its log open."""
+
+_UnitWork: TypeAlias = Resumable[UnitResult | Held | None]
+
+
+class UnitExecutor:
+    """Does the planned units of one job in one run."""
+
+    def __init__(self, step: JobStep, planned: Sequence[Planned], sync_ledger: Callable[[], None]) -> None:
+        """`sync_ledger` brings the ledger up to date with the destination's receipts."""
+        self._step, self._run, self._job, self._sync_ledger = step, step.run, step.bound.job, sync_ledger
+        self._queue = deque(planned)
+        self._results: list[UnitResult] = []
+        self._postponed: list[Planned] = []
+        """The units that were left to other runs for now."""
+        self._other_runs: set[int] = set()
+
+    def run(self) -> tuple[list[UnitResult], int]:
+        """Returns the results, and how many units were left untried because the run is stopping.
+
+        A unit that another run is doing is waited for, since a run that ends well must mean that its units are done.
+        """
+        announced: set[int] = set()
+        while not self._run.stopping and self._queue:
+            self._postponed, self._other_runs = [], set()
+            self._go_through_queue()
+            for run_id in self._other_runs - announced:
+                self._run.runtime.log.notice(f"{self._job.name}: waiting for units that run {run_id} is doing.")
+            announced |= self._other_runs
+            self._wait_for_other_runs()
+        return self._results, len(self._queue)
+
+    def _go_through_queue(self) -> None:
+        with self._run.guarding() as guarded, closing(_CommitWaiter(self._job.timeout)) as waiter:
+
+            def work() -> None:
+                while not self._run.stopping and (taken := self._take(1)):
+                    unit_work = self._with_retries(taken[0])
+                    if deferred := self._advance(taken[0], unit_work):
+                        waiter.add(deferred, partial(guarded, partial(self._finish, taken[0], unit_work)))
+
+            self._run.in_threads([work] * min(self._step.threads, len(self._queue), _MOST_THREADS))
+
+    def _wait_for_other_runs(self) -> None:
+        """Wait a moment, and queue again the postponed units that are still not done."""
+        run, runtime = self._run, self._run.runtime
+        if self._other_runs:
+            with suppress(Stopped):
+                run.wait()
+                if self._other_runs - run.ledger.liveness().live_run_ids:
+                    self._sync_ledger()  # A run that has ended may have died between a commit and its ledger entry.
+        if self._postponed:
+            basis = str(self._step.bound.fingerprint.basis)
+            done = run.ledger.claims.list_done_since(runtime.environment, self._job.name, basis, self._step.planned_at)
+            for one in self._postponed:
+                runtime.observer.unit_skipped(one.unit) if one.unit in done else self._queue.append(one)
+
+    def _with_retries(self, planned: Planned) -> _UnitWork:
+        """Attempt a unit until it succeeds, or another attempt cannot help or is not allowed."""
+        job, run = self._job, self._run
+        allowed, failures = job.retry.attempts or job.default_attempts, 0
+        for tries in count(1):
+            try:
+                result = yield from (attempt := Attempt(self._step, planned)).run()
+            finally:
+                if planned.unit == self._step.first:
+                    self._step.first_was_tried.set()
+            if not isinstance(result, UnitResult):
+                break
+            if isinstance(attempt.error, Conflict) and tries - failures <= _MOST_CONFLICTS:
+                self._sync_ledger()
+                continue
+            failures += 1
+            again = isinstance(attempt.error, Transient) and failures < allowed and not run.stopping
+            run.runtime.observer.attempt_ended(result, final=not again)
+            if again:
+                first = job.retry.wait.seconds
+                doubled = min(first * 2 ** min(failures - 1, 30), _LONGEST_RETRY_WAIT)
+                run.pause(max(first, doubled) * random.uniform(1, 1.2))
+            if not again or run.stopping:
+                break
+        return result
+
+    def _advance(self, planned: Planned, unit_work: _UnitWork) -> Deferred | None:
+        """Work on a unit until it ends, or until its commit waits for other units."""
+        try:
+            return next(unit_work)
+        except StopIteration as end:
+            if isinstance(end.value, UnitResult):
+                self._add_result(end.value)
+            else:
+                self._leave_to_other_run(planned, end.value)
+        except Stopped:
+            self._queue.appendleft(planned)
+            self._run.check_stop_request()
+        return None
+
+    def _finish(self, planned: Planned, unit_work: _UnitWork) -> None:
+        while self._advance(planned, unit_work):
+            pass
+
+    def _add_result(self, result: UnitResult) -> None:
+        self._results.append(result)
+        if self._job.loads_in_order and result.status == Status.FAILED and self._queue:
+            later = counted(len(self._take(len(self._queue))), "later file")
+            self._run.runtime.log.notice(f"{self._job.name}: left {later} for now, to keep the history in order.")
+        self._run.pause(self._job.pause.seconds if self._queue else 0)
+
+    def _leave_to_other_run(self, planned: Planned, held: Held | None) -> None:
+        """Another run is at this unit. Leave it a stretch of a long plan, or the two would contend for every unit."""
+        if held:
+            self._other_runs.add(held.run_id)
+            self._postponed.append(planned)
+        else:
+            self._run.runtime.observer.unit_skipped(planned.unit)
+        left = len(self._queue)
+        stride = left if self._job.loads_in_order else min(left // _LONGEST_STRIDE, _LONGEST_STRIDE)
+        self._postponed.extend(self._take(stride))
+
+    def _take(self, count: int) -> list[Planned]:
+        taken: list[Planned] = []
+        with suppress(IndexError):
+            while len(taken) < count:
+                taken.append(self._queue.popleft())
+        return taken
+
+
+class _CommitWaiter:
+    """One thread that finishes the units which wait for a shared commit, so that the other threads can read on."""
+
+    def __init__(self, timeout: Duration | None) -> None:
+        self._longest_wait = min(_LONGEST_COMMIT_WAIT, timeout.seconds / 10) if timeout else _LONGEST_COMMIT_WAIT
+        self._space = threading.Semaphore(_MOST_WAITING)
+        self._thread = ThreadPoolExecutor(1, "commit waiter")
+        self._closing: Future[None] = Future()
+
+    def add(self, deferred: Deferred, finish: Callable[[], None]) -> None:
+        """`finish` must not raise, since nobody waits for it."""
+        self._space.acquire()
+        self._thread.submit(self._wait, deferred, finish, time.monotonic() + self._longest_wait)
+
+    def _wait(self, deferred: Deferred, finish: Callable[[], None], due: float) -> None:
+        try:
+            wait([deferred.is_over, self._closing], max(0, due - time.monotonic()), FIRST_COMPLETED)
+            finish()
+        finally:
+            self._space.release()
+
+    def close(self) -> None:
+        self._closing.set_result(None)
+        self._thread.shutdown()
