@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from tidebook.config.compute import Compute
 from tidebook.config.job import Job, Load
 from tidebook.config.project import Project
-from tidebook.connectors.context import UnitContext
+from tidebook.context import UnitContext
 from tidebook.ledger.findings import Finding
 
 if TYPE_CHECKING:

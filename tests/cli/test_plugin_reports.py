@@ -95,7 +95,7 @@ def test_a_plugin_load_is_previewed_reported_and_verified(project, plugin):
     assert [job.health for job in api.board.overview().jobs] == ["done"]
     assert api.board.job("load").rows == 2
     assert api.board.outputs("all") == []
-    assert "cannot be shown" in api.runs.rejects(api.runs.attempts().items[0].id).note
+    assert api.runs.rejects(api.runs.attempts().items[0].id).rows == []
 
     (project.root / "warehouse.duckdb").unlink()
     assert project.json("status")["jobs"][0]["state"] == "missing"

@@ -5,14 +5,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from tidebook.connectors.context import MOVED, UnitContext
-from tidebook.connectors.registry import open_sink, open_source
+from tidebook.context import MOVED, UnitContext
 from tidebook.errors import Conflict, Failure
 from tidebook.load.column_notes import ColumnNotes
 from tidebook.load.commit import commit, commit_alone
 from tidebook.load.commit_queue import CommitQueue, is_small
 from tidebook.load.destination import Change, CommitResult, Destination, Sink
 from tidebook.load.modes.keyless import WouldEmpty
+from tidebook.load.registry import open_sink, open_source
 from tidebook.rows.staging import stage
 from tidebook.task import Deferred, Outcome, Task
 

@@ -13,8 +13,9 @@ from tidebook.invocation.context import Invocation
 from tidebook.invocation.record import record_options, restore_options
 from tidebook.invocation.validation import select_backfill, select_checked
 from tidebook.ledger.runs import Status
+from tidebook.load.rejects import Rejects
 from tidebook.reports.history import find_attempt, find_run
-from tidebook.reports.rejects import Rejects, read_rejects
+from tidebook.reports.rejects import read_rejects
 from tidebook.reports.runs import (
     AttemptDetail,
     AttemptFilters,

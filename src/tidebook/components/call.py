@@ -17,7 +17,7 @@ from tidebook.config.component_metadata import DRY_RUN, Input
 from tidebook.config.components import WORK_PREFIX, metadata_of, output_name
 from tidebook.config.job import Job
 from tidebook.config.tables import TableName
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.engines.columns import find
 from tidebook.errors import Failure, TidebookError, suggest
 from tidebook.planning.units import Unit

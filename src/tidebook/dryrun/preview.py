@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from tidebook.config.http import HttpSource
-from tidebook.connectors.receipts import DestinationState
-from tidebook.connectors.registry import open_source
 from tidebook.dryrun.sampling import SAMPLE_ROWS, first_rows, sampling_task, with_variables
 from tidebook.errors import Failure, UsageError
+from tidebook.load.registry import open_source
 from tidebook.planning.history import History
 from tidebook.planning.plan import Series, plan
 from tidebook.planning.units import Unit
+from tidebook.receipts import DestinationState
 from tidebook.reports.query import column_values
 from tidebook.rows.staging import stage
 from tidebook.rows.types import type_name

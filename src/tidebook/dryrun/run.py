@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 
-from tidebook.connectors.context import Item
+from tidebook.context import Item
 from tidebook.dryrun.actions import JobDryRun
 from tidebook.dryrun.result import DryRunResult, Unknown
 from tidebook.dryrun.sampling import sampling_task, with_variables

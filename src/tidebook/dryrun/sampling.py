@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from tidebook.connectors.context import Item, detached_context
+from tidebook.context import Item, detached_context
 from tidebook.inputs.keys import lookups
 from tidebook.planning.fingerprint import Basis
 from tidebook.planning.units import Unit

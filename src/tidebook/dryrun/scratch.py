@@ -11,7 +11,7 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.dryrun.result import Unknown
 from tidebook.engines.address import Address, address_of
 from tidebook.engines.columns import find

@@ -9,8 +9,6 @@ from tidebook.config.auth import OAuth2Auth
 from tidebook.config.http import Endpoint, HttpCall, HttpSource
 from tidebook.config.python import PythonSource
 from tidebook.config.tables import TableSource
-from tidebook.connectors.receipts import DestinationState
-from tidebook.connectors.registry import open_source
 from tidebook.dryrun.result import DryRunResult, Unknown
 from tidebook.dryrun.sampling import SAMPLE_ROWS, first_rows, format_request
 from tidebook.dryrun.scratch import ScratchDatabase, ScratchDatabases
@@ -19,6 +17,8 @@ from tidebook.engines.session import Session
 from tidebook.errors import Failure
 from tidebook.http.redaction import redact
 from tidebook.http.requester import open_requester
+from tidebook.load.registry import open_source
+from tidebook.receipts import DestinationState
 from tidebook.rows.batches import Origin, text_batch, typed_batch
 from tidebook.rows.staging import stage
 from tidebook.sources.http.sample import first_page, shown_request

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote
 
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.engines.engine import Engine, engine_for_scheme, engine_for_suffix
 from tidebook.engines.spark import SparkEngine
 from tidebook.engines.spark.choice import spark_of

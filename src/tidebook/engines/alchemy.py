@@ -13,7 +13,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.engines.address import Address
 from tidebook.engines.columns import INSTANT
 from tidebook.engines.engine import sqlglot_dialect

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.receipts import Tally
 from tidebook.engines.columns import UNIT
 from tidebook.engines.session import Session
+from tidebook.receipts import Tally
 from tidebook.rows.tallies import tally_by_unit
 
 

@@ -5,7 +5,7 @@ import os
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.engines.address import address_of
 from tidebook.engines.opening import open_database
 

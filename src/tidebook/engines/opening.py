@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import pyarrow as pa
 
 from tidebook.config.connectors import import_object, load_plugin
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.engines.address import Address, address_of, writable_address_of
 from tidebook.engines.database import Database
 from tidebook.engines.engine import ENTRY_POINTS

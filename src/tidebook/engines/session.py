@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.context import ConnectorContext, StopSignal
+from tidebook.context import ConnectorContext, StopSignal
 from tidebook.engines.address import Address
 from tidebook.engines.columns import INSTANT
 from tidebook.errors import Failure, TidebookError

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from tidebook.config.formats import Reading
-from tidebook.connectors.context import UnitContext
+from tidebook.context import UnitContext
 from tidebook.formats.limits import MB
 from tidebook.rows.batches import TextStyle
 from tidebook.rows.rejects import quoted

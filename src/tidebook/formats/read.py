@@ -7,7 +7,7 @@ from typing import BinaryIO, get_args
 import pyarrow as pa
 
 from tidebook.config.formats import Format, Reading, format_of
-from tidebook.connectors.context import UnitContext
+from tidebook.context import UnitContext
 from tidebook.errors import Failure, Transient
 from tidebook.formats.binary import read_avro, read_orc
 from tidebook.formats.compression import unpack

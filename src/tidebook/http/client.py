@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar
 from urllib3 import HTTPHeaderDict
 
 from tidebook.config.http import Endpoint, HttpSettings
-from tidebook.connectors.context import StopSignal, UnitContext
+from tidebook.context import StopSignal, UnitContext
 from tidebook.errors import Failure, Transient
 from tidebook.http.messages import HttpStatusError, Reply, Request
 from tidebook.http.rate_limits import (

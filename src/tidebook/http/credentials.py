@@ -15,7 +15,7 @@ from urllib3.util import parse_url
 from tidebook.config.auth import BasicAuth, BearerAuth, HeaderAuth, OAuth2Auth, QueryAuth
 from tidebook.config.http import HttpSettings
 from tidebook.config.model import names_in
-from tidebook.connectors.context import UnitContext
+from tidebook.context import UnitContext
 from tidebook.http.client import Client
 from tidebook.http.messages import Reply, Request
 from tidebook.http.oauth import TokenSource, basic_auth_header

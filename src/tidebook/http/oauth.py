@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, quote_plus
 import msgspec
 
 from tidebook.config.auth import OAuth2Client
-from tidebook.connectors.context import StopSignal, UnitContext
+from tidebook.context import StopSignal, UnitContext
 from tidebook.errors import Failure, Transient
 from tidebook.http.client import Client
 from tidebook.http.messages import HttpStatusError, Reply, Request

@@ -11,7 +11,7 @@ from email.utils import parsedate_to_datetime
 import msgspec
 from urllib3 import HTTPHeaderDict
 
-from tidebook.connectors.context import StopSignal
+from tidebook.context import StopSignal
 from tidebook.formats.error_documents import detect_error_document, lone_message
 from tidebook.http.messages import Reply, Request
 

@@ -8,7 +8,7 @@ from functools import cache
 
 from tidebook.config.http import Endpoint, Fields, HttpCall
 from tidebook.config.model import names_in
-from tidebook.connectors.context import StopSignal, UnitContext
+from tidebook.context import StopSignal, UnitContext
 from tidebook.errors import Failure, Stopped
 from tidebook.http.client import Client, explain_unknown_outcome
 from tidebook.http.credentials import Cookies, Credentials, render_credentials, render_headers

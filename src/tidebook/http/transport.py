@@ -20,7 +20,7 @@ import urllib3
 from urllib3 import exceptions
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
-from tidebook.connectors.context import StopSignal
+from tidebook.context import StopSignal
 from tidebook.errors import Failure
 from tidebook.formats.limits import FREE_EXPANSION, GREATEST_RATIO
 from tidebook.http.urls import Origin, origin_of

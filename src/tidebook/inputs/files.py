@@ -14,10 +14,10 @@ from tidebook.config.job import Load
 from tidebook.config.model import fields
 from tidebook.config.row_queries import RowQuery
 from tidebook.config.shaping import DeclaredType
-from tidebook.connectors.context import ConnectorContext, detached_context
-from tidebook.connectors.receipts import DestinationState
+from tidebook.context import ConnectorContext, detached_context
 from tidebook.errors import Failure
 from tidebook.planning.units import ALWAYS, Unit
+from tidebook.receipts import DestinationState
 from tidebook.rows.embedded_duckdb import connect_duckdb
 from tidebook.rows.staging import StagedRows, stage
 from tidebook.sources.files.source import FileReader

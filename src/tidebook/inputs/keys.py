@@ -14,7 +14,7 @@ from tidebook.config.parameters import MAX_KEYS
 from tidebook.config.project import Project
 from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.config.template_names import RESERVED, job_and_connections, names_used
-from tidebook.connectors.context import ConnectorContext, Item, UnitContext
+from tidebook.context import ConnectorContext, Item, UnitContext
 from tidebook.errors import Failure, suggest
 from tidebook.inputs.rows import open_rows, values
 from tidebook.planning.parameters import resolve

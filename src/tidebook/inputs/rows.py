@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tidebook.config.row_queries import RowQuery
 from tidebook.config.tables import TableName
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.engines.opening import open_reader
 from tidebook.engines.user_sql import exact_times
 from tidebook.errors import Failure

@@ -8,7 +8,7 @@ from typing import Any, Self
 from tidebook.config.job import Job
 from tidebook.config.loader import load_project
 from tidebook.config.project import DEFAULT_ENVIRONMENT, Project
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.errors import UsageError
 from tidebook.invocation.arguments import When, parse_now, parse_when
 from tidebook.planning.parameters import PARTIAL, RESUME

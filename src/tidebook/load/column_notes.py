@@ -13,10 +13,10 @@ import msgspec
 import pyarrow as pa
 from msgspec.structs import replace
 
-from tidebook.connectors.context import UnitContext
-from tidebook.connectors.receipts import DestinationState
+from tidebook.context import UnitContext
 from tidebook.errors import Conflict, Failure
 from tidebook.load.destination import Sink
+from tidebook.receipts import DestinationState
 from tidebook.rows.column_history import NO_NOTE, ColumnHistory, ColumnNote
 from tidebook.rows.staging import StagedRows
 from tidebook.rows.suggestions import AmbiguousValues

@@ -5,12 +5,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from tidebook.connectors.receipts import NO_ROWS, Receipt, overlaps, parse_unit_id
 from tidebook.errors import Conflict, Failure
 from tidebook.load.destination import Change, ChangeSet, CommitResult, Delivery, Destination, RejectsUpdate, Transaction
 from tidebook.load.modes import apply_mode, check_columns
 from tidebook.load.modes.write import PendingReceipts, Write, Written
 from tidebook.load.schema import describe_new_columns, plan_change_since
+from tidebook.receipts import NO_ROWS, Receipt, overlaps, parse_unit_id
 from tidebook.times import now
 
 

@@ -15,11 +15,12 @@ from typing import Any, Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 import pyarrow as pa
 
 from tidebook.config.connectors import DestinationConfig
-from tidebook.connectors.context import ConnectorContext, UnitContext
-from tidebook.connectors.receipts import DestinationState, Receipt, Tally, overlaps, renamed_receipts
+from tidebook.context import ConnectorContext, UnitContext
 from tidebook.errors import Failure, Refusal
+from tidebook.load.rejects import Rejects
 from tidebook.load.schema import SchemaChange, conform_batch
 from tidebook.planning.units import Unit
+from tidebook.receipts import DestinationState, Receipt, Tally, overlaps, renamed_receipts
 from tidebook.rows.staging import StagedRows
 
 Config = TypeVar("Config", bound=DestinationConfig)
@@ -233,6 +234,10 @@ class Sink(ABC, Generic[Config]):
     @abstractmethod
     def keep_rejects(self, change: Change) -> None:
         """Store only the rejected rows, of a unit that has too many to be committed."""
+
+    def read_rejects(self, unit: Unit, limit: int) -> Rejects:
+        """Some of a unit's rejected rows, for the web pages. Creates nothing."""
+        return Rejects(note="The rejected rows of this kind of destination cannot be shown here.")
 
 
 class Delivery(Sink[Config]):

@@ -8,11 +8,11 @@ from typing import ClassVar, Self
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.receipts import NO_ROWS, Tally
 from tidebook.engines.columns import UNIT, by_name, content, find
 from tidebook.engines.database import Database
 from tidebook.errors import Failure, suggest
 from tidebook.load.destination import Change, Rows, Transaction
+from tidebook.receipts import NO_ROWS, Tally
 
 ROW = "_tidebook_row"
 """A column of staged rows that sorts them as the source had them."""

@@ -11,7 +11,7 @@ from tidebook.components.component import Component
 from tidebook.components.dialects import dialect_for
 from tidebook.components.fixtures import Case, as_fixture, differences, read_cases
 from tidebook.config.component_metadata import find_component, read_json, read_metadata
-from tidebook.connectors.context import StopSignal
+from tidebook.context import StopSignal
 from tidebook.engines.database import Database
 from tidebook.engines.duckdb.adapter import IN_MEMORY, DuckDB, Opened
 from tidebook.engines.opening import open_database

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from tidebook.connectors.context import StopSignal
+from tidebook.context import StopSignal
 from tidebook.errors import Failure
 from tidebook.planning.history import History
 from tidebook.planning.units import Key, Unit, Window, gaps, merge_windows, overlaps_any

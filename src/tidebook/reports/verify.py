@@ -5,12 +5,12 @@ from dataclasses import replace
 from datetime import tzinfo
 from typing import NamedTuple
 
-from tidebook.connectors.receipts import Receipt, Tally
 from tidebook.errors import Failure, UsageError
 from tidebook.invocation.context import Invocation
 from tidebook.invocation.foreground import run_in_foreground
 from tidebook.invocation.validation import select_checked
 from tidebook.planning.units import Unit
+from tidebook.receipts import Receipt, Tally
 from tidebook.runner.bound_job import BoundJob, RunOptions
 from tidebook.runner.planner import JobPlanner
 from tidebook.runner.selection import Selection

@@ -8,7 +8,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidebook.connectors.context import UnitContext
+from tidebook.context import UnitContext
 from tidebook.errors import Failure
 from tidebook.rows.arrays import among
 from tidebook.rows.embedded_duckdb import ArrowStream, memory_cursor

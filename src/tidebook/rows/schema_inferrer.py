@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pyarrow import types
 
 from tidebook.config.shaping import OWN_COLUMNS
-from tidebook.connectors.context import UnitContext
+from tidebook.context import UnitContext
 from tidebook.errors import Failure, suggest
 from tidebook.rows.arrays import any_of
 from tidebook.rows.batches import PLAIN, TextStyle, check_width

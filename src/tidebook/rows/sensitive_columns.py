@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from tidebook.config.shaping import OWN_COLUMNS, Shaping
-from tidebook.connectors.context import UnitContext
+from tidebook.context import UnitContext
 from tidebook.errors import Failure
 from tidebook.rows.arrays import among, any_of
 from tidebook.rows.chunks import Cells, Chunk

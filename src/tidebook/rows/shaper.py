@@ -7,7 +7,7 @@ from itertools import repeat
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidebook.connectors.context import UnitContext
+from tidebook.context import UnitContext
 from tidebook.errors import Failure
 from tidebook.rows.arrays import any_of, number, text
 from tidebook.rows.batches import PLAIN, batch_of

@@ -16,9 +16,9 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from tidebook.connectors.context import UnitContext
-from tidebook.connectors.receipts import Tally
+from tidebook.context import UnitContext
 from tidebook.errors import Failure
+from tidebook.receipts import Tally
 from tidebook.rows.batches import batch_of
 from tidebook.rows.chunks import Chunk, gather_chunks
 from tidebook.rows.column_history import ColumnHistory, ColumnNote

@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from tidebook.config.shaping import OWN_COLUMNS
-from tidebook.connectors.receipts import NO_ROWS, Tally
+from tidebook.receipts import NO_ROWS, Tally
 from tidebook.rows.embedded_duckdb import ArrowStream, memory_cursor, quote
 from tidebook.rows.types import is_bytes
 

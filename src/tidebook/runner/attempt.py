@@ -12,7 +12,7 @@ from functools import cached_property, partial
 from typing import TypeAlias, TypeVar
 
 from tidebook.config.sql_files import with_sql_location
-from tidebook.connectors.context import Item, StopSignal
+from tidebook.context import Item, StopSignal
 from tidebook.errors import Conflict, Failure, Stopped, TidebookError, Transient
 from tidebook.ledger.claims import Claim, ClaimRequest, Held
 from tidebook.ledger.notes import unit_owner

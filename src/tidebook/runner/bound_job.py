@@ -18,7 +18,7 @@ from tidebook.config.model import Model, templates
 from tidebook.config.scalars import parse_integer
 from tidebook.config.template_names import SYSTEM_PARAMETERS, declared_parameters, job_and_connections, names_used
 from tidebook.config.validation import describe_unknown_compute
-from tidebook.connectors.context import Item
+from tidebook.context import Item
 from tidebook.engines.spark.choice import check_supported
 from tidebook.errors import Failure, UsageError, suggest
 from tidebook.planning import parameters

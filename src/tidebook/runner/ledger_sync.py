@@ -6,11 +6,11 @@ This one step recovers from a crash between a commit and its ledger entry, a los
 from collections.abc import Iterable
 from contextlib import suppress
 
-from tidebook.connectors.receipts import Receipt
 from tidebook.errors import Failure
 from tidebook.ledger.notes import Notes
 from tidebook.ledger.units import Success
 from tidebook.planning.units import Key, Unit
+from tidebook.receipts import Receipt
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.planner import JobPlanner
 from tidebook.runner.run import Run

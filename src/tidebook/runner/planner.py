@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from tidebook.connectors.context import MOVED, ConnectorContext, Item
+from tidebook.context import MOVED, ConnectorContext, Item
 from tidebook.errors import Failure, UsageError, suggest
 from tidebook.planning.history import History, Record
 from tidebook.planning.plan import UNDONE, Planned, Reason, Rules, Series, pending_ranges, plan

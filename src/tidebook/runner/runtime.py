@@ -5,7 +5,7 @@ from typing import Self
 from tidebook.config.credentials import credential_templates
 from tidebook.config.model import templates
 from tidebook.config.project import Project
-from tidebook.connectors.context import ConnectorContext, ProjectSettings, Resources, StopSignal
+from tidebook.context import ConnectorContext, ProjectSettings, Resources, StopSignal
 from tidebook.errors import Failure, TidebookError, UsageError
 from tidebook.ledger import Ledger
 from tidebook.runner.logs import LogFile

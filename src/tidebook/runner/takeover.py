@@ -3,7 +3,7 @@
 import shutil
 
 from tidebook.config.project import Project
-from tidebook.connectors.context import Log
+from tidebook.context import Log
 from tidebook.ledger import Ledger
 from tidebook.ledger.liveness import this_machine
 from tidebook.ledger.runs import Status

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from tidebook.connectors.context import StopSignal
-from tidebook.connectors.receipts import Receipt
-from tidebook.connectors.registry import open_destination
+from tidebook.context import StopSignal
 from tidebook.errors import Failure, Refusal
+from tidebook.load.registry import open_destination
 from tidebook.planning.units import Key
+from tidebook.receipts import Receipt
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.suggested_commands import command, rebuild_command
 

@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from tidebook.connectors.context import StopSignal
+from tidebook.context import StopSignal
 from tidebook.ledger import Ledger
 from tidebook.times import SECOND
 

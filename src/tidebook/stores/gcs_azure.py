@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from tidebook.config.files import StoreSettings
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.errors import Failure, Transient, needs_extra
 from tidebook.formats.input import stream_of
 from tidebook.stores.key_files import key_text

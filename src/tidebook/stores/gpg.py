@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from tidebook.config.files import Gpg
-from tidebook.connectors.context import UnitContext
+from tidebook.context import UnitContext
 from tidebook.errors import Failure, needs_extra
 from tidebook.formats.limits import FREE_EXPANSION, GREATEST_RATIO, check_expansion
 from tidebook.stores.key_files import key_bytes

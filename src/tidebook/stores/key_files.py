@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.errors import Failure
 from tidebook.templates import Text
 

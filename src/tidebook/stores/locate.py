@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from tidebook.config.files import StoreSettings
 from tidebook.config.model import fields
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.errors import Failure
 from tidebook.stores.local import LocalStore
 from tidebook.stores.store import Store

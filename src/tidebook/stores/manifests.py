@@ -17,9 +17,9 @@ from typing import Self, TypeVar
 
 import msgspec
 
-from tidebook.connectors.receipts import Receipt, Tally
 from tidebook.errors import Failure
 from tidebook.planning.units import ALWAYS, Key, Unit, Window
+from tidebook.receipts import Receipt, Tally
 from tidebook.stores.store import Store
 
 T = TypeVar("T")

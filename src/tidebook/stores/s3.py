@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 from urllib.parse import unquote, urlsplit
 
 from tidebook.config.files import StoreSettings
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.errors import Failure, Transient, needs_extra
 from tidebook.formats.input import stream_of
 from tidebook.stores.objects import PART, Bucket

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from tidebook.config.files import StoreSettings
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.errors import Failure, Transient, needs_extra
 from tidebook.stores.key_files import key_text
 

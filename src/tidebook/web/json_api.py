@@ -15,9 +15,9 @@ from tidebook.api.board import JobDetail, Overview
 from tidebook.api.runs import Request
 from tidebook.dryrun.output_schemas import Output
 from tidebook.errors import UsageError
+from tidebook.load.rejects import Rejects
 from tidebook.reports.flows import BatchTable, FlowSummary, GroupGraph
 from tidebook.reports.parameters import Prompt
-from tidebook.reports.rejects import Rejects
 from tidebook.reports.runs import AttemptDetail, RunDetail
 from tidebook.reports.serializers import Attempt, Page, PlannedUnit, Run
 from tidebook.scheduler.state import ScheduleStatus

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tidebook.connectors.receipts import Tally
 from tidebook.errors import Failure
+from tidebook.receipts import Tally
 from tidebook.rows.batches import Origin, TextStyle
 from tidebook.rows.inference.columns import Column, convert
 from tidebook.rows.inference.conversion import Target

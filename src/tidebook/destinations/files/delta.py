@@ -10,14 +10,14 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from tidebook.config.files import FileDestination
-from tidebook.connectors.context import ConnectorContext, UnitContext
-from tidebook.connectors.receipts import DestinationState, Receipt, Tally
+from tidebook.context import ConnectorContext, UnitContext
 from tidebook.destinations.files.delta_table import Table
 from tidebook.destinations.files.folder import Folder, ManifestTransaction, receipts_of
 from tidebook.formats.serialization import portable_batch, portable_schema
 from tidebook.load.destination import Change, ChangeSet, Transaction
 from tidebook.load.schema import SchemaChange, combined, conform_batch
 from tidebook.planning.units import Unit
+from tidebook.receipts import DestinationState, Receipt, Tally
 from tidebook.rows.tallies import tally, tally_by_unit
 from tidebook.rows.types import same_checksum
 from tidebook.stores.manifests import FOLDER, Manifest, digest

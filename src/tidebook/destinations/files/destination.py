@@ -2,7 +2,7 @@
 
 from tidebook.config.files import FileDestination
 from tidebook.config.formats import format_of
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.destinations.files.plain import FileWriter
 from tidebook.errors import Failure, suggest
 from tidebook.load.destination import Destination

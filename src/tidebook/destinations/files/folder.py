@@ -5,21 +5,24 @@ and the rejects, removes what they supersede, and then writes the receipt. A pen
 runner can see, so after a kill it is done again, and each of those steps can be repeated.
 """
 
+import json
 import posixpath
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
+from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
 from msgspec.structs import replace
 
 from tidebook.config.files import FileDestination
-from tidebook.connectors.context import ConnectorContext, UnitContext
-from tidebook.connectors.receipts import Receipt
+from tidebook.context import ConnectorContext, UnitContext
 from tidebook.formats.write import write_rows
 from tidebook.load.destination import Change, ChangeSet, Destination, RejectsUpdate, Transaction, empty_rebuild
+from tidebook.load.rejects import Rejects
 from tidebook.planning.units import Unit
+from tidebook.receipts import Receipt
 from tidebook.stores import gpg
 from tidebook.stores.local import LocalStore
 from tidebook.stores.manifests import FOLDER, Manifest, Manifests, StoredReceipt, digest, manifest_name
@@ -96,20 +99,30 @@ class Folder(Destination[FileDestination]):
     def announce_rejects(self, change: Change) -> None:
         if change.rejected:
             change.context.log.notice(
-                f"The rejected rows are in {self.store.describe(self.rejects_path(change.context, change.unit))}."
+                f"The rejected rows are in {self.store.describe(self.rejects_path(change.unit))}."
             )
 
     def write_rejects(self, change: Change) -> None:
         """Store a unit's rejects, or remove those of an earlier attempt if this one has none."""
-        context, path = change.context, self.rejects_path(change.context, change.unit)
+        context, path = change.context, self.rejects_path(change.unit)
         if not change.rejected:
             self.store.delete(path)
             return
         with self.encode(context, change.staged.rejects(), "jsonl", posixpath.basename(path)).open("rb") as content:
             self.store.commit(content, path, f"{path}.tmp", context.confirm)
 
-    def rejects_path(self, context: ConnectorContext, unit: Unit) -> str:
-        return self.path(rejects_name(self.config, manifest_name(context.environment, unit)))
+    def read_rejects(self, unit: Unit, limit: int) -> Rejects:
+        if not self.store.stat(path := self.rejects_path(unit)):
+            return Rejects()
+        file = self.store.describe(path)
+        if self.config.encrypt:
+            return Rejects(file=file, note="That file is encrypted, like the job's other files.")
+        with self.store.open(path) as stream:
+            records = [json.loads(line) for line in islice(stream, limit)]
+        return Rejects(file=file, rows=[{name: one.get(name) for name in Rejects.COLUMNS} for one in records])
+
+    def rejects_path(self, unit: Unit) -> str:
+        return self.path(rejects_name(self.config, manifest_name(self.context.environment, unit)))
 
     def encode(self, context: UnitContext, reader: pa.RecordBatchReader, format: str, name: str) -> Path:
         """Write the rows to a local file, encrypted if the destination is."""

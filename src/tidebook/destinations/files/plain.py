@@ -13,8 +13,7 @@ from msgspec.structs import replace
 from tidebook.config.files import FileDestination
 from tidebook.config.formats import format_of
 from tidebook.config.shaping import OWN_COLUMNS
-from tidebook.connectors.context import ConnectorContext, UnitContext
-from tidebook.connectors.receipts import DestinationState, Receipt, Tally
+from tidebook.context import ConnectorContext, UnitContext
 from tidebook.destinations.files.folder import Folder, ManifestTransaction, receipts_of
 from tidebook.errors import Failure
 from tidebook.formats.input import stream_of
@@ -22,6 +21,7 @@ from tidebook.load.destination import Change, ChangeSet, Transaction
 from tidebook.load.modes.keyless import guard_empty
 from tidebook.load.schema import SchemaChange, plan_change
 from tidebook.planning.units import Unit
+from tidebook.receipts import DestinationState, Receipt, Tally
 from tidebook.stores.locate import locate
 from tidebook.stores.manifests import FOLDER, Manifest, digest, manifest_name
 from tidebook.stores.store import Missing, Store, checksum_of

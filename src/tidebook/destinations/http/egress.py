@@ -9,9 +9,9 @@ import pyarrow as pa
 from tidebook.config.http import HttpDestination
 from tidebook.config.model import names_in
 from tidebook.config.shaping import OWN_COLUMNS
-from tidebook.connectors.context import UnitContext
+from tidebook.context import UnitContext
 from tidebook.destinations.http.outbox import Entry, Outbox, RequestRows
-from tidebook.destinations.http.responses import store_responses
+from tidebook.destinations.http.responses import responses_load, store_responses
 from tidebook.destinations.http.row_errors import find_row_errors
 from tidebook.errors import Failure
 from tidebook.formats.serialization import as_objects
@@ -20,6 +20,9 @@ from tidebook.http.redaction import redact
 from tidebook.http.requester import Requester, open_requester
 from tidebook.http.steps import BeforeSteps
 from tidebook.load.destination import Change, CommitResult, Delivery
+from tidebook.load.registry import open_destination
+from tidebook.load.rejects import Rejects
+from tidebook.planning.units import Unit
 from tidebook.rows.staging import StagedRows
 from tidebook.templates import Value
 from tidebook.times import now
@@ -38,6 +41,9 @@ class HttpWriter(Delivery[HttpDestination]):
 
     def keep_rejects(self, change: Change) -> None:
         store_responses(change.context, self.config, change.staged, None)
+
+    def read_rejects(self, unit: Unit, limit: int) -> Rejects:
+        return open_destination(self.context, responses_load(self.config, unit.job)).read_rejects(unit, limit)
 
     def commit(self, change: Change) -> CommitResult:
         context, rows = change.context, change.staged

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from tidebook.connectors.context import UnitContext
+from tidebook.context import UnitContext
 
 _TEXT_OR_FRACTION = re.compile(rb'"(?:[^"\\]++|\\.)*+"|([0-9]++\.[0-9]++)')
 

@@ -13,12 +13,12 @@ from tidebook.config.http import HttpDestination, Responses
 from tidebook.config.job import Load
 from tidebook.config.shaping import Allowance
 from tidebook.config.tables import TableDestination
-from tidebook.connectors.context import UnitContext
-from tidebook.connectors.receipts import DestinationState
-from tidebook.connectors.registry import open_destination
+from tidebook.context import UnitContext
 from tidebook.destinations.http.outbox import Entry, Outbox
 from tidebook.load.commit import commit
 from tidebook.load.destination import Change
+from tidebook.load.registry import open_destination
+from tidebook.receipts import DestinationState
 from tidebook.rows.batches import Origin, reject_batch
 from tidebook.rows.staging import StagedRows, stage
 from tidebook.templates import Text
@@ -36,13 +36,18 @@ _SCHEMA = pa.schema(
 )
 
 
+def responses_load(config: HttpDestination, job: str) -> Load:
+    """The load that stores replies and rejects. With no `responses` table, it has the job's name in the warehouse."""
+    place = config.responses or Responses(table=Text.literal(re.sub(r"\W", "_", job)))
+    table = TableDestination(table=place.table, connection=place.connection, key=("idempotency_key",))
+    return Load(to=table, tolerate=Allowance(Decimal(100), percent=True))
+
+
 def store_responses(context: UnitContext, config: HttpDestination, rows: StagedRows, outbox: Outbox | None) -> None:
-    """Store replies and rejects. With no `responses` table, rejects go to the warehouse under the job's name."""
+    """Store the replies if they are wanted, and the rows that were rejected or refused."""
     if not (config.responses or rows.rejected or (outbox and (outbox.refusals or outbox.had_refusals))):
         return
-    place = config.responses or Responses(table=Text.literal(re.sub(r"\W", "_", context.unit.job)))
-    table = TableDestination(table=place.table, connection=place.connection, key=("idempotency_key",))
-    load = Load(to=table, tolerate=Allowance(Decimal(100), percent=True))
+    load = responses_load(config, context.unit.job)
     context, writer = replace(context, load=load, rebuild=False), open_destination(context, load)
     if not (config.responses and outbox):
         writer.keep_rejects(Change(writer, context, DestinationState(()), stage(context, _rejects(rows, outbox), None)))

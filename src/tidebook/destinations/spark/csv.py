@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from tidebook.config.files import FileSource
 from tidebook.config.formats import format_of
 from tidebook.config.job import Load
-from tidebook.connectors.context import UnitContext
+from tidebook.context import UnitContext
 from tidebook.destinations.spark.drafts import NeedsRunner
 from tidebook.engines.spark.types import literal, quote, type_sql
 from tidebook.engines.spark.work import Work

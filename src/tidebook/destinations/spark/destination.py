@@ -8,8 +8,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tidebook.config.tables import TableDestination, TableName
-from tidebook.connectors.context import ConnectorContext, UnitContext
-from tidebook.connectors.receipts import DestinationState, Receipt, Tally, overlaps, renamed_receipts
+from tidebook.context import ConnectorContext, UnitContext
 from tidebook.destinations.spark.drafts import Draft, NeedsRunner, check_values, from_runner, rewrite_partitions
 from tidebook.destinations.spark.in_place import read_in_spark
 from tidebook.destinations.spark.transaction import SparkTransaction, write_rejects
@@ -21,7 +20,10 @@ from tidebook.engines.spark.warehouse import Warehouse
 from tidebook.engines.spark.work import Work
 from tidebook.errors import Failure
 from tidebook.load.destination import Change, ChangeSet, Destination, RejectsUpdate, Transaction, empty_rebuild
+from tidebook.load.rejects import Rejects
 from tidebook.load.schema import combined
+from tidebook.planning.units import Unit
+from tidebook.receipts import DestinationState, Receipt, Tally, overlaps, renamed_receipts
 from tidebook.stores.manifests import digest
 
 
@@ -101,6 +103,9 @@ class SparkWriter(Destination[TableDestination]):
         with Work(change.context) as work:
             rejects = SparkTable(work, self._name._replace(name=f"{self._name.name}_rejects"))
             write_rejects(rejects, [RejectsUpdate(change, [change.unit.id], change.context.load.accumulates)])
+
+    def read_rejects(self, unit: Unit, limit: int) -> Rejects:
+        return Rejects(table=f"{self._name}_rejects", note="That table is in Spark. Read it with `tidebook query`.")
 
     def receipts(self) -> list[Receipt]:
         with self.table() as table:

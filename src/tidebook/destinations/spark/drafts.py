@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet
 
-from tidebook.connectors.context import UnitContext
-from tidebook.connectors.receipts import NO_ROWS, Receipt, Tally
+from tidebook.context import UnitContext
 from tidebook.engines.columns import UNIT, find
 from tidebook.engines.spark import types
 from tidebook.engines.spark.manifest import with_held
@@ -18,6 +17,7 @@ from tidebook.engines.text import to_text
 from tidebook.engines.values import conform, is_span
 from tidebook.errors import Failure
 from tidebook.load.sql_table import ROW
+from tidebook.receipts import NO_ROWS, Receipt, Tally
 from tidebook.rows.types import needs_value_check, type_name
 
 ORDER = pa.field(ROW, pa.list_(pa.int64()))

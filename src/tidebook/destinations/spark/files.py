@@ -12,7 +12,7 @@ import pyarrow as pa
 from tidebook.config.files import FileSource
 from tidebook.config.formats import format_of
 from tidebook.config.shaping import OWN_COLUMNS
-from tidebook.connectors.context import UnitContext
+from tidebook.context import UnitContext
 from tidebook.destinations.spark import csv
 from tidebook.destinations.spark.drafts import NeedsRunner
 from tidebook.engines.spark.types import check_distinct, literal, quote, quote_all, type_sql

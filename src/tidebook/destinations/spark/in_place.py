@@ -5,8 +5,7 @@ from typing import Any
 import pyarrow as pa
 from sqlglot import exp
 
-from tidebook.connectors.context import UnitContext
-from tidebook.connectors.receipts import DestinationState
+from tidebook.context import UnitContext
 from tidebook.destinations.spark import csv, files
 from tidebook.destinations.spark.drafts import Draft, NeedsRunner, from_query
 from tidebook.engines.columns import UNIT, find
@@ -20,6 +19,7 @@ from tidebook.errors import Failure, suggest
 from tidebook.load.column_notes import ColumnNotes
 from tidebook.load.destination import Sink
 from tidebook.load.sql_table import ROW
+from tidebook.receipts import DestinationState
 from tidebook.rows.types import arrow_type
 from tidebook.sources.table.source import unit_query
 

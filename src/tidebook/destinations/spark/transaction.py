@@ -11,7 +11,6 @@ from typing import Any
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.receipts import NO_ROWS, Receipt, Tally, overlaps, parse_unit_id
 from tidebook.destinations.spark.drafts import Draft, check_values, from_runner, retyped, rewrite_partitions
 from tidebook.engines.columns import UNIT, UNIT_COLUMN
 from tidebook.engines.spark.database import SparkDatabase
@@ -22,6 +21,7 @@ from tidebook.load.destination import Change, ChangeSet, RejectsUpdate, Rows
 from tidebook.load.schema import SchemaChange
 from tidebook.load.sql_table import ROW, SqlTransaction, Table
 from tidebook.planning.units import Unit
+from tidebook.receipts import NO_ROWS, Receipt, Tally, overlaps, parse_unit_id
 from tidebook.rows.staging import StagedRows
 from tidebook.rows.tallies import adjusted
 

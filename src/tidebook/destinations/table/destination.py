@@ -7,8 +7,7 @@ from typing import NamedTuple, Self
 import pyarrow as pa
 
 from tidebook.config.tables import TableDestination, TableName
-from tidebook.connectors.context import ConnectorContext, UnitContext
-from tidebook.connectors.receipts import DestinationState, Receipt, Tally, renamed_receipts
+from tidebook.context import ConnectorContext, UnitContext
 from tidebook.destinations.table import rebuild
 from tidebook.destinations.table.column_notes import ColumnNotesTable
 from tidebook.destinations.table.in_place import QueryResult, can_load_in_place, run_query
@@ -20,6 +19,9 @@ from tidebook.engines.columns import ANY_NUMBER, UNIT, content, find
 from tidebook.engines.database import Database
 from tidebook.engines.opening import open_database
 from tidebook.load.destination import Change, ChangeSet, Destination, Transaction
+from tidebook.load.rejects import Rejects
+from tidebook.planning.units import Unit
+from tidebook.receipts import DestinationState, Receipt, Tally, renamed_receipts
 from tidebook.times import Instant
 
 
@@ -171,6 +173,16 @@ class TableWriter(Destination[TableDestination]):
     def measure(self) -> Mapping[str, Tally]:
         with self._reading() as table:
             return table.tallies() if table else {}
+
+    def read_rejects(self, unit: Unit, limit: int) -> Rejects:
+        if self._address.is_absent:
+            return Rejects()
+        with open_database(self.context, self.config.connection, "read") as database:
+            if not (table := LoadedTable(database, self._name).rejects()).has_units:
+                return Rejects()
+            columns, where = database.quote_all(Rejects.COLUMNS), table.of_units([unit.id])
+            rows = database.fetch(f"select {columns} from {table.sql} where {where} order by 1, 2 limit {limit:d}")
+        return Rejects(table=str(table.name), rows=[dict(zip(Rejects.COLUMNS, row, strict=True)) for row in rows])
 
     def rename(self, environment: str, old: str, new: str) -> None:
         if self._address.is_absent:

@@ -8,8 +8,7 @@ import pyarrow as pa
 from tidebook.config.model import fields
 from tidebook.config.shaping import Shaping
 from tidebook.config.tables import TableName
-from tidebook.connectors.context import UnitContext
-from tidebook.connectors.receipts import NO_ROWS, DestinationState
+from tidebook.context import UnitContext
 from tidebook.destinations.table.table import LoadedTable
 from tidebook.engines.address import address_of
 from tidebook.engines.columns import ANY_NUMBER, INSTANT, UNIT, find
@@ -17,6 +16,7 @@ from tidebook.engines.database import Database
 from tidebook.engines.values import check_fits, is_bounded
 from tidebook.errors import Failure
 from tidebook.load.sql_table import ROW
+from tidebook.receipts import NO_ROWS, DestinationState
 from tidebook.rows.inference.columns import convert
 from tidebook.rows.types import needs_value_check
 from tidebook.sources.table.source import column_of, is_model, unit_query

@@ -6,12 +6,12 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tidebook.config.tables import TableDestination, TableName
-from tidebook.connectors.receipts import NO_ROWS
 from tidebook.destinations.table.table import LoadedTable
 from tidebook.engines.columns import UNIT, UNIT_COLUMN, by_name, content, is_customised
 from tidebook.errors import Failure
 from tidebook.load.destination import empty_rebuild
 from tidebook.load.modes.merge import drop_losers, owners_of, upsert
+from tidebook.receipts import NO_ROWS
 
 
 def discard(shadow: LoadedTable) -> None:

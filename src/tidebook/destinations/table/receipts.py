@@ -9,12 +9,12 @@ from typing import Any
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.receipts import Receipt, Tally, parse_unit_id
 from tidebook.engines.columns import UNIT
 from tidebook.engines.database import Database
 from tidebook.engines.session import Literal
 from tidebook.errors import Failure
 from tidebook.planning.units import Unit, Window, key_text, parse_key
+from tidebook.receipts import Receipt, Tally, parse_unit_id
 from tidebook.times import Instant
 
 FORMAT = 1

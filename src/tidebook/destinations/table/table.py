@@ -5,13 +5,13 @@ from functools import cached_property
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.receipts import Tally
 from tidebook.destinations.table.receipts import Receipts
 from tidebook.engines.columns import ANY_NUMBER, BY_QUERY, UNIT_COLUMN, by_name, content
 from tidebook.engines.database import Database
 from tidebook.errors import Failure
 from tidebook.load.schema import SchemaChange, plan_change
 from tidebook.load.sql_table import Table
+from tidebook.receipts import Tally
 from tidebook.rows.inference.columns import convert
 from tidebook.rows.inference.patterns import NULL_MARKERS
 from tidebook.rows.types import needs_value_check, takes_markers, widen

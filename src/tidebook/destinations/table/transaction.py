@@ -7,7 +7,6 @@ from itertools import groupby
 import pyarrow as pa
 
 from tidebook.config.tables import TableDestination, TableName
-from tidebook.connectors.receipts import Receipt, Tally, overlaps, parse_unit_id
 from tidebook.destinations.table.in_place import QueryResult
 from tidebook.destinations.table.table import LoadedTable
 from tidebook.engines.columns import ANY_NUMBER, JSONB, UNIT, UNIT_COLUMN, customised, is_customised
@@ -18,6 +17,7 @@ from tidebook.load.modes.history import VALIDITY, sighting_columns
 from tidebook.load.schema import SchemaChange
 from tidebook.load.sql_table import ROW, SqlTransaction
 from tidebook.planning.units import ALWAYS, Unit
+from tidebook.receipts import Receipt, Tally, overlaps, parse_unit_id
 from tidebook.rows.staging import StagedRows
 from tidebook.rows.types import same_checksum
 

@@ -11,8 +11,7 @@ import duckdb
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.context import StopSignal
-from tidebook.connectors.receipts import Tally
+from tidebook.context import StopSignal
 from tidebook.engines.address import Address
 from tidebook.engines.columns import INSTANT, UNIT, content, customised
 from tidebook.engines.database import Database
@@ -21,6 +20,7 @@ from tidebook.engines.duckdb import types as duck_types
 from tidebook.engines.duckdb.row_groups import in_row_groups
 from tidebook.engines.session import BATCH_ROWS
 from tidebook.errors import Failure, TidebookError, Transient
+from tidebook.receipts import Tally
 from tidebook.rows.embedded_duckdb import ArrowStream
 from tidebook.rows.tallies import tally_of, tally_sql
 

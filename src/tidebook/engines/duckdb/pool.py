@@ -11,7 +11,7 @@ from typing import Any
 
 import duckdb
 
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.engines.address import Address
 from tidebook.engines.database import Database
 from tidebook.engines.duckdb.adapter import DuckDB, Opened

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pymysql
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.engines.address import Address
 from tidebook.engines.columns import BIT, BY_QUERY, INSTANT, customised, native_type
 from tidebook.engines.database import Database, lock_name

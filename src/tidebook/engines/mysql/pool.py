@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pymysql
 
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.engines.address import Address
 from tidebook.engines.database import Database
 from tidebook.engines.mysql.adapter import MySQL

@@ -12,8 +12,7 @@ import pyarrow as pa
 from psycopg.copy import QueuedLibpqWriter
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.context import ConnectorContext
-from tidebook.connectors.receipts import Tally
+from tidebook.context import ConnectorContext
 from tidebook.engines.address import Address
 from tidebook.engines.columns import NO_VALUE_YET, by_name, customised, native_type
 from tidebook.engines.database import Database, lock_name
@@ -25,6 +24,7 @@ from tidebook.engines.postgres.transactions import Direct
 from tidebook.engines.postgres.views import views_set_aside
 from tidebook.engines.values import check_fits, is_bounded
 from tidebook.errors import Failure, TidebookError, Transient
+from tidebook.receipts import Tally
 from tidebook.sql.statements import split
 from tidebook.templates.sql_comparisons import Comparison, Edit, apply_edits
 

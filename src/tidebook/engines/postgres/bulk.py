@@ -7,7 +7,7 @@ import adbc_driver_manager as adbc
 import adbc_driver_postgresql  # type: ignore[import-untyped]
 import pyarrow as pa
 
-from tidebook.connectors.context import StopSignal
+from tidebook.context import StopSignal
 from tidebook.engines.address import Address
 from tidebook.engines.postgres.connecting import application_name, settings_sql
 from tidebook.errors import Failure, Transient

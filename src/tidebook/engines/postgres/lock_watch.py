@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import psycopg
 
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.engines.address import Address
 from tidebook.engines.postgres.connecting import RUNNER_PATTERN, connect, this_runner
 from tidebook.errors import Failure

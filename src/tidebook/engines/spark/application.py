@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from tidebook.config.compute import SPARK_FIXED, SPARK_LOCAL, SparkCompute
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.errors import Failure, Transient, needs_extra
 
 _ONE_MACHINE = {

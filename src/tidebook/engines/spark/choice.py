@@ -4,7 +4,7 @@ from tidebook.config.compute import SparkCompute
 from tidebook.config.job import Job, Load
 from tidebook.config.tables import TableDestination
 from tidebook.config.validation import describe_unknown_compute
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.errors import Failure
 from tidebook.planning.parameters import COMPUTE
 from tidebook.templates import to_text

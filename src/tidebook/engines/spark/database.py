@@ -11,7 +11,7 @@ import pyarrow.parquet
 from sqlglot import exp
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.context import ConnectorContext, UnitContext
+from tidebook.context import ConnectorContext, UnitContext
 from tidebook.engines.columns import INSTANT
 from tidebook.engines.database import Database
 from tidebook.engines.session import BATCH_ROWS, Access, Literal, Pool

@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from tidebook.connectors.receipts import Receipt, Tally
 from tidebook.errors import Failure
+from tidebook.receipts import Receipt, Tally
 from tidebook.stores.manifests import FOLDER
 
 LAYOUT = 1

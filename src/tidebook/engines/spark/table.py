@@ -18,7 +18,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.context import UnitContext
+from tidebook.context import UnitContext
 from tidebook.engines.columns import UNIT, UNIT_COLUMN
 from tidebook.engines.spark import types
 from tidebook.engines.spark.choice import chosen_format

@@ -3,10 +3,10 @@
 import pyarrow as pa
 
 from tidebook.config.shaping import OWN_COLUMNS
-from tidebook.connectors.receipts import Tally
 from tidebook.engines.columns import UNIT
 from tidebook.engines.spark.types import literal, quote
 from tidebook.engines.spark.work import Work
+from tidebook.receipts import Tally
 
 _TIME = literal("yyyy-MM-dd HH:mm:ss.SSSSSS")
 _OPTIONS = (

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.engines.spark.choice import spark_of
 from tidebook.engines.spark.manifest import PATH
 from tidebook.stores.local import LocalStore

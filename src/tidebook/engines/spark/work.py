@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from tidebook.connectors.context import ConnectorContext, UnitContext
+from tidebook.context import ConnectorContext, UnitContext
 from tidebook.engines.spark import types
 from tidebook.engines.spark.application import Application
 from tidebook.engines.spark.choice import spark_table

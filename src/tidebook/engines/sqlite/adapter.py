@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.engines.address import Address
 from tidebook.engines.columns import customised
 from tidebook.engines.database import Database

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from decimal import MAX_PREC, Context, Decimal
 
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.engines.database import Database
 from tidebook.engines.session import Access, Pool
 from tidebook.engines.sqlite.adapter import SQLite

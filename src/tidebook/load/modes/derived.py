@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tidebook.config.model import names_in
 from tidebook.config.template_names import SYSTEM_PARAMETERS
-from tidebook.connectors.context import UnitContext
+from tidebook.context import UnitContext
 from tidebook.planning.fingerprint import Basis
 from tidebook.rows.embedded_duckdb import memory_cursor
 from tidebook.sql.references import ExpressionReferences, expression_references

@@ -11,8 +11,7 @@ import pyarrow as pa
 
 from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.config.tables import TableName
-from tidebook.connectors.context import UnitContext
-from tidebook.connectors.receipts import NO_ROWS
+from tidebook.context import UnitContext
 from tidebook.engines.columns import INSTANT, UNIT, VALID_FROM, VALID_TO, content
 from tidebook.errors import Failure
 from tidebook.load.modes.comparing import (
@@ -28,6 +27,7 @@ from tidebook.load.modes.sql_write import SqlWrite
 from tidebook.load.modes.write import Written
 from tidebook.load.sql_table import Table
 from tidebook.planning.units import ALWAYS
+from tidebook.receipts import NO_ROWS
 from tidebook.rows.tallies import adjusted, differs
 from tidebook.times import to_datetime
 

@@ -13,7 +13,6 @@ from typing import NoReturn
 
 import pyarrow as pa
 
-from tidebook.connectors.receipts import NO_ROWS, Tally
 from tidebook.engines.opening import open_reader
 from tidebook.engines.session import Literal
 from tidebook.errors import Failure
@@ -21,6 +20,7 @@ from tidebook.load.modes import keyless
 from tidebook.load.modes.overlap import Overlap
 from tidebook.load.modes.sql_write import SqlWrite
 from tidebook.load.modes.write import Written
+from tidebook.receipts import NO_ROWS, Tally
 from tidebook.rows.tallies import adjusted
 from tidebook.rows.types import is_exact, is_text
 from tidebook.sources.table.source import count_rows, is_model

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
-from tidebook.connectors.receipts import NO_ROWS, Receipt, Tally, rank
 from tidebook.errors import Failure
 from tidebook.load.modes.write import Write, Written
 from tidebook.planning.units import ALWAYS
+from tidebook.receipts import NO_ROWS, Receipt, Tally, rank
 from tidebook.rows.tallies import adjusted, differs
 
 

@@ -5,8 +5,7 @@ from collections.abc import Collection
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
-from tidebook.connectors.context import UnitContext
-from tidebook.connectors.receipts import NO_ROWS, Tally, rank
+from tidebook.context import UnitContext
 from tidebook.engines.columns import UNIT, content, find, is_customised
 from tidebook.errors import Failure, suggest
 from tidebook.load.destination import Rows
@@ -14,6 +13,7 @@ from tidebook.load.modes.sql_write import SqlWrite
 from tidebook.load.modes.write import Write, Written
 from tidebook.load.sql_table import Table
 from tidebook.planning.units import ALWAYS
+from tidebook.receipts import NO_ROWS, Tally, rank
 from tidebook.rows.tallies import adjusted
 from tidebook.rows.types import is_text
 

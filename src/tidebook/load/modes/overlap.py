@@ -13,13 +13,13 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from tidebook.config.shaping import OWN_COLUMNS
-from tidebook.connectors.receipts import Tally
 from tidebook.engines.columns import UNIT, content, find, native_type
 from tidebook.load.modes.comparing import comparable, decrypting_readers, digest_name, with_digests
 from tidebook.load.modes.derived import derived_columns
 from tidebook.load.modes.sql_write import SqlWrite
 from tidebook.load.modes.write import Written
 from tidebook.load.sql_table import ROW
+from tidebook.receipts import Tally
 from tidebook.rows.tallies import adjusted
 
 _HELD = "_tidebook_held"

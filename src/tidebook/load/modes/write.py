@@ -8,9 +8,9 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from tidebook.config.connectors import DestinationConfig
-from tidebook.connectors.context import UnitContext
-from tidebook.connectors.receipts import NO_ROWS, DestinationState, Receipt, Tally
+from tidebook.context import UnitContext
 from tidebook.load.destination import Change, Rows, Transaction
+from tidebook.receipts import NO_ROWS, DestinationState, Receipt, Tally
 from tidebook.rows.tallies import adjusted
 from tidebook.sources.table.watermark import Tail, covered_by, returned_of
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from tidebook.actions import perform
 from tidebook.config.compute import DaskCompute
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.errors import Failure, needs_extra
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.dask.placement import find_local_database

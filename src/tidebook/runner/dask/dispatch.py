@@ -9,8 +9,8 @@ from operator import attrgetter
 from distributed import Client, Future, KilledWorker
 from distributed.comm import get_address_host
 
-from tidebook.connectors.registry import open_destination
 from tidebook.errors import Failure, TidebookError, Transient
+from tidebook.load.registry import open_destination
 from tidebook.processes import end_processes
 from tidebook.runner.dask.channel import Channel, Disconnected, Finished, Heartbeat, Reply, Request, to_portable_error
 from tidebook.runner.dask.cluster import Cluster, run_on_event_loop

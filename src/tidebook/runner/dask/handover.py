@@ -7,11 +7,11 @@ from typing import Any, TypeVar, cast
 import pyarrow as pa
 
 from tidebook.config.connectors import DestinationConfig
-from tidebook.connectors.context import UnitContext
-from tidebook.connectors.receipts import DestinationState
-from tidebook.connectors.registry import open_sink
+from tidebook.context import UnitContext
 from tidebook.load.commit import commit_alone
 from tidebook.load.destination import Change, CommitResult, Delivery
+from tidebook.load.registry import open_sink
+from tidebook.receipts import DestinationState
 from tidebook.rows.spool import Spool
 from tidebook.rows.staging import StagedRows
 from tidebook.runner.dask.proxies import RunnerClient

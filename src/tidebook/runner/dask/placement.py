@@ -4,7 +4,7 @@ from tidebook.config.checks import Examined
 from tidebook.config.connectors import ConnectorConfig
 from tidebook.config.job import Job
 from tidebook.config.model import walk
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.templates import FilePath, Glob
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from tidebook.connectors.context import Resources, StopSignal
+from tidebook.context import Resources, StopSignal
 from tidebook.errors import TidebookError, Transient
 from tidebook.runner.dask.channel import Channel, Disconnected, Heartbeat, Reply, Request
 from tidebook.templates.secrets import RegisteredSecrets, Secrets, credentials_in

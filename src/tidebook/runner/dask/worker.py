@@ -10,7 +10,7 @@ from pathlib import Path
 from distributed import get_client, get_worker, secede
 
 from tidebook.actions import perform
-from tidebook.connectors.context import ProjectSettings, Resources
+from tidebook.context import ProjectSettings, Resources
 from tidebook.errors import Failure, TidebookError
 from tidebook.ledger.findings import Finding
 from tidebook.runner.dask.channel import Channel, Finished, to_portable_error

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from tidebook.config.files import FileSource
 from tidebook.config.formats import without_wrapper_extensions
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.errors import Failure
 from tidebook.stores.store import Entry, Store
 from tidebook.templates import Value

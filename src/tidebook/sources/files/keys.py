@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
-from tidebook.connectors.context import Item
+from tidebook.context import Item
 from tidebook.planning.units import Key, make_key
 from tidebook.templates import Glob, Secrets, fingerprint
 

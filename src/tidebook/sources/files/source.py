@@ -7,15 +7,15 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from tidebook.config.files import FileSource
-from tidebook.connectors.context import MOVED, ConnectorContext, Item, UnitContext
-from tidebook.connectors.receipts import DestinationState
-from tidebook.connectors.source import Source
+from tidebook.context import MOVED, ConnectorContext, Item, UnitContext
 from tidebook.errors import Failure, Transient
 from tidebook.planning.units import ALWAYS
+from tidebook.receipts import DestinationState
 from tidebook.sources.files import arrival
 from tidebook.sources.files.keys import stored_path
 from tidebook.sources.files.matching import match
 from tidebook.sources.files.partitions import partition_values
+from tidebook.sources.source import Source
 from tidebook.stores.locate import locate
 from tidebook.stores.store import Entry, Missing, Store
 

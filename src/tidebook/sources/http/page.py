@@ -13,7 +13,7 @@ import pyarrow as pa
 from tidebook.config.formats import Format, Reading, format_of
 from tidebook.config.http import HttpSource
 from tidebook.config.pagination import Spot
-from tidebook.connectors.context import UnitContext
+from tidebook.context import UnitContext
 from tidebook.formats.compression import unpack
 from tidebook.formats.envelope_fields import EnvelopeField
 from tidebook.formats.error_documents import detect_error_document, find_error_field, lone_message

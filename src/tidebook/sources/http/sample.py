@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from tidebook.config.http import HttpSource
-from tidebook.connectors.context import UnitContext
+from tidebook.context import UnitContext
 from tidebook.errors import UsageError
 from tidebook.http.messages import Request
 from tidebook.http.redaction import SECRET_NAME, redact

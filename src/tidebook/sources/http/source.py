@@ -9,16 +9,16 @@ import pyarrow as pa
 
 from tidebook.config.http import HttpSource
 from tidebook.config.model import names_in
-from tidebook.connectors.context import UnitContext
-from tidebook.connectors.receipts import DestinationState
-from tidebook.connectors.source import Source
+from tidebook.context import UnitContext
 from tidebook.http.messages import HttpStatusError, Reply, Request
 from tidebook.http.requester import Requester, open_requester
 from tidebook.http.steps import BeforeSteps
+from tidebook.receipts import DestinationState
 from tidebook.rows.batches import with_variables
 from tidebook.sources.http.completeness import CompletenessChecks
 from tidebook.sources.http.page import Page
 from tidebook.sources.http.paginators import Paginator, make_paginator
+from tidebook.sources.source import Source
 from tidebook.templates import Value
 
 

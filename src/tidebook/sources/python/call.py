@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from tidebook.config.template_names import SYSTEM_PARAMETERS
-from tidebook.connectors.context import UnitContext
+from tidebook.context import UnitContext
 from tidebook.errors import Transient
 from tidebook.processes import child_process, describe_exit, stream_output
 from tidebook.templates import Time, Value

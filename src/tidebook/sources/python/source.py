@@ -8,14 +8,14 @@ from typing import Any
 import pyarrow as pa
 
 from tidebook.config.python import PythonSource
-from tidebook.connectors.context import UnitContext
-from tidebook.connectors.receipts import DestinationState
-from tidebook.connectors.source import Source
+from tidebook.context import UnitContext
 from tidebook.errors import Failure
+from tidebook.receipts import DestinationState
 from tidebook.rows.batches import Origin, typed_batch
 from tidebook.rows.records import python_batch
 from tidebook.sources.python.call import call_function
 from tidebook.sources.python.child import LENGTH_BYTES
+from tidebook.sources.source import Source
 
 
 class PythonReader(Source[PythonSource]):

@@ -9,9 +9,7 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 
 from tidebook.config.tables import TableName, TableSource
-from tidebook.connectors.context import UnitContext
-from tidebook.connectors.receipts import DestinationState
-from tidebook.connectors.source import Source
+from tidebook.context import UnitContext
 from tidebook.engines.address import address_of
 from tidebook.engines.columns import BIT, JSONB, find, native_type
 from tidebook.engines.filters import in_window
@@ -20,9 +18,11 @@ from tidebook.engines.session import Literal, Session
 from tidebook.engines.user_sql import exact_times
 from tidebook.errors import Failure, suggest
 from tidebook.planning.units import ALWAYS, Window
+from tidebook.receipts import DestinationState
 from tidebook.rows.batches import Origin, typed_batch, with_jsonb
 from tidebook.rows.chunks import columns_rounded_to_double
 from tidebook.rows.types import arrow_type, is_bytes, is_exact, is_text
+from tidebook.sources.source import Source
 from tidebook.sources.table.nulls import nulling
 from tidebook.sources.table.times_as_text import HAVE_INVALID_TIMES, extract_as_text
 from tidebook.sources.table.watermark import Progress, first_count, tail_of

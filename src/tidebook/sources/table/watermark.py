@@ -16,14 +16,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidebook.config.tables import TableSource
-from tidebook.connectors.context import UnitContext
-from tidebook.connectors.receipts import DestinationState
+from tidebook.context import UnitContext
 from tidebook.engines.address import address_of
 from tidebook.engines.columns import INSTANT, find
 from tidebook.engines.filters import compare_time
 from tidebook.engines.session import Session
 from tidebook.errors import Failure
 from tidebook.planning.fingerprint import Basis
+from tidebook.receipts import DestinationState
 from tidebook.rows.types import is_exact, is_text
 from tidebook.times import to_datetime
 

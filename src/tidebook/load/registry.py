@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from tidebook.config.connectors import import_object
 from tidebook.config.job import Load
-from tidebook.connectors.context import ConnectorContext
+from tidebook.context import ConnectorContext
 from tidebook.engines.address import address_of
 
 if TYPE_CHECKING:
-    from tidebook.connectors.source import Source
     from tidebook.load.destination import Destination, Sink
+    from tidebook.sources.source import Source
 
 
 def open_source(context: ConnectorContext, load: Load) -> Source[Any]:

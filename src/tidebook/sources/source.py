@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from tidebook.config.connectors import SourceConfig
-from tidebook.connectors.context import ConnectorContext, UnitContext
-from tidebook.connectors.receipts import DestinationState
+from tidebook.context import ConnectorContext, UnitContext
+from tidebook.receipts import DestinationState
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -1,1 +1,0 @@
-"""Sources yield Arrow batches, and destinations commit units."""
