@@ -177,7 +177,7 @@ def test_a_check_that_cannot_be_made_fails_even_with_warn(project, warehouse, ch
     ("keys", "error"),
     [
         ("check: {table: t}", "nothing to check"),
-        ("check: {key: id}", "Say where the rows are"),
+        ("check: {key: id}", "No rows are selected"),
         ("check: {table: t, sql: select 1, key: id}", "Keep one"),
         ("check: {table: t, key: [id, ID]}", "twice"),
         ("check: {table: t, key: id, time_column: day}", "the job has none"),

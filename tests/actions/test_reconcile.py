@@ -163,7 +163,7 @@ def test_a_rounding_error_in_a_sum_of_doubles_is_named_as_one(compare):
 
 def test_two_spellings_of_one_group_are_never_taken_for_a_match(compare):
     source = "select unnest(['2026-01-01', '2026-01-01 00:00:00']) d"
-    assert "two spellings" in compare("select date '2026-01-01' d", "by: d", source, status=1)
+    assert "two formats" in compare("select date '2026-01-01' d", "by: d", source, status=1)
 
 
 def test_a_mistake_names_its_side(compare):

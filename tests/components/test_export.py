@@ -45,7 +45,7 @@ def test_and_as_a_procedure_that_is_called_twice(postgres):
     assert sorted(postgres.db("call report(large => '1')", viewed, "call report()", "table viewed")) == SALES
     assert not [name for name in postgres.tables() if name.startswith("_work_")]
     assert postgres.db("call report('1000')", "select distinct band from sales") == [("other",)]
-    with pytest.raises(psycopg.Error, match="least for input `threshold` is 0"):
+    with pytest.raises(psycopg.Error, match="minimum for input `threshold` is 0"):
         postgres.db("call report('-1')")
     with pytest.raises(psycopg.Error, match="2 rows have a negative amount"):
         postgres.db("update orders set amount = -1 where id > 3", "call report()")

@@ -74,8 +74,8 @@ def test_a_column_may_have_any_name(bench):
 @pytest.mark.parametrize(
     ("described", "value", "complaint"),
     [
-        ({"type": "Number", "min": 1}, 0, "is 0, and the least is 1"),
-        ({"type": "Number", "max": 1.5}, 2, "the most is 1.5"),
+        ({"type": "Number", "min": 1}, 0, "is 0, and the minimum is 1"),
+        ({"type": "Number", "max": 1.5}, 2, "the maximum is 1.5"),
         ({"type": "Number"}, "1; select", "takes a number"),
         ({"type": "Boolean"}, "yes", "true or false"),
         ({"type": "Selection", "options": ["left", "right"]}, "lef", "Did you mean `left`?"),
@@ -93,7 +93,7 @@ def test_a_wrong_input_is_a_config_error(duck, described, value, complaint):
 
 def test_an_input_from_a_parameter_is_checked_before_any_statement(duck):
     duck.component("RAISE USING MESSAGE = 'ran';", x={"type": "Number", "max": 9})
-    assert "the most is 9" in duck.run("-p", "n=10", x="${n}", status=1).err
+    assert "the maximum is 9" in duck.run("-p", "n=10", x="${n}", status=1).err
 
 
 def test_a_column_must_exist_and_have_the_type(bench):

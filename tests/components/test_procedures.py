@@ -121,7 +121,7 @@ def test_a_handler_cannot_swallow_a_refusal(duck):
 
 def test_an_endless_loop_is_ended(duck):
     duck.component("DECLARE again BOOL DEFAULT TRUE; WHILE again DO END WHILE;")
-    assert "10,000 turns" in duck.run(status=1).err
+    assert "10,000 iterations" in duck.run(status=1).err
 
 
 def test_a_component_can_list_its_inputs_columns(bench):

@@ -83,6 +83,14 @@ def test_what_bigquery_fails_on_fails(bench):
         "LN(id - 1)",
         "[1][OFFSET(id)]",
         "LEFT(name, -id)",
+        "RIGHT(name, -id)",
+        "REPEAT(name, -id)",
+        "LPAD(name, -id, 'x')",
+        "id >> -id",
+        "POW(-id, 0.5)",
+        "POW(0, -id)",
+        "LOG(8, id)",
+        "ACOS(id + 1)",
     ]
     attempts = "".join(
         f"BEGIN EXECUTE IMMEDIATE \"SELECT {expression} FROM \" || input || ' WHERE id = 1' INTO x;"
@@ -106,7 +114,9 @@ def test_a_column_that_starts_as_a_constant_has_room_for_other_values(bench):
 
 
 @pytest.mark.server
-@pytest.mark.parametrize("call", [r"REGEXP_EXTRACT(name, r'.*?(\d+)')", "FORMAT_DATE('%U', CURRENT_DATE())"])
+@pytest.mark.parametrize(
+    "call", [r"REGEXP_EXTRACT(name, r'.*?(\d+)')", "FORMAT_DATE('%U', CURRENT_DATE())", "TIMESTAMP_DIFF(a, b, DAY)"]
+)
 def test_what_postgresql_would_get_wrong_is_refused(postgres, call):
     assert "would not give BigQuery's result" in postgres.select(f"SELECT {call} AS a FROM IN_", status=1)
 

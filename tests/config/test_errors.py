@@ -89,7 +89,7 @@ def test_all_errors_come_at_once_with_file_line_and_a_suggestion(project):
         ("jobs: {j: {shell: date, for_each: {n: {from: 5, to: 1}}}}", "comes before"),
         ("jobs: {j: {shell: date, for_each: {n: [a, ~]}}}", "empty"),
         ("jobs: {j: {shell: 'echo ${window.start}'}}", "job has none"),
-        ("jobs: {j: {shell: 'echo ${a}', params: {a: '${b}', b: '${a}'}}}", "defined by itself"),
+        ("jobs: {j: {shell: 'echo ${a}', params: {a: '${b}', b: '${a}'}}}", "defined in terms of itself"),
         ("include: missing/*.yml", "No file matches"),
         ("jobs: {}\n---\njobs: {}", "not valid YAML"),
         ("jobs: " + "[" * 100_000, "nesting"),

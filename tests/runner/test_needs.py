@@ -122,7 +122,7 @@ def test_a_backfill_brings_needs_up_to_date_without_redoing_them(project, chain)
         ("jobs: {a: {needs: b, shell: x}, b: {needs: a, shell: x}}", "need each other: "),
         ("jobs: {a: {needs: a, shell: x}}", "a -> a"),
         ("jobs: {load: {shell: x}, b: {needs: laod, shell: x}}", "Did you mean `load`?"),
-        ("groups: {a: {jobs: [{group: b}]}, b: {jobs: [{group: a}]}}", "hold each other"),
+        ("groups: {a: {jobs: [{group: b}]}, b: {jobs: [{group: a}]}}", "contain each other"),
         ("jobs: {a: {shell: x}, b: {needs: a, shell: x}}\ngroups: {g: {jobs: [b, a]}}", "Move `a` up"),
         ("jobs: {a: {shell: x}}\ngroups: {a: {jobs: [a]}}", "could mean either"),
         ("groups: {g: {jobs: []}, h: {jobs: [g]}}", "{group: g}"),

@@ -156,8 +156,8 @@ def test_rotation(key_file):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda text: text[:30] + ("B" if text[30] == "A" else "A") + text[31:], "changed or cut short"),
-        (lambda text: text[:16] + ")", "changed or cut short"),
+        (lambda text: text[:30] + ("B" if text[30] == "A" else "A") + text[31:], "changed or truncated"),
+        (lambda text: text[:16] + ")", "changed or truncated"),
         (lambda text: text.replace("v1.", "v2."), "later release"),
         (lambda text: "ENC(b3RoZXI+dG9vbA==)", "not in Tidebook's format"),
     ],

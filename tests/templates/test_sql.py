@@ -112,7 +112,7 @@ def test_spelling(scope, dialect, source, value, expected):
         ("duckdb", "select ${v}${v}", "a", "side by side"),
         ("duckdb", "select '${v}'", None, "null"),
         ("duckdb", "select ${v}", "\0", "NUL"),
-        ("postgres", "select E'a'\n${v}", "a", "run into"),
+        ("postgres", "select E'a'\n${v}", "a", "merge with"),
         ("postgres", "select U&'${v}'", "a", "ordinary string"),
         ("postgres", "id not in (${v})", [], "list is empty"),
         ("mysql", "select '\\${v}'", "a", "backslash"),

@@ -1,4 +1,4 @@
-"""The `check` action. The database counts, and only counts and a few failing keys leave it."""
+"""The `check` action: test the rows of a table or query. Only counts and a few failing keys leave the database."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from tidebook.actions.canonical_text import canonical_text
-from tidebook.actions.examined_rows import Subject, alias
-from tidebook.actions.findings import conclude, explained, shown_key, verdict
+from tidebook.actions.examined_rows import ExaminedRows, column_alias
+from tidebook.actions.findings import display_key, finding_status, outcome_of, with_context
 from tidebook.config.checks import Check, Freshness
 from tidebook.engines.columns import INSTANT
 from tidebook.engines.database import Database
@@ -27,94 +27,99 @@ def run(task: Task) -> Outcome:
     config = task.job.check
     assert config
     with open_reader(task, config.connection) as session, session.in_zone(task.sql_zone):
-        checker = _Checker(task, config, Subject(task, session, config))
+        checker = _Checker(task, config, ExaminedRows(task, session, config))
         for finding in checker.findings():
             task.findings.append(finding)
             task.log.info(f"{finding.status} {finding.name}: {finding.definition}")
     problems = [_explain(task, finding) for finding in task.findings if finding.status != "SUCCESS"]
-    return conclude(problems, config.warn, checker.rows)
+    return outcome_of(problems, config.warn, checker.rows)
 
 
 class _Checker:
-    def __init__(self, task: Task, config: Check, subject: Subject) -> None:
-        self._task, self._config, self._subject, self._session = task, config, subject, subject.session
-        self._key = [subject.column("key", name) for name in config.key]
+    """Runs the queries of one check."""
+
+    def __init__(self, task: Task, config: Check, dataset: ExaminedRows) -> None:
+        self._task, self._config, self._dataset, self._session = task, config, dataset, dataset.session
+        self._key = [dataset.column("key", name) for name in config.key]
         self.rows = 0
 
     def findings(self) -> Iterator[Finding]:
+        """Run each test: the rules, the key and then freshness."""
         config, session = self._config, self._session
         # As in a load, only false breaks a rule. Null does not.
         tests = [
-            ("rule", name, rule.render(self._task.scope, session.dialect).strip(), self._breaking(name, rule))
+            ("rule", name, rule.render(self._task.scope, session.dialect).strip(), self._violation(name, rule))
             for name, rule in config.rules.items()
         ]
         if self._key:
-            lacking = " or ".join(f"{session.quote(column.name)} is null" for column in self._key)
-            tests.append(("not_null", "key", ", ".join(config.key), f"({lacking})"))
-        self.rows, *counts = self._numbers(self._subject.select(["count(*)", *(_count(test[3]) for test in tests)]))
-        for (kind, name, definition, breaking), failed in zip(tests, counts, strict=True):
-            details = self._keys(breaking) if failed and self._key else ()
+            has_null = " or ".join(f"{session.quote(column.name)} is null" for column in self._key)
+            tests.append(("not_null", "key", ", ".join(config.key), f"({has_null})"))
+        self.rows, *counts = self._fetch_counts(
+            self._dataset.select(["count(*)", *(_count(test[3]) for test in tests)])
+        )
+        for (kind, name, definition, violation), failed in zip(tests, counts, strict=True):
+            details = self._failing_keys(violation) if failed and self._key else ()
             yield self._finding(kind, name, definition, failed)._replace(details=details)
         if self._key:
             yield self._uniqueness(f"not {tests[-1][3]}")
         if config.fresh:
             yield self._freshness(config.fresh)
 
-    def _breaking(self, name: str, template: Sql) -> str:
-        """Each rule is first tried on no rows, so that a mistake in it is reported with its name."""
-        rule = self._subject.expression(template)
-        breaking = f"not ({rule}\n)"
+    def _violation(self, name: str, template: Sql) -> str:
+        """The condition for rows that break a rule. The rule is first run on no rows, so that an error can name it."""
+        rule = self._dataset.expression(template)
+        violation = f"not ({rule}\n)"
         # DuckDB would take a number for a condition. Some other databases cannot select a condition at all.
         typed = self._session.dialect == "duckdb"
         try:
-            query = self._subject.select([f"({rule}\n)" if typed else "1"], f"1 = 0 and {breaking}")
+            query = self._dataset.select([f"({rule}\n)" if typed else "1"], f"1 = 0 and {violation}")
             kind = self._session.read(query).read_all().schema.types[0]
         except Failure as error:
-            raise explained(error, f"The rule `{name}` cannot be evaluated.") from error
+            raise with_context(error, f"The rule `{name}` cannot be evaluated.") from error
         if typed and kind not in (pa.bool_(), pa.null()):
             raise Failure(f"The rule `{name}` is neither true nor false. Write a condition, such as amount > 0.")
-        return breaking
+        return violation
 
     def _uniqueness(self, has_key: str) -> Finding:
         shared = "having count(*) > 1"
-        repeats = self._subject.select(["count(*)"], has_key, self._key, shared)
-        (failed,) = self._numbers(f"select sum({alias(len(self._key))}) from ({repeats}) repeats")
-        details = self._keys(has_key, shared) if failed else ()
+        repeats = self._dataset.select(["count(*)"], has_key, self._key, shared)
+        (failed,) = self._fetch_counts(f"select sum({column_alias(len(self._key))}) from ({repeats}) repeats")
+        details = self._failing_keys(has_key, shared) if failed else ()
         return self._finding("unique", "key", ", ".join(self._config.key), failed)._replace(details=details)
 
     def _freshness(self, fresh: Freshness) -> Finding:
-        task, subject = self._task, self._subject
-        column = subject.column("fresh", fresh.column)
-        since = shift(min(task.unit.window.end, task.as_of), fresh.within, subject.zone, -1)
+        task, dataset = self._task, self._dataset
+        column = dataset.column("fresh", fresh.column)
+        since = shift(min(task.unit.window.end, task.as_of), fresh.within, dataset.zone, -1)
         if pa.types.is_date(column.type):  # A date stands for its whole day.
-            since = to_instant(to_datetime(since, subject.zone).date(), subject.zone)
+            since = to_instant(to_datetime(since, dataset.zone).date(), dataset.zone)
         # One row that is dated in the future must not make a table fresh for ever.
         until = max(now(), task.as_of) + DAY
-        (recent,) = self._numbers(subject.select(["count(*)"], subject.within(column, Window(since, until))))
-        past = subject.within(column, Window(to_instant(_LONG_AGO, subject.zone), until))
-        query = subject.select([f"max({self._session.quote(column.name)})"], past)
-        newest = self._session.read(query, subject.declared([column])).read_all().column(0).combine_chunks()
+        (recent,) = self._fetch_counts(dataset.select(["count(*)"], dataset.within(column, Window(since, until))))
+        past = dataset.within(column, Window(to_instant(_LONG_AGO, dataset.zone), until))
+        query = dataset.select([f"max({self._session.quote(column.name)})"], past)
+        newest = self._session.read(query, dataset.result_schema([column])).read_all().column(0).combine_chunks()
         finding = self._finding("fresh", "fresh", f"{fresh.column} within {fresh.within}", not recent)
-        return finding._replace(failed=None, source_value=canonical_text(newest, INSTANT, subject.zone)[0].as_py())
+        return finding._replace(failed=None, source_value=canonical_text(newest, INSTANT, dataset.zone)[0].as_py())
 
     def _finding(self, kind: Any, name: str, definition: str, failed: int) -> Finding:
-        status = verdict(failed, self._config.warn)
-        return Finding(kind, name, definition, status, self.rows, failed, self._subject.name)
+        status = finding_status(failed, self._config.warn)
+        return Finding(kind, name, definition, status, self.rows, failed, self._dataset.name)
 
-    def _numbers(self, query: str) -> list[int]:
+    def _fetch_counts(self, query: str) -> list[int]:
         return [int(column[0].as_py() or 0) for column in self._session.read(query).read_all().columns]
 
-    def _keys(self, where: str, having: str = "") -> Sequence[Detail]:
-        """The first of the keys that fail, each with its number of rows that do."""
-        order = ", ".join(alias(place) for place in range(len(self._key)))
-        # The databases that are reached through SQLAlchemy each spell `limit` their own way.
+    def _failing_keys(self, where: str, having: str = "") -> Sequence[Detail]:
+        """The first few keys that fail a test, each with its number of failing rows."""
+        order = ", ".join(column_alias(place) for place in range(len(self._key)))
+        # The databases that are reached through SQLAlchemy have no common syntax for `limit`.
         limit = f"limit {MAX_DETAILS}" if isinstance(self._session, Database) else ""
-        query = self._subject.select(["count(*)"], where, self._key, f"{having} order by {order} {limit}")
+        query = self._dataset.select(["count(*)"], where, self._key, f"{having} order by {order} {limit}")
         details: list[Detail] = []
-        for batch in self._session.read(query, self._subject.declared(self._key)):
+        for batch in self._session.read(query, self._dataset.result_schema(self._key)):
             *keys, counts = batch[: MAX_DETAILS - len(details)].columns
             texts = [
-                canonical_text(values, column.type, self._subject.zone).to_pylist()
+                canonical_text(values, column.type, self._dataset.zone).to_pylist()
                 for values, column in zip(keys, self._key, strict=True)
             ]
             for count, *key in zip(counts.to_pylist(), *texts, strict=True):
@@ -135,5 +140,5 @@ def _explain(task: Task, finding: Finding) -> str:
         "not_null": f"The key `{finding.definition}` is null in",
         "unique": f"The key `{finding.definition}` is repeated in",
     }[finding.kind]
-    example = f", first {shown_key(task, finding.details[0].row_key)}" if finding.details else ""
+    example = f", first {display_key(task, finding.details[0].row_key)}" if finding.details else ""
     return f"{what} {finding.failed:,} of {finding.examined:,} rows{example * (finding.kind != 'not_null')}."

@@ -1,4 +1,4 @@
-"""The `component` action: run a component's procedure, then replace its outputs at once."""
+"""The `component` action: run a component's procedure, then replace all of its outputs in one transaction."""
 
 from contextlib import ExitStack
 

@@ -1,4 +1,4 @@
-"""The rows that a check or one side of a reconciliation looks at."""
+"""Building queries over the rows that a check, or one side of a reconciliation, examines."""
 
 import re
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from tidebook.sql.statements import only_query
 from tidebook.task import Task
 from tidebook.templates import Sql
 
-# A collation may take `a`, `A` and `a ` for one value. Grouping by these as well keeps them apart.
+# A collation may treat `a`, `A` and `a ` as one value. Grouping by these as well keeps them apart.
 _BYTEWISE = {
     "duckdb": "encode(cast({} as varchar))",
     "mysql": "sha2({}, 256)",
@@ -28,7 +28,9 @@ _BYTEWISE = {
 _OF_ONE_COLUMN = re.compile(r"(min|max|sum)\(\s*(\w+)\s*\)", re.IGNORECASE)
 
 
-class Subject:
+class ExaminedRows:
+    """A table or query, limited to the unit's window if it has a `time_column`."""
+
     def __init__(self, task: Task, session: Session, config: Examined) -> None:
         self.session, self.zone = session, task.project.zone_of(task.job)
         self._task, known = task, None
@@ -60,10 +62,11 @@ class Subject:
         return template.render_marked(self._task.scope, self.session.dialect, self._task.sql_zone)
 
     def expression(self, template: Sql) -> str:
-        """A rule or a metric, as it is run."""
+        """Render a rule or a metric as the SQL to run."""
         return exact_expression(self.session, self._marked(template).strip(), self._relation)
 
     def column(self, setting: str, name: str) -> pa.Field:
+        """Look up the column that the key `setting` names. Raises Failure if there is none."""
         if (column := self._find(name)) is None:
             hint = " To use an expression, name it in a query under `sql`." * ("(" in name)
             raise Failure(
@@ -75,7 +78,7 @@ class Subject:
         return self._columns.field(name) if self._columns.names.count(name) == 1 else find(self._columns, name)
 
     def aggregate(self, sql: str) -> tuple[str, pa.Field | None]:
-        """The SQL to run for a metric, and the column whose type it has, if that can be told."""
+        """The SQL to run for a metric, and the column that has the type of its result, if that is known."""
         if not (match := _OF_ONE_COLUMN.fullmatch(sql)) or (column := self._find(match[2])) is None:
             return f"({sql}\n)", None
         if match[1].lower() != "sum":
@@ -84,26 +87,32 @@ class Subject:
         return (f"_tidebook_sum({match[2]})", column) if exactly else (sql, None)
 
     def within(self, column: pa.Field, window: Window) -> str:
+        """The condition that a column's value lies in a window."""
         return dated_within(self.session, self._relation, column, window, self.zone)
 
     def select(self, selected: Sequence[str], where: str = "1 = 1", by: Sequence[pa.Field] = (), rest: str = "") -> str:
-        """A query of the unit's rows. The columns that it is grouped by come first."""
+        """Build a query over the unit's rows. The `by` columns come first in its result."""
         names = [self.session.quote(column.name) for column in by]
         bytewise = _BYTEWISE.get(self.session.dialect)
         exact = [
             bytewise.format(name) for name, column in zip(names, by, strict=True) if bytewise and is_text(column.type)
         ]
-        listed = ", ".join(f"{expression}\n as {alias(place)}" for place, expression in enumerate([*names, *selected]))
+        listed = ", ".join(
+            f"{expression}\n as {column_alias(place)}" for place, expression in enumerate([*names, *selected])
+        )
         grouping = f"group by {', '.join([*names, *exact])}" if by else ""
         query = f"select {listed} from {self._relation} where {self._in_unit} and {where} {grouping} {rest}"
         return only_query(query, self.session.dialect)
 
-    def declared(self, columns: Sequence[pa.Field | None]) -> pa.Schema | None:
-        """The types of a result whose columns hold values of these. A driver's own report can lose a zone."""
+    def result_schema(self, columns: Sequence[pa.Field | None]) -> pa.Schema | None:
+        """The types of a result that holds values of these columns. The types that a driver reports can lose a zone."""
         typed = ((place, column) for place, column in enumerate(columns) if column)
-        fields = [column.with_name(alias(place)) for place, column in typed if self._is_table or column.type == INSTANT]
+        fields = [
+            column.with_name(column_alias(place)) for place, column in typed if self._is_table or column.type == INSTANT
+        ]
         return pa.schema(fields) if fields else None
 
 
-def alias(place: int) -> str:
+def column_alias(place: int) -> str:
+    """The name that `ExaminedRows.select` gives to a column of its result."""
     return f"tidebook_{place}"

@@ -1,4 +1,4 @@
-"""How a check or a reconciliation ends, and how it shows what it found."""
+"""Turning the findings of a check or a reconciliation into a status and a message."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,29 +6,31 @@ from tidebook.errors import Failure
 from tidebook.ledger.runs import Status
 from tidebook.task import Outcome, Task
 
-_LONGEST_SHOWN = 60
+_MAX_SHOWN = 60
 
 
-def verdict(failed: object, warn: bool) -> Status:
+def finding_status(failed: object, warn: bool) -> Status:
     return Status.SUCCESS if not failed else Status.WARNING if warn else Status.FAILED
 
 
-def shown(task: Task, value: str | None) -> str:
+def display_value(task: Task, value: str | None) -> str:
+    """A value for a message: shortened, and with secrets masked."""
     text = "null" if value is None else task.scope.secrets.mask(value)
-    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}…"
+    return text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}…"
 
 
-def shown_key(task: Task, key: Mapping[str, str | None]) -> str:
-    return " ".join(f"{name}={shown(task, value)}" for name, value in key.items())
+def display_key(task: Task, key: Mapping[str, str | None]) -> str:
+    return " ".join(f"{name}={display_value(task, value)}" for name, value in key.items())
 
 
-def conclude(problems: Sequence[str], warn: bool, rows: int | None = None) -> Outcome:
+def outcome_of(problems: Sequence[str], warn: bool, rows: int | None = None) -> Outcome:
+    """End the action. Problems raise Failure, or become a warning if the job has `warn`."""
     if problems and not warn:
         raise Failure(" ".join(problems))
     return Outcome(rows=rows, warning=" ".join(problems) or None)
 
 
-def explained(error: Failure, what: str) -> Failure:
-    """Without the database's excerpt of the query, which Tidebook wrote and the user would not know."""
+def with_context(error: Failure, what: str) -> Failure:
+    """Put `what` before an error, and drop the database's excerpt of the query, which the user did not write."""
     cause = str(error).split("\nLINE ")[0].strip()
     return type(error)(f"{what} {cause}")

@@ -1,4 +1,4 @@
-"""The database of a SQL or component job. In a `--session` run, all such jobs take turns on one session."""
+"""Opening the database of a `sql` or `component` job."""
 
 import threading
 from collections.abc import Iterator
@@ -10,33 +10,34 @@ from tidebook.engines.opening import open_database
 from tidebook.task import Task
 
 
-class _Held(ExitStack):
+class _SharedSession(ExitStack):
     database: Database
 
 
 @contextmanager
 def job_database(task: Task) -> Iterator[Database]:
+    """Open the job's connection. In a `--session` run, all such jobs share one session and use it one at a time."""
     connection = task.job.connection
     address = writable_address_of(task, connection)
     if not task.shares_session or not address.engine.keeps_sessions:
         with open_database(task, connection) as database:
             yield database
         return
-    turn = task.resources.get(("session turn", address.url), threading.Lock)
-    while not turn.acquire(timeout=0.1):
+    lock = task.resources.get(("session turn", address.url), threading.Lock)
+    while not lock.acquire(timeout=0.1):
         task.stop.check()
     try:
-        held = task.resources.get(("session", address.url), _Held)
-        if not hasattr(held, "database"):
-            held.database = held.enter_context(open_database(task, connection, "hold"))
-            # Asked for again under a new name, so that it is closed before the pool that it came from.
-            task.resources.get(("session end", address.url), lambda: held)
-        held.database.stop = task.stop
+        shared = task.resources.get(("session", address.url), _SharedSession)
+        if not hasattr(shared, "database"):
+            shared.database = shared.enter_context(open_database(task, connection, "hold"))
+            # Registered again under a new key, so that it is closed before the pool that it came from.
+            task.resources.get(("session end", address.url), lambda: shared)
+        shared.database.stop = task.stop
         try:
-            yield held.database
+            yield shared.database
         finally:
-            if not held.database.keeps_state:  # There is nothing to hold but a session that others could use.
-                del held.database
-                held.close()
+            if not shared.database.keeps_state:  # With no state to keep, holding it would only block others.
+                del shared.database
+                shared.close()
     finally:
-        turn.release()
+        lock.release()

@@ -1,4 +1,4 @@
-"""The `python` action."""
+"""The `python` action: call the user's function in a child process."""
 
 from tidebook.sources.python.call import call_function
 from tidebook.task import Outcome, Task

@@ -1,4 +1,8 @@
-"""The `reconcile` action. Each database computes its own metrics, and only its groups travel."""
+"""The `reconcile` action: compare aggregates of two tables or queries, group by group.
+
+Each database computes its own metrics, so only the groups are transferred. Databases sort and compare differently, so
+the groups are matched as canonical text in a local DuckDB, which spills to disk.
+"""
 
 import re
 from collections.abc import Iterator
@@ -11,8 +15,8 @@ import duckdb
 import pyarrow as pa
 
 from tidebook.actions.canonical_text import canonical_text
-from tidebook.actions.examined_rows import Subject
-from tidebook.actions.findings import conclude, explained, shown, shown_key, verdict
+from tidebook.actions.examined_rows import ExaminedRows
+from tidebook.actions.findings import display_key, display_value, finding_status, outcome_of, with_context
 from tidebook.config.checks import Margin, Reconcile
 from tidebook.engines.opening import open_reader
 from tidebook.errors import Failure
@@ -23,12 +27,12 @@ from tidebook.rows.types import is_moment, is_number
 from tidebook.task import Outcome, Task
 
 _FEW_GROUPS = 10_000
-"""Up to here, no database is opened just for the pairing."""
-_FETCH = 10_000
+"""Up to this many groups are matched in the shared in-memory DuckDB."""
+_FETCH_ROWS = 10_000
 
 
 class Groups(NamedTuple):
-    """One side's result: the columns that it is grouped by, then the metrics."""
+    """One side's result: the `by` columns, then the metrics."""
 
     name: str
     types: list[pa.DataType]
@@ -37,13 +41,17 @@ class Groups(NamedTuple):
 
 
 class Pair(NamedTuple):
+    """One group, with its metrics on each side as canonical text."""
+
     key: tuple[str | None, ...]
     source: tuple[str | None, ...] | None
     """The metrics. None if this side lacks the group."""
     target: tuple[str | None, ...] | None
 
 
-class Pairing:
+class GroupMatcher:
+    """Joins the groups of the two sides by their `by` columns."""
+
     def __init__(self, task: Task, cursor: duckdb.DuckDBPyConnection, source: Groups, target: Groups, by: int) -> None:
         self._task, self._cursor, self._source, self._by = task, cursor, source, by
         self._names = [f"c{place}" for place in range(len(source.types))]
@@ -57,22 +65,22 @@ class Pairing:
         self.groups, in_source, in_target, self._unequal_groups = cursor.execute(sql).fetchall()[0]
         if (in_source, in_target) != (source.size, target.size):
             raise Failure(
-                f"{(source if in_target > target.size else target).name} holds one value of `by` in two spellings, "
-                "and so as two groups. Cast the column to one form in a query under `sql`."
+                f"{(source if in_target > target.size else target).name} holds one value of `by` in two formats, "
+                "which makes two groups. Cast the column to one form in a query under `sql`."
             )
 
     def _load(self, table: str, groups: Groups, other: Groups) -> None:
         zone = self._task.project.zone_of(self._task.job)
-        meant = [its if is_moment(its) else own for own, its in zip(groups.types, other.types, strict=True)]
+        read_as = [its if is_moment(its) else own for own, its in zip(groups.types, other.types, strict=True)]
         self._cursor.execute(f"create temp table {table} (there bool, {' text, '.join(self._names)} text)")
         for batch in groups.batches:
             self._task.stop.check()
-            texts = [canonical_text(values, kind, zone) for values, kind in zip(batch.columns, meant, strict=True)]
+            texts = [canonical_text(values, kind, zone) for values, kind in zip(batch.columns, read_as, strict=True)]
             self._cursor.register("batch", ArrowStream(pa.record_batch(texts, self._names)))
             self._cursor.execute(f"insert into {table} select true, * from batch")
 
     def unequal(self) -> Iterator[Pair]:
-        """The groups that are not spelt the same on both sides, in order of key."""
+        """The groups whose canonical text differs between the sides, in order of key."""
         if not self._unequal_groups:
             return
         keys = [f"coalesce(s.{name}, t.{name})" for name in self._names[: self._by]]
@@ -86,7 +94,7 @@ class Pairing:
             f"order by {', '.join(order) or 'all'}"
         )
         middle = self._by + len(sides) // 2
-        while rows := self._cursor.fetchmany(_FETCH):
+        while rows := self._cursor.fetchmany(_FETCH_ROWS):
             self._task.stop.check()
             yield from (
                 Pair(row[: self._by], _metrics_of(row[self._by : middle]), _metrics_of(row[middle:])) for row in rows
@@ -98,13 +106,14 @@ def _metrics_of(row: tuple[Any, ...]) -> tuple[str | None, ...] | None:
 
 
 @contextmanager
-def paired(task: Task, source: Groups, target: Groups, by: int) -> Iterator[Pairing]:
+def match_groups(task: Task, source: Groups, target: Groups, by: int) -> Iterator[GroupMatcher]:
+    """Open a DuckDB that suits the number of groups, and load both sides into it."""
     few = source.size + target.size <= _FEW_GROUPS
     with (
         memory_cursor() if few else connect_duckdb(temp_directory=str(task.scratch()), threads=2) as cursor,
         task.stop.calling(cursor.interrupt),
     ):
-        yield Pairing(task, cursor, source, target, by)
+        yield GroupMatcher(task, cursor, source, target, by)
 
 
 _EXACTLY = Context(prec=MAX_PREC)
@@ -114,6 +123,8 @@ _ROUNDING = Margin(Decimal("1e-7"), percent=True)
 
 @dataclass
 class _Side:
+    """What was measured on one side."""
+
     groups: Groups
     aggregates: list[str]
     totals: list[str | None]
@@ -121,8 +132,8 @@ class _Side:
 
 
 @dataclass
-class _Comparison:
-    """One metric, over all groups."""
+class _MetricComparison:
+    """The differences in one metric, over all groups."""
 
     by: tuple[str, ...]
     tolerance: Margin
@@ -130,7 +141,8 @@ class _Comparison:
     differing: int = 0
     details: list[Detail] = field(default_factory=list)
 
-    def see(self, pair: Pair, place: int) -> None:
+    def compare(self, pair: Pair, place: int) -> None:
+        """Record a group as differing, unless its metric is equal or within the tolerance."""
         source, target = (side[place] if side else None for side in (pair.source, pair.target))
         difference = None
         if pair.source and pair.target:
@@ -147,11 +159,12 @@ class _Comparison:
             self.details.append(Detail(key, None, problem, source, target, f"{by_how_much:f}" if difference else None))
 
     def _are_numbers(self, source: str, target: str) -> bool:
-        """Text counts only against a number. Infinity and NaN do not count."""
+        """Whether to compare as numbers: at least one side has a numeric type, and both values are finite."""
         return any(map(is_number, self.types)) and bool(_NUMBER.fullmatch(source) and _NUMBER.fullmatch(target))
 
     @property
     def may_be_rounding(self) -> bool:
+        """Whether floating-point rounding could explain every difference."""
         return any(map(pa.types.is_floating, self.types)) and all(
             d.source_value and d.difference and _ROUNDING.allows(Decimal(d.source_value), Decimal(d.difference))
             for d in self.details
@@ -161,26 +174,26 @@ class _Comparison:
 def run(task: Task) -> Outcome:
     config = task.job.reconcile
     assert config
-    # One after the other: to hold one DuckDB file while waiting for another could deadlock.
+    # One after the other, since holding one DuckDB file while waiting for another could deadlock.
     source, target = _measure(task, config, "source"), _measure(task, config, "target")
     by = len(config.by)
     types = zip(source.groups.types[by:], target.groups.types[by:], strict=True)
     comparisons = [
-        _Comparison(config.by, metric.tolerance or config.tolerance, pair)
+        _MetricComparison(config.by, metric.tolerance or config.tolerance, pair)
         for metric, pair in zip(config.metrics.values(), types, strict=True)
     ]
-    with paired(task, source.groups, target.groups, by) as pairing:
-        for pair in pairing.unequal():
+    with match_groups(task, source.groups, target.groups, by) as matcher:
+        for pair in matcher.unequal():
             for place, comparison in enumerate(comparisons):
-                comparison.see(pair, place)
+                comparison.compare(pair, place)
     problems: list[str] = []
     for place, (name, comparison) in enumerate(zip(config.metrics, comparisons, strict=True)):
         finding = Finding(
             kind="metric",
             name=name,
             definition=" = ".join(dict.fromkeys((source.aggregates[place], target.aggregates[place]))),
-            status=verdict(comparison.differing, config.warn),
-            examined=pairing.groups,
+            status=finding_status(comparison.differing, config.warn),
+            examined=matcher.groups,
             failed=comparison.differing,
             source_name=source.groups.name,
             target_name=target.groups.name,
@@ -192,22 +205,23 @@ def run(task: Task) -> Outcome:
         task.findings.append(finding)
         task.log.info(f"{finding.status} {name}: {finding.failed:,} of {finding.examined:,} groups differ")
         problems += _explain(task, finding, comparison)
-    return conclude(problems, config.warn)
+    return outcome_of(problems, config.warn)
 
 
 def _measure(task: Task, config: Reconcile, side: str) -> _Side:
+    """Compute the metrics of the source or the target in its own database."""
     examined, spool, size, totals = getattr(config, side), Spool(), 0, []
     try:
         with open_reader(task, examined.connection) as session, session.in_zone(task.sql_zone):
-            subject = Subject(task, session, examined)
-            by = [subject.column("by", name) for name in config.by]
+            dataset = ExaminedRows(task, session, examined)
+            by = [dataset.column("by", name) for name in config.by]
             aggregates = [m.on(side).render(task.scope, session.dialect).strip() for m in config.metrics.values()]
-            to_run = [subject.aggregate(subject.expression(metric.on(side))) for metric in config.metrics.values()]
+            to_run = [dataset.aggregate(dataset.expression(metric.on(side))) for metric in config.metrics.values()]
             selected, typed_like = zip(*to_run, strict=True)
             columns = [*by, *typed_like]
             # Without count(*), a metric that is no aggregate could give a row for each row.
-            query = subject.select([*selected, "count(*)"], by=by)
-            result = session.extract(query, subject.declared(columns))
+            query = dataset.select([*selected, "count(*)"], by=by)
+            result = session.extract(query, dataset.result_schema(columns))
             types = [
                 column.type if column else kind for column, kind in zip(columns, result.schema.types, strict=False)
             ]
@@ -219,19 +233,20 @@ def _measure(task: Task, config: Reconcile, side: str) -> _Side:
                     []
                     if by
                     else [
-                        canonical_text(*pair, subject.zone)[0].as_py()
+                        canonical_text(*pair, dataset.zone)[0].as_py()
                         for pair in zip(batch.columns, types, strict=True)
                     ]
                 )
     except Failure as error:
-        raise explained(error, f"The {side} cannot be measured.") from error
-    return _Side(Groups(subject.name, types, size, spool), aggregates, totals)
+        raise with_context(error, f"The {side} cannot be measured.") from error
+    return _Side(Groups(dataset.name, types, size, spool), aggregates, totals)
 
 
-def _explain(task: Task, finding: Finding, comparison: _Comparison) -> Iterator[str]:
+def _explain(task: Task, finding: Finding, comparison: _MetricComparison) -> Iterator[str]:
     for first in finding.details[:1]:
-        how = f"{shown(task, first.source_value)} in the source, {shown(task, first.target_value)} in the target"
-        where = f" in {finding.failed:,} of {finding.examined:,} groups, first {shown_key(task, first.row_key)}"
+        source, target = display_value(task, first.source_value), display_value(task, first.target_value)
+        how = f"{source} in the source, {target} in the target"
+        where = f" in {finding.failed:,} of {finding.examined:,} groups, first {display_key(task, first.row_key)}"
         problem = how if first.problem == "differs" else first.problem
         yield f"`{finding.name}` differs{where * bool(first.row_key)}: {problem}."
         if comparison.may_be_rounding:

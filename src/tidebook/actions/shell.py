@@ -1,10 +1,10 @@
-"""The `shell` action."""
+"""The `shell` action: run each of the job's commands with bash."""
 
 from tidebook.errors import Transient
 from tidebook.processes import child_process, describe_exit, stream_output
 from tidebook.task import Outcome, Task
 
-# The trap keeps bash from replacing itself with the last command, so that one process always bears the attempt's mark.
+# The trap keeps bash from replacing itself with the last command, so one process always identifies the attempt.
 _PRELUDE = "trap : EXIT; "
 
 

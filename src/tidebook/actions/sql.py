@@ -1,4 +1,4 @@
-"""The `sql` action: a job's statements, in one transaction."""
+"""The `sql` action: run a job's statements in one transaction."""
 
 from collections.abc import Iterable
 
@@ -19,12 +19,12 @@ _NEVER_IN_A_TRANSACTION = ("vacuum", "checkpoint")
 def run(task: Task) -> Outcome:
     with job_database(task) as database:
         scripts = (script.render_marked(task.scope, database.dialect, task.sql_zone) for script in task.job.sql)
-        statements = _cut(scripts, database.dialect)
+        statements = _split_scripts(scripts, database.dialect)
         words = statements[0].words
         is_concurrent = "concurrently" in words[:5] and words[0] != "refresh"
-        bare = len(statements) == 1 and (words[0] in _NEVER_IN_A_TRANSACTION or is_concurrent)
+        autocommit = len(statements) == 1 and (words[0] in _NEVER_IN_A_TRANSACTION or is_concurrent)
         changed: list[int] = []
-        with database.in_zone(task.sql_zone), database.autocommit() if bare else database.transaction():
+        with database.in_zone(task.sql_zone), database.autocommit() if autocommit else database.transaction():
             for number, statement in enumerate(statements, 1):
                 task.log.info(without_marks(statement.sql, lexer_for(database.dialect)))
                 try:
@@ -38,22 +38,22 @@ def run(task: Task) -> Outcome:
 
 
 def render_statements(job: Job, scope: Scope, dialect: str) -> list[Statement]:
-    """As they are shown or exported, with no database at hand."""
-    return _cut((script.render(scope, dialect) for script in job.sql), dialect)
+    """Render a job's statements without a database, to show or export them."""
+    return _split_scripts((script.render(scope, dialect) for script in job.sql), dialect)
 
 
-def _cut(scripts: Iterable[str], dialect: str) -> list[Statement]:
-    return _unwrapped([statement for script in scripts for statement in split(script, dialect)])
+def _split_scripts(scripts: Iterable[str], dialect: str) -> list[Statement]:
+    return _without_transaction_control([statement for script in scripts for statement in split(script, dialect)])
 
 
-def _unwrapped(statements: list[Statement]) -> list[Statement]:
-    """A script may bring its own `begin` and `commit`, as long as they enclose all of it."""
+def _without_transaction_control(statements: list[Statement]) -> list[Statement]:
+    """Drop a `begin` and `commit` that enclose the whole script, and refuse any others."""
     if len(statements) > 1 and statements[0].words[0] in _OPENING and statements[-1].words[0] in _CLOSING:
         statements = statements[1:-1]
     for statement in statements:
         if statement.words[0] in (*_OPENING, *_CLOSING) or statement.words == ("rollback",):
             raise Failure(
-                f"A job's statements run in one transaction, so `{statement.words[0]}` cannot stand among them. "
+                f"A job's statements run in one transaction, so `{statement.words[0]}` is not allowed among them. "
                 "Remove it, or split the job in two."
             )
     if not statements:

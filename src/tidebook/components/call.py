@@ -1,4 +1,4 @@
-"""One call of a component: its inputs checked and named, and its procedure run."""
+"""Calling a component: check its inputs, bind them to parameters and run its procedure."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -10,7 +10,7 @@ import pyarrow as pa
 from tidebook.components.component import Component
 from tidebook.components.engine import Engine, LiveEngine
 from tidebook.components.interpreter import Interpreter
-from tidebook.components.tables import Tables, bigquery_type
+from tidebook.components.tables import TableResolver, bigquery_type
 from tidebook.components.values import Deferred, Origin, TrackedString
 from tidebook.components.variables import Variable
 from tidebook.config.component_metadata import DRY_RUN, Input
@@ -37,42 +37,48 @@ _DATA_TYPES = {
 
 @dataclass(frozen=True, kw_only=True)
 class ComponentCall:
+    """A component with the values of its inputs and the names of its output tables."""
+
     component: Component
     given: Mapping[str, Any]
     """Inputs, `cartoEnvVars` and placeholders, by name."""
     outputs: Mapping[str, TableName]
     secrets: Secrets
     single_names: bool = False
+    """Whether the component sees temporary tables under one-part names, as in a `--session` run."""
     dry: bool = False
-    late: Mapping[str, Any] = field(default_factory=dict)
-    """The inputs that an exported procedure is given when it is called."""
+    deferred: Mapping[str, Any] = field(default_factory=dict)
+    """In an export, the inputs whose values are known only when the procedure is called."""
 
     @contextmanager
     def results(self, engine: LiveEngine, check: Callable[[], None]) -> Iterator[dict[str, TableName]]:
-        """Run it, and give each output as a temporary table, which lasts as long as the body."""
-        tables = Tables(engine)
+        """Run the procedure, and yield each output as a temporary table that lasts until the block ends."""
+        tables = TableResolver(engine)
         try:
             self.interpret(engine, tables, lambda arguments: Interpreter(engine, tables, arguments, check))
-            tables.check_nothing_is_lost()
+            tables.check_no_stray_tables()
             yield {name: tables.output(name) for name in self.outputs}
         finally:
-            for drop in tables.drops():
+            for drop in tables.drop_statements():
                 with suppress(TidebookError):
                     engine.database.execute(drop)
 
-    def interpret(self, engine: Engine, tables: Tables, start: Callable[[dict[str, Variable]], Interpreter]) -> None:
+    def interpret(
+        self, engine: Engine, tables: TableResolver, start: Callable[[dict[str, Variable]], Interpreter]
+    ) -> None:
+        """Bind the arguments, and run the procedure with the interpreter that `start` makes from them."""
         metadata = self.component.metadata
         settings = self._settings()
         arguments = {DRY_RUN: Variable(self.dry, "BOOL")}
-        for one in metadata.inputs:
-            value = settings[one.name]
-            if one.type == "Table" and value is not None:
-                value = TrackedString.of(self._name_input(one, TableName.parse(value), settings, engine, tables))
+        for spec in metadata.inputs:
+            value = settings[spec.name]
+            if spec.type == "Table" and value is not None:
+                value = TrackedString.of(self._name_input(spec, TableName.parse(value), settings, engine, tables))
             elif isinstance(value, str):
-                is_code = one.type == "StringSql" or (one.options and one.name not in self.late)
-                origin = Origin.COLUMN if one.type == "Column" else Origin.SQL if is_code else Origin.VALUE
-                value = TrackedString.of(value, origin, one.name)
-            arguments[one.name.lower()] = self.component.variable(one, value)
+                is_code = spec.type == "StringSql" or (spec.options and spec.name not in self.deferred)
+                origin = Origin.COLUMN if spec.type == "Column" else Origin.SQL if is_code else Origin.VALUE
+                value = TrackedString.of(value, origin, spec.name)
+            arguments[spec.name.lower()] = self.component.variable(spec, value)
         for name, table in self.outputs.items():
             alias = tables.name_output(name, table, single=self.single_names)
             arguments[name.lower()] = Variable(TrackedString.of(alias), "STRING")
@@ -87,40 +93,42 @@ class ComponentCall:
         start(arguments).call(self.component.procedure(arguments, texts, self.secrets))
 
     def _settings(self) -> dict[str, Any]:
+        """The value of each input, with defaults applied and checked against the metadata."""
         given = self.component.metadata.with_defaults(self.given)
         settings: dict[str, Any] = {}
-        for one in self.component.metadata.inputs:
-            if given[one.name] == "" and one.type not in ("String", "StringSql"):
-                given[one.name] = None
-            if given[one.name] is None and one.is_required(given):
-                raise Failure(f"Input `{one.name}` needs a value.")
-            late: Deferred | str | None = self.late.get(one.name)
-            settings[one.name] = late or one.read(given[one.name])
+        for spec in self.component.metadata.inputs:
+            if given[spec.name] == "" and spec.type not in ("String", "StringSql"):
+                given[spec.name] = None
+            if given[spec.name] is None and spec.is_required(given):
+                raise Failure(f"Input `{spec.name}` needs a value.")
+            deferred: Deferred | str | None = self.deferred.get(spec.name)
+            settings[spec.name] = deferred or spec.read(given[spec.name])
         return settings
 
     def _name_input(
-        self, one: Input, table: TableName, settings: Mapping[str, Any], engine: Engine, tables: Tables
+        self, spec: Input, table: TableName, settings: Mapping[str, Any], engine: Engine, tables: TableResolver
     ) -> str:
+        """Check an input table and the columns chosen from it, and return the name that the component sees."""
         if str(table).lower() in (str(output).lower() for output in self.outputs.values()):
-            raise Failure(f"{table} is both input `{one.name}` and an output. Give the output another name.")
+            raise Failure(f"{table} is both input `{spec.name}` and an output. Give the output another name.")
         if isinstance(engine, LiveEngine):
             columns = engine.find(table)[1]
             for child in self.component.metadata.inputs:
-                if child.type == "Column" and child.parent == one.name and (names := settings[child.name]) is not None:
+                if child.type == "Column" and child.parent == spec.name and (names := settings[child.name]) is not None:
                     for name in names.split(",") if child.multiple else [names]:
                         _check_column(child, name, table, columns)
         return tables.name_input(table, single=self.single_names and table.name.startswith(WORK_PREFIX))
 
 
-def _check_column(one: Input, name: str, table: TableName, columns: pa.Schema) -> None:
+def _check_column(spec: Input, name: str, table: TableName, columns: pa.Schema) -> None:
     if (column := find(columns, name)) is None or "," in name:
         reason = f"{table} has no such column.{suggest(name, columns.names)}" if column is None else "it has a comma."
-        raise Failure(f"Input `{one.name}` cannot be `{name}`: {reason}")
-    if pa.types.is_null(column.type) or not one.data_types or not _DATA_TYPES.keys() >= {*one.data_types}:
+        raise Failure(f"Input `{spec.name}` cannot be `{name}`: {reason}")
+    if pa.types.is_null(column.type) or not spec.data_types or not _DATA_TYPES.keys() >= {*spec.data_types}:
         return
-    if not any(bigquery_type(column.type) in _DATA_TYPES[wanted] for wanted in one.data_types):
+    if not any(bigquery_type(column.type) in _DATA_TYPES[wanted] for wanted in spec.data_types):
         raise Failure(
-            f"Input `{one.name}` takes a column of type {' or '.join(one.data_types)}, "
+            f"Input `{spec.name}` takes a column of type {' or '.join(spec.data_types)}, "
             f"and `{name}` is {bigquery_type(column.type)}."
         )
 
@@ -128,9 +136,10 @@ def _check_column(one: Input, name: str, table: TableName, columns: pa.Schema) -
 def build_call(
     context: ConnectorContext, job: Job, unit: Unit, *, single_names: bool = False, dry: bool = False
 ) -> ComponentCall:
+    """Render a job's `with` into a call of its component, for one unit."""
     metadata = metadata_of(job)
     component = context.resources.get(("component", metadata.folder), lambda: Component.read(metadata))
-    code = {one.name for one in metadata.inputs if one.type == "StringSql"}
+    code = {spec.name for spec in metadata.inputs if spec.type == "StringSql"}
     given: dict[str, Any] = {
         # A parameter is a value even inside an input that is code.
         name: Sql(value.source).render(context.scope, "bigquery")

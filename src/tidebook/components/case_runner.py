@@ -1,4 +1,4 @@
-"""Running a component's test cases. Every table is temporary, so the database keeps nothing."""
+"""Running a component's test cases. Every table is temporary, so nothing stays in the database."""
 
 import json
 import re
@@ -26,26 +26,28 @@ from tidebook.templates import Secrets
 
 
 class CaseRunner:
+    """Runs the test cases of one component on one database."""
+
     def __init__(self, database: Database, dialect: Dialect, component: Component, secrets: Secrets) -> None:
         self._engine = LiveEngine(database, dialect, lambda _: None, self._locate)
         self._component, self._secrets = component, secrets
 
     def outputs(self, case: Case, *, single_names: bool) -> dict[str, pa.Table]:
-        """Those of a full run. Raises Failure if a dry run gives other columns, or any rows."""
+        """Run a case, and return its output tables. Raises Failure if a dry run gives other columns, or any rows."""
         with ExitStack() as tables:
             for name, path in case.tables.items():
-                tables.enter_context(self._table(name, path))
+                tables.enter_context(self._input_table(name, path))
             dry, full = (self._call(case, single_names, dry) for dry in (True, False))
         for name in full:
-            if (promised := _columns(dry[name])) != (given := _columns(full[name])):
-                raise Failure(f"`{name}` has the columns ({promised}) in a dry run, and ({given}) in a full run.")
+            if (dry_columns := _describe_columns(dry[name])) != (given := _describe_columns(full[name])):
+                raise Failure(f"`{name}` has the columns ({dry_columns}) in a dry run, and ({given}) in a full run.")
             if dry[name].num_rows:
                 raise Failure(f"`{name}` has rows in a dry run. It must be empty.")
         return full
 
     def _call(self, case: Case, single_names: bool, dry: bool) -> dict[str, pa.Table]:
         metadata, database = self._component.metadata, self._engine.database
-        tables = {one.name for one in metadata.inputs if one.type == "Table"}
+        tables = {spec.name for spec in metadata.inputs if spec.type == "Table"}
         given = {
             name: self._locate(TableName("", str(value))).name if name in tables and value else value
             for name, value in case.given.items()
@@ -69,7 +71,8 @@ class CaseRunner:
         return TableName(self._engine.dialect.temporary_schema, WORK_PREFIX + name)
 
     @contextmanager
-    def _table(self, name: str, path: Path) -> Iterator[None]:
+    def _input_table(self, name: str, path: Path) -> Iterator[None]:
+        """Create a temporary table from an .ndjson file, and drop it when the block ends."""
         (kinds, rows), table = read_table(path), self._locate(TableName("", name))
         database, dialect = self._engine.database, self._engine.dialect
         if dialect is not DUCKDB:  # PostGIS may not be there.
@@ -94,7 +97,7 @@ class CaseRunner:
         return self._engine.database.literal(value if value is None or isinstance(value, str) else json.dumps(value))
 
 
-def _columns(table: pa.Table) -> str:
+def _describe_columns(table: pa.Table) -> str:
     # PostgreSQL's numeric with no precision is read with that of its values.
     kinds = ("decimal" if pa.types.is_decimal(kind) else type_name(kind) for kind in table.schema.types)
     return ", ".join(f"{name.lower()} {kind}" for name, kind in zip(table.column_names, kinds, strict=True))

@@ -1,4 +1,4 @@
-"""A component, read from its folder and checked against its metadata."""
+"""Loading a component's SQL, and checking it against the metadata."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -21,58 +21,62 @@ from tidebook.config.problems import Problem
 from tidebook.errors import Failure, suggest
 from tidebook.templates import Scope, Secrets, Sql, SqlName, Value
 
-_KINDS = {"Number": ("FLOAT64", "INT64", "NUMERIC"), "Boolean": ("BOOL",)}
+_PARAMETER_TYPES = {"Number": ("FLOAT64", "INT64", "NUMERIC"), "Boolean": ("BOOL",)}
 _SELECT = "select.sql"
 
 
 @dataclass(frozen=True)
 class Component:
+    """A component whose sources are known to parse."""
+
     metadata: Metadata
     kinds: Mapping[str, str]
     """The type of each parameter, by its name in lower case."""
 
     @classmethod
     def read(cls, metadata: Metadata) -> "Component":
-        """Raises Failure for a statement that cannot be run, or a signature that does not fit the metadata."""
-        kinds = {one.name.lower(): _KINDS.get(one.type, ("STRING",))[0] for one in metadata.inputs}
+        """Parse and check the sources. Raises Failure for an unsupported statement or a wrong signature."""
+        kinds = {spec.name.lower(): _PARAMETER_TYPES.get(spec.type, ("STRING",))[0] for spec in metadata.inputs}
         for file, text in metadata.sources.items():
             if file == _SELECT:
                 _check_select(metadata, text)
                 continue
-            procedure = _parse(metadata, file, str.lower)
+            procedure = _parse_source(metadata, file, str.lower)
             if file == "procedure.sql":
                 _check_signature(metadata, procedure)
                 kinds = dict(procedure.parameters)
         return cls(metadata, kinds)
 
-    def variable(self, one: Input, value: Any) -> Variable:
-        kind = self.kinds[one.name.lower()]
+    def variable(self, spec: Input, value: Any) -> Variable:
+        """Convert an input's value to the type of its parameter."""
+        kind = self.kinds[spec.name.lower()]
         if isinstance(value, Decimal):
             if kind == "INT64" and value % 1:
-                raise Failure(f"Input `{one.name}` takes a whole number, not {value}.")
+                raise Failure(f"Input `{spec.name}` takes a whole number, not {value}.")
             if _SELECT not in self.metadata.sources:
                 value = to_declared_type(int(value) if value == value.to_integral_value() else value, kind)
         return Variable(value, kind)
 
     def procedure(self, arguments: Mapping[str, Variable], texts: Mapping[str, str], secrets: Secrets) -> Procedure:
-        """`texts` are what each `@@name@@` is replaced with."""
+        """Parse the procedure that a call runs. `texts` has the replacement of each `@@name@@`."""
         metadata, dry = self.metadata, arguments[DRY_RUN].value
         if _SELECT in metadata.sources:
-            return self._selecting(arguments, secrets)
+            return self._procedure_from_select(arguments, secrets)
         for name in sorted(metadata.placeholders):
             if name not in texts or not SAFE_UNQUOTED.fullmatch(texts[name]):
                 raise Failure(f"`@@{name}@@` is replaced as text. Give `{name}` a value that is a name or a number.")
         file = "procedure.sql" if "procedure.sql" in metadata.sources else "dryrun.sql" if dry else "fullrun.sql"
-        return _parse(metadata, file, texts.__getitem__)
+        return _parse_source(metadata, file, texts.__getitem__)
 
-    def _selecting(self, arguments: Mapping[str, Variable], secrets: Secrets) -> Procedure:
+    def _procedure_from_select(self, arguments: Mapping[str, Variable], secrets: Secrets) -> Procedure:
+        """Render a `select.sql`, and wrap it in a procedure that creates the output."""
         metadata = self.metadata
-        values = {one.name: _template_value(one, arguments[one.name.lower()].value) for one in metadata.inputs}
+        values = {spec.name: _template_value(spec, arguments[spec.name.lower()].value) for spec in metadata.inputs}
         values |= {
             name: _template_value(Input(name, "String"), arguments[name.lower()].value) for name in metadata.env_vars
         }
         query = Sql(metadata.sources[_SELECT]).render(Scope(values, secrets), "bigquery")
-        match parse_procedure(_file(metadata, _SELECT), query, bare=True).body:
+        match parse_procedure(_source_path(metadata, _SELECT), query, bare=True).body:
             case (syntax.Plain(tree=exp.Query() as tree, line=line),):
                 if arguments[DRY_RUN].value:
                     tree = exp.select("*").from_(tree.subquery("q")).limit(0)
@@ -80,11 +84,12 @@ class Component:
                 create = exp.Create(this=output, kind="TABLE", expression=tree, replace=False)
                 # As text, so that no column is taken for a variable.
                 statement = syntax.Execute(line, exp.Literal.string(create.sql("bigquery")), (), ())
-                return Procedure(_file(metadata, _SELECT), (), (statement,))
-        raise Failure(f"{_file(metadata, _SELECT)} must hold one SELECT.")
+                return Procedure(_source_path(metadata, _SELECT), (), (statement,))
+        raise Failure(f"{_source_path(metadata, _SELECT)} must hold one SELECT.")
 
 
 def component_problems(jobs: Iterable[Job]) -> Iterator[Problem]:
+    """The errors in the components that these jobs use."""
     for job in (job for job in jobs if job.component):
         try:
             Component.read(metadata_of(job))
@@ -92,31 +97,32 @@ def component_problems(jobs: Iterable[Job]) -> Iterator[Problem]:
             yield Problem(job.at("component"), str(error))
 
 
-def _template_value(one: Input, value: Any) -> Value:
+def _template_value(spec: Input, value: Any) -> Value:
+    """Convert an argument for a `select.sql` template, in which tables and columns are names and not strings."""
     if isinstance(value, Deferred):
         return SqlName(value.marker)
     if not isinstance(value, TrackedString):
         return value  # type: ignore[no-any-return]
-    items: list[Value] = [*str(value).split(",")] if one.multiple else [str(value)]
-    if one.type in ("Table", "Column"):
-        items = [SqlName(*(str(item).split(".") if one.type == "Table" else [str(item)])) for item in items]
-    return items if one.multiple else items[0]
+    items: list[Value] = [*str(value).split(",")] if spec.multiple else [str(value)]
+    if spec.type in ("Table", "Column"):
+        items = [SqlName(*(str(item).split(".") if spec.type == "Table" else [str(item)])) for item in items]
+    return items if spec.multiple else items[0]
 
 
-def _file(metadata: Metadata, file: str) -> str:
+def _source_path(metadata: Metadata, file: str) -> str:
     return f"{metadata.folder.name}/src/{file}"
 
 
-def _parse(metadata: Metadata, file: str, text_of: Callable[[str], str]) -> Procedure:
+def _parse_source(metadata: Metadata, file: str, text_of: Callable[[str], str]) -> Procedure:
     def replacement(found: re.Match[str]) -> str:
         return f"{CATALOG}.{WORKFLOWS_TEMP}" if found[1] == WORKFLOWS_TEMP else text_of(found[1])
 
     text = PLACEHOLDER.sub(replacement, metadata.sources[file])
-    return parse_procedure(_file(metadata, file), text, bare=file != "procedure.sql")
+    return parse_procedure(_source_path(metadata, file), text, bare=file != "procedure.sql")
 
 
 def _check_select(metadata: Metadata, text: str) -> None:
-    file, known = _file(metadata, _SELECT), [*(one.name for one in metadata.inputs), *metadata.env_vars]
+    file, known = _source_path(metadata, _SELECT), [*(spec.name for spec in metadata.inputs), *metadata.env_vars]
     if len(metadata.outputs) != 1:
         raise Failure(f"{file} gives one table, and the metadata lists {len(metadata.outputs)} outputs.")
     try:
@@ -128,7 +134,7 @@ def _check_select(metadata: Metadata, text: str) -> None:
 
 
 def _check_signature(metadata: Metadata, procedure: Procedure) -> None:
-    wanted = {one.name.lower(): _KINDS.get(one.type, ("STRING",)) for one in metadata.inputs}
+    wanted = {spec.name.lower(): _PARAMETER_TYPES.get(spec.type, ("STRING",)) for spec in metadata.inputs}
     wanted |= {name.lower(): ("STRING",) for name in metadata.outputs} | {DRY_RUN: ("BOOL",)}
     if (names := [name for name, _ in procedure.parameters]) != list(wanted):
         raise Failure(

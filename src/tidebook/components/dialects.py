@@ -1,4 +1,4 @@
-"""What differs between the databases that components run on, apart from the rewriting in `translate`."""
+"""The properties of the databases that components run on or are exported to."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,8 +9,10 @@ from tidebook.errors import Failure
 
 
 class Dialect(NamedTuple):
+    """What differs between databases, apart from the rewrites in `translate`."""
+
     name: str
-    """As sqlglot names it."""
+    """Its name in sqlglot."""
     temporary_schema: str
     longest_name: int | None = None
     folds_case: bool = False
@@ -18,7 +20,7 @@ class Dialect(NamedTuple):
     replaces_tables: bool = True
     """Whether it has CREATE OR REPLACE TABLE."""
     comments: str = ""
-    """A query for the schema, name and comment of each lasting table that has one."""
+    """A query for the schema, name and comment of each permanent table that has a comment."""
     checksum: Callable[[pa.Schema], str] = str
     """An aggregate over the rows of `t`, which does not depend on their order."""
 
@@ -60,12 +62,13 @@ SPARK = Dialect(
     checksum=_spark_checksum,
 )
 BIGQUERY = Dialect("bigquery", "")
-"""Only exported to."""
+"""Only a target of export. Components do not run on it."""
 
 _RUNNABLE = {dialect.name: dialect for dialect in (DUCKDB, POSTGRES, SPARK)}
 
 
 def dialect_for(dialect: str, connection: str) -> Dialect:
+    """The dialect of a connection. Raises Failure if components cannot run there."""
     if dialect not in _RUNNABLE:
         raise Failure(f"Components run on DuckDB, PostgreSQL and Spark, and connection `{connection}` is none of them.")
     return _RUNNABLE[dialect]

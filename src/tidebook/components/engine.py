@@ -1,4 +1,4 @@
-"""Where a component's translated statements go: to a database now, or into an exported procedure."""
+"""The interface through which a component's translated statements run, and its implementation on a database."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -13,12 +13,15 @@ from tidebook.config.tables import TableName
 from tidebook.engines.database import Database
 from tidebook.errors import Failure
 
-HIDDEN = ("_unit", "_file")
-"""What a load adds to its rows. With them, no two loaded tables could be joined, and no two rows would be the same."""
+HIDDEN_COLUMNS = ("_unit", "_file")
+"""The columns that a load adds. Components do not see them, as they would break joins and deduplication."""
 
 
 class Engine(ABC):
-    """SQL is in the engine's own dialect. A source is what can stand after FROM."""
+    """Receives the statements of a component: a database runs them, and an export writes them down.
+
+    SQL is in the engine's own dialect. A "source" is SQL that can follow FROM.
+    """
 
     dialect: Dialect
     is_live = True
@@ -30,19 +33,19 @@ class Engine(ABC):
 
     @abstractmethod
     def execute(self, sql: str) -> Any:
-        """Returns how many rows it changed."""
+        """Run a statement, and return the number of rows that it changed."""
 
     @abstractmethod
-    def only_row(self, query: str, kinds: Sequence[str | None]) -> Sequence[Any]:
-        """Nulls if there is none. `kinds` are the types expected, as BigQuery names them."""
+    def fetch_single_row(self, query: str, kinds: Sequence[str | None]) -> Sequence[Any]:
+        """The one row of a query, or nulls if it has none. `kinds` are the expected types, by BigQuery's names."""
 
     @abstractmethod
     def source(self, table: TableName) -> str:
-        """A table that the component did not make, without the hidden columns."""
+        """A source that reads an existing table without its hidden columns."""
 
     @abstractmethod
     def select_list(self, query: str, prefix: str, without: Collection[str], replaced: Mapping[str, str]) -> str:
-        """The columns of a query, written out in place of `* EXCEPT (without) REPLACE (replaced)`."""
+        """List the columns of a query, to replace `* EXCEPT (without) REPLACE (replaced)`."""
 
     @abstractmethod
     def has_column(self, source: str, name: str) -> bool: ...
@@ -55,6 +58,8 @@ class Engine(ABC):
 
 
 class LiveEngine(Engine):
+    """Runs statements on a database."""
+
     def __init__(
         self,
         database: Database,
@@ -62,7 +67,7 @@ class LiveEngine(Engine):
         log: Callable[[str], None],
         locate: Callable[[TableName], TableName] | None = None,
     ) -> None:
-        """`locate` gives the table that stands in for another, in a dry run."""
+        """`locate` maps a table to its stand-in, in a dry run or a test."""
         self.database, self.dialect, self.log = database, dialect, log
         self.locate = locate or database.locate
 
@@ -74,21 +79,21 @@ class LiveEngine(Engine):
         self.log(sql)
         return self.database.execute(sql)
 
-    def only_row(self, query: str, kinds: Sequence[str | None]) -> Sequence[Any]:
+    def fetch_single_row(self, query: str, kinds: Sequence[str | None]) -> Sequence[Any]:
         self.log(query)
         rows = self.database.fetch(f"select * from ({query}) q limit 2")
         if len(rows) > 1:
-            raise Failure("The query gives more than one row, and its values are to be put in variables.")
+            raise Failure("The query gives more than one row, so its values cannot be put in variables.")
         if rows and len(rows[0]) != len(kinds):
             raise Failure(f"The query gives {len(rows[0])} columns for {len(kinds)} variables.")
         return rows[0] if rows else [None] * len(kinds)
 
     def find(self, table: TableName) -> tuple[TableName, pa.Schema]:
-        """A single name means a session table, if there is one."""
+        """Look up a table and its visible columns. A name with no schema means a temporary table, if one exists."""
         session = [] if table.schema else [TableName(self.dialect.temporary_schema, table.name)]
         for found in (*session, self.locate(table)):
             if (columns := self.database.columns(found)) is not None:
-                return found, pa.schema(column for column in columns if column.name.lower() not in HIDDEN)
+                return found, pa.schema(column for column in columns if column.name.lower() not in HIDDEN_COLUMNS)
         raise Failure(f"{self.database.label}: Table `{table}` does not exist. If a job makes it, run that job first.")
 
     def source(self, table: TableName) -> str:
@@ -126,6 +131,7 @@ class LiveEngine(Engine):
         _refuse_repeats(repeated)
 
     def _names_if_standalone(self, query: str) -> list[str]:
+        """The column names of a subquery, or none if it cannot run by itself."""
         try:
             return [name.lower() for name in self.database.result_names(query)]
         except Failure:

@@ -1,4 +1,4 @@
-"""Working out a procedure's expressions."""
+"""Evaluating the expressions of a procedure."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from sqlglot import exp
 
 from tidebook.components import string_functions as strings
-from tidebook.components.statements import SqlStatements
+from tidebook.components.statements import StatementRunner
 from tidebook.components.syntax import Node
 from tidebook.components.values import TrackedString, as_string, is_deferred
 from tidebook.components.variables import Variables
@@ -14,26 +14,27 @@ from tidebook.errors import Failure
 
 _STRING_FUNCTIONS: dict[type[Node], Callable[..., Any]] = {
     exp.Replace: strings.replace,
-    exp.Upper: strings.of_one_piece(str.upper),
-    exp.Lower: strings.of_one_piece(str.lower),
-    exp.Trim: strings.of_one_piece(str.strip),
-    exp.Split: strings.of_one_piece(strings.split),
+    exp.Upper: strings.of_one_segment(str.upper),
+    exp.Lower: strings.of_one_segment(str.lower),
+    exp.Trim: strings.of_one_segment(str.strip),
+    exp.Split: strings.of_one_segment(strings.split),
 }
 
 
 class Evaluator:
-    """Does here what builds or chooses a string, and has a database do the rest."""
+    """Evaluates in Python what builds or chooses a string, so that inputs stay tracked. A database does the rest."""
 
-    def __init__(self, variables: Variables, statements: SqlStatements) -> None:
+    def __init__(self, variables: Variables, statements: StatementRunner) -> None:
         self._variables, self._statements = variables, statements
 
     def value(self, node: Node, kind: str | None = None) -> Any:
-        """`kind` is the type that is expected, for a result that is known only when an export is called."""
+        """Evaluate an expression. `kind` is the expected type, which an export needs to declare a deferred result."""
         found = self._build(node, kind)
         found = self._choose(node, kind) if found is NotImplemented else found
         return self._statements.calculate(node, kind) if found is NotImplemented else found
 
     def _build(self, node: Node, kind: str | None) -> Any:
+        """Evaluate a literal, variable or string function. Returns NotImplemented for anything else."""
         match node:
             case exp.Paren():
                 return self.value(node.this, kind)
@@ -65,6 +66,7 @@ class Evaluator:
         return TrackedString.join(map(as_string, values))
 
     def _choose(self, node: Node, kind: str | None) -> Any:
+        """Evaluate IF, CASE, COALESCE or a subscript. Returns NotImplemented for anything else."""
         match node:
             case exp.If():
                 return self._first_true([node], None, node.args.get("false"), kind)

@@ -1,4 +1,4 @@
-"""A component's `test` folder: its cases, the tables that they read, and the rows that they expect."""
+"""Reading a component's `test` folder, and comparing outputs with the fixtures in it."""
 
 import json
 import re
@@ -21,10 +21,12 @@ _SYNONYMS = {"INTEGER": "INT64", "FLOAT": "FLOAT64", "RECORD": "JSON"}
 
 
 class Case(NamedTuple):
+    """One test case of `test.json`."""
+
     id: str
     given: Mapping[str, Any]
     tables: Mapping[str, Path]
-    """By the names under which they are made."""
+    """The file of each input table, by the table's name."""
     skipped: frozenset[str]
     """The outputs whose rows are not compared."""
     fixture: Path
@@ -35,10 +37,10 @@ def read_cases(metadata: Metadata) -> list[Case]:
     listed = read_json(path) if path.exists() else []
     if not isinstance(listed, list) or not all(isinstance(one, dict) and "id" in one for one in listed):
         raise Failure(f"{path} must be a list of cases, each with an `id` and `inputs`.")
-    return [_case(metadata, path.parent, one) for one in listed]
+    return [_parse_case(metadata, path.parent, one) for one in listed]
 
 
-def _case(metadata: Metadata, folder: Path, case: dict[str, Any]) -> Case:
+def _parse_case(metadata: Metadata, folder: Path, case: dict[str, Any]) -> Case:
     name, inputs, env_vars = str(case["id"]), case.get("inputs", {}), case.get("env_vars", {})
     if not re.fullmatch(r"\w[\w. -]*", name) or not isinstance(inputs, dict) or not isinstance(env_vars, dict):
         raise Failure(f"In test.json, case `{name}` needs an id that can name a file, and `inputs` as an object.")
@@ -56,7 +58,7 @@ def _case(metadata: Metadata, folder: Path, case: dict[str, Any]) -> Case:
 
 
 def read_table(path: Path) -> tuple[dict[str, str], list[dict[str, Any]]]:
-    """Each column's type, as BigQuery names it, and the rows."""
+    """Read an .ndjson table. Returns each column's type, by BigQuery's name, and the rows."""
     try:
         rows = [json.loads(line) for line in read_text(path).split("\n") if line.strip()]
         if (schema := path.with_suffix(".schema")).exists():
@@ -64,7 +66,7 @@ def read_table(path: Path) -> tuple[dict[str, str], list[dict[str, Any]]]:
             pairs = found.items() if isinstance(found, dict) else ((one["name"], one["type"]) for one in found)
             return {name: _SYNONYMS.get(kind.upper(), kind.upper()) for name, kind in pairs}, rows
         names = dict.fromkeys(name for row in rows for name in row)
-        kinds = {name: _kind(name, [row[name] for row in rows if row.get(name) is not None]) for name in names}
+        kinds = {name: _infer_type(name, [row[name] for row in rows if row.get(name) is not None]) for name in names}
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise Failure(f"{path} must hold one JSON object a line, and its .schema names with types: {error}") from None
     if not kinds:
@@ -72,14 +74,14 @@ def read_table(path: Path) -> tuple[dict[str, str], list[dict[str, Any]]]:
     return kinds, rows
 
 
-def _kind(name: str, values: list[Any]) -> str:
+def _infer_type(name: str, values: list[Any]) -> str:
     match values[:1]:
         case [bool()]:
             return "BOOL"
         case [int() | float()]:
             return "FLOAT64" if any(isinstance(value, float) for value in values) else "INT64"
         case [list()]:
-            return f"ARRAY<{_kind('', [item for value in values for item in value])}>"
+            return f"ARRAY<{_infer_type('', [item for value in values for item in value])}>"
         case [dict()]:
             return "JSON"
         case [str(text)]:
@@ -89,11 +91,12 @@ def _kind(name: str, values: list[Any]) -> str:
 
 
 def as_fixture(table: pa.Table) -> list[dict[str, Any]]:
-    """In an order that does not change from one capture to the next."""
+    """Convert a table to JSON rows, sorted so that repeated captures are identical."""
     return sorted(json.loads(json.dumps(table.to_pylist(), default=str)), key=lambda row: json.dumps(row))
 
 
 def differences(expected: Any, table: pa.Table) -> Iterator[str]:
+    """Describe the rows that differ from a fixture, ignoring order and small differences in numbers."""
     if not isinstance(expected, list) or not all(isinstance(row, dict) for row in expected):
         yield "the fixture has no list of rows for it"
         return
@@ -102,18 +105,20 @@ def differences(expected: Any, table: pa.Table) -> Iterator[str]:
         for column in table.schema
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or pa.types.is_decimal(column.type)
     }
-    wanted, found = (Counter(_comparable(row, numeric) for row in rows) for rows in (expected, table.to_pylist()))
+    wanted, found = (Counter(_comparable_row(row, numeric) for row in rows) for rows in (expected, table.to_pylist()))
     for word, rows in (("missing", wanted - found), ("not expected", found - wanted)):
         yield from (f"{word}: {dict(row)}" for row in list(rows.elements())[:_ROWS_SHOWN])
         if rows.total() > _ROWS_SHOWN:
             yield f"{word}: {rows.total() - _ROWS_SHOWN:,} more"
 
 
-def _comparable(row: Mapping[str, Any], numeric: set[str]) -> tuple[tuple[str, str | None], ...]:
-    return tuple(sorted((name.lower(), _cell(value, name.lower() in numeric)) for name, value in row.items()))
+def _comparable_row(row: Mapping[str, Any], numeric: set[str]) -> tuple[tuple[str, str | None], ...]:
+    return tuple(
+        sorted((name.lower(), _comparable_cell(value, name.lower() in numeric)) for name, value in row.items())
+    )
 
 
-def _cell(value: Any, is_number: bool) -> str | None:
+def _comparable_cell(value: Any, is_number: bool) -> str | None:
     if value is None or value == "None":
         return None
     if isinstance(value, list | dict):

@@ -1,4 +1,7 @@
-"""Putting a component's results in place. Whose a table is stands in its comment, so the two come and go together."""
+"""Publishing a component's results as its output tables.
+
+The owner of an output is recorded in the table's comment, so the record is created and dropped with the table.
+"""
 
 import hashlib
 import json
@@ -15,13 +18,15 @@ from tidebook.planning.units import Unit
 from tidebook.task import Outcome, Task
 from tidebook.times import DAY, iso
 
-_OPENING = "Tidebook component output: "
-_KEPT_FOR = 30 * DAY
+_COMMENT_PREFIX = "Tidebook component output: "
+_WORK_TABLE_LIFETIME = 30 * DAY
 
 _LOCK = TableName("tidebook", "component outputs")
 
 
 class Owner(NamedTuple):
+    """The job and unit that made an output table. It is stored as JSON in the table's comment."""
+
     environment: str
     job: str
     component: str
@@ -31,9 +36,10 @@ class Owner(NamedTuple):
 
     @classmethod
     def of(cls, comment: str | None) -> Self | None:
+        """Parse a table's comment. None if no component wrote it."""
         with suppress(ValueError, TypeError):
-            if comment and comment.startswith(_OPENING):
-                return cls(**json.loads(comment.removeprefix(_OPENING)))
+            if comment and comment.startswith(_COMMENT_PREFIX):
+                return cls(**json.loads(comment.removeprefix(_COMMENT_PREFIX)))
         return None
 
     @classmethod
@@ -43,35 +49,37 @@ class Owner(NamedTuple):
         return cls(environment, unit.job, component, Unit("", key, unit.window).id)
 
     @property
-    def opening(self) -> str:
+    def comment_prefix(self) -> str:
         """How the comment on each of the job's tables starts."""
         return str(self).partition('"component":')[0]
 
     def __str__(self) -> str:
-        return _OPENING + json.dumps(self._asdict())
+        return _COMMENT_PREFIX + json.dumps(self._asdict())
 
 
 class Publisher:
+    """Replaces the output tables of one unit, and never a table that belongs to something else."""
+
     def __init__(self, task: Task, engine: LiveEngine, component: str) -> None:
         self._task, self._engine, self._database = task, engine, engine.database
         self._owner = Owner.of_unit(task.environment, task.unit, component)
 
     def check(self, table: TableName) -> None:
-        """Raises Failure if writing this table would lose what is not this unit's."""
+        """Raise Failure if replacing this table would destroy rows that are not this unit's."""
         longest, mine = self._engine.dialect.longest_name, self._owner
         if longest and any(len(part.encode()) > longest for part in table):
-            raise Failure(f"The database would cut the name {table} at {longest} bytes. Choose a shorter one.")
+            raise Failure(f"The database would truncate the name {table} at {longest} bytes. Choose a shorter one.")
         if (columns := self._database.columns(located := self._database.locate(table))) is None:
             return
-        way_out = "so it is left alone. Give the output another name, or drop the table."
+        advice = "so it is left alone. Give the output another name, or drop the table."
         if UNIT in columns.names:
-            raise Failure(f"{table} holds rows of a load, {way_out}")
-        if not (owner := self._owners().get(_folded(located))):
-            raise Failure(f"{table} exists, and no component made it, {way_out}")
+            raise Failure(f"{table} holds rows of a load, {advice}")
+        if not (owner := self._owners().get(_lower_case(located))):
+            raise Failure(f"{table} exists, and no component made it, {advice}")
         other = self._task.project.jobs.get(owner.job)
-        is_heir = owner.job == mine.job or (not (other and other.component) and owner.component == mine.component)
-        if owner.environment != mine.environment or not is_heir:
-            raise Failure(f"{table} is the output of job `{owner.job}` in environment `{owner.environment}`, {way_out}")
+        is_same_job = owner.job == mine.job or (not (other and other.component) and owner.component == mine.component)
+        if owner.environment != mine.environment or not is_same_job:
+            raise Failure(f"{table} is the output of job `{owner.job}` in environment `{owner.environment}`, {advice}")
         if owner.unit != mine.unit and not table.name.startswith(WORK_PREFIX):
             raise Failure(
                 f"{table} holds the rows of another unit ({owner.unit or 'with no window or key'}), and an output is "
@@ -79,7 +87,7 @@ class Publisher:
             )
 
     def commit(self, results: Mapping[TableName, TableName], in_session: set[TableName]) -> Outcome:
-        """`results` has the temporary table for each output. All are replaced in one transaction."""
+        """Replace all outputs in one transaction. `results` has the temporary table of each."""
         outcome, database = self._measure(list(results.values())), self._database
         with database.transaction(_LOCK):
             for table, result in results.items():
@@ -102,10 +110,11 @@ class Publisher:
                 database.execute(f"create schema if not exists {database.quote(table.schema)}")
             database.drop(table)
             database.execute(f"create table {target} as select * from {source}")
-        expires = iso(self._task.as_of + _KEPT_FOR) if table.name.startswith(WORK_PREFIX) else None
+        expires = iso(self._task.as_of + _WORK_TABLE_LIFETIME) if table.name.startswith(WORK_PREFIX) else None
         database.execute(f"comment on table {target} is {database.literal(str(self._owner._replace(expires=expires)))}")
 
     def _measure(self, results: list[TableName]) -> Outcome:
+        """Count and checksum the results, so that jobs which need this one can tell whether they changed."""
         database, tallies = self._database, []
         for result in results:
             columns = self._engine.columns(source := database.table_sql(result))
@@ -117,7 +126,7 @@ class Publisher:
         return Outcome(rows=sum(rows for rows, *_ in tallies), checksum=checksum)
 
     def drop_expired(self) -> None:
-        """Intermediate tables are kept to be looked at, but not for ever. One that a view depends on stays."""
+        """Drop the unnamed outputs that have expired. One that a view depends on is kept."""
         now = iso(self._task.as_of)
         with suppress(Failure), self._database.transaction(_LOCK):
             for table, owner in self._owners().items():
@@ -127,8 +136,8 @@ class Publisher:
 
     def _owners(self) -> dict[TableName, Owner]:
         comments = self._database.fetch(self._engine.dialect.comments)
-        return {_folded(TableName(*name)): owner for *name, comment in comments if (owner := Owner.of(comment))}
+        return {_lower_case(TableName(*name)): owner for *name, comment in comments if (owner := Owner.of(comment))}
 
 
-def _folded(table: TableName) -> TableName:
+def _lower_case(table: TableName) -> TableName:
     return TableName(table.schema.lower(), table.name.lower())

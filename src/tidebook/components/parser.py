@@ -1,4 +1,7 @@
-"""Reading a procedure. sqlglot's parser drops an ELSE branch with no error, so control flow is read from its tokens."""
+"""Parsing a procedure into the statements of `syntax`.
+
+sqlglot's parser drops an ELSE branch with no error, so control flow is parsed here from its tokens.
+"""
 
 import logging
 import re
@@ -18,14 +21,14 @@ from tidebook.errors import Failure
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 SQLGLOT_ERRORS = (SqlglotError, AttributeError, LookupError, TypeError, ValueError, ArithmeticError, RecursionError)
-"""It accepts some malformed SQL, such as a call that lacks an argument, and trips over it later."""
+"""What sqlglot may raise. It accepts some malformed SQL, such as a call that lacks an argument, and fails later."""
 
 _PLAIN = (exp.Query, exp.Create, exp.Drop, exp.Alter, exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.TruncateTable)
-_OPENING = ("SELECT", "WITH", "(", "CREATE", "DROP", "ALTER", "INSERT", "UPDATE", "DELETE", "MERGE", "TRUNCATE")
+_PLAIN_KEYWORDS = ("SELECT", "WITH", "(", "CREATE", "DROP", "ALTER", "INSERT", "UPDATE", "DELETE", "MERGE", "TRUNCATE")
 _FUNCTION = re.compile(
     r"\s*CREATE\s+(?:OR\s+REPLACE\s+)?(?:\w+\s+){0,2}FUNCTION\s+(?:IF NOT EXISTS\s+)?([^\s(]+)", re.I
 )
-_MOST_NESTED_TYPES = 8
+_MAX_NESTED_TYPES = 8
 _SYSTEM = re.compile(r"@@(error\.message|row_count)\b", re.IGNORECASE)
 
 
@@ -34,29 +37,30 @@ class _Tokenizer(BigQuery.Tokenizer):
 
 
 def positional(place: int) -> str:
+    """The parameter name that replaces the nth `?`."""
     return f"_place_{place}"
 
 
 def parse_sql(text: str) -> list[Node]:
-    """Statements with no control flow, such as the text of an EXECUTE IMMEDIATE."""
-    reader, trees = _Reader(text), []
-    while reader.word:
-        if not reader.take(";"):
-            trees.append(reader.plain())
+    """Parse statements that have no control flow, such as the text of an EXECUTE IMMEDIATE."""
+    parser, trees = _Parser(text), []
+    while parser.word:
+        if not parser.take(";"):
+            trees.append(parser.plain())
     return trees
 
 
 def parse_procedure(file: str, text: str, *, bare: bool) -> Procedure:
-    """`bare`: the text is a body with no CREATE PROCEDURE round it."""
-    reader = None
+    """Parse a source file. With `bare`, the text is only a body, without CREATE PROCEDURE."""
+    parser = None
     try:
-        reader = _Reader(text)
-        parameters = () if bare else reader.signature()
-        body = reader.body() if bare else (reader.statement(),)
-        if reader.word:
-            raise Failure(f"`{reader.word}` is not expected here.")
+        parser = _Parser(text)
+        parameters = () if bare else parser.signature()
+        body = parser.body() if bare else (parser.statement(),)
+        if parser.word:
+            raise Failure(f"`{parser.word}` is not expected here.")
     except Failure as error:
-        raise type(error)(f"{file}{f', line {reader.line}' if reader else ''}: {error}") from None
+        raise type(error)(f"{file}{f', line {parser.line}' if parser else ''}: {error}") from None
     except RecursionError:
         raise Failure(f"{file}: The statements are nested too deeply.") from None
     return Procedure(file, parameters, body)
@@ -82,18 +86,20 @@ def _parse(text: str, into: type[Node] | None = None) -> Node:
 
 
 def _check_nesting(tokens: list[Token]) -> None:
-    """sqlglot tries `DATE(…)` as a type and then as a call, so its time doubles with each level."""
+    """Refuse deeply nested calls such as `DATE(…)`. sqlglot tries each as a type first, in exponential time."""
     is_type: list[bool] = []
     for before, token in pairwise(tokens):
         if token.token_type in (TokenType.L_PAREN, TokenType.L_BRACKET):
             is_type.append(before.token_type in BigQuery.Parser.TYPE_TOKENS)
-            if is_type[-1] and sum(is_type) > _MOST_NESTED_TYPES:
-                raise Unsupported(f"Calls such as {before.text}(…) are nested more than {_MOST_NESTED_TYPES} deep.")
+            if is_type[-1] and sum(is_type) > _MAX_NESTED_TYPES:
+                raise Unsupported(f"Calls such as {before.text}(…) are nested more than {_MAX_NESTED_TYPES} deep.")
         elif token.token_type in (TokenType.R_PAREN, TokenType.R_BRACKET):
             del is_type[-1:]
 
 
-class _Reader:
+class _Parser:
+    """A recursive-descent parser for control flow. It hands SQL statements and expressions to sqlglot."""
+
     def __init__(self, text: str) -> None:
         try:
             self._tokens = _Tokenizer(dialect="bigquery").tokenize(text)
@@ -104,13 +110,14 @@ class _Reader:
 
     @property
     def word(self) -> str:
-        """The next token as it is typed, so a quoted one is never taken for a keyword. Empty at the end."""
+        """The next token in upper case, with any quotes so that it is not taken for a keyword. Empty at the end."""
         if self._at == len(self._tokens):
             return ""
         token = self._tokens[self._at]
         return " ".join(self._text[token.start : token.end + 1].upper().split())
 
     def take(self, *words: str) -> bool:
+        """Consume these words if they come next, and return whether they did."""
         start = self._at
         for word in words:
             if self.word != word:
@@ -129,8 +136,8 @@ class _Reader:
             self.line = self._text.count("\n", 0, self._tokens[min(self._at, len(self._tokens) - 1)].start) + 1
         return self.line
 
-    def _until(self, *ends: str) -> str:
-        """The text up to a semicolon, or one of these words outside brackets and CASE."""
+    def _text_until(self, *ends: str) -> str:
+        """Consume the text up to a semicolon, or up to one of these words outside brackets and CASE."""
         pieces, depth = [], 0
         while self.word not in ("", ";") and (depth or self.word not in ends):
             depth += (self.word in ("(", "[", "CASE")) - (self.word in (")", "]", "END"))
@@ -150,11 +157,11 @@ class _Reader:
         return "".join(pieces)
 
     def _expression(self, *ends: str) -> Node:
-        tree = _parse(text := self._until(*ends))
+        tree = _parse(text := self._text_until(*ends))
         return _parse(f"({text})") if isinstance(tree, exp.Command) else tree  # REPEAT also opens a statement.
 
-    def _kind(self, *ends: str) -> str:
-        text = self._until(*ends)
+    def _type_name(self, *ends: str) -> str:
+        text = self._text_until(*ends)
         return "STRING" if text.upper() == "VARCHAR" else _parse(text, exp.DataType).sql("bigquery")
 
     def _names(self) -> tuple[str, ...]:
@@ -170,15 +177,15 @@ class _Reader:
         self._expect("CREATE")
         self.take("OR", "REPLACE")
         self._expect("PROCEDURE")
-        self._until("(")
+        self._text_until("(")
         self._expect("(")
         parameters = []
         while not self.take(")"):
             self.take("IN")
-            parameters.append((self._names()[0], self._kind(",", ")")))
+            parameters.append((self._names()[0], self._type_name(",", ")")))
             self.take(",")
         if self.take("OPTIONS"):
-            self._until("BEGIN")
+            self._text_until("BEGIN")
         if self.word != "BEGIN":
             self._expect("BEGIN")
         return tuple(parameters)
@@ -210,19 +217,20 @@ class _Reader:
         return statement
 
     def plain(self) -> Node:
-        word, text = self.word, self._until()
+        """Parse a SQL statement that is not control flow."""
+        word, text = self.word, self._text_until()
         if function := _FUNCTION.match(text):
             language = re.search(r"\bLANGUAGE\s+(\w+)", text, re.IGNORECASE)
             written = f", in {language[1]}," if language else ""
             raise Unsupported(f"The function {function[1]}{written} cannot be defined here. Write it out as SQL.")
-        tree = _parse(text) if word in _OPENING else None
+        tree = _parse(text) if word in _PLAIN_KEYWORDS else None
         if not isinstance(tree, _PLAIN) or tree.args.get("kind") not in (None, "TABLE", "VIEW"):
-            raise Unsupported(f"`{' '.join(text.split()[:3])[:40]} …` is a statement that components cannot use here.")
+            raise Unsupported(f"`{' '.join(text.split()[:3])[:40]} …` is a statement that components cannot use.")
         return tree
 
     def _declare(self, line: int) -> Statement:
         names = self._names()
-        kind = None if self.word == "DEFAULT" else self._kind("DEFAULT")
+        kind = None if self.word == "DEFAULT" else self._type_name("DEFAULT")
         return syntax.Declare(line, names, kind, self._expression() if self.take("DEFAULT") else None)
 
     def _set(self, line: int) -> Statement:
@@ -263,7 +271,7 @@ class _Reader:
             while not using or self.take(","):
                 value = self._expression(",", "AS")
                 using.append(
-                    (self._until(",").strip("`").lower() if self.take("AS") else positional(len(using)), value)
+                    (self._text_until(",").strip("`").lower() if self.take("AS") else positional(len(using)), value)
                 )
         return syntax.Execute(line, text, into, tuple(using))
 

@@ -1,4 +1,4 @@
-"""Running one SQL statement of a component: its variables, then its tables, then its dialect."""
+"""Running one SQL statement of a component: redirect its tables, bind its variables and translate it."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -12,7 +12,7 @@ from tidebook.components.dialects import DUCKDB, POSTGRES
 from tidebook.components.engine import Engine
 from tidebook.components.functions.times import mark_dates
 from tidebook.components.syntax import Node
-from tidebook.components.tables import Tables
+from tidebook.components.tables import TableResolver
 from tidebook.components.translate import rewrite, translate, write
 from tidebook.components.values import MARKER, track_result
 from tidebook.components.variables import Variables, bind_using
@@ -23,28 +23,30 @@ from tidebook.rows.embedded_duckdb import memory_cursor
 _VOLATILE = (exp.Uuid, exp.Rand, exp.CurrentDate, exp.CurrentTime, exp.CurrentDatetime, exp.CurrentTimestamp)
 
 
-class SqlStatements:
-    def __init__(self, engine: Engine, tables: Tables, variables: Variables) -> None:
+class StatementRunner:
+    """Runs the SQL statements and expressions of one call on an engine."""
+
+    def __init__(self, engine: Engine, tables: TableResolver, variables: Variables) -> None:
         self._engine, self._tables, self._variables = engine, tables, variables
 
     def execute(self, tree: Node, using: Mapping[str, Any] | None = None) -> Any:
-        """Text that is executed sees only its USING, and any other statement sees the variables."""
+        """Run a statement, and return its row count. EXECUTE IMMEDIATE passes `using`, which hides the variables."""
         count = None
         for sql in self._prepare(tree, using)[0]:
             count = self._engine.execute(sql)
         return count
 
-    def only_row(
+    def fetch_single_row(
         self, query: Node, kinds: Sequence[str | None], using: Mapping[str, Any] | None = None, text: Any = None
     ) -> list[Any]:
-        """`text` is the string that the query was read from."""
+        """Run a query for its one row. `text` is the string that it was parsed from, whose inputs may reach the row."""
         if not isinstance(query, exp.Query):
-            raise Failure("Only a query has values to put in variables.")
+            raise Failure("Only the result of a query can be put in variables.")
         (sql,), used = self._prepare(query, using)
-        return [track_result(value, [*used, text]) for value in self._engine.only_row(sql, kinds)]
+        return [track_result(value, [*used, text]) for value in self._engine.fetch_single_row(sql, kinds)]
 
     def calculate(self, node: Node, kind: str | None) -> Any:
-        """An expression that reads no table is worked out by DuckDB, so it is the same on every database."""
+        """Evaluate an expression. If it reads no table, DuckDB does so, which gives one result on every database."""
         query = exp.Select(expressions=[exp.Paren(this=node.copy())])
         if not query.find(exp.Table) and (self._engine.is_live or not query.find(*_VOLATILE)):
             bound = query.copy()
@@ -60,9 +62,10 @@ class SqlStatements:
                         )
                 except duckdb.Error as error:
                     raise Failure(str(error).split("\n\nLINE")[0]) from error
-        return self.only_row(query, [kind])[0]
+        return self.fetch_single_row(query, [kind])[0]
 
     def _prepare(self, tree: Node, using: Mapping[str, Any] | None) -> tuple[list[str], list[Any]]:
+        """Return the translated statements, and the values that were bound into them."""
         tree = tree.copy()
         if (sources := self._tables.redirect(tree)) is None:
             return [], []

@@ -1,6 +1,6 @@
-"""The string functions that are worked out in Python, so that an input is still known for one afterwards.
+"""The string functions that are evaluated in Python, so that their results keep track of inputs.
 
-Each takes values that are not null. It returns NotImplemented to leave the work to a database.
+Each takes values that are not null, and returns NotImplemented to leave the work to a database.
 """
 
 import re
@@ -22,12 +22,12 @@ from tidebook.components.values import (
 from tidebook.errors import Failure
 
 WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
-"""What TRIM takes off."""
+"""The characters that BigQuery's TRIM removes."""
 _SPECIFIER = re.compile(r"%([-+ #0']*[0-9]{0,3}(?:\.[0-9]{1,2})?[a-zA-Z%])")
 
 
 def format_parts(template: str, arguments: list[Any]) -> Iterator[tuple[str, Any]]:
-    """Each specifier of a FORMAT, without its `%`, with its argument. Plain text has an empty one."""
+    """Split a FORMAT pattern into pairs: a specifier without its `%` and its argument, or "" and plain text."""
     parts = _SPECIFIER.split(template)
     if any("%" in text for text in parts[::2]):
         raise Failure("FORMAT has a `%` that starts no specifier. Write `%%` for the sign itself.")
@@ -39,9 +39,10 @@ def format_parts(template: str, arguments: list[Any]) -> Iterator[tuple[str, Any
 
 
 def format_(template: TrackedString, *arguments: Any) -> Any:
-    # An input that was pasted into the template is no part of it, whatever `%` it holds.
-    inputs = iter(piece for piece in template.pieces if piece.origin is not Origin.CODE)
-    outline = "".join(piece.text if piece.origin is Origin.CODE else "\0" for piece in template.pieces)
+    """BigQuery's FORMAT."""
+    # A `%` in an input that was pasted into the pattern is plain text.
+    inputs = iter(segment for segment in template.segments if segment.origin is not Origin.CODE)
+    outline = "".join(segment.text if segment.origin is Origin.CODE else "\0" for segment in template.segments)
     if outline == "\0":
         return NotImplemented
     strings = []
@@ -78,40 +79,43 @@ def _formatted(specifier: str, value: Any) -> Any:
 
 
 def replace(string: TrackedString, old: TrackedString, new: TrackedString) -> Any:
+    """BigQuery's REPLACE. If it only escapes an input's quotes, the input's original text is remembered."""
     search = str(old)
     if not search:
         return string
     found = str(string).count(search)
-    check_size(len(str(string)) + found * (len(str(new)) - len(search)), found * (len(new.pieces) - 1))
+    check_size(len(str(string)) + found * (len(str(new)) - len(search)), found * (len(new.segments) - 1))
     escapes = bool(NEEDS_ESCAPE.fullmatch(search)) and str(new).startswith("\\")
     strings = []
-    for piece in string.pieces:
-        if piece.origin is Origin.CODE:
-            strings += [part for text in piece.text.split(search) for part in (new, TrackedString.of(text))][1:]
+    for segment in string.segments:
+        if segment.origin is Origin.CODE:
+            strings += [part for text in segment.text.split(search) for part in (new, TrackedString.of(text))][1:]
             continue
-        if search in piece.text and escapes and piece.origin in (Origin.VALUE, Origin.COLUMN, Origin.SQL):
-            piece = piece._replace(text=piece.text.replace(search, str(new)), unescaped=piece.unescaped or piece.text)
-        elif search in piece.text or (is_deferred(TrackedString((piece,))) and not escapes):
+        if search in segment.text and escapes and segment.origin in (Origin.VALUE, Origin.COLUMN, Origin.SQL):
+            segment = segment._replace(
+                text=segment.text.replace(search, str(new)), unescaped=segment.unescaped or segment.text
+            )
+        elif search in segment.text or (is_deferred(TrackedString((segment,))) and not escapes):
             return NotImplemented
-        strings.append(TrackedString((piece,)))
+        strings.append(TrackedString((segment,)))
     replaced = TrackedString.join(strings)
-    # A match may straddle two pieces.
+    # A match that spans two segments is left to the database.
     return (
         replaced if str(replaced) == str(string).replace(search, str(new)) and not is_deferred(old) else NotImplemented
     )
 
 
-def of_one_piece(change: Callable[..., str | list[str]]) -> Callable[..., Any]:
-    """For a function whose result is as much an input's text as its argument was."""
+def of_one_segment(change: Callable[..., str | list[str]]) -> Callable[..., Any]:
+    """Lift a function of `str` to a string of one segment. The result has the origin of the argument."""
 
     def function(string: TrackedString, *more: TrackedString) -> Any:
-        if len(string.pieces) != 1 or string.pieces[0].unescaped or any(map(is_deferred, (string, *more))):
+        if len(string.segments) != 1 or string.segments[0].unescaped or any(map(is_deferred, (string, *more))):
             return NotImplemented
-        piece = string.pieces[0]
-        result = change(piece.text, *map(str, more))
+        segment = string.segments[0]
+        result = change(segment.text, *map(str, more))
         if isinstance(result, str):
-            return TrackedString((piece._replace(text=result),))
-        return [TrackedString((piece._replace(text=text),)) for text in result]
+            return TrackedString((segment._replace(text=result),))
+        return [TrackedString((segment._replace(text=text),)) for text in result]
 
     return function
 

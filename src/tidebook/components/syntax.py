@@ -1,4 +1,4 @@
-"""The statements of a procedure. SQL and expressions inside them are sqlglot's trees."""
+"""The syntax tree of a procedure. The SQL and expressions inside its statements are sqlglot trees."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,11 +17,13 @@ Body: TypeAlias = tuple["Statement", ...]
 
 
 class Unsupported(Failure):
-    """What a component may not do here. Its own EXCEPTION block cannot catch this."""
+    """A component tried something that Tidebook does not allow. Its EXCEPTION block cannot catch this."""
 
 
 @dataclass(frozen=True)
 class Statement:
+    """The base of all statements."""
+
     line: int
 
 
@@ -53,12 +55,16 @@ class While(Statement):
 
 @dataclass(frozen=True)
 class Block(Statement):
+    """BEGIN … END, with the body of its EXCEPTION clause as `handler`."""
+
     body: Body
     handler: Body | None
 
 
 @dataclass(frozen=True)
 class Execute(Statement):
+    """EXECUTE IMMEDIATE."""
+
     text: Node
     into: tuple[str, ...]
     using: tuple[tuple[str, Node], ...]
@@ -76,25 +82,29 @@ class Return(Statement):
 
 @dataclass(frozen=True)
 class Plain(Statement):
+    """A SQL statement that is not control flow."""
+
     tree: Node
 
 
 class Procedure(NamedTuple):
+    """A parsed source file."""
+
     file: str
     parameters: tuple[tuple[str, str], ...]
     """Names, in lower case, with their types."""
     body: Body
 
 
-def assigned(body: Body) -> Iterator[str]:
+def assigned_variables(body: Body) -> Iterator[str]:
     """The variables that these statements may set."""
     for statement in body:
         match statement:
             case Assign(names=names) | Execute(into=names):
                 yield from names
             case If():
-                yield from assigned(statement.then + statement.otherwise)
+                yield from assigned_variables(statement.then + statement.otherwise)
             case While():
-                yield from assigned(statement.body)
+                yield from assigned_variables(statement.body)
             case Block():
-                yield from assigned(statement.body + (statement.handler or ()))
+                yield from assigned_variables(statement.body + (statement.handler or ()))

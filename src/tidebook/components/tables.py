@@ -1,7 +1,7 @@
-"""The tables that a component names, and those that it really gets.
+"""Mapping the table names that a component uses to real tables.
 
-Whatever a component creates is a new temporary table, whatever it calls it. So nothing of an earlier run is there for
-`IF NOT EXISTS` to find, nothing of anyone else's can be dropped, and a failure leaves nothing behind.
+Every table that a component creates becomes a new temporary table, whatever its name. So `IF NOT EXISTS` never finds a
+table of an earlier run, no one else's table can be dropped, and a failure leaves nothing behind.
 """
 
 import re
@@ -39,34 +39,41 @@ _BIGQUERY_TYPES = (
 )
 
 
-class Private(NamedTuple):
+class TemporaryTable(NamedTuple):
+    """The real table behind one that the component creates."""
+
     name: str
     kind: str
     """TABLE or VIEW."""
 
 
 def bigquery_type(kind: pa.DataType) -> str:
+    """BigQuery's name for an Arrow type."""
     return next((name for test, name in _BIGQUERY_TYPES if test(kind)), "STRING")
 
 
-class Tables:
+class TableResolver:
+    """The tables of one call: its inputs, its outputs and those that it creates on the way."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._inputs: dict[Parts, TableName] = {}
         self._outputs: dict[str, Parts] = {}
-        self._private: dict[Parts, Private] = {}
+        self._temporary: dict[Parts, TemporaryTable] = {}
         self._existing: set[Parts] = set()
 
     def name_input(self, table: TableName, *, single: bool) -> str:
+        """Register an input table, and return the name that the component is given for it."""
         self._inputs[parts := self._alias(table, single)] = table
         return ".".join(parts)
 
     def name_output(self, output: str, table: TableName, *, single: bool) -> str:
+        """Register an output, and return the name that the component is given for it."""
         self._outputs[output] = self._alias(table, single)
         return ".".join(self._outputs[output])
 
     def _alias(self, table: TableName, single: bool) -> Parts:
-        """A name that is safe to paste anywhere, with the three parts that components test for."""
+        """Make a name that needs no quoting. Unless `single`, it has the three parts that components test for."""
         schema, name = (re.sub(r"^(?=[0-9])|[^a-z0-9_]", "_", part.lower()) for part in table)
         parts: Parts = (f"_{name.lstrip('_')}",) if single else (CATALOG, schema or "main", name)
         while self._inputs.get(parts, table) != table or parts in self._outputs.values():
@@ -74,14 +81,20 @@ class Tables:
         return parts
 
     def output(self, output: str) -> TableName:
+        """The temporary table that holds an output, once the procedure has ended."""
         if (parts := self._outputs[output]) not in self._existing:
             raise Failure(f"The component ended without creating its output `{output}`.")
-        if self._private[parts].kind != "TABLE":
-            raise Failure(f"The output `{output}` is a view, which would outlast what it reads. Create a table.")
-        return TableName(self._engine.dialect.temporary_schema, self._private[parts].name)
+        if self._temporary[parts].kind != "TABLE":
+            raise Failure(
+                f"The output `{output}` is a view, and the temporary tables that it reads are dropped. Create a table."
+            )
+        return TableName(self._engine.dialect.temporary_schema, self._temporary[parts].name)
 
-    def check_nothing_is_lost(self) -> None:
-        """A table that is named after an input or output is a step on the way. Any other is meant to last."""
+    def check_no_stray_tables(self) -> None:
+        """Fail if the component leaves a table that it probably meant to keep, since only outputs are kept.
+
+        A table that is named after an input or an output is taken to be intermediate.
+        """
         known = tuple(parts[-1] for parts in (*self._outputs.values(), *self._inputs))
         for parts in sorted(self._existing):
             if len(parts) > 1 and WORKFLOWS_TEMP not in parts and not parts[-1].startswith(known):
@@ -90,42 +103,42 @@ class Tables:
                     "List it under `outputs`, make it TEMP, or drop it."
                 )
 
-    def drops(self) -> Iterator[str]:
-        for private in sorted(self._private.values(), key=lambda private: private.kind != "VIEW"):
-            name = self._node(private).sql(self._engine.dialect.name)
+    def drop_statements(self) -> Iterator[str]:
+        for temporary in sorted(self._temporary.values(), key=lambda temporary: temporary.kind != "VIEW"):
+            name = self._table_node(temporary).sql(self._engine.dialect.name)
             cascade = "" if self._engine.dialect.replaces_tables else " CASCADE"
-            yield f"DROP {private.kind} IF EXISTS {name}{cascade}"
+            yield f"DROP {temporary.kind} IF EXISTS {name}{cascade}"
 
     def redirect(self, tree: Node) -> list[str] | None:
-        """Point a statement at the real tables, and return the sources that it reads. None: it has nothing to do."""
+        """Point a statement at the real tables, and return the sources that it reads. None means it can be skipped."""
         if isinstance(tree, exp.Delete) and not tree.this:  # BigQuery lets FROM be left out.
             tree.set("this", tree.args.pop("tables")[0])
         if not (targets := tables_written(tree)) and not isinstance(tree, exp.Query):
             raise Unsupported("The statement names no table to change.")
-        sources = [self._read(table) for table in tables_read(tree)]
+        sources = [self._redirect_read(table) for table in tables_read(tree)]
         for column in tree.find_all(exp.Column):
-            if (column.catalog.lower(), column.db.lower(), column.table.lower()) in {*self._inputs, *self._private}:
+            if (column.catalog.lower(), column.db.lower(), column.table.lower()) in {*self._inputs, *self._temporary}:
                 column.set("catalog", None)
                 column.set("db", None)
-        if isinstance(tree, exp.Drop) and tree.args.get("exists") and _parts(targets[0]) not in self._known:
+        if isinstance(tree, exp.Drop) and tree.args.get("exists") and _name_parts(targets[0]) not in self._known:
             return None
         for target in targets:
-            written = self._write(tree, target)
+            written = self._redirect_write(tree, target)
             sources += [written] * isinstance(tree, exp.Update | exp.Delete | exp.Merge)
         return sources
 
     @property
     def _known(self) -> set[Parts]:
-        return {*self._inputs, *self._private}
+        return {*self._inputs, *self._temporary}
 
-    def _read(self, table: exp.Table) -> str:
-        parts, dialect = _parts(table), self._engine.dialect.name
+    def _redirect_read(self, table: exp.Table) -> str:
+        parts, dialect = _name_parts(table), self._engine.dialect.name
         alias = table.args.get("alias") or exp.TableAlias(this=exp.to_identifier(parts[-1]))
         if "information_schema" in parts:
-            table.replace(catalog := exp.Subquery(this=self._catalog(parts), alias=alias))
+            table.replace(catalog := exp.Subquery(this=self._information_schema(parts), alias=alias))
             return f"({catalog.this.sql(dialect)})"
-        if parts in self._private or parts in self._outputs.values():
-            source = self._node(self._own(parts, "TABLE")).sql(dialect)
+        if parts in self._temporary or parts in self._outputs.values():
+            source = self._table_node(self._temporary_for(parts, "TABLE")).sql(dialect)
         else:
             schema = "" if len(parts) == 1 or parts[:-1] == (CATALOG, "main") else parts[-2]
             source = self._engine.source(self._inputs.get(parts) or TableName(schema, parts[-1]))
@@ -133,15 +146,15 @@ class Tables:
         table.set("alias", alias)
         return source
 
-    def _write(self, tree: Node, target: exp.Table) -> str:
-        parts, renamed = _parts(target), isinstance(target.parent, exp.AlterRename)
+    def _redirect_write(self, tree: Node, target: exp.Table) -> str:
+        parts, renamed = _name_parts(target), isinstance(target.parent, exp.AlterRename)
         creates = renamed or isinstance(tree, exp.Create)
-        if parts in self._inputs or not (creates or parts in self._private):
+        if parts in self._inputs or not (creates or parts in self._temporary):
             raise Unsupported(
                 f"The component would change {'.'.join(parts)}, which it did not create. "
                 "It may change only its outputs and its own temporary tables."
             )
-        node = self._node(self._own(parts, tree.args.get("kind") or "TABLE"), bare=creates)
+        node = self._table_node(self._temporary_for(parts, tree.args.get("kind") or "TABLE"), bare=creates)
         if isinstance(tree, exp.Update | exp.Delete | exp.Merge) and not target.alias:
             target.set("alias", exp.TableAlias(this=exp.to_identifier(parts[-1])))
         if creates:
@@ -151,19 +164,19 @@ class Tables:
         _rename(target, node)
         return node.sql(self._engine.dialect.name)
 
-    def _own(self, parts: Parts, kind: str) -> Private:
-        name = f"_tidebook_{len(self._private) + 1}_{re.sub(r'[^a-z0-9_]', '_', parts[-1].lstrip('_'))[:40]}"
-        return self._private.setdefault(parts, Private(name, kind))
+    def _temporary_for(self, parts: Parts, kind: str) -> TemporaryTable:
+        name = f"_tidebook_{len(self._temporary) + 1}_{re.sub(r'[^a-z0-9_]', '_', parts[-1].lstrip('_'))[:40]}"
+        return self._temporary.setdefault(parts, TemporaryTable(name, kind))
 
-    def _node(self, private: Private, *, bare: bool = False) -> exp.Table:
-        return exp.table_(private.name, db=None if bare else self._engine.dialect.temporary_schema or None)
+    def _table_node(self, temporary: TemporaryTable, *, bare: bool = False) -> exp.Table:
+        return exp.table_(temporary.name, db=None if bare else self._engine.dialect.temporary_schema or None)
 
-    def _catalog(self, parts: Parts) -> Node:
-        """INFORMATION_SCHEMA.COLUMNS, for the inputs and the component's own tables under the names it knows."""
+    def _information_schema(self, parts: Parts) -> Node:
+        """Emulate INFORMATION_SCHEMA.COLUMNS for the inputs and the component's tables, under the names it knows."""
         if parts[-1] != "columns":
             raise Unsupported(f"Of INFORMATION_SCHEMA only COLUMNS can be read here, not {parts[-1].upper()}.")
         sources = {name: self._engine.source(table) for name, table in self._inputs.items()}
-        sources |= {name: self._node(self._private[name]).sql() for name in self._existing}
+        sources |= {name: self._table_node(self._temporary[name]).sql() for name in self._existing}
         rows = [
             (*("", "", *name)[-3:], column.name, place, bigquery_type(column.type))
             for name, source in sources.items()
@@ -173,7 +186,7 @@ class Tables:
         return exp.select("*").from_(exp.values(rows, "c", names))
 
 
-def _parts(table: exp.Table) -> Parts:
+def _name_parts(table: exp.Table) -> Parts:
     name = ".".join(part.name for part in table.parts).lower()
     if MARKER.search(name):
         raise Unsupported("The name of a table depends on a value that is known only when the procedure is called.")

@@ -1,4 +1,4 @@
-"""From BigQuery's SQL to another database's. sqlglot does most of it, and `functions` what it leaves wrong."""
+"""Translating a statement from BigQuery's SQL. sqlglot does most of it, and `functions` corrects the rest."""
 
 from functools import partial
 from itertools import islice
@@ -15,57 +15,65 @@ from tidebook.components.syntax import Node, Unsupported
 from tidebook.sql.references import visible_ctes
 from tidebook.sql.trees import filter_in_outer_query, rewrite_bottom_up
 
-_MOST_NODES = 10_000
+_MAX_NODES = 10_000
 
 
 def translate(tree: Node, engine: Engine) -> list[str]:
-    """The statements that do in the engine's dialect what this one, whose tables are redirected, does in BigQuery."""
+    """Translate a statement, whose tables are already redirected, into one or more in the engine's dialect."""
     dialect = engine.dialect
     if isinstance(tree, exp.Alter) and tree.find(exp.AlterSet):
         return []  # SET OPTIONS: expiry and labels.
     if isinstance(tree, exp.Create):
-        # Likewise, with partitioning and clustering. None of them changes a row.
+        # Options, partitioning and clustering are dropped too. None of them changes a row.
         for constraint in [found.parent for found in tree.this.find_all(exp.Properties) if found.parent]:
             constraint.pop()
         tree.set("properties", exp.Properties(expressions=[exp.TemporaryProperty()]))
     tree = expand_stars(rewrite(tree, dialect), engine)
     if isinstance(tree, exp.Create) and tree.expression and engine.is_live:
-        inner = [write(standalone(select, select.copy()), dialect) for select in tree.expression.find_all(exp.Select)]
+        inner = [
+            write(with_visible_ctes(select, select.copy()), dialect) for select in tree.expression.find_all(exp.Select)
+        ]
         engine.check_names(write(tree.expression, dialect), inner)
-    return replacing(tree, dialect)
+    return write_statements(tree, dialect)
 
 
 def rewrite(tree: Node, dialect: Dialect) -> Node:
+    """Apply the rules of `functions` to a tree."""
     if dialect is BIGQUERY:
         return tree
-    return rewrite_bottom_up(annotate_types(tree, dialect="bigquery"), partial(_rewritten, dialect=dialect))
+    return rewrite_bottom_up(annotate_types(tree, dialect="bigquery"), partial(_apply_rules, dialect=dialect))
 
 
-def _rewritten(node: Node, dialect: Dialect) -> Node | None:
-    for rule in (_names, *RULES):
+def _apply_rules(node: Node, dialect: Dialect) -> Node | None:
+    for rule in (_check_and_fold_names, *RULES):
         if (new := rule(node, dialect)) is not None:
-            if next(islice(new.walk(), _MOST_NODES, None), None):  # A rule may repeat an operand, at every level.
-                raise Unsupported("An expression is nested too deeply to translate. Work out its parts in a subquery.")
+            if next(islice(new.walk(), _MAX_NODES, None), None):  # A rule may repeat an operand, at every level.
+                raise Unsupported("An expression is nested too deeply to translate. Compute its parts in a subquery.")
             new.type, new.meta["written"] = node.type, type(node)
             return new
     return None
 
 
-def _names(node: Node, dialect: Dialect) -> Node | None:
+def _check_and_fold_names(node: Node, dialect: Dialect) -> Node | None:
     match node:
         case exp.Dot(expression=exp.Anonymous()):
             raise Unsupported(
-                f"The function {node.expression.name} is defined outside the component, so it is not here."
+                f"The function {node.expression.name} is defined outside the component, so it is not available."
             )
         case exp.Identifier() if dialect is POSTGRES:
             if len(node.name.encode()) > (dialect.longest_name or 0):
-                raise Unsupported(f"PostgreSQL would cut the name `{node.name}` at 63 bytes. Choose a shorter one.")
+                raise Unsupported(
+                    f"PostgreSQL would truncate the name `{node.name}` at 63 bytes. Choose a shorter one."
+                )
             return exp.to_identifier(node.name.lower(), quoted=True)
     return None
 
 
-def replacing(tree: Node, dialect: Dialect) -> list[str]:
-    """CREATE OR REPLACE TABLE, where there is none. The old table goes last, as the new one may be made from it."""
+def write_statements(tree: Node, dialect: Dialect) -> list[str]:
+    """Generate the SQL of a statement, and emulate CREATE OR REPLACE TABLE where the database lacks it.
+
+    The old table is dropped last, since the new one may be made from it.
+    """
     if dialect.replaces_tables or not (isinstance(tree, exp.Create) and tree.kind == "TABLE" and tree.args["replace"]):
         return [write(tree, dialect)]
     tree.set("replace", False)
@@ -83,6 +91,7 @@ def replacing(tree: Node, dialect: Dialect) -> list[str]:
 
 
 def write(tree: Node, dialect: Dialect) -> str:
+    """Generate SQL from a tree. Raises Unsupported if the dialect cannot express it."""
     try:
         return tree.sql(dialect.name, unsupported_level=ErrorLevel.IMMEDIATE, comments=False)
     except SqlglotError as error:
@@ -92,28 +101,29 @@ def write(tree: Node, dialect: Dialect) -> str:
 
 
 def expand_stars(tree: Node, engine: Engine) -> Node:
+    """Rewrite `* EXCEPT`, `* REPLACE` and QUALIFY for the databases that lack them."""
     if engine.dialect in (POSTGRES, SPARK):
         for select in [select for select in tree.find_all(exp.Select) if select.args.get("qualify")]:
             filter_in_outer_query(select, select.args["qualify"].pop().this)
     if engine.dialect is POSTGRES:
         for number, subquery in enumerate(tree.find_all(exp.Subquery)):
-            if isinstance(subquery.parent, exp.From | exp.Join) and not subquery.alias:  # It needs one before 16.
+            if isinstance(subquery.parent, exp.From | exp.Join) and not subquery.alias:  # Required before 16.
                 subquery.set("alias", exp.TableAlias(this=exp.to_identifier(f"_{number}")))
-        _expand(tree, engine)
+        _expand_for_postgres(tree, engine)
     return tree
 
 
-def standalone(place: Node, query: exp.Select) -> exp.Select:
-    """A query under the common table expressions that can be seen from a place in a statement."""
+def with_visible_ctes(place: Node, query: exp.Select) -> exp.Select:
+    """Give a query the CTEs that are in scope at a place in a statement, so that it can run by itself."""
     if ctes := visible_ctes(place, recursive=False):
         query.set("with_", exp.With(expressions=[*(cte.copy() for cte in ctes), *query.ctes]))
     return query
 
 
-def _expand(node: Node, engine: Engine) -> None:
-    """From the inside out, since the columns of a query can be asked for only when PostgreSQL can read it."""
+def _expand_for_postgres(node: Node, engine: Engine) -> None:
+    """List the columns of each `* EXCEPT` or `* REPLACE`. Inner queries go first, so that outer ones can be run."""
     for child in sorted(node.iter_expressions(), key=lambda child: not isinstance(child, exp.With)):
-        _expand(child, engine)
+        _expand_for_postgres(child, engine)
     for one in list(node.expressions) if isinstance(node, exp.Select) else ():
         star = one.this if isinstance(one, exp.Column) else one
         if not isinstance(star, exp.Star) or not any(star.args.values()):
@@ -126,5 +136,5 @@ def _expand(node: Node, engine: Engine) -> None:
             probe.set(key, node.copy().args.get(key))
         without = [column.name.lower() for column in star.args.get("except_") or ()]
         replaced = {new.alias.lower(): new.this.sql("postgres") for new in star.args.get("replace") or ()}
-        query = standalone(node, probe).sql("postgres", comments=False)
+        query = with_visible_ctes(node, probe).sql("postgres", comments=False)
         one.replace(exp.var(engine.select_list(query, prefix, without, replaced)))

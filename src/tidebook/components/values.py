@@ -1,4 +1,8 @@
-"""The strings of a procedure. Each remembers which of its parts came from an input."""
+"""The values of a procedure's variables, and their conversions.
+
+Most are plain Python values. A string is a `TrackedString`, which remembers the parts that came from inputs, so that
+`dynamic_sql` can escape them. In an export, a value may be `Deferred` until the procedure is called.
+"""
 
 import os
 import re
@@ -16,40 +20,48 @@ from sqlglot import exp
 from tidebook.components.syntax import Node, Unsupported
 
 SAFE_UNQUOTED = re.compile(r"|-?[0-9.]+|[\w.]+( *, *[\w.]+)*|\w+(-\w+)+\.\w+\.\w+")
-"""What an input may put outside quotes: a number, or names with commas between them."""
+"""What an input may put outside quotes: a number, or a comma-separated list of names."""
 NEEDS_ESCAPE = re.compile(r"""['"`\\\r\n]""")
 
-_LONGEST = 2**24
-_MOST_PIECES = 2**16
+_MAX_CHARACTERS = 2**24
+_MAX_SEGMENTS = 2**16
 
 
 class Origin(Enum):
+    """Where a segment of a string came from."""
+
     CODE = auto()
     """The component's own text."""
     SQL = auto()
     """An input that is meant as code: a StringSql, or one of a Selection's options."""
     VALUE = auto()
+    """An input that is data."""
     COLUMN = auto()
+    """An input that names columns."""
     DERIVED = auto()
     """The result of a function of an input. Any quotes in it are the component's."""
     MIXED = auto()
-    """Likewise, but the input had quotes too, so there is no telling whose they are."""
+    """Like DERIVED, but the input had quotes too, so they cannot be told from the component's."""
 
 
 class Segment(NamedTuple):
+    """A part of a string that has one origin. `input` is the name of the input that it came from."""
+
     text: str
     origin: Origin = Origin.CODE
     input: str = ""
     unescaped: str | None = None
-    """The text before the component escaped it itself."""
+    """The original text, if the component has escaped it itself."""
 
 
 @dataclass(frozen=True)
 class TrackedString:
-    pieces: tuple[Segment, ...]
+    """A string that knows which of its parts came from inputs."""
+
+    segments: tuple[Segment, ...]
 
     def __post_init__(self) -> None:
-        check_size(sum(len(piece.text) for piece in self.pieces), len(self.pieces))
+        check_size(sum(len(segment.text) for segment in self.segments), len(self.segments))
 
     @classmethod
     def of(cls, text: str, origin: Origin = Origin.CODE, input: str = "") -> Self:
@@ -57,57 +69,64 @@ class TrackedString:
 
     @classmethod
     def join(cls, strings: Iterable["TrackedString"]) -> Self:
-        pieces: list[Segment] = []
-        for origin, alike in groupby((piece for string in strings for piece in string.pieces), attrgetter("origin")):
+        """Concatenate strings, and merge neighbouring segments of code."""
+        segments: list[Segment] = []
+        for origin, alike in groupby(
+            (segment for string in strings for segment in string.segments), attrgetter("origin")
+        ):
             run = list(alike)
-            pieces += [Segment("".join(piece.text for piece in run))] if origin is Origin.CODE else run
-        return cls(tuple(pieces))
+            segments += [Segment("".join(segment.text for segment in run))] if origin is Origin.CODE else run
+        return cls(tuple(segments))
 
     def __str__(self) -> str:
-        return "".join(piece.text for piece in self.pieces)
+        return "".join(segment.text for segment in self.segments)
 
 
-def check_size(characters: int, pieces: int) -> None:
-    if characters > _LONGEST or pieces > _MOST_PIECES:
-        raise Unsupported(f"A string has grown past the limit of {_LONGEST:,} characters or {_MOST_PIECES:,} inputs.")
+def check_size(characters: int, segments: int) -> None:
+    if characters > _MAX_CHARACTERS or segments > _MAX_SEGMENTS:
+        raise Unsupported(
+            f"A string has grown past the limit of {_MAX_CHARACTERS:,} characters or {_MAX_SEGMENTS:,} inputs."
+        )
 
 
 def track_result(result: Any, sources: list[Any]) -> Any:
-    """What a database gave back for an expression of these values."""
+    """Give an origin to the strings in a result that a database computed from `sources`."""
     if isinstance(result, list):
         return [track_result(item, sources) for item in result]
     if isinstance(result, dict):
         return {name.lower(): track_result(item, sources) for name, item in result.items()}
     if not isinstance(result, str):
         return result
-    suspects = [piece for piece in _pieces(sources) if _is_suspect(piece)]
-    for piece in suspects:
-        if piece.origin is Origin.MIXED or (piece.origin is not Origin.DERIVED and NEEDS_ESCAPE.search(piece.text)):
-            return TrackedString.of(result, Origin.MIXED, piece.input)
-    return TrackedString.of(result, Origin.DERIVED, suspects[0].input) if suspects else TrackedString.of(result)
+    unsafe = [segment for segment in _segments(sources) if _may_inject(segment)]
+    for segment in unsafe:
+        if segment.origin is Origin.MIXED or (
+            segment.origin is not Origin.DERIVED and NEEDS_ESCAPE.search(segment.text)
+        ):
+            return TrackedString.of(result, Origin.MIXED, segment.input)
+    return TrackedString.of(result, Origin.DERIVED, unsafe[0].input) if unsafe else TrackedString.of(result)
 
 
-def _is_suspect(piece: Segment) -> bool:
-    if piece.origin in (Origin.VALUE, Origin.COLUMN):
-        return not SAFE_UNQUOTED.fullmatch(piece.text)
-    return piece.origin in (Origin.DERIVED, Origin.MIXED)
+def _may_inject(segment: Segment) -> bool:
+    if segment.origin in (Origin.VALUE, Origin.COLUMN):
+        return not SAFE_UNQUOTED.fullmatch(segment.text)
+    return segment.origin in (Origin.DERIVED, Origin.MIXED)
 
 
-def _pieces(values: Iterable[Any]) -> Iterator[Segment]:
+def _segments(values: Iterable[Any]) -> Iterator[Segment]:
     for value in values:
         if isinstance(value, TrackedString):
-            yield from value.pieces
+            yield from value.segments
         elif isinstance(value, list | dict):
-            yield from _pieces(value.values() if isinstance(value, dict) else value)
+            yield from _segments(value.values() if isinstance(value, dict) else value)
 
 
 MARKER_PREFIX = f"late_{os.urandom(6).hex()}_"
 MARKER = re.compile(rf"{MARKER_PREFIX}[0-9]+_")
-"""Stands for one while the procedure is written."""
+"""Matches the name that stands in for a deferred value while an export is written."""
 
 
 class Deferred(NamedTuple):
-    """One that is not a string."""
+    """A value that an exported procedure learns only when it is called. A string holds a marker instead."""
 
     marker: str
 
@@ -117,7 +136,7 @@ def is_deferred(value: Any) -> bool:
 
 
 def as_string(value: Any) -> TrackedString:
-    """As BigQuery casts it, which writes a whole float with no `.0`."""
+    """Cast a value to a string as BigQuery does, which writes a whole float with no `.0`."""
     match value:
         case TrackedString():
             return value
@@ -138,6 +157,7 @@ def as_string(value: Any) -> TrackedString:
 
 
 def as_node(value: Any) -> Node:
+    """Convert a value to a SQL literal."""
     match value:
         case TrackedString():
             return exp.Literal.string(str(value))
@@ -149,7 +169,7 @@ def as_node(value: Any) -> Node:
             return exp.Boolean(this=value)
         case int() | Decimal():
             number = exp.Literal.number(format(value, "f" if isinstance(value, Decimal) else ""))
-            number.meta["exact"] = isinstance(value, Decimal)  # Written in a statement, it would be a float.
+            number.meta["exact"] = isinstance(value, Decimal)  # As a plain literal, it would be a float.
             return exp.paren(number) if value < 0 else number
         case datetime():
             return exp.cast(exp.Literal.string(value.isoformat(" ")), "timestamptz" if value.tzinfo else "datetime")
@@ -164,7 +184,7 @@ def as_node(value: Any) -> Node:
 
 
 def to_declared_type(value: Any, kind: str | None) -> Any:
-    """A number in the declared type of its variable, where that loses nothing."""
+    """Convert a number to the declared type of its variable, if that loses nothing."""
     if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
         if kind == "FLOAT64" and (not isinstance(value, int) or float(value) == value):
             return float(value)

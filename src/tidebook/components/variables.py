@@ -1,4 +1,4 @@
-"""A procedure's variables, and putting their values into a statement."""
+"""A procedure's variables, and binding their values into statements."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -11,11 +11,15 @@ from tidebook.errors import suggest
 
 
 class Variable(NamedTuple):
+    """A value with its declared type, by BigQuery's name."""
+
     value: Any
     kind: str | None
 
 
 class Variables:
+    """The variables in scope, by name in lower case."""
+
     def __init__(self, known: Mapping[str, Variable]) -> None:
         self.known = dict(known)
 
@@ -25,7 +29,7 @@ class Variables:
         return self.known[name]
 
     def bind(self, tree: Node, is_column: Callable[[str], bool]) -> list[Any]:
-        """Returns the values that were put in. As in BigQuery, a column hides a variable of its name."""
+        """Replace each variable in a tree with its value, and return those values. A column hides a variable."""
         aliases = {alias.name.lower() for table in tree.find_all(exp.TableAlias) for alias in (table, *table.columns)}
         for select in tree.find_all(exp.Select):
             if select.parent_select:

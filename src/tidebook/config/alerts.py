@@ -1,4 +1,4 @@
-"""Where alerts go."""
+"""The `alerts` section: where alerts go, and for which events."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -13,6 +13,7 @@ Event: TypeAlias = Literal["failed", "recovered", "warning", "late", "success"]
 
 
 def split_server(text: str) -> tuple[str, int]:
+    """Parse a mail server's `host` or `host:port`."""
     try:
         parts = urlsplit(f"//{text}")
         if parts.hostname and not parts.path and not parts.username:
@@ -23,15 +24,18 @@ def split_server(text: str) -> tuple[str, int]:
 
 
 class Email(Model):
+    """Alerts by SMTP."""
+
     SHORT = "to"
 
     to: Annotated[tuple[Header, ...], "The addresses to write to."]
     server: Annotated[Text, "The SMTP server, as host or host:port. Default: localhost:25."] = Text("localhost")
-    from_: Annotated[Header | None, "The sender. Default: tidebook at this machine's name."] = None
-    user: Annotated[Text | None, "The name to log in with."] = None
+    from_: Annotated[Header | None, "The sender. Default: tidebook@ and this machine's host name."] = None
+    user: Annotated[Text | None, "The user name to log in with."] = None
     password: Annotated[Credential | None, "The password to log in with. It is sent only over TLS."] = None
     tls: Annotated[
-        Literal["starttls", "implicit", "none"] | None, "Default: implicit on port 465, else STARTTLS if it is offered."
+        Literal["starttls", "implicit", "none"] | None,
+        "How to encrypt the connection. Default: implicit on port 465, else STARTTLS if it is offered.",
     ] = None
     ca: Annotated[FilePath | None, "A file of certificates to trust for the server."] = None
 
@@ -53,6 +57,8 @@ class Email(Model):
 
 
 class Webhook(Model):
+    """Alerts as JSON posts."""
+
     SHORT = "url"
 
     url: Annotated[Url, "Where each alert is posted as JSON. It is treated as a secret."]
@@ -67,12 +73,14 @@ Channel: TypeAlias = Email | Webhook | Credential
 
 
 class Alerts(Model):
+    """The channels and events of a project, an environment or a job."""
+
     email: Annotated[Email | None, "Send alerts by SMTP."] = None
     webhook: Annotated[Webhook | None, "Post alerts to a URL."] = None
     notify: Annotated[
         tuple[Credential, ...], "Apprise URLs, for Slack, Teams, Discord, PagerDuty and others. They are secrets."
     ] = ()
-    on: Annotated[tuple[Event, ...], "The events that alert. Default: all but success."] = (
+    on: Annotated[tuple[Event, ...], "The events that send an alert. Default: all but success."] = (
         "failed",
         "recovered",
         "warning",
@@ -85,18 +93,18 @@ class Alerts(Model):
 
     @property
     def channels(self) -> dict[str, Channel]:
-        """By the names that the outbox knows them by, which hold no secret and outlast a change of order."""
+        """The channels by their names in the outbox. A name holds no secret, and survives a change of order."""
         named: dict[str, Channel | None] = {"email": self.email, "webhook": self.webhook}
         named |= {f"notify/{fingerprint(url.source)}": url for url in self.notify}
         return {name: channel for name, channel in named.items() if channel and self.on}
 
     @property
     def is_off(self) -> bool:
-        """It is `{}`, or has `on: []`."""
+        """Whether the section is `{}`, or has `on: []`."""
         return not self.on or not any(self.items())
 
     def over(self, outer: "Alerts") -> "Alerts":
-        """These in place of the outer settings. `on` alone keeps the outer channels, and channels the outer `on`."""
+        """Override the outer settings with these. Whichever of `on` and the channels is not given is inherited."""
         if [key for key, _ in self.items()] == ["on"]:
             return outer.replace(on=self.on)
         return self if self.given("on") or not outer.on else self.replace(on=outer.on)

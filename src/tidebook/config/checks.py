@@ -1,4 +1,4 @@
-"""The actions `check` and `reconcile`."""
+"""The sections of the `check` and `reconcile` actions."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -13,7 +13,7 @@ from tidebook.templates import Sql, Text
 
 
 class Margin(NamedTuple):
-    """How far a target's number may lie from its source's."""
+    """How far a target's number may differ from its source's: an amount or a percentage."""
 
     amount: Decimal = Decimal(0)
     percent: bool = False
@@ -37,26 +37,32 @@ Tolerance: TypeAlias = Annotated[Margin, Parsed(Margin.parse, ("number", "string
 
 
 class Examined(Model):
+    """The keys that select the rows to check or reconcile."""
+
     table: Annotated[Text | None, "A table or view, as `name` or `schema.name`."] = None
     sql: Annotated[Sql | None, "A query or its .sql file, in place of a table."] = None
     connection: Annotated[str, "The database that holds the rows."] = "warehouse"
-    time_column: Annotated[str | None, "A date or time column. Each unit looks at the rows in its window."] = None
+    time_column: Annotated[str | None, "A date or time column. Each unit examines the rows in its window."] = None
 
     def complaints(self) -> Iterator[Complaint]:
         yield from name_complaints(self.table)
         if self.table and self.sql:
             yield "sql", "This has both `table` and `sql`. Keep one."
         if not self.table and not self.sql:
-            yield "", "Say where the rows are, with a `table` or a query under `sql`."
+            yield "", "No rows are selected. Give a `table`, or a query under `sql`."
 
 
 class Freshness(Model):
+    """How recent the newest row must be."""
+
     column: Annotated[str, "The date or time column that says how new a row is."]
     within: Annotated[Length, "Some row must be this recent, counted back from the window's end or else from now."]
 
 
 class Check(Examined):
-    key: Annotated[tuple[str, ...], "Columns that must be unique and not null. They name the rows that fail."] = ()
+    """The tests that the rows of a table or query must pass."""
+
+    key: Annotated[tuple[str, ...], "Columns that must be unique and not null. They also identify failing rows."] = ()
     rules: Annotated[Mapping[str, Sql], "Named SQL conditions. A row that makes one false fails it."] = EMPTY
     fresh: Annotated[Freshness | None, "How recent the newest row must be."] = None
     warn: Annotated[bool, "End with WARNING instead of FAILED."] = False
@@ -72,18 +78,23 @@ class Check(Examined):
 
 
 class Side(Examined):
+    """The source or the target of a reconciliation."""
+
     SHORT = "table"
 
 
 class Metric(Model):
+    """An aggregate that must agree between the two sides."""
+
     SHORT = "sql"
 
     sql: Annotated[Sql | None, "An aggregate, such as sum(amount), for both sides."] = None
     source: Annotated[Sql | None, "The aggregate for the source, where the two differ."] = None
     target: Annotated[Sql | None, "The aggregate for the target, where the two differ."] = None
-    tolerance: Annotated[Tolerance | None, "This metric's own tolerance."] = None
+    tolerance: Annotated[Tolerance | None, "Overrides `tolerance` for this metric."] = None
 
     def on(self, side: str) -> Sql:
+        """The aggregate for the side `source` or `target`."""
         aggregate: Sql = getattr(self, "sql" if self.sql else side)
         return aggregate
 
@@ -94,8 +105,10 @@ class Metric(Model):
 
 
 class Reconcile(Model):
-    source: Annotated[Side, "The rows that are taken to be right."]
-    target: Annotated[Side, "The rows that must agree with them."]
+    """A comparison of metrics between two tables or queries."""
+
+    source: Annotated[Side, "The rows to compare against."]
+    target: Annotated[Side, "The rows that must agree with the source."]
     by: Annotated[tuple[str, ...], "The columns to group by. Default: all rows are one group."] = ()
     metrics: Annotated[Mapping[str, Metric], "Named aggregates. Default: `rows: count(*)`."] = {
         "rows": Metric(sql=Sql("count(*)"))

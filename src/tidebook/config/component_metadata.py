@@ -1,4 +1,4 @@
-"""A component's `metadata.json`: its inputs and outputs, and which values they take."""
+"""Finding a component's folder, and reading its `metadata.json`: its inputs, outputs and allowed values."""
 
 import json
 import re
@@ -22,12 +22,14 @@ Setting: TypeAlias = str | Decimal | bool | None
 
 
 class Input(NamedTuple):
+    """One input of a component."""
+
     name: str
     type: str
     optional: bool = False
     default: Any = None
-    least: Decimal | None = None
-    most: Decimal | None = None
+    minimum: Decimal | None = None
+    maximum: Decimal | None = None
     options: tuple[str, ...] = ()
     multiple: bool = False
     parent: str | None = None
@@ -35,14 +37,14 @@ class Input(NamedTuple):
     shown_if: tuple[tuple[str, Any], ...] = ()
 
     def is_required(self, given: Mapping[str, Any]) -> bool:
-        """An input that `showIf` hides needs no value."""
-        shown = all(_text(given.get(name)) == _text(value) for name, value in self.shown_if)
+        """Whether the input needs a value, given the others. One that `showIf` hides does not."""
+        shown = all(_as_text(given.get(name)) == _as_text(value) for name, value in self.shown_if)
         return shown and not self.optional
 
     def read(self, value: Any) -> Setting:
-        """The value as the component gets it. Raises Failure if the metadata does not allow it."""
+        """Convert a value to what the component gets. Raises Failure if the metadata does not allow it."""
         try:
-            if value is not None and "\0" in _text(value):
+            if value is not None and "\0" in _as_text(value):
                 raise ValueError("cannot hold a NUL character.")
             return None if value is None else self._read(value)
         except ValueError as error:
@@ -51,42 +53,46 @@ class Input(NamedTuple):
     def _read(self, value: Any) -> Setting:
         match self.type:
             case "Number":
-                return self._number(value)
+                return self._read_number(value)
             case "Boolean":
-                if _text(value).lower() not in ("true", "false"):
-                    raise ValueError(f"is true or false, not `{_text(value)}`.")
-                return _text(value).lower() == "true"
+                if _as_text(value).lower() not in ("true", "false"):
+                    raise ValueError(f"is true or false, not `{_as_text(value)}`.")
+                return _as_text(value).lower() == "true"
             case "Range":
-                ends = _json(value) if isinstance(value, str) else value
-                if not isinstance(ends, list) or len(ends) != 2 or self._number(ends[0]) > self._number(ends[1]):
-                    raise ValueError(f"takes two numbers in order, such as [1, 10], not `{_text(value)}`.")
-                return json.dumps([_text(end) for end in ends])
+                ends = _parse_json(value) if isinstance(value, str) else value
+                if (
+                    not isinstance(ends, list)
+                    or len(ends) != 2
+                    or self._read_number(ends[0]) > self._read_number(ends[1])
+                ):
+                    raise ValueError(f"takes two numbers in order, such as [1, 10], not `{_as_text(value)}`.")
+                return json.dumps([_as_text(end) for end in ends])
             case "Json" | "GeoJson" | "GeoJsonDraw" if isinstance(value, str):
-                _json(value)
+                _parse_json(value)
             case "Json" | "GeoJson" | "GeoJsonDraw":
                 pass
             case _ if self.multiple or isinstance(value, list):
-                return self._several(value)
+                return self._read_list(value)
             case _:
-                self._check_option(_text(value))
-        return _text(value)
+                self._check_option(_as_text(value))
+        return _as_text(value)
 
-    def _number(self, value: Any) -> Decimal:
+    def _read_number(self, value: Any) -> Decimal:
         number = Decimal("NaN")
         with suppress(InvalidOperation):
-            number = Decimal(_text(value))
+            number = Decimal(_as_text(value))
         if not number.is_finite() or abs(number.adjusted()) > 300:
-            raise ValueError(f"takes a number, not `{_text(value)}`.")
-        if self.least is not None and number < self.least:
-            raise ValueError(f"is {number}, and the least is {self.least}.")
-        if self.most is not None and number > self.most:
-            raise ValueError(f"is {number}, and the most is {self.most}.")
+            raise ValueError(f"takes a number, not `{_as_text(value)}`.")
+        if self.minimum is not None and number < self.minimum:
+            raise ValueError(f"is {number}, and the minimum is {self.minimum}.")
+        if self.maximum is not None and number > self.maximum:
+            raise ValueError(f"is {number}, and the maximum is {self.maximum}.")
         return number
 
-    def _several(self, value: Any) -> str:
+    def _read_list(self, value: Any) -> str:
         if not self.multiple:
             raise ValueError("takes one value, not a list.")
-        items = list(map(_text, value)) if isinstance(value, list) else re.split(r" *, *", _text(value))
+        items = list(map(_as_text, value)) if isinstance(value, list) else re.split(r" *, *", _as_text(value))
         for item in items:
             if "," in item:
                 raise ValueError(f"is passed with commas between its values, so `{item}` cannot hold one.")
@@ -99,6 +105,8 @@ class Input(NamedTuple):
 
 
 class Metadata(NamedTuple):
+    """A component's `metadata.json`, and its SQL."""
+
     name: str
     folder: Path
     inputs: tuple[Input, ...]
@@ -109,10 +117,12 @@ class Metadata(NamedTuple):
 
     @property
     def placeholders(self) -> set[str]:
+        """The `@@name@@` in its SQL that a job must give values for."""
         return {name for text in self.sources.values() for name in PLACEHOLDER.findall(text)} - {WORKFLOWS_TEMP}
 
     @property
     def settable(self) -> list[str]:
+        """The names that a job's `with` may set."""
         return [*(one.name for one in self.inputs), *self.outputs, *self.env_vars, *sorted(self.placeholders)]
 
     def with_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -121,19 +131,19 @@ class Metadata(NamedTuple):
 
 
 def find_component(root: Path, name: str) -> Path:
-    """A folder of the project comes before a built-in component of that name."""
+    """Find a component's folder. One in the project hides a built-in component of the same name."""
     built_in = sorted(path.parent.name for path in BUILT_IN.glob("*/metadata.json"))
     for folder in _own_folders(root, name):
         if (folder / "metadata.json").is_file():
             return folder
     if name in built_in:
         return BUILT_IN / name
-    hint = "" if "/" in name else f" Nor is it a built-in component.{suggest(name, built_in)}"
+    hint = "" if "/" in name else f" It is not a built-in component either.{suggest(name, built_in)}"
     raise Failure(f"There is no file {name}/metadata.json.{hint}")
 
 
 def component_files(root: Path, name: str) -> list[Path]:
-    """The project's files that decide what a component is, whether or not they exist."""
+    """The project's files that could define a component, whether or not they exist."""
     names = ["metadata.json", *(f"src/{source}" for layout in _LAYOUTS for source in layout)]
     return [folder / name for folder in _own_folders(root, name) for name in names]
 
@@ -150,23 +160,23 @@ def read_json(path: Path) -> Any:
 
 
 def read_metadata(folder: Path) -> Metadata:
-    """Keys that are not known are accepted, since real components carry many."""
+    """Read and check a component's folder. Unknown keys are accepted, since real components have many."""
     found = read_json(folder / "metadata.json")
     try:
         if not isinstance(found, dict) or "components" in found:
             raise ValueError("It does not describe one component. Name a folder under `components`.")
-        inputs = tuple(map(_input, _entries(found, "inputs")))
-        outputs = tuple(entry["name"] for entry in _entries(found, "outputs"))
-        env_vars = tuple(map(str, _list(found, "cartoEnvVars")))
+        inputs = tuple(map(_parse_input, _parameter_entries(found, "inputs")))
+        outputs = tuple(entry["name"] for entry in _parameter_entries(found, "outputs"))
+        env_vars = tuple(map(str, _list_under(found, "cartoEnvVars")))
         _check_names(inputs, outputs, env_vars)
         for one in inputs:
             one.read(one.default if one.default != "" else None)
     except (ValueError, Failure) as error:
         raise Failure(f"In {folder.name}/metadata.json: {error}") from None
-    return Metadata(str(found.get("name") or folder.name), folder, inputs, outputs, env_vars, _sources(folder))
+    return Metadata(str(found.get("name") or folder.name), folder, inputs, outputs, env_vars, _read_sources(folder))
 
 
-def _sources(folder: Path) -> dict[str, str]:
+def _read_sources(folder: Path) -> dict[str, str]:
     layouts = [names for names in _LAYOUTS if any((folder / "src" / name).exists() for name in names)]
     if len(layouts) != 1:
         raise Failure(f"{folder.name}/src must hold one of: {'; '.join(map(' and '.join, _LAYOUTS))}.")
@@ -180,14 +190,14 @@ def read_text(path: Path) -> str:
         raise Failure(f"Cannot read {path}: {getattr(error, 'strerror', 'it is not UTF-8')}.") from None
 
 
-def _list(section: dict[str, Any], key: str) -> list[Any]:
+def _list_under(section: dict[str, Any], key: str) -> list[Any]:
     if not isinstance(found := section.get(key) or [], list):
         raise ValueError(f"`{key}` must be a list.")
     return found
 
 
-def _entries(found: dict[str, Any], key: str) -> list[dict[str, Any]]:
-    for entry in (entries := _list(found, key)):
+def _parameter_entries(found: dict[str, Any], key: str) -> list[dict[str, Any]]:
+    for entry in (entries := _list_under(found, key)):
         if not isinstance(entry, dict) or not all(isinstance(entry.get(part), str) for part in ("name", "type")):
             raise ValueError(f"Each of `{key}` needs a `name` and a `type`.")
         if key == "outputs" and entry["type"] != "Table":
@@ -195,27 +205,31 @@ def _entries(found: dict[str, Any], key: str) -> list[dict[str, Any]]:
     return entries
 
 
-def _input(entry: dict[str, Any]) -> Input:
+def _parse_input(entry: dict[str, Any]) -> Input:
     name, kind = entry["name"], entry["type"]
-    # Some types are undocumented, and passed as text. One that is nearly a known one is a slip.
+    # Some types are undocumented, and passed as text. One that is nearly a known one is a typo.
     if kind not in (*_TYPES, "GeoJsonDraw") and "mean" in (hint := suggest(kind, _TYPES, closeness=0.8)):
         raise ValueError(f"Input `{name}` has the type `{kind}`.{hint}")
     limits = [Input(f"{name}.{key}", "Number").read(entry.get(key)) for key in ("min", "max")]
-    least, most = (limit if isinstance(limit, Decimal) else None for limit in limits)
+    minimum, maximum = (limit if isinstance(limit, Decimal) else None for limit in limits)
     kinds = entry.get("dataType") or []
     return Input(
         name=name,
         type=kind,
         optional=bool(entry.get("optional")),
         default=entry.get("default"),
-        least=least,
-        most=most,
-        options=tuple(_text(one.get("value") if isinstance(one, dict) else one) for one in _list(entry, "options")),
+        minimum=minimum,
+        maximum=maximum,
+        options=tuple(
+            _as_text(one.get("value") if isinstance(one, dict) else one) for one in _list_under(entry, "options")
+        ),
         multiple=entry.get("mode") == "multiple",
         parent=entry.get("parent") and str(entry["parent"]),
         data_types=tuple(str(one).lower() for one in (kinds if isinstance(kinds, list) else [kinds])),
         shown_if=tuple(
-            (str(one.get("parameter")), one.get("value")) for one in _list(entry, "showIf") if isinstance(one, dict)
+            (str(one.get("parameter")), one.get("value"))
+            for one in _list_under(entry, "showIf")
+            if isinstance(one, dict)
         ),
     )
 
@@ -237,14 +251,14 @@ def _check_names(inputs: tuple[Input, ...], outputs: tuple[str, ...], env_vars: 
         raise ValueError("There is no output. List one under `outputs`.")
 
 
-def _json(text: str) -> Any:
+def _parse_json(text: str) -> Any:
     try:
         return json.loads(text, parse_float=Decimal)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"is not JSON: {error}.") from None
 
 
-def _text(value: Any) -> str:
+def _as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     import msgspec

@@ -1,35 +1,33 @@
-"""Jobs that call a component, and the `${job.output}` by which other jobs name its tables."""
+"""Linking jobs to their components, and to the outputs of other jobs that they name as `${job.output}`."""
 
 import hashlib
 import re
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from tidebook.config.component_metadata import Metadata, find_component, read_metadata
+from tidebook.config.job import Job
 from tidebook.config.model import Complaint, templates
 from tidebook.config.problems import Problem
+from tidebook.config.project import Project
 from tidebook.config.tables import TableName
 from tidebook.errors import Failure, suggest
 from tidebook.templates import Scope, SqlName, Text, render_json, to_text
 
-if TYPE_CHECKING:
-    from tidebook.config.job import Job
-    from tidebook.config.project import Project
-
 WORK_PREFIX = "_work_"
-"""Starts the name of an output that `with` leaves unnamed."""
+"""The prefix of the table of an output that `with` does not name."""
 
 
-def metadata_of(job: "Job") -> Metadata:
+def metadata_of(job: Job) -> Metadata:
     return cast(Metadata, job.__dict__["_metadata"])
 
 
-def outputs_of(job: "Job | None") -> tuple[str, ...]:
+def outputs_of(job: Job | None) -> tuple[str, ...]:
     return metadata_of(job).outputs if job and "_metadata" in job.__dict__ else ()
 
 
-def output_name(job: "Job", output: str, unit_id: str, scope: Scope) -> SqlName:
-    """An output that is left unnamed gets a table for each unit."""
+def output_name(job: Job, output: str, unit_id: str, scope: Scope) -> SqlName:
+    """The table of one output. If `with` does not name it, each unit gets a table of its own."""
     if (named := job.with_.get(output)) is not None:
         return SqlName(*filter(None, TableName.parse(to_text(render_json(named, scope)).lower())))
     whole = f"{WORK_PREFIX}{job.name}_{output}{unit_id.removeprefix(job.name)}"
@@ -39,9 +37,9 @@ def output_name(job: "Job", output: str, unit_id: str, scope: Scope) -> SqlName:
     return SqlName(f"{readable[:52]}_{hashlib.sha256(whole.encode()).hexdigest()[:10]}")
 
 
-def outputs_used(project: "Project", job: "Job") -> set[tuple[str, str]]:
+def outputs_used(project: Project, job: Job) -> set[tuple[str, str]]:
     """The jobs and outputs that a job's templates name."""
-    paths = {path for template in templates(job) for path in (*template.names, *template.optional_names)}
+    paths = {path for template in templates(job) for path in template.all_names}
     own = {"env", *job.params, *job.variables()}
     return {
         (path[0], path[1])
@@ -50,16 +48,16 @@ def outputs_used(project: "Project", job: "Job") -> set[tuple[str, str]]:
     }
 
 
-def session_outputs(project: "Project", job: "Job") -> list[str]:
-    """Those that can be session tables: unnamed, and read by no job that works outside the session."""
+def session_outputs(project: Project, job: Job) -> list[str]:
+    """The outputs that can be temporary tables in a `--session` run: unnamed, and read only inside the session."""
     outside = (one for one in project.jobs.values() if not (one.sql or one.component) or one.each_row or one.lookup)
-    lasting = {output for other in outside for name, output in outputs_used(project, other) if name == job.name}
-    return [output for output in outputs_of(job) if job.with_.get(output) is None and output not in lasting]
+    used_outside = {output for other in outside for name, output in outputs_used(project, other) if name == job.name}
+    return [output for output in outputs_of(job) if job.with_.get(output) is None and output not in used_outside]
 
 
-def link_components(project: "Project") -> Iterator[Problem]:
-    """Read each component's metadata, and make a job need those whose outputs it names."""
-    jobs = cast("dict[str, Job]", project.jobs)
+def link_components(project: Project) -> Iterator[Problem]:
+    """Read each component's metadata, and make each job need the jobs whose outputs it names."""
+    jobs = cast(dict[str, Job], project.jobs)
     for name, job in jobs.items():
         if job.component:
             try:
@@ -67,7 +65,7 @@ def link_components(project: "Project") -> Iterator[Problem]:
             except Failure as error:
                 yield Problem(job.at("component"), str(error))
             else:
-                yield from (Problem(job.at(key), why) for key, why in _complaints(jobs[name]))
+                yield from (Problem(job.at(key), why) for key, why in _with_complaints(jobs[name]))
     for name, job in jobs.items():
         producers = sorted({producer for producer, _ in outputs_used(project, job)} - {*job.needs})
         jobs[name] = job.replace(needs=(*job.needs, *producers)) if producers else job
@@ -76,11 +74,11 @@ def link_components(project: "Project") -> Iterator[Problem]:
                 yield Problem(job.at(), f"`${{{producer}.{output}}}` {why}")
 
 
-def _complaints(job: "Job") -> Iterator[Complaint]:
+def _with_complaints(job: Job) -> Iterator[Complaint]:
     metadata = metadata_of(job)
     for name in job.with_.keys() - {*metadata.settable}:
         yield "with", f"Component `{metadata.name}` has no input or output `{name}`.{suggest(name, metadata.settable)}"
-    given = metadata.with_defaults({name: _constant(value) for name, value in job.with_.items()})
+    given = metadata.with_defaults({name: _unrendered(value) for name, value in job.with_.items()})
     for one in metadata.inputs:
         if given[one.name] is None and one.is_required(given):
             yield "with", f"Component `{metadata.name}` needs a value for `{one.name}` under `with`."
@@ -96,15 +94,16 @@ def _complaints(job: "Job") -> Iterator[Complaint]:
         yield from (("with", why) for why in _output_complaints(job, output))
 
 
-def _constant(value: object) -> object:
+def _unrendered(value: object) -> object:
+    """A value of `with`, with its templates as plain text."""
     if isinstance(value, Text):
         return "".join(part if isinstance(part, str) else part.source for part in value.parts)
     if isinstance(value, Mapping):
-        return {key: _constant(item) for key, item in value.items()}
-    return [*map(_constant, value)] if isinstance(value, list) else value
+        return {key: _unrendered(item) for key, item in value.items()}
+    return [*map(_unrendered, value)] if isinstance(value, list) else value
 
 
-def _output_complaints(job: "Job", output: str) -> Iterator[str]:
+def _output_complaints(job: Job, output: str) -> Iterator[str]:
     named = job.with_.get(output)
     if named is None:
         return
@@ -114,7 +113,7 @@ def _output_complaints(job: "Job", output: str) -> Iterator[str]:
     if named.source.lower().rpartition(".")[2].startswith(("_tidebook", WORK_PREFIX)):
         yield f"Tables whose names start with `_tidebook` or `{WORK_PREFIX}` are Tidebook's own. Choose another name."
     used = {path[0] for path in named.names}
-    # A parameter may be made from anything, so the run has the last word.
+    # A parameter may depend on the window or key, so with one the name can be checked only in a run.
     if not used & (job.params.keys() - _key_names(job)):
         missing = {name: f"${{{name}}}" for name in sorted(_key_names(job) - used)}
         if job.window and not used & {"window", "business_date"}:
@@ -122,14 +121,15 @@ def _output_complaints(job: "Job", output: str) -> Iterator[str]:
         if job.each_row and not used:
             missing["row"] = "${column}"
         for name, example in missing.items():
-            yield f"An output is replaced whole, so each {name} would undo the last. Put `{example}` in `{output}`."
+            yield f"An output is replaced whole, so each {name} overwrites the last. Put `{example}` in `{output}`."
 
 
-def _key_names(job: "Job") -> set[str]:
+def _key_names(job: Job) -> set[str]:
     return {*job.for_each, *(name for name, parameter in job.params.items() if parameter.scope == "key")}
 
 
-def _why_unreachable(job: "Job", producer: "Job") -> str | None:
+def _why_unreachable(job: Job, producer: Job) -> str | None:
+    """Why a job cannot use the outputs of `producer`, if it cannot."""
     if producer.each_row:
         return "is one table for each row of `each_row`. Name the table itself."
     if missing := sorted(producer.for_each.keys() - job.for_each.keys()):

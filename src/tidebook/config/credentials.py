@@ -1,4 +1,4 @@
-"""The places in a project that hold a credential. A parameter that stands in one is a secret."""
+"""Finding the templates that hold a credential, so that the parameters used in them are treated as secrets."""
 
 import re
 from collections.abc import Iterator
@@ -12,15 +12,18 @@ _SECRET_HEADER = re.compile(r"authorization|cookie|token|secret|api.?key", re.IG
 
 
 def credential_templates(section: object) -> list[Template]:
-    """Without those that bring their own secret, in which a parameter only says whose it is."""
+    """The credential templates of a section.
+
+    Those that use ENC(…) or `env` are left out: that is their secret, and a parameter in them only selects an account.
+    """
     return [
         template
-        for template in _places(section)
+        for template in _credential_places(section)
         if not template.ciphertexts and all(path[0] != "env" for path in template.names)
     ]
 
 
-def _places(section: object) -> Iterator[Template]:
+def _credential_places(section: object) -> Iterator[Template]:
     for _, part in walk(section):
         if isinstance(part, Credential):
             yield part

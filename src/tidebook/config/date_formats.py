@@ -1,11 +1,11 @@
-"""From a `date_format` such as dd/MM/yyyy to a regular expression with a named group for each field."""
+"""Compiling a `date_format`, such as dd/MM/yyyy, to a regular expression with a named group for each field."""
 
 import re
 from functools import lru_cache
 from typing import Annotated, TypeAlias
 
 from tidebook.config.model import Parsed
-from tidebook.templates.time_patterns import parse_pattern
+from tidebook.templates.time_patterns import literal_text, parse_pattern, split_pattern
 
 MONTH_NAME = r"(?P<name>jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 MONTH_NAME += r"(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
@@ -22,31 +22,33 @@ _FIELDS = {
     **{"S" * digits: r"(?P<fraction>\d{1,9})" for digits in range(1, 10)},
     "a": "(?P<half>[AP]M)",
 }
-_TOKEN = re.compile(r"'(?:[^']|'')*'|([A-Za-z])\1*|[^A-Za-z']+")
 
 
 @lru_cache(maxsize=64)
 def date_expression(pattern: str) -> str:
-    """Raises ValueError for a pattern that cannot be read by. The expression tells no digit from another."""
+    """The regular expression for a pattern. Raises ValueError if dates cannot be parsed with it.
+
+    The expression treats all digits alike, so it matches the shape of a value as it does the value.
+    """
     parse_pattern(pattern)
-    tokens = [match[0] for match in _TOKEN.finditer(pattern)]
-    # With nothing between two fields, only their width parts them.
+    tokens = split_pattern(pattern)
+    # Two fields with nothing between them can be separated only by their width.
     packed = bool(re.search(r"([yuMdHhms])(?!\1)[yuMdHhms]", re.sub("'[^']*'|MMM+", " ", pattern)))
-    expression = "".join(_piece(token, packed) for token in tokens)
+    expression = "".join(_token_expression(token, packed) for token in tokens)
     fields = re.findall(r"\(\?P<(\w+)>", expression.replace("<name>", "<month>"))
     if len(set(fields)) < len(fields) or not {"year", "month"} <= set(fields):
         raise ValueError(f"`{pattern}` needs a year and a month, and each field only once, as in dd/MM/yyyy.")
     return expression
 
 
-def _piece(token: str, packed: bool) -> str:
+def _token_expression(token: str, packed: bool) -> str:
     if token in _FIELDS:
         return _FIELDS[token]
     if token[0] in _NUMBERS:
         return rf"(?P<{_NUMBERS[token[0]]}>\d{{{2 if packed else 1},2}})"
     if token[0].isascii() and token[0].isalpha():
-        raise ValueError(f"Dates cannot be read by `{token}`. Use y, M, d, E, H, h, a, m, s, S and X.")
-    literal = (token[1:-1].replace("''", "'") or "'") if token[0] == "'" else token
+        raise ValueError(f"Dates cannot be parsed with `{token}`. Use y, M, d, E, H, h, a, m, s, S and X.")
+    literal = literal_text(token)
     if re.search("[0-9]", literal):
         raise ValueError(f"`{literal}` has digits. Write the letters of their fields, such as HH:mm:ss.")
     return re.escape(literal)

@@ -1,4 +1,4 @@
-"""YAML nodes to config sections, collecting every mistake on the way."""
+"""Decoding YAML nodes into config sections, collecting every error on the way."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -47,7 +47,7 @@ def _shape(kind: Any) -> type[Node]:
 
 
 class Decoder:
-    """A value that is wrong decodes to None, so that the rest of the file is still checked."""
+    """Decodes the nodes of one file. An invalid value becomes None, so that the rest of the file is still checked."""
 
     def __init__(self, document: Document, root: Path) -> None:
         self.document, self.root = document, root
@@ -73,6 +73,7 @@ class Decoder:
         self.problems.append(Problem(self.document.locate(node), message))
 
     def _choose(self, node: Node, choices: list[Any], key: str) -> Any:
+        """Pick the type that fits a node's shape, among those that its key accepts."""
         fitting = [choice for choice in choices if isinstance(node, _shape(choice))]
         if len(fitting) > 1 and isinstance(node, MappingNode):
             return self._choose_by_tag(node, fitting, key)

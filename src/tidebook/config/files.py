@@ -15,7 +15,7 @@ WrittenFormat: TypeAlias = Literal["csv", "tsv", "json", "jsonl", "parquet", "or
 
 
 class StoreSettings(Model):
-    """What a connection to an object store or an SFTP server may say beside its URL."""
+    """The keys of a connection to an object store or an SFTP server, besides its URL."""
 
     endpoint: Annotated[Url | None, "Object stores: the service's address, if it is not the vendor's own."] = None
     region: Annotated[Text | None, "S3: the region to try first. The bucket's own is found from there."] = None
@@ -32,6 +32,8 @@ class StoreSettings(Model):
 
 
 class Gpg(Model):
+    """A GPG key or passphrase."""
+
     key: Annotated[Text | None, "A key's path or armoured text: private to decrypt, public to encrypt."] = None
     passphrase: Annotated[Credential | None, "The shared passphrase, or that of the private `key`."] = None
 
@@ -52,14 +54,18 @@ def _path_complaints(path: FilePath, connection: str | None) -> Iterator[Complai
 
 
 class FileSource(Reading):
+    """Files that a load reads, in a local folder or a store."""
+
     TAGS = ("files",)
     CONNECTOR = "tidebook.sources.files.source:FileReader"
 
-    files: Annotated[Glob, "A glob. With no window, each file is a unit."]
+    files: Annotated[Glob, "A glob of the files to read. With no window, each file is a unit."]
     connection: Annotated[str | None, "The store that holds the files. Default: the project's folder."] = None
     decrypt: Annotated[Gpg | None, "How to open files that are encrypted with GPG."] = None
-    control: Annotated[FilePath | None, "A file beside each that says it is complete, as in ${file.stem}.ctl."] = None
-    settle: Annotated[Wait, "How long a file must have been left alone. Default: PT2S."] = Duration(micros=2 * SECOND)
+    control: Annotated[FilePath | None, "A marker file that shows a file is complete, as in ${file.stem}.ctl."] = None
+    settle: Annotated[Wait, "How long a file must be unchanged before it is read. Default: PT2S."] = Duration(
+        micros=2 * SECOND
+    )
 
     @property
     def path_template(self) -> Glob:
@@ -76,12 +82,14 @@ class FileSource(Reading):
 
 
 class FileDestination(DestinationConfig):
+    """Files or a Delta table that a load writes."""
+
     TAGS = ("files",)
     CONNECTOR = "tidebook.destinations.files.destination:open_writer"
 
     files: Annotated[FilePath, "A path that gives each unit its own name. For Delta Lake, the table's folder."]
     connection: Annotated[str | None, "The store that holds the files. Default: the project's folder."] = None
-    format: Annotated[WrittenFormat | None, "Default: by the name, else `hive.storage_format`."] = None
+    format: Annotated[WrittenFormat | None, "The file format. Default: by the name, else `hive.storage_format`."] = None
     encrypt: Annotated[Gpg | None, "Encrypt each file with GPG."] = None
     for_spreadsheet: Annotated[
         bool | None, "CSV and TSV: whether to put ' before text that could be a formula. Default: a formula fails."

@@ -1,4 +1,4 @@
-"""Groups, which order jobs, and batches, which take groups through stages date by date."""
+"""The sections of groups, which order jobs, and batches, which run groups in stages for each business date."""
 
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Literal
@@ -11,13 +11,17 @@ from tidebook.templates import Sql, Text
 
 
 class Entry(Model):
+    """One item of a group: a job or another group."""
+
     SHORT = "job"
 
     job: Annotated[str | None, "A job to run."] = None
     group: Annotated[str | None, "A group to run."] = None
     params: Annotated[Mapping[str, Text | None], "Parameters for this entry."] = EMPTY
     on_failure: Annotated[str | None, "A recovery job, run for each unit that failed."] = None
-    then: Annotated[Literal["retry", "continue", "stop"], "What follows the recovery. Default: retry."] = "retry"
+    then: Annotated[Literal["retry", "continue", "stop"], "What to do after the recovery job. Default: retry."] = (
+        "retry"
+    )
 
     def complaints(self) -> Iterator[Complaint]:
         if (self.job is None) == (self.group is None):
@@ -31,26 +35,32 @@ class Entry(Model):
 
 
 class Group(Model):
+    """Jobs and groups that run in order or in parallel."""
+
     SHORT = "jobs"
 
     description: Annotated[str, "What the group is for."] = ""
-    jobs: Annotated[tuple[Entry, ...], "Its jobs and groups."]
-    parallel: Annotated[Positive, "1: in the order listed. More: that many at once, ordered only by `needs`."] = 1
-    partial: Annotated[bool, "Go on past a failure, and end with WARNING."] = False
+    jobs: Annotated[tuple[Entry, ...], "The jobs and groups to run."]
+    parallel: Annotated[Positive, "How many entries run at once. With 1 they run as listed, else by `needs`."] = 1
+    partial: Annotated[bool, "Continue after a failure, and end with WARNING."] = False
 
 
 class Awaited(Model):
+    """A batch, or one of its stages, that a stage waits for."""
+
     SHORT = "batch"
 
-    batch: Annotated[str, "Another batch."]
-    stage: Annotated[str | None, "One of its stages. Default: all of them."] = None
-    params: Annotated[Mapping[str, Text | None], "Its context values, where they are not this batch's."] = EMPTY
+    batch: Annotated[str, "The batch to wait for."]
+    stage: Annotated[str | None, "The stage to wait for. Default: all of them."] = None
+    params: Annotated[Mapping[str, Text | None], "Its context values, if they differ from this batch's."] = EMPTY
 
 
 class Stage(Model):
+    """One step of a batch."""
+
     name: Annotated[Name, "The stage's name."]
     groups: Annotated[tuple[str, ...], "The groups to run, in order."]
-    partial: Annotated[bool, "Go on past a failure, and end with WARNING."] = False
+    partial: Annotated[bool, "Continue after a failure, and end with WARNING."] = False
     wait_for: Annotated[tuple[Awaited, ...], "Stages of other batches that must be done for the same date."] = ()
     when: Annotated[Sql | None, "A query, or its .sql file. The stage waits until its one value is true."] = None
     connection: Annotated[str, "The database in which `when` runs."] = "warehouse"
@@ -60,11 +70,13 @@ class Stage(Model):
 
 
 class Batch(Model):
+    """Stages that run in order for each business date."""
+
     description: Annotated[str, "What the batch is for."] = ""
-    window: Annotated[Windowing | None, "Its business dates. Without it, days are opened only by hand."] = None
+    window: Annotated[Windowing | None, "The business dates. Without it, dates are opened only by hand."] = None
     params: Annotated[Mapping[str, Text | None], "Parameters and context values for all its groups."] = EMPTY
-    stages: Annotated[tuple[Stage, ...], "Its stages, in order."]
-    pairs: Annotated[tuple[tuple[str, ...], ...], "Two stages each, of which the first never runs ahead."] = ()
+    stages: Annotated[tuple[Stage, ...], "The stages, in order."]
+    pairs: Annotated[tuple[tuple[str, ...], ...], "Pairs of stages. The first never runs ahead of the second."] = ()
 
     @property
     def stage_names(self) -> list[str]:
@@ -72,10 +84,11 @@ class Batch(Model):
 
     @property
     def ordered_pairs(self) -> list[list[str]]:
+        """`pairs`, each with the earlier stage first."""
         return [sorted(pair, key=self.stage_names.index) for pair in self.pairs]
 
     def stages_ahead_of(self, stage: str) -> list[str]:
-        """The earlier stages that can go on to later dates while this one waits, as no pair holds them back."""
+        """The earlier stages that can go on to later dates while this one waits, because no pair holds them back."""
         place = self.stage_names.index
         held = (place(first) for first, second in self.ordered_pairs if place(second) >= place(stage))
         return self.stage_names[: min([place(stage), *held])]
@@ -92,9 +105,9 @@ class Batch(Model):
                 continue
             yield from (("pairs", f"There is no stage `{n}`.{suggest(n, names)}") for n in pair if n not in names)
         if self.window and any(part.every == UNSPLIT for part in self.window.ranges):
-            yield "window", "A batch's dates need a length, so it cannot have `every: none`."
+            yield "window", "A batch cannot have `every: none`. Give its dates a length, such as `day`."
         if self.window and (self.window.longest_grace or self.window.is_open):
             yield (
                 "window",
-                "`grace` and `open` belong on a job's window. The batch goes back to a date when a job must.",
+                "`grace` and `open` belong on a job's window. The batch then reruns a date whenever that job does.",
             )

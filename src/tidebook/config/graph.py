@@ -1,4 +1,7 @@
-"""How jobs, groups and batches refer to each other. Like the other checks, these allow for values that are None."""
+"""Following and validating the references between jobs, groups and batches.
+
+These functions also run on a project that has other errors, so any value may be None.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
@@ -11,11 +14,12 @@ from tidebook.errors import suggest
 
 
 def entries(project: Project) -> Iterator[Entry]:
+    """The entries of all groups."""
     return (entry for group in project.groups.values() for entry in group.jobs or () if entry)
 
 
 def jobs_in(project: Project, entry: Entry, via: tuple[str, ...] = ()) -> list[str]:
-    """The jobs that an entry stands for, in the order listed."""
+    """The jobs that an entry expands to, in the order listed. `via` guards against groups that contain each other."""
     if entry.group is None:
         return [entry.job] if entry.job and entry.job in project.jobs else []
     if entry.group not in project.groups or entry.group in via:
@@ -25,17 +29,18 @@ def jobs_in(project: Project, entry: Entry, via: tuple[str, ...] = ()) -> list[s
 
 
 def batch_entries(batch: Batch) -> list[Entry]:
+    """An entry for each group of a batch, in order."""
     return [Entry(group=name) for stage in batch.stages or () if stage for name in stage.groups or () if name]
 
 
 def jobs_named(project: Project, name: str) -> list[str]:
-    """The jobs that the name of a job, group or batch stands for."""
+    """The jobs that the name of a job, group or batch expands to."""
     listed = batch_entries(project.batches[name]) if name in project.batches else [Entry(job=name), Entry(group=name)]
     return list(dict.fromkeys(job for entry in listed for job in jobs_in(project, entry)))
 
 
 def all_needs(project: Project, jobs: Iterable[str]) -> set[str]:
-    """What these jobs need, directly or not."""
+    """The jobs that these jobs need, directly or indirectly."""
     found: set[str] = set()
     pending = list(jobs)
     while pending:
@@ -46,33 +51,34 @@ def all_needs(project: Project, jobs: Iterable[str]) -> set[str]:
 
 
 def order_among(project: Project, listed: Iterable[Entry]) -> dict[int, set[int]]:
-    """For each entry, by position, the entries that hold a job which it needs and does not hold itself."""
+    """For each entry, the entries that must come before it because of `needs`. Entries are given by position."""
     jobs = [set(jobs_in(project, entry)) for entry in listed]
     needs = [all_needs(project, own) - own for own in jobs]
     return {n: {m for m, other in enumerate(jobs) if needed & other} for n, needed in enumerate(needs)}
 
 
 def graph_problems(project: Project) -> Iterator[Problem]:
+    """Report unknown names, cycles, and jobs that are listed before their needs."""
     yield from _unknown_references(project)
     for first, second in (("jobs", "groups"), ("jobs", "batches"), ("groups", "batches")):
         for name in getattr(project, first).keys() & getattr(project, second).keys():
             at = getattr(project, second).places[name]
             yield Problem(at, f"`{name}` is also among the {first}, so `run {name}` could mean either. Rename one.")
-    if cycle := _cycle({name: job.needs for name, job in project.jobs.items()}):
+    if cycle := _find_cycle({name: job.needs for name, job in project.jobs.items()}):
         yield Problem(project.jobs[cycle[0]].at("needs"), f"These jobs need each other: {' -> '.join(cycle)}.")
         return
-    if cycle := _cycle({name: [e.group for e in g.jobs or () if e] for name, g in project.groups.items()}):
-        yield Problem(project.groups[cycle[0]].at("jobs"), f"These groups hold each other: {' -> '.join(cycle)}.")
+    if cycle := _find_cycle({name: [e.group for e in g.jobs or () if e] for name, g in project.groups.items()}):
+        yield Problem(project.groups[cycle[0]].at("jobs"), f"These groups contain each other: {' -> '.join(cycle)}.")
         return
     for group in project.groups.values():
         listed = [entry for entry in group.jobs or () if entry]
         if group.parallel == 1:
-            yield from _out_of_order(project, group, "jobs", listed)
-        elif _cycle({str(n): map(str, before) for n, before in order_among(project, listed).items()}):
+            yield from _order_problems(project, group, "jobs", listed)
+        elif _find_cycle({str(n): map(str, before) for n, before in order_among(project, listed).items()}):
             yield Problem(group.at("jobs"), "Two of these groups each need a job of the other. Move one of the jobs.")
     for batch in project.batches.values():
-        yield from _out_of_order(project, batch, "stages", batch_entries(batch))
-    yield from _deadlock(project)
+        yield from _order_problems(project, batch, "stages", batch_entries(batch))
+    yield from _deadlock_problems(project)
 
 
 def _unknown_references(project: Project) -> Iterator[Problem]:
@@ -102,7 +108,7 @@ def _unknown_references(project: Project) -> Iterator[Problem]:
                 yield from check(awaited, "stage", "stage", project.batches[awaited.batch].stage_names)
 
 
-def _out_of_order(project: Project, section: Model, key: str, listed: list[Entry]) -> Iterator[Problem]:
+def _order_problems(project: Project, section: Model, key: str, listed: list[Entry]) -> Iterator[Problem]:
     jobs = [set(jobs_in(project, entry)) for entry in listed]
     for n, own in enumerate(jobs):
         for job in sorted(own):
@@ -110,7 +116,7 @@ def _out_of_order(project: Project, section: Model, key: str, listed: list[Entry
                 yield Problem(section.at(key), f"`{job}` needs `{need}`, which comes after it here. Move `{need}` up.")
 
 
-def _deadlock(project: Project) -> Iterator[Problem]:
+def _deadlock_problems(project: Project) -> Iterator[Problem]:
     waits: dict[str, list[str]] = {}
     for name, batch in project.batches.items():
         for n, stage in enumerate(filter(None, batch.stages or ())):
@@ -120,12 +126,12 @@ def _deadlock(project: Project) -> Iterator[Problem]:
                 if awaited and awaited.batch in project.batches and not (awaited.params and awaited.batch == name)
                 for other in ([awaited.stage] if awaited.stage else project.batches[awaited.batch].stage_names)
             ]
-    if cycle := _cycle(waits):
+    if cycle := _find_cycle(waits):
         at = project.batches[cycle[0].partition("/")[0]].at("stages")
         yield Problem(at, f"These stages wait for each other: {' -> '.join(cycle)}.")
 
 
-def _cycle(graph: Mapping[str, Iterable[str | None]]) -> list[str]:
+def _find_cycle(graph: Mapping[str, Iterable[str | None]]) -> list[str]:
     try:
         TopologicalSorter({name: [one for one in before if one] for name, before in graph.items()}).prepare()
     except CycleError as error:

@@ -1,6 +1,6 @@
-"""The needs that go without saying: a job with windows reads a table that another job with windows loads.
+"""Inferring `needs` from the tables that jobs read and load.
 
-Left unordered, it could do a window before the rows are there, and would never do it again.
+Without them, a job with windows could run a window before another job has loaded its rows, and never run it again.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -22,8 +22,8 @@ from tidebook.templates.template import HOLE
 _Rows: TypeAlias = TableSource | Examined | RowQuery
 
 
-def link_tables(project: Project) -> list[Problem]:
-    """Add those needs to a project that has no mistake, and return the mistakes that they make."""
+def add_inferred_needs(project: Project) -> list[Problem]:
+    """Add the inferred needs to a valid project, and return any errors that they cause."""
     jobs = cast(dict[str, Job], project.jobs)
     if not (found := list(_unordered(project))):
         return []
@@ -36,13 +36,13 @@ def link_tables(project: Project) -> list[Problem]:
 
 
 def _unordered(project: Project) -> Iterator[tuple[str, str]]:
-    """Each reader with a loader of its table, if nothing puts one before the other."""
+    """Each pair of a windowed reader and a windowed loader of its table that no group or batch orders."""
     windowed = [job for job in project.jobs.values() if job.window]
     return (pair for pair in _readers_and_loaders(project, windowed, _rows_needed) if not _in_sequence(project, *pair))
 
 
 def readers_and_loaders(project: Project, jobs: Collection[Job]) -> Iterator[tuple[str, str]]:
-    """Among these jobs, each that reads a table with each that loads it, unless it needs that one already."""
+    """Among these jobs, each pair of a reader and a loader of one table, unless the reader already needs it."""
     return _readers_and_loaders(project, jobs, _rows_read)
 
 
@@ -73,12 +73,13 @@ def _readers_and_loaders(
 
 
 def _rows_read(job: Job) -> list[_Rows]:
+    """All the sections with which a job reads tables."""
     inputs = (rows for rows in (job.each_row, *job.lookup.values()) if rows and not rows.files)
     return [*([job.table_source] if job.table_source else _rows_needed(job)), *inputs]
 
 
 def _rows_needed(job: Job) -> list[_Rows]:
-    """Only of a job that is safe to repeat, since a need makes finished units stale."""
+    """The sections that give a job needs. The job must be safe to repeat, since a need makes units stale."""
     if job.table_source:
         return [job.table_source] if job.write_mode not in (None, "append") else []
     if job.reconcile:
@@ -87,7 +88,7 @@ def _rows_needed(job: Job) -> list[_Rows]:
 
 
 def _in_sequence(project: Project, one: str, other: str) -> bool:
-    """Batches count as one sequence, since they may wait for each other."""
+    """Whether a group or batch orders two jobs. All batches count as one sequence, as they may wait for each other."""
     sequences = [list(group.jobs) for group in project.groups.values() if group.parallel == 1]
     sequences.append([entry for batch in project.batches.values() for entry in batch_entries(batch)])
     for sequence in sequences:

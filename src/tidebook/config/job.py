@@ -24,6 +24,8 @@ ACTIONS = ("shell", "python", "sql", "from", "component", "check", "reconcile")
 
 
 class Retry(Model):
+    """How a failed unit is retried within one run."""
+
     SHORT = "attempts"
 
     attempts: Annotated[Positive | None, "Attempts for a unit in one run. Default: 1, or 3 for most loads."] = None
@@ -99,22 +101,25 @@ class Load(Shaping):
 class Job(Load):
     description: Annotated[str, "What the job is for."] = ""
 
-    window: Annotated[Windowing | None, "How time is cut into units."] = None
-    cooldown: Annotated[Period, "A unit that succeeded is left alone this long."] = Duration()
+    window: Annotated[Windowing | None, "How time is split into units."] = None
+    cooldown: Annotated[Period, "How long after a success a unit is not run again."] = Duration()
     for_each: Annotated[
-        Mapping[Variable, Sequence | tuple[str, ...]], "One unit for each value. Several names multiply."
+        Mapping[Variable, Sequence | tuple[str, ...]],
+        "One unit for each value, or for each combination of several names.",
     ] = EMPTY
-    each_row: Annotated[EachRow | None, "One key for each row. Its columns become variables."] = None
-    lookup: Annotated[Mapping[Variable, RowQuery], "Single rows, each as a variable, read for every unit."] = EMPTY
+    each_row: Annotated[EachRow | None, "Rows that each get their own units. Their columns become variables."] = None
+    lookup: Annotated[
+        Mapping[Variable, RowQuery], "Named queries for one row each, read for every unit as variables."
+    ] = EMPTY
     params: Annotated[Mapping[str, Parameter], "Parameters and their defaults."] = EMPTY
     needs: Annotated[tuple[str, ...], "Jobs whose overlapping windows must be done first."] = ()
 
     retry: Annotated[Retry, "How often a failed unit is tried in one run."] = Retry()
     timeout: Annotated[TimeLimit | None, "The longest that one attempt may take."] = None
-    threads: Annotated[Positive | None, "Units done at once. Default: 1, and 4 for loads."] = None
-    compute: Annotated[str | None, "The cluster that does the units, unless the parameter `compute` is set."] = None
+    threads: Annotated[Positive | None, "How many units run at once. Default: 1, and 4 for loads."] = None
+    compute: Annotated[str | None, "The cluster that runs the units, unless the parameter `compute` is set."] = None
     pause: Annotated[Wait, "The wait between one unit and the next."] = Duration()
-    max_units: Annotated[Positive | None, "The most units that one run does, oldest first."] = None
+    max_units: Annotated[Positive | None, "The maximum number of units in one run, oldest first."] = None
     min_units: Annotated[Count, "The run fails if the job has fewer units than this to do."] = 0
     min_rows: Annotated[Count, "A unit with fewer rows fails and publishes nothing."] = 0
     alert_after: Annotated[Positive, "Alert when a unit has failed this many attempts in a row."] = 1
@@ -171,7 +176,7 @@ class Job(Load):
 
     @property
     def settles(self) -> bool:
-        """Whether a run relies on what earlier runs did, or else does all its work again."""
+        """Whether a run skips the units that earlier runs finished. If not, it does all its work again."""
         return bool(self.window or self.lists_files or self.is_incremental)
 
     def for_each_values(self) -> dict[str, tuple[str, ...]]:

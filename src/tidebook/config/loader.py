@@ -1,4 +1,4 @@
-"""Reading a project: its main file, the files that it includes, and the checks across them."""
+"""Loading a project: find its files, decode and merge them, and validate the result."""
 
 import os
 from collections import defaultdict
@@ -11,7 +11,7 @@ from tidebook.config.component_metadata import component_files
 from tidebook.config.components import link_components
 from tidebook.config.decode import Decoder
 from tidebook.config.graph import batch_entries, jobs_in
-from tidebook.config.inferred_needs import link_tables
+from tidebook.config.inferred_needs import add_inferred_needs
 from tidebook.config.job import Job
 from tidebook.config.model import Located, fields, templates
 from tidebook.config.problems import ConfigError, Location, Problem
@@ -35,7 +35,11 @@ def find_project_file(folder: Path) -> Path | None:
 
 
 def nearest_project(start: Path) -> Path:
-    """Above `start`, only the user's own file counts: anyone can leave one in /tmp, and a project runs commands."""
+    """Find the project that a folder belongs to, or else return the folder.
+
+    In a parent folder, only a file that the user owns counts: anyone can leave one in /tmp, and a project runs
+    commands.
+    """
     if not find_project_file(start) and not (start / LOOP_JOBS).is_dir():
         for folder in start.parents:
             if path := find_project_file(folder):
@@ -44,9 +48,10 @@ def nearest_project(start: Path) -> Path:
 
 
 def load_project(folder: Path, params: Collection[str] = ()) -> Project:
-    """Raises ConfigError with every mistake at once. `params` are the names that the caller gives values for.
+    """Load the project in a folder. Raises ConfigError with all errors at once.
 
-    Unknown names in templates are no reason by themselves to refuse the project, since another call may pass them.
+    `params` are the names that the caller gives values for. Unknown names in templates are reported only along with
+    other errors, since another call may pass them.
     """
     root = (folder.parent if folder.name in FILE_NAMES and folder.is_file() else folder).resolve()
     if path := find_project_file(root):
@@ -57,7 +62,7 @@ def load_project(folder: Path, params: Collection[str] = ()) -> Project:
 
 
 def watched_files(project: Project) -> list[Path]:
-    """The project's files, and those that would be among them if it were loaded now."""
+    """The files whose change calls for a reload: the project's, and those that it would include if loaded now."""
     patterns = [f"{LOOP_JOBS}/*.yml"] if project.is_loop else project.include
     matches = (match for pattern in patterns for match in glob(pattern, root_dir=project.root, recursive=True))  # noqa: PTH207
     queries = (file.path for file in sql_files(project))
@@ -67,36 +72,37 @@ def watched_files(project: Project) -> list[Path]:
 
 
 def load_files(root: Path, paths: list[Path], params: Collection[str] = ()) -> Project:
+    """Load a project from these files, and those that the first includes."""
     problems: list[Problem] = []
-    files = [_read(path, root, problems) for path in paths]
-    included = _included(files[0], root, paths[0], problems)
+    files = [_read_file(path, root, problems) for path in paths]
+    included = _included_files(files[0], root, paths[0], problems)
     for path in included:
-        files.append(_read(path, root, problems))
+        files.append(_read_file(path, root, problems))
         if files[-1].include:
             problems.append(
                 Problem(files[-1].at("include"), f"Only {paths[0].name} can have `include`. Move it there.")
             )
-    project = Project(**_combine(files, problems), root=root, files=(*paths, *included), is_loop=False)
+    project = Project(**_merge_files(files, problems), root=root, files=(*paths, *included), is_loop=False)
     problems += _inherit_windows(project)
     _note_steady_names(project)
     problems += link_components(project)
     problems += reference_problems(project)
-    problems = problems or link_tables(project) or [*later_date_problems(project), *typo_problems(project)]
+    problems = problems or add_inferred_needs(project) or [*later_date_problems(project), *typo_problems(project)]
     if problems:
         raise ConfigError([*problems, *unknown_name_problems(project, project.jobs.values(), params)])
     return project
 
 
 def _inherit_windows(project: Project) -> Iterator[Problem]:
-    """A job of a batch that uses `${window…}` and has no `window` gets the batch's."""
-    jobs, heirs = cast(dict[str, Job], project.jobs), set()
+    """Give a batch's window to each of its jobs that uses `${window…}` and has no `window` of its own."""
+    jobs, inherited = cast(dict[str, Job], project.jobs), set()
     for batch in (batch for batch in project.batches.values() if batch.window):
         for name in (name for entry in batch_entries(batch) for name in jobs_in(project, entry)):
             uses_window = any(path[0] == "window" for template in templates(jobs[name]) for path in template.names)
             if uses_window and not jobs[name].given("window"):
                 jobs[name] = jobs[name].replace(window=batch.window)
-                heirs.add(name)
-            elif name in heirs and repr(jobs[name].window) != repr(batch.window):
+                inherited.add(name)
+            elif name in inherited and repr(jobs[name].window) != repr(batch.window):
                 yield Problem(jobs[name].at(), f"`{name}` is in batches with different windows. Give it a `window`.")
 
 
@@ -112,7 +118,7 @@ def _note_steady_names(project: Project) -> None:
             jobs[name] = jobs[name].replace(to=to.replace(steady_names=frozenset(declared[pattern])))
 
 
-def _read(path: Path, root: Path, problems: list[Problem]) -> ProjectFile:
+def _read_file(path: Path, root: Path, problems: list[Problem]) -> ProjectFile:
     name = str(path.relative_to(root) if path.is_relative_to(root) else path)
     try:
         document = Document(path, name)
@@ -129,7 +135,7 @@ def _read(path: Path, root: Path, problems: list[Problem]) -> ProjectFile:
     return file or ProjectFile()
 
 
-def _included(main: ProjectFile, root: Path, main_path: Path, problems: list[Problem]) -> list[Path]:
+def _included_files(main: ProjectFile, root: Path, main_path: Path, problems: list[Problem]) -> list[Path]:
     paths: list[Path] = []
     for pattern in filter(None, main.include):
         matches = sorted(glob(pattern, root_dir=root, recursive=True))  # noqa: PTH207 (Path.glob refuses `..` and `/`)
@@ -139,7 +145,7 @@ def _included(main: ProjectFile, root: Path, main_path: Path, problems: list[Pro
     return [path for path in dict.fromkeys(paths) if path != main_path.resolve()]
 
 
-def _combine(files: list[ProjectFile], problems: list[Problem]) -> dict[str, Any]:
+def _merge_files(files: list[ProjectFile], problems: list[Problem]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     places = {"": files[0].at()}
     for file in files:

@@ -20,6 +20,8 @@ class Parsed(NamedTuple):
 
 
 class Field(NamedTuple):
+    """One key of a section."""
+
     attribute: str
     type: Any
     description: str
@@ -51,11 +53,12 @@ class Model:
         return type(self)(**{**self.__dict__, **values})
 
     def at(self, key: str = "") -> Location:
-        """Where a key stands, or else the section itself."""
+        """The location of a key, or else of the section itself."""
         places: Mapping[str, Location] = self.__dict__.get("_places", EMPTY)
         return places.get(key) or places.get("", NOWHERE)
 
     def given(self, key: str) -> bool:
+        """Whether the project sets a key, as opposed to leaving its default."""
         return fields(type(self))[key].attribute in self.__dict__
 
     def items(self) -> Iterator[tuple[str, Any]]:
@@ -65,7 +68,7 @@ class Model:
                 yield key, self.__dict__[field.attribute]
 
     def complaints(self) -> Iterator[Complaint]:
-        """What is wrong across keys. Asked only when each key by itself is right."""
+        """The errors that involve several keys. Called only if each key is valid by itself."""
         yield from ()
 
     def variables(self) -> Iterator[str]:
@@ -91,7 +94,7 @@ def fields(model: type[Model]) -> dict[str, Field]:
 
 
 def walk(value: object, at: Location = NOWHERE) -> Iterator[tuple[Location, Model | Template]]:
-    """Every section and template in a value, with the key that it stands under."""
+    """Every section and template in a value, with the location of its key."""
     if isinstance(value, Template):
         yield at, value
     elif isinstance(value, Model):
@@ -112,11 +115,11 @@ def templates(value: object) -> Iterator[Template]:
 
 def names_in(*values: object) -> set[str]:
     """The variables that the templates in these values use."""
-    return {path[0] for template in templates(values) for path in template.names | template.optional_names}
+    return {path[0] for template in templates(values) for path in template.all_names}
 
 
 class Located(dict[str, Any]):
-    """A mapping of user-chosen names that remembers where each stands."""
+    """A mapping of user-chosen names that remembers the location of each."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""What gives a job several units for one window: `for_each` and parameters."""
+"""The `params` and `for_each` sections of a job."""
 
 from collections.abc import Iterator
 from datetime import UTC, date, datetime
@@ -14,12 +14,12 @@ MAX_KEYS = 1_000_000
 
 
 class Sequence(Model):
-    """Whole numbers or dates from one end to the other, both included."""
+    """A range of whole numbers or dates for `for_each`, with both ends included."""
 
     from_: Annotated[str, "The first number or date."]
     to: Annotated[str, "The last number or date."]
     step: Annotated[str | None, "A number, or a duration between dates. Default: 1, or P1D."] = None
-    format: Annotated[str | None, "How a date is spelled, such as yyyyMM. Default: yyyy-MM-dd."] = None
+    format: Annotated[str | None, "The format of each date, such as yyyyMM. Default: yyyy-MM-dd."] = None
 
     def values(self) -> tuple[str, ...]:
         numeric = self.from_.lstrip("+-").isdecimal() and not self.format
@@ -56,12 +56,14 @@ class Sequence(Model):
 
 
 class Parameter(Model):
+    """One parameter of a job."""
+
     SHORT = "default"
 
     default: Annotated[Text | None, "The value when no other layer gives one."] = None
     scope: Annotated[
         Literal["data", "key", "setting"],
-        "data: finished units must have used the same value. key: each value has its own units. "
+        "How it affects units. data: finished units must have used the same value. key: each value has its own units. "
         "setting: it does not affect state.",
     ] = "data"
     description: Annotated[str, "What the parameter is for."] = ""

@@ -1,4 +1,4 @@
-"""The top level of a project."""
+"""The top level of a project file, and the loaded project."""
 
 import time
 from collections.abc import Mapping
@@ -23,6 +23,8 @@ DEFAULT_ENVIRONMENT = "default"
 
 
 class Connection(HttpSettings, StoreSettings):
+    """A named database, file store or API."""
+
     SHORT = "url"
 
     url: Annotated[Url, "The address of a database, a store or an API."]
@@ -32,6 +34,8 @@ WAREHOUSE = Connection(url=Url("duckdb:///warehouse.duckdb"))
 
 
 class Environment(Model):
+    """Settings that override the project's."""
+
     params: Annotated[Mapping[str, Text | None], "Parameters and context values."] = EMPTY
     connections: Annotated[Mapping[Name, Connection], "Connections that replace or add to the project's."] = EMPTY
     compute: Annotated[Mapping[Name, Compute], "Clusters that replace or add to the project's."] = EMPTY
@@ -39,9 +43,11 @@ class Environment(Model):
 
 
 class ProjectFile(Model):
+    """The top-level keys of one file."""
+
     timezone: Annotated[Zone, "The zone of dates and windows. Default: UTC."] = ZoneInfo("UTC")
     ledger: Annotated[Url | None, "The ledger's URL. Default: sqlite:///.tidebook/ledger.db."] = None
-    lease: Annotated[TimeLimit, "How long a silent runner keeps its units. Default: PT1M."] = Duration(
+    lease: Annotated[TimeLimit, "How long a runner with no heartbeat keeps its units. Default: PT1M."] = Duration(
         0, 0, 60 * SECOND
     )
     include: Annotated[tuple[str, ...], "Globs of more project files."] = ()
@@ -51,18 +57,18 @@ class ProjectFile(Model):
     environments: Annotated[Mapping[Name, Environment], "Settings chosen with -e. Each has its own state."] = EMPTY
     alerts: Annotated[Alerts, "Where alerts go."] = Alerts()
     jobs: Annotated[Mapping[Name, Job], "The jobs, by name."] = EMPTY
-    groups: Annotated[Mapping[Name, Group], "Jobs in an order."] = EMPTY
-    batches: Annotated[Mapping[Name, Batch], "Groups taken through stages, business date by business date."] = EMPTY
-    schedules: Annotated[Mapping[Name, Schedule], "What `tidebook serve` starts by the clock."] = EMPTY
+    groups: Annotated[Mapping[Name, Group], "Named lists of jobs that run together."] = EMPTY
+    batches: Annotated[Mapping[Name, Batch], "Groups that run in stages, for each business date."] = EMPTY
+    schedules: Annotated[Mapping[Name, Schedule], "The runs that `tidebook serve` starts by cron expressions."] = EMPTY
 
 
 class Project(ProjectFile):
-    """All of a project's files as one, and where they lie."""
+    """All of a project's files, merged."""
 
     root: Path
     files: tuple[Path, ...]
     is_loop: bool
-    """The folder is the state folder of `tidebook loop`."""
+    """Whether the folder is the state folder of `tidebook loop`."""
 
     @property
     def state_dir(self) -> Path:
@@ -73,15 +79,16 @@ class Project(ProjectFile):
         return self.state_dir / "scratch"
 
     def planning_time(self, now: Instant) -> Instant:
-        """A loop's days are the machine's local dates, filed as UTC days so that they survive a change of zone.
+        """The time that runs plan with: `now`, except in a project of `tidebook loop`.
 
-        Its clock also runs a day ahead, which makes today a finished window that `--offset 0` does just once.
+        A loop's days are the machine's local dates, stored as UTC days so that they survive a change of zone. Its clock
+        also runs a day ahead, which makes today a finished window that `--offset 0` runs just once.
         """
         return now + time.localtime(now // SECOND).tm_gmtoff * SECOND + DAY if self.is_loop else now
 
     @property
     def names(self) -> list[str]:
-        """Everything that can be run."""
+        """The names of all jobs, groups and batches."""
         return [*self.jobs, *self.groups, *self.batches]
 
     def job(self, name: str) -> Job:
@@ -102,7 +109,10 @@ class Project(ProjectFile):
         return {**self.compute, **self.environment(environment).compute}
 
     def alerts_of(self, name: str, environment: str) -> Alerts:
-        """A job's settings over its environment's, over the project's. An environment can also turn them all off."""
+        """The alerts of a job: its own override the environment's, which override the project's.
+
+        An environment can also turn all alerts off.
+        """
         shared, own = self.environment(environment).alerts, self.jobs[name].alerts if name in self.jobs else None
         if shared and shared.is_off:
             return Alerts()

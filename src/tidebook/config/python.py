@@ -1,4 +1,4 @@
-"""References to the user's Python functions."""
+"""The `python` source, and the `module:function` references that name a user's function."""
 
 import re
 from typing import Annotated, TypeAlias
@@ -17,6 +17,8 @@ Function: TypeAlias = Annotated[str, Parsed(_parse_function)]
 
 
 class PythonSource(SourceConfig):
+    """A function that yields a load's rows."""
+
     TAGS = ("python",)
     CONNECTOR = "tidebook.sources.python.source:PythonReader"
     RUNS_USER_CODE = True

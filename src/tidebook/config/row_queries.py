@@ -1,4 +1,4 @@
-"""Rows that steer a job: `each_row` and `lookup`."""
+"""The `each_row` and `lookup` sections, which read rows whose columns become a job's variables."""
 
 from collections.abc import Iterator
 from typing import Annotated
@@ -11,6 +11,8 @@ _PLACES = ("table", "sql", "files")
 
 
 class RowQuery(Reading):
+    """Rows from a table, a query or files."""
+
     SHORT = "table"
 
     table: Annotated[Text | None, "A table, as `name` or `schema.name`."] = None
@@ -23,9 +25,9 @@ class RowQuery(Reading):
         yield from super().complaints()
         places = list(filter(self.given, _PLACES))
         if not places:
-            yield "", f"Say where the rows are, with one of: {', '.join(_PLACES)}."
+            yield "", f"No rows are selected. Give one of: {', '.join(_PLACES)}."
         elif len(places) > 1:
-            yield places[1], f"The rows are in one place, and this has `{places[0]}` too. Keep one."
+            yield places[1], f"This has both `{places[0]}` and `{places[1]}`. Keep one."
         elif self.sql and self.where:
             yield "where", "`where` goes with `table` or `files`. Put the condition in the query."
         elif not self.files:
@@ -34,6 +36,8 @@ class RowQuery(Reading):
 
 
 class EachRow(RowQuery):
+    """Rows that each give the job one key."""
+
     key: Annotated[
-        tuple[str, ...], "The columns that identify a row's units. Default: those that decide what the job does."
+        tuple[str, ...], "The columns that identify a row's units. Default: those that affect what the job does."
     ] = ()

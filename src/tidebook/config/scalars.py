@@ -20,10 +20,10 @@ def parse_boolean(text: str) -> bool:
     return text.lower() == "true"
 
 
-def at_least(least: int) -> Parsed:
+def at_least(minimum: int) -> Parsed:
     def parse(text: str) -> int:
-        if (number := parse_integer(text)) < least:
-            raise ValueError(f"{number} is too small. The least is {least}.")
+        if (number := parse_integer(text)) < minimum:
+            raise ValueError(f"{number} is too small. The minimum is {minimum}.")
         return number
 
     return Parsed(parse, ("integer",))

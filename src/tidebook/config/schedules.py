@@ -1,4 +1,4 @@
-"""What `tidebook serve` starts by the clock."""
+"""The `schedules` section: the runs that `tidebook serve` starts by cron expressions."""
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
@@ -33,21 +33,21 @@ def _parse_cron(text: str) -> str:
         raise ValueError(f"`{text}` is not a cron expression. {_FORM} Seconds may come first if the hour is `*`.")
     try:
         from cronsim import CronSim, CronSimError
-    except ModuleNotFoundError:  # The project must still run from the command line where nothing can serve it.
+    except ModuleNotFoundError:  # Without the server's dependencies, the project must still run.
         return " ".join(parts)
     try:
         next(CronSim(" ".join(parts), datetime(2024, 1, 1)))
     except CronSimError as error:
         raise ValueError(f"`{text}` is not a cron expression: {str(error).lower()}. {_FORM}") from None
     except StopIteration:
-        raise ValueError(f"`{text}` never comes round.") from None
+        raise ValueError(f"`{text}` never matches a date.") from None
     return " ".join(parts)
 
 
 class _WithParameters(Model):
-    params: Annotated[Mapping[str, Text | None], "Parameters, as if given with -p. An item's hide its schedule's."] = (
-        EMPTY
-    )
+    params: Annotated[
+        Mapping[str, Text | None], "Parameters, as if given with -p. An item's override its schedule's."
+    ] = EMPTY
 
     def complaints(self) -> Iterator[Complaint]:
         if "environment" in self.params:
@@ -55,12 +55,16 @@ class _WithParameters(Model):
 
 
 class Scheduled(_WithParameters):
+    """One job, group or batch that a schedule runs."""
+
     SHORT = "name"
 
     name: Annotated[str, "A job, group or batch."]
 
 
 class Schedule(_WithParameters):
+    """A cron expression, and what to run at its times."""
+
     cron: Annotated[str, Parsed(_parse_cron), 'When it fires, such as "30 2 * * *" or "@daily".']
     run: Annotated[tuple[Scheduled, ...], "The jobs, groups and batches to run, in order."]
     timezone: Annotated[Zone | None, "The zone of `cron`. Default: the project's."] = None

@@ -15,6 +15,7 @@ _TEXT = ["string", "number", "boolean"]
 
 
 def json_schema() -> dict[str, Any]:
+    """Build the JSON Schema from the annotations of the config sections."""
     definitions: dict[str, Any] = {}
     root = _describe_model(ProjectFile, definitions)
     return {

@@ -1,4 +1,4 @@
-"""The keys beside `from` and `to` that shape a load's rows."""
+"""The keys of a load, beside `from` and `to`, that type, derive, test and encrypt its columns."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -33,6 +33,8 @@ _SYNONYMS = {
 
 
 class DeclaredType(NamedTuple):
+    """A type under `columns`."""
+
     name: str
     precision: int = 0
     scale: int = 0
@@ -57,7 +59,7 @@ class DeclaredType(NamedTuple):
 
 
 class Allowance(NamedTuple):
-    """How many rows may go wrong."""
+    """How many rows may be rejected: a number or a percentage."""
 
     amount: Decimal = Decimal(0)
     percent: bool = False
@@ -72,7 +74,7 @@ class Allowance(NamedTuple):
         return cls(Decimal(share[1]), percent=True)
 
     def allows(self, bad: int, total: int) -> bool:
-        """`total` includes the bad rows."""
+        """Whether `bad` rejects are tolerated among `total` rows, which include them."""
         return bad * 100 <= self.amount * total if self.percent else bad <= self.amount
 
     def __str__(self) -> str:
@@ -84,6 +86,8 @@ Tolerance: TypeAlias = Annotated[Allowance, Parsed(Allowance.parse, ("integer", 
 
 
 class Shaping(Model):
+    """The keys that transform and test a load's rows."""
+
     columns: Annotated[Mapping[str, ColumnType], "Declared types. A row that does not fit is rejected."] = EMPTY
     flatten: Annotated[
         bool | tuple[str, ...], "Make a column of each field of nested objects: `true`, or a list of columns."
@@ -91,7 +95,7 @@ class Shaping(Model):
     derive: Annotated[Mapping[str, Sql], "Columns to add or replace, each a DuckDB expression over one row."] = EMPTY
     rules: Annotated[Mapping[str, Sql], "Named DuckDB conditions. A row that makes one false is rejected."] = EMPTY
     encrypt: Annotated[tuple[str, ...], "Columns to store as ENC(…) under the master key."] = ()
-    tolerate: Annotated[Tolerance, "The rejected rows that a unit may have: a number or a percentage."] = Allowance()
+    tolerate: Annotated[Tolerance, "How many rows a unit may reject: a number or a percentage."] = Allowance()
 
     @property
     def replaced(self) -> set[str]:
@@ -100,15 +104,16 @@ class Shaping(Model):
 
     @property
     def hashed(self) -> set[str]:
-        """Those of them that go into a hash."""
+        """The columns of `replaced` that are hashed."""
         return {name for name, sql in self._uses_before_overwriting() if _HASH.search(sql)}
 
     @property
     def hides_values(self) -> bool:
-        """Whether some of the source's values must be stored and shown nowhere."""
+        """Whether some of the source's values must never be stored or shown in the clear."""
         return bool(self.encrypt or self.hashed)
 
     def _uses_before_overwriting(self) -> Iterator[tuple[str, str]]:
+        """Each source column that `derive` overwrites, with each expression that reads its original value."""
         expressions = []
         for name, expression in self.derive.items():
             expressions.append(" ".join(part for part in expression.parts if isinstance(part, str)))

@@ -1,4 +1,4 @@
-"""SQL that lies in a file of its own, and is named by its path."""
+"""SQL that a project keeps in .sql files."""
 
 import os
 import re
@@ -13,24 +13,26 @@ _QUOTED_BY_A_DATABASE = re.compile(r"""^LINE \d+: +(.+)|\A.*?(?:["']|with name )
 
 
 class SqlFile(Sql):
+    """A SQL template that was read from a file."""
+
     def __init__(self, source: str, path: str) -> None:
         super().__init__(source)
         self.path = path
 
     def place_of(self, name: tuple[str, ...]) -> Location:
-        """Where a template first uses this name."""
+        """The line on which the template first uses this name."""
         slot = next(slot for slot in self.slots if name in dict(paths(slot.node)))
         return Location(self.path, self.source.partition(slot.source)[0].count("\n") + 1)
 
 
 def names_a_file(text: str, root: Path) -> bool:
-    """A query can end in `.sql` too, but it has spaces and is no file."""
+    """Whether a value is the path of a .sql file. A query can end in `.sql` too, but it has spaces and is no file."""
     # Path.is_file raises if the text is too long for a name.
     return text.lower().endswith(".sql") and (len(text.split()) == 1 or os.path.isfile(root / text))  # noqa: PTH113
 
 
 def read_sql_file(path: str, root: Path) -> SqlFile:
-    """Raises ValueError if it cannot be read, and ConfigError for a mistake in it."""
+    """Read a .sql file. Raises ValueError if it cannot be read, and ConfigError if its template has an error."""
     try:
         source = (root / path).read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -50,7 +52,7 @@ def sql_files(section: Model) -> list[SqlFile]:
 
 
 def with_sql_location(message: str, job: Model) -> str:
-    """A failure's message, with the job's SQL files.
+    """Add the job's SQL files to an error message.
 
     A database counts lines in the text that it was sent, if at all. So a line is named only if it alone holds what the
     message quotes.

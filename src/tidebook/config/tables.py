@@ -16,6 +16,8 @@ _TABLE_NAME = re.compile(rf"(?:({_PART})\.)?({_PART})")
 
 
 class TableName(NamedTuple):
+    """The unquoted name of a table, with its schema."""
+
     schema: str
     """Empty for the connection's default."""
     name: str
@@ -51,6 +53,8 @@ def _parse_grace(text: str) -> Duration | Decimal:
 
 
 class TableSource(SourceConfig):
+    """A table or query that a load reads."""
+
     TAGS = ("table", "sql")
     CONNECTOR = "tidebook.sources.table.source:TableReader"
 
@@ -93,6 +97,8 @@ class TableSource(SourceConfig):
 
 
 class TableDestination(DestinationConfig):
+    """A table that a load writes."""
+
     TAGS = ("table",)
     CONNECTOR = "tidebook.destinations.table.destination:TableWriter"
     MODES = get_args(Mode)
@@ -101,9 +107,9 @@ class TableDestination(DestinationConfig):
     connection: Annotated[str, "The database that holds the table."] = "warehouse"
     key: Annotated[tuple[str, ...], "The columns that identify a row."] = ()
     mode: Annotated[Mode | None, "How rows are written. Default: merge with a `key`, else replace."] = None
-    newest: Annotated[str | None, "Of two rows with one key, the one with the greater value in this column wins."] = (
-        None
-    )
+    newest: Annotated[
+        str | None, "Among rows with the same key, keep the one with the greatest value in this column."
+    ] = None
     allow_empty: Annotated[bool, "Let a re-run that finds no rows remove the unit's earlier rows."] = False
     shared: Annotated[bool, "Accept rows in the table that jobs outside this project loaded."] = False
 

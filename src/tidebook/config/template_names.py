@@ -1,6 +1,6 @@
-"""The names in a job's templates: which it uses, which the project declares, and which nothing supplies.
+"""The variables in a job's templates: which it uses, which the project declares, and which are unknown.
 
-These also run on a project that has other mistakes, so any value may be None.
+These functions also run on a project that has other errors, so any value may be None.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -32,10 +32,10 @@ RESERVED = (*SYSTEM_PARAMETERS, "window", "env")
 def names_used(templates: Iterable[Template], values: Mapping[str, Text], via: tuple[str, ...] = ()) -> set[str]:
     """The names that templates use, directly or through the parameters that they use."""
     used: set[str] = set()
-    for path in {path for template in templates for path in (*template.names, *template.optional_names)}:
+    for path in {path for template in templates for path in template.all_names}:
         name = next((name for n in range(len(path), 1, -1) if (name := ".".join(path[:n])) in values), path[0])
         if name in via:
-            raise UsageError(f"Parameter `{name}` is defined by itself: {' -> '.join((*via, name))}.")
+            raise UsageError(f"Parameter `{name}` is defined in terms of itself: {' -> '.join((*via, name))}.")
         used |= {name, *(names_used([values[name]], values, (*via, name)) if name in values else ())}
     return used
 
@@ -51,7 +51,7 @@ def job_and_connections(project: Project, job: Job, environment: str | None = No
 
 
 def declared_parameters(project: Project, job: Job) -> set[str]:
-    """Whatever some layer of the project may give the job."""
+    """The parameters that the job, or any context, environment, group, batch or schedule of it, declares."""
     layers = [project.context, job.params, *(environment.params for environment in project.environments.values())]
     layers += [entry.params for entry in entries(project) if job.name in jobs_in(project, entry)]
     for batch in project.batches.values():
@@ -72,14 +72,14 @@ def _known_names(project: Project, job: Job) -> set[str]:
 
 
 def undeclared_parameters(project: Project, job: Job) -> set[str]:
-    """The parameters that a job uses and that only a call can give."""
+    """The parameters that a job uses and that only the caller can give."""
     known = _known_names(project, job)
     paths = (path for template in templates(job_and_connections(project, job)) for path in template.names)
     return set() if job.given("each_row") else {path[0] for path in paths if describe_unknown_name(path, known)}
 
 
 def unknown_name_problems(project: Project, jobs: Iterable[Job], given: Collection[str]) -> Iterator[Problem]:
-    """The names in these jobs' templates that nothing supplies."""
+    """Report the names in these jobs' templates that neither the project nor `given` supplies."""
     for job in jobs:
         parts = list(walk(job_and_connections(project, job)))
         repaired = [entry.job or "" for entry in entries(project) if entry.on_failure == job.name]
@@ -91,11 +91,12 @@ def unknown_name_problems(project: Project, jobs: Iterable[Job], given: Collecti
                     continue  # It may be a column, and those are known only when the rows are read.
                 if message := describe_unknown_name(path, known):
                     if outputs := outputs_of(project.jobs.get(path[0])):
-                        message = f"`${{{'.'.join(path)}}}` is no output of that job.{suggest(path[-1], outputs)}"
+                        message = f"`${{{'.'.join(path)}}}` is not an output of that job.{suggest(path[-1], outputs)}"
                     yield Problem(part.place_of(path) if isinstance(part, SqlFile) else at, message)
 
 
 def describe_unknown_name(path: tuple[str, ...], known: set[str]) -> str | None:
+    """The error message for a dotted name, or None if it is known."""
     name = path[0]
     if name == "window":
         if name not in known:

@@ -1,7 +1,4 @@
-"""Checks of what one part of a project says of another.
-
-These also run on a project that has other mistakes, so any value may be None.
-"""
+"""Validating a project across its sections: references, reserved names and the order of dates in batches."""
 
 from collections.abc import Collection, Iterator
 
@@ -18,6 +15,7 @@ from tidebook.times import DAY
 
 
 def reference_problems(project: Project) -> Iterator[Problem]:
+    """Report unknown or reserved names. This also runs on a project with other errors, so any value may be None."""
     yield from graph_problems(project)
     for batch in project.batches.values():
         known = {"env", "window", *SYSTEM_PARAMETERS, *project.context, *batch.params}
@@ -62,18 +60,20 @@ _AUDIT_COLUMNS = """
     watermark_value window_end window_start
 """
 AUDIT_COLUMNS = frozenset(_AUDIT_COLUMNS.split())
+"""The names that a context column cannot have, because it becomes a column of the audit views."""
 
 
 def context_complaints(names: Collection[str]) -> Iterator[str]:
     spellings: dict[str, str] = {}
     for name in names:
         if name.lower() in AUDIT_COLUMNS:
-            yield f"The audit tables have a column `{name.lower()}` of their own. Give this one another name."
+            yield f"The audit tables already have a column `{name.lower()}`. Give this one another name."
         elif spellings.setdefault(name.lower(), name) != name:
             yield f"`{spellings[name.lower()]}` and `{name}` are one column, as case is ignored. Keep one."
 
 
 def later_date_problems(project: Project) -> Iterator[Problem]:
+    """Report batches in which a date needs work on later dates that cannot be done before it."""
     for batch in project.batches.values():
         stage_of = _stages_of_jobs(project, batch)
         for name, stage in stage_of.items():
@@ -94,6 +94,7 @@ def _stages_of_jobs(project: Project, batch: Batch) -> dict[str, str]:
 
 
 def _longer_needs(project: Project, batch: Batch, job: Job) -> list[str]:
+    """The needs of a job whose windows are longer than its own and the batch's."""
     if not job.window and not _is_dated(job):
         return []
     own = max(_length(job), _length(batch) or DAY)
@@ -101,13 +102,14 @@ def _longer_needs(project: Project, batch: Batch, job: Job) -> list[str]:
 
 
 def _why_not_ahead(batch: Batch, need: Job, its_stage: str, waiting_stage: str) -> str | None:
+    """Why a need cannot run ahead to later dates while a stage waits for it, if it cannot."""
     if its_stage in batch.stages_ahead_of(waiting_stage):
         return None
     if its_stage != waiting_stage:
         return f"`pairs` keeps `{need.name}` in stage {its_stage} from running ahead to them. Remove that pair."
     if _is_dated(need):
         return (
-            f"`{need.name}` has no window, so it gets to them only when this stage does. "
+            f"`{need.name}` has no window, so it reaches those dates only when this stage does. "
             "Give it a `window`, or move it to an earlier stage."
         )
     return None
@@ -118,4 +120,5 @@ def _length(section: Job | Batch) -> int:
 
 
 def _is_dated(job: Job) -> bool:
+    """Whether a job has no window, but uses the business date."""
     return not job.window and not job.lists_files and "business_date" in names_in(job)

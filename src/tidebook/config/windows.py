@@ -42,9 +42,11 @@ Every: TypeAlias = Annotated[Duration, Parsed(_parse_step)]
 Edge: TypeAlias = Annotated[date | Duration, Parsed(_parse_edge)]
 
 
-class _Stretch(Model):
-    start: Annotated[Edge | None, "A date, a time, or a duration before now such as P30D."] = None
-    end: Annotated[Edge | None, "Like `start`. A date includes its day. Default: now."] = None
+class _TimeRange(Model):
+    """The keys that a window and each of its ranges have in common."""
+
+    start: Annotated[Edge | None, "Where windows start: a date, a time, or a duration before now such as P30D."] = None
+    end: Annotated[Edge | None, "Where windows end, written like `start`. A date is inclusive. Default: now."] = None
     timezone: Annotated[Zone | None, "Overrides the project's time zone."] = None
     open: Annotated[bool, "Also run the unfinished last window, and again until it closes."] = False
     grace: Annotated[Period, "Re-run a window until it has been loaded this long after its end."] = Duration()
@@ -58,18 +60,22 @@ class _Stretch(Model):
             yield "end", "`end` is not after `start`, so there is no window. Swap them, or move one."
 
 
-class Range(_Stretch):
-    """A stretch of time that is cut into windows of one length."""
+class Range(_TimeRange):
+    """A period of time that is split into windows of one length."""
 
-    every: Annotated[Every, "hour, day, week, month, year, an ISO 8601 duration, or none."] = STEPS["day"]
+    every: Annotated[Every, "The window length: hour, day, week, month, year, an ISO 8601 duration, or none."] = STEPS[
+        "day"
+    ]
 
 
-class Windowing(_Stretch):
+class Windowing(_TimeRange):
+    """How a job or batch splits time into windows."""
+
     SHORT = "every"
 
     every: Annotated[
         Every | tuple[Range, ...],
-        "hour, day, week, month, year, an ISO 8601 duration, none, or a list of ranges with their own `every`.",
+        "The window length: hour, day, week, month, year, an ISO 8601 duration, none, or a list of ranges.",
     ] = STEPS["day"]
 
     @property
@@ -97,7 +103,10 @@ class Windowing(_Stretch):
             return
         for before, after in pairwise(self.ranges):
             if before.end is None and after.start is None:
-                yield "every", "Two ranges do not say where they meet. Give the first an `end` or the second a `start`."
+                yield (
+                    "every",
+                    "Two ranges have no boundary between them. Give the first an `end` or the second a `start`.",
+                )
             elif isinstance(before.end, date) and isinstance(after.start, date):
                 zone = self.timezone or UTC
                 if end_instant(before.end, before.timezone or zone) != to_instant(after.start, after.timezone or zone):

@@ -1,4 +1,4 @@
-"""A YAML file as nodes. Nodes keep each scalar's spelling and line, which loading to Python values would lose."""
+"""Parsing a YAML file to nodes, which keep the original text and line of each scalar."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -19,6 +19,8 @@ _SENSITIVE = re.compile(r"://[^/\s]*:\S*@|password|passphrase|secret|token|beare
 
 
 class Document:
+    """One parsed file. Raises ConfigError if it is unreadable, invalid or too large."""
+
     def __init__(self, path: Path, name: str) -> None:
         self.name = name
         self._lines: list[str] = []
@@ -75,7 +77,7 @@ class Document:
         return " Check the indentation, quotes and brackets here and just above."
 
     def _without_tags(self, events: Iterable[yaml.Event]) -> Iterator[yaml.Event]:
-        """YAML takes a leading `!` off a value, which would turn `! grep` into `grep`, and `!env NAME` into `NAME`."""
+        """Refuse YAML tags. The parser would drop them, and turn `! grep` into `grep` or `!env NAME` into `NAME`."""
         for event in events:
             if (tag := getattr(event, "tag", None)) and tag.startswith("!"):
                 advice = "Put quotes round a value that starts with `!`. For a variable, write `${env.NAME}`."
@@ -111,12 +113,12 @@ def is_null(node: Node) -> bool:
 
 
 def items_of(node: Node) -> list[Node]:
-    """A single value stands for a list of one."""
+    """The items of a list. A single value counts as a list of one."""
     return list(node.value) if isinstance(node, SequenceNode) else [node]
 
 
 def merged(node: MappingNode) -> Iterator[tuple[Node, Node]]:
-    """The entries that `<<: *anchor` brings into a mapping, the strongest first."""
+    """The entries that `<<: *anchor` brings into a mapping, highest priority first."""
     for key, value in node.value:
         if key.value == "<<":
             for source in items_of(value):

@@ -131,10 +131,10 @@ class _JobWriter:
             won = bound.candidates[name][0] if name in bound.values else None
             if won is None:
                 script.fail_if(f"{script.argument(name)} IS NULL", f"Parameter `{name}` has no value.")
-                arguments[name] = script.new("STRING", script.argument(name))
+                arguments[name] = script.declare("STRING", script.argument(name))
             elif won.layer != INVOCATION and won.value is not bound.options.entry.get(name) and won.value.is_constant:
                 default = script.quote(won.value.render(bound.scope))
-                arguments[name] = script.new("STRING", f"COALESCE({script.argument(name)}, {default})")
+                arguments[name] = script.declare("STRING", f"COALESCE({script.argument(name)}, {default})")
         runtime_names = {*arguments, "window", *({"business_date"} - bound.values.keys())}
         runtime_names |= {
             name
@@ -165,7 +165,7 @@ class _JobWriter:
     def _bind_time(self, scope: Scope, name: str, expression: str) -> None:
         for suffix, value in (("", expression), (".date", f"SUBSTR({expression}, 1, 10)")):
             if (text := Text(f"${{{name}{suffix}}}").render(scope)) not in self._times:
-                self._times[text] = self._script.new("STRING", value)
+                self._times[text] = self._script.declare("STRING", value)
 
     def _substitute_times(self, text: str) -> str:
         for time in sorted(self._times, key=len, reverse=True):

@@ -37,7 +37,7 @@ class Runtime:
         self.secrets.add_environment()
         # Commands inherit the environment, so one job can print what only another job names.
         for template in templates(project):
-            for root, *rest in (*template.names, *template.optional_names):
+            for root, *rest in template.all_names:
                 if root == "env" and rest:
                     self.secrets.find_env(rest[0])
 

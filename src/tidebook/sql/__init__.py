@@ -1,1 +1,1 @@
-"""Reading SQL text: its statements, and the tables and columns that it refers to."""
+"""Reading SQL without running it: tokens, statements, and the tables and columns that it refers to."""

@@ -1,4 +1,7 @@
-"""How each SQL dialect quotes and comments. Any that is not listed is taken to follow the standard."""
+"""Tokenizing SQL, and escaping strings and names, by the rules of each dialect.
+
+A dialect that is not listed is assumed to follow the standard.
+"""
 
 import re
 from collections.abc import Iterator
@@ -8,21 +11,27 @@ from typing import NamedTuple
 
 
 class Token(NamedTuple):
+    """One token of SQL text, and the offset at which it ends."""
+
     kind: str
     """`word`, `name`, `string`, `escaped` (E'…'), `dollar` ($$…$$), `raw` (r'…' or U&'…'), `comment` or `other`."""
     text: str
-    """A template's HOLE counts as a letter."""
+    """A NUL, which templates use to mark the place of a value, counts as a letter."""
     end: int
 
 
 @dataclass(frozen=True)
 class Lexer:
+    """The rules of one dialect for quotes, escapes and comments."""
+
     string_quotes: tuple[str, ...] = ("'",)
     name_quotes: tuple[str, ...] = ('"',)
     line_comment: str = r"--[^\r\n]*"
     nested_comments: bool = True
     backslashes: bool = False
+    """Whether a backslash escapes the next character of a string."""
     doubles_quotes: bool = True
+    """Whether a quote in a string is escaped by doubling it."""
     postgres_strings: bool = False
     """Whether it has E'…' and $tag$…$tag$."""
     name_backslashes: bool = False
@@ -36,7 +45,7 @@ class Lexer:
     """A subquery that stands for an empty list of any type."""
 
     def tokens(self, sql: str) -> Iterator[Token]:
-        """All of the text, in order. Nothing is parsed, so any database's own syntax passes."""
+        """Split all of the text into tokens. Nothing is parsed, so any database's own syntax passes."""
         at = 0
         while found := self._token.match(sql, at):
             is_block = found.lastgroup == "block"
@@ -70,9 +79,11 @@ class Lexer:
         )
 
     def string(self, text: str) -> str:
+        """Write text as a string literal."""
         return "'" + self.escape(text, "'") + "'"
 
     def escape(self, text: str, quote: str, *, backslashes: bool = False) -> str:
+        """Escape text for use inside a string that `quote` encloses."""
         if backslashes or self.backslashes:
             text = text.replace("\\", "\\\\")
         if self.expands_variables:
@@ -82,6 +93,7 @@ class Lexer:
         return text.replace(quote, "\\" + quote).replace("\n", "\\n").replace("\r", "\\r")
 
     def escape_name(self, text: str, quote: str) -> str:
+        """Escape text for use inside a quoted name. Raises ValueError if the dialect cannot."""
         if (self.name_backslashes and re.search(r'[\\`"]', text)) or (self.expands_variables and "${" in text):
             raise ValueError("the value holds a character that this database does not allow in a name.")
         if quote == "[" and "]" in text:
@@ -90,6 +102,7 @@ class Lexer:
 
 
 def _quoted(opening: str, backslashes: bool, doubles: bool) -> str:
+    """A regular expression for a quoted token. An unclosed one runs to the end of the text."""
     closing = re.escape("]" if opening == "[" else opening)
     escapes = (r"\\.|" if backslashes else "") + (f"{closing}{closing}|" if doubles else "")
     return rf"{re.escape(opening)}(?:{escapes}(?!{closing}).)*+(?:{closing}|\Z)"
@@ -132,5 +145,5 @@ _LEXERS = {
 
 
 def lexer_for(dialect: str) -> Lexer:
-    """`dialect` is a name that sqlglot uses."""
+    """The lexer of a dialect, given by its name in sqlglot."""
     return _LEXERS.get(dialect, STANDARD)

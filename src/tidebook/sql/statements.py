@@ -1,22 +1,37 @@
-"""Cutting a user's SQL into statements, without parsing it: each database knows syntax that no parser does."""
+"""Splitting a user's SQL into statements. It is not parsed, because each database has syntax that no parser knows."""
 
 from typing import NamedTuple
 
 from tidebook.errors import Failure
 from tidebook.sql.lexer import lexer_for
 
-_READING = {"select", "with", "from", "values", "table", "pivot", "unpivot", "show", "describe", "desc", "summarize"}
+_QUERY_KEYWORDS = {
+    "select",
+    "with",
+    "from",
+    "values",
+    "table",
+    "pivot",
+    "unpivot",
+    "show",
+    "describe",
+    "desc",
+    "summarize",
+}
 _ROUTINES = {"trigger", "procedure", "function", "event"}
 _CLOSED_BY_NAME = {"if", "loop", "while", "repeat", "for"}
 
 
 class Statement(NamedTuple):
+    """One statement, without its semicolon."""
+
     sql: str
     words: tuple[str, ...]
-    """Those outside quotes and comments, in lower case."""
+    """The words outside quotes and comments, in lower case."""
 
 
 def split(sql: str, dialect: str) -> list[Statement]:
+    """Split a script into statements, and drop those that hold only comments."""
     statements: list[Statement] = []
     start, words = 0, list[str]()
     for kind, text, end in lexer_for(dialect).tokens(sql):
@@ -30,13 +45,16 @@ def split(sql: str, dialect: str) -> list[Statement]:
 
 
 def only_query(sql: str, dialect: str) -> str:
-    """The one reading statement in `sql`, with no semicolon. A read-only session is what stops changes to tables."""
+    """Check that `sql` is a single query, and return it without a semicolon.
+
+    This is for clear errors. It is the read-only session that prevents changes to tables.
+    """
     statements = split(sql, dialect)
     if len(statements) != 1:
         raise Failure(f"Give one query here, not {len(statements)} statements. A job's `sql` action can run several.")
     words = [word for word in statements[0].words if word not in ("explain", "analyze", "analyse", "query", "plan")]
     writes_file = dialect == "mysql" and "into" in words
-    if not words or words[0] not in _READING or writes_file:
+    if not words or words[0] not in _QUERY_KEYWORDS or writes_file:
         raise Failure(
             f"The connection is read-only here, and `{statements[0].words[0]}{' … into' * writes_file}` is not a "
             "query. To change data, use a job's `sql` action."
@@ -45,7 +63,7 @@ def only_query(sql: str, dialect: str) -> str:
 
 
 def _is_inside_routine(words: list[str]) -> bool:
-    """The body of a trigger or procedure has semicolons of its own, between `begin` and `end`."""
+    """Whether these words stop inside the body of a trigger or procedure, which has semicolons of its own."""
     if words[:1] != ["create"] or not _ROUTINES.intersection(words[:6]):
         return False
     depth = 0

@@ -1,4 +1,4 @@
-"""Changes to sqlglot's trees that every translation needs, whether of a component or for Spark."""
+"""Rewrites of sqlglot trees that are shared by the translation of components and the translation for Spark."""
 
 from collections.abc import Callable, Mapping
 
@@ -11,7 +11,7 @@ _KEPT = "_tidebook_kept"
 
 
 def rewrite_bottom_up(tree: exp.Expr, *rules: Callable[[exp.Expr], exp.Expr | None]) -> exp.Expr:
-    """From the leaves up, each node is replaced with what each rule in turn gives for it, if anything."""
+    """Apply the rules in turn to each node, leaves first. A rule returns the replacement, or None."""
     root = exp.Paren(this=tree)
     for node in reversed(list(tree.walk(bfs=False))):
         for rule in rules:
@@ -22,7 +22,7 @@ def rewrite_bottom_up(tree: exp.Expr, *rules: Callable[[exp.Expr], exp.Expr | No
 
 
 def fill_template(template: str, dialect: str, **nodes: exp.Expr) -> exp.Expr:
-    """An expression with a copy of a node in the place of each `:name`."""
+    """Parse an expression, and put a copy of a node in the place of each `:name`."""
     tree = sqlglot.parse_one(template.replace(":", "hole_"), read=dialect)
     for column in list(tree.find_all(exp.Column)):
         node = nodes[column.name.removeprefix("hole_")].copy()
@@ -32,7 +32,10 @@ def fill_template(template: str, dialect: str, **nodes: exp.Expr) -> exp.Expr:
 
 
 def spark_array_agg(argument: exp.Expr, *, ignoring_nulls: bool) -> exp.Expr:
-    """`array_agg` for Spark, whose own has no order and drops nulls. So a value is sorted behind its keys."""
+    """Translate `array_agg` for Spark, whose own version has no order and drops nulls.
+
+    Each value is collected in a struct behind its sort keys, and the array of structs is sorted.
+    """
     keys = argument.expressions if isinstance(argument, exp.Order) else []
     value = argument.this if keys else argument
     descending = {bool(key.args.get("desc")) for key in keys} or {False}
@@ -54,7 +57,7 @@ def spark_array_agg(argument: exp.Expr, *, ignoring_nulls: bool) -> exp.Expr:
 
 
 def filter_in_outer_query(select: exp.Select, condition: exp.Expr) -> None:
-    """Filter as QUALIFY does, through a subquery. sqlglot's own rewriting adds a column to `*`."""
+    """Apply a QUALIFY condition by wrapping the query in a subquery. sqlglot's own rewrite adds a column to `*`."""
     aliases = {one.alias.lower(): one.this for one in select.expressions if isinstance(one, exp.Alias)}
     hidden = {_KEPT: condition}
     for place, ordered in enumerate(getattr(select.args.get("order"), "expressions", ())):

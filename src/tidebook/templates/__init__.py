@@ -1,4 +1,7 @@
-"""`${…}` templates, with one class for each place where a value can stand, and the secrets that pass through them."""
+"""`${…}` templates, and the secrets that pass through them.
+
+Each subclass of `Template` escapes values for one kind of place: SQL, a shell command, a URL, a path or plain text.
+"""
 
 from tidebook.templates.encryption import Cipher, rotate_key
 from tidebook.templates.masking import StreamMask

@@ -1,4 +1,4 @@
-"""The format of what a master key encrypts.
+"""Encrypting values as ENC(…), and storing the master keys that do it.
 
 Stored values must open in every later release, so version 1 never changes:
 
@@ -22,7 +22,7 @@ CIPHERTEXT = re.compile(r"ENC\(v([0-9]+)\.([A-Za-z0-9_-]*)\)")
 
 
 class Cipher:
-    """Encrypts under the first key and decrypts under any. It registers nothing as a secret."""
+    """Encrypts with the first key and decrypts with any. It does not register values for masking."""
 
     def __init__(self, keys: Sequence[str]) -> None:
         import hmac
@@ -37,7 +37,7 @@ class Cipher:
         self._nonce = partial(hmac.digest, hmac.digest(keys[0].encode(), b"tidebook v1 nonce", "sha256"))
 
     def encrypt(self, text: str, *, context: str | None = None) -> str:
-        """With a `context`, the same text in the same context always gives the same result."""
+        """Encrypt text as ENC(…). With a `context`, the same text in the same context always gives the same result."""
         key_id, key = next(iter(self._keys.items()))
         nonce = os.urandom(12) if context is None else self._nonce(f"{len(context)}:{context}{text}".encode(), "sha256")
         nonce = nonce[:12]
@@ -45,7 +45,7 @@ class Cipher:
         return f"ENC(v1.{body.decode().rstrip('=')})"
 
     def like(self, ciphertext: str) -> "Cipher":
-        """One that encrypts under the same key as that text. Raises Failure if that is not at hand."""
+        """A cipher that encrypts with the same key as this ciphertext. Raises Failure if that key is missing."""
         self.decrypt(ciphertext)
         key_id = urlsafe_b64decode(ciphertext.removeprefix("ENC(v1.")[:8])[:4]
         return self if key_id == next(iter(self._keys)) else Cipher([self._texts[key_id]])
@@ -68,10 +68,10 @@ class Cipher:
                 "Add that key, or encrypt the value again with `tidebook secret encrypt`."
             ) from None
         except (InvalidTag, ValueError):
-            raise Failure(f"{name} has been changed or cut short. Copy it again, or encrypt the value again.") from None
+            raise Failure(f"{name} has been changed or truncated. Copy it again, or encrypt the value again.") from None
 
 
-_SHORTEST_KEY = 32
+_MIN_KEY_LENGTH = 32
 
 
 def environment_keys() -> list[str]:
@@ -79,7 +79,7 @@ def environment_keys() -> list[str]:
 
 
 def master_keys(*, create: bool) -> list[str]:
-    """Newest first."""
+    """Read the master keys, newest first. With `create`, make one if there is none."""
     keys = environment_keys() or _read(_key_file())
     if not keys and create:
         with _locked_key_file() as path:
@@ -89,16 +89,16 @@ def master_keys(*, create: bool) -> list[str]:
             f"There is no master key in {_key_file()}. Copy the key file from the machine that encrypted the value, "
             "or set TIDEBOOK_KEY or TIDEBOOK_KEY_FILE."
         )
-    if min(map(len, keys)) < _SHORTEST_KEY:
+    if min(map(len, keys)) < _MIN_KEY_LENGTH:
         raise Failure(
-            f"A master key in {key_source()} has fewer than {_SHORTEST_KEY} characters. "
+            f"A master key in {key_source()} has fewer than {_MIN_KEY_LENGTH} characters. "
             "Make one with `openssl rand -base64 32`."
         )
     return keys
 
 
 def rotate_key() -> Path:
-    """Add a new newest key to the key file. The old ones stay, so that old values still open."""
+    """Add a new key to the key file. The old ones stay, so that old values can still be decrypted."""
     if environment_keys():
         raise UsageError(
             "The master keys come from TIDEBOOK_KEY, which Tidebook cannot change. "
@@ -116,6 +116,7 @@ def _key_file() -> Path:
 
 
 def key_source() -> str:
+    """Where the master keys come from, for messages."""
     return "TIDEBOOK_KEY" if environment_keys() else str(_key_file())
 
 
@@ -131,12 +132,12 @@ def _read(path: Path) -> list[str]:
     except FileNotFoundError:
         return []
     except (OSError, UnicodeError) as error:
-        raise Failure(f"Cannot read the master key file {path}: {error}. Mend it, or set TIDEBOOK_KEY.") from None
+        raise Failure(f"Cannot read the master key file {path}: {error}. Fix the file, or set TIDEBOOK_KEY.") from None
 
 
 @contextmanager
 def _locked_key_file() -> Iterator[Path]:
-    """Two writers that both won would each encrypt under a key that the other had overwritten."""
+    """Lock the key file for writing. Otherwise two writers could each use a key that the other overwrote."""
     path = _key_file().resolve()
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

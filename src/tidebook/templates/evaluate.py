@@ -1,4 +1,4 @@
-"""Working out an expression's value. Errors are ValueErrors here, and the template adds where they happened."""
+"""Evaluating a template's expressions. Errors are ValueErrors, and the template adds where they happened."""
 
 from tidebook.errors import Failure, suggest
 from tidebook.templates import methods, operators
@@ -23,7 +23,7 @@ def evaluate(node: Node, scope: Scope) -> Value:
             return _choose(node, scope)
     result = _combine(node, [evaluate(operand, scope) for operand in node.operands], scope)
     if isinstance(result, str):
-        for origin in _variables_cut(node):
+        for origin in _sliced_env_variables(node):
             scope.secrets.add(result, origin)
     return result
 
@@ -36,14 +36,15 @@ def _env(name: str, scope: Scope) -> str:
         raise Undefined(str(error)) from None
 
 
-def _variables_cut(node: Node) -> list[str | None]:
-    """The environment variables that a method or range takes text from. None for one whose name is computed."""
+def _sliced_env_variables(node: Node) -> list[str | None]:
+    """The environment variables whose text a method or range derives from. None for one with a computed name."""
     if node.kind not in ("member", "call", "index", "range"):
         return []
     return [name[1] if name[1:] else None for name, _ in paths(node.operands[0]) if name[0] == "env"]
 
 
 def _choose(node: Node, scope: Scope) -> Value:
+    """Evaluate an operator that short-circuits: `?:`, `? :`, `&&` or `||`."""
     first, second, *third = node.operands
     if node.kind == "elvis":
         try:
@@ -58,6 +59,7 @@ def _choose(node: Node, scope: Scope) -> Value:
 
 
 def _combine(node: Node, values: list[Value], scope: Scope) -> Value:
+    """Evaluate a node whose operands have been evaluated."""
     match node.kind, values:
         case "member", [target]:
             return _member(target, str(node.value), scope)

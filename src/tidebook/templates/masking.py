@@ -1,4 +1,4 @@
-"""Finding secrets in text, also in the forms that programs and servers echo them in."""
+"""Masking secrets in text, including the encoded and truncated forms in which programs and servers echo them."""
 
 import html
 import json
@@ -21,10 +21,11 @@ _HTML_SAFE = str.maketrans({mark: f"\\u{ord(mark):04x}" for mark in "<>&"})
 _URL_SAFE = str.maketrans("+/", "-_")
 
 
-class Forms:
-    """The texts to mask. None holds a line break, so a complete line can be masked on its own.
+class Masker:
+    """Replaces known forms of secrets with `***`.
 
-    One thread may add while others mask: the collections only grow, and each is read in a single call.
+    No form holds a line break, so a complete line can be masked by itself. One thread may add while others mask: the
+    collections only grow, and each is read in a single call.
     """
 
     def __init__(self) -> None:
@@ -36,9 +37,9 @@ class Forms:
         self._words: set[str] = set()
 
     def add_whole(self, value: str, *, inside_words: bool = True) -> None:
-        """Mask each line of the value, in every spelling."""
+        """Mask each line of a value, in every encoding."""
         value = value.strip()
-        for line in _lines(_spellings(value) if len(value) >= _SHORT else [value]):
+        for line in _lines(_encodings(value) if len(value) >= _SHORT else [value]):
             if len(line) >= _SHORT and (inside_words or line != value):
                 self._add(line)
             # The lone braces of a JSON key file tell nothing, and masking them would garble every log.
@@ -47,7 +48,7 @@ class Forms:
                 self.longest = max(self.longest, len(line))
 
     def add_pieces(self, secret: str) -> None:
-        """Also mask what is left of the secret where a program has cut or wrapped it."""
+        """Also mask fragments of a secret, in case a program has truncated or wrapped it."""
         secret = secret.strip()
         # Databases fold the case of what they take for a name.
         folded = (secret.lower(), secret.upper()) if len(secret) >= 2 * _PIECE else ()
@@ -93,7 +94,7 @@ class Forms:
                 yield from (match.span() for match in re.finditer(rf"(?<!\w){re.escape(word)}(?!\w)", text))
 
     def _candidates(self, text: str) -> Iterator[str]:
-        """The forms whose start is in the text. Read as 64-bit numbers, it is searched without a loop in Python."""
+        """The forms whose first eight bytes occur in the text. Comparing 64-bit numbers avoids a loop in Python."""
         if not self._by_start:
             return
         # Most of a log is short words and repeats, which need no search.
@@ -110,8 +111,8 @@ class Forms:
 class StreamMask:
     """Masks text that arrives in chunks. Only an unfinished line is held back, and of a long one only its end."""
 
-    def __init__(self, forms: Forms) -> None:
-        self._forms = forms
+    def __init__(self, forms: Masker) -> None:
+        self._masker = forms
         self._buffer = ""
         self._released = 0
 
@@ -120,17 +121,17 @@ class StreamMask:
         end = max(self._buffer.rfind("\n"), self._buffer.rfind("\r")) + 1
         context = 0
         if len(self._buffer) - end > _LONG_LINE:
-            context = self._forms.longest + 1
+            context = self._masker.longest + 1
             end = max(end, len(self._buffer) - context)
         if end <= self._released:
             return ""
-        masked = self._forms.mask(self._buffer, self._released, end)
+        masked = self._masker.mask(self._buffer, self._released, end)
         self._released = min(context, end)
         self._buffer = self._buffer[end - self._released :]
         return masked
 
     def flush(self) -> str:
-        masked = self._forms.mask(self._buffer, self._released)
+        masked = self._masker.mask(self._buffer, self._released)
         self._buffer, self._released = "", 0
         return masked
 
@@ -144,18 +145,19 @@ def _slices(text: str, size: int, step: int = 1) -> list[str]:
 
 
 def _is_common(piece: str, words: Iterable[str]) -> bool:
-    """Whether any text may hold it: one of the secret's words, or a run such as `00000000`."""
+    """Whether a fragment is too common to mask: a word of the secret, or a run such as `00000000`."""
     if piece != piece.strip() or (len(set(piece)) <= 2 and not any(map(str.isalpha, piece))):
         return True
     return any(piece.strip(punctuation).lower() in word for word in words)
 
 
-def _spellings(secret: str) -> Iterator[str]:
+def _encodings(secret: str) -> Iterator[str]:
     data = secret.encode(errors="replace")
     yield from (*_escapes(secret), data.hex(), data.hex().upper(), *_base64(data))
 
 
 def _escapes(secret: str) -> Iterator[str]:
+    """A secret as it looks when it is escaped for Python, SQL, a shell, HTML, JSON or a URL."""
     data = secret.encode(errors="replace")
     yield secret
     yield from (repr(secret)[1:-1], repr(secret + '"')[1:-2], repr(data)[2:-1])

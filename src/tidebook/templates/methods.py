@@ -1,4 +1,4 @@
-"""Every method and property that an expression can use. Nothing is ever looked up on a Python object."""
+"""The methods and properties that an expression can use. Nothing is ever looked up on a Python object."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -106,7 +106,7 @@ def _intdiv(number: Number, divisor: Number) -> int:
 
 
 class _Method(NamedTuple):
-    """`target` and `parameters` convert the values that `run` is given. A `target` of None stands for a time."""
+    """A method. `target` and `parameters` convert the values for `run`, and a `target` of None means a time."""
 
     target: Callable[[Value], object] | None
     run: Callable[..., Any]
@@ -163,7 +163,7 @@ METHODS = {
 
 
 def check_call(name: str, constants: Sequence[Value]) -> None:
-    """`constants` has None for each argument that is not known until the template is rendered."""
+    """Check a call before any value is known. `constants` has None for each argument that is not a constant."""
     if name in TIME_PROPERTIES:
         raise ValueError(f"`{name}` is not a method. Write `.{name}` with no brackets.")
     if name not in METHODS:

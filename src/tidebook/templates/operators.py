@@ -42,6 +42,7 @@ _DATED = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9:.]+(Z|[-+][0-9:]+)?)?"
 
 
 def apply(node: Node, left: Value, right: Value, zone: tzinfo) -> Value:
+    """Evaluate a binary operator."""
     symbol = str(node.value)
     if symbol in ("==", "!="):
         return _equal(left, right, zone) == (symbol == "==")
@@ -61,14 +62,16 @@ def calculate(symbol: str, left: Value, right: Value) -> Value:
 
 
 def truth(value: Value) -> bool:
+    """Read a value as a condition. Raises ValueError for text such as `no`, which could be meant either way."""
     if not isinstance(value, str):
         return bool(value)
     if value.lower() in ("n", "no", "off"):
-        raise ValueError(f"{describe(value)} could be a word or a switch. Add `.toBoolean()` or `!= ''`.")
+        raise ValueError(f"{describe(value)} could be text or a boolean. Add `.toBoolean()` or `!= ''`.")
     return value.lower() not in ("", "false", "0")
 
 
 def _plus(node: Node, left: Value, right: Value) -> Value:
+    """Add numbers, or join lists or text. Raises ValueError if it is unclear which is meant."""
     if isinstance(left, list) and isinstance(right, list):
         return left + right
     if not _has_quoted_text(node):
@@ -93,7 +96,7 @@ def _has_quoted_text(node: Node) -> bool:
 
 
 def _is_reference(node: Node) -> bool:
-    """Whether the value arrives as it was given, with no slice or method to show that it is meant as text."""
+    """Whether a node is a plain variable, with no slice or method to show that it is meant as text."""
     return bool(path(node)) or node.kind in ("member", "elvis", "ternary")
 
 

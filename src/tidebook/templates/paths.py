@@ -1,4 +1,4 @@
-"""Paths of files, local or in a store. A value may name subfolders, but cannot lead out of its folder."""
+"""Templates for file paths, local or in a store."""
 
 import glob
 import re
@@ -15,6 +15,8 @@ _ROOT = re.compile(r"[/\\]|~[^/]*/|~$|[A-Za-z][\w+.-]*://")
 
 
 class FilePath(Template):
+    """A path in which a value may name subfolders, but cannot leave its folder or make the path absolute."""
+
     def render(self, scope: Scope) -> str:
         return self._render(self.parts, scope)
 
@@ -67,6 +69,7 @@ class Glob(FilePath):
 
 
 def _is_base(node: Node) -> bool:
+    """Whether an expression is an environment variable, which is trusted to start a path."""
     if node.kind == "elvis":
         return _is_base(node.operands[0]) and (node.operands[1].kind == "constant" or _is_base(node.operands[1]))
     name = path(node) or ()

@@ -1,4 +1,4 @@
-"""The names that a template can use."""
+"""The variables that a template is rendered with."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -10,28 +10,31 @@ from tidebook.templates.values import Time, Value
 
 
 class Undefined(ValueError):
-    """A name, field or item that is not there. It is the only error that `?:` recovers from."""
+    """A name, field or item does not exist. This is the only error that `?:` recovers from."""
 
 
 @dataclass(frozen=True, slots=True)
 class Lazy:
-    """A value that is worked out each time it is used, against the scope in use."""
+    """A value that is computed each time that it is used, from the scope that uses it."""
 
     fn: Callable[["Scope"], Value]
 
 
 @dataclass(frozen=True, slots=True)
 class Scope:
+    """Variables by name, and the secrets of the run."""
+
     values: Mapping[str, "Value | Lazy"] = field(repr=False)
     secrets: Secrets
     _resolving: tuple[str, ...] = ()
 
     def child(self, mapping: Mapping[str, "Value | Lazy"]) -> "Scope":
+        """A copy with more variables, which hide those of the same names."""
         return replace(self, values={**self.values, **mapping})
 
     @property
     def zone(self) -> tzinfo:
-        """Text with no offset is read as a time in the job's zone, which `business_date` carries."""
+        """The job's time zone, which `business_date` carries. Text with no offset is read as a time in it."""
         business_date = self.values.get("business_date")
         return business_date.zone if isinstance(business_date, Time) else UTC
 
@@ -43,5 +46,7 @@ class Scope:
             return value
         chain = (*self._resolving, name)
         if name in self._resolving:
-            raise ValueError(f"`{name}` is defined by itself ({' → '.join(chain)}). Give one of these a plain value.")
+            raise ValueError(
+                f"`{name}` is defined in terms of itself ({' → '.join(chain)}). Give one of these a plain value."
+            )
         return value.fn(replace(self, _resolving=chain))

@@ -1,4 +1,4 @@
-"""The secrets that a run has seen, so that they can be kept out of everything it writes."""
+"""Reading and decrypting secrets, and remembering them so that they are masked in everything that a run writes."""
 
 import hashlib
 import os
@@ -11,22 +11,28 @@ from typing import TypeAlias
 
 from tidebook.errors import Failure
 from tidebook.templates.encryption import CIPHERTEXT, Cipher, environment_keys, master_keys
-from tidebook.templates.masking import Forms, StreamMask
-from tidebook.templates.secret_detection import SHORTEST_GUESS, is_switch, names_a_secret, passwords_in, secret_parts
+from tidebook.templates.masking import Masker, StreamMask
+from tidebook.templates.secret_detection import (
+    MIN_GUESSED_LENGTH,
+    is_trivial,
+    names_a_secret,
+    passwords_in,
+    secret_parts,
+)
 
 RegisteredSecrets: TypeAlias = list[tuple[str, str | None]]
 """The arguments of each call of `Secrets.add`."""
 
 
 class Secrets:
-    """One for each run. Threads may share it, and a pickled copy masks all that the original knew."""
+    """The secrets of one run. Threads may share it, and a pickled copy masks all that the original did."""
 
     def __init__(self, env_file: Path | None = None) -> None:
         self._env_file = env_file
         self._lock = RLock()
         self._known: set[tuple[str, str | None]] = set()
-        self._forms = Forms()
-        self._whole_forms = Forms()
+        self._masker = Masker()
+        self._whole_masker = Masker()
         self._dotenv: dict[str, str | None] | None = None
         self._cipher: Cipher | None = None
         for key in environment_keys():  # Commands inherit the variable, and may print it.
@@ -40,22 +46,22 @@ class Secrets:
             self.add(value, variable)
 
     def add(self, value: str, variable: str | None = None) -> None:
-        """Mask a secret from now on. The value of an environment `variable` may also be a harmless setting."""
+        """Mask a value from now on. That of an environment `variable` may be a harmless setting, so less is masked."""
         with self._lock:
             if (value, variable) in self._known:
                 return
             self._known.add((value, variable))
-            self._whole_forms.add_whole(value)
+            self._whole_masker.add_whole(value)
             is_secret = variable is None or names_a_secret(variable)
-            if is_secret or not is_switch(value):
-                self._forms.add_whole(value, inside_words=is_secret or not value.isalnum())
+            if is_secret or not is_trivial(value):
+                self._masker.add_whole(value, inside_words=is_secret or not value.isalnum())
                 self._add_parts(secret_parts(value, is_secret=is_secret))
 
     def _add_parts(self, parts: Iterable[str]) -> None:
         with self._lock:
             for part in set(parts):
-                self._forms.add_whole(part)
-                self._forms.add_pieces(part)
+                self._masker.add_whole(part)
+                self._masker.add_pieces(part)
 
     def add_environment(self) -> None:
         """Mask the credentials that commands and libraries can read for themselves, though no template names them."""
@@ -68,17 +74,18 @@ class Secrets:
             return list(self._known)
 
     def mask(self, text: str) -> str:
-        return self._forms.mask(text)
+        return self._masker.mask(text)
 
     def mask_whole(self, text: str) -> str:
-        """For text that later runs compare, which must not depend on a chance likeness to a piece of a secret."""
-        return self._whole_forms.mask(text)
+        """Mask only whole secrets. This is for text that later runs compare, which a chance match must not change."""
+        return self._whole_masker.mask(text)
 
     def stream_mask(self) -> StreamMask:
-        """It also masks secrets that are registered while the stream is open."""
-        return StreamMask(self._forms)
+        """Start masking a stream. Secrets that are added while it is open are masked too."""
+        return StreamMask(self._masker)
 
     def env(self, name: str) -> str:
+        """Like `find_env`, but raises Failure if the variable is not set."""
         value = self.find_env(name)
         if value is None:
             where = f", or add `{name}=…` to {self._env_file}" if self._env_file else ""
@@ -86,6 +93,7 @@ class Secrets:
         return value
 
     def find_env(self, name: str) -> str | None:
+        """Read a variable from the environment or the .env file, and mask its value."""
         value = os.environ[name] if name in os.environ else self._read_dotenv().get(name)
         if value is not None:
             self.add(value, name)
@@ -93,7 +101,7 @@ class Secrets:
 
     @property
     def cipher(self) -> Cipher:
-        """For values in bulk, which are not registered. Makes the master key if there is none."""
+        """The cipher for column values, which are not registered for masking. Creates a master key if there is none."""
         return self._load_cipher(create=True)
 
     def encrypt(self, text: str) -> str:
@@ -114,7 +122,7 @@ class Secrets:
             return self._cipher
 
     def _master_keys(self, *, create: bool) -> list[str]:
-        """A cluster's worker asks its runner instead."""
+        """Read the master keys. A Dask worker overrides this, and asks its runner."""
         return master_keys(create=create)
 
     def _read_dotenv(self) -> dict[str, str | None]:
@@ -125,11 +133,12 @@ class Secrets:
 
 
 def credentials_in(variables: Mapping[str, str | None]) -> list[str]:
+    """The values among these environment variables that look like credentials."""
     found: list[str] = []
     for name, value in variables.items():
         if value:
             found += secret_parts(value, is_secret=True) if names_a_secret(name) else passwords_in(value)
-    return [part for part in found if len(part) >= SHORTEST_GUESS]
+    return [part for part in found if len(part) >= MIN_GUESSED_LENGTH]
 
 
 def _parse_dotenv(path: Path) -> dict[str, str | None]:
@@ -139,7 +148,7 @@ def _parse_dotenv(path: Path) -> dict[str, str | None]:
         return dotenv_values(path, interpolate=False, encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
-        raise Failure(f"Cannot read {path}: {reason}. Mend the file, or export its variables.") from None
+        raise Failure(f"Cannot read {path}: {reason}. Fix the file, or export its variables.") from None
 
 
 def reencrypt(text: str, secrets: Secrets) -> tuple[str, int]:
@@ -154,5 +163,5 @@ def reencrypt(text: str, secrets: Secrets) -> tuple[str, int]:
 
 @lru_cache(maxsize=1000)
 def fingerprint(secret: str) -> str:
-    """What stands for a secret in stored state. Slow and short, it shows a change but hardly helps a guess."""
+    """A hash that stands for a secret in stored state. It is slow and short, so it hardly helps to guess one."""
     return "secret-" + hashlib.pbkdf2_hmac("sha256", secret.encode(errors="replace"), b"tidebook", 20_000, 4).hex()

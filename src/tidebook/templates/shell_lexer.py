@@ -1,32 +1,64 @@
-"""Reading as much of bash's grammar as it takes to know where each slot of a script stands."""
+"""Parsing as much of bash's grammar as it takes to know how each slot of a script is quoted and used."""
 
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tidebook.templates import shell_restrictions as shell_commands
-from tidebook.templates.shell_restrictions import Accepts, Command, Place, Quoting, Word
+from tidebook.templates.shell_restrictions import (
+    ASSIGNMENT,
+    DECLARATIONS,
+    Accepts,
+    Command,
+    Place,
+    Quoting,
+    Word,
+    restrict_command,
+)
 from tidebook.templates.template import HOLE
 
+_KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{", "time", "coproc"}
 
-class WordReader(ABC):
-    def __init__(self, text: str, places: list[Place], depth: int) -> None:
-        self.text = text
-        self.at = 0
-        self.places = places
-        self.depth = depth
 
-    @abstractmethod
-    def commands(self) -> None:
-        """Read commands up to and including an unmatched `)`, or to the end."""
+class _HereDocument(NamedTuple):
+    """A here-document whose body begins after the next line break."""
 
-    @abstractmethod
-    def nested(self, text: str) -> "WordReader":
-        """A reader for text that bash cuts out before it parses it."""
+    delimiter: Word
+    position: int
+    strips_tabs: bool
+    command: Command
+
+
+def analyze_script(outline: str) -> tuple[str, list[Place]]:
+    """Find the place of each HOLE. Also returns the script, with quoted here-documents made to expand variables."""
+    lexer = _Lexer(outline, [], 0, [])
+    while not lexer.ended:
+        lexer.commands()
+    for command in lexer.finished:
+        restrict_command(command)
+    for start, end, text in sorted(lexer.edits, reverse=True):
+        outline = outline[:start] + text + outline[end:]
+    return outline, lexer.places
+
+
+class _Lexer:
+    """Reads a script once, and collects a `Place` for each HOLE and the commands that hold them."""
+
+    def __init__(self, text: str, places: list[Place], depth: int, finished: list[Command]) -> None:
+        self.text, self.at, self.places, self.depth = text, 0, places, depth
+        self.finished = finished
+        self.edits: list[tuple[int, int, str]] = []
+        self._here_documents: list[_HereDocument] = []
+        self._editable = True
+
+    def nested(self, text: str) -> "_Lexer":
+        """A lexer for text that bash cuts out before it parses it."""
+        lexer = _Lexer(text, self.places, self.depth, self.finished)
+        lexer._editable = False
+        return lexer
 
     def take(self, pattern: str) -> str:
+        """Consume and return what matches the pattern here, if anything."""
         match = re.compile(pattern, re.DOTALL).match(self.text, self.at)
         self.at = match.end() if match else self.at
         return match[0] if match else ""
@@ -40,10 +72,134 @@ class WordReader(ABC):
 
     @contextmanager
     def collecting(self) -> Iterator[Word]:
-        """Gives a word that, after the block, has the text and places that were read in it."""
+        """Yield a word that, after the block, has the text and places that were read in it."""
         word, start, first = Word("", self.depth), self.at, len(self.places)
         yield word
         word.text, word.places = self.text[start : self.at], self.places[first:]
+
+    # Commands
+
+    def commands(self) -> None:
+        """Read commands up to and including an unmatched `)`, or to the end."""
+        command = self._begin()
+        while self._skip_blanks():
+            if self.take(r"\)"):
+                return
+            if self.take(r";;&?|;&"):
+                self._case_patterns()
+                command = self._begin()
+            elif self.take(r"\|(?!\|)&?"):
+                self._skip_blanks(lines=True)
+                command = self._begin(piped_from=command)
+            elif self._line_break() or self.take(r"&&|\|\||;|&(?!>)"):
+                command = self._begin()
+            elif self.take(r"\(\("):
+                self.arithmetic("(", ")", unclosed=2)
+                command = self._begin()
+            elif self.take(r"\("):
+                self.commands()
+                command = self._begin()
+            elif not self._redirection(command):
+                command = self._add_word(command)
+
+    def _begin(self, piped_from: Command | None = None) -> Command:
+        self.finished.append(Command(piped_from=piped_from))
+        return self.finished[-1]
+
+    def _skip_blanks(self, *, lines: bool = False) -> bool:
+        """Skip spaces and comments, and return whether anything follows."""
+        while True:
+            self.take(r"(?:[ \t]|\\\n)+")
+            self.mark(self.take(r"#[^\n]*"), Quoting.COMMENT)
+            if not (lines and self._line_break()):
+                return not self.ended
+
+    def _add_word(self, command: Command) -> Command:
+        texts = [word.text for word in command.words[:3]]
+        assigning = command.only_assigns or texts[0] in DECLARATIONS
+        word = self.word(may_assign=assigning)
+        if not texts and word.text in _KEYWORDS:
+            return command
+        command.words.append(word)
+        command.only_assigns &= bool(ASSIGNMENT.match(word.text))
+        if not texts and word.text == "[[":
+            self._condition(command)
+        elif len(texts) == 2 and (texts[0], word.text) == ("case", "in"):
+            self._case_patterns()
+            return self._begin()
+        elif len(texts) == 1 and texts[0] == "function":
+            return self._begin()
+        return command
+
+    def _condition(self, command: Command) -> None:
+        """Read `[[ … ]]`, in which brackets and operators do not end the command."""
+        while command.words[-1].text != "]]" and self._skip_blanks(lines=True):
+            if not self.take(r"[;&|()<>]"):
+                command.words.append(self.word())
+
+    def _case_patterns(self) -> None:
+        """Read the patterns of a `case`, whose `)` must not be taken for the end of an enclosing `$(…)`."""
+        unclosed = 1
+        self._skip_blanks(lines=True)
+        if self.take(r"esac\b"):
+            return
+        self.take(r"\(")
+        while unclosed and self._skip_blanks(lines=True):
+            if sign := self.take(r"[;&|()<>]"):
+                unclosed += {"(": 1, ")": -1}.get(sign, 0)
+            else:
+                self.word()
+
+    def _redirection(self, command: Command) -> bool:
+        operator = self.take(r"[0-9]*(?:<<<|<<-?|&>>?|>>|[<>]&|>\||<>|[<>](?!\())").lstrip("0123456789")
+        if not operator:
+            return False
+        self._skip_blanks()
+        position, target = self.at, self.word()
+        if operator == "<<<":
+            command.inputs.append(target)
+        elif operator.startswith("<<"):
+            target.restrict(Accepts.NOTHING, "the delimiter of a here-document")
+            self._here_documents.append(_HereDocument(target, position, operator == "<<-", command))
+        elif operator == ">&":
+            target.restrict(Accepts.PLAIN, "the target of `>&`, which bash expands twice")
+        return True
+
+    def _line_break(self) -> bool:
+        if not self.take(r"\n"):
+            return False
+        documents, self._here_documents = self._here_documents, []
+        for document in documents:
+            self._read_here_document(document)
+        return True
+
+    def _read_here_document(self, document: _HereDocument) -> None:
+        delimiter = document.delimiter.unquoted
+        tabs = r"\t*" if document.strips_tabs else ""
+        ending = r"(?=$|\))" if self.depth else "$"  # Bash also takes `EOF)` as the end of both.
+        closing = re.compile(f"^{tabs}{re.escape(delimiter)}{ending}", re.MULTILINE)
+        found = closing.search(self.text, self.at)
+        start, (end, after) = self.at, found.span() if found else (len(self.text), len(self.text))
+        body = self.text[start:end]
+        with self.collecting() as word:
+            if delimiter == document.delimiter.text:
+                reader = self.nested(body)
+                while not reader.ended:
+                    reader.expanding(Quoting.HERE_DOCUMENT)
+            else:
+                self.mark(body, Quoting.HERE_DOCUMENT)
+            self.mark(self.text[end:after], Quoting.HERE_DOCUMENT)
+            self.at = after
+        document.command.inputs.append(word)
+        if delimiter != document.delimiter.text and HOLE in body:
+            if not self._editable:
+                word.restrict(Accepts.NOTHING, "a quoted here-document inside backticks or another here-document")
+            # Nothing expands under a quoted delimiter, so it is unquoted and the body is escaped instead.
+            plain = delimiter if re.fullmatch(r"\w+", delimiter) else "TIDEBOOK_END_OF_DOCUMENT"
+            self.edits.append((document.position, document.position + len(document.delimiter.text), plain))
+            self.edits.append((start, after, re.sub(r"[\\$`]", r"\\\g<0>", body) + (plain if found else "")))
+
+    # Words: their quotes and expansions
 
     def word(self, *, may_assign: bool = False) -> Word:
         with self.collecting() as word:
@@ -61,10 +217,11 @@ class WordReader(ABC):
         with self.collecting() as word:
             while unclosed and not self.ended:
                 unclosed += {opening: 1, closing: -1}.get(self.text[self.at], 0)
-                self.expanding(Quoting.DOCUMENT)
+                self.expanding(Quoting.HERE_DOCUMENT)
         word.restrict(Accepts.INTEGER, "arithmetic or a subscript")
 
     def mark(self, text: str, quoting: Quoting) -> None:
+        """Record a place for each HOLE in the text."""
         self.places += [Place(quoting, self.depth) for _ in range(text.count(HOLE))]
 
     def expanding(self, quoting: Quoting) -> None:
@@ -109,7 +266,7 @@ class WordReader(ABC):
         self.depth -= 1
 
     def _parameter(self, *, quoted: bool) -> None:
-        """The shell's own `${…}`, which the template spells `$${…}`."""
+        """Read the shell's own `${…}`, which a template writes as `$${…}`."""
         self.take(r"[#!]?(?:\w+|[-@*#?$!])?")
         if self.take(HOLE):
             self._refuse("the name of a shell variable")
@@ -125,160 +282,3 @@ class WordReader(ABC):
 
     def _refuse(self, reason: str) -> None:
         self.places.append(Place(Quoting.BARE, self.depth, Accepts.NOTHING, reason))
-
-
-_KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{", "time", "coproc"}
-
-
-class _Document(NamedTuple):
-    """A here-document whose body begins after the next line break."""
-
-    delimiter: Word
-    position: int
-    strips_tabs: bool
-    command: Command
-
-
-def read_script(outline: str) -> tuple[str, list[Place]]:
-    """The outline, with quoted here-documents rewritten so that they expand variables, and the place of each hole."""
-    lexer = _Lexer(outline, [], 0, [])
-    while not lexer.ended:
-        lexer.commands()
-    for command in lexer.finished:
-        shell_commands.restrict(command)
-    for start, end, text in sorted(lexer.edits, reverse=True):
-        outline = outline[:start] + text + outline[end:]
-    return outline, lexer.places
-
-
-class _Lexer(WordReader):
-    def __init__(self, text: str, places: list[Place], depth: int, finished: list[Command]) -> None:
-        super().__init__(text, places, depth)
-        self.finished = finished
-        self.edits: list[tuple[int, int, str]] = []
-        self._documents: list[_Document] = []
-        self._editable = True
-
-    def nested(self, text: str) -> "_Lexer":
-        lexer = _Lexer(text, self.places, self.depth, self.finished)
-        lexer._editable = False
-        return lexer
-
-    def commands(self) -> None:
-        command = self._begin()
-        while self._skip_blanks():
-            if self.take(r"\)"):
-                return
-            if self.take(r";;&?|;&"):
-                self._case_patterns()
-                command = self._begin()
-            elif self.take(r"\|(?!\|)&?"):
-                self._skip_blanks(lines=True)
-                command = self._begin(piped_from=command)
-            elif self._line_break() or self.take(r"&&|\|\||;|&(?!>)"):
-                command = self._begin()
-            elif self.take(r"\(\("):
-                self.arithmetic("(", ")", unclosed=2)
-                command = self._begin()
-            elif self.take(r"\("):
-                self.commands()
-                command = self._begin()
-            elif not self._redirection(command):
-                command = self._add_word(command)
-
-    def _begin(self, piped_from: Command | None = None) -> Command:
-        self.finished.append(Command(piped_from=piped_from))
-        return self.finished[-1]
-
-    def _skip_blanks(self, *, lines: bool = False) -> bool:
-        """Pass spaces and comments, and say whether anything follows."""
-        while True:
-            self.take(r"(?:[ \t]|\\\n)+")
-            self.mark(self.take(r"#[^\n]*"), Quoting.COMMENT)
-            if not (lines and self._line_break()):
-                return not self.ended
-
-    def _add_word(self, command: Command) -> Command:
-        texts = [word.text for word in command.words[:3]]
-        assigning = command.only_assigns or texts[0] in shell_commands.DECLARATIONS
-        word = self.word(may_assign=assigning)
-        if not texts and word.text in _KEYWORDS:
-            return command
-        command.words.append(word)
-        command.only_assigns &= bool(shell_commands.ASSIGNMENT.match(word.text))
-        if not texts and word.text == "[[":
-            self._condition(command)
-        elif len(texts) == 2 and (texts[0], word.text) == ("case", "in"):
-            self._case_patterns()
-            return self._begin()
-        elif len(texts) == 1 and texts[0] == "function":
-            return self._begin()
-        return command
-
-    def _condition(self, command: Command) -> None:
-        """Inside `[[ … ]]`, brackets and operators do not end the command."""
-        while command.words[-1].text != "]]" and self._skip_blanks(lines=True):
-            if not self.take(r"[;&|()<>]"):
-                command.words.append(self.word())
-
-    def _case_patterns(self) -> None:
-        """Their `)` must not be taken for the end of a `$(…)` around the `case`."""
-        unclosed = 1
-        self._skip_blanks(lines=True)
-        if self.take(r"esac\b"):
-            return
-        self.take(r"\(")
-        while unclosed and self._skip_blanks(lines=True):
-            if sign := self.take(r"[;&|()<>]"):
-                unclosed += {"(": 1, ")": -1}.get(sign, 0)
-            else:
-                self.word()
-
-    def _redirection(self, command: Command) -> bool:
-        operator = self.take(r"[0-9]*(?:<<<|<<-?|&>>?|>>|[<>]&|>\||<>|[<>](?!\())").lstrip("0123456789")
-        if not operator:
-            return False
-        self._skip_blanks()
-        position, target = self.at, self.word()
-        if operator == "<<<":
-            command.inputs.append(target)
-        elif operator.startswith("<<"):
-            target.restrict(Accepts.NOTHING, "the delimiter of a here-document")
-            self._documents.append(_Document(target, position, operator == "<<-", command))
-        elif operator == ">&":
-            target.restrict(Accepts.PLAIN, "the target of `>&`, which bash expands twice")
-        return True
-
-    def _line_break(self) -> bool:
-        if not self.take(r"\n"):
-            return False
-        documents, self._documents = self._documents, []
-        for document in documents:
-            self._document(document)
-        return True
-
-    def _document(self, document: _Document) -> None:
-        delimiter = document.delimiter.unquoted
-        tabs = r"\t*" if document.strips_tabs else ""
-        ending = r"(?=$|\))" if self.depth else "$"  # Bash also takes `EOF)` as the end of both.
-        closing = re.compile(f"^{tabs}{re.escape(delimiter)}{ending}", re.MULTILINE)
-        found = closing.search(self.text, self.at)
-        start, (end, after) = self.at, found.span() if found else (len(self.text), len(self.text))
-        body = self.text[start:end]
-        with self.collecting() as word:
-            if delimiter == document.delimiter.text:
-                reader = self.nested(body)
-                while not reader.ended:
-                    reader.expanding(Quoting.DOCUMENT)
-            else:
-                self.mark(body, Quoting.DOCUMENT)
-            self.mark(self.text[end:after], Quoting.DOCUMENT)
-            self.at = after
-        document.command.inputs.append(word)
-        if delimiter != document.delimiter.text and HOLE in body:
-            if not self._editable:
-                word.restrict(Accepts.NOTHING, "a quoted here-document inside backticks or another here-document")
-            # Nothing expands under a quoted delimiter, so it is unquoted and the body is escaped instead.
-            plain = delimiter if re.fullmatch(r"\w+", delimiter) else "TIDEBOOK_END_OF_DOCUMENT"
-            self.edits.append((document.position, document.position + len(document.delimiter.text), plain))
-            self.edits.append((start, after, re.sub(r"[\\$`]", r"\\\g<0>", body) + (plain if found else "")))

@@ -1,4 +1,7 @@
-"""Commands that read an argument or their input as code, where quoting alone does not keep a value a value."""
+"""Which values are safe in each place of a bash script.
+
+Quoting is not enough where a command, such as `eval` or `python -c`, reads an argument or its input as code.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -7,16 +10,18 @@ from itertools import dropwhile, pairwise
 
 
 class Quoting(Enum):
+    """The quotes around a slot."""
+
     BARE = auto()
     SINGLE = auto()
     DOUBLE = auto()
     ANSI_C = auto()
-    DOCUMENT = auto()
+    HERE_DOCUMENT = auto()
     COMMENT = auto()
 
 
 class Accepts(IntEnum):
-    """Which values are only data in a place, from all of them to none."""
+    """Which values are safe in a place, from all of them to none."""
 
     ANYTHING = auto()
     NO_SUBSCRIPT = auto()
@@ -29,6 +34,8 @@ class Accepts(IntEnum):
 
 @dataclass
 class Place:
+    """Where a slot stands in a script. `reason` says why it accepts less than anything."""
+
     quoting: Quoting
     depth: int
     """How many command substitutions it is inside."""
@@ -38,6 +45,8 @@ class Place:
 
 @dataclass
 class Word:
+    """One word of a command, with the places of its slots."""
+
     text: str
     depth: int
     places: list[Place] = field(default_factory=list)
@@ -47,6 +56,7 @@ class Word:
         return self.text.translate(dict.fromkeys(b"'\"\\"))
 
     def restrict(self, accepts: Accepts, reason: str) -> None:
+        """Limit the values that this word's slots accept, unless they are already limited more."""
         for place in self.places:
             # In `$(( $(wc -l < ${file}) ))` the number is the command's output, which may or may not echo the value.
             rule = Accepts.NO_SUBSCRIPT if accepts is Accepts.INTEGER and place.depth > self.depth else accepts
@@ -56,6 +66,8 @@ class Word:
 
 @dataclass
 class Command:
+    """A simple command."""
+
     words: list[Word] = field(default_factory=list)
     inputs: list[Word] = field(default_factory=list)
     """Its here-documents and here-strings."""
@@ -82,34 +94,37 @@ _SQL_CLIENTS = {
     r"snowsql|sqlcmd|clickhouse(-client)?": r"-[qQ]|--query",
 }
 _PROGRAM = re.compile("|".join((_SHELL.pattern, *_INTERPRETERS, *_SQL_CLIENTS, *_REMOTE, *_AWKS)))
-_MOST_PROGRAMS = 50
+_MAX_PROGRAMS = 50
 
 
-def restrict(command: Command) -> None:
+def restrict_command(command: Command) -> None:
+    """Restrict the slots in the arguments and input that this command reads as code."""
     words = list(dropwhile(lambda word: ASSIGNMENT.match(word.text), command.words))
     names = [word.unquoted.rpartition("/")[2] for word in words]
     for position, name in enumerate(names):
         if name not in _BUILTIN_WRAPPERS and not name.startswith("-"):
-            _builtin(name, words[position + 1 :])
+            _restrict_builtin(name, words[position + 1 :])
             break
     programs = [(position, name) for position, name in enumerate(names) if _PROGRAM.fullmatch(name)]
-    if len(programs) > _MOST_PROGRAMS:
-        raise ValueError(f"A command names over {_MOST_PROGRAMS} shells or interpreters. Move it into a file.")
+    if len(programs) > _MAX_PROGRAMS:
+        raise ValueError(f"A command names over {_MAX_PROGRAMS} shells or interpreters. Move it into a file.")
     for position, name in programs:
         arguments = words[position + 1 :]
         # Shells and interpreters are looked for among all the words, since `docker exec`, `uv run` and many more
         # can start one. Other names mean a program only where one is known to run.
         runs = position == 0 or names[0] in _WRAPPERS
         if _SHELL.fullmatch(name):
-            _shell(name, arguments, command if runs else Command())
-        code = _interpreted(name, arguments, _fed(command)) + (_operand_code(name, arguments, command) if runs else [])
+            _restrict_shell(name, arguments, command if runs else Command())
+        code = _interpreter_code(name, arguments, _stdin_words(command)) + (
+            _operand_code(name, arguments, command) if runs else []
+        )
         _restrict(code, Accepts.PLAIN, f"code that `{name}` runs")
 
 
-def _shell(name: str, arguments: list[Word], command: Command) -> None:
+def _restrict_shell(name: str, arguments: list[Word], command: Command) -> None:
     options, operands = _split_options(arguments)
     if name in ("su", "runuser"):
-        scripts = _after(r"-[a-z]*c|--command", arguments)
+        scripts = _option_values(r"-[a-z]*c|--command", arguments)
     else:
         scripts = operands[:1] if any(re.fullmatch(r"-[a-zA-Z]*c[a-zA-Z]*", option) for option in options) else []
     for script in scripts:
@@ -122,17 +137,17 @@ def _shell(name: str, arguments: list[Word], command: Command) -> None:
         operands[0].restrict(Accepts.PLAIN, f"a script that `{name}` reads")
 
 
-def _builtin(name: str, arguments: list[Word]) -> None:
+def _restrict_builtin(name: str, arguments: list[Word]) -> None:
     if name in _REPARSING:
         _restrict(arguments, Accepts.NOTHING, f"an argument of `{name}`")
     elif name == "let":
         _restrict(arguments, Accepts.INTEGER, "arithmetic")
     elif name in DECLARATIONS:
-        _declaration(name, arguments)
+        _restrict_declaration(name, arguments)
     elif name in ("read", "unset"):
         _restrict(arguments, Accepts.NO_SUBSCRIPT, "a variable's name")
     elif name in ("[[", "[", "test", "printf"):
-        _restrict(_after("-v", arguments), Accepts.NO_SUBSCRIPT, "a variable's name")
+        _restrict(_option_values("-v", arguments), Accepts.NO_SUBSCRIPT, "a variable's name")
     elif name in ("source", ".") and arguments and arguments[0].text.startswith("<("):
         arguments[0].restrict(Accepts.PLAIN, f"a script that `{name}` reads")
     if name == "[[":
@@ -141,7 +156,7 @@ def _builtin(name: str, arguments: list[Word]) -> None:
                 _restrict([left, right], Accepts.INTEGER, "a comparison of numbers")
 
 
-def _declaration(name: str, arguments: list[Word]) -> None:
+def _restrict_declaration(name: str, arguments: list[Word]) -> None:
     options, operands = _split_options(arguments)
     flags = set("".join(options))
     for word in operands:
@@ -151,21 +166,21 @@ def _declaration(name: str, arguments: list[Word]) -> None:
             word.restrict(Accepts.PLAIN, f"a name or array of `{name}`")
 
 
-def _interpreted(name: str, arguments: list[Word], fed: list[Word]) -> list[Word]:
-    """The code of an interpreter or a SQL client: what follows its option, or else what it is fed."""
+def _interpreter_code(name: str, arguments: list[Word], stdin: list[Word]) -> list[Word]:
+    """The code of an interpreter or a SQL client: the value of its option, or else its standard input."""
     for names, code_option in _INTERPRETERS.items():
         if re.fullmatch(names, name):
             _, operands = _split_options(arguments, valued="WX")
             own = arguments[: len(arguments) - len(operands) + 1]  # The rest belong to the script.
-            return _after(code_option, own) or (fed if not operands or operands[0].text == "-" else [])
+            return _option_values(code_option, own) or (stdin if not operands or operands[0].text == "-" else [])
     for names, code_option in _SQL_CLIENTS.items():
         if re.fullmatch(names, name):
-            return _after(code_option, arguments) or fed
+            return _option_values(code_option, arguments) or stdin
     return []
 
 
 def _operand_code(name: str, arguments: list[Word], command: Command) -> list[Word]:
-    """Code that no option announces."""
+    """The code that a command takes without an option, as `ssh` and `awk` do."""
     options, operands = _split_options(arguments, valued="vF" if name.endswith("awk") else "oO")
     if name in _REMOTE:
         reads_script = len(operands) < 2 or any(_SHELL.fullmatch(word.unquoted) for word in arguments)
@@ -175,12 +190,12 @@ def _operand_code(name: str, arguments: list[Word], command: Command) -> list[Wo
     return operands[1:] if name in ("duckdb", "sqlite3") else []
 
 
-def _fed(command: Command) -> list[Word]:
+def _stdin_words(command: Command) -> list[Word]:
     """The words that are known to reach its standard input as they are."""
     if not (source := command.piped_from):
         return command.inputs
     echoes = source.words and source.words[0].text in ("echo", "printf")
-    return command.inputs + (source.words if echoes else _fed(source))
+    return command.inputs + (source.words if echoes else _stdin_words(source))
 
 
 def _split_options(arguments: list[Word], valued: str = "oO") -> tuple[list[str], list[Word]]:
@@ -192,7 +207,7 @@ def _split_options(arguments: list[Word], valued: str = "oO") -> tuple[list[str]
     return options, arguments[at:]
 
 
-def _after(option: str, arguments: list[Word]) -> list[Word]:
+def _option_values(option: str, arguments: list[Word]) -> list[Word]:
     """The values of an option, as the next word, after `=`, or in quotes right behind it."""
     following = [value for flag, value in pairwise(arguments) if re.fullmatch(option, flag.unquoted)]
     return following + [word for word in arguments if re.match(f"['\"]?({option})[='\"].", word.text)]

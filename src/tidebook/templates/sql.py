@@ -1,4 +1,8 @@
-"""SQL in which each value is a literal, whether it stands inside or outside quotes."""
+"""SQL templates, in which each value becomes a literal, whether it stands inside or outside quotes.
+
+Outside quotes, text and times become plain strings, which the database converts to the type of whatever they meet. So
+`'5'` suits an integer column and `'007'` a text one. A type is chosen only where that conversion would fail or round.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -20,21 +24,23 @@ _OPENS_BODY = re.compile(r"\b(do|do language \w+|as) ?$", re.IGNORECASE)
 
 
 class Sql(Template):
+    """A statement, query or expression."""
+
     modifiers = ("raw", "identifier")
 
     def render(self, scope: Scope, dialect: str) -> str:
         outline, slots = self._outline(scope)
-        return _Writer(lexer_for(dialect), iter(slots), scope).code(outline) if slots else outline
+        return _Renderer(lexer_for(dialect), iter(slots), scope).code(outline) if slots else outline
 
     def render_marked(self, scope: Scope, dialect: str, zone: tzinfo | None = None) -> str:
-        """With the marks of `sql_comparisons`. `zone` is that of times which name none, if not the job's."""
+        """Render with the marks of `sql_comparisons`. `zone` is for times that name none, if it is not the job's."""
         outline, slots = self._outline(scope)
-        return _Writer(lexer_for(dialect), iter(slots), scope, zone or scope.zone).code(outline) if slots else outline
+        return _Renderer(lexer_for(dialect), iter(slots), scope, zone or scope.zone).code(outline) if slots else outline
 
 
 @dataclass
-class _Writer:
-    """Fills the holes of an outline, taking the slots in order."""
+class _Renderer:
+    """Replaces each HOLE of an outline with the next slot's value, escaped for its token."""
 
     lexer: Lexer
     slots: Iterator[Slot]
@@ -84,6 +90,7 @@ class _Writer:
         return self._marked(replace(self, slots=iter([slot]))._fill(f"'{HOLE}'", escape, self.lexer.backslashes), None)
 
     def _marked(self, literal: str, value: Value) -> str:
+        """Append the mark of a time or a fraction, if marks are wanted."""
         if not self.zone:
             return literal
         if not isinstance(value, Time):
@@ -94,6 +101,7 @@ class _Writer:
         return literal + mark(value)
 
     def _fill(self, text: str, escape: Callable[[str], str], backslashes: bool = False) -> str:
+        """Fill the slots inside one quoted token."""
         filled, *rest = text.split(HOLE)
         for following in rest:
             slot = next(self.slots)
@@ -115,8 +123,9 @@ class _Writer:
         return tag + body + tag
 
     def _word(self, text: str, alone: bool, before: str, after: str) -> str:
+        """Fill the slots that stand outside quotes, alone or as part of a name."""
         if text != HOLE:
-            return self._fill(text, _name_part if text.strip(HOLE) else _refuse_neighbours)
+            return self._fill(text, _name_part if text.strip(HOLE) else _refuse_adjacent_values)
         slot = next(self.slots)
         with rendering(slot, self.scope):
             if slot.modifier == "identifier":
@@ -128,7 +137,7 @@ class _Writer:
                 return _name_part(nul_free_text(slot, self.scope))
             if before.rstrip().endswith("'") or before.endswith("&") or after.startswith("'"):
                 raise ValueError(
-                    "the value would run into the string or sign beside it. Put an operator and a space between them."
+                    "the value would merge with the string or symbol beside it. Add an operator and a space."
                 )
             value = slot_value(slot, self.scope)
             return self._marked(bare_literal(value, self.lexer, before, after), value)
@@ -137,14 +146,14 @@ class _Writer:
 def _name_part(text: str) -> str:
     if not re.fullmatch(r"\w*", text):
         raise ValueError(
-            f"{describe(text)} stands in an unquoted name, which takes only letters, digits and `_`. "
+            f"{describe(text)} is part of an unquoted name, which takes only letters, digits and `_`. "
             "Put the whole name in quotes, or build it with `${('prefix_' + x).identifier}`."
         )
     return text
 
 
-def _refuse_neighbours(text: str) -> str:
-    raise ValueError("two values stand side by side. Put them in quotes to make one string, as in '${a}${b}'.")
+def _refuse_adjacent_values(text: str) -> str:
+    raise ValueError("two values are directly side by side. Put them in quotes to make one string, as in '${a}${b}'.")
 
 
 _CANONICAL_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
@@ -161,7 +170,7 @@ _TIME_TYPES = {"date": "DATE", "business": "TIMESTAMP", "iso": "TIMESTAMPTZ"}
 
 
 def bare_literal(value: Value, lexer: Lexer, before: str, after: str) -> str:
-    """`before` and `after` are the code on either side."""
+    """Write a value that stands outside quotes. `before` and `after` are the SQL on either side."""
     if isinstance(value, list):
         return _list(value, lexer, before)
     in_arithmetic = _ARITHMETIC_BEFORE.search(before) or _ARITHMETIC_AFTER.match(after)
@@ -180,7 +189,7 @@ def bare_literal(value: Value, lexer: Lexer, before: str, after: str) -> str:
 
 
 def time_string(time: Time, lexer: Lexer, before: str, after: str) -> str:
-    """With no offset where the database would refuse one, unless the string is itself a column of the result."""
+    """Write a time as a string. It has no offset where the database would refuse one, unless it is just selected."""
     is_column = _COLUMN_BEFORE.search(before) and _COLUMN_AFTER.match(after)
     drops_offset = time.style == "iso" and not lexer.time_offsets and not is_column
     return lexer.string(str(replace(time, style="business") if drops_offset else time))
@@ -202,7 +211,7 @@ def _list(values: list[Value], lexer: Lexer, before: str) -> str:
         items = lexer.no_rows  # With NULL in its place, `not in` would match no row.
     else:
         raise ValueError(
-            "the list is empty, which SQL cannot say here. After `in`, but not `not in`, write `${ids ?: [null]}`."
+            "the list is empty, which SQL cannot express here. After `in`, but not `not in`, write `${ids ?: [null]}`."
         )
     return f"({items})" if (after_in and not after_in[1]) or before.endswith("-") else items
 
@@ -222,5 +231,5 @@ def _literal(value: Value, lexer: Lexer) -> str:
 def _text(value: Value) -> str:
     text = to_text(value)
     if "\0" in text:
-        raise ValueError("the value holds a NUL character, which cannot stand here.")
+        raise ValueError("the value holds a NUL character, which is not allowed here.")
     return text

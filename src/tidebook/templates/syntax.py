@@ -1,4 +1,4 @@
-"""Splitting a template into text and slots, and finding the mistakes that need no values to be seen."""
+"""Splitting a template into text and slots, and reporting the errors that can be found without any values."""
 
 import re
 from functools import lru_cache
@@ -8,8 +8,8 @@ from tidebook.templates.encryption import CIPHERTEXT
 from tidebook.templates.methods import check_call
 from tidebook.templates.tree import Node
 
-_DEEPEST = 50
-_LONGEST = 5000
+_MAX_DEPTH = 50
+_MAX_LENGTH = 5000
 # `$$${x}` is `$$` and a slot, so that a value can open a dollar-quoted SQL string.
 _OPENING = re.compile(rf"(?<!\$)\$\$\{{|\$\{{|{CIPHERTEXT.pattern}")
 _BODY = re.compile(r"""((?:[^}'"]|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")*+)\}""", re.DOTALL)
@@ -26,6 +26,7 @@ class Slot(NamedTuple):
 
 
 def split(source: str) -> tuple[str | Slot, ...]:
+    """Split a template's source into literal text and slots. Raises ValueError for bad syntax."""
     if re.fullmatch(r"ENC\([\w+/=.:…-]+\)", source):
         # Also in another tool's format: failing to decrypt it is better than sending it as the password.
         return (Slot("ENC(…)", Node("encrypted", source)),)
@@ -52,8 +53,8 @@ def split(source: str) -> tuple[str | Slot, ...]:
 @lru_cache(maxsize=1024)
 def _slot(body: str) -> Slot:
     source = f"${{{body}}}"
-    if len(body) > _LONGEST:
-        raise ValueError(f"`{source[:40]}…` is longer than the limit of {_LONGEST} characters.")
+    if len(body) > _MAX_LENGTH:
+        raise ValueError(f"`{source[:40]}…` is longer than the limit of {_MAX_LENGTH} characters.")
     try:
         node = _parse(body.strip())
         _check(node, depth=0)
@@ -82,8 +83,8 @@ def _parse(expression: str) -> Node:
 
 
 def _check(node: Node, depth: int) -> None:
-    if depth > _DEEPEST:
-        raise ValueError(f"the expression is more than {_DEEPEST} levels deep. Move a part of it into a parameter.")
+    if depth > _MAX_DEPTH:
+        raise ValueError(f"the expression is more than {_MAX_DEPTH} levels deep. Move a part of it into a parameter.")
     if node.kind == "call":
         check_call(str(node.value), [item.value if item.kind == "constant" else None for item in node.operands[1:]])
     for operand in node.operands:

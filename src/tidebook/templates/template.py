@@ -1,4 +1,4 @@
-"""What all templates share. A subclass knows how to escape a value for one kind of place."""
+"""The base class of templates."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,11 +13,14 @@ from tidebook.templates.tree import paths
 from tidebook.templates.values import Value, as_text
 
 HOLE = "\0"
-"""Stands for a slot while the text around it is read. No script, query, URL or path can hold one of its own."""
+"""Stands for a slot while the text around it is parsed. No script, query, URL or path can hold this character."""
 
 
 class Template:
-    """Raises ValueError when it is made from bad source, and Failure when it cannot be rendered."""
+    """Text with `${…}` slots. A subclass escapes their values for one kind of place.
+
+    Bad source raises ValueError, and a template that cannot be rendered raises Failure.
+    """
 
     modifiers: ClassVar[tuple[str, ...]] = ("raw",)
 
@@ -43,9 +46,14 @@ class Template:
         return frozenset(name for slot in self.slots for name, optional in paths(slot.node) if not optional)
 
     @cached_property
+    def all_names(self) -> frozenset[tuple[str, ...]]:
+        """`names`, and also those that may be undefined because they stand to the left of a `?:`."""
+        return frozenset(name for slot in self.slots for name, _ in paths(slot.node))
+
+    @cached_property
     def optional_names(self) -> frozenset[tuple[str, ...]]:
         """The names that are used only to the left of a `?:`."""
-        return frozenset(name for slot in self.slots for name, _ in paths(slot.node)) - self.names
+        return self.all_names - self.names
 
     @cached_property
     def is_constant(self) -> bool:
@@ -105,5 +113,5 @@ def slot_text(slot: Slot, scope: Scope) -> str:
 def nul_free_text(slot: Slot, scope: Scope) -> str:
     text = slot_text(slot, scope)
     if HOLE in text:
-        raise Failure(f"Cannot render `{slot.source}`: the value holds a NUL character, which cannot stand here.")
+        raise Failure(f"Cannot render `{slot.source}`: the value holds a NUL character, which is not allowed here.")
     return text

@@ -1,4 +1,4 @@
-"""Places that need no escaping: plain text, credentials, headers and JSON bodies."""
+"""Templates that need no escaping: plain text, credentials, headers and JSON bodies."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,8 @@ _BREAK = re.compile(r"[\r\n\0]")
 
 
 class Text(Template):
+    """Plain text."""
+
     @classmethod
     def literal(cls, text: str) -> Self:
         """A constant, in which `${` and `ENC(` mean nothing."""
@@ -34,7 +36,7 @@ class Text(Template):
 
 
 class Credential(Text):
-    """Text that is a secret wherever it came from."""
+    """Text that is masked once it is rendered, wherever it came from."""
 
     def render(self, scope: Scope) -> str:
         text = super().render(scope)
@@ -46,6 +48,8 @@ class Credential(Text):
 
 
 class Header(Template):
+    """The value of an HTTP or mail header, which cannot hold a line break."""
+
     def __init__(self, source: str) -> None:
         super().__init__(source)
         if any(isinstance(part, str) and _BREAK.search(part) for part in self.parts):

@@ -1,4 +1,4 @@
-"""Java's date patterns, such as `yyyyMMdd`. Names of months and days are English whatever the locale."""
+"""Formatting times with Java's patterns, such as `yyyyMMdd`. Months and days have English names in any locale."""
 
 import re
 from collections.abc import Callable
@@ -60,8 +60,8 @@ _FIELDS: dict[str, _Field] = {
     "XXX": lambda t: _offset(t, ":") if t.utcoffset() else "Z",
 }
 
-# A letter, the letters that it is a slip beside, the letters that show it was meant, and the hint.
-_TRAPS = (
+# A letter, the letters beside which it is probably a mistake, the letters that show it was meant, and the hint.
+_COMMON_MISTAKES = (
     ("Y", "Y", "w", "`YYYY` is the year of the week, which is wrong around New Year. Write `yyyy`."),
     ("w", "yu", "YMd", "`yyyy` beside a week is wrong around New Year. Write `YYYY`, the year of the week."),
     ("D", "M", "", "`DD` is the day of the year. Write `dd` for the day of the month."),
@@ -71,20 +71,27 @@ _TRAPS = (
 
 
 def format_time(instant: Instant, zone: tzinfo, pattern: str) -> str:
-    """Raises ValueError for a bad pattern."""
+    """Format an instant in a zone. Raises ValueError for a bad pattern."""
     moment = to_datetime(instant, zone)
     return "".join(piece if isinstance(piece, str) else piece(moment) for piece in parse_pattern(pattern))
 
 
 @lru_cache(maxsize=256)
 def parse_pattern(pattern: str) -> tuple[str | _Field, ...]:
-    tokens = [match[0] for match in _TOKEN.finditer(pattern)]
+    """Compile a pattern to literal text and field functions. Raises ValueError for a bad or suspicious one."""
+    tokens = split_pattern(pattern)
     if problem := _problem(pattern, tokens):
         raise ValueError(f"`{pattern}` is not a usable time pattern: {problem}")
-    return tuple(_FIELDS.get(token) or _unquote(token) for token in tokens)
+    return tuple(_FIELDS.get(token) or literal_text(token) for token in tokens)
 
 
-def _unquote(token: str) -> str:
+def split_pattern(pattern: str) -> list[str]:
+    """Split a pattern into fields, such as `yyyy`, and literals."""
+    return [match[0] for match in _TOKEN.finditer(pattern)]
+
+
+def literal_text(token: str) -> str:
+    """The text of a literal, without its quotes."""
     return (token[1:-1].replace("''", "'") or "'") if token.startswith("'") else token
 
 
@@ -99,7 +106,7 @@ def _problem(pattern: str, tokens: list[str]) -> str | None:
     order = "".join(field[0] for field in fields)
     hints = [
         hint
-        for letter, beside, unless, hint in _TRAPS
+        for letter, beside, unless, hint in _COMMON_MISTAKES
         if letter in order and set(beside) & set(order) and not set(unless) & set(order)
     ]
     if re.search("[yu]md|dm[yu]|md[yu]", order) and "H" in order.upper():

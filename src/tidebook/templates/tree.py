@@ -1,4 +1,4 @@
-"""A parsed expression."""
+"""The syntax tree of a template expression."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -26,7 +26,7 @@ class Node(NamedTuple):
 
 
 def path(node: Node) -> tuple[str, ...] | None:
-    """`("window", "start")` for `window.start` or `window['start']`, and None for anything that computes."""
+    """The dotted name that a node refers to, such as `("window", "start")`. None if the node computes anything."""
     match node:
         case Node("name", str(name)):
             return (name,)

@@ -1,4 +1,4 @@
-"""URLs of requests and connections. A value is encoded for the part of the URL in which it stands."""
+"""URL templates, for requests and connections."""
 
 import re
 from urllib.parse import quote, unquote
@@ -19,6 +19,8 @@ _PASSWORDS = (
 
 
 class Url(Template):
+    """A URL in which each value is encoded for the part that it stands in. Rendering masks any password in it."""
+
     def render(self, scope: Scope) -> str:
         outline, slots = self._outline(scope)
         url, *texts = outline.split(HOLE)
@@ -26,7 +28,7 @@ class Url(Template):
             text = nul_free_text(slot, scope)
             with rendering(slot, scope):
                 if slot is self.parts[0] and position == 0:
-                    url = _base(text, texts[0])
+                    url = _check_base(text, texts[0])
                 else:
                     url += _encode(text, url, HOLE.join(texts[position:]))
             url += texts[position]
@@ -37,11 +39,12 @@ class Url(Template):
         return url
 
 
-def _base(text: str, after: str) -> str:
+def _check_base(text: str, after: str) -> str:
+    """Check a value that starts the URL. It is not encoded, since it holds the scheme and the host."""
     if re.search(r"[\x00-\x1f\x7f]", text):
         raise ValueError("a URL cannot hold a line break or other control character. If it ends in one, add `.trim()`.")
     if not text:
-        raise ValueError("the value opens the URL, and is empty. Set it to the URL's base.")
+        raise ValueError("the value starts the URL, and is empty. Set it to the URL's base.")
     return text.removesuffix("/") if after.startswith("/") and not text.endswith("//") else text
 
 
@@ -50,18 +53,18 @@ def _encode(text: str, before: str, after: str) -> str:
         return quote(text, safe="")
     authority = _IN_AUTHORITY.fullmatch(before)
     if not authority:
-        return _segment(text, before, after)
+        return _encode_segment(text, before, after)
     rest = re.split("[/?#]", after)[0]
     if "@" in rest:
         return quote(text, safe="")
     host = authority[1]
     if text.startswith("/") and re.search(r"[\w\]]$", host) and not rest:
         # `${base}${path}`: the slash ends the host, so what follows can only be a path.
-        return "/".join(segment and _segment(segment, "", "") for segment in text.split("/"))
-    return _host(text, host, rest)
+        return "/".join(segment and _encode_segment(segment, "", "") for segment in text.split("/"))
+    return _check_host(text, host, rest)
 
 
-def _segment(text: str, before: str, after: str) -> str:
+def _encode_segment(text: str, before: str, after: str) -> str:
     whole = before.rpartition("/")[2] + text + re.split("[/?#]", after)[0]
     if whole in ("", ".", ".."):
         raise ValueError(
@@ -71,7 +74,7 @@ def _segment(text: str, before: str, after: str) -> str:
     return quote(text, safe="")
 
 
-def _host(text: str, before: str, after: str) -> str:
+def _check_host(text: str, before: str, after: str) -> str:
     if ":" in before.rpartition("]")[2]:
         fits = re.fullmatch(r"[0-9]+", text)
     elif not before and not after:
@@ -82,7 +85,7 @@ def _host(text: str, before: str, after: str) -> str:
         fits = re.fullmatch(r"[\w.-]*|\[[0-9A-Fa-f:.]+\]", text)
     if not fits:
         raise ValueError(
-            f"{describe(text)} cannot stand in the host or port of a URL. "
+            f"{describe(text)} is not valid in the host or port of a URL. "
             "To supply more of the URL, put the expression at its very start."
         )
     return text

@@ -1,4 +1,4 @@
-"""What an expression can hold, and how each kind reads as text, as a number and as a time."""
+"""The values that an expression can have, and their conversions to text, numbers and times."""
 
 import json
 import re
@@ -10,10 +10,10 @@ from typing import Literal, TypeAlias
 
 from tidebook.times import Instant, iso, parse_time, to_datetime, to_instant
 
-LONGEST_TEXT = 10_000_000
+MAX_TEXT_LENGTH = 10_000_000
 
 NUMBER = re.compile(r"[-+]?[0-9]{1,100}(\.[0-9]{1,100})?")
-"""Exponents are left out, since `12e3` is more often a code than a number."""
+"""Text that counts as a number. Exponents do not, since `12e3` is more often a code."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,8 +37,8 @@ class SqlName(str):
     parts: tuple[str, ...]
 
     def __new__(cls, *parts: str) -> "SqlName":
-        spelt = ('"' + part.replace('"', '""') + '"' if re.search(r'[."]', part) else part for part in parts)
-        name = super().__new__(cls, ".".join(spelt))
+        quoted = ('"' + part.replace('"', '""') + '"' if re.search(r'[."]', part) else part for part in parts)
+        name = super().__new__(cls, ".".join(quoted))
         name.parts = parts
         return name
 
@@ -56,7 +56,7 @@ def to_value(obj: object, zone: tzinfo) -> Value:
         case None | bool() | int() | Decimal() | float() | str() | Time():
             return obj
         case date() if not 1 < obj.year < 9999:
-            return str(obj)  # Stand-ins for "never" would overflow when moved between zones.
+            return str(obj)  # Placeholder dates for "never" would overflow when moved between zones.
         case datetime():
             return Time(to_instant(obj, zone), zone, "iso" if obj.tzinfo else "business")
         case date():
@@ -71,7 +71,7 @@ def to_value(obj: object, zone: tzinfo) -> Value:
 
 
 def to_text(value: Value) -> str:
-    """Text and times as they read, and everything else as JSON."""
+    """Write text and times as they are, and everything else as JSON."""
     return str(value) if isinstance(value, str | Time) else to_json(value)
 
 
@@ -87,7 +87,7 @@ def to_json(value: Value) -> str:
 
 
 def describe(value: Value) -> str:
-    """Name a value in an error. Text is shown whole or not at all, because half a secret would not be masked."""
+    """Describe a value for an error. Text is shown whole or not at all, because half a secret would not be masked."""
     if isinstance(value, list | dict):
         return "a list" if isinstance(value, list) else "a record"
     if isinstance(value, str):
@@ -100,6 +100,7 @@ def is_number(value: Value) -> bool:
 
 
 def is_numeric(value: Value) -> bool:
+    """Whether a value is a number, or text that can be read as one."""
     return is_number(value) or (isinstance(value, str) and bool(NUMBER.fullmatch(value)))
 
 
@@ -119,6 +120,7 @@ def as_integer(value: Value) -> int:
 
 
 def as_text(value: Value) -> str:
+    """Like `to_text`, but null is an error."""
     if value is None:
         raise ValueError("the value is null. Give it a default with `?:`, as in `${name ?: ''}`.")
     return to_text(value)
@@ -136,5 +138,5 @@ def as_time(value: Value, zone: tzinfo) -> Time:
 
 
 def check_size(characters: int) -> None:
-    if characters > LONGEST_TEXT:
-        raise ValueError(f"the result would be longer than the limit of {LONGEST_TEXT:,} characters.")
+    if characters > MAX_TEXT_LENGTH:
+        raise ValueError(f"the result would be longer than the limit of {MAX_TEXT_LENGTH:,} characters.")

@@ -1,19 +1,21 @@
-"""An engine that writes statements down. It knows no table's columns, so the procedure looks them up itself."""
+"""The engine of an export, which writes statements to a script and runs nothing."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from tidebook.components.dialects import POSTGRES
-from tidebook.components.engine import HIDDEN, Engine
+from tidebook.components.engine import HIDDEN_COLUMNS, Engine
 from tidebook.components.export.script import COLUMNS, Script
 from tidebook.components.outputs import Owner
 from tidebook.components.values import Deferred
 from tidebook.config.tables import TableName
 
-_SHAPE = "pg_temp._tidebook_shape"
+_EMPTY_COPY = "pg_temp._tidebook_shape"
 
 
 class ScriptEngine(Engine):
+    """Writes each statement as dynamic SQL. It knows no table's columns, so the procedure looks them up itself."""
+
     is_live = False
 
     def __init__(self, script: Script, *, counts_rows: bool = False) -> None:
@@ -21,23 +23,23 @@ class ScriptEngine(Engine):
 
     def execute(self, sql: str) -> Deferred | None:
         script = self._script
-        statement = script.language.execute.format(script.spliced(sql)) + ";"
-        count = script.new("INT64") if self._counts_rows else None
-        script.do(f"{statement} {script.language.count_rows.format(script.variable(count))}" if count else statement)
+        statement = script.language.execute.format(script.sql_expression(sql)) + ";"
+        count = script.declare("INT64") if self._counts_rows else None
+        script.emit(f"{statement} {script.language.count_rows.format(script.variable(count))}" if count else statement)
         return Deferred(count) if count else None
 
-    def only_row(self, query: str, kinds: Sequence[str | None]) -> Sequence[Any]:
-        script, markers = self._script, [self._script.new(kind) for kind in kinds]
-        statement = f"{script.language.execute.format(script.spliced(query))} INTO "
+    def fetch_single_row(self, query: str, kinds: Sequence[str | None]) -> Sequence[Any]:
+        script, markers = self._script, [self._script.declare(kind) for kind in kinds]
+        statement = f"{script.language.execute.format(script.sql_expression(query))} INTO "
         statement += f"{', '.join(map(script.variable, markers))};"
         if self.dialect is POSTGRES and " FROM " in query:  # It would take the first of many rows.
-            count = script.variable(script.new("INT64"))
-            script.do(f"{statement} {script.language.count_rows.format(count)}")
+            count = script.variable(script.declare("INT64"))
+            script.emit(f"{statement} {script.language.count_rows.format(count)}")
             script.fail_if(
-                f"{count} > 1", "The query gives more than one row, and its values are to be put in variables."
+                f"{count} > 1", "The query gives more than one row, so its values cannot be put in variables."
             )
         else:
-            script.do(statement)
+            script.emit(statement)
         return [*map(script.value, markers)]
 
     def source(self, table: TableName) -> str:
@@ -45,40 +47,40 @@ class ScriptEngine(Engine):
         if self.dialect is not POSTGRES:
             return name
         each = "quote_ident(attname) || ' AS ' || quote_ident(lower(attname))"
-        return f"(SELECT {self._listed(name, each, HIDDEN)} FROM {name})"
+        return f"(SELECT {self._column_list(name, each, HIDDEN_COLUMNS)} FROM {name})"
 
     def select_list(self, query: str, prefix: str, without: Collection[str], replaced: Mapping[str, str]) -> str:
         script = self._script
         each = f"{script.quote(prefix)} || quote_ident(attname)"
         for name, value in replaced.items():
-            new = script.spliced(f"{value} AS {script.name(name)}")
+            new = script.sql_expression(f"{value} AS {script.name(name)}")
             each = f"CASE attname WHEN {script.quote(name)} THEN {new} ELSE {each} END"
-        return self._listed(self._shape(query), each, without)
+        return self._column_list(self._empty_copy(query), each, without)
 
     def has_column(self, source: str, name: str) -> bool:
         if self.dialect is POSTGRES:
-            columns = self._columns_of(self._shape(f"SELECT * FROM {source} t"))
+            columns = self._columns_of(self._empty_copy(f"SELECT * FROM {source} t"))
             found = f"EXISTS (SELECT 1 {columns} AND attname = {self._script.quote(name)})"
             self._script.fail_if(found, f"`{name}` is both a variable of a component and a column. Rename one.")
         return False
 
     def replace(self, table: TableName, result: TableName, owner: Owner | None) -> None:
-        """Put a result in the place of an output. With no owner, that is a session table."""
+        """Write the statements that replace an output with a result. With no owner, the output is a temporary table."""
         script, source = self._script, self._name(result)
         if owner is None:
             self.execute(f"DROP TABLE IF EXISTS {script.name(self.dialect.temporary_schema or '_SESSION', table.name)}")
             self.execute(f"CREATE TEMPORARY TABLE {script.name(table.name)} AS SELECT * FROM {source}")
         elif self.dialect is POSTGRES:
-            self._replace_lasting(table, source, owner)
+            self._replace_permanent(table, source, owner)
         else:
             self.execute(f"CREATE OR REPLACE TABLE {self._name(table)} AS SELECT * FROM {source}")
 
-    def _replace_lasting(self, table: TableName, source: str, owner: Owner) -> None:
+    def _replace_permanent(self, table: TableName, source: str, owner: Owner) -> None:
         script, target = self._script, self._name(table)
         found = f"to_regclass({script.quote(target)})"
         comment = f"COALESCE(obj_description({found}, 'pg_class'), '')"
         script.fail_if(
-            f"{found} IS NOT NULL AND NOT starts_with({comment}, {script.quote(owner.opening)})",
+            f"{found} IS NOT NULL AND NOT starts_with({comment}, {script.quote(owner.comment_prefix)})",
             f"{table} exists, and job `{owner.job}` did not make it, so it is left alone.",
         )
         old, new = (
@@ -98,17 +100,19 @@ class ScriptEngine(Engine):
     def _name(self, table: TableName) -> str:
         return self._script.name(*(part.lower() if self.dialect.folds_case else part for part in table))
 
-    def _shape(self, query: str) -> str:
-        self.execute(f"DROP TABLE IF EXISTS {_SHAPE}; CREATE TABLE {_SHAPE} AS {query} WITH NO DATA")
-        return _SHAPE
+    def _empty_copy(self, query: str) -> str:
+        """Write statements that create an empty table with a query's columns, and return its name."""
+        self.execute(f"DROP TABLE IF EXISTS {_EMPTY_COPY}; CREATE TABLE {_EMPTY_COPY} AS {query} WITH NO DATA")
+        return _EMPTY_COPY
 
-    def _listed(self, table: str, each: str, without: Collection[str]) -> str:
+    def _column_list(self, table: str, each: str, without: Collection[str]) -> str:
+        """Declare a variable that joins the expression `each` over a table's columns, and return its marker."""
         others = "".join(f" AND attname <> {self._script.quote(name)}" for name in without)
-        return self._script.new(
+        return self._script.declare(
             COLUMNS, f"(SELECT string_agg({each}, ', ' ORDER BY attnum) {self._columns_of(table)}{others})"
         )
 
     def _columns_of(self, table: str, lookup: str = "{}::text::regclass") -> str:
-        # By way of text, so that the name is looked up on every call, not once when the plan is made.
+        # Cast through text, so that the name is looked up on every call, not once when the plan is made.
         found = lookup.format(self._script.quote(table))
         return f"FROM pg_attribute WHERE attrelid = {found} AND attnum > 0 AND NOT attisdropped"

@@ -1,4 +1,4 @@
-"""Writing one job into the procedure."""
+"""Writing one `sql` or `component` job into the script."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -10,13 +10,13 @@ from sqlglot.errors import SqlglotError
 
 from tidebook.components.call import ComponentCall
 from tidebook.components.export.engine import ScriptEngine
-from tidebook.components.export.interpreter import Tracer
+from tidebook.components.export.interpreter import ExportInterpreter
 from tidebook.components.export.script import Script
 from tidebook.components.outputs import Owner
 from tidebook.components.parser import describe_sqlglot_error
 from tidebook.components.syntax import ROW_COUNT, Unsupported
-from tidebook.components.tables import Tables
-from tidebook.components.translate import expand_stars, replacing
+from tidebook.components.tables import TableResolver
+from tidebook.components.translate import expand_stars, write_statements
 from tidebook.components.values import MARKER, Deferred, TrackedString
 from tidebook.config.component_metadata import Input
 from tidebook.config.components import WORK_PREFIX
@@ -24,7 +24,7 @@ from tidebook.sql.references import scan_temporary_tables
 
 
 def write_sql(script: Script, statements: Iterable[str], dialect: str) -> list[str]:
-    """Returns the temporary tables that they make. `dialect` is the one that they are written in."""
+    """Write the statements of a `sql` job, which are in `dialect`. Returns the temporary tables that they create."""
     engine, made = ScriptEngine(script), []
     for statement in statements:
         for sql in [statement] if dialect == script.dialect.name else _translated(statement, dialect, engine):
@@ -38,53 +38,55 @@ def _translated(statement: str, dialect: str, engine: ScriptEngine) -> list[str]
         tree = sqlglot.parse_one(statement, read=dialect)
     except SqlglotError as error:
         raise Unsupported(f"A statement cannot be translated from {dialect}: {describe_sqlglot_error(error)}") from None
-    if not isinstance(tree, exp.DDL | exp.DML | exp.Query | exp.Drop | exp.Alter | exp.TruncateTable) or isinstance(
-        tree, exp.Copy
-    ):
+    is_standard = isinstance(tree, exp.DDL | exp.DML | exp.Query | exp.Drop | exp.Alter | exp.TruncateTable)
+    if not is_standard or isinstance(tree, exp.Copy):
         raise Unsupported(f"`{' '.join(statement.split()[:3])} …` cannot be translated from {dialect}.")
-    return replacing(expand_stars(tree, engine), engine.dialect)
+    return write_statements(expand_stars(tree, engine), engine.dialect)
 
 
 def write_component(script: Script, call: ComponentCall, owner: Owner) -> None:
+    """Write the statements of one call of a component, and those that publish its outputs."""
     metadata = call.component.metadata
     for name, table in call.outputs.items():
         if MARKER.search(str(table)):
             raise Unsupported(f"The name of `{name}` depends on an argument. Fix the parameter's value with -p.")
-    late = {
-        one.name: _late_input(script, call, one)
-        for one in metadata.inputs
-        if MARKER.search(str(call.given.get(one.name)))
+    deferred = {
+        spec.name: _deferred_input(script, call, spec)
+        for spec in metadata.inputs
+        if MARKER.search(str(call.given.get(spec.name)))
     }
     engine = ScriptEngine(script, counts_rows=any(ROW_COUNT in text.lower() for text in metadata.sources.values()))
-    tables = Tables(engine)
-    replace(call, late=late).interpret(engine, tables, lambda arguments: Tracer(script, engine, tables, arguments))
-    tables.check_nothing_is_lost()
+    tables = TableResolver(engine)
+    replace(call, deferred=deferred).interpret(
+        engine, tables, lambda arguments: ExportInterpreter(script, engine, tables, arguments)
+    )
+    tables.check_no_stray_tables()
     for name, table in call.outputs.items():
         engine.replace(table, tables.output(name), None if table.name.startswith(WORK_PREFIX) else owner)
-    for drop in tables.drops():
+    for drop in tables.drop_statements():
         engine.execute(drop)
 
 
-def _late_input(script: Script, call: ComponentCall, one: Input) -> Any:
-    """The procedure checks against the metadata what the export cannot."""
-    given = call.given[one.name]
+def _deferred_input(script: Script, call: ComponentCall, spec: Input) -> Any:
+    """Make the value of an input that depends on an argument, and have the procedure check it when it is called."""
+    given = call.given[spec.name]
     if (
-        one.type not in ("String", "StringSql", "Selection", "Number", "Boolean")
+        spec.type not in ("String", "StringSql", "Selection", "Number", "Boolean")
         or not isinstance(given, str)
-        or one.multiple
+        or spec.multiple
     ):
-        raise Unsupported(f"Input `{one.name}` cannot depend on an argument. Fix the parameter's value with -p.")
+        raise Unsupported(f"Input `{spec.name}` cannot depend on an argument. Fix the parameter's value with -p.")
     text = script.expression(TrackedString.of(given))
-    if one.options:
-        options = ", ".join(map(script.quote, one.options))
-        script.fail_if(f"{text} NOT IN ({options})", f"Input `{one.name}` is one of: {', '.join(one.options)}.")
-    if one.type not in ("Number", "Boolean"):
+    if spec.options:
+        options = ", ".join(map(script.quote, spec.options))
+        script.fail_if(f"{text} NOT IN ({options})", f"Input `{spec.name}` is one of: {', '.join(spec.options)}.")
+    if spec.type not in ("Number", "Boolean"):
         return given
-    kind = call.component.kinds[one.name.lower()]
-    marker = script.new(kind, f"CAST({text} AS {script.type(kind)})")
-    for limit, sign, word in ((one.least, "<", "least"), (one.most, ">", "most")):
+    kind = call.component.kinds[spec.name.lower()]
+    marker = script.declare(kind, f"CAST({text} AS {script.type(kind)})")
+    for limit, sign, word in ((spec.minimum, "<", "minimum"), (spec.maximum, ">", "maximum")):
         if limit is not None:
             script.fail_if(
-                f"{script.variable(marker)} {sign} {limit}", f"The {word} for input `{one.name}` is {limit}."
+                f"{script.variable(marker)} {sign} {limit}", f"The {word} for input `{spec.name}` is {limit}."
             )
     return Deferred(marker)

@@ -1,4 +1,4 @@
-"""The procedural languages that can be written."""
+"""The procedural languages that jobs can be exported to."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from tidebook.components.dialects import BIGQUERY, POSTGRES, Dialect
 
 
 class Language(NamedTuple):
-    """Templates for `str.format`."""
+    """The syntax of one language, as templates for `str.format`."""
 
     dialect: Dialect
     procedure: str

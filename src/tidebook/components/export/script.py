@@ -1,4 +1,4 @@
-"""The text of a procedure as it is being written."""
+"""Building the text of a stored procedure."""
 
 import re
 from collections.abc import Iterator
@@ -14,10 +14,12 @@ from tidebook.components.values import MARKER, MARKER_PREFIX, Deferred, Origin, 
 from tidebook.sql.lexer import Token, lexer_for
 
 COLUMNS = "columns"
-"""The kind of a variable that holds a list of columns, which is code."""
+"""The type of a variable that holds a list of columns, which is used as code and not quoted."""
 
 
 class Script:
+    """A stored procedure under construction: its arguments, variables and lines."""
+
     def __init__(self, language: Language) -> None:
         self.language, self.dialect = language, language.dialect
         self.arguments: dict[str, str] = {}
@@ -28,6 +30,7 @@ class Script:
         self._error: str | None = None
 
     def text(self, name: str) -> str:
+        """The finished CREATE PROCEDURE statement."""
         declarations = "".join(
             f"  {self.language.declare.format(self.variable(marker), self.type(kind))}\n"
             for marker, kind in self._kinds.items()
@@ -42,20 +45,23 @@ class Script:
 
     # Values
 
-    def new(self, kind: str | None, expression: str | None = None) -> str:
-        """Returns the marker of a new variable."""
+    def declare(self, kind: str | None, expression: str | None = None) -> str:
+        """Declare a variable, and return its marker."""
         self._kinds[marker := f"{MARKER_PREFIX}{len(self._kinds) + 1}_"] = kind or "STRING"
         if expression:
             self.assign(marker, expression)
         return marker
 
     def variable(self, marker: str) -> str:
+        """The name, in the procedure, of the variable that a marker stands for."""
         return f"_v{marker.removeprefix(MARKER_PREFIX).rstrip('_')}"
 
     def value(self, marker: str) -> Any:
+        """The deferred value that a marker stands for."""
         return TrackedString.of(marker, Origin.VALUE) if self._kinds[marker] == "STRING" else Deferred(marker)
 
     def argument(self, name: str) -> str:
+        """Add an argument to the procedure if it is new, and return its quoted name."""
         return self.arguments.setdefault(name, self.name(re.sub(r"\W", "_", name).lower()))
 
     def name(self, *parts: str) -> str:
@@ -65,25 +71,26 @@ class Script:
         return exp.Literal.string(text).sql(self.dialect.name)
 
     def expression(self, value: Any) -> str:
+        """Write an interpreter's value as an expression of the procedure."""
         if isinstance(value, Deferred):
             return self.variable(value.marker)
         if isinstance(value, TrackedString):
-            return self._joined(self.quote(str(value)))
+            return self._concatenation(self.quote(str(value)))
         sql = write(rewrite(as_node(value), self.dialect), self.dialect)
         return MARKER.sub(lambda _: _refuse("an array"), sql)
 
-    def spliced(self, sql: str) -> str:
-        """An expression for this SQL with each marker filled in, as a literal, so that a value stays a value."""
+    def sql_expression(self, sql: str) -> str:
+        """An expression that builds this SQL when the procedure runs. Each marker is filled in as a literal."""
         parts, done = [], 0
         for token in lexer_for(self.dialect.name).tokens(sql):
             if token.kind != "comment" and MARKER.search(token.text):
-                parts += [self.quote(sql[done : token.end - len(token.text)]), self._filling(token)]
+                parts += [self.quote(sql[done : token.end - len(token.text)]), self._literal_for(token)]
                 done = token.end
         return " || ".join(part for part in (*parts, self.quote(sql[done:])) if part != "''") or "''"
 
-    def _filling(self, token: Token) -> str:
+    def _literal_for(self, token: Token) -> str:
         if token.kind == "string":
-            return self.language.literal.format(self._joined(token.text))
+            return self.language.literal.format(self._concatenation(token.text))
         kind = self._kinds.get(marker := token.text.strip('"`'), "STRING")
         if kind == "STRING":
             _refuse("a name or code")
@@ -92,7 +99,8 @@ class Script:
         literal = self.language.literal.format(self.variable(marker))
         return f"'CAST(' || {literal} || {self.quote(f' AS {self.type(kind)})')}"
 
-    def _joined(self, literal: str) -> str:
+    def _concatenation(self, literal: str) -> str:
+        """Turn a string literal that holds markers into a concatenation of text and variables."""
         quote, parts = literal[0], []
         for place, part in enumerate(re.split(f"({MARKER.pattern})", literal[1:-1])):
             if place % 2:
@@ -111,16 +119,17 @@ class Script:
     def line(self, text: str) -> None:
         self._lines.append(f"{'  ' * self._depth}{text}\n")
 
-    def do(self, statements: str) -> None:
+    def emit(self, statements: str) -> None:
+        """Add statements. Inside `catching`, they run only if no error has been caught."""
         if self._error is None:
             return self.line(statements)
-        # Each is guarded by itself, since PostgreSQL would undo all that a block did before the error.
+        # Each statement gets its own handler, since PostgreSQL would undo all that a block did before the error.
         self.line(f"IF {self._error} IS NULL THEN BEGIN")
         self.line(f"  {statements}")
         return self.line(f"{self.language.catch.format(self._error)} END; END IF;")
 
     def assign(self, marker: str, expression: str) -> None:
-        self.do(self.language.assign.format(self.variable(marker), expression))
+        self.emit(self.language.assign.format(self.variable(marker), expression))
 
     def use_zone(self, zone: str) -> None:
         if zone != self._zone:
@@ -128,7 +137,7 @@ class Script:
             self._zone = zone
 
     def fail_if(self, condition: str, message: str) -> None:
-        self.do(f"IF {condition} THEN {self.language.fail.format(self.quote(message))} END IF;")
+        self.emit(f"IF {condition} THEN {self.language.fail.format(self.quote(message))} END IF;")
 
     @contextmanager
     def indented(self, opening: str, closing: str | None = None) -> Iterator[None]:
@@ -141,8 +150,8 @@ class Script:
 
     @contextmanager
     def catching(self) -> Iterator[str]:
-        """Gives the marker of the first error's message. After it, the statements of the body are passed over."""
-        outer, marker = self._error, self.new("STRING")
+        """Catch the errors of the statements emitted in the block, and yield the marker of the first message."""
+        outer, marker = self._error, self.declare("STRING")
         with self.indented(f"IF {outer or 'NULL'} IS NULL THEN", "END IF;"):
             self._error = self.variable(marker)
             try:

@@ -1,7 +1,7 @@
-"""BigQuery's functions and operators, where sqlglot's translation would give another result.
+"""Rules for the BigQuery functions and operators that sqlglot would translate with a different result.
 
-Each module has `RULES`. A rule is given each node, after the nodes below it, and returns what takes its place, if
-anything. What a database cannot do as BigQuery does is refused.
+Each module has `RULES`. A rule is called for each node, leaves first, and returns its replacement or None. If a
+database cannot give BigQuery's result, the rule raises Unsupported.
 """
 
 from tidebook.components.functions import arrays, casts, geography, numbers, patterns, text, times

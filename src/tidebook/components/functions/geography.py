@@ -1,13 +1,13 @@
-"""GEOGRAPHY on DuckDB, whose GEOMETRY can hold it but not measure it."""
+"""Rules for GEOGRAPHY on DuckDB, whose planar GEOMETRY can store it but not measure it."""
 
 from sqlglot import exp
 
 from tidebook.components.dialects import DUCKDB, Dialect
-from tidebook.components.functions.snippets import Template
+from tidebook.components.functions.snippets import Snippet
 from tidebook.components.syntax import Node, Unsupported
 
 _WRITING = ("st_astext", "st_asgeojson", "st_asbinary")
-_POINT = Template("CAST('POINT(' || CAST(:x AS TEXT) || ' ' || CAST(:y AS TEXT) || ')' AS GEOMETRY)")
+_POINT = Snippet("CAST('POINT(' || CAST(:x AS TEXT) || ' ' || CAST(:y AS TEXT) || ')' AS GEOMETRY)")
 
 
 def _geography(node: Node, dialect: Dialect) -> Node | None:

@@ -1,4 +1,4 @@
-"""Regular expressions. BigQuery's are RE2's, like DuckDB's. PostgreSQL and Java read some signs otherwise."""
+"""Rules for regular expressions. BigQuery and DuckDB use RE2, from which PostgreSQL and Java differ."""
 
 import re
 from itertools import combinations
@@ -6,7 +6,7 @@ from itertools import combinations
 from sqlglot import exp
 
 from tidebook.components.dialects import DUCKDB, POSTGRES, SPARK, Dialect
-from tidebook.components.functions.snippets import Template, constant_text, refusal
+from tidebook.components.functions.snippets import Snippet, constant_text, unsupported_on
 from tidebook.components.syntax import Node
 
 _TOKEN = re.compile(
@@ -36,74 +36,75 @@ _CLASSES = {
     "[:print:]": " -~",
     "[:graph:]": "!-~",
 }
-"""In RE2 these are all ASCII."""
+"""The character classes, all of which are ASCII-only in RE2."""
 _BOUNDARIES = {
     r"\b": f"(?:(?<=[{_WORD}])(?![{_WORD}])|(?<![{_WORD}])(?=[{_WORD}]))",
     r"\B": f"(?:(?<=[{_WORD}])(?=[{_WORD}])|(?<![{_WORD}])(?![{_WORD}]))",
 }
 
-_MATCHES = Template(duckdb="regexp_matches(:x, :p)", postgres=":x ~ :p", spark=":x RLIKE :p")
+_MATCHES = Snippet(duckdb="regexp_matches(:x, :p)", postgres=":x ~ :p", spark=":x RLIKE :p")
 _HAS_GROUP = r"^(\\.|\[[^\]]*\]|[^\\\[])*\((\?P?<|[^?])"
-_EXTRACTED = Template(
+_EXTRACTED = Snippet(
     duckdb="regexp_extract_all(:x, :p, :group)[1]",
     spark="CASE WHEN :x RLIKE :p THEN regexp_extract(:x, :p, :group) END",
 )
-_POSTGRES_BOUNDARIES = Template(r"REPLACE(REPLACE(REPLACE(:p, '\\', '\134'), '\b', '\y'), '\B', '\Y')")
+_POSTGRES_BOUNDARIES = Snippet(r"REPLACE(REPLACE(REPLACE(:p, '\\', '\134'), '\b', '\y'), '\B', '\Y')")
 
 
 def matches(text: Node, pattern: str, dialect: Dialect) -> Node:
-    return _MATCHES(dialect, x=text, p=_translated(pattern, dialect))
+    """The condition that text matches an RE2 pattern."""
+    return _MATCHES(dialect, x=text, p=_translate_pattern(pattern, dialect))
 
 
-def _translated(pattern: str, dialect: Dialect) -> str:
+def _translate_pattern(pattern: str, dialect: Dialect) -> str:
     if dialect is DUCKDB:
         return pattern
     tokens = _TOKEN.findall(pattern)
     flags = tokens.pop(0)[2:-1] if tokens and re.fullmatch(r"\(\?[ims]+\)", tokens[0]) else ""
     end = r"\Z" if dialect is POSTGRES else r"\z"
-    signs = {**_BOUNDARIES, r"\z": end, ".": r"(?:.|\n)" if "s" in flags else r"[^\n]"}
-    signs |= {"^": r"(?<![^\n])", "$": r"(?![^\n])"} if "m" in flags else {"$": end}
-    written = [signs.get(token) or _token(token, dialect) for token in tokens]
+    replacements = {**_BOUNDARIES, r"\z": end, ".": r"(?:.|\n)" if "s" in flags else r"[^\n]"}
+    replacements |= {"^": r"(?<![^\n])", "$": r"(?![^\n])"} if "m" in flags else {"$": end}
+    written = [replacements.get(token) or _translate_token(token, dialect) for token in tokens]
     ignoring_case = "(?i)" if dialect is POSTGRES else "(?iud)"
     return (ignoring_case if "i" in flags else "(?d)" * (dialect is SPARK)) + "".join(written)
 
 
-def _token(token: str, dialect: Dialect) -> str:
+def _translate_token(token: str, dialect: Dialect) -> str:
     if token.startswith(r"\Q"):
         return re.escape(token[2:].removesuffix(r"\E"))
     if token.lower() in (r"\d", r"\w", r"\s"):
         return f"[{'^' * token.isupper()}{_CLASSES[token.lower()]}]"
     if token.startswith("[") and len(token) > 1:
-        return "[" + _IN_A_CLASS.sub(lambda found: _in_a_class(found[0]), token[1:])
+        return "[" + _IN_A_CLASS.sub(lambda found: _translate_in_class(found[0]), token[1:])
     if re.match(r"\(\?P?<", token):
         return "("
     if re.fullmatch(r"\(\?.+[:)]", token) and not (dialect is SPARK and token[2:-1] in ("i", "-i")):
-        raise refusal(f"A regular expression with {token} at this place", dialect)
+        raise unsupported_on(f"A regular expression with {token} at this place", dialect)
     return _escape(token)
 
 
-def _in_a_class(token: str) -> str:
+def _translate_in_class(token: str) -> str:
     return f"\\{token}" if token in "[&-" else _CLASSES.get(token) or _escape(token)
 
 
 def _escape(token: str) -> str:
-    """PostgreSQL would read on after the two digits of a character's number."""
+    """Rewrite a hexadecimal escape as a Unicode one, since PostgreSQL would read more than two digits."""
     code = re.fullmatch(r"\\x\{?([0-9A-Fa-f]{1,4})\}?", token)
     return f"\\u{code[1]:0>4}" if code else token
 
 
 def _check_same_match(pattern: str, dialect: Dialect) -> None:
-    """PostgreSQL takes the longest or the shortest match as a whole, where RE2 takes the first that it finds."""
+    """Refuse a pattern that may match differently. RE2 takes the first match, PostgreSQL the longest or shortest."""
     tokens = _TOKEN.findall(pattern)
     if len({found[2] for found in map(_REPETITION.fullmatch, tokens) if found}) > 1:
-        raise refusal("A regular expression with both greedy and lazy repetition", dialect)
+        raise unsupported_on("A regular expression with both greedy and lazy repetition", dialect)
     for group in re.split(r"\(\?\w*[:)]|[()]", pattern):
         for first, later in combinations(group.split("|")[:100], 2):
             if first and later != first and later.startswith(first):
-                raise refusal(f"A regular expression in which `{first}` comes before `{later}`", dialect)
+                raise unsupported_on(f"A regular expression in which `{first}` comes before `{later}`", dialect)
 
 
-def _pattern(node: Node, dialect: Dialect) -> Node | None:
+def _regex_functions(node: Node, dialect: Dialect) -> Node | None:
     if not isinstance(
         node, exp.RegexpLike | exp.RegexpExtract | exp.RegexpExtractAll | exp.RegexpReplace | exp.RegexpInstr
     ):
@@ -112,7 +113,7 @@ def _pattern(node: Node, dialect: Dialect) -> Node | None:
     if (pattern := constant_text(given)) is not None:
         if dialect is POSTGRES and not isinstance(node, exp.RegexpLike):
             _check_same_match(pattern, dialect)
-        node.set("expression", exp.Literal.string(_translated(pattern, dialect)))
+        node.set("expression", exp.Literal.string(_translate_pattern(pattern, dialect)))
     elif dialect is POSTGRES:
         node.set("expression", _POSTGRES_BOUNDARIES(dialect, p=given))
     if isinstance(node, exp.RegexpReplace):
@@ -122,12 +123,12 @@ def _pattern(node: Node, dialect: Dialect) -> Node | None:
     # They give the group if the pattern has one, and else the whole match.
     if pattern is not None:
         has_group = any(re.fullmatch(r"\((\?P?<\w+>)?", token) for token in _TOKEN.findall(pattern))
-        return _extracted(node, int(has_group), dialect)
-    with_group, whole = (_extracted(node, group, dialect) for group in (1, 0))
+        return _extract(node, int(has_group), dialect)
+    with_group, whole = (_extract(node, group, dialect) for group in (1, 0))
     return exp.case().when(matches(given, _HAS_GROUP, dialect), with_group).else_(whole)
 
 
-def _extracted(node: Node, group: int, dialect: Dialect) -> Node:
+def _extract(node: Node, group: int, dialect: Dialect) -> Node:
     if isinstance(node, exp.RegexpExtractAll):
         return exp.Anonymous(
             this="regexp_extract_all", expressions=[node.this, node.expression, exp.convert(group)]
@@ -150,4 +151,4 @@ def _replacement(node: Node, dialect: Dialect) -> Node:
     return exp.Literal.string(re.sub(r"\\.|\$", written, text))
 
 
-RULES = (_pattern,)
+RULES = (_regex_functions,)

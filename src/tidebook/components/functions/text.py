@@ -1,57 +1,57 @@
-"""Functions of text, FORMAT and JSON."""
+"""Rules for string functions, FORMAT and JSON."""
 
 from sqlglot import exp
 
 from tidebook.components.dialects import DUCKDB, POSTGRES, SPARK, Dialect
 from tidebook.components.functions.casts import as_text
 from tidebook.components.functions.snippets import (
-    Template,
+    Snippet,
     constant_integer,
     constant_text,
-    refusal,
-    unless,
+    non_negative,
+    unsupported_on,
 )
 from tidebook.components.string_functions import WHITESPACE, format_parts
 from tidebook.components.syntax import Node, Unsupported
 
-_START = Template("CAST(CASE WHEN :n < 0 THEN GREATEST(LENGTH(:x) + :n + 1, 1) WHEN :n = 0 THEN 1 ELSE :n END AS INT)")
-_SPLIT = Template(
+_START = Snippet("CAST(CASE WHEN :n < 0 THEN GREATEST(LENGTH(:x) + :n + 1, 1) WHEN :n = 0 THEN 1 ELSE :n END AS INT)")
+_SPLIT = Snippet(
     postgres="CASE WHEN :x = '' THEN ARRAY[''] ELSE STRING_TO_ARRAY(:x, NULLIF(:mark, '')) END",
     spark="CASE WHEN :x = '' THEN array('') WHEN :mark = '' THEN regexp_extract_all(:x, '(?s)(.)', 1) ELSE :split END",
 )
-_ENDS_WITH = Template("RIGHT(:x, LENGTH(:end)) = :end")
-_ONE_LINE = Template(r"replace(:x, '\r\n', '')")
-_PADDED = Template(
+_ENDS_WITH = Snippet("RIGHT(:x, LENGTH(:end)) = :end")
+_ONE_LINE = Snippet(r"replace(:x, '\r\n', '')")
+_PADDED = Snippet(
     "CASE WHEN :x < 0 THEN '-' ELSE '' END || LPAD(CAST(ABS(:x) AS TEXT), "
     "CAST(GREATEST(:width - CAST(:x < 0 AS INT), LENGTH(CAST(ABS(:x) AS TEXT))) AS INT), '0')"
 )
-_SPARK_JSON = Template("to_json(variant_get(try_parse_json(:x), :path))")
-_IF_SCALAR = Template("CASE WHEN LEFT(CAST(:json AS TEXT), 1) NOT IN ('{', '[') THEN :value END")
+_SPARK_JSON = Snippet("to_json(variant_get(try_parse_json(:x), :path))")
+_IF_SCALAR = Snippet("CASE WHEN LEFT(CAST(:json AS TEXT), 1) NOT IN ('{', '[') THEN :value END")
 
 
-def _joining(node: Node, dialect: Dialect) -> Node | None:
+def _concatenation(node: Node, dialect: Dialect) -> Node | None:
     match node:
         case exp.Concat():
             parts = [as_text(part, dialect) for part in node.expressions]
             node.set("expressions", parts)
-            return _constant(parts) or exp.Paren(this=node.copy())  # It may be written with `||`.
+            return _fold_constants(parts) or exp.Paren(this=node.copy())  # It may be written with `||`.
         case exp.DPipe():
-            return _constant([node.this, node.expression])
+            return _fold_constants([node.this, node.expression])
         case exp.Format():
             return _format(node, dialect)
     return None
 
 
-def _constant(parts: list[Node]) -> Node | None:
-    """So that a pattern which is built from variables can be translated."""
+def _fold_constants(parts: list[Node]) -> Node | None:
+    """Join constant strings into one, so that a pattern which is built from variables can be translated."""
     texts = [text for part in parts if (text := constant_text(part.unnest())) is not None]
     return exp.Literal.string("".join(texts)) if len(texts) == len(parts) else None
 
 
 def _format(node: exp.Format, dialect: Dialect) -> Node:
-    """Each database reads `%t` and `%d` its own way, so the text is joined from its parts."""
+    """Translate FORMAT as a concatenation, since each database reads `%t` and `%d` differently."""
     if (pattern := constant_text(node.this)) is None:
-        raise Unsupported("In a query, FORMAT needs its pattern written out.")
+        raise Unsupported("In a query, FORMAT needs a constant pattern.")
     parts: list[Node] = []
     for specifier, value in format_parts(pattern, node.expressions):
         if not specifier:
@@ -66,7 +66,7 @@ def _format(node: exp.Format, dialect: Dialect) -> Node:
             parts.append(_PADDED(dialect, x=value, width=int(specifier[1:-1])))
         else:
             raise Unsupported(f"FORMAT's %{specifier} cannot be used in a query here. Use CAST and CONCAT.")
-    return _constant(parts) or exp.paren(exp.Concat(expressions=parts))
+    return _fold_constants(parts) or exp.paren(exp.Concat(expressions=parts))
 
 
 def _positions(node: Node, dialect: Dialect) -> Node | None:
@@ -75,25 +75,19 @@ def _positions(node: Node, dialect: Dialect) -> Node | None:
             if (start := node.args.get("start")) and (constant_integer(start) or 0) <= 0:
                 node.set("start", _START(dialect, x=node.this, n=start))
             if length := node.args.get("length"):
-                node.set("length", _length(length, dialect))
-        case exp.Left() if dialect is POSTGRES:  # This one refuses a negative length.
-            return exp.Substring(this=node.this, start=exp.convert(1), length=node.expression)
-        case exp.Left() | exp.Right():
-            node.set("expression", _length(node.expression, dialect))
+                node.set("length", non_negative(length, "a length", dialect))
+        case exp.Left() | exp.Right() | exp.Pad():
+            node.set("expression", non_negative(node.expression, "a length", dialect))
+        case exp.Repeat():
+            node.set("times", non_negative(node.args["times"], "the count of REPEAT", dialect))
         case exp.StrPosition():
             occurrence, position = node.args.get("occurrence"), node.args.get("position")
             if (occurrence and constant_integer(occurrence) != 1) or (constant_integer(position) or 0) < 0:
-                raise refusal("INSTR from the end, or of a later occurrence,", dialect)
+                raise unsupported_on("INSTR from the end, or of a later occurrence,", dialect)
     return None
 
 
-def _length(length: Node, dialect: Dialect) -> Node:
-    if dialect is POSTGRES or (constant_integer(length) or -1) >= 0:
-        return length
-    return unless(exp.paren(length) < 0, "a length cannot be negative", length, dialect)
-
-
-def _others(node: Node, dialect: Dialect) -> Node | None:
+def _other_functions(node: Node, dialect: Dialect) -> Node | None:
     match node:
         case exp.Trim() if not node.expression:  # The databases take off spaces only.
             node.set("expression", exp.Literal.string(WHITESPACE))
@@ -113,7 +107,7 @@ def _others(node: Node, dialect: Dialect) -> Node | None:
 
 
 def _json(node: Node, dialect: Dialect) -> Node | None:
-    """JSON_QUERY keeps the quotes of a string, and JSON_VALUE gives null for an object or an array."""
+    """Translate JSON_QUERY, which keeps a string's quotes, and JSON_VALUE, which is null for objects and arrays."""
     if not isinstance(node, exp.JSONExtract | exp.JSONExtractScalar) or dialect is DUCKDB:
         return None
     if dialect is SPARK:
@@ -124,4 +118,4 @@ def _json(node: Node, dialect: Dialect) -> Node | None:
     return json if isinstance(node, exp.JSONExtract) else _IF_SCALAR(dialect, json=json, value=node)
 
 
-RULES = (_joining, _positions, _others, _json)
+RULES = (_concatenation, _positions, _other_functions, _json)
