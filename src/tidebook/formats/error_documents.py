@@ -69,7 +69,14 @@ def find_error_field(fields: list[EnvelopeField], *, rows: int) -> EnvelopeField
     """
     fields = [field for field in fields if re.fullmatch(r"(?i)[^.]*|(status|meta|odata)\..*", field.path)]
     if rows:
-        return next((s for s in fields if s.name == "errors" and s.value.startswith(b"[") and not s.is_nothing), None)
+        return next(
+            (
+                field
+                for field in fields
+                if field.name == "errors" and field.value.startswith(b"[") and not field.is_nothing
+            ),
+            None,
+        )
     is_just_empty = any(says_no_rows(field) for field in fields if field.is_text)
     for field in fields:
         if _names_an_error(field) and (field.name in ("error", "errors") or not is_just_empty):
@@ -176,7 +183,9 @@ def _decisive_field(fields: list[EnvelopeField], declared: Collection[str]) -> E
     has_text = any(
         field.is_text and (_REMARK.fullmatch(field.name) or _ERROR.fullmatch(field.name)) for field in fields
     )
-    candidates = [s for s in fields if has_text or s.name not in ("error", "errors", "err") or not _is_number(s)]
+    candidates = [
+        field for field in fields if has_text or field.name not in ("error", "errors", "err") or not _is_number(field)
+    ]
     if not (field := find_error_field(candidates, rows=0) or _explained_failure(fields)):
         return None
     names, columns = {plain_name(field.path) for field in fields}, set(map(plain_name, declared))
@@ -189,7 +198,9 @@ def _explained_failure(fields: list[EnvelopeField]) -> EnvelopeField | None:
     if any(map(_says_success, fields)) or any(map(says_no_rows, texts)):
         return None
     statuses = [field for field in fields if _STATUS.fullmatch(field.name)]
-    failed = any(400 <= (s.number or 0) < 600 or re.fullmatch(rb'(?i)"fail(ed|ure)?"', s.value) for s in statuses)
+    failed = any(
+        400 <= (field.number or 0) < 600 or re.fullmatch(rb'(?i)"fail(ed|ure)?"', field.value) for field in statuses
+    )
     for field in texts:
         is_message = bool(_MESSAGE.fullmatch(field.name))
         is_error_text = bool(_REQUEST_FAILED.search(field.value) or _REQUEST_REFUSED.search(field.value))

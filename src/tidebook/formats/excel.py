@@ -224,5 +224,5 @@ def _check_sheet(source: Input, sheet: IO[bytes]) -> None:
         if b"<f>" in text and (found := _UNCOMPUTED.search(text)):
             raise Failure(
                 f"{source.name} has a formula with no result in cell {found[1].decode()}. "
-                "Open it in a spreadsheet program and save it, so that its formulas are worked out."
+                "Open it in a spreadsheet program and save it, so that its formulas are calculated."
             )

@@ -32,7 +32,7 @@ def find_header(source: Input, rows: Sequence[Row]) -> tuple[Header, int]:
     if duplicate := _ambiguous_duplicate(source, header, numbered):
         names = _distinct(header.names[: max(other.extent for other in rows[position:])])
         source.report_ambiguity(
-            f"line {row.line} has two columns named `{duplicate}`, and it matters which is which",
+            f"line {row.line} has two columns named `{duplicate}`, and numbering them would be a guess",
             Fix({"names": names, "skip": row.line}, "to name them, or use names of your own"),
         )
         return Header(tuple(names)), position + 1
@@ -71,7 +71,7 @@ def _detect_missing_header(source: Input, rows: Sequence[Row], position: int) ->
     """If there seems to be no header, return the position of the first row of data, and the evidence."""
     row, below = rows[position], rows[position + 1 :]
     if row.extent == 1 and _majority([other.extent > 2 for other in below]):
-        return next(at for at, other in enumerate(rows) if other.extent > 2), "only a title stands above it"
+        return next(at for at, other in enumerate(rows) if other.extent > 2), "only a title is above it"
     values = [cell for cell in row.cells if cell and kind_of(cell) in ("number", "date") and not YEAR.fullmatch(cell)]
     pairs = zip(map(kind_of, row.cells), map(kind_of, below[0].cells if below else ()), strict=False)
     if values and all(first == second for first, second in pairs if first and second):
@@ -85,7 +85,7 @@ def _detect_missing_header(source: Input, rows: Sequence[Row], position: int) ->
         return position, "it is like the rows below it"
     # A smaller file of another shape is more likely an error message, and is refused as one later.
     if expected and (len(below) > 1 or row.extent == len(expected) > 1) and not _has_name_above_values(row, below):
-        return position, "it has none of the names that the columns are known by"
+        return position, "it has none of the expected column names"
     return None
 
 
@@ -111,7 +111,7 @@ def _report_missing_header(source: Input, rows: Sequence[Row], position: int, re
 
 
 def _report_possible_title(source: Input, rows: Sequence[Row], position: int) -> None:
-    fixes = [Fix({"skip": rows[position].line - 1}, "to pass over a title")]
+    fixes = [Fix({"skip": rows[position].line - 1}, "to skip a title")]
     if _first_row_fits(rows):
         fixes.append(Fix({"skip": 0}, "to load it all"))
     elif position == len(rows[0].cells) == 1 and not _has_name_above_values(rows[1], rows[2:]):

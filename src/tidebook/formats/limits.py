@@ -45,7 +45,7 @@ def check_expansion(packed: int, unpacked: int, name: str) -> None:
     if unpacked > max(FREE_EXPANSION, packed * GREATEST_RATIO):
         raise Failure(
             f"{name} unpacks to more than the limit of {GREATEST_RATIO} times its size. "
-            "If it is sound, unpack it first and load the result."
+            "If the file is valid, unpack it first and load the result."
         )
 
 

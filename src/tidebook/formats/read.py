@@ -60,12 +60,12 @@ def read_rows(
         part = part._replace(stream=rest, known=known)
         if not head and (not format or (format in ("csv", "tsv") and not reading.names and not allow_empty)):
             raise Failure(
-                f"{part.name} is empty, with not even a header, as a failed export leaves it. Get it again"
+                f"{part.name} is empty and has no header, so its export may have failed. Get it again"
                 + (", or if that means no rows, set `allow_empty: true` under `to`." if format else ".")
             )
         if not format:
             raise Failure(
-                f"The name {part.name} does not tell its format. Set `format` to one of: {', '.join(get_args(Format))}."
+                f"The format of {part.name} is unknown. Set `format` to one of: {', '.join(get_args(Format))}."
             )
         refuse_error_document(part, head, format)
         for batch in _read_part(part, format):

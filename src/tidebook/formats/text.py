@@ -46,7 +46,7 @@ def text_blocks(source: Input) -> Iterator[tuple[bytes, bool]]:
             text = text.removeprefix(codecs.BOM_UTF8)
             _check_is_text(source, text)
         if last and text.endswith(_NUL_TAIL):
-            raise Failure(f"{source.name} ends in NUL bytes, as a transfer that broke off leaves it. Get it again.")
+            raise Failure(f"{source.name} ends in NUL bytes, so its transfer may have been cut short. Get it again.")
         yield text, last
         block, offset = following, offset + len(block)
 
@@ -106,7 +106,9 @@ def _check_byte_order_mark(source: Input, block: bytes) -> str:
         shown = "utf-16-be" if wide[1] else "utf-16-le"
     if not shown or given.startswith(shown):
         return given
-    source.report_ambiguity(f"it begins like {shown}, and not like {given}", Fix({"encoding": shown}, "to read it so"))
+    source.report_ambiguity(
+        f"it begins like {shown}, and not like {given}", Fix({"encoding": shown}, "to read it as that")
+    )
     return shown
 
 
@@ -124,7 +126,7 @@ def _suggest_encoding(source: Input, error: UnicodeError, block: bytes, offset: 
             word = re.split(rb"[^\w\x80-\xff]", before[-20:])[-1] + re.split(rb"[^\w\x80-\xff]", after[:20])[0]
             shown = source.show(word.decode(likely, "replace"))
             source.report_ambiguity(
-                problem, Fix({"encoding": likely}, f"if {shown} is right, or the one that it was saved in")
+                problem, Fix({"encoding": likely}, f"if {shown} is right, or else to the file's actual encoding")
             )
             return likely
     raise Failure(

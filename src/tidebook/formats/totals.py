@@ -71,12 +71,12 @@ class _Sums:
     """Checks whether figures in a block add up. The decimal mark is not known yet, so both are tried."""
 
     def __init__(self, grid: Grid) -> None:
-        self._parse_numbers = cache(lambda position, mark: _parse_numbers(grid.columns[position], mark))
+        self._numbers = cache(lambda position, mark: _parse_numbers(grid.columns[position], mark))
 
     def parts(self, row: int, position: int, rows: slice, tolerance: float = _ROUNDING_TOLERANCE) -> int:
         """Count the non-zero figures in `rows` if they add up to the one in `row`. Otherwise return 0."""
         for mark in ".,":
-            numbers = self._parse_numbers(position, mark)
+            numbers = self._numbers(position, mark)
             parts, total = list(filter(None, numbers[rows])), numbers[row]
             if total and abs(sum(parts) - total) <= abs(total) * tolerance:
                 return len(parts)
@@ -91,7 +91,7 @@ class _Sums:
 
     def is_mean(self, row: int, position: int) -> bool:
         for mark in ".,":
-            numbers = self._parse_numbers(position, mark)
+            numbers = self._numbers(position, mark)
             parts, mean = [number for number in numbers[:row] if number is not None], numbers[row]
             if mean and len(parts) > 1 and abs(sum(parts) / len(parts) - mean) <= abs(mean) * _ROUNDING_TOLERANCE * 10:
                 return True
@@ -101,7 +101,7 @@ class _Sums:
         """Leave a total out of later sums."""
         for position in candidate.figures:
             for mark in ".,":
-                self._parse_numbers(position, mark)[candidate.row] = None
+                self._numbers(position, mark)[candidate.row] = None
 
 
 class TotalsFilter:
@@ -125,16 +125,16 @@ class TotalsFilter:
 
         `tail` is given only with the last block: the numbers of its last non-blank lines, including rejected ones.
         """
-        is_whole_table, self._is_first = self._is_first and tail is not None, False
+        is_complete, self._is_first = self._is_first and tail is not None, False
         if self._source.reading.totals == "keep" or len(grid.columns) < 2:
             return grid
-        footer = None if tail is None else _find_footer(grid, is_whole_table=is_whole_table)
+        footer = None if tail is None else _find_footer(grid, is_complete=is_complete)
         notices: dict[str, str] = {}
         if not self._drops and not self._rules_handle_totals:
-            notices = self._check_for_subtotals(grid[: footer and footer.row], is_whole_table)
+            notices = self._check_for_subtotals(grid[: footer and footer.row], is_complete)
         if self._drops:  # The check may have set it.
             grid, notices = self._without_totals(grid)
-            footer = None if tail is None else _find_footer(grid, is_whole_table=is_whole_table)
+            footer = None if tail is None else _find_footer(grid, is_complete=is_complete)
         if tail is not None and self._dropped and self._source.reading.totals:
             lines = ", ".join(map(str, self._dropped[:10])) + (" and more" if len(self._dropped) > 10 else "")
             self._notify(f"left out {counted(len(self._dropped), 'row')} of totals, at line {lines}.")
@@ -159,12 +159,12 @@ class TotalsFilter:
         self.footer_line = line
         self._source.report_ambiguity(f"line {line}, at the end, looks like {footer.description}", *fixes)
 
-    def _check_for_subtotals(self, grid: Grid, is_whole_table: bool) -> dict[str, str]:
+    def _check_for_subtotals(self, grid: Grid, is_complete: bool) -> dict[str, str]:
         """Report subtotals as ambiguous. If there are none, return notices for labels that are loaded as data."""
         candidates = list(islice(_find_candidates(grid, self._kinds), _MAX_CANDIDATES))
         if not candidates:
             return {}
-        if found := _first_subtotal(grid, candidates, is_whole_table=is_whole_table):
+        if found := _first_subtotal(grid, candidates, is_complete=is_complete):
             self._source.report_ambiguity(
                 f"line {grid.line(found.row)} looks like totals of other rows, which would then count twice",
                 Fix({"totals": "drop"}, "to leave out such rows"),
@@ -198,7 +198,7 @@ class TotalsFilter:
         if not kept:
             return {}
         name, label = self._names[kept[0].position], self._source.show(kept[0].cells[kept[0].position])
-        return {name: f"Rows with {label} in `{name}` are loaded as data, since they do not add up others. {advice}"}
+        return {name: f"Rows with {label} in `{name}` are loaded as data, since they are not sums of others. {advice}"}
 
 
 def _find_candidates(grid: Grid, kinds: set[str]) -> Iterator[_Candidate]:
@@ -256,12 +256,12 @@ def _classify(
             misses = 0
 
 
-def _first_subtotal(grid: Grid, candidates: list[_Candidate], *, is_whole_table: bool) -> _Candidate | None:
+def _first_subtotal(grid: Grid, candidates: list[_Candidate], *, is_complete: bool) -> _Candidate | None:
     """Find the first subtotal. Some rows add up by chance, so at least half of the candidates of its kind must."""
     top = grid[: candidates[-1].row + 1]
     verdicts: defaultdict[str, Counter[str | None]] = defaultdict(Counter)
     proved = []
-    ends = [*(candidate.row for candidate in candidates[1:]), len(grid) if is_whole_table else 0]
+    ends = [*(candidate.row for candidate in candidates[1:]), len(grid) if is_complete else 0]
     sums = _Sums(grid)
     for (candidate, verdict), end in zip(_classify(top, iter(candidates)), ends, strict=True):
         if candidate.kind == "label" and _NEVER_DATA.match(candidate.cells[candidate.position] or ""):
@@ -274,8 +274,11 @@ def _first_subtotal(grid: Grid, candidates: list[_Candidate], *, is_whole_table:
     return next((one for one in proved if verdicts[one.kind]["sum"] >= verdicts[one.kind][None]), None)
 
 
-def _find_footer(grid: Grid, *, is_whole_table: bool) -> _Footer | None:
-    """Find the topmost of the last rows that looks like a total, an average or a note."""
+def _find_footer(grid: Grid, *, is_complete: bool) -> _Footer | None:
+    """Find the topmost of the last rows that looks like a total, an average or a note.
+
+    `is_complete` says that the grid is the whole table, without which sums cannot be checked.
+    """
     footer, sums = None, _Sums(grid)
     for row in range(len(grid) - 1, max(len(grid) - 1 - _MAX_FOOTER_LINES, 0), -1):
         cells = grid.cells(row)
@@ -284,19 +287,19 @@ def _find_footer(grid: Grid, *, is_whole_table: bool) -> _Footer | None:
         if LABEL.fullmatch(first) and any(_DIGIT.search(cell or "") for cell in cells):
             if first in grid.columns[position][:row].unique().to_pylist():
                 break  # It is a subtotal or a category.
-            is_proved = is_whole_table and row == len(grid) - 1 and _is_only_totals(grid, sums, candidate)
+            is_proved = is_complete and row == len(grid) - 1 and _is_only_totals(grid, sums, candidate)
             footer = _Footer(row, f"totals, since it begins with `{first}`", is_proved)
         elif not any(cells[position + 1 :]) and not _FIGURE.fullmatch(first):
             if _PHRASE.fullmatch(first) and _DIGIT.search(first):
-                footer = _Footer(row, "totals, since it has one cell, which says so")
+                footer = _Footer(row, "totals, since its only cell has a totals label and a number")
             elif not position and grid.line(row) > grid.line(row - 1) + 1 and not grid.columns[1][:row].null_count:
-                footer = _Footer(row, "a note, since it stands apart and has one cell")
+                footer = _Footer(row, "a note, since it has one cell after a blank line")
         elif _PHRASE.fullmatch(first) or (not cells[0] and not grid.columns[0][:row].null_count):
-            if is_whole_table and sums.is_total(candidate, above):
+            if is_complete and sums.is_total(candidate, above):
                 footer = _Footer(row, "totals, since it adds up the rows above")
         elif not _AVERAGE.fullmatch(first):
             break
-        elif is_whole_table and any(sums.is_mean(row, at) for at in candidate.figures):
+        elif is_complete and any(sums.is_mean(row, at) for at in candidate.figures):
             footer = _Footer(row, "the average of the rows above")
     return footer
 

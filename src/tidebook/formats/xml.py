@@ -152,7 +152,7 @@ def _infer_record_path(source: Input, structure: _Structure, root: ElementPath) 
     if path in structure.repeated or (path != root and structure.has_fields(path)):
         return path
     if path in structure.with_text:
-        raise Failure(f"{source.name} holds only one value, as errors do. If it is a row, set `records: {path[-1]}`.")
+        raise Failure(f"{source.name} holds one value, perhaps an error. If it is a row, set `records: {path[-1]}`.")
     return None
 
 

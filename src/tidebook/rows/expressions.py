@@ -95,4 +95,4 @@ def _explain(error: Exception, has_secrets: bool) -> str:
         return message
     if has_secrets:
         message = f"{type(error).__name__}, whose text is withheld because it could quote an encrypted or hashed column"
-    return f"{message.rstrip('.')}. Put try(…) round the expression to get null for such rows."
+    return f"{message.rstrip('.')}. Wrap the expression in try(…) to get null for such rows."

@@ -80,7 +80,7 @@ def json_problem(text: Bytes, error: Exception) -> tuple[str, int | None]:
     start = max(at - 20, 0)
     for near in _NOT_JSON.finditer(bytes(view[start : at + 10])):
         if near["word"] and found and near.start() <= at - start <= near.end():
-            return f"`{near[0].decode()}` is no JSON value, so have the source write null", start + near.start()
+            return f"`{near[0].decode()}` is not valid JSON, so make the source write null", start + near.start()
         if near["half"] and (found or near.end() < len(view) - start - 1) and near.start() <= at - start:
             return f"`{near[0].decode()}` is half of a character, such as an emoji cut in two", start + near.start()
     return (found[1], at) if found else ("it ends too soon" if "truncated" in str(error) else str(error), None)

@@ -29,13 +29,13 @@ def cipher_for(context: UnitContext, encrypted_key: str | None) -> Cipher:
     try:
         cipher = newest.like(encrypted_key)
     except Failure:
-        how = "under a master key that is not at hand" if CIPHERTEXT.fullmatch(encrypted_key) else "unencrypted"
+        how = "under a master key that is missing" if CIPHERTEXT.fullmatch(encrypted_key) else "unencrypted"
         raise Failure(
             f"The table holds the key column `{context.load.encrypted_keys[0]}` {how}, so new rows would not match "
-            "their old versions. To load it afresh, run `tidebook run JOB --full`."
+            "their old versions. To reload it, run `tidebook run JOB --full`."
         ) from None
     if cipher is not newest:
-        notice = f"{name}: the table stays under an older master key, since its `key` is encrypted. --full moves it."
+        notice = f"{name}: the table keeps an older master key, as its `key` is encrypted. --full re-encrypts it."
         context.resources.get(("older master key", name), lambda: context.log.notice(notice))
     return cipher
 
@@ -122,7 +122,7 @@ class RenameGuard:
             if name in self._derived_only or (self._is_first_load and name in self._present):
                 continue
             if new := [new for new, companions in self._companions.items() if name not in companions]:
-                state = "is missing" if name not in self._present else "has no value where the new one has"
+                state = "is missing" if name not in self._present else "is empty wherever the new column has a value"
                 raise Failure(
                     f"The column `{name}` in `{setting}` {state}, and `{'`, `'.join(new)}` is new, so it may have been "
                     f"renamed. Add the new name to `{setting}`, or if it holds no secret, declare it in `columns`."

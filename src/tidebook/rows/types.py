@@ -127,8 +127,8 @@ def widen(column: str, existing: pa.DataType, incoming: pa.DataType) -> pa.DataT
 
 
 def suggest_declaring(column: str) -> str:
-    declare = f"Declare its type, as in `columns: {{{column}: text}}`"
-    return f"{declare}. If that is done, only the reload is left: `tidebook run JOB --full`."
+    declare = f"Declare its type if you have not, as in `columns: {{{column}: text}}`"
+    return f"{declare}, and then reload: `tidebook run JOB --full`."
 
 
 def common_type(existing: pa.DataType, incoming: pa.DataType) -> pa.DataType | None:

@@ -36,7 +36,7 @@ def test_a_lone_object_is_one_row(load):
     [
         ('[{"id": 1}, {"id": 2}', {}, "cut short"),
         ('[{"id": 1},\n{"id": 2},\n]', {}, "on line 3"),
-        ('[{"id": NaN}]', {}, "`NaN` is no JSON value"),
+        ('[{"id": NaN}]', {}, "`NaN` is not valid JSON, so make the source write null"),
         ('{"a": [{"id": "x\\ud83d"}]}', {"records": "a"}, "`\\ud83d` is half of a character"),
         ('[{"id": "x\\ud83d', {}, "cut short"),
         ('[{"id": "\\ud83é\\ude00"}]', {}, "not valid JSON"),

@@ -222,7 +222,7 @@ def test_an_error_fails_a_first_load(api, load, reply, setting):
 
 def test_nan_in_a_reply_is_named(load, api):
     api.on("/items", '{"data": [{"id": NaN}]}')
-    assert "`NaN` is no JSON value" in load.fails("records: data")
+    assert "`NaN` is not valid JSON" in load.fails("records: data")
 
 
 def test_the_tables_columns_show_that_a_csv_reply_has_no_header(load, api):

@@ -125,7 +125,7 @@ def test_an_encrypted_key_still_merges_after_the_master_key_is_rotated(load):
     before = load.query("select card from t")
     load.project("secret", "rotate")
     load.csv(card=[SECRET], n=["2"])
-    assert "stays under an older master key" in load.run()
+    assert "keeps an older master key" in load.run()
     assert load.query("select card, n from t") == [(*before[0], 2)]
     load.run("--full")
     assert load.query("select n from t") == [(2,)] and load.query("select card from t") != before

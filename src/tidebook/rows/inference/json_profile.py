@@ -62,7 +62,7 @@ class JsonProfile:
 
     def _observe_numbers(self, values: pa.Array) -> None:
         formats = {pattern: number_format_of(pattern, ".") for pattern in count_patterns(values)}
-        found = {pattern: number_format for pattern, number_format in formats.items() if number_format}
+        found = {pattern: fmt for pattern, fmt in formats.items() if fmt}
         self._has_unreadable_numbers |= len(found) < len(formats)
         self._numbers |= found
         self._magnitude.observe(values, found.values())
@@ -126,7 +126,7 @@ class JsonProfile:
             return self._dates.type if self._all_dates and self._strings else pa.string()
         if self._kinds == {"boolean"}:
             return pa.bool_()
-        huge = any(s.whole > MAX_PRECISION and not s.scale and not s.exponent for s in self._numbers.values())
+        huge = any(fmt.whole > MAX_PRECISION and not fmt.scale and not fmt.exponent for fmt in self._numbers.values())
         return pa.int64() if self._kinds == {"number"} and not huge and not self._has_unreadable_numbers else JSON
 
 

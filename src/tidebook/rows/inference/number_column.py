@@ -48,27 +48,21 @@ class NumberColumn:
     def has_decimal_commas(self) -> bool:
         commas, points = self._formats_by_mark.get(",", {}), self._formats_by_mark.get(".", {})
         has_commas, has_points = (
-            any(number_format.scale and pattern not in other for pattern, number_format in own.items())
+            any(fmt.scale and pattern not in other for pattern, fmt in own.items())
             for own, other in ((commas, points), (points, commas))
         )
         return has_commas and not has_points and not self._may_be_lists(commas)
 
     def _may_be_lists(self, commas: Mapping[str, NumberFormat]) -> bool:
         """In a comma-separated file, `1,2` is as likely two numbers as one."""
-        if self._separator != "," or self._given or {number_format.scale for number_format in commas.values()} == {2}:
+        if self._separator != "," or self._given or {fmt.scale for fmt in commas.values()} == {2}:
             return False
-        return not any(
-            number_format.group or number_format.negative or number_format.sign for number_format in commas.values()
-        )
+        return not any(fmt.group or fmt.negative or fmt.sign for fmt in commas.values())
 
     def observe(self, values: pa.Array, patterns: Collection[str]) -> None:
         seen: list[NumberFormat] = []
         for mark, known in self._formats_by_mark.items():
-            found = {
-                pattern: number_format
-                for pattern in patterns
-                if (number_format := number_format_of(pattern, mark, self._thousands))
-            }
+            found = {pattern: fmt for pattern in patterns if (fmt := number_format_of(pattern, mark, self._thousands))}
             known.update(found)
             seen += found.values()
         self._magnitude.observe(values, seen)
@@ -94,43 +88,37 @@ class NumberColumn:
     def reason_for_text(self, target: Target, patterns: Collection[str]) -> str:
         """Explain why two of the values could become equal as numbers, to follow "because". Empty if none could."""
         if target.is_key and not all(map(_WHOLE.fullmatch, patterns)):
-            return "it is a key with more than plain whole numbers"
-        return "it spells one number in two ways, as in 1.1 and 1.10" if self._has_padded_duplicates else ""
+            return "it is a key, and not all its values are plain whole numbers"
+        return "it writes one number in two ways, as in 1.1 and 1.10" if self._has_padded_duplicates else ""
 
     def plausible_patterns(self, patterns: Iterable[str]) -> set[str]:
         """Select the patterns that are numbers rather than codes or IP addresses."""
         wanted = set(patterns)
-        found = {
-            pattern: number_format
-            for mark in self._formats_by_mark
-            for pattern, number_format in self._usable(mark, wanted).items()
-        }
+        found = {pattern: fmt for mark in self._formats_by_mark for pattern, fmt in self._usable(mark, wanted).items()}
         if self._addresses and all(pattern.count(".") == 3 for pattern in found):
             return set()
-        if all(not number_format.scale and not number_format.exponent for number_format in found.values()):
-            return {pattern for pattern, number_format in found.items() if number_format.whole <= MAX_PRECISION}
+        if all(not fmt.scale and not fmt.exponent for fmt in found.values()):
+            return {pattern for pattern, fmt in found.items() if fmt.whole <= MAX_PRECISION}
         return set(found)
 
     def _usable(self, mark: str, patterns: Collection[str], target: Target | None = None) -> dict[str, NumberFormat]:
         """Select the patterns that are numbers under this decimal mark. Code-like ones need a declared type."""
-        found = {
-            pattern: number_format
-            for pattern, number_format in self._formats_by_mark[mark].items()
-            if pattern in patterns
-        }
+        found = {pattern: fmt for pattern, fmt in self._formats_by_mark[mark].items() if pattern in patterns}
         if target and target.declared:
             return found
         fractional = target is not None and target.type is not None and not types.is_integer(target.type)
-        has_other_numbers = fractional or any((s.scale or s.negative) and not s.code_like for s in found.values())
+        has_other_numbers = fractional or any(
+            (fmt.scale or fmt.negative) and not fmt.code_like for fmt in found.values()
+        )
         key_type = target.type if target and target.is_key else None
         if key_type is not None and is_exact(key_type) and not digits(key_type)[1]:
-            return {pattern: number_format for pattern, number_format in found.items() if _WHOLE.fullmatch(pattern)}
+            return {pattern: fmt for pattern, fmt in found.items() if _WHOLE.fullmatch(pattern)}
         # 1e300 is how programs write a number, but beside 12345 it is more likely a code.
         powers = {pattern for pattern in found if _POWER.fullmatch(pattern) and "9" * len(pattern) not in found}
         return {
-            pattern: s
-            for pattern, s in found.items()
-            if not s.padded and (has_other_numbers or not s.code_like or pattern in powers)
+            pattern: fmt
+            for pattern, fmt in found.items()
+            if not fmt.padded and (has_other_numbers or not fmt.code_like or pattern in powers)
         }
 
     def conversion(self, target: Target, counts: Mapping[str, int], commas_elsewhere: bool) -> Conversion:
@@ -156,7 +144,7 @@ class NumberColumn:
         misfits = sum(count for pattern, count in counts.items() if pattern not in formats)
         if types.is_floating(kind):
             formats |= dict.fromkeys(NOT_A_NUMBER, NumberFormat(0, 0))
-        if not misfits and all(number_format.plain for number_format in formats.values()):
+        if not misfits and all(fmt.plain for fmt in formats.values()):
             read = partial(cast_numbers, kind=kind, measured=not target.declared)
         else:
             read = partial(read_numbers, formats=formats, decimal=mark, kind=kind)
@@ -167,9 +155,11 @@ class NumberColumn:
     ) -> dict[str, NumberFormat]:
         """Drop the patterns that need a guess: other currencies, percentages, and possible codes or lists."""
         if target.declared:
-            return {pattern: s for pattern, s in formats.items() if currency == MIXED or s.sign in ("", "%", currency)}
+            return {
+                pattern: fmt for pattern, fmt in formats.items() if currency == MIXED or fmt.sign in ("", "%", currency)
+            }
         codes = set() if currency else self._codes(target, formats, mark, commas_likely)
-        return {pattern: s for pattern, s in formats.items() if s.sign in ("", currency) and pattern not in codes}
+        return {pattern: fmt for pattern, fmt in formats.items() if fmt.sign in ("", currency) and pattern not in codes}
 
     def _lost_digits(self, target: Target, formats: Mapping[str, NumberFormat]) -> Ambiguity | None:
         problem = (
@@ -181,10 +171,10 @@ class NumberColumn:
     def _shortened(self, target: Target, formats: Mapping[str, NumberFormat]) -> set[str]:
         """Find patterns like 4.00638E+12 in a CSV column of whole numbers, which is how Excel mangles barcodes."""
         kind, length = target.type, self._magnitude.whole
-        in_full = [number_format for number_format in formats.values() if not number_format.exponent]
+        in_full = [fmt for fmt in formats.values() if not fmt.exponent]
         if not self._separator or length not in _SHORTENED_LENGTHS or self._magnitude.scale:
             return set()
-        if any(number_format.scale for number_format in in_full):
+        if any(fmt.scale for fmt in in_full):
             return set()
         if kind is not None and not types.is_integer(kind) and (target.declared or not is_exact(kind) or kind.scale):
             return set()
@@ -200,13 +190,9 @@ class NumberColumn:
         """Find the patterns that could as well be codes, like 555.123.456, or lists, like 1,2."""
         if target.note.decimal == mark and self._remembers:
             return set()  # Earlier values have shown that these are amounts.
-        if not self._thousands and not any(number_format.scale for number_format in formats.values()):
+        if not self._thousands and not any(fmt.scale for fmt in formats.values()):
             groups = " " if commas_likely or self._given else " ."
-            return {
-                pattern
-                for pattern, number_format in formats.items()
-                if number_format.group and number_format.group in groups
-            }
+            return {pattern for pattern, fmt in formats.items() if fmt.group and fmt.group in groups}
         is_whole = target.type is None or types.is_integer(target.type)
         are_lists = mark == "," and is_whole and self._may_be_lists(formats)
         return {pattern for pattern in formats if "," in pattern} if are_lists else set()
@@ -215,9 +201,9 @@ class NumberColumn:
 def _currency(target: Target, formats: Mapping[str, NumberFormat], counts: Mapping[str, int]) -> str | None:
     """Choose the column's currency. An existing column of plain numbers gets one only if it is declared."""
     signs: Counter[str] = Counter()
-    for pattern, number_format in formats.items():
-        if number_format.sign not in ("", "%"):
-            signs[number_format.sign] += counts[pattern]
+    for pattern, fmt in formats.items():
+        if fmt.sign not in ("", "%"):
+            signs[fmt.sign] += counts[pattern]
     if target.note.currency or not signs or not (target.declared or target.type is None):
         return target.note.currency
     return MIXED if target.declared and len(signs) > 1 else signs.most_common(1)[0][0]

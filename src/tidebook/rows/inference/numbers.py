@@ -96,9 +96,9 @@ class Magnitude:
 
     def observe(self, values: pa.Array, formats: Iterable[NumberFormat]) -> None:
         formats = list(formats)
-        if any(number_format.exponent for number_format in formats):
+        if any(fmt.exponent for fmt in formats):
             self._observe_exponents(values.filter(pc.match_substring_regex(values, r"[0-9][eE][-+]?[0-9]{1,3}\b")))
-        if not self.beyond_int64 and any(number_format.whole == _INT64_DIGITS + 1 for number_format in formats):
+        if not self.beyond_int64 and any(fmt.whole == _INT64_DIGITS + 1 for fmt in formats):
             try:
                 values.filter(pc.match_substring_regex(values, "^-?[0-9]{19}$")).cast(pa.int64())
             except pa.ArrowInvalid:
@@ -114,19 +114,17 @@ class Magnitude:
     def type_for(self, formats: Iterable[NumberFormat], known: pa.DataType | None) -> pa.DataType:
         """Return `known` if it holds the numbers, and otherwise the smallest type that holds both."""
         formats = list(formats)
-        whole = max(self.whole, *(number_format.whole for number_format in formats))
-        scale = max(self.scale, *(0 if number_format.exponent else number_format.scale for number_format in formats))
+        whole = max(self.whole, *(fmt.whole for fmt in formats))
+        scale = max(self.scale, *(0 if fmt.exponent else fmt.scale for fmt in formats))
         if known is not None and is_exact(known):
             room, places = digits(known)
-            signed = not types.is_unsigned_integer(known) or not any(
-                number_format.negative for number_format in formats
-            )
+            signed = not types.is_unsigned_integer(known) or not any(fmt.negative for fmt in formats)
             if signed and whole <= room - types.is_integer(known) and scale <= places:
-                return pa.float64() if any(number_format.infinite for number_format in formats) else known
+                return pa.float64() if any(fmt.infinite for fmt in formats) else known
             scale = max(scale, places)
-        if whole + scale > MAX_PRECISION or any(number_format.infinite for number_format in formats):
+        if whole + scale > MAX_PRECISION or any(fmt.infinite for fmt in formats):
             return pa.float64()
-        checked = not self.beyond_int64 and self.whole <= _INT64_DIGITS and all(s.plain for s in formats)
+        checked = not self.beyond_int64 and self.whole <= _INT64_DIGITS and all(fmt.plain for fmt in formats)
         own = pa.int64() if not scale and whole <= _INT64_DIGITS + checked else decimal_for(whole, scale)
         return own if known is None else common_type(known, own)
 
@@ -135,7 +133,7 @@ def read_numbers(values: pa.Array, formats: Mapping[str, NumberFormat], decimal:
     """Parse values as `kind`, with null for those that have another pattern or do not fit."""
     patterns = patterns_of(values)
     cleaned = only(values, among(patterns, formats))
-    decorated = {pattern: number_format for pattern, number_format in formats.items() if not number_format.plain}
+    decorated = {pattern: fmt for pattern, fmt in formats.items() if not fmt.plain}
     marks = {mark for pattern in decorated for mark in re.findall(f"{_SIGN}|[^09A-Za-z+-]", pattern)} - {decimal}
     for mark in marks:
         cleaned = pc.replace_substring(cleaned, mark, "")
@@ -143,7 +141,7 @@ def read_numbers(values: pa.Array, formats: Mapping[str, NumberFormat], decimal:
         cleaned = pc.replace_substring(cleaned, decimal, ".")
     if decorated:
         cleaned = pc.ascii_trim(cleaned, "+-")
-        if negatives := [pattern for pattern, number_format in formats.items() if number_format.negative]:
+        if negatives := [pattern for pattern, fmt in formats.items() if fmt.negative]:
             signed = pc.binary_join_element_wise(text("-"), cleaned, text(""))
             cleaned = pc.if_else(among(patterns, negatives), signed, cleaned)
     return cast_numbers(cleaned, kind)
