@@ -29,6 +29,8 @@ class Statement:
 
 @dataclass(frozen=True)
 class Declare(Statement):
+    """DECLARE, with the type as `kind`."""
+
     names: tuple[str, ...]
     kind: str | None
     default: Node | None
@@ -36,12 +38,16 @@ class Declare(Statement):
 
 @dataclass(frozen=True)
 class Assign(Statement):
+    """SET."""
+
     names: tuple[str, ...]
     value: Node
 
 
 @dataclass(frozen=True)
 class If(Statement):
+    """IF. An ELSEIF is a nested `If` in `otherwise`."""
+
     condition: Node
     then: Body
     otherwise: Body
@@ -49,6 +55,8 @@ class If(Statement):
 
 @dataclass(frozen=True)
 class While(Statement):
+    """WHILE … DO."""
+
     condition: Node
     body: Body
 
@@ -72,12 +80,14 @@ class Execute(Statement):
 
 @dataclass(frozen=True)
 class Raise(Statement):
+    """RAISE. With no message, it raises the error that is being handled."""
+
     message: Node | None
 
 
 @dataclass(frozen=True)
 class Return(Statement):
-    pass
+    """RETURN."""
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def _readers_and_loaders(
             text = next(template for template in (rows.table, rows.sql) if template).source.lower()
             own = rows.connection or "warehouse"
             known = {job.name, *all_needs(project, [job.name])}
-            # Most queries are ruled out here, which spares every command the time to read them.
+            # Most queries are ruled out here, so that start-up need not scan them.
             likely = [
                 (name, str(table))
                 for name, connection, table in loads

@@ -195,6 +195,8 @@ def query_sources(query: exp.Expr, qualifier: str = "") -> list[exp.Table | exp.
 
 
 class ExpressionReferences(NamedTuple):
+    """What the value of an expression depends on."""
+
     columns: frozenset[str]
     """The names that may be columns, in lower case. Unlike `scan_columns`, this holds no keywords."""
     is_volatile: bool
@@ -202,7 +204,7 @@ class ExpressionReferences(NamedTuple):
 
 
 def expression_references(cursor: DuckDBPyConnection, expression: str) -> ExpressionReferences:
-    """What the value of an expression depends on. The expression is only parsed, never run."""
+    """Find an expression's columns and volatile calls. It is only parsed, never run."""
     ((tree,),) = cursor.execute("SELECT json_serialize_sql(?)", [f"SELECT ({expression}\n)"]).fetchall()
     names, is_volatile = set[str](), False
     for node in _json_objects(json.loads(tree)):

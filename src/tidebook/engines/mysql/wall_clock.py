@@ -27,6 +27,7 @@ from tidebook.engines.mysql.instants import (
     start_of,
 )
 from tidebook.errors import Failure
+from tidebook.sql.references import tables_read, tables_written
 from tidebook.templates.sql_comparisons import Edit, apply_edits
 from tidebook.times import DAY, SECOND, parse_time, to_datetime, to_instant
 
@@ -126,9 +127,10 @@ class _Rewriter(Statement):
     # What cannot be changed
 
     def _check_views(self, zone: ZoneInfo) -> None:
-        names = {table.name for table in self._tree.find_all(exp.Table)}
+        tables = [*tables_written(self._tree), *tables_read(self._tree)]
+        names = {table.name for table in tables}
         views = "select table_name, view_definition from information_schema.views where table_schema in (database(), "
-        schemas = ", ".join(self._database.literal(table.db) for table in self._tree.find_all(exp.Table))
+        schemas = ", ".join(self._database.literal(table.db) for table in tables)
         for name, query in (
             self._database.fetch(f"{views}{schemas}) and {self._database.among('table_name', names)}") if names else ()
         ):
