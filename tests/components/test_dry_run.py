@@ -178,12 +178,12 @@ def test_a_jobs_temporary_table_is_gone_for_the_next(bench):
     bench.project("run", "--dry-run")
 
 
-def test_a_cte_may_be_named_like_the_table_that_it_reads(bench):
+def test_a_cte_does_not_hide_that_the_table_of_its_name_is_dropped(bench):
     bench.configure("""
         jobs:
           j:
             sql:
-              - create table fresh as select id from people
-              - create table copied as with fresh as (select id from fresh) select id from fresh
+              - drop table people
+              - create table copied as with people as (select id from people) select id from people
     """)
-    assert list(outputs(bench.project.json("run", "--dry-run"))) == ["fresh", "copied"]
+    assert "people" in bench.project("run", "--dry-run", status=1).out.partition("Error: ")[2]
