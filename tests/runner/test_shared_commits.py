@@ -1,6 +1,8 @@
-"""Small new units share a transaction in DuckDB, and each still ends as it would have alone."""
+"""Small units share a commit, and each still ends as it would have alone."""
 
+import json
 import os
+import random
 import shutil
 import signal
 import sqlite3
@@ -9,6 +11,8 @@ from contextlib import closing
 
 import pytest
 
+from support.databases import new_database
+from support.effort import seeds
 from support.project import Workspace, finish, wait_until
 
 DAYS = range(1, 21)
@@ -158,3 +162,95 @@ def test_a_ledger_that_fails_after_a_shared_commit_fails_the_run_and_is_mended(p
     project("run", "load", *ALL_DAYS)
     assert project.rows("select count(*), count(distinct id) from t") == [(40, 40)]
     project("verify")
+
+
+SERVER = pytest.mark.server
+TABLE_MODES = {
+    "replace": {},
+    "append": {"mode": "append"},
+    "overwrite": {"mode": "overwrite"},
+    "merge": {"key": "id", "newest": "amount"},
+    "history": {"key": "id", "mode": "history"},
+}
+FOLDERS = {
+    "parquet": {"files": "NAME/${window.start.date}.parquet"},
+    "csv": {"files": "NAME/${window.start.date}.csv"},
+    "delta": {"files": "NAME", "format": "delta"},
+}
+
+
+def random_rows(rng):
+    """With keys that other days have too, and now and then a reject, a wider type, a new column or no row."""
+    rows = [{"id": rng.randrange(6), "amount": rng.randrange(1, 4)} for _ in range(rng.choice([0, 1, 3, 3, 5]))]
+    odd = rng.choice([{}, {}, {}, {"amount": -1}, {"amount": 2.5}, {"note": "x"}])
+    return [row | odd for row in rows[:1]] + rows[1:]
+
+
+def stored_rows(project, kind, name):
+    if kind == "delta":
+        from deltalake import DeltaTable
+
+        rows = DeltaTable(project.root / name).to_pyarrow_dataset().to_table().to_pylist()
+    elif kind in FOLDERS:
+        read = f"read_{kind}('{project.root / name}/*.{kind}', union_by_name = true, filename = true)"
+        rows = project.json("query", f"select * exclude (filename), parse_filename(filename) as file from {read}")
+    else:
+        rows = project.json("query", f"select * from {name}", "--connection", "db")
+    return sorted(
+        json.dumps(row | {"amount": float(row["amount"])}, sort_keys=True, default=str).replace(f'"{name}/', '"')
+        for row in rows
+    )
+
+
+@pytest.mark.parametrize("seed", seeds(2))
+@pytest.mark.parametrize(
+    ("kind", "mode"),
+    [
+        *((kind, mode) for kind in ("duckdb", "sqlite") for mode in TABLE_MODES),
+        *(pytest.param(kind, mode, marks=SERVER) for kind in ("pgbouncer", "mariadb") for mode in TABLE_MODES),
+        *((kind, "replace") for kind in FOLDERS),
+    ],
+)
+def test_every_mode_and_destination_shares_commits_and_ends_as_it_would_one_by_one(
+    request, project, monkeypatch, kind, mode, seed
+):
+    def job(name, threads):
+        to = {"connection": "db", "table": name, **TABLE_MODES[mode]}
+        return {
+            "window": {"start": "2026-01-01", "end": "2026-01-08"},
+            "from": {"files": "in/${window.start.date}.jsonl"},
+            "rules": {"positive": "amount > 0"},
+            "tolerate": "100%",
+            "to": {key: value.replace("NAME", name) for key, value in FOLDERS[kind].items()} if kind in FOLDERS else to,
+            "threads": threads,
+        }
+
+    connections = {} if kind in FOLDERS else {"db": new_database(request, kind, project.root).url}
+    project.configure(
+        json.dumps({"connections": connections, "jobs": {"alone": job("alone", 1), "shared": job("shared", 2)}})
+    )
+    rng, sizes = random.Random(f"{kind} {mode} {seed}"), commit_sizes(monkeypatch)
+    for command in (["run"], ["backfill", "--start", "2026-01-01", "--end", "2026-01-08"]):
+        for day in range(1, 9):
+            rows = [{"id": 9, "amount": 1}] * (day == 1) + random_rows(rng)
+            project.write(f"in/2026-01-{day:02}.jsonl", "".join(json.dumps(row) + "\n" for row in rows) or "[]")
+        alone, shared = (project.json(command[0], name, *command[1:], status=None) for name in ("alone", "shared"))
+        assert statuses(shared) == statuses(alone)
+        assert stored_rows(project, kind, "shared") == stored_rows(project, kind, "alone")
+        project("verify")
+    assert max(sizes) > 1
+
+
+def commit_sizes(monkeypatch):
+    """Watch the queue's commits, and return a list that gets the number of units in each that succeeds."""
+    from tidebook.load import commit_queue
+
+    sizes, commit = [], commit_queue.commit
+
+    def watched(changes):
+        results = commit(changes)
+        sizes.append(len(changes))
+        return results
+
+    monkeypatch.setattr(commit_queue, "commit", watched)
+    return sizes

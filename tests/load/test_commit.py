@@ -1,0 +1,123 @@
+"""The commit function by itself, for what no job asks of it: several tables at once, deletes, and its results."""
+
+from contextlib import ExitStack
+
+import pyarrow as pa
+import pytest
+
+from tidebook.config.job import Load
+from tidebook.config.tables import TableDestination
+from tidebook.context import detached_context
+from tidebook.engines.opening import open_database
+from tidebook.errors import Conflict, Failure
+from tidebook.invocation.context import Invocation
+from tidebook.load.commit import commit
+from tidebook.load.destination import Change
+from tidebook.load.registry import open_destination
+from tidebook.planning.units import Unit, Window
+from tidebook.rows.staging import stage
+from tidebook.rows.tallies import differs
+from tidebook.templates import Text
+
+from support.databases import KINDS, new_database
+
+DAY = 86_400 * 10**6
+
+
+def unit(day):
+    return Unit("load", (), Window(day * DAY, (day + 1) * DAY))
+
+
+class Tables:
+    """Makes changes for the tables of one database."""
+
+    def __init__(self, context, exits):
+        self._context, self._exits = context, exits
+
+    def change(self, table, day, rows, deletes=None, **to):
+        load = Load(to=TableDestination(table=Text(table), connection="db", **to))
+        context = self._exits.enter_context(detached_context(self._context, load, unit(day)))
+        destination = open_destination(context, load)
+        state = destination.read_state(context)
+
+        def staged(records):
+            return stage(context, [pa.RecordBatch.from_pylist(records)], state.schema)
+
+        return Change(destination, context, state, staged(rows), deletes=deletes and staged(deletes))
+
+    def rows(self, change, names):
+        assert_verified(change.destination)
+        with open_database(self._context, "db") as database:
+            return sorted(database.fetch(f"select {names} from {change.destination.config.table.source}"))
+
+
+def assert_verified(destination):
+    measured = destination.measure()
+    held = {receipt.unit.id: receipt.held for receipt in destination.receipts() if receipt.held.rows}
+    assert measured.keys() == held.keys()
+    assert not any(differs(measured[unit_id], tally) or not tally.checksum for unit_id, tally in held.items())
+
+
+@pytest.fixture(params=KINDS)
+def tables(request, project):
+    db = new_database(request, request.param, project.root)
+    project.configure(f"connections: {{db: '{db.url}'}}\njobs: {{nothing: {{shell: 'true'}}}}")
+    invocation = Invocation.load(project.root)
+    with invocation.runtime() as runtime, ExitStack() as exits:
+        yield Tables(invocation.connector_context(runtime), exits)
+
+
+def test_many_units_of_many_tables_commit_together_or_not_at_all(tables):
+    def family(day, *children):
+        parent = tables.change("orders", day, [{"id": day}], key=("id",))
+        return [parent, tables.change("items", day, [{"id": day, "item": item} for item in children])]
+
+    results = commit([*family(1, "a", "b"), *family(2, "c")])
+    assert [result.rows for result in results] == [1, 2, 1, 1]
+
+    orders, items = family(3, "d")
+    with pytest.raises(Failure, match="gave no rows"):
+        commit([orders, items, tables.change("items", 2, [])])
+    assert tables.rows(orders, "id") == [(1,), (2,)]
+    assert tables.rows(items, "id, item") == [(1, "a"), (1, "b"), (2, "c")]
+
+
+def test_a_stale_change_is_fenced_out_and_one_that_is_in_already_is_not_written_twice(tables):
+    first, stale = (tables.change("t", 1, [{"id": number}], mode="append") for number in (1, 2))
+    assert commit([first])[0].checksum == commit([first])[0].checksum
+    with pytest.raises(Conflict):
+        commit([stale])
+    assert tables.rows(first, "id") == [(1,)]
+
+
+def test_deletes_remove_keys_from_any_unit_but_a_later_one(tables):
+    def merge(day, ids, deletes=()):
+        rows, keys = ([{"id": number} for number in numbers] for numbers in (ids, deletes))
+        return tables.change("t", day, rows, keys or None, key=("id",))
+
+    commit([merge(1, [1, 2]), merge(3, [3])])
+    (result,) = commit([change := merge(2, [4], deletes=[1, 3, 9])])
+    assert tables.rows(change, "id") == [(2,), (3,), (4,)]
+    assert result.changed_units == {unit(1).id, unit(2).id}
+
+    (result,) = commit([merge(2, [], deletes=[4])])
+    assert tables.rows(change, "id") == [(2,), (3,)]
+    assert result.changed_units == {unit(2).id}
+    with pytest.raises(Failure, match="only under `mode: merge`"):
+        commit([tables.change("other", 1, [{"id": 1}], [{"id": 2}])])
+
+
+@pytest.mark.parametrize(
+    ("to", "third_day_changes"),
+    [({}, [3]), ({"key": ("id",)}, [1, 3]), ({"mode": "overwrite"}, [1, 3])],
+    ids=["replace", "merge", "overwrite"],
+)
+def test_a_result_names_only_what_really_changed(tables, to, third_day_changes):
+    def changed(day, row):
+        (result,) = commit([tables.change("t", day, [row], **to)])
+        return result.changed_units, result.changed_columns
+
+    assert changed(1, {"id": 1, "v": "a"}) == ({unit(1).id}, ("id", "v", "_unit"))
+    assert changed(1, {"id": 1, "v": "a"}) == (set(), ())
+    assert changed(1, {"id": 1, "v": "b"}) == ({unit(1).id}, ())
+    assert changed(3, {"id": 1, "w": 5}) == ({unit(day).id for day in third_day_changes}, ("w",))
