@@ -2,7 +2,8 @@
 
 import pytest
 
-from support.killed import DESTINATIONS
+from tidebook.testing.killed import DESTINATIONS
+
 from support.project import finish, wait_until
 
 COPY = "EXECUTE IMMEDIATE 'CREATE TABLE IF NOT EXISTS ' || output || ' AS SELECT id FROM ' || input;"

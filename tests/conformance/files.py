@@ -6,78 +6,81 @@ import shutil
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 from deltalake import DeltaTable
+
+from tidebook.config.files import FileDestination
+from tidebook.testing import DestinationHarness
 
 from support.stores import new_store
 
 
-class Files:
+class Local(DestinationHarness):
     name = "local"
-    needs_server = False
-    modes = ("replace",)
-    lacks = ()
+    config = FileDestination
+    rebuild = "in place"
 
     def __init__(self, request, project):
+        super().__init__(request, project)
         self.store = new_store(self.name, request, project.root)
         self.connections = {"there": json.loads(self.store.connection)}
         self.to = {"connection": "there", "files": "things/${window.start.date}.parquet"}
         self.source = {"connection": "there", "files": "things/*.parquet", "settle": "PT0S"}
 
-    def read(self, project):
+    def read(self):
         names = [name for name in self.store.names() if "_tidebook" not in name]
         return [row for name in names for row in pq.read_table(io.BytesIO(self.store.get(name))).to_pylist()]
 
-    def rejects(self, project):
+    def rejects(self):
         names = [name for name in self.store.names() if name.endswith(".rejects.jsonl")]
         return [json.loads(line) for name in names for line in self.store.get(name).splitlines()]
 
-    def damage(self, project):
+    def damage(self):
         pq.write_table(pa.table({"id": [1, 2], "v": ["damaged", "b"]}), buffer := io.BytesIO())
         self.store.put("things/2026-01-01.parquet", buffer.getvalue())
 
-    def wipe(self, project):
+    def wipe(self):
         for name in self.store.names():
             self.store.delete(name)
 
 
-class S3(Files):
+class S3(Local):
     name = "s3"
-    needs_server = True
+    marks = (pytest.mark.server,)
 
 
-class Sftp(Files):
+class Sftp(Local):
     name = "sftp"
-    needs_server = True
+    marks = (pytest.mark.server,)
 
 
-class Delta:
-    name = "delta"
-    needs_server = False
-    modes = ("replace", "swap")
+class Delta(DestinationHarness):
+    config = FileDestination
     lacks = ("nanoseconds",)
 
     def __init__(self, request, project):
+        super().__init__(request, project)
         self.folder, self.connections = project.root / "things", {}
         self.to = {"files": "things", "format": "delta"}
         # The table has had one commit when it is read back, so its files are its rows.
         self.source = {"files": "things/*.parquet", "settle": "PT0S"}
 
-    def read(self, project):
+    def read(self):
         return (
             DeltaTable(self.folder).to_pyarrow_dataset().to_table().to_pylist()
             if (self.folder / "_delta_log").exists()
             else []
         )
 
-    def rejects(self, project):
+    def rejects(self):
         paths = self.folder.glob("_tidebook/*/*.rejects.jsonl")
         return [json.loads(line) for path in paths for line in path.read_text().splitlines()]
 
-    def damage(self, project):
+    def damage(self):
         DeltaTable(self.folder).update({"v": "'damaged'"}, predicate="id = 1")
 
-    def wipe(self, project):
+    def wipe(self):
         shutil.rmtree(self.folder)
 
 
-KINDS = [Files, S3, Sftp, Delta]
+HARNESSES = [Local, S3, Sftp, Delta]

@@ -1,16 +1,15 @@
 """Times of every precision are read whole, and no column rounds one."""
 
 import re
-from datetime import UTC, datetime, time
+from datetime import UTC
 
 import duckdb
-import pyarrow as pa
 import pytest
-from conformance.test_types import round_trip
+
+from tidebook.testing.type_tests import PLACES, time_columns, times
 
 from support.databases import KINDS, new_database, only
 
-PLACES = range(7)
 TYPES = {
     "duckdb": ("timestamp({})", "timestamptz", "time"),
     "sqlite": ("datetime({})", "timestamptz", "time"),
@@ -24,31 +23,15 @@ def db(request, project):
     return new_database(request, request.param, project.root)
 
 
-def times(places):
-    """A wall clock, an instant and a time of day whose last decimal place is not zero."""
-    clock = time(10, 20, 30, int("987654"[:places].ljust(6, "0")))
-    moment = datetime.combine(datetime(2026, 1, 2), clock)
-    return moment, moment.replace(tzinfo=UTC), clock
-
-
-def columns():
-    names = ("wall", "instant", "clock")
-    return {f"{name}_{places}": value for places in PLACES for name, value in zip(names, times(places), strict=True)}
-
-
 def create(db, table):
     types = (kind.format(places) for places in PLACES for kind in TYPES[db.dialect])
-    db(f"create table {table} ({', '.join(map(' '.join, zip(columns(), types, strict=True)))})")
-
-
-def test_times_of_every_precision_survive_the_round_trip(load):
-    round_trip(load, {"id": pa.array([1]), **{name: pa.array([value]) for name, value in columns().items()}})
+    db(f"create table {table} ({', '.join(map(' '.join, zip(time_columns(), types, strict=True)))})")
 
 
 def test_columns_of_every_precision_are_read_and_written(project, db):
     create(db, "src")
     create(db, "own")
-    values = ", ".join(f"'{value}'" for value in columns().values())
+    values = ", ".join(f"'{value}'" for value in time_columns().values())
     if db.dialect == "mysql":
         db("set time_zone = '+00:00'", f"insert into src values ({values.replace('+00:00', '')})")
     else:
@@ -67,7 +50,7 @@ def test_columns_of_every_precision_are_read_and_written(project, db):
         for table in ("read", "back"):
             (row,) = warehouse.sql(f"select * exclude _unit from {table}").to_arrow_table().to_pylist()
             assert {name: plain(value) for name, value in row.items()} == {
-                name: plain(value) for name, value in columns().items()
+                name: plain(value) for name, value in time_columns().items()
             }
 
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from support.killed import DESTINATIONS
+from tidebook.testing.killed import DESTINATIONS
+
 from support.project import finish
 
 JOB = "jobs: {{load: {{from: {{files: 'in/**/*.csv'}}, to: {to}, min_rows: 1, {more}}}}}"

@@ -1,0 +1,15 @@
+"""The built-in destinations pass the suite that plug-ins use. To add one, list its harness here."""
+
+import pytest
+from conformance import files, tables
+
+from tidebook.testing import DestinationSuite
+
+
+class TestBuiltIn(DestinationSuite):
+    harnesses = (*tables.HARNESSES, *files.HARNESSES)
+
+    @pytest.fixture
+    def project(self, project):
+        """The one of conftest.py, in place of the suite's."""
+        return project
