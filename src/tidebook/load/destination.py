@@ -18,10 +18,10 @@ from tidebook.config.connectors import DestinationConfig
 from tidebook.context import ConnectorContext, UnitContext
 from tidebook.errors import Failure, Refusal
 from tidebook.load.rejects import Rejects
-from tidebook.load.schema import SchemaChange, conform_batch
+from tidebook.load.schema import SchemaChange
 from tidebook.planning.units import Unit
 from tidebook.receipts import DestinationState, Receipt, Tally, overlaps, renamed_receipts
-from tidebook.rows.staging import StagedRows
+from tidebook.rows.staging import StagedRows, conform_batch
 
 Config = TypeVar("Config", bound=DestinationConfig)
 

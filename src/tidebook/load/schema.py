@@ -103,13 +103,3 @@ def describe_new_columns(existing: pa.Schema, incoming: pa.Schema) -> str | None
     return f"new in the source, and added to the table: {new}.{lacking}" if new else None
 
 
-def conform_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    """The batch with just these columns, matched by name. Those that it lacks are null."""
-    columns = {name.lower(): column for name, column in zip(batch.schema.names, batch.columns, strict=True)}
-    arrays = []
-    for field in schema:
-        column = columns.get(field.name.lower())
-        if column is None or column.null_count == len(column):
-            column = pa.nulls(batch.num_rows, field.type)
-        arrays.append(column if column.type == field.type else convert(field.name, column, field.type))
-    return pa.record_batch(arrays, schema)

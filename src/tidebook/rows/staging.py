@@ -93,7 +93,7 @@ class StagedRows:
         """A faster `reader` for a write that can be rolled back. It may raise Failure after some of the rows."""
         shape = self._pending_shape
         batches = self._shape_and_tally(shape) if shape else self._context.stop.between(self._rows)
-        return pa.RecordBatchReader.from_batches(self.schema, (_conform(batch, self.schema) for batch in batches))
+        return pa.RecordBatchReader.from_batches(self.schema, (conform_batch(batch, self.schema) for batch in batches))
 
     def rejects(self) -> pa.RecordBatchReader:
         return pa.RecordBatchReader.from_batches(REJECTS_SCHEMA, iter(self._rejects))
@@ -213,12 +213,13 @@ def _shape_now(staged: StagedRows, inferrer: SchemaInferrer) -> None:
         raise
 
 
-def _conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    """Convert a batch to the unit's final schema, with nulls for the columns that it lacks."""
+def conform_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """Give a batch just these columns, matched by name in any case. Those that it lacks are null."""
     if batch.schema == schema:
         return batch
+    given = {name.lower(): column for name, column in zip(batch.schema.names, batch.columns, strict=True)}
     arrays = [
-        convert(name, batch[name], kind) if name in batch.schema.names else pa.nulls(batch.num_rows, kind)
+        convert(name, given[name.lower()], kind) if name.lower() in given else pa.nulls(batch.num_rows, kind)
         for name, kind in zip(schema.names, schema.types, strict=True)
     ]
     return batch_of(arrays, schema, batch.num_rows)

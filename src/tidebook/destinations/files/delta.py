@@ -15,7 +15,8 @@ from tidebook.destinations.files.delta_table import Table
 from tidebook.destinations.files.folder import Folder, ManifestTransaction, receipts_of
 from tidebook.formats.serialization import portable_batch, portable_schema
 from tidebook.load.destination import Change, ChangeSet, Transaction
-from tidebook.load.schema import SchemaChange, combined, conform_batch
+from tidebook.load.schema import SchemaChange, combined
+from tidebook.rows.staging import conform_batch
 from tidebook.planning.units import Unit
 from tidebook.receipts import DestinationState, Receipt, Tally
 from tidebook.rows.tallies import tally, tally_by_unit
