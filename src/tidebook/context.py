@@ -84,11 +84,12 @@ class StopSignal:
                     callback()
 
     def check(self) -> None:
+        """Raise the reason, if the work has been told to stop."""
         if self.reason:
             raise type(self.reason)(*self.reason.args)
 
     def between(self, items: Iterable[T]) -> Iterator[T]:
-        """The items, with a `check` before each."""
+        """Yield the items, with a `check` before each."""
         for item in items:
             self.check()
             yield item
@@ -99,7 +100,7 @@ class StopSignal:
 
     @contextmanager
     def calling(self, callback: Callable[[], object]) -> Iterator[None]:
-        """Have `callback` break off a blocking call in the body. It must return at once and not raise."""
+        """Have `callback` interrupt a blocking call in the body. It must return at once and not raise."""
         with self._lock:
             self.check()
             self._callbacks.append(callback)
@@ -119,6 +120,7 @@ class Resources:
         self._exits = ExitStack()
 
     def get(self, name: Hashable, open_it: Callable[[], T]) -> T:
+        """Return the resource of this name, which is opened if this is the first call for it."""
         with self._lock:
             if name not in self._open:
                 resource = self._open[name] = open_it()
@@ -128,14 +130,14 @@ class Resources:
             return found
 
     def shared(self, name: Hashable, kind: Callable[[], T]) -> T:
-        """One for the whole run, even across a cluster's workers. So its methods take and give only plain values."""
+        """Like `get`, but shared across a cluster's workers too. Its methods must take and return plain values."""
         return self.get(name, kind)
 
     def rest(self) -> None:
-        """Let go of whatever is idle and would shut out the user's own code, such as a DuckDB file."""
+        """Release whatever is idle and would lock out the user's own code, such as a DuckDB file."""
         with self._lock:
-            resting = [resource for resource in self._open.values() if hasattr(resource, "rest")]
-        for resource in resting:
+            idle = [resource for resource in self._open.values() if hasattr(resource, "rest")]
+        for resource in idle:
             resource.rest()
 
     def close(self) -> None:
@@ -255,7 +257,7 @@ class _MemoryNotes(dict[str, str | None]):
 
 @contextmanager
 def detached_context(context: ConnectorContext, load: Load, unit: Unit, **fields: Any) -> Iterator[UnitContext]:
-    """For reading a source outside any attempt. It holds no claim, and writes nothing under the project."""
+    """Make a context for reading outside any attempt. It holds no claim, and writes nothing under the project."""
     token, zone = os.urandom(16).hex(), context.settings.timezone
     with ExitStack() as cleanup:
         yield UnitContext(

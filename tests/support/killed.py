@@ -7,7 +7,7 @@ from support.effort import EVERYTHING
 
 BOUNDARIES = [
     "tidebook.components.outputs.Publisher.commit",
-    "tidebook.destinations.files.delta_table.Table.commit",
+    "tidebook.destinations.files.delta_table.DeltaFolder.commit",
     "tidebook.destinations.http.egress.HttpWriter.commit",
     "tidebook.destinations.http.outbox.Outbox.commit",
     "tidebook.engines.database.Database.commit",

@@ -99,6 +99,8 @@ class Load(Shaping):
 
 
 class Job(Load):
+    """One entry under `jobs`."""
+
     description: Annotated[str, "What the job is for."] = ""
 
     window: Annotated[Windowing | None, "How time is split into units."] = None

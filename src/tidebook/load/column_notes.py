@@ -23,7 +23,7 @@ from tidebook.rows.suggestions import AmbiguousValues
 
 
 class _State(NamedTuple):
-    """Columns are named in lower case."""
+    """The notes and columns as they were read from the destination. Columns are named in lower case."""
 
     stored: Mapping[str, ColumnNote]
     history: ColumnHistory
@@ -47,7 +47,7 @@ class ColumnNotes:
 
     @contextmanager
     def retrying_if_settled(self, wait_for_first: Callable[[], None]) -> Iterator[None]:
-        """Around staging. Values that are ambiguous in one unit may have been settled by another that ran beside it."""
+        """Turn an error about ambiguous values into a retry, if another unit has meanwhile settled their column."""
         try:
             yield
         except AmbiguousValues as error:

@@ -9,7 +9,6 @@ import pyarrow as pa
 from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.engines.columns import ANY_NUMBER, by_name, content, native_type
 from tidebook.errors import Conflict, Failure
-from tidebook.rows.inference.columns import convert
 from tidebook.rows.types import is_exact, same_checksum, widen
 
 StoredType: TypeAlias = Callable[[pa.DataType], pa.DataType]
@@ -101,5 +100,3 @@ def describe_new_columns(existing: pa.Schema, incoming: pa.Schema) -> str | None
     )
     lacking = f" Missing from it, and so null in its rows: {missing}." if missing else ""
     return f"new in the source, and added to the table: {new}.{lacking}" if new else None
-
-

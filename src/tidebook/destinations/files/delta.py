@@ -11,14 +11,14 @@ from msgspec.structs import replace
 
 from tidebook.config.files import FileDestination
 from tidebook.context import ConnectorContext, UnitContext
-from tidebook.destinations.files.delta_table import Table
+from tidebook.destinations.files.delta_table import DeltaFolder
 from tidebook.destinations.files.folder import Folder, ManifestTransaction, receipts_of
 from tidebook.formats.serialization import portable_batch, portable_schema
 from tidebook.load.destination import Change, ChangeSet, Transaction
 from tidebook.load.schema import SchemaChange, combined
-from tidebook.rows.staging import conform_batch
 from tidebook.planning.units import Unit
 from tidebook.receipts import DestinationState, Receipt, Tally
+from tidebook.rows.staging import conform_batch
 from tidebook.rows.tallies import tally, tally_by_unit
 from tidebook.rows.types import same_checksum
 from tidebook.stores.manifests import FOLDER, Manifest, digest
@@ -28,9 +28,11 @@ _UNIT = pa.field("_unit", pa.string())
 
 
 class DeltaWriter(Folder):
+    """One Delta table for all the units of a job."""
+
     def __init__(self, context: ConnectorContext, config: FileDestination, store: Store, folder: str) -> None:
         super().__init__(context, config, store, folder, "delta")
-        self.table = Table(store, folder)
+        self.table = DeltaFolder(store, folder)
 
     @property
     def target(self) -> str:
@@ -147,7 +149,7 @@ class _DeltaTransaction(ManifestTransaction):
         self.columns = schema
 
     def prepare(self, changes: ChangeSet) -> None:
-        """Delta can add a column as it writes, but another type takes a rewrite of the table."""
+        """Rewrite the table if a column needs another type. Delta can only add columns as it writes."""
         table, wanted = self._writer.table, {field.name.lower(): field.type for field in _stored(self.columns)}
         loaded = table.load()
         if loaded and any(wanted.get(field.name.lower(), field.type) != field.type for field in table.schema(loaded)):

@@ -19,7 +19,9 @@ with needs_extra("delta", "Delta Lake"):
     from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 
 
-class Table:
+class DeltaFolder:
+    """The folder of a Delta table, which may not exist yet, as the deltalake library reads and writes it."""
+
     def __init__(self, store: Store, folder: str) -> None:
         self._store, self._folder, self.place = store, folder, store.describe(folder)
         if isinstance(store, LocalStore):
@@ -82,7 +84,7 @@ class Table:
                 raise failures[0] from None
 
     def _options(self) -> dict[str, str] | None:
-        """Asked for each time, since credentials expire."""
+        """The store's settings for the library. They are asked for each time, since credentials expire."""
         return self._store.delta_options() if isinstance(self._store, Bucket) else None
 
     @contextmanager

@@ -32,6 +32,8 @@ _TYPED = ("parquet", "orc")
 
 
 class FileWriter(Folder):
+    """The files that match one `files` pattern."""
+
     def __init__(
         self, context: ConnectorContext, config: FileDestination, store: Store, folder: str, format: str | None
     ) -> None:
@@ -96,7 +98,7 @@ class FileWriter(Folder):
         return (self.manifests.note(digest("rebuild", job)) or b"").decode()
 
     def file_name(self, context: UnitContext) -> str:
-        """The unit's file, from the destination's folder."""
+        """The path of the unit's file, relative to the destination's folder."""
         _, path = locate(context, self.config.connection, self.config.files.render(context.scope))
         name = path.removeprefix(posixpath.join(self.folder, ""))
         if not name or path == self.folder or FOLDER in name.split("/"):
@@ -125,6 +127,8 @@ class FileWriter(Folder):
 
 
 class _FileTransaction(ManifestTransaction):
+    """Each unit's rows are encoded into a scratch file, which is then put in place."""
+
     def __init__(self, writer: FileWriter, names: Mapping[Change, str]) -> None:
         super().__init__(writer, list(names))
         self._writer, self._store, self._names = writer, writer.store, names
@@ -136,11 +140,12 @@ class _FileTransaction(ManifestTransaction):
         self._tallies: dict[str, Tally] = {}
 
     def overlapping(self, units: Sequence[Unit]) -> tuple[list[Receipt], list[str]]:
-        """A rebuild starts from nothing, although it replaces each file where it is."""
+        """A rebuild sees no receipts, since it starts from nothing, although it replaces each file where it is."""
         manifests = {one.name: one for found in self.earlier.values() for one in found}.values()
         return receipts_of(one for one in manifests if self._rebuild is None), []
 
     def may_evolve(self) -> bool:
+        """Whether the commit may have to change the columns that the files share."""
         try:
             return self.columns is not None and any(
                 any(plan_change(self.columns, self.schema_of(one))) for one in self._names

@@ -60,7 +60,7 @@ class HttpWriter(Delivery[HttpDestination]):
         return CommitResult(rows.count - refused, rows.rejected + refused, rows.tally.checksum)
 
     def _deliver(self, context: UnitContext, outbox: Outbox, rows: StagedRows) -> int:
-        """Returns how many rows the server refused."""
+        """Run the `before` steps and send the rows. Returns how many the server refused."""
         if self.config.responses:
             context.scope.secrets.encrypt("")  # A missing master key must show before anything is sent.
         with open_requester(context, self.config) as requester:
@@ -92,7 +92,7 @@ class HttpWriter(Delivery[HttpDestination]):
         return refused
 
     def _send(self, requester: Requester, outbox: Outbox, part: RequestRows) -> dict[int, str]:
-        """Returns why the server refused each row that it did, by the row's position."""
+        """Send one request. Returns the reason for each row that the server refused, by the row's position."""
         config, context = self.config, requester.context
         # With the templates, so that a server does not answer a corrected request with the error of the faulty one.
         key = requester.idempotency_key(part.number, part.digests, config.url, config.query, config.json, config.form)
@@ -135,7 +135,7 @@ class HttpWriter(Delivery[HttpDestination]):
 
 
 def _hidden_refusals(request: Request, reply: Reply, rows: list[bytes]) -> dict[int, str]:
-    """Why a reply with a status of success refuses rows all the same, by their position."""
+    """Find the rows that a reply refuses although its status is a success. Returns the reasons by position."""
     if reply.status in request.statuses.empty:
         return {}
     if reply.method != request.method and reply.headers.get("content-type", "").startswith("text/html"):

@@ -115,6 +115,6 @@ class Outbox:
 
 
 def _digest(row: bytes) -> bytes:
-    """Without the zeros at the end of a fraction, since the other rows decide how many places its column has."""
+    """Hash a row. Trailing zeros of fractions are ignored, since other rows decide the scale of a column."""
     plain = _TEXT_OR_FRACTION.sub(lambda found: found[1].rstrip(b"0").rstrip(b".") if found[1] else found[0], row)
     return hashlib.blake2b(plain, digest_size=12).digest()

@@ -1,4 +1,4 @@
-"""Comparing rows by their values, also where one value has several spellings.
+"""Comparing rows by their values, also where one value can be stored as different texts.
 
 JSON can list its keys in any order, and a value that is encrypted twice can give two texts. No database can compare
 those, so their rows get a digest that is worked out here.
@@ -35,7 +35,7 @@ def comparable(database: Database, column: pa.Field) -> str:
 
 
 def json_readers(write: SqlWrite, columns: Iterable[pa.Field]) -> Readers:
-    """Where a database keeps JSON and maps as text, only the incoming rows tell which columns those are."""
+    """Readers for the JSON and map columns. In a database that keeps them as text, the incoming rows name them."""
     readers: dict[str, Callable[[str], object]] = {}
     for column in columns:
         kinds = (column.type, (find(write.schema, column.name) or column).type)
@@ -47,6 +47,8 @@ def json_readers(write: SqlWrite, columns: Iterable[pa.Field]) -> Readers:
 
 
 def decrypting_readers(secrets: Secrets, names: Iterable[str]) -> Readers:
+    """Readers for encrypted columns."""
+
     def plain(text: str) -> str:
         return secrets.cipher.decrypt(text) if CIPHERTEXT.fullmatch(text) else text
 
@@ -91,7 +93,7 @@ def _digests(values: pa.Array, read: Callable[[str], object]) -> pa.Array:
 
 
 def _json_value(text: str) -> object:
-    """The order of keys, spaces, escapes and the spelling of numbers make no difference. No digit is lost."""
+    """Parse JSON so that key order, spaces, escapes and number notation make no difference. No digit is lost."""
     try:
         return json.loads(text, object_pairs_hook=_members, parse_int=_number, parse_float=_number)
     except (ValueError, ArithmeticError, RecursionError):
@@ -99,7 +101,7 @@ def _json_value(text: str) -> object:
 
 
 def _map_value(text: str) -> object:
-    """As text, a map is a list of pairs."""
+    """Parse a map, which as text is a list of pairs in any order."""
     pairs = _json_value(text)
     return sorted(map(ascii, pairs)) if isinstance(pairs, list) else pairs
 

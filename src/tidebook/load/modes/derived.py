@@ -16,8 +16,10 @@ _TEXT_OR_PLACEHOLDER = re.compile(r"(?:'(?:\$\{[^}]*\}|[^'])*')+|\$\{[^}]*\}")
 
 
 class Derived(NamedTuple):
+    """What the value of one derived column depends on."""
+
     is_volatile: bool
-    """It takes something from the clock, from chance or from the run, so two reads of one row may differ in it."""
+    """It uses the clock, random numbers or a variable of the run, so two reads of one row may differ in it."""
     uses_lookup: bool
     stands_for_source: bool
     """It reads a source column that `derive` replaces, so the table has that value in no other form."""
@@ -25,12 +27,12 @@ class Derived(NamedTuple):
 
     @property
     def is_label(self) -> bool:
-        """It describes the load and not the row, as `now()` and the business date do."""
+        """Whether it describes the load and not the row, as `now()` and the business date do."""
         return self.is_volatile and not (self.reads_source or self.uses_lookup)
 
 
 def derived_columns(context: UnitContext) -> dict[str, Derived]:
-    """By name in lower case."""
+    """Analyse each column of `derive`. The result is by name in lower case."""
     job, found = context.load, dict[str, Derived]()
     names, run_variables = {name.lower() for name in job.derive}, _run_variables(context)
     for name, expression in job.derive.items():
@@ -47,7 +49,7 @@ def derived_columns(context: UnitContext) -> dict[str, Derived]:
 
 
 def _run_variables(context: UnitContext) -> set[str]:
-    """With the parameters that are defined by one. The basis holds the definition of those, and not a value."""
+    """The variables that differ from run to run, and the parameters that are defined in terms of one."""
     uses_one = re.compile(rf"\$\{{[^}}]*\b({'|'.join(_RUN_VARIABLES)})\b")
     params = Basis.parse(context.basis).params
     return _RUN_VARIABLES | {name for name, definition in params.items() if uses_one.search(definition or "")}

@@ -87,12 +87,12 @@ def _add_new_rows(write: SqlWrite, held: Tally | None) -> Written:
     if not key or not _NAMED_LIKE_A_KEY.search(key[0].name):
         _check_not_changed_in_place(write, overlap, mark, key)
     if key and not is_keyed_by_watermark:
-        _check_not_raised(write, overlap, key)
+        _check_watermark_not_raised(write, overlap, key)
     return overlap.finish(held)
 
 
 def _likely_key(write: SqlWrite, watermark: pa.Field) -> list[pa.Field]:
-    """Empty if nothing looks like one."""
+    """Guess which columns identify a row. Empty if none look as if they do."""
     job, table, database = write.context.load, write.table, write.database
     shaped = {name.lower() for name in (*job.derive, *job.encrypt)}
     columns = sorted(write.columns, key=lambda column: column.name.lower() != "id")
@@ -115,14 +115,14 @@ def _likely_key(write: SqlWrite, watermark: pa.Field) -> list[pa.Field]:
 
 
 def _check_not_changed_in_place(write: SqlWrite, overlap: Overlap, mark: str, key: list[pa.Field]) -> None:
-    """A row went and another came with the same watermark, and no key says whether they are one."""
+    """Stop if a row went and another came with the same watermark, since no key says whether that is an update."""
     sides = (f"select distinct {mark} from ({overlap.unpaired(held=held)}) r" for held in (True, False))
     if write.database.fetch(f"select 1 from ({' union all '.join(sides)}) b group by {mark} having count(*) > 1"):
         _ask_for_key(write, "has lost a row and gained another with the same watermark", key)
 
 
-def _check_not_raised(write: SqlWrite, overlap: Overlap, key: list[pa.Field]) -> None:
-    """A new row repeats the key of an older one. The source tells whether it has both, and so has no such key."""
+def _check_watermark_not_raised(write: SqlWrite, overlap: Overlap, key: list[pa.Field]) -> None:
+    """Stop if a new row repeats the likely key of an older one, unless the source still has both."""
     table, database = write.table, write.database
     names, mine = [column.name for column in key], table.of_units([write.unit])
     listed = database.quote_all(names)

@@ -49,7 +49,7 @@ class Overlap:
         self._pairs = self._pair_copies()
 
     def unpaired(self, *, held: bool) -> str:
-        """A query for the rows of one side that have no partner. MySQL allows one of each side in a statement."""
+        """A query for the rows of one side that have no partner. MySQL allows one per side in a statement."""
         rows, number = (self._old, _OLD) if held else (self._new, _NEW)
         paired = self._database.temporary(f"{number}s", f"select {number} from {self._pairs}")
         paired = self._database.prepare_join(paired, [pa.field(number, pa.int64())])
@@ -146,7 +146,7 @@ class Overlap:
 
 
 def _pairs_in(rows: str, values: Sequence[str], *, is_update: bool) -> str:
-    """Of the rows that have the same values, the first held goes with the first incoming, and so on."""
+    """A query that pairs rows with equal values: the first stored one with the first incoming one, and so on."""
     named = ", ".join(f"{value} as v{place}" for place, value in enumerate(values))
     place = f"row_number() over (partition by {', '.join(values)}, {_HELD} order by {ROW}) as _tidebook_place"
     return (
@@ -158,7 +158,7 @@ def _pairs_in(rows: str, values: Sequence[str], *, is_update: bool) -> str:
 
 
 def _columns_to_compare(write: SqlWrite) -> tuple[list[pa.Field], set[str]]:
-    """Those that hold the source's values, and the names of such as cannot be compared since `derive` was edited.
+    """The columns by which rows are paired, and the names of those left out because `derive` was edited.
 
     A derived column counts only in place of a source column that it hides, and only if it gives the same each time.
     """
