@@ -32,7 +32,7 @@ def _duckdb_checksum(columns: pa.Schema) -> str:
 
 
 def _spark_checksum(columns: pa.Schema) -> str:
-    from tidebook.engines.spark.tallies import checksum_sql
+    from tidebook.engines.spark.types import checksum_sql
 
     return checksum_sql(columns)
 

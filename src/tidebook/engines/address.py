@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, unquote
 from tidebook.context import ConnectorContext
 from tidebook.engines.engine import Engine, engine_for_scheme, engine_for_suffix
 from tidebook.engines.spark import SparkEngine
-from tidebook.engines.spark.choice import spark_of
+from tidebook.engines.spark.compute import spark_compute
 from tidebook.errors import Failure
 from tidebook.times import Duration
 
@@ -45,7 +45,7 @@ class Address(NamedTuple):
 
 def address_of(context: ConnectorContext, connection: str) -> Address:
     """The address of a connection's database. Under a Spark compute, the warehouse is Spark."""
-    if spark := spark_of(context, connection):
+    if spark := spark_compute(context, connection):
         return Address(SparkEngine(spark.dialect), SparkEngine.scheme, SparkEngine.name, "main")
     url = context.connection(connection).url.render(context.scope)
     return context.resources.get(("database address", url), lambda: _parse(url, connection, context.settings.root))

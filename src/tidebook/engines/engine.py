@@ -6,8 +6,10 @@ scheme that selects it. An alias is one more entry point for the same class.
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import ClassVar, get_args
 
-from tidebook.config.connectors import entry_points, import_object, load_plugin
+from tidebook.config.connectors import Mode, entry_points, import_object, load_plugin
+from tidebook.errors import Failure
 
 ENTRY_POINTS = "tidebook.engines"
 _BUILT_IN = {
@@ -45,12 +47,23 @@ class Engine:
 
     is_writable = True
     """Whether its sessions are a `Database`. If they are only a `Session`, it can only be read."""
+    modes: ClassVar[tuple[Mode, ...]] = get_args(Mode)
+    """The modes in which its tables can be loaded."""
     is_local_file = False
     """Whether the URL names a file, which a Dask worker on another machine cannot reach."""
     runs_models_in_place = False
     """Whether a temporary table keeps the types of a query's columns, so that a model's rows can stay in the engine."""
     keeps_sessions = False
     """Whether one session can serve all SQL jobs of a `--session` run, on any thread."""
+
+    @classmethod
+    def check_mode(cls, mode: Mode) -> None:
+        """Raise Failure if the engine's tables cannot be loaded in this mode."""
+        if mode not in cls.modes:
+            raise Failure(
+                f"{cls.name} has no `mode: {mode}`. "
+                f"Use a table in another connection, or choose from: {', '.join(cls.modes)}."
+            )
 
     def file_exists(self, path: Path) -> bool:
         """Whether the database file has been created."""

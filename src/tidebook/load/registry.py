@@ -21,6 +21,8 @@ def open_source(context: ConnectorContext, load: Load) -> Source[Any]:
 
 
 def open_sink(context: ConnectorContext, load: Load) -> Sink[Any]:
+    if table := load.table_destination:
+        address_of(context, table.connection).engine.check_mode(table.write_mode)
     return open_destination(context, load)
 
 

@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
-from tidebook.engines.columns import UNIT, by_name, content, find
+from tidebook.engines.columns import UNIT, by_name, content, find, is_customised
 from tidebook.engines.database import Database
 from tidebook.errors import Failure, suggest
 from tidebook.load.destination import Change, Rows, Transaction
@@ -77,6 +77,30 @@ class Table:
         label = self.database.literal(unit)
         self.database.execute(f"update {self.sql} set {UNIT} = {label} where {self.of_units(units)}")
 
+    def join(self, other: TableName, key: Sequence[str]) -> str:
+        """A `from` clause that pairs this table's rows, as `t`, with those of another, as `n`."""
+        database = self.database
+        return f"from {self.sql} t join {database.table_sql(other)} n on {database.same_key('t', 'n', key)}"
+
+    def owners(self, keys: TableName, key: Sequence[str]) -> list[str | None]:
+        """The units that hold a row with one of these keys. None stands for rows that no unit loaded."""
+        return [owner for (owner,) in self.database.fetch(f"select distinct t.{UNIT} {self.join(keys, key)}")]
+
+    def delete_matching(self, keys: TableName, key: Sequence[str]) -> None:
+        self.database.delete_matching(self.name, keys, key)
+
+    def upsert(self, new: TableName, key: Sequence[str], names: Collection[str], *, clashing: bool = True) -> None:
+        """Write the rows of `new` into the table. `clashing` is False if it is known to have none of their keys."""
+        database, selected = self.database, self.database.quote_all([*names, UNIT])
+        adding = f"select {selected} from {database.table_sql(new)} n"
+        if clashing and is_customised(content(self.columns)):
+            # Deleting a row here could cascade, or lose the values of columns that are not the source's.
+            database.update_matching(self.name, new, key, [name for name in (*names, UNIT) if name not in key])
+            adding += f" where not exists (select 1 from {self.sql} t where {database.same_key('t', 'n', key)})"
+        elif clashing:
+            self.delete_matching(new, key)
+        database.insert_select(self.name, [*names, UNIT], adding)
+
     def has_rows(self, condition: str = "1 = 1") -> bool:
         return bool(self.database.fetch(f"select 1 from {self.sql} where {condition} limit 1"))
 
@@ -115,6 +139,10 @@ class SqlTransaction(Transaction):
     @abstractmethod
     def keeps_tally(self, change: Change) -> bool:
         """Whether the rows have the same tally in the table as on their way in, which spares counting them."""
+
+    def has_unique_keys(self, change: Change) -> bool | None:
+        """Whether no two of the rows have the same key, if that is known without a query."""
+        return None
 
     def stored_type(self, kind: pa.DataType) -> pa.DataType:
         return self.table.database.stored(kind)

@@ -19,7 +19,7 @@ from tidebook.config.scalars import parse_integer
 from tidebook.config.template_names import SYSTEM_PARAMETERS, declared_parameters, job_and_connections, names_used
 from tidebook.config.validation import describe_unknown_compute
 from tidebook.context import Item
-from tidebook.engines.spark.choice import check_supported
+from tidebook.engines.spark.compute import check_supported
 from tidebook.errors import Failure, UsageError, suggest
 from tidebook.planning import parameters
 from tidebook.planning.fingerprint import Fingerprint

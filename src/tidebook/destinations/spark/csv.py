@@ -1,7 +1,7 @@
-"""Plain CSV in Spark.
+"""Reads plain CSV files in Spark.
 
-Spark's own inference would turn 00742 into 742. So the runner types the top of the file by its usual rules, and Spark
-proves that every line spells values of those types in the plainest way. Any other file is left to the runner.
+Spark's own inference would turn 00742 into 742. So the runner infers types from the top of the file by its usual
+rules, and Spark checks that every line has values of those types in their standard form. The runner reads other files.
 """
 
 import re
@@ -18,8 +18,8 @@ from tidebook.config.formats import format_of
 from tidebook.config.job import Load
 from tidebook.context import UnitContext
 from tidebook.destinations.spark.drafts import NeedsRunner
+from tidebook.engines.spark.client import SparkClient
 from tidebook.engines.spark.types import literal, quote, type_sql
-from tidebook.engines.spark.work import Work
 from tidebook.formats.read import read_rows
 from tidebook.formats.totals import LABEL
 from tidebook.load.sql_table import ROW
@@ -41,11 +41,11 @@ _PLAIN = {
     pa.timestamp("us"): _MOMENT,
     pa.timestamp("us", "UTC"): rf"{_MOMENT}(?:Z|[-+]\d\d:\d\d)",
 }
-_NOT_PLAIN = "the file is not plain CSV with one header line, one line a row, and values in their plainest spelling"
+_NOT_PLAIN = "the file is not plain CSV with one header line, one line a row, and values in their standard form"
 
 
 class KnownColumns(NamedTuple):
-    """What the table already says of its columns."""
+    """The table's columns, and how earlier units read them."""
 
     schema: pa.Schema | None
     history: ColumnHistory
@@ -59,15 +59,15 @@ class Layout:
     separator: str
     columns: pa.Schema
 
-    def rows(self, work: Work, lines: str, top: BytesIO) -> str:
-        """From a query for a file's lines to one for its rows."""
+    def parse_lines(self, client: SparkClient, lines: str, top: BytesIO) -> str:
+        """Check a query's lines against the layout, and return a query for their rows."""
         if _first_line(top) != self.header:
             raise NeedsRunner("the files of one unit have different columns")
         header = literal(self.header.decode())
         fits = f"is_valid_utf8(value) and value rlike {literal(self._pattern())}"
         is_row = f"value not in ('', {header})"
         counts = f"count_if(value = {header}), count_if({is_row} and not ({fits}))"
-        if work.rows(f"select {counts} from ({lines})") != [(1, 0)]:
+        if client.fetch(f"select {counts} from ({lines})") != [(1, 0)]:
             raise NeedsRunner(_NOT_PLAIN)
         options = f"map('sep', {literal(self.separator)}, 'escape', '\"', 'mode', 'FAILFAST')"
         texts = literal(", ".join(f"c{place} string" for place in range(len(self.columns))))
@@ -81,14 +81,14 @@ class Layout:
     def _pattern(self) -> str:
         mark = f"\\x{ord(self.separator):02x}"
         text = rf'"(?:[^"\x00]++|"")*+"|(?![ \t])[^{mark}"\x00]++(?<![ \t])'
-        cells = (text if kind == pa.string() else _spelling(kind) for kind in self.columns.types)
+        cells = (text if kind == pa.string() else _value_pattern(kind) for kind in self.columns.types)
         # The runner looks closer at a line that may be blank or hold totals.
         label = f"(?i:{LABEL.pattern})"
         doubtful = rf'{mark}|""(?:{mark}|$)|"?{label}|(?:[^{mark}]*+{mark}){{0,3}}"?(?:[^{mark}]* )?{label}"?{mark}'
         return f"^(?!{doubtful}){mark.join(f'(?:{cell})?' for cell in cells)}\\z"
 
 
-def _spelling(kind: pa.DataType) -> str:
+def _value_pattern(kind: pa.DataType) -> str:
     if pa.types.is_decimal(kind) and 0 < kind.scale < kind.precision:
         plain = rf"-?(?:0|[1-9]\d{{0,{kind.precision - kind.scale - 1}}})(?:\.\d{{1,{kind.scale}}})?"
     elif not (plain := _PLAIN.get(kind, "")):
@@ -96,16 +96,16 @@ def _spelling(kind: pa.DataType) -> str:
     return f'(?:{plain})|"(?:{plain})"'
 
 
-def layout(
+def infer_layout(
     context: UnitContext, config: FileSource, known: KnownColumns, top: BytesIO, name: str, *, is_all: bool
 ) -> Layout:
-    """`is_all`: the unit has no rows but those of `top`."""
+    """Infer the layout from the top of a file. `is_all` says that the unit has no other rows."""
     header = _first_line(top)
     separator = config.separator or ("\t" if (config.format or format_of(name)) == "tsv" else ",")
     if len(separator) > 1:
         raise NeedsRunner(f"the source has `separator: {separator}`")
     rows = read_rows(context, top, name, config, known=known.schema.names if known.schema else ())
-    sample = typed_by_runner(context, known, rows)
+    sample = infer_types(context, known, rows)
     if any(note.decimal not in (None, ".") for note in sample.notes.values()):
         raise NeedsRunner("a column has had decimal commas")
     names = [re.sub(r'^"(.*)"$', r"\1", cell).lower() for cell in header.decode(errors="replace").split(separator)]
@@ -120,12 +120,12 @@ def layout(
         raise NeedsRunner("there is a notice to give about a column's type")
     settled = {name.lower() for name in (*sample.declared, *(known.schema.names if known.schema else ()))}
     for name, column in zip(sample.schema.names, sample.reader().read_all().columns, strict=True):
-        if _may_prove_otherwise(column, is_open=not is_all and name.lower() not in settled):
+        if _is_inconclusive(column, is_open=not is_all and name.lower() not in settled):
             raise NeedsRunner("the top of the file does not show the type of each column")
     return Layout(header, separator, sample.schema)
 
 
-def _may_prove_otherwise(column: pa.ChunkedArray, *, is_open: bool) -> bool:
+def _is_inconclusive(column: pa.ChunkedArray, *, is_open: bool) -> bool:
     """Whether values further down, however plain, could make the runner read the column another way."""
     if column.type == pa.string():  # Numbers would show that these mean null.
         return {str(value).lower() for value in column.unique().to_pylist()} <= NULL_MARKERS
@@ -134,8 +134,8 @@ def _may_prove_otherwise(column: pa.ChunkedArray, *, is_open: bool) -> bool:
     return is_open and pa.types.is_floating(column.type)  # One may have more digits than a double holds.
 
 
-def typed_by_runner(context: UnitContext, known: KnownColumns, rows: Iterable[pa.RecordBatch]) -> StagedRows:
-    """Give some rows their types as any other load would."""
+def infer_types(context: UnitContext, known: KnownColumns, rows: Iterable[pa.RecordBatch]) -> StagedRows:
+    """Infer the types of some rows as any other load would."""
     return stage(replace(context, load=Load(columns=context.load.columns)), rows, known.schema, known.history)
 
 

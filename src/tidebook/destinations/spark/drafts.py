@@ -1,7 +1,7 @@
-"""A unit's rows as a draft beside the table, so that they are worked out once, and before the lock is taken."""
+"""Drafts: a unit's rows as Parquet files beside the table, written and counted before the table is locked."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -9,10 +9,8 @@ import pyarrow.parquet
 from tidebook.context import UnitContext
 from tidebook.engines.columns import UNIT, find
 from tidebook.engines.spark import types
-from tidebook.engines.spark.manifest import with_held
+from tidebook.engines.spark.client import SparkClient
 from tidebook.engines.spark.table import SparkTable, of_units, with_unit
-from tidebook.engines.spark.tallies import checksum_sql, tallies, tally_of
-from tidebook.engines.spark.work import Work
 from tidebook.engines.text import to_text
 from tidebook.engines.values import conform, is_span
 from tidebook.errors import Failure
@@ -25,7 +23,7 @@ ORDER = pa.field(ROW, pa.list_(pa.int64()))
 
 
 class NeedsRunner(Exception):
-    """Spark cannot do this load as the runner would. The message says why."""
+    """Spark cannot read this unit exactly as the runner would, so the runner must. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -33,26 +31,34 @@ class Draft:
     """A unit's rows as files beside the table."""
 
     table: SparkTable
+    unit: str
     path: str
     view: str
     """Has the columns, `_unit` and ROW."""
     schema: pa.Schema
     tally: Tally
+    has_unique_keys: bool | None
+    """None if no key was given."""
 
     @property
     def count(self) -> int:
         return self.tally.rows
 
+    def fits(self, columns: pa.Schema) -> bool:
+        """Whether the files can be read as a table's columns with no cast, so that their checksum holds there."""
+        return not retyped_columns(self.schema, columns)
 
-def from_query(
+
+def draft_query(
     context: UnitContext, table: SparkTable, query: str, columns: pa.Schema, rejected: Sequence[str] = ()
 ) -> Draft:
     """Draft the result of a query that has the columns and ROW. `rejected` are conditions that no row may meet."""
     listed = f"{types.select_as(columns, columns)}, {types.literal(context.unit.id)} as {UNIT}, {ROW}"
-    return _measured(table, table.draft(f"select {listed} from ({query})"), columns, rejected)
+    path = table.write_draft(f"select {listed} from ({query})")
+    return _measure_draft(context, table, path, columns, context.load.key, rejected)
 
 
-def from_runner(context: UnitContext, table: SparkTable, rows: pa.RecordBatchReader) -> Draft:
+def draft_rows(context: UnitContext, table: SparkTable, rows: pa.RecordBatchReader, key: Sequence[str] = ()) -> Draft:
     """Draft rows that the runner has read."""
     columns = pa.schema((column.name, types.stored(column.type)) for column in rows.schema)
     in_file = [(one.name, pa.string() if pa.types.is_null(one.type) else one.type) for one in with_unit(columns)]
@@ -63,10 +69,10 @@ def from_runner(context: UnitContext, table: SparkTable, rows: pa.RecordBatchRea
             arrays = [_as_stored(column, array) for column, array in zip(schema, batch.columns, strict=False)]
             order = pa.ListArray.from_arrays(pa.arange(0, len(batch) + 1), pa.arange(done, done := done + len(batch)))
             writer.write_batch(pa.record_batch([*arrays, pa.repeat(context.unit.id, len(batch)), order], schema=schema))
-    draft = table.new_draft()
+    draft = table.new_draft_path()
     with local.open("rb") as content:
-        table.work.warehouse.store.commit(content, f"{draft}/rows.parquet", f"{draft}/.rows.tmp", context.stop.check)
-    return _measured(table, draft, columns)
+        table.client.warehouse.store.commit(content, f"{draft}/rows.parquet", f"{draft}/.rows.tmp", context.stop.check)
+    return _measure_draft(context, table, draft, columns, key)
 
 
 def _as_stored(column: pa.Field, array: pa.Array) -> pa.Array:
@@ -74,19 +80,31 @@ def _as_stored(column: pa.Field, array: pa.Array) -> pa.Array:
     return to_text(array) if as_text else conform(column.name, array, column.type)
 
 
-def _measured(table: SparkTable, draft: str, columns: pa.Schema, rejected: Sequence[str] = ()) -> Draft:
-    view = table.work.read(draft, with_unit(columns).append(ORDER))
-    bad = " or ".join(rejected) or "false"
-    ((rows, total, failing),) = table.work.rows(
-        f"select count(*), {checksum_sql(columns)}, count_if({bad}) from {view}"
+def _measure_draft(
+    context: UnitContext,
+    table: SparkTable,
+    path: str,
+    columns: pa.Schema,
+    key: Sequence[str],
+    rejected: Sequence[str] = (),
+) -> Draft:
+    """Count the rows, their checksum, their keys and their rejects, all in one pass."""
+    view = table.client.view_of_files(path, with_unit(columns).append(ORDER))
+    has_key = key and all(find(columns, name) is not None for name in key)
+    distinct = f"count(distinct struct({types.quote_all(key)}))" if has_key else "0"
+    ((rows, total, keys, failing),) = table.client.fetch(
+        f"select count(*), {types.checksum_sql(columns)}, {distinct}, count_if({' or '.join(rejected) or 'false'}) "
+        f"from {view}"
     )
     if failing:
         raise NeedsRunner("some rows are rejected")
-    return Draft(table, draft, view, columns, tally_of(rows, total))
+    return Draft(
+        table, context.unit.id, path, view, columns, types.tally_of(rows, total), keys == rows if has_key else None
+    )
 
 
-def retyped(given: pa.Schema, wanted: pa.Schema) -> list[tuple[pa.Field, pa.DataType]]:
-    """The columns that files of the given ones would hold in another type than is wanted."""
+def retyped_columns(given: pa.Schema, wanted: pa.Schema) -> list[tuple[pa.Field, pa.DataType]]:
+    """The given columns whose type in files is not the wanted one, each with the wanted type."""
     pairs = ((column, find(wanted, column.name)) for column in given)
     return [
         (column, other.type)
@@ -95,15 +113,15 @@ def retyped(given: pa.Schema, wanted: pa.Schema) -> list[tuple[pa.Field, pa.Data
     ]
 
 
-def check_values(work: Work, query: str, given: pa.Schema, wanted: pa.Schema) -> None:
+def check_values(client: SparkClient, query: str, given: pa.Schema, wanted: pa.Schema) -> None:
     """Refuse a change of types that would alter any of the query's values."""
-    for column, kind in retyped(given, wanted):
+    for column, kind in retyped_columns(given, wanted):
         if not needs_value_check(column.type, kind):
             continue
         name, old, new = types.quote(column.name), types.type_sql(column.type), types.type_sql(kind)
         changes = f"not (try_cast(try_cast({name} as {new}) as {old}) <=> {name})"
         # Spark casts a struct's fields by position, whatever their names.
-        if "struct<" in old or work.rows(f"select 1 from ({query}) where {changes} limit 1"):
+        if "struct<" in old or client.fetch(f"select 1 from ({query}) where {changes} limit 1"):
             raise Failure(
                 f"Column `{column.name}` has values of {type_name(column.type)} that would not survive as "
                 f"{type_name(kind)}. Give it one type in every unit, then reload with `tidebook run JOB --full`."
@@ -119,13 +137,19 @@ def rewrite_partitions(
     *,
     recount: bool = False,
 ) -> None:
-    """Commit the rows of some queries, which have the columns, in the place of some units."""
+    """Commit the rows of some queries, which have the columns, in place of the `replaced` units, with these receipts.
+
+    With `recount`, the receipts are first made to say what was written.
+    """
     present, columns = set(table.partitions()), with_unit(columns)
     if table.format != table.manifest.format and present - replaced:
-        parts = [*parts, f"select * from ({table.rows()}) where {of_units(present - replaced)}"]
+        parts = [*parts, f"select * from ({table.query()}) where {of_units(present - replaced)}"]
         replaced = replaced | present
     union = " union all ".join(f"select {types.select_as(columns, columns)} from ({part})" for part in parts)
-    draft = table.draft(union) if parts else None
-    found = tallies(table.work, f"select * from {table.work.read(draft, columns)}", columns) if draft else {}
+    draft = table.write_draft(union) if parts else None
+    found = (
+        table.client.tallies(f"select * from {table.client.view_of_files(draft, columns)}", columns) if draft else {}
+    )
     held = dict.fromkeys(replaced, NO_ROWS) | found if recount else {}
-    table.publish(columns, draft, found, replaced, receipts=tuple(with_held(receipts, held)))
+    receipts = tuple(replace(receipt, held=held.get(receipt.unit.id, receipt.held)) for receipt in receipts)
+    table.publish(columns, draft, found, replaced, receipts=receipts)

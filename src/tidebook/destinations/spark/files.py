@@ -1,4 +1,4 @@
-"""Files that Spark reads itself. It takes only those that it is sure to read as the runner would."""
+"""Reads a file source in Spark, where that is sure to give the same rows as the runner would."""
 
 import re
 from collections.abc import Iterator
@@ -15,9 +15,9 @@ from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.context import UnitContext
 from tidebook.destinations.spark import csv
 from tidebook.destinations.spark.drafts import NeedsRunner
+from tidebook.engines.spark.client import SparkClient, escape_glob
 from tidebook.engines.spark.types import check_distinct, literal, quote, quote_all, type_sql
 from tidebook.engines.spark.warehouse import url_of
-from tidebook.engines.spark.work import Work, unglobbed
 from tidebook.errors import Failure, Transient
 from tidebook.load.sql_table import ROW
 from tidebook.rows.batches import Origin, text_batch
@@ -28,27 +28,27 @@ from tidebook.stores.local import LocalStore
 from tidebook.stores.locate import locate
 from tidebook.stores.store import Entry, Store
 
-_UNDERSTOOD = ("files", "connection", "format", "separator", "settle")
+_SUPPORTED_KEYS = ("files", "connection", "format", "separator", "settle")
 _READABLE_NAME = re.compile(r"(?i)[^._][^:]*\.(csv|tsv|psv|tab|txt|parquet|pq|orc)")
-"""Spark passes over hidden names in silence, and Hadoop takes a colon for a scheme."""
+"""Spark silently skips hidden names, and Hadoop takes a colon for a scheme."""
 
 
 @contextmanager
-def reading(context: UnitContext, work: Work, config: FileSource, known: csv.KnownColumns) -> Iterator[str]:
-    """A query with the files' columns, `_file` and ROW. The body is to read it."""
-    for key in (key for key, _ in config.items() if config.given(key) and key not in _UNDERSTOOD):
+def read_files(context: UnitContext, client: SparkClient, config: FileSource, known: csv.KnownColumns) -> Iterator[str]:
+    """Yield a query with the files' columns, `_file` and ROW. Afterwards, check that the files have not changed."""
+    for key in (key for key, _ in config.items() if config.given(key) and key not in _SUPPORTED_KEYS):
         raise NeedsRunner(f"the source has `{key}`")
     store, pattern = locate(context, config.connection, config.files.render(context.scope))
-    if not isinstance(store, LocalStore) and not work.warehouse.url("").startswith(store.describe("")):
+    if not isinstance(store, LocalStore) and not client.warehouse.url("").startswith(store.describe("")):
         raise NeedsRunner("the files are in another store than the warehouse")
     files = FileReader(context, config).files(context, store, pattern)
     formats = {config.format or format_of(file.path) for file in files}
     if not all(_READABLE_NAME.fullmatch(PurePosixPath(file.path).name) for file in files) or len(formats) > 1:
         raise NeedsRunner("Spark reads only files that are named as Parquet, ORC, CSV or TSV")
-    with work.calling():  # A Spark that does not start is no reason to read the files here.
+    with client.session():  # Started here, so that a failure to start is not taken for unreadable files.
         pass
     try:
-        yield _query(context, work, config, known, store, files, str(formats.pop()))
+        yield _query(context, client, config, known, store, files, str(formats.pop()))
     except Transient:
         raise
     except Failure as error:
@@ -61,7 +61,7 @@ def reading(context: UnitContext, work: Work, config: FileSource, known: csv.Kno
 
 def _query(
     context: UnitContext,
-    work: Work,
+    client: SparkClient,
     config: FileSource,
     known: csv.KnownColumns,
     store: Store,
@@ -73,19 +73,19 @@ def _query(
     layout = None
     if "sv" in format:
         is_all = len(files) == 1 and files[0].size <= csv.SAMPLE
-        layout = csv.layout(context, config, known, _top(store, files[0]), files[0].path, is_all=is_all)
+        layout = csv.infer_layout(context, config, known, _read_sample(store, files[0]), files[0].path, is_all=is_all)
     paths = [stored_path(file.path, config.files, context.scope.secrets) for file in files]
     partitions = _partition_columns(context, known, paths)
     parts, schemas = [], set()
     for place, file in enumerate(files):
-        with work.calling() as spark:
+        with client.session() as spark:
             reader = spark.read.option("recursiveFileLookup", True).format("text" if layout else format)
-            frame = reader.load(unglobbed(url_of(store, file.path)))
+            frame = reader.load(escape_glob(url_of(store, file.path)))
             order = f"array({place}L, _metadata.file_block_start, monotonically_increasing_id()) as {ROW}"
-            query = f"select * from {work.view(frame.selectExpr('*', order))}"
+            query = f"select * from {client.create_view(frame.selectExpr('*', order))}"
         if layout:
-            query = layout.rows(work, query, _top(store, file))
-        columns = pa.schema(column for column in work.columns(query) if column.name.lower() not in (ROW, "_unit"))
+            query = layout.parse_lines(client, query, _read_sample(store, file))
+        columns = pa.schema(column for column in client.schema_of(query) if column.name.lower() not in (ROW, "_unit"))
         check_distinct(columns.names)
         if OWN_COLUMNS.intersection(map(str.lower, columns.names)):
             raise NeedsRunner("a column has the name of one of Tidebook's own")
@@ -107,7 +107,7 @@ def _partition_columns(context: UnitContext, known: csv.KnownColumns, paths: lis
     if not (names := list(dict.fromkeys(chain.from_iterable(folders)))):
         return {}
     texts = [pa.array([folder.get(name) for folder in folders], pa.string()) for name in names]
-    typed = csv.typed_by_runner(context, known, [text_batch(names, texts, Origin("the partition folders"))])
+    typed = csv.infer_types(context, known, [text_batch(names, texts, Origin("the partition folders"))])
     if typed.rejected or not {*typed.schema.types} <= {pa.string(), pa.int32(), pa.int64(), pa.date32()}:
         raise NeedsRunner("the partition folders hold other values than text, whole numbers and dates")
     return {
@@ -119,7 +119,8 @@ def _partition_columns(context: UnitContext, known: csv.KnownColumns, paths: lis
     }
 
 
-def _top(store: Store, file: Entry) -> BytesIO:
+def _read_sample(store: Store, file: Entry) -> BytesIO:
+    """The first whole lines of a file."""
     with store.open(file.path) as stream:
         top = stream.read(csv.SAMPLE)
     return BytesIO(top if file.size <= csv.SAMPLE else top[: top.rfind(b"\n") + 1])

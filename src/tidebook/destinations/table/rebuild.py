@@ -10,7 +10,7 @@ from tidebook.destinations.table.table import LoadedTable
 from tidebook.engines.columns import UNIT, UNIT_COLUMN, by_name, content, is_customised
 from tidebook.errors import Failure
 from tidebook.load.destination import empty_rebuild
-from tidebook.load.modes.merge import drop_losers, owners_of, upsert
+from tidebook.load.modes.merge import drop_losers
 from tidebook.receipts import NO_ROWS
 
 
@@ -84,8 +84,8 @@ def _take_kept_rows(config: TableDestination, live: LoadedTable, shadow: LoadedT
         new = database.temporary("_tidebook_new", shape)
         theirs = live.of_units([owner]) if owner else f"{UNIT} is null"
         _copy(live, shadow, f"{theirs} and {clashing}", columns, into=new)
-        drop_losers(shadow, new, owner or "", owners_of(shadow, new, key), key, config.newest)
-        upsert(shadow, new, key, names)
+        drop_losers(shadow, new, owner or "", shadow.owners(new, key), key, config.newest)
+        shadow.upsert(new, key, names)
 
 
 def _replace(live: LoadedTable, shadow: LoadedTable) -> None:

@@ -9,6 +9,7 @@ class SparkEngine(Engine):
     name = scheme = "Spark"
     pool = "tidebook.engines.spark.database:SparkPool"
     table_destination = "tidebook.destinations.spark.destination:SparkWriter"
+    modes = ("replace", "merge", "append", "overwrite")
     runs_models_in_place = True
 
     def __init__(self, dialect: str) -> None:

@@ -1,4 +1,4 @@
-"""The Spark session of a run, one for each time zone. A run with nothing to do starts none."""
+"""Starts a local Spark, or connects to a cluster or a Spark Connect server."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ from tidebook.config.compute import SPARK_FIXED, SPARK_LOCAL, SparkCompute
 from tidebook.context import ConnectorContext
 from tidebook.errors import Failure, Transient, needs_extra
 
-_ONE_MACHINE = {
+_LOCAL_SETTINGS = {
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.driver.host": "127.0.0.1",
     "spark.ui.enabled": "false",
-    # Without its native library, Hadoop starts a `chmod` process for each file, so it is to write no needless ones.
+    # Without its native library, Hadoop starts a `chmod` process for each file, so avoid needless files.
     "spark.hadoop.fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",
     "spark.hadoop.mapreduce.fileoutputcommitter.marksuccessfuljobs": "false",
     "spark.sql.artifact.isolation.enabled": "false",
@@ -36,6 +36,8 @@ _starting = threading.Lock()
 
 
 class Application:
+    """The Spark session that a run's units share, one for each time zone. It starts when it is first needed."""
+
     def __init__(self, url: str, settings: dict[str, str], zone: str = "UTC") -> None:
         self._url, self._settings, self._zone = url, settings, zone
         self._is_remote = url.startswith("sc://")
@@ -106,7 +108,7 @@ class Application:
         from pyspark.sql import SparkSession
 
         settings = {"spark.master": self._url, "spark.app.name": "tidebook", "spark.ui.showConsoleProgress": "false"}
-        settings |= (_ONE_MACHINE if re.fullmatch(SPARK_LOCAL, self._url) else {}) | self._settings
+        settings |= (_LOCAL_SETTINGS if re.fullmatch(SPARK_LOCAL, self._url) else {}) | self._settings
         if (spark := SparkContext._active_spark_context) is None:
             gateway = SparkContext._gateway or _launch(settings)
             handler = signal.getsignal(signal.SIGINT)
@@ -128,12 +130,12 @@ class Application:
 
     def close(self) -> None:
         if self._stop:
-            with suppress(Exception):  # A Spark that has died is as stopped as it can be.
+            with suppress(Exception):  # Spark may have died already.
                 self._stop()
 
 
 def _launch(settings: dict[str, str]) -> Any:
-    """Java ends with this process, however that ends. What it prints is kept only to explain a failed start."""
+    """Start the JVM, which ends when this process does. Its output is kept only to explain a failed start."""
     from pyspark import SparkConf
     from pyspark.errors import PySparkRuntimeError
     from pyspark.java_gateway import launch_gateway
@@ -144,11 +146,11 @@ def _launch(settings: dict[str, str]) -> Any:
     # If Java dies, Py4J logs a traceback for each call, and on the root logger.
     logging.getLogger().addFilter(lambda record: "py4j" not in record.pathname)
     reading, writing = os.pipe()
-    said: deque[str] = deque(maxlen=40)
+    output: deque[str] = deque(maxlen=40)
 
     def drain() -> None:
         with os.fdopen(reading, errors="replace") as lines:
-            said.extend(line.strip() for line in lines if not line.startswith(("\t", "WARNING")))
+            output.extend(line.strip() for line in lines if not line.startswith(("\t", "WARNING")))
 
     (drainer := threading.Thread(target=drain, daemon=True)).start()
     try:
@@ -158,4 +160,4 @@ def _launch(settings: dict[str, str]) -> Any:
             os.close(writing)
     except PySparkRuntimeError as error:
         drainer.join(5)
-        raise Failure(f"Spark did not start. {' '.join(list(said)[-4:])}") from error
+        raise Failure(f"Spark did not start. {' '.join(list(output)[-4:])}") from error

@@ -17,38 +17,38 @@ from tidebook.engines.database import Database
 from tidebook.engines.session import BATCH_ROWS, Access, Literal, Pool
 from tidebook.engines.spark import statements, translate, types
 from tidebook.engines.spark.catalog import Catalog
-from tidebook.engines.spark.table import draft_prefix, sweep
-from tidebook.engines.spark.work import Work
+from tidebook.engines.spark.client import SparkClient
+from tidebook.engines.spark.table import draft_prefix, remove_stale_drafts
 from tidebook.errors import Failure
 from tidebook.sql.statements import split
 from tidebook.stores.manifests import FOLDER
 
 
 class SparkPool(Pool):
-    """Holds nothing, since the Spark application is a resource of its own."""
+    """Opens Spark sessions. It pools nothing, since all of them share the run's `Application`."""
 
     @contextmanager
     def session(self, context: ConnectorContext, access: Access) -> Iterator[Database]:
-        with Work(context) as work:
-            yield SparkDatabase(work)
+        with SparkClient(context) as client:
+            yield SparkDatabase(client)
 
 
 class SparkDatabase(Database):
-    """Takes SQL in the compute's `dialect`. Only `execute` can change anything, and readers never call it."""
+    """Runs SQL of the compute's `dialect` on the warehouse. Only `execute` can change anything."""
 
     driver_errors = ()
     type_names = (("string", pa.string()), ("date", pa.date32()), ("timestamp", INSTANT))
 
-    def __init__(self, work: Work) -> None:
-        self._work, self._catalog = work, Catalog(work)
-        self.label, self.stop = work.warehouse.label, work.context.stop
+    def __init__(self, client: SparkClient) -> None:
+        self._client, self._catalog = client, Catalog(client)
+        self.label, self.stop = client.warehouse.label, client.context.stop
         # A component's SQL is translated straight from BigQuery's.
-        is_component = isinstance(work.context, UnitContext) and work.context.sql_is_generated
-        self.dialect = "spark" if is_component else work.warehouse.config.dialect
+        is_component = isinstance(client.context, UnitContext) and client.context.sql_is_generated
+        self.dialect = "spark" if is_component else client.warehouse.config.dialect
         self._in_transaction = False
 
     def query(self, sql: str) -> str:
-        """As Spark runs it."""
+        """Translate a query to Spark SQL over the warehouse's tables."""
         tree = translate.parse(sql, self.dialect)
         if not isinstance(tree, exp.Query | exp.Values | exp.Describe):
             raise Failure("On Spark, only a query such as `select …` can give rows here.")
@@ -57,20 +57,20 @@ class SparkDatabase(Database):
         return self._catalog.sql(tree)
 
     def read(self, sql: str, known: pa.Schema | None = None) -> pa.RecordBatchReader:
-        columns = self._work.columns(query := self.query(sql))
-        with self._work.calling() as spark:
+        columns = self._client.schema_of(query := self.query(sql))
+        with self._client.session() as spark:
             found = spark.sql(_by_position(query, columns)).toArrow()
         return pa.RecordBatchReader.from_batches(columns, (_named(batch, columns) for batch in found.to_batches()))
 
     def extract(self, sql: str, known: pa.Schema | None = None) -> pa.RecordBatchReader:
-        """Through files, since Spark's driver would hold the whole result in memory."""
-        work, warehouse = self._work, self._work.warehouse
-        columns = work.columns(query := self.query(sql))
-        sweep(work, warehouse.path(FOLDER))
-        work.callback(
-            warehouse.store.delete_folder, folder := warehouse.path(FOLDER, draft_prefix(work) + secrets.token_hex(8))
+        """Stream a large result through files, since Spark's driver would hold all of it in memory."""
+        client, warehouse = self._client, self._client.warehouse
+        columns = client.schema_of(query := self.query(sql))
+        remove_stale_drafts(client, warehouse.path(FOLDER))
+        client.callback(
+            warehouse.store.delete_folder, folder := warehouse.path(FOLDER, draft_prefix(client) + secrets.token_hex(8))
         )
-        work.write(_by_position(query, columns), folder)
+        client.write_parquet(_by_position(query, columns), folder)
 
         def batches() -> Iterator[pa.RecordBatch]:
             for file in sorted(warehouse.store.entries(folder, lambda name: name.endswith(".parquet")) or ()):
@@ -84,7 +84,7 @@ class SparkDatabase(Database):
         return list(zip(*(column.to_pylist() for column in self.read(sql).read_all().columns), strict=True))
 
     def result_names(self, query: str) -> list[str]:
-        return list(self._work.columns(self.query(query)).names)
+        return list(self._client.schema_of(self.query(query)).names)
 
     def execute(self, sql: str) -> int | None:
         words = " ".join(split(sql, self.dialect)[0].words[:2])
@@ -102,10 +102,10 @@ class SparkDatabase(Database):
 
     def rollback(self) -> None:
         self._in_transaction = False
-        self._catalog.forget()
+        self._catalog.rollback()
 
     def interrupt(self) -> None:
-        """Each call cancels its own Spark jobs when the work is told to stop."""
+        """Nothing to do: the client cancels its Spark jobs when the stop signal is set."""
 
     def locate(self, table: TableName) -> TableName:
         return TableName(table.schema or "main", table.name)
@@ -132,14 +132,14 @@ class SparkDatabase(Database):
     def type_sql(self, kind: pa.DataType) -> str:
         return types.type_sql(kind)
 
-    def _by_partition(self, *args: Any, **named: Any) -> NoReturn:
+    def _unsupported(self, *args: Any, **named: Any) -> NoReturn:
         raise TypeError("Loads into Spark go through SparkWriter, which writes whole partitions.")
 
-    load = retype = index = _by_partition
+    load = retype = index = _unsupported
 
 
 def _by_position(query: str, columns: pa.Schema) -> str:
-    """A result's names may repeat, and a column of nulls needs a type to travel."""
+    """The query with columns c0, c1 and so on, since names may repeat, and with a type for each column of nulls."""
     if query.startswith("DESCRIBE"):
         return query
     listed = (f"cast(c{place} as {types.type_sql(kind)}) as c{place}" for place, kind in enumerate(columns.types))

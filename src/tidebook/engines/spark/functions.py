@@ -1,4 +1,4 @@
-"""DuckDB's functions on Spark, where sqlglot's translation would give another result."""
+"""Rewrites the DuckDB functions for which sqlglot's translation would give another result on Spark."""
 
 import re
 from typing import Any, TypeAlias
@@ -100,7 +100,10 @@ def _truncated(value: str, node: Node) -> str:
 
 
 def _at_time_zone(node: Node) -> Node:
-    """It takes a zone off or puts one on, by its operand's type. The statement must show where that has none."""
+    """Translate AT TIME ZONE, which removes a zone or adds one, depending on its operand's type.
+
+    The result's type must be fixed here, so the operand is taken to have a zone unless the statement shows otherwise.
+    """
     value, outer = node.this.unnest(), node.parent
     while isinstance(outer, exp.Paren):
         outer = outer.parent

@@ -1,7 +1,8 @@
-"""A table: a folder with a partition for each unit, and a manifest.
+"""A Spark table: a folder with a partition for each unit, and a manifest.
 
-Spark cannot change files and receipts in one step. So new rows are first written to a draft. Naming the draft in the
-manifest commits it, and only then do its rows overwrite the partitions. Whoever finds a draft named there does that.
+Spark cannot change files and receipts in one step. So new rows first go to a staging folder, called a draft. Naming
+the draft in the manifest commits it, and only then do its rows overwrite the partitions. If the writer dies in between,
+the next process to open the table finishes that.
 """
 
 import hashlib
@@ -21,10 +22,10 @@ from tidebook.config.tables import TableName
 from tidebook.context import UnitContext
 from tidebook.engines.columns import UNIT, UNIT_COLUMN
 from tidebook.engines.spark import types
-from tidebook.engines.spark.choice import chosen_format
-from tidebook.engines.spark.manifest import PATH, Pending, TableManifest
+from tidebook.engines.spark.client import SparkClient
+from tidebook.engines.spark.compute import storage_format
 from tidebook.engines.spark.types import literal, quote
-from tidebook.engines.spark.work import Work
+from tidebook.engines.spark.warehouse import MANIFEST_PATH, PendingCommit, TableManifest
 from tidebook.errors import Failure, Stopped
 from tidebook.stores.manifests import FOLDER, Manifests
 
@@ -34,16 +35,18 @@ _LONGEST_FOLDER_NAME = 255
 
 
 class SparkTable:
-    def __init__(self, work: Work, name: TableName) -> None:
-        self.work, self._warehouse = work, work.warehouse
-        self.name = name = located(name)
-        if not fits_folder(name):
+    """Reads and commits one table of the warehouse. It need not exist."""
+
+    def __init__(self, client: SparkClient, name: TableName) -> None:
+        self.client, self._warehouse = client, client.warehouse
+        self.name = name = normalize_name(name)
+        if not is_valid_name(name):
             raise Failure(f"On Spark a table is a folder, so `{name}` may have only letters, digits, `_` and `-`.")
         self._folder = self._warehouse.path(*([] if name.schema == "main" else [f"{name.schema}.db"]), name.name)
-        self._manifest_path = f"{self._folder}/{PATH}"
+        self._manifest_path = f"{self._folder}/{MANIFEST_PATH}"
         self._is_locked = False
         self.notes = Manifests(self._warehouse.store, self._folder)
-        self.manifest = self._read()
+        self.manifest = self._read_manifest()
 
     @property
     def exists(self) -> bool:
@@ -55,40 +58,42 @@ class SparkTable:
 
     @property
     def format(self) -> str:
-        """That of the next commit."""
-        return chosen_format(self.work.context) or self.manifest.format
+        """The file format that the next commit will write."""
+        return storage_format(self.client.context) or self.manifest.format
 
     def beside(self, name: str) -> "SparkTable":
-        return SparkTable(self.work, self.name._replace(name=name))
+        return SparkTable(self.client, self.name._replace(name=name))
 
-    def _read(self) -> TableManifest:
+    def rejects(self) -> "SparkTable":
+        return self.beside(f"{self.name.name}_rejects")
+
+    def _read_manifest(self) -> TableManifest:
         if (content := self._warehouse.store.read(self._manifest_path)) is not None:
             return TableManifest.parse(content, self._warehouse.store.describe(self._manifest_path))
-        # Looked for again, since a first commit may have come in between.
         if self._warehouse.store.entries(self._folder, lambda name: name[0] not in "._" or "=" in name):
-            if self._warehouse.store.stat(self._manifest_path):
-                return self._read()
+            if self._warehouse.store.stat(self._manifest_path):  # A first commit may have come in between.
+                return self._read_manifest()
             raise Failure(
-                f"{self._warehouse.store.describe(self._folder)} has files and no {PATH}, so it is not "
+                f"{self._warehouse.store.describe(self._folder)} has files and no {MANIFEST_PATH}, so it is not "
                 "Tidebook's table. Move it away, and load it with `from: {files: …}`."
             )
         return TableManifest()
 
     # Reading
 
-    def settle(self) -> None:
-        """Read the manifest afresh, and wait for a commit that is under way, or finish one that was cut off."""
-        self.manifest = self._read()
+    def refresh(self) -> None:
+        """Read the manifest again. Wait for a commit that is under way, or finish one that was interrupted."""
+        self.manifest = self._read_manifest()
         if self.manifest.pending:
             with self.locked():
                 pass
 
-    def rows(self) -> str:
-        """A query for the table as of one commit, which is then that of `manifest`."""
+    def query(self) -> str:
+        """A query for the table's rows as of one commit. Afterwards, `manifest` is that commit's."""
         while True:
-            self.settle()
-            view = self.work.read(self._folder, with_unit(self.columns), self.manifest.format)
-            if self._is_locked or self._read().version == self.manifest.version:
+            self.refresh()
+            view = self.client.view_of_files(self._folder, with_unit(self.columns), self.manifest.format)
+            if self._is_locked or self._read_manifest().version == self.manifest.version:
                 break
         listed = (f"{'null as ' * pa.types.is_null(column.type)}{quote(column.name)}" for column in self.columns)
         return f"select {', '.join(listed)} from {view}"
@@ -101,37 +106,38 @@ class SparkTable:
 
     # Writing
 
-    def new_draft(self) -> str:
-        """A path for rows on their way here. It is removed when the work ends, unless the manifest names it."""
-        path = f"{self._folder}/{FOLDER}/{draft_prefix(self.work)}{secrets.token_hex(8)}"
-        self.work.callback(self._discard, path)
+    def new_draft_path(self) -> str:
+        """A path for a draft, which is removed when the client is closed, unless the manifest then names it."""
+        path = f"{self._folder}/{FOLDER}/{draft_prefix(self.client)}{secrets.token_hex(8)}"
+        self.client.callback(self._discard, path)
         return path
 
     def _discard(self, draft: str) -> None:
-        pending = self._read().pending
+        pending = self._read_manifest().pending
         if not pending or pending.rows != posixpath.basename(draft):
             self._warehouse.store.delete_folder(draft)
 
-    def draft(self, query: str) -> str:
-        self.work.write(query, path := self.new_draft())
+    def write_draft(self, query: str) -> str:
+        self.client.write_parquet(query, path := self.new_draft_path())
         return path
 
-    def sweep(self) -> None:
-        SparkTable(self.work, self.name).settle()  # A draft that the manifest names is no leftover.
-        sweep(self.work, f"{self._folder}/{FOLDER}")
+    def remove_stale_drafts(self) -> None:
+        SparkTable(self.client, self.name).refresh()  # A draft that the manifest names is not stale.
+        remove_stale_drafts(self.client, f"{self._folder}/{FOLDER}")
 
     def remove(self) -> None:
-        """Not at once, so only for a table that nobody reads."""
+        """Delete the table's folder. This is not atomic, so it is only for a table that nobody reads."""
         for folder in (*self.partitions().values(), self._folder):
             self._warehouse.store.delete_folder(folder)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        with self.work.context.vault.lock(f"spark table {self._warehouse.url(self._folder)}"):
+        """Exclude other writers, after finishing any commit that was interrupted."""
+        with self.client.context.vault.lock(f"spark table {self._warehouse.url(self._folder)}"):
             self._is_locked = True
             try:
-                self.manifest = self._read()
-                self._finish()
+                self.manifest = self._read_manifest()
+                self._apply_pending()
                 yield
             finally:
                 self._is_locked = False
@@ -144,26 +150,31 @@ class SparkTable:
         replaced: Iterable[str | None],
         **changes: Any,
     ) -> None:
-        """Call this under the lock. The draft has rows of the `filled` units, which take the place of `replaced`."""
+        """Commit a draft in place of the `replaced` units' partitions. Call this under the lock.
+
+        `filled` are the units that have rows in the draft, and `changes` are new values for fields of the manifest.
+        """
         for unit in filter(None, filled):
             if len(f"{UNIT}={_ESCAPED.sub('%00', unit)}".encode()) > _LONGEST_FOLDER_NAME:
                 raise Failure(f"The unit {unit} is too long to name a folder. Shorten the job's name or its key.")
-        pending = Pending(posixpath.basename(draft) if draft and filled else None, tuple({*replaced} - {*filled}))
+        pending = PendingCommit(posixpath.basename(draft) if draft and filled else None, tuple({*replaced} - {*filled}))
         schema = None if columns is None else types.to_json(columns)
         self.commit(replace(self.manifest, format=self.format, schema=schema, pending=pending, **changes))
         try:
-            self._finish()
+            self._apply_pending()
         except (Failure, Stopped) as error:
             # It is committed. To fail now would have the unit done again, and `append` would double its rows.
-            self.work.context.log.notice(
+            self.client.context.log.notice(
                 f"{self.name} is committed, and its next use will put its files in place. {error}"
             )
 
     def commit(self, manifest: TableManifest) -> None:
+        """Replace the manifest atomically, unless another runner has done so since it was read."""
+
         def confirm() -> None:
-            if manifest.pending and isinstance(self.work.context, UnitContext):
-                self.work.context.confirm()
-            if self._read().version != self.manifest.version:
+            if manifest.pending and isinstance(self.client.context, UnitContext):
+                self.client.context.confirm()
+            if self._read_manifest().version != self.manifest.version:
                 raise Failure(f"Another runner changed {self.name} meanwhile. Runners that share it need one ledger.")
 
         manifest = replace(manifest, version=secrets.token_hex(8))
@@ -172,13 +183,14 @@ class SparkTable:
         )
         self.manifest = manifest
 
-    def _finish(self) -> None:
+    def _apply_pending(self) -> None:
+        """Bring the partitions in line with the manifest, and remove the drafts of the attempt that wrote it."""
         if not (pending := self.manifest.pending):
             return
         if pending.rows:
             draft = f"{self._folder}/{FOLDER}/{pending.rows}"
-            with self.work.calling() as spark:
-                writer = spark.table(self.work.read(draft, with_unit(self.columns))).write.partitionBy(UNIT)
+            with self.client.session() as spark:
+                writer = spark.table(self.client.view_of_files(draft, with_unit(self.columns))).write.partitionBy(UNIT)
                 writer.option("partitionOverwriteMode", "dynamic").save(
                     self._warehouse.url(self._folder), self.manifest.format, "overwrite"
                 )
@@ -188,45 +200,47 @@ class SparkTable:
                 self._warehouse.store.delete_folder(folder)
         # Listed first: once the manifest is clear, another attempt at the unit may make drafts of its own.
         store, attempt = self._warehouse.store, (pending.rows or "").partition("-")[0]
-        spent = store.entries(f"{self._folder}/{FOLDER}", lambda name: name.startswith(f"{attempt}-")) or []
-        spent += store.entries(self._folder, lambda name: name.startswith(".spark-staging")) or []
+        drafts = store.entries(f"{self._folder}/{FOLDER}", lambda name: name.startswith(f"{attempt}-")) or []
+        drafts += store.entries(self._folder, lambda name: name.startswith(".spark-staging")) or []
         self.commit(replace(self.manifest, pending=None))
-        for entry in spent:
+        for entry in drafts:
             self._warehouse.store.delete_folder(entry.path)
 
 
-def located(name: TableName) -> TableName:
+def normalize_name(name: TableName) -> TableName:
     return TableName(name.schema.lower() or "main", name.name.lower())
 
 
-def fits_folder(name: TableName) -> bool:
+def is_valid_name(name: TableName) -> bool:
     return all(re.fullmatch(r"[\w -]+", part) for part in name)
 
 
 def with_unit(columns: pa.Schema) -> pa.Schema:
-    """Every table is partitioned alike. In one that no load made, `_unit` is null and is not shown."""
+    """The columns with `_unit` last. A table that no load made is partitioned by it too, but does not show it."""
     return pa.schema([*(column for column in columns if column.name.lower() != UNIT), UNIT_COLUMN])
 
 
 def of_units(units: Iterable[str | None]) -> str:
+    """A condition that a row belongs to one of the units."""
     units = list(units)
     listed = ", ".join(literal(unit) for unit in units if unit)
     among = f"{UNIT} in ({listed})" if listed else "false"
     return f"({among} or {UNIT} is null)" if None in units else among
 
 
-def draft_prefix(work: Work) -> str:
-    context = work.context
+def draft_prefix(client: SparkClient) -> str:
+    """The start of the names of a unit's drafts, which is the same for all its attempts."""
+    context = client.context
     owner = f"{context.environment} {context.unit.id}" if isinstance(context, UnitContext) else ""
     return f"{hashlib.sha256(owner.encode()).hexdigest()[:12]}-"
 
 
-def sweep(work: Work, folder: str) -> None:
-    """Remove what killed attempts at this unit left. Call it before making any draft there."""
-    prefix = draft_prefix(work)
-    if isinstance(work.context, UnitContext) and (
-        left := work.warehouse.store.entries(folder, lambda n: n.startswith(prefix))
+def remove_stale_drafts(client: SparkClient, folder: str) -> None:
+    """Remove the drafts that killed attempts at this unit left in a folder. Call it before making any draft there."""
+    prefix = draft_prefix(client)
+    if isinstance(client.context, UnitContext) and (
+        left := client.warehouse.store.entries(folder, lambda n: n.startswith(prefix))
     ):
-        work.context.confirm()  # So none of them is a later attempt's.
+        client.context.confirm()  # So none of them is a later attempt's.
         for entry in left:
-            work.warehouse.store.delete_folder(entry.path)
+            client.warehouse.store.delete_folder(entry.path)

@@ -1,4 +1,4 @@
-"""From DuckDB's SQL to Spark's. sqlglot does most of it, and `functions` what it leaves wrong."""
+"""Translates DuckDB's SQL to Spark's with sqlglot. The rules in `functions` correct what that gets wrong."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -37,8 +37,8 @@ def write(tree: Node) -> str:
         raise Failure(f"The SQL cannot be translated for Spark: {str(error).rstrip('.')}. {ADVICE}") from None
 
 
-def redirect(tree: Node, source: Callable[[TableName], str | None]) -> Node:
-    """Put what `source` gives in the place of each table. A name that it does not know is left to Spark's catalog."""
+def replace_tables(tree: Node, source: Callable[[TableName], str | None]) -> Node:
+    """Replace each table with the view that `source` gives. Names that it does not know are left to Spark's catalog."""
     replaced = set()
     for table in (*tables_written(tree), *tables_read(tree)):
         if not isinstance(table.this, exp.Identifier) or table.catalog:
@@ -55,7 +55,7 @@ def redirect(tree: Node, source: Callable[[TableName], str | None]) -> Node:
 
 
 def _without_qualify(select: Node) -> None:
-    """DISTINCT ON goes the same way, as a filter on each row's number."""
+    """Rewrite QUALIFY and DISTINCT ON as filters in an outer query."""
     if not isinstance(select, exp.Select):
         return
     distinct, order = select.args.get("distinct"), select.args.get("order")

@@ -1,4 +1,4 @@
-"""Column types and names in Spark. Schemas are Arrow's everywhere else in this package."""
+"""Types, names, literals and checksums in Spark SQL. Everywhere else, schemas are Arrow's."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -6,8 +6,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.engines.values import in_microseconds, is_span, plain, signed
 from tidebook.errors import Failure, needs_extra
+from tidebook.receipts import Tally
 from tidebook.rows.types import is_list
 from tidebook.sql.lexer import lexer_for
 
@@ -30,7 +32,7 @@ _NAMES = {
 
 
 def stored(kind: pa.DataType) -> pa.DataType:
-    """What Spark has no type for, such as JSON, a UUID or a time of day, is text."""
+    """The type in which Spark keeps such values. Those it has no type for, such as JSON or a UUID, become text."""
     if isinstance(kind, pa.BaseExtensionType):
         return pa.string()
     kind = in_microseconds(signed(plain(kind)))
@@ -91,7 +93,7 @@ def from_spark(schema: Any) -> pa.Schema:
 
 
 def to_json(columns: pa.Schema) -> dict[str, Any]:
-    """Spark's own spelling of a schema, which other programs can read the table's folder with."""
+    """The schema in Spark's JSON format, with which other programs can read the table's folder."""
     from pyspark.sql.pandas.types import from_arrow_schema
 
     return from_arrow_schema(columns, prefer_timestamp_ntz=True).jsonValue()
@@ -121,3 +123,20 @@ def check_distinct(names: Sequence[str]) -> None:
     for name, count in Counter(map(str.lower, names)).items():
         if count > 1:
             raise Failure(f"The query gives {count} columns the name `{name}`. Rename them with `as`.")
+
+
+def checksum_sql(columns: pa.Schema) -> str:
+    """An aggregate over rows with these columns, whose value `tally_of` takes.
+
+    It hashes each row as JSON without its nulls, so a new column changes no earlier checksum.
+    """
+    names = sorted({name.lower() for name in columns.names} - OWN_COLUMNS)
+    time = literal("yyyy-MM-dd HH:mm:ss.SSSSSS")
+    options = f"'ignoreNullFields', 'true', 'timeZone', 'UTC', 'timestampFormat', {time}, 'timestampNTZFormat', {time}"
+    row = f"to_json(struct({', '.join(f'{quote(name)} as {quote(name)}' for name in names)}), map({options}))"
+    return f"sum(cast(xxhash64({row if names else 0}) as decimal(38, 0)))"
+
+
+def tally_of(rows: int, total: int | None) -> Tally:
+    """Spark's checksums add and subtract like all others, under a tag of their own."""
+    return Tally(rows, f"spark1:{int(total or 0) % 2**64:016x}")

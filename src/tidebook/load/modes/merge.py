@@ -1,12 +1,10 @@
 """merge: one row per key, and the same row whatever order the units commit in."""
 
-from collections.abc import Collection
-
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
 from tidebook.context import UnitContext
-from tidebook.engines.columns import UNIT, content, find, is_customised
+from tidebook.engines.columns import UNIT, find
 from tidebook.errors import Failure, suggest
 from tidebook.load.destination import Rows
 from tidebook.load.modes.sql_write import SqlWrite
@@ -32,11 +30,11 @@ def merge(write: SqlWrite) -> Written:
 def _merge_rows(write: SqlWrite, held: Tally | None) -> Written:
     table, names, key = write.table, write.columns.names, [column.name for column in write.key]
     new, is_whole = write.latest_by_key(names)
-    owners = owners_of(table, new, key)
+    owners = table.owners(new, key)
     newest, correcting = write.config.newest, _is_correction(write.context)
     is_whole &= not drop_losers(table, new, write.unit, owners, key, newest, correcting=correcting)
     displaced = table.tallies(write.database.key_in(new, key)) if any(owners) else {}
-    upsert(table, new, key, names, clashing=bool(owners))
+    table.upsert(new, key, names, clashing=bool(owners))
     write.account(displaced, {})
     added = write.tally if is_whole and write.keeps_tally else table.tally(write.unit, write.database.key_in(new, key))
     changed = displaced != ({write.unit: added} if added.rows else {})
@@ -47,11 +45,11 @@ def _delete_keys(write: SqlWrite, keys: Rows, held: Tally | None) -> Written:
     """Remove the rows with these keys, except those that a later unit has written."""
     table, database, key = write.table, write.database, [column.name for column in write.key]
     gone = database.prepare_join(write.transaction.stage(write.change, keys, key), write.key)
-    if not (owners := owners_of(table, gone, key)):
+    if not (owners := table.owners(gone, key)):
         return Written(held, changed=False)
     drop_losers(table, gone, write.unit, owners, key, None)
     removed = table.tallies(database.key_in(gone, key))
-    database.delete_matching(table.name, gone, key)
+    table.delete_matching(gone, key)
     write.account(removed, {})
     return Written(held and adjusted(held, removed.get(write.unit, NO_ROWS)), bool(removed) or None in owners)
 
@@ -83,16 +81,6 @@ def check_key(write: Write) -> None:
         )
 
 
-def owners_of(table: Table, new: TableName, key: list[str]) -> list[str | None]:
-    """The units that hold a row with one of the new keys. None stands for rows that no unit loaded."""
-    return [owner for (owner,) in table.database.fetch(f"select distinct t.{UNIT} {_pairs(table, new, key)}")]
-
-
-def _pairs(table: Table, new: TableName, key: list[str]) -> str:
-    database = table.database
-    return f"from {table.sql} t join {database.table_sql(new)} n on {database.same_key('t', 'n', key)}"
-
-
 def drop_losers(
     table: Table,
     new: TableName,
@@ -103,7 +91,7 @@ def drop_losers(
     *,
     correcting: bool = False,
 ) -> bool:
-    """Remove from `new` the rows that lose to one in the table, and say whether there may have been any."""
+    """Remove from `new` the rows that lose to one in the table, and say whether there were any."""
     database = table.database
     later = [owner for owner in owners if owner and rank(owner) > rank(unit)]
     if not later and not (owners and newest):
@@ -113,8 +101,10 @@ def drop_losers(
         loses = _by_newest(table, column, loses)
     if correcting:
         loses = f"({loses}) and (t.{UNIT} is null or t.{UNIT} <> {database.literal(unit)})"
-    losing = f"select {database.quote_all(key, 'n.')} {_pairs(table, new, key)} where {loses}"
+    losing = f"select {database.quote_all(key, 'n.')} {table.join(new, key)} where {loses}"
     losers = database.temporary("_tidebook_losers", losing)
+    if not database.fetch(f"select 1 from {database.table_sql(losers)} limit 1"):
+        return False
     database.delete_matching(new, losers, key)
     return True
 
@@ -127,16 +117,3 @@ def _by_newest(table: Table, column: pa.Field, on_tie: str) -> str:
     old, new = (database.ordered(f"{side}.{database.quote(column.name)}", column.type) for side in "tn")
     tie = f"({old} = {new} or ({old} is null and {new} is null))"
     return f"{old} > {new} or ({new} is null and {old} is not null) or ({tie} and {on_tie})"
-
-
-def upsert(table: Table, new: TableName, key: list[str], names: Collection[str], *, clashing: bool = True) -> None:
-    """Write the rows of `new` into the table. `clashing` is False if the table is known to have none of their keys."""
-    database, selected = table.database, table.database.quote_all([*names, UNIT])
-    adding = f"select {selected} from {database.table_sql(new)} n"
-    if clashing and is_customised(content(table.columns)):
-        # Deleting a row here could cascade, or lose the values of columns that are not the source's.
-        database.update_matching(table.name, new, key, [name for name in (*names, UNIT) if name not in key])
-        adding += f" where not exists (select 1 from {table.sql} t where {database.same_key('t', 'n', key)})"
-    elif clashing:
-        database.delete_matching(table.name, new, key)
-    database.insert_select(table.name, [*names, UNIT], adding)

@@ -59,9 +59,9 @@ class SqlWrite(Write):
         key = ", ".join(database.exact(database.quote(column.name), column.type) for column in self.key)
         selected = database.quote_all([*names, UNIT])
         new = self.stage(names)
-        is_whole = not database.fetch(
-            f"select 1 from {database.table_sql(new)} group by {key} having count(*) > 1 limit 1"
-        )
+        if (is_whole := self.transaction.has_unique_keys(self.change)) is None:
+            repeated = f"select 1 from {database.table_sql(new)} group by {key} having count(*) > 1 limit 1"
+            is_whole = not database.fetch(repeated)
         if not is_whole:
             order = f"{ROW} desc"
             for newest in self.table.fields([self.config.newest] if self.config.newest else []):

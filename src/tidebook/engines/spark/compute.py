@@ -1,51 +1,52 @@
-"""Decides whether a job uses Spark, and whether it can. Every job asks, so this module imports nothing heavy."""
+"""Decides whether a job runs on Spark, and whether it can. Every job asks, so this module imports nothing heavy."""
 
 from tidebook.config.compute import SparkCompute
 from tidebook.config.job import Job, Load
 from tidebook.config.tables import TableDestination
 from tidebook.config.validation import describe_unknown_compute
 from tidebook.context import ConnectorContext
+from tidebook.engines.spark import SparkEngine
 from tidebook.errors import Failure
 from tidebook.planning.parameters import COMPUTE
 from tidebook.templates import to_text
 
 
-def spark_of(context: ConnectorContext, connection: str = "warehouse") -> SparkCompute | None:
+def spark_compute(context: ConnectorContext, connection: str = "warehouse") -> SparkCompute | None:
     """The Spark compute that stands in for a connection, if any.
 
     The parameter decides, not where the code runs, since queries, gates and receipts must all look in the same place.
     """
-    if connection != "warehouse" or not (name := parameter(context, COMPUTE)):
+    if connection != "warehouse" or not (name := _parameter(context, COMPUTE)):
         return None
     if name not in (known := context.settings.computes):
         raise Failure(describe_unknown_compute(name, known))
     return compute if isinstance(compute := known[name], SparkCompute) else None
 
 
-def spark_table(context: ConnectorContext, load: Load) -> TableDestination | None:
+def spark_destination(context: ConnectorContext, load: Load) -> TableDestination | None:
     """The load's destination, if it is in Spark."""
-    return to if (to := load.table_destination) and spark_of(context, to.connection) else None
+    return to if (to := load.table_destination) and spark_compute(context, to.connection) else None
 
 
-def parameter(context: ConnectorContext, name: str) -> str:
+def _parameter(context: ConnectorContext, name: str) -> str:
     return to_text(context.scope.lookup(name) or "") if name in context.scope.values else ""
 
 
-def chosen_format(context: ConnectorContext) -> str | None:
-    if (name := parameter(context, "hive.storage_format").lower()) and name not in ("parquet", "orc"):
+def storage_format(context: ConnectorContext) -> str | None:
+    """The file format that the parameter `hive.storage_format` asks for, if any."""
+    if (name := _parameter(context, "hive.storage_format").lower()) and name not in ("parquet", "orc"):
         raise Failure(f"On Spark, `hive.storage_format` cannot be `{name}`. Choose parquet or orc.")
     return name or None
 
 
 def check_supported(context: ConnectorContext, job: Job, *, shares_session: bool) -> None:
     """Raise Failure if the job asks for something that Spark cannot do."""
-    if (job.sql or job.component) and spark_of(context, job.connection):
-        chosen_format(context)
+    if (job.sql or job.component) and spark_compute(context, job.connection):
+        storage_format(context)
         if shares_session:
             raise Failure("Spark's tables cannot be passed on in a session. Run it without --session.")
-    if table := spark_table(context, job):
-        chosen_format(context)
-        if table.write_mode == "history":
-            raise Failure("Spark's tables have no `mode: history`. Use `merge`, or a table in another connection.")
+    if table := spark_destination(context, job):
+        storage_format(context)
+        SparkEngine.check_mode(table.write_mode)
         if job.is_incremental and not table.key:
             raise Failure("On Spark, a `watermark` needs a `key` under `to`. Add one, or use `time_column`.")
