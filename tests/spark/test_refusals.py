@@ -25,7 +25,7 @@ def test_what_spark_cannot_do_is_refused_before_anything_runs(project, configure
     [
         ("{spark: localhost}", "is not a Spark address"),
         ("{spark: 'spark://example.com:7077'}", "needs `warehouse`"),
-        ("{spark: local, settings: {spark.sql.ansi.enabled: 'false'}}", "stays true"),
+        ("{spark: local, settings: {spark.sql.ansi.enabled: 'false'}}", "is fixed at true"),
         ("{spark: local, settings: {memory: 2g}}", "is not a Spark property"),
     ],
 )

@@ -16,11 +16,10 @@ from tidebook.engines.columns import UNIT, UNIT_COLUMN
 from tidebook.engines.spark.table import SparkTable, of_units, with_unit
 from tidebook.engines.spark.types import literal, quote_all
 from tidebook.load.destination import Change, ChangeSet, RejectsUpdate, Rows
-from tidebook.load.schema import SchemaChange, conform_batch
+from tidebook.load.schema import SchemaChange
 from tidebook.load.sql_table import SqlTransaction
 from tidebook.planning.units import Unit
 from tidebook.receipts import NO_ROWS, Receipt, Tally, overlaps, parse_unit_id
-from tidebook.rows.staging import StagedRows
 from tidebook.rows.tallies import adjusted
 
 
@@ -97,10 +96,8 @@ class SparkTransaction(SqlTransaction):
     def stage(self, change: Change, rows: Rows, names: Sequence[str]) -> TableName:
         if rows is change.rows:
             return self.table.stage(self._drafts[change])
-        assert isinstance(rows, StagedRows)
         # Keys to delete are converted here, since a cast in Spark could round one to another row's key.
-        key = pa.schema(self.table.fields(names))
-        keys = pa.RecordBatchReader.from_batches(key, (conform_batch(batch, key) for batch in rows.reader()))
+        keys = replace(change, rows=rows).reader(pa.schema(self.table.fields(names)))
         return self.table.stage(draft_rows(change.context, self._stored, keys))
 
     def flush(self, units: Collection[str]) -> None:
