@@ -9,11 +9,11 @@ from tidebook.config.checks import Examined
 from tidebook.config.tables import TableName
 from tidebook.engines.columns import INSTANT, find
 from tidebook.engines.session import Session
-from tidebook.engines.user_sql import exact_expression, exact_times
+from tidebook.engines.user_sql import prepare_user_expression, prepare_user_sql
 from tidebook.errors import Failure, suggest
 from tidebook.planning.units import Window
 from tidebook.rows.types import is_text
-from tidebook.sources.table.source import dated_within, source_columns
+from tidebook.sources.table.source import dated_within
 from tidebook.sql.statements import only_query
 from tidebook.task import Task
 from tidebook.templates import Sql
@@ -41,9 +41,9 @@ class ExaminedRows:
             self.name, self._relation = f"{config.connection}: {table}", session.table_sql(table)
         else:
             assert config.sql
-            query = exact_times(session, only_query(self._marked(config.sql), session.dialect))
+            query = prepare_user_sql(session, only_query(self._marked(config.sql), session.dialect))
             self.name, self._relation = f"{config.connection}: query", f"({query}\n) q"
-        self._columns = source_columns(session, self._relation, known)
+        self._columns = session.describe(self._relation, known)
         self._is_table = known is not None
         if session.dialect == "sqlite" and any(map(pa.types.is_decimal, self._columns.types)):
             # Its decimals are text, in which 10 is less than 9.
@@ -63,7 +63,7 @@ class ExaminedRows:
 
     def expression(self, template: Sql) -> str:
         """Render a rule or a metric as the SQL to run."""
-        return exact_expression(self.session, self._marked(template).strip(), self._relation)
+        return prepare_user_expression(self.session, self._marked(template).strip(), self._relation)
 
     def column(self, setting: str, name: str) -> pa.Field:
         """Look up the column that the key `setting` names. Raises Failure if there is none."""

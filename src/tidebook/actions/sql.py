@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from tidebook.actions.job_database import job_database
 from tidebook.config.job import Job
-from tidebook.engines.user_sql import exact_times
+from tidebook.engines.user_sql import prepare_user_sql
 from tidebook.errors import Failure, Transient
 from tidebook.sql.lexer import lexer_for
 from tidebook.sql.statements import Statement, split
@@ -28,7 +28,7 @@ def run(task: Task) -> Outcome:
             for number, statement in enumerate(statements, 1):
                 task.log.info(without_marks(statement.sql, lexer_for(database.dialect)))
                 try:
-                    rows = database.execute(exact_times(database, statement.sql))
+                    rows = database.execute(prepare_user_sql(database, statement.sql))
                 except Failure as error:
                     kind = Transient if isinstance(error, Transient) else Failure
                     raise kind(f"Statement {number} of {len(statements)} failed. {error}") from error

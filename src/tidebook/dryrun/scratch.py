@@ -16,8 +16,8 @@ from tidebook.dryrun.result import Unknown
 from tidebook.engines.address import Address, address_of
 from tidebook.engines.columns import find
 from tidebook.engines.database import Database
-from tidebook.engines.duckdb.adapter import DuckDB, Opened
-from tidebook.engines.duckdb.turns import Holder, Turn, holder_in
+from tidebook.engines.duckdb.adapter import DuckDB, OpenDatabase
+from tidebook.engines.duckdb.file_lock import FileLock, LockHolder, find_lock_holder
 from tidebook.engines.opening import open_database
 from tidebook.errors import Failure
 from tidebook.rows.embedded_duckdb import connect_duckdb, quote
@@ -108,20 +108,20 @@ class DuckDBScratch(ScratchDatabase):
         catalog = address.path.name.partition(".")[0]
         catalog += "_db" * (catalog.lower() in ("", "main", "memory", "temp", "system"))
         cursor.execute(f"attach ':memory:' as {quote(catalog)}; use {quote(catalog)}")
-        self.database = database = DuckDB(cursor, Opened(cursor), address, context.stop)
+        self.database = database = DuckDB(cursor, OpenDatabase(cursor), address, context.stop)
         database.execute(f"set file_search_path = {database.literal(str(context.settings.root))}")
         if not address.is_absent:
             self._copy_schema(context, address, catalog)
 
     def _copy_schema(self, context: ConnectorContext, address: Address, catalog: str) -> None:
         assert address.path
-        database, turn = self.database, Turn(address.path, address.lock_timeout)
+        database, turn = self.database, FileLock(address.path, address.lock_timeout)
 
-        def attach() -> Holder | None:
+        def attach() -> LockHolder | None:
             try:
                 database.execute(f"attach {database.literal(str(address.path))} as _real (type duckdb, read_only)")
             except Failure as error:
-                if holder := holder_in(error):
+                if holder := find_lock_holder(error):
                     return holder
                 raise
             return None

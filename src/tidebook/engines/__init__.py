@@ -1,1 +1,1 @@
-"""SQL engines: one folder for each database, behind the `Session` and `Database` interfaces."""
+"""SQL engines: one folder for each database, behind the `Engine`, `Session` and `Database` interfaces."""

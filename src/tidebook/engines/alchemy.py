@@ -1,4 +1,4 @@
-"""Any other database that SQLAlchemy reaches, as a source."""
+"""Read-only sessions on any other database that SQLAlchemy can reach."""
 
 import re
 from collections import defaultdict
@@ -18,7 +18,7 @@ from tidebook.engines.address import Address
 from tidebook.engines.columns import INSTANT
 from tidebook.engines.engine import sqlglot_dialect
 from tidebook.engines.session import BATCH_ROWS, Access, Literal, Pool, Session
-from tidebook.engines.sqlite import times as sqlite_times
+from tidebook.engines.sqlite import functions as sqlite_functions
 from tidebook.engines.values import conformed, plain, to_json
 from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.rows.spool import Spool
@@ -28,6 +28,8 @@ from tidebook.templates.sql_comparisons import Comparison
 
 
 class SQLAlchemyPool(Pool):
+    """Opens sessions from a SQLAlchemy engine, which pools the connections."""
+
     def __init__(self, address: Address, root: Path) -> None:
         super().__init__(address, root)
         try:
@@ -42,20 +44,19 @@ class SQLAlchemyPool(Pool):
         except sa.exc.DBAPIError as error:
             raise Transient(f"Cannot connect to {self.address.label}: {error.orig}") from None
         with connection:  # It ends with a rollback: few drivers have a read-only mode.
-            yield _Alchemy(connection, self.address, context)
+            session_class = _SQLiteSession if connection.dialect.name == "sqlite" else _Session
+            yield session_class(connection, self.address, context)
 
     def close(self) -> None:
         self._engine.dispose()
 
 
-class _Alchemy(Session):
+class _Session(Session):
     driver_errors = (sa.exc.SQLAlchemyError,)
 
     def __init__(self, connection: sa.Connection, address: Address, context: ConnectorContext) -> None:
         super().__init__(address, context.stop)
         self._connection, self.dialect = connection, sqlglot_dialect(connection.dialect.name)
-        if self.dialect == "sqlite":
-            sqlite_times.add_time_function(connection.connection.driver_connection)  # type: ignore[arg-type]
 
     def read(self, sql: str, known: pa.Schema | None = None) -> pa.RecordBatchReader:
         spool = Spool()
@@ -66,13 +67,13 @@ class _Alchemy(Session):
             types = [pa.null()] * len(names)
             for rows in result.partitions(BATCH_ROWS):
                 self.stop.check()
-                spool.add(batch := pa.record_batch(list(map(_array, names, zip(*rows, strict=True))), names))
+                spool.add(batch := pa.record_batch(list(map(_to_array, names, zip(*rows, strict=True))), names))
                 types = [widen(*facts) for facts in zip(names, types, map(plain, batch.schema.types), strict=True)]
         schema = pa.schema(zip(names, types, strict=True))
         return pa.RecordBatchReader.from_batches(schema, conformed(spool, schema))
 
-    def first_value(self, source: str, column: str) -> pa.RecordBatchReader:
-        return self.read(f"select max({column}) from {source}")  # Each dialect spells `limit` its own way.
+    def read_any_value(self, source: str, column: str) -> pa.RecordBatchReader:
+        return self.read(f"select max({column}) from {source}")  # Dialects have no common syntax for `limit`.
 
     def locate(self, table: TableName) -> TableName:
         return table
@@ -85,7 +86,7 @@ class _Alchemy(Session):
     def interrupt(self) -> None:
         """Drivers share no way to cancel. The read stops after its current batch."""
 
-    def explain(self, error: Exception) -> TidebookError:
+    def translate_error(self, error: Exception) -> TidebookError:
         lost = getattr(error, "connection_invalidated", False)
         return (Transient if lost else Failure)(f"{self.label}: {getattr(error, 'orig', error)}")
 
@@ -95,18 +96,14 @@ class _Alchemy(Session):
     def literal(self, value: Literal) -> str:
         return str(sa.literal(value).compile(self._connection, compile_kwargs={"literal_binds": True}))
 
-    def spelling(self, column: str, kind: pa.DataType) -> str:
+    def as_text(self, column: str, kind: pa.DataType) -> str:
         return f"cast({column} as {sa.String(4000).compile(self._connection.dialect)})"
 
-    def text_time(self, column: str, operator: str, moment: datetime) -> str:
-        if self.dialect == "sqlite":
-            return sqlite_times.text_time(column, operator, moment)
+    def compare_text_time(self, column: str, operator: str, moment: datetime) -> str:
         raise Failure(f"{self.label} gives {column} as text. Cast it to a time in a query under `sql`.")
 
     def operand_types(self, sql: str, comparisons: Sequence[Comparison]) -> list[pa.DataType | None]:
-        """That of a plain column, if the statement's tables have only one type under its name."""
-        if self.dialect == "sqlite":
-            return sqlite_times.operand_types(sql, comparisons)
+        """A type is known for a plain column, if all of the statement's tables agree on it."""
         kinds: dict[str, set[pa.DataType | None]] = defaultdict(set)
         with self.calling_driver():
             inspector = sa.inspect(self._connection)
@@ -116,14 +113,33 @@ class _Alchemy(Session):
                         kinds[column["name"].lower()].add(_time_type(column["type"]))
         found: list[pa.DataType | None] = []
         for one in comparisons:
-            types = kinds[_unquoted(one.operand.text).rpartition(".")[2].lower()]
+            types = kinds[_unquote(one.operand.text).rpartition(".")[2].lower()]
             # A date compares rightly with ISO 8601 text as it stands.
             is_settled = len(types) == 1 and not (pa.string() in types and one.time.style == "date")
             found.append(next(iter(types)) if is_settled else None)
         return found
 
 
-def _unquoted(name: str) -> str:
+class _SQLiteSession(_Session):
+    """SQLite under a URL that names a driver, such as `sqlite+pysqlite://`."""
+
+    has_dynamic_types = True
+
+    def __init__(self, connection: sa.Connection, address: Address, context: ConnectorContext) -> None:
+        super().__init__(connection, address, context)
+        sqlite_functions.register_functions(connection.connection.driver_connection)  # type: ignore[arg-type]
+
+    def bytewise(self, column: str) -> str:
+        return f"cast({column} as blob)"
+
+    def compare_text_time(self, column: str, operator: str, moment: datetime) -> str:
+        return sqlite_functions.compare_text_time(column, operator, moment)
+
+    def operand_types(self, sql: str, comparisons: Sequence[Comparison]) -> list[pa.DataType | None]:
+        return sqlite_functions.operand_types(sql, comparisons)
+
+
+def _unquote(name: str) -> str:
     return re.sub(r'["`\[\]]', "", name)
 
 
@@ -133,7 +149,7 @@ def _time_type(kind: sa.types.TypeEngine[Any]) -> pa.DataType | None:
     return pa.date32() if isinstance(kind, sa.Date) else pa.string() if isinstance(kind, sa.String) else None
 
 
-def _array(name: str, values: Sequence[Any]) -> pa.Array:
+def _to_array(name: str, values: Sequence[Any]) -> pa.Array:
     kinds = set(map(type, values)) - {type(None)}
     try:
         if kinds & {dict, list}:

@@ -1,4 +1,4 @@
-"""Tidebook's own columns, and columns by name in any case."""
+"""Tidebook's own columns, case-insensitive column lookup, and what adapters record about a column's native type."""
 
 import math
 
@@ -13,8 +13,6 @@ UNIT_COLUMN = pa.field(UNIT, pa.string())
 INSTANT = pa.timestamp("us", "UTC")
 
 TIME_UNITS = ("s", "ms", "us", "ns")
-BIT = "mysql bit"
-"""The `native_type` of MySQL's `bit(n)`."""
 JSONB = "jsonb"
 """The `native_type` of PostgreSQL's `jsonb`."""
 
@@ -29,15 +27,17 @@ ANY_NUMBER = pa.decimal256(76, 75)
 
 
 def find(columns: pa.Schema | None, name: str) -> pa.Field | None:
+    """Find a column by its name in any letter case."""
     return by_name(columns).get(name.lower())
 
 
 def by_name(columns: pa.Schema | None) -> dict[str, pa.Field]:
+    """Index columns by their lower-case names."""
     return {column.name.lower(): column for column in columns or ()}
 
 
 def content(columns: pa.Schema) -> pa.Schema:
-    """The columns that came from a source."""
+    """The columns that came from a source, without Tidebook's bookkeeping columns."""
     return pa.schema(column for column in columns if column.name.lower() not in BOOKKEEPING)
 
 
@@ -56,9 +56,10 @@ def customised(column: pa.Field, native: str = "") -> pa.Field:
 
 
 def is_customised(columns: pa.Schema) -> bool:
-    """If so, the table may not hold exactly what it is given, and others may refer to its rows."""
+    """Whether any column is customised. Such a table may alter values, and other tables may refer to its rows."""
     return any(column.metadata for column in columns)
 
 
 def native_type(column: pa.Field) -> str:
+    """The engine's own name for the type of a customised column, or an empty string."""
     return str((column.metadata or {}).get(b"native", b"").decode())

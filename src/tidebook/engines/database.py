@@ -1,4 +1,4 @@
-"""A session that can write. The SQL here is what all of them accept; an adapter overrides the rest."""
+"""The interface for writing to a database."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,13 +15,19 @@ from tidebook.rows.tallies import tally_by_unit
 
 
 class Database(Session):
+    """A session that can write.
+
+    The default methods write SQL that most engines accept, and an engine's adapter overrides the rest.
+    """
+
     commits_at_ddl: ClassVar[bool] = False
     """Whether a change to a table's columns or indexes ends the transaction."""
     has_indexes: ClassVar[bool] = True
     temporary_schema: ClassVar[str] = "temp"
     longest_name: ClassVar[int | None] = None
-    """In bytes."""
+    """The longest name of a table or column, in bytes."""
     system_columns: ClassVar[tuple[str, ...]] = ()
+    """Names that the engine reserves, so that no table can have such a column."""
     unit_type = "text"
     """The type of a column of unit ids, which must compare byte by byte."""
     keeps_state = True
@@ -33,11 +39,11 @@ class Database(Session):
 
     @abstractmethod
     def execute(self, sql: str) -> int | None:
-        """Returns how many rows it changed, if that is known."""
+        """Run a statement, and return how many rows it changed, if that is known."""
 
     @abstractmethod
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
-        """A small result, as the driver gives it."""
+        """Run a query with a small result, and return its rows as the driver gives them."""
 
     def result_names(self, query: str) -> list[str]:
         """The names of a query's columns, repeats included, without running it."""
@@ -64,7 +70,7 @@ class Database(Session):
 
     @contextmanager
     def autocommit(self) -> Iterator[None]:
-        """For a statement that cannot run in a transaction."""
+        """Run statements that cannot be part of a transaction, such as `vacuum`."""
         yield
 
     @abstractmethod
@@ -76,32 +82,31 @@ class Database(Session):
 
     @abstractmethod
     def rollback(self) -> None:
-        """Works even after the task was told to stop."""
+        """Roll the transaction back. This must work even after the stop signal is set."""
 
-    # Spelling
+    # SQL expressions
 
     def among(self, column: str, values: Iterable[str]) -> str:
+        """A condition that a column has one of these values."""
         return f"{column} in ({', '.join(map(self.literal, values)) or 'null'})"
 
     def exact(self, column: str, kind: pa.DataType) -> str:
-        """The column as it must be written to tell apart any two values that differ."""
+        """An expression for comparing or grouping by a column, under which different values are never equal."""
         return column
 
     def same(self, left: str, right: str, kind: pa.DataType) -> str:
         """A condition that two values are equal, or both null."""
         return f"({self.exact(left, kind)} is not distinct from {self.exact(right, kind)})"
 
-    def ordered(self, column: str, kind: pa.DataType) -> str:
-        """The column as it must be written to sort by value."""
-        return column
-
     def concat(self, left: str, right: str) -> str:
         return f"{left} || {right}"
 
     def same_key(self, left: str, right: str, key: Iterable[str]) -> str:
+        """A condition that two table aliases have equal values in the key's columns."""
         return " and ".join(f"{left}.{name} = {right}.{name}" for name in map(self.quote, key))
 
     def key_in(self, table: TableName, key: Sequence[str]) -> str:
+        """A condition that a row's key is in another table."""
         return f"({self.quote_all(key)}) in (select {self.quote_all(key)} from {self.table_sql(table)})"
 
     # Tables
@@ -111,12 +116,14 @@ class Database(Session):
 
     @abstractmethod
     def stored(self, kind: pa.DataType) -> pa.DataType:
-        """The type in which this database keeps such values, and gives them back."""
+        """The type in which this database stores values of an Arrow type, and returns them."""
 
     @abstractmethod
-    def type_sql(self, kind: pa.DataType) -> str: ...
+    def type_sql(self, kind: pa.DataType) -> str:
+        """The SQL name of a type that `stored` returned."""
 
     def column_sql(self, column: pa.Field) -> str:
+        """A column's definition for `create table`."""
         return f"{self.quote(column.name)} {self.unit_type if column.name == UNIT else self.type_sql(column.type)}"
 
     def create(self, table: TableName, columns: pa.Schema) -> None:
@@ -131,28 +138,31 @@ class Database(Session):
 
     @abstractmethod
     def index(self, table: TableName, columns: Iterable[pa.Field]) -> None:
-        """Make look-ups by these columns quick, unless they already are."""
+        """Create an index on these columns, unless one exists."""
 
     def drop(self, table: TableName) -> None:
         self.execute(f"drop table if exists {self.table_sql(table)}")
 
     def swap(self, new: TableName, old: TableName) -> None:
-        """Put one table in the place of another of the same schema, with the views on it."""
+        """Replace the table `old` with `new`, of the same schema. Views on `old` keep working."""
         self.drop(old)
         self.execute(f"alter table {self.table_sql(new)} rename to {self.quote(old.name)}")
 
     def temporary(self, name: str, query: str) -> TableName:
-        """Keep a query's result, in place of an earlier one of that name, at least until the next commit."""
+        """Store a query's result in a temporary table, which lasts at least until the next commit.
+
+        It replaces an earlier one of that name.
+        """
         self.drop(table := TableName(self.temporary_schema, name))
         self.execute(f"create temporary table {self.quote(name)} as {query}")
         return table
 
     def prepare_join(self, table: TableName, key: Sequence[pa.Field]) -> TableName:
-        """A temporary table that has been filled, or a copy of it, ready to be joined by these columns."""
+        """Make a filled temporary table quick to join on these columns. Returns it, or an indexed copy."""
         return table
 
     def insert_select(self, table: TableName, names: Iterable[str], query: str) -> None:
-        """Add a query's rows, with their own values also in columns that the database would number."""
+        """Insert a query's rows. Identity columns take the query's values too."""
         self.execute(f"insert into {self.table_sql(table)} ({self.quote_all(names)}) {query}")
 
     def delete_matching(self, table: TableName, other: TableName, key: Sequence[str]) -> None:

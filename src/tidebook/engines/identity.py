@@ -1,4 +1,4 @@
-"""Telling a database from one that has taken its place, for jobs that leave no receipts there."""
+"""Detects that a database was replaced by another, for SQL jobs, which leave no receipts in it."""
 
 import os
 
@@ -27,7 +27,7 @@ def is_same_database(context: ConnectorContext, connection: str, known_id: str |
 
 
 def database_id(context: ConnectorContext, connection: str) -> str:
-    """A random text that the database is given when it is first asked for one."""
+    """Return the database's random id, which is stored in it on the first call."""
     with open_database(context, connection) as database:
         name = database.locate(_TABLE)
         with database.transaction(name):

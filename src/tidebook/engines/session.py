@@ -1,8 +1,8 @@
-"""One session with a database, as far as reading needs it."""
+"""The interfaces for reading a database: a `Session`, and the `Pool` that opens it."""
 
 import typing
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -28,57 +28,104 @@ BATCH_ROWS = 32_768
 
 
 class Session(ABC):
+    """One connection to a database, with all that reading needs.
+
+    The default methods write standard SQL, and an engine's adapter overrides those that differ. Errors are raised as
+    Failure or Transient.
+    """
+
     driver_errors: tuple[type[Exception], ...]
+    """The driver's exceptions, which `calling_driver` translates."""
     times_are_text: ClassVar[bool] = False
+    """Whether dates and times are stored as ISO 8601 text."""
     type_names: ClassVar[Sequence[tuple[str, pa.DataType]]] = ()
-    """What `typeof` calls text, dates and times with a zone, in a database that has it."""
+    """The names that `typeof` gives to text, dates and times with a zone, if the database has that function."""
+    has_dynamic_types: ClassVar[bool] = False
+    """Whether a column can hold values of any type, whatever type it declares."""
+    casts_conditions: ClassVar[bool] = False
+    """Whether the database has a boolean type, but silently accepts a number as a condition."""
     zone: ZoneInfo | None = None
-    """That of `in_zone`, unless it is UTC."""
+    """The zone that `in_zone` has set. None for UTC."""
 
     def __init__(self, address: Address, stop: StopSignal) -> None:
         self.label, self.dialect, self.stop = address.label, address.engine.dialect, stop
 
     @abstractmethod
     def read(self, sql: str, known: pa.Schema | None = None) -> pa.RecordBatchReader:
-        """Stream a result. Finish it before the next statement. `known` has the types of the table that is read."""
+        """Stream a query's result, which must be read to the end before the next statement.
+
+        `known` has the types of the table that is read. They take precedence where the driver reports less exact ones.
+        """
 
     def extract(self, sql: str, known: pa.Schema | None = None) -> pa.RecordBatchReader:
         """Like `read`, for a large result that needs neither this session's transaction nor its temporary tables."""
         return self.read(sql, known)
 
-    def with_true_types(
+    def extract_as_declared(
+        self, query: str, known: pa.Schema | None, texts: Collection[str], doubles: Collection[str]
+    ) -> pa.RecordBatchReader:
+        """Like `extract`, where the job's `columns` declare these lower-case names as text or as doubles.
+
+        An adapter casts them in the query, if the database can hold values that the column's Arrow type cannot.
+        """
+        return self.extract(query, known)
+
+    def describe(self, source: str, known: pa.Schema | None) -> pa.Schema:
+        """The columns of a table or a subquery, given as it stands after `from`."""
+        query = f"select * from {source} where 1 = 0"
+        return self.read(query, known or self.describe_instants(query)).read_all().schema
+
+    def refine_types(
         self, query: str, known: pa.Schema | None, wanted: Mapping[str, pa.DataType]
     ) -> tuple[str, pa.Schema | None]:
-        """For databases whose types can belie their values. `wanted` has the destination's, by lower-case name."""
+        """Adjust a query and its types, where the declared types do not settle how the values should be read.
+
+        `wanted` has the destination's types, by lower-case name.
+        """
         return query, known
 
-    def first_value(self, source: str, column: str) -> pa.RecordBatchReader:
-        """Any one value of a column that is not null."""
+    def column_notices(self, columns: pa.Schema, declared: Collection[str]) -> dict[str, str | None]:
+        """Notices for `tidebook status` about how a source's columns are read. None takes a notice down."""
+        return {}
+
+    def read_any_value(self, source: str, column: str) -> pa.RecordBatchReader:
+        """Read one value of a column that is not null, if it has any."""
         return self.read(f"select {column} from {source} where {column} is not null limit 1")
 
     @abstractmethod
     def locate(self, table: TableName) -> TableName:
-        """The one spelling of a name: with its schema, and in the case of the table if there is one."""
+        """Resolve a name to its canonical form: with its schema, and in the letter case of the existing table."""
 
     @abstractmethod
     def columns(self, table: TableName) -> pa.Schema | None:
-        """None if there is no such table or view. A column that has had no value yet has the null type."""
+        """The columns of a table or view, or None if there is none. A column with no value yet has the null type."""
+
+    def require_table(
+        self, name: str, advice: str = "If another job loads it, run that job first."
+    ) -> tuple[TableName, pa.Schema]:
+        """Resolve a table that a user named, and return it with its columns. Raises Failure if it does not exist."""
+        table = self.locate(TableName.parse(name))
+        if (columns := self.columns(table)) is None:
+            raise Failure(f"{self.label} has no table `{table}`. {advice}")
+        return table, columns
 
     @abstractmethod
     def interrupt(self) -> None:
-        """Break off the running statement, from another thread."""
+        """Cancel the running statement. It is called from another thread."""
 
-    def explain(self, error: Exception) -> TidebookError:
+    def translate_error(self, error: Exception) -> TidebookError:
+        """Turn a driver's error into a Failure, or into a Transient if a retry may succeed."""
         return Failure(f"{self.label}: {error}")
 
     @contextmanager
     def calling_driver(self) -> Iterator[None]:
+        """Wrap a call to the driver, so that a stop signal cancels it and its errors are translated."""
         try:
             with self.stop.calling(self.interrupt):
                 yield
         except self.driver_errors as error:
             self.stop.check()
-            raise self.explain(error) from error
+            raise self.translate_error(error) from error
 
     def quote(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
@@ -87,7 +134,7 @@ class Session(ABC):
         return ", ".join(prefix + self.quote(name) for name in names)
 
     def table_sql(self, table: TableName | str) -> str:
-        """A table as it stands in a statement. Text is a name as a user wrote it."""
+        """Quote a table's name for a statement. A string is a name as a user wrote it, and is resolved first."""
         table = self.locate(TableName.parse(table)) if isinstance(table, str) else table
         return ".".join(self.quote(part) for part in table if part)
 
@@ -100,10 +147,23 @@ class Session(ABC):
             return f"date '{value}'"
         return "null" if value is None else format(value, "f" if isinstance(value, Decimal) else "")
 
-    def at_least(self, column: str, kind: pa.DataType, number: Decimal) -> str:
-        return f"{column} >= {self.literal(number)}"
+    def ordered(self, column: str, kind: pa.DataType) -> str:
+        """An expression that sorts and compares a column by value."""
+        return column
 
-    def text_time(self, column: str, operator: str, moment: datetime) -> str:
+    def bytewise(self, column: str) -> str | None:
+        """An expression that tells apart texts that a collation treats as equal, such as `a`, `A` and `a `."""
+        return None
+
+    def exact_sum(self, column: str, kind: pa.DataType) -> str | None:
+        """An aggregate to use in place of `sum`, where that would round."""
+        return None
+
+    def at_least(self, column: str, kind: pa.DataType, number: Decimal) -> str:
+        """A condition that a column is not below a number."""
+        return f"{self.ordered(column, kind)} >= {self.literal(number)}"
+
+    def compare_text_time(self, column: str, operator: str, moment: datetime) -> str:
         """Compare ISO 8601 text with a time: with its instant if the text has an offset, or else its wall clock."""
         has_offset = " or ".join(f"substr({column}, 12) like '{pattern}'" for pattern in ("%Z", "%+%", "%-%"))
         instant = f"{self.cast(column, INSTANT)} {operator} {self.literal(moment.astimezone(UTC))}"
@@ -111,23 +171,23 @@ class Session(ABC):
         return f"(case when {has_offset} then {instant} else {wall} end)"
 
     def cast(self, value: str, kind: pa.DataType) -> str:
-        """To text, a date or a timestamp."""
+        """Cast a value to text, a date or a timestamp."""
         names = {pa.string(): "varchar", pa.date32(): "date", pa.timestamp("us"): "timestamp", INSTANT: "timestamptz"}
         return f"cast({value} as {names[kind]})"
 
-    def spelling(self, column: str, kind: pa.DataType) -> str:
-        """A value as the database writes it, as text that compares exactly."""
+    def as_text(self, column: str, kind: pa.DataType) -> str:
+        """An expression for a value as the database prints it, as text that compares exactly."""
         return self.cast(column, pa.string())
 
-    def replacing(self, query: str, columns: pa.Schema, changes: Mapping[str, str]) -> str:
-        """The query with expressions in place of some of its columns."""
+    def replace_columns(self, query: str, columns: pa.Schema, changes: Mapping[str, str]) -> str:
+        """Wrap a query so that some of its columns are replaced by expressions."""
         if not changes:
             return query
         selected = ((f"{changes[name]} as " if name in changes else "") + self.quote(name) for name in columns.names)
         return f"select {', '.join(selected)} from ({query}\n) q"
 
     def operand_types(self, sql: str, comparisons: Sequence[Comparison]) -> list[pa.DataType | None]:
-        """The type of what each comparison of a statement compares with a time, or None if it is not known."""
+        """For each comparison with a template's time, the type of its other operand, or None if that is unknown."""
         return [None] * len(comparisons)
 
     # Time zones
@@ -150,12 +210,12 @@ class Session(ABC):
     def _use_zone(self, zone: ZoneInfo | None) -> None:
         self.zone = zone
 
-    def localized(self, sql: str) -> str:
-        """A user's statement as it must be written in the zone of `in_zone`, where no setting does that."""
+    def adapt_user_sql(self, sql: str) -> str:
+        """Rewrite a user's statement where the engine would otherwise give a wrong result, as for `in_zone`."""
         return sql
 
-    def zoned_columns(self, query: str) -> pa.Schema | None:
-        """The columns of a result that are instants, where the driver would report them as times with no zone."""
+    def describe_instants(self, query: str) -> pa.Schema | None:
+        """A query's columns with their zones, if the driver reports instants as times without one. Otherwise None."""
         return None
 
 

@@ -1,11 +1,11 @@
-"""A user's SQL, with each comparison with a template's time written so that it selects what `time_column` would."""
+"""Prepares a user's SQL to run, so that a comparison with a template's time selects what `time_column` would."""
 
 from datetime import UTC, datetime
 
 import pyarrow as pa
 
-from tidebook.engines.filters import moment_of, roughly, time_literal
 from tidebook.engines.session import Session
+from tidebook.engines.time_filters import coarse_text_filter, moment_of, time_literal
 from tidebook.rows.types import is_moment, is_text
 from tidebook.sql.lexer import lexer_for
 from tidebook.templates.sql_comparisons import (
@@ -13,7 +13,6 @@ from tidebook.templates.sql_comparisons import (
     Edit,
     apply_edits,
     comparisons,
-    fraction_tests,
     without_between,
     without_marks,
 )
@@ -21,62 +20,56 @@ from tidebook.templates.sql_comparisons import (
 _CUT = "/*tidebook cut*/"
 
 
-def exact_times(session: Session, sql: str) -> str:
-    """Takes one statement from `Sql.render_marked`. Its tables must exist by now."""
+def prepare_user_sql(session: Session, sql: str) -> str:
+    """Turn one statement from `Sql.render_marked` into the SQL to run. Its tables must exist by now."""
     lexer = lexer_for(session.dialect)
-    sql = session.localized(without_between(sql, lexer))
-    if session.dialect == "duckdb":
-        sql = apply_edits(sql, (_unrounded(*test) for test in fraction_tests(sql, lexer)))
-    found = [one for one in comparisons(sql, lexer) if not _is_plain(one)]
+    sql = session.adapt_user_sql(without_between(sql, lexer))
+    found = [one for one in comparisons(sql, lexer) if not _needs_no_rewrite(one)]
     kinds = session.operand_types(sql, found) if found else []
     conditions = ((one, _condition(session, one, kind)) for one, kind in zip(found, kinds, strict=True))
     return without_marks(apply_edits(sql, (Edit(one.start, one.end, text) for one, text in conditions if text)), lexer)
 
 
-def exact_expression(session: Session, expression: str, relation: str) -> str:
-    """Like `exact_times`, for an expression over the columns of a table or a subquery."""
-    query = exact_times(session, f"select ({_CUT}{expression}\n{_CUT}) from {relation}")
+def prepare_user_expression(session: Session, expression: str, relation: str) -> str:
+    """Like `prepare_user_sql`, for an expression over the columns of a table or a subquery."""
+    query = prepare_user_sql(session, f"select ({_CUT}{expression}\n{_CUT}) from {relation}")
     return query.partition(_CUT)[2].rpartition(f"\n{_CUT}")[0]
 
 
-def _unrounded(test: Edit, operand: Edit) -> Edit:
-    """DuckDB rounds a string to fit the other side, so that an integer column's 2 would equal '1.7'."""
-    is_narrow = rf"regexp_matches(typeof({operand.text}), '^(U?(TINYINT|SMALLINT|INTEGER|BIGINT)$|DECIMAL\(1?\d,)')"
-    widened = f"try_cast({operand.text} as decimal(38, 18)){test.text.removeprefix(operand.text)}"
-    return test._replace(text=f"(case when {is_narrow} then {widened} else {test.text} end)")
-
-
-def _is_plain(comparison: Comparison) -> bool:
+def _needs_no_rewrite(comparison: Comparison) -> bool:
     """`day = '2026-01-01'` is right as it stands."""
     return comparison.time.style == "date" and comparison.operator in ("=", "<>") and not comparison.arithmetic
 
 
 def _condition(session: Session, comparison: Comparison, kind: pa.DataType | None) -> str | None:
-    """None leaves the comparison as it was written."""
+    """Rewrite a comparison for an operand of this type. None leaves it as it was written."""
     operand, operator, time = comparison.operand.text, comparison.operator, comparison.time
     moment = moment_of(time.instant, time.zone, operator)
     if kind is None:
-        return _for_any_type(session, comparison, moment)
+        return _condition_by_typeof(session, comparison, moment)
     if is_text(kind):
-        return None if comparison.arithmetic else _for_text(session, comparison, operand, moment)
+        return None if comparison.arithmetic else _text_condition(session, comparison, operand, moment)
     if not is_moment(kind):
         return None
     kind = pa.timestamp("us") if comparison.arithmetic and pa.types.is_date(kind) else kind
     return f"{operand} {operator} {time_literal(session, kind, operator, moment)}{comparison.arithmetic}"
 
 
-def _for_text(session: Session, comparison: Comparison, operand: str, moment: datetime) -> str:
-    """Text that is no time, such as a month or an empty string, is compared as text."""
+def _text_condition(session: Session, comparison: Comparison, operand: str, moment: datetime) -> str:
+    """Compare a text operand as a time. Text that is no time, such as a month or an empty string, stays text."""
     operator = comparison.operator
     exact = (
-        f"case when {operand} like '____-__-__%' then {session.text_time(operand, operator, moment)} "
+        f"case when {operand} like '____-__-__%' then {session.compare_text_time(operand, operator, moment)} "
         f"else {operand} {operator} '{comparison.time}' end"
     )
-    return exact if operator in ("=", "<>") else f"({roughly(operand, operator, moment)} and {exact})"
+    return exact if operator in ("=", "<>") else f"({coarse_text_filter(operand, operator, moment)} and {exact})"
 
 
-def _for_any_type(session: Session, comparison: Comparison, moment: datetime) -> str | None:
-    """A choice by the operand's type. The database makes it while it plans, so the filter still skips blocks."""
+def _condition_by_typeof(session: Session, comparison: Comparison, moment: datetime) -> str | None:
+    """Compare an operand of unknown type, with a `case` on its `typeof`.
+
+    The database resolves the `case` while it plans, so the filter can still skip blocks.
+    """
     if not (names := session.type_names):
         return None
     operand, operator = f"({comparison.operand.text})", comparison.operator

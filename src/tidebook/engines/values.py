@@ -1,4 +1,4 @@
-"""Values on their way into a column of another type. Nothing is left for the database to round."""
+"""Converts values to a column's type before they are written, so that the database never rounds or cuts one."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -18,31 +18,32 @@ _JSON = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
 
 
 def plain(kind: pa.DataType) -> pa.DataType:
-    """Like `standard`, and a database has only one type for bytes and one for lists."""
+    """Normalize a type like `standard`, and further to the one binary type and one list type that databases have."""
     kind = standard(kind)
     return pa.binary() if is_bytes(kind) else pa.list_(plain(kind.value_type)) if is_list(kind) else kind
 
 
 def is_span(kind: pa.DataType) -> bool:
+    """Whether the type is a duration or an interval."""
     return bool(pa.types.is_duration(kind) or pa.types.is_interval(kind))
 
 
 def signed(kind: pa.DataType) -> pa.DataType:
-    """For databases with no unsigned integers."""
+    """The signed type that holds an unsigned one, for databases with no unsigned integers."""
     if not pa.types.is_unsigned_integer(kind):
         return kind
     return {8: pa.int16(), 16: pa.int32(), 32: pa.int64(), 64: pa.decimal128(20, 0)}[kind.bit_width]
 
 
 def in_microseconds(kind: pa.DataType) -> pa.DataType:
-    """For databases with no finer times. A value that has nanoseconds is then refused."""
+    """Limit a time type to microseconds, for databases with no finer one. A value with nanoseconds is then refused."""
     if pa.types.is_timestamp(kind):
         return pa.timestamp("us", kind.tz)
     return pa.time64("us") if pa.types.is_time(kind) else kind
 
 
 def is_bounded(column: pa.Field) -> bool:
-    """Whether its owner gave it a size to which the database would cut or round a value without a word."""
+    """Whether the column has a length or precision to which the database would silently cut or round a value."""
     return bool(_longest(column)) or _places(column) is not None
 
 
@@ -65,6 +66,7 @@ def _longest(column: pa.Field) -> int | None:
 
 
 def check_fits(column: pa.Field, values: pa.Array) -> None:
+    """Raise Failure if a bounded column would cut or round any of the values."""
     name = column.name
     if (longest := _longest(column)) and is_text(values.type):
         if (length := pc.max(pc.utf8_length(values)).as_py() or 0) > longest:
@@ -89,13 +91,14 @@ def _is_finer(times: pa.Array, places: int) -> bool:
 
 
 def conformed(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    """The batches with the names and types of `schema`, column by column."""
+    """Convert batches to the names and types of `schema`. Columns are matched by position."""
     for batch in batches:
         pairs = zip(schema, batch.columns, strict=True)
         yield pa.record_batch([conform(column.name, array, column.type) for column, array in pairs], schema=schema)
 
 
 def conform(name: str, array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Convert a column's values to a type. Raises Failure if any value would change."""
     if array.type == kind:
         return array
     if array.null_count == len(array):
@@ -114,7 +117,7 @@ def to_json(value: Any) -> str:
 
 
 def _spans(array: pa.Array) -> list[Any]:
-    """As months, days and nanoseconds."""
+    """Durations or intervals as tuples of months, days and nanoseconds."""
     if pa.types.is_interval(array.type):
         return list(array.to_pylist())
     factor = 1000 ** ("ns", "us", "ms", "s").index(array.type.unit)

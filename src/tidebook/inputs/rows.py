@@ -9,11 +9,9 @@ import msgspec
 import pyarrow as pa
 
 from tidebook.config.row_queries import RowQuery
-from tidebook.config.tables import TableName
 from tidebook.context import ConnectorContext
 from tidebook.engines.opening import open_reader
-from tidebook.engines.user_sql import exact_times
-from tidebook.errors import Failure
+from tidebook.engines.user_sql import prepare_user_sql
 from tidebook.inputs.files import AS_WRITTEN, file_rows
 from tidebook.sql.statements import only_query
 from tidebook.templates import Value, to_value
@@ -53,9 +51,7 @@ def _from_database(context: ConnectorContext, query: RowQuery) -> Iterator[pa.Re
             sql = query.sql.render_marked(context.scope, session.dialect)
         else:
             assert query.table
-            name = session.locate(TableName.parse(query.table.render(context.scope)))
-            if (known := session.columns(name)) is None:
-                raise Failure(f"{session.label} has no table `{name}`. If another job loads it, run that job first.")
+            name, known = session.require_table(query.table.render(context.scope))
             where = f" where {query.where.render_marked(context.scope, session.dialect)}" if query.where else ""
             sql = f"select * from {session.table_sql(name)}{where}"
-        yield session.read(exact_times(session, only_query(sql, session.dialect)), known)
+        yield session.read(prepare_user_sql(session, only_query(sql, session.dialect)), known)

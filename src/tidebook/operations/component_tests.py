@@ -13,7 +13,7 @@ from tidebook.components.fixtures import Case, as_fixture, differences, read_cas
 from tidebook.config.component_metadata import find_component, read_json, read_metadata
 from tidebook.context import StopSignal
 from tidebook.engines.database import Database
-from tidebook.engines.duckdb.adapter import IN_MEMORY, DuckDB, Opened
+from tidebook.engines.duckdb.adapter import IN_MEMORY, DuckDB, OpenDatabase
 from tidebook.engines.opening import open_database
 from tidebook.errors import Failure, UsageError
 from tidebook.invocation.context import Invocation
@@ -76,7 +76,7 @@ def _component_folders(root: Path, name: str) -> list[Path]:
 def _open_test_database(invocation: Invocation | None, connection: str) -> Iterator[tuple[Database, Secrets]]:
     if invocation is None:
         with connect_duckdb(enable_external_access=False, temp_directory="") as cursor:
-            yield DuckDB(cursor, Opened(cursor), IN_MEMORY, StopSignal()), Secrets(Path(".env"))
+            yield DuckDB(cursor, OpenDatabase(cursor), IN_MEMORY, StopSignal()), Secrets(Path(".env"))
         return
     with invocation.runtime() as runtime, open_database(invocation.connector_context(runtime), connection) as database:
         yield database, runtime.secrets

@@ -17,21 +17,25 @@ from tidebook.engines.columns import INSTANT, UNIT, content, customised
 from tidebook.engines.database import Database
 from tidebook.engines.duckdb import DuckDBEngine
 from tidebook.engines.duckdb import types as duck_types
-from tidebook.engines.duckdb.row_groups import in_row_groups
 from tidebook.engines.session import BATCH_ROWS
 from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.receipts import Tally
 from tidebook.rows.embedded_duckdb import ArrowStream
 from tidebook.rows.tallies import tally_of, tally_sql
+from tidebook.sql.lexer import lexer_for
+from tidebook.templates.sql_comparisons import Edit, apply_edits, fraction_tests
 
 IN_MEMORY = Address(DuckDBEngine(), "duckdb:///:memory:", "DuckDB", "main")
 
+_ROW_GROUP_ROWS = 122_880
+_LARGEST_BATCH_BYTES = 40 * 2**20
+"""Each thread holds one batch outside DuckDB's memory limit, so wider rows are not gathered into row groups."""
 _TOO_WIDE = re.compile(r"Could not cast value (-?[0-9]{39}) to DECIMAL\(38,0\)")
-"""The largest HUGEINTs."""
+"""The error for a HUGEINT of 39 digits, which no decimal holds."""
 
 
-class Opened:
-    """What the sessions on an open file share."""
+class OpenDatabase:
+    """An open DuckDB database, and what all its sessions share."""
 
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         ((self.catalog, memory),) = connection.execute(
@@ -39,16 +43,18 @@ class Opened:
         ).fetchall()
         amount, unit = memory.split()
         self.half_the_memory = f"{float(amount) / 2} {unit}"
-        self.connection, self.writing = connection, threading.Lock()
-        self.loaded = 0
-        """Bytes."""
+        self.connection, self.write_lock = connection, threading.Lock()
+        self.loaded_bytes = 0
         self.types = dict(duck_types.SIMPLE)
         """Arrow's type for each of DuckDB's that has been met. Parsing a name takes a query."""
 
 
 class DuckDB(Database):
+    """A session on a cursor of an open DuckDB database."""
+
     driver_errors = (duckdb.Error,)
     has_indexes = False
+    casts_conditions = True
     type_names = (
         ("VARCHAR", pa.string()),
         ("DATE", pa.date32()),
@@ -56,13 +62,15 @@ class DuckDB(Database):
         ("TIMESTAMPTZ_NS", INSTANT),
     )
 
-    def __init__(self, cursor: duckdb.DuckDBPyConnection, opened: Opened, address: Address, stop: StopSignal) -> None:
+    def __init__(
+        self, cursor: duckdb.DuckDBPyConnection, opened: OpenDatabase, address: Address, stop: StopSignal
+    ) -> None:
         super().__init__(address, stop)
         self.cursor, self._opened = cursor, opened
-        self._leave_room()
+        self._limit_operator_memory()
 
-    def _leave_room(self) -> None:
-        """Given all the memory, a `group by` of millions of keys runs out and does not spill."""
+    def _limit_operator_memory(self) -> None:
+        """Allow operators half the memory. With all of it, a large `group by` fails and does not spill to disk."""
         self.cursor.execute(f"set operator_memory_limit = '{self._opened.half_the_memory}'")
 
     def execute(self, sql: str) -> int | None:
@@ -80,8 +88,8 @@ class DuckDB(Database):
             result = self.cursor.sql(sql)
             if result is None:
                 raise Failure("The statement gives no rows. Write a query, such as `select …`.")
-            schema = _schema(result)
-            casts = [_exported(f"#{n + 1}", str(kind), schema.types[n]) for n, kind in enumerate(result.types)]
+            schema = _result_schema(result)
+            casts = [_export_sql(f"#{n + 1}", str(kind), schema.types[n]) for n, kind in enumerate(result.types)]
             if any(cast[0] != "#" for cast in casts):
                 result = result.project(", ".join(f"{cast} as c{n}" for n, cast in enumerate(casts)))
             source = result.to_arrow_reader(BATCH_ROWS)
@@ -97,7 +105,7 @@ class DuckDB(Database):
                 except (OSError, pa.ArrowException) as error:
                     raise duckdb.Error(str(error)) from error
             pairs = zip(batch.columns, schema.types, strict=True)
-            yield pa.record_batch([_imported(array, kind) for array, kind in pairs], schema=schema)
+            yield pa.record_batch([_import_array(array, kind) for array, kind in pairs], schema=schema)
 
     def result_names(self, query: str) -> list[str]:
         with self.calling_driver():
@@ -108,8 +116,8 @@ class DuckDB(Database):
 
         def batches() -> Iterator[pa.RecordBatch]:
             try:
-                for batch in in_row_groups(rows):
-                    self._opened.loaded += batch.get_total_buffer_size()
+                for batch in _in_row_groups(rows):
+                    self._opened.loaded_bytes += batch.get_total_buffer_size()
                     yield batch
                     del batch  # Or it would be held while the next is put together.
             except Exception as error:  # DuckDB would hand it back as text, with a traceback in it.
@@ -120,7 +128,7 @@ class DuckDB(Database):
             names = self.quote_all(rows.schema.names)
             self.execute("reset operator_memory_limit")  # With half the memory, only one thread would write.
             self.execute(f"insert into {self.table_sql(table)} ({names}) select * from _tidebook_stream")
-            self._leave_room()
+            self._limit_operator_memory()
         finally:
             if failures:
                 raise failures[0]
@@ -129,13 +137,13 @@ class DuckDB(Database):
     @contextmanager
     def transaction(self, *locks: TableName) -> Iterator[None]:
         # One writer at a time: DuckDB lets two transactions both replace the same empty slice of a table.
-        while not self._opened.writing.acquire(timeout=0.1):
+        while not self._opened.write_lock.acquire(timeout=0.1):
             self.stop.check()
         try:
             with super().transaction():
                 yield
         finally:
-            self._opened.writing.release()
+            self._opened.write_lock.release()
 
     def begin(self, locks: Sequence[TableName]) -> None:
         self.execute("begin")
@@ -147,10 +155,16 @@ class DuckDB(Database):
         self.zone = zone
         self.execute(f"set session TimeZone = {self.literal(str(zone or 'UTC'))}")
 
+    def adapt_user_sql(self, sql: str) -> str:
+        return apply_edits(sql, (_without_rounding(*test) for test in fraction_tests(sql, lexer_for(self.dialect))))
+
+    def bytewise(self, column: str) -> str:
+        return f"encode(cast({column} as varchar))"
+
     def interrupt(self) -> None:
         self.cursor.interrupt()
 
-    def explain(self, error: Exception) -> TidebookError:
+    def translate_error(self, error: Exception) -> TidebookError:
         if isinstance(error, duckdb.OutOfMemoryException):
             advice = "To allow more, end the connection's URL with a setting such as `?memory_limit=4GB`."
             return Failure(f"{self.label}: {str(error).splitlines()[0]}. {advice}")
@@ -212,20 +226,52 @@ class DuckDB(Database):
         return {unit: tally_of(rows, value) for unit, rows, value in found if unit is not None}
 
 
-def _schema(result: duckdb.DuckDBPyRelation) -> pa.Schema:
+def _result_schema(result: duckdb.DuckDBPyRelation) -> pa.Schema:
     return pa.schema(zip(result.columns, map(duck_types.arrow_type, result.types), strict=True))
 
 
-def _exported(column: str, native: str, kind: pa.DataType) -> str:
-    """DuckDB's own export drops the zone of a time, and overflows on the largest integers."""
+def _export_sql(column: str, native: str, kind: pa.DataType) -> str:
+    """Cast a result column where DuckDB's Arrow export would drop a zone or overflow on the largest integers."""
     if kind == pa.uuid():
         return f"unhex(replace({column}::varchar, '-', ''))"
     return column if native == (wanted := duck_types.type_sql(kind)) else f"cast({column} as {wanted})"
 
 
-def _imported(array: pa.Array, kind: pa.DataType) -> pa.Array:
+def _import_array(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if array.type == kind:
         return array
     if isinstance(kind, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(kind, array.cast(kind.storage_type))
     return pa.nulls(len(array)) if pa.types.is_null(kind) else array.cast(kind)
+
+
+def _without_rounding(test: Edit, operand: Edit) -> Edit:
+    """Widen a numeric operand. DuckDB rounds a string to fit it, so that an integer column's 2 would equal '1.7'."""
+    is_narrow = rf"regexp_matches(typeof({operand.text}), '^(U?(TINYINT|SMALLINT|INTEGER|BIGINT)$|DECIMAL\(1?\d,)')"
+    widened = f"try_cast({operand.text} as decimal(38, 18)){test.text.removeprefix(operand.text)}"
+    return test._replace(text=f"(case when {is_narrow} then {widened} else {test.text} end)")
+
+
+def _in_row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Regroup batches into whole row groups, which DuckDB's threads write in parallel. Other sizes they must merge."""
+    held: list[pa.RecordBatch] = []
+    for batch in batches:
+        while len(batch) >= (room := _ROW_GROUP_ROWS - sum(map(len, held))):
+            held.append(batch[:room])
+            batch = batch[room:]
+            yield _drain(held)
+        held.append(batch)
+        if sum(one.get_total_buffer_size() for one in held) > _LARGEST_BATCH_BYTES:
+            yield from held
+            held.clear()
+    yield from held
+
+
+def _drain(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """Join the batches and empty the list, a column at a time, so that the rows are never in memory twice."""
+    schema, columns = batches[0].schema, pa.Table.from_batches(batches).columns
+    batches.clear()
+    pa.default_memory_pool().release_unused()
+    joined = pa.record_batch([columns.pop(0).combine_chunks() for _ in schema], schema=schema)
+    pa.default_memory_pool().release_unused()
+    return joined

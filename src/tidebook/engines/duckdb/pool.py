@@ -1,4 +1,4 @@
-"""A DuckDB file, open only while it is in use and a moment longer, because no other process can have it meanwhile."""
+"""Keeps a DuckDB file open only while it is in use, because no other process can use it meanwhile."""
 
 import re
 import threading
@@ -14,15 +14,15 @@ import duckdb
 from tidebook.context import ConnectorContext
 from tidebook.engines.address import Address
 from tidebook.engines.database import Database
-from tidebook.engines.duckdb.adapter import DuckDB, Opened
-from tidebook.engines.duckdb.turns import Holder, Turn, holder_in
+from tidebook.engines.duckdb.adapter import DuckDB, OpenDatabase
+from tidebook.engines.duckdb.file_lock import FileLock, LockHolder, find_lock_holder
 from tidebook.engines.session import Access, Pool
 from tidebook.errors import Failure
 from tidebook.rows.embedded_duckdb import connect_duckdb
 
-_LINGER = 1.0
+_IDLE_SECONDS = 1.0
 """Seconds for which an idle file stays open, as long as no other Tidebook process wants it."""
-_SLICE = 0.5
+_TURN_SECONDS = 0.5
 """Seconds of work before the file is handed to a process that waits. Shorter turns would go on opening it."""
 _TICK = 0.05
 _SETTINGS: dict[str, Any] = {
@@ -30,19 +30,21 @@ _SETTINGS: dict[str, Any] = {
     "write_buffer_row_group_count": 1,  # Or each thread would hold several full row groups.
     "storage_compatibility_version": "v1.5.0",  # Of a new file, so that tools which install DuckDB 1.5 can open it.
 }
-_MOST_LOADED = 256 * 2**20
+_REOPEN_AFTER_BYTES = 256 * 2**20
 """Bytes after which the file is closed as soon as it is idle. Only then does DuckDB free the blocks that it wrote."""
 _HELD = -1
 """In place of a thread, for a session that will not end to let another process have its turn."""
 
 
 class DuckDBPool(Pool):
+    """Shares one open file among a run's threads, and closes it when it is idle or another process waits for it."""
+
     def __init__(self, address: Address, root: Path) -> None:
         super().__init__(address, root)
         assert address.path
         self._path, self._label, self._settings = address.path, address.label, _SETTINGS | dict(address.settings)
-        self._turn = Turn(address.path, address.lock_timeout)
-        self._opened: Opened | None = None
+        self._file_lock = FileLock(address.path, address.lock_timeout)
+        self._opened: OpenDatabase | None = None
         self._read_only = True
         self._users: Counter[int] = Counter()
         """Open sessions, by thread."""
@@ -65,10 +67,11 @@ class DuckDBPool(Pool):
                 self._users -= Counter([thread])
                 self._used_at = time.monotonic()
                 self._state.notify_all()
-                if opened.loaded > _MOST_LOADED:
+                if opened.loaded_bytes > _REOPEN_AFTER_BYTES:
                     self.rest()
 
     def rest(self) -> None:
+        """Close the file if no session uses it, so that the user's own code can open it."""
         with self._state:
             if not self._users:
                 self.close()
@@ -80,14 +83,15 @@ class DuckDBPool(Pool):
                     self._opened.connection.close()
                 finally:
                     self._opened = None
-                    self._turn.give_up()
+                    self._file_lock.release()
                     self._state.notify_all()
 
-    def _enter(self, context: ConnectorContext, thread: int, *, read_only: bool) -> Opened:
+    def _enter(self, context: ConnectorContext, thread: int, *, read_only: bool) -> OpenDatabase:
+        """Wait until the file is open in a suitable mode, or open it, and count the thread as a user."""
         with self._state:
             while self._opened or self._opening:
                 fits = read_only or not self._read_only
-                if self._opened and fits and (thread in self._users or not self._is_due()):
+                if self._opened and fits and (thread in self._users or not self._must_hand_over()):
                     self._users[thread] += 1
                     return self._opened
                 if thread in self._users:
@@ -111,37 +115,41 @@ class DuckDBPool(Pool):
                     threading.Thread(target=self._close_when_idle, args=(opened,), daemon=True).start()
                 self._state.notify_all()
 
-    def _is_due(self) -> bool:
-        return _HELD not in self._users and time.monotonic() - self._opened_at > _SLICE and self._turn.is_awaited()
+    def _must_hand_over(self) -> bool:
+        return (
+            _HELD not in self._users
+            and time.monotonic() - self._opened_at > _TURN_SECONDS
+            and self._file_lock.is_awaited()
+        )
 
-    def _close_when_idle(self, opened: Opened) -> None:
+    def _close_when_idle(self, opened: OpenDatabase) -> None:
         while self._opened is opened:
             time.sleep(_TICK)
             with self._state:
                 idle = time.monotonic() - self._used_at if self._opened is opened and not self._users else 0
-                if idle > _LINGER or (idle > _TICK and self._turn.is_awaited()):
+                if idle > _IDLE_SECONDS or (idle > _TICK and self._file_lock.is_awaited()):
                     self.close()
 
-    def _open(self, context: ConnectorContext) -> Opened:
+    def _open(self, context: ConnectorContext) -> OpenDatabase:
         connections: list[duckdb.DuckDBPyConnection] = []
 
-        def attempt() -> Holder | None:
+        def attempt() -> LockHolder | None:
             try:
                 if not self._read_only and self._path.exists() and not self._path.stat().st_size:
-                    self._path.unlink()  # As `touch` leaves it. DuckDB would take it for damaged.
+                    self._path.unlink()  # As `touch` leaves it. DuckDB would acquire it for damaged.
                 connections.append(connect_duckdb(str(self._path), read_only=self._read_only, **self._settings))
             except (duckdb.Error, OSError) as error:
-                if holder := holder_in(error):
+                if holder := find_lock_holder(error):
                     return holder
-                raise Failure(f"Cannot open {self._label}: {_explain(error)}") from error
+                raise Failure(f"Cannot open {self._label}: {_describe_open_error(error)}") from error
             return None
 
-        self._turn.take(context, attempt, shared=self._read_only)
+        self._file_lock.acquire(context, attempt, shared=self._read_only)
         connections[0].execute("set global file_search_path = ?", [str(context.settings.root)])
-        return Opened(connections[0])
+        return OpenDatabase(connections[0])
 
 
-def _explain(error: Exception) -> str:
+def _describe_open_error(error: Exception) -> str:
     if not re.search("not a valid DuckDB database|Could not read enough bytes|Corrupt database", str(error)):
         return str(error)
     return (

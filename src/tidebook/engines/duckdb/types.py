@@ -1,4 +1,4 @@
-"""DuckDB's types and Arrow's."""
+"""Maps between DuckDB's types and Arrow's."""
 
 from typing import Any
 
@@ -37,11 +37,12 @@ _TYPES = [
     ("INTERVAL", pa.month_day_nano_interval()),
 ]
 SIMPLE = {**dict(_TYPES), "HUGEINT": pa.decimal128(38, 0), "UHUGEINT": pa.decimal128(38, 0), "VARIANT": pa.json_()}
+"""The Arrow type for each DuckDB type that has no parameters."""
 _SQL = {str(kind): name for name, kind in _TYPES}
 
 
 def arrow_type(kind: DuckDBPyType, *, nested: bool = False) -> pa.DataType:
-    """Text for those that Arrow lacks, such as enums and times with a zone."""
+    """The Arrow type for a DuckDB type. It is text for those that Arrow lacks, such as enums and times with a zone."""
     if (name := str(kind)) in SIMPLE:
         return pa.string() if nested and name == "UUID" else SIMPLE[name]
     if kind.id not in ("decimal", "list", "array", "struct", "map"):

@@ -1,10 +1,10 @@
-"""MySQL and MariaDB. A statement that changes a table's columns commits, so callers issue those first."""
+"""A session with MySQL or MariaDB."""
 
 import hashlib
 import math
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
@@ -17,18 +17,20 @@ import pymysql
 from tidebook.config.tables import TableName
 from tidebook.context import ConnectorContext
 from tidebook.engines.address import Address
-from tidebook.engines.columns import BIT, BY_QUERY, INSTANT, customised, native_type
+from tidebook.engines.columns import BY_QUERY, INSTANT, customised, native_type
 from tidebook.engines.database import Database, lock_name
 from tidebook.engines.mysql import types as mysql_types
+from tidebook.engines.mysql.types import BIT
 from tidebook.engines.session import Literal
+from tidebook.engines.text import extract_times_as_text
 from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.rows.types import is_bytes, is_text
 from tidebook.templates.sql_comparisons import Comparison
 
 if TYPE_CHECKING:
-    from tidebook.engines.mysql.instants import Statement
+    from tidebook.engines.mysql.time_zones import TimeAnalysis
 
-_PASSING_CODES = (1040, 1053, 1205, 1213, 1927, 2003, 2006, 2013, 4031)
+_TRANSIENT_CODES = (1040, 1053, 1205, 1213, 1927, 2003, 2006, 2013, 4031)
 """Too many clients, shutdowns, lock time-outs, deadlocks and lost connections."""
 _ABSENT_CODES = (1049, 1146)
 _TOO_WIDE_CODES = (1117, 1118)
@@ -40,6 +42,8 @@ _PRIMARY_KEY = f"{_ROW_ID} bigint unsigned auto_increment invisible primary key"
 
 
 class MySQL(Database):
+    """A session on its own connection. A change to a table's columns commits, so callers make those changes first."""
+
     driver_errors = (pymysql.MySQLError,)
     commits_at_ddl = True
     longest_name = 64
@@ -75,16 +79,27 @@ class MySQL(Database):
         return pa.RecordBatchReader.from_batches(schema, self._batches(cursor, schema, fields))
 
     def extract(self, sql: str, known: pa.Schema | None = None) -> pa.RecordBatchReader:
-        """The server prints a FLOAT with six digits, too few to tell its value, and bits as either bytes or digits."""
+        """Read FLOAT and BIT columns through arithmetic.
+
+        The server prints a FLOAT with six digits, too few to tell its value, and bits as either bytes or digits.
+        """
         schema = self._describe(sql, known)
         exact = {column.name: f"{self.quote(column.name)} * 1e0" for column in schema if column.type == pa.float32()}
         exact |= {column.name: f"{self.quote(column.name)} + 0" for column in schema if native_type(column) == BIT}
-        return self.read(self.replacing(sql, schema, exact), schema)
+        return self.read(self.replace_columns(sql, schema, exact), schema)
 
-    def with_true_types(
+    def extract_as_declared(
+        self, query: str, known: pa.Schema | None, texts: Collection[str], doubles: Collection[str]
+    ) -> pa.RecordBatchReader:
+        return extract_times_as_text(self, query, self.describe(f"({query}\n) q", known), texts)
+
+    def refine_types(
         self, query: str, known: pa.Schema | None, wanted: Mapping[str, pa.DataType]
     ) -> tuple[str, pa.Schema]:
-        """BOOL is TINYINT(1), which may as well hold 5. Only the values tell which is meant. Bits may be bytes."""
+        """Read TINYINT(1) as an integer if it holds more than 0 and 1, and BIT as bytes if the destination has bytes.
+
+        BOOL is an alias of TINYINT(1), so only the values tell which is meant.
+        """
         schema = self._describe(query, known)
         bits = {column.name for column in schema if native_type(column) == BIT}
         as_bytes = {name for name in bits if is_bytes(wanted.get(name.lower(), pa.null()))}
@@ -98,7 +113,20 @@ class MySQL(Database):
         changes |= {name: f"cast({self.quote(name)} as binary)" for name in as_bytes}
         kept = (column for column in schema if column.name not in counts)
         known = pa.schema(column.with_type(pa.binary()) if column.name in as_bytes else column for column in kept)
-        return self.replacing(query, schema, changes), known
+        return self.replace_columns(query, schema, changes), known
+
+    def column_notices(self, columns: pa.Schema, declared: Collection[str]) -> dict[str, str | None]:
+        """Point out each BIT column that is read as bytes only because it was first loaded that way."""
+        return {
+            f"{column.name.lower()} as bytes": (
+                f"Column `{column.name}` was first loaded as bytes, and stays so. To get a boolean or an integer from "
+                f"its bits, run with --full. To keep it as it is, set `columns: {{{column.name}: bytes}}`."
+                if is_bytes(column.type) and column.name.lower() not in declared
+                else None
+            )
+            for column in columns
+            if native_type(column) == BIT
+        }
 
     def _describe(self, query: str, known: pa.Schema | None) -> pa.Schema:
         return self.read(f"select * from ({query}\n) q limit 0", known).read_all().schema
@@ -106,11 +134,11 @@ class MySQL(Database):
     def _batches(self, cursor: Any, schema: pa.Schema, fields: list[Any]) -> Iterator[pa.RecordBatch]:
         with self.calling_driver():
             while rows := cursor.fetchmany(_FETCH_ROWS):
-                columns = map(mysql_types.imported, schema, fields, zip(*rows, strict=True))
+                columns = map(mysql_types.import_values, schema, fields, zip(*rows, strict=True))
                 yield pa.record_batch(list(columns), schema=schema)
 
     def load(self, table: TableName, rows: pa.RecordBatchReader) -> None:
-        """LOAD DATA LOCAL would turn every error into a warning."""
+        """Send multi-row inserts. LOAD DATA LOCAL would turn every error into a warning."""
         start = f"insert into {self.table_sql(table)} ({self.quote_all(rows.schema.names)}) values "
         for batch in filter(len, rows):
             texts = [mysql_types.literals(*pair) for pair in zip(batch.schema.names, batch.columns, strict=True)]
@@ -131,13 +159,13 @@ class MySQL(Database):
     def transaction(self, *locks: TableName) -> Iterator[None]:
         # The server ends the session of a runner that freezes here, which frees all its locks.
         lease = math.ceil(self._context.settings.lease.seconds)
-        self.execute(f"set @patience = @@net_write_timeout, wait_timeout = {lease}, net_write_timeout = {lease}")
+        self.execute(f"set @write_timeout = @@net_write_timeout, wait_timeout = {lease}, net_write_timeout = {lease}")
         try:
             with super().transaction(*locks):
                 yield
         finally:
             with suppress(pymysql.MySQLError), self._connection.cursor() as cursor:
-                timeouts = "wait_timeout = default, net_write_timeout = @patience"
+                timeouts = "wait_timeout = default, net_write_timeout = @write_timeout"
                 releases = "".join(f", @released = release_lock({_lock_literal(table)})" for table in locks)
                 cursor.execute(f"set autocommit = 1, {timeouts}{releases}")
 
@@ -164,13 +192,13 @@ class MySQL(Database):
         with suppress(pymysql.MySQLError), self._connect() as other, other.cursor() as cursor:
             cursor.execute(f"kill query {self._connection.thread_id():d}")
 
-    def explain(self, error: Exception) -> TidebookError:
+    def translate_error(self, error: Exception) -> TidebookError:
         if error.args[0] in _TOO_WIDE_CODES:
             return Failure(
                 f"The rows have more columns than {self.label} can keep in one table ({error.args[-1].split('.')[0]}). "
                 f"Select fewer, or share them among several tables, {BY_QUERY}."
             )
-        return (Transient if error.args[0] in _PASSING_CODES else Failure)(f"{self.label}: {error.args[-1]}")
+        return (Transient if error.args[0] in _TRANSIENT_CODES else Failure)(f"{self.label}: {error.args[-1]}")
 
     def quote(self, name: str) -> str:
         return f"`{name.replace('`', '``')}`"
@@ -184,17 +212,20 @@ class MySQL(Database):
         return f"({self.exact(left, kind)} <=> {self.exact(right, kind)})"
 
     def exact(self, column: str, kind: pa.DataType) -> str:
-        # Sorting, and so partitioning, looks only at the start of a long value.
-        return f"sha2({column}, 256)" if is_text(kind) or kind in (pa.json_(), pa.binary()) else column
+        return self.bytewise(column) if is_text(kind) or kind in (pa.json_(), pa.binary()) else column
 
-    def spelling(self, column: str, kind: pa.DataType) -> str:
+    def bytewise(self, column: str) -> str:
+        # Sorting, and so grouping and partitioning, looks only at the start of a long value.
+        return f"sha2({column}, 256)"
+
+    def as_text(self, column: str, kind: pa.DataType) -> str:
         value = f"{column} + 0" if pa.types.is_integer(kind) else column  # Bits would be cast as bytes.
         return f"cast({value} as char) collate {self._collation}"
 
     def concat(self, left: str, right: str) -> str:
         return f"concat({left}, {right})"
 
-    def text_time(self, column: str, operator: str, moment: datetime) -> str:
+    def compare_text_time(self, column: str, operator: str, moment: datetime) -> str:
         local = f"cast(regexp_replace({column}, ' ?(Z|[+-][0-9]{{2}}:[0-9]{{2}})$', '') as datetime(6))"
         instant = f"{operator} {self.literal(moment.astimezone(UTC))}"
         return (
@@ -204,29 +235,29 @@ class MySQL(Database):
         )
 
     def operand_types(self, sql: str, comparisons: Sequence[Comparison]) -> list[pa.DataType | None]:
-        statement = self._times_in(sql)
+        statement = self._analyse_times(sql)
         return [statement.operand_type(comparison.operand) for comparison in comparisons]
 
-    def localized(self, sql: str) -> str:
+    def adapt_user_sql(self, sql: str) -> str:
         if not self.zone:
             return sql
-        from tidebook.engines.mysql.wall_clock import localized
+        from tidebook.engines.mysql.time_zones import rewrite_for_zone
 
-        return localized(self, sql, self.zone)
+        return rewrite_for_zone(self, sql, self.zone)
 
-    def zoned_columns(self, query: str) -> pa.Schema | None:
+    def describe_instants(self, query: str) -> pa.Schema | None:
         columns = self._describe(query, None)
         if pa.timestamp("us") not in columns.types:
             return None
-        statement = self._times_in(query)
+        statement = self._analyse_times(query)
         return pa.schema(
             column.with_type(INSTANT) if statement.gives_instant(column.name) else column for column in columns
         )
 
-    def _times_in(self, sql: str) -> "Statement":
-        from tidebook.engines.mysql.instants import Statement
+    def _analyse_times(self, sql: str) -> "TimeAnalysis":
+        from tidebook.engines.mysql.time_zones import TimeAnalysis
 
-        return Statement(self, sql)
+        return TimeAnalysis(self, sql)
 
     def locate(self, table: TableName) -> TableName:
         schema = table.schema or self._schema
@@ -304,7 +335,7 @@ class MySQL(Database):
         self._alter(table, f"add column {self.column_sql(column)}")
 
     def retype(self, table: TableName, old: pa.Field, kind: pa.DataType) -> None:
-        """`modify` takes the whole definition, so what its owner said after the type is said again."""
+        """`modify` takes a column's whole definition, so its NOT NULL and DEFAULT clauses are repeated."""
         name, target = self.quote(old.name), self.table_sql(table)
         definition = self.fetch(f"show create table {target}")[0][1]
         rest = re.search(rf"^  {re.escape(name)} .*?( NOT NULL.*?| DEFAULT (?!NULL).*?)?,?$", definition, re.MULTILINE)
@@ -319,7 +350,7 @@ class MySQL(Database):
             self._alter(table, f"add index ({self._index_parts(target, columns)})")
 
     def _index_parts(self, target: str, columns: Sequence[pa.Field]) -> str:
-        """An index holds 3,072 bytes, and a character can take four."""
+        """The column list of an index, with a prefix length for text: an index holds 3,072 bytes, four a character."""
         long = {row[0] for row in self.fetch(f"show columns from {target}") if re.search("text|blob", str(row[1]))}
         prefix = f"({min(255, 700 // len(columns))})"
         return ", ".join(self.quote(column.name) + prefix * (column.name in long) for column in columns)

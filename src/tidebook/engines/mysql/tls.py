@@ -1,4 +1,4 @@
-"""The TLS options of a MySQL URL. Each driver spells them its own way, and providers hand out every spelling."""
+"""Parses the TLS options of a MySQL URL. Each driver has its own names for them, and providers use all of those."""
 
 import os
 import re
@@ -62,13 +62,15 @@ def _letters(word: str) -> str:
 
 
 class Tls(NamedTuple):
+    """The TLS mode and files that a URL asks for."""
+
     mode: Mode
     ca: str | None = None
     certificate: str | None = None
     key: str | None = None
 
     def context(self, root: Path) -> ssl.SSLContext:
-        """Paths start at `root`. Raises OSError if a file cannot be used."""
+        """Create the SSL context. Paths start at `root`. Raises OSError if a file cannot be used."""
         ca, certificate, key = (name and root / os.path.expanduser(name) for name in self[1:])  # noqa: PTH111
         # Not the default context: since Python 3.13 it refuses the certificates that MySQL makes for itself.
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -84,12 +86,12 @@ class Tls(NamedTuple):
         return context
 
 
-def tls_of(options: Iterable[tuple[str, str]], label: str) -> Tls:
-    """What a URL's options ask for, which is the strictest of them. Their names are spelt as in OPTIONS."""
+def parse_options(options: Iterable[tuple[str, str]], label: str) -> Tls:
+    """Combine a URL's options, which are named as in OPTIONS. The strictest mode wins."""
     asked, files = [], {}
     for name, value in options:
         if name in _MODES:
-            asked.append((name, _mode_of(name, value, label)))
+            asked.append((name, _parse_mode(name, value, label)))
         elif name in _FILES and value:
             files[_FILES[name]] = value
     names, modes = {name for name, _ in asked}, [mode for _, mode in asked]
@@ -106,7 +108,7 @@ def tls_of(options: Iterable[tuple[str, str]], label: str) -> Tls:
     return Tls(mode, **files)
 
 
-def _mode_of(name: str, value: str, label: str) -> Mode:
+def _parse_mode(name: str, value: str, label: str) -> Mode:
     if (word := lookup(value, _MODES[name])) is None:
         raise Failure(f"In the URL of {label}, `{name}` must be one of: {', '.join(_MODES[name])}.")
     return _MODES[name][word]

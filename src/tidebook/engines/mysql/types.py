@@ -1,4 +1,4 @@
-"""The types of MySQL and MariaDB, and Arrow's. A column's comment says what the type itself cannot."""
+"""Maps between the types of MySQL and MariaDB and Arrow's. A column's comment says what its type cannot."""
 
 import re
 from collections.abc import Sequence
@@ -8,10 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pymysql.constants import FIELD_TYPE, FLAG
 
-from tidebook.engines.columns import BIT, INSTANT, NO_VALUE_YET, customised, decimal, timestamp
+from tidebook.engines.columns import INSTANT, NO_VALUE_YET, customised, decimal, timestamp
 from tidebook.engines.text import from_text, to_text
 from tidebook.engines.values import in_microseconds, is_span, plain
 from tidebook.errors import Failure
+
+BIT = "mysql bit"
+"""The `native_type` of a `bit(n)` column."""
 
 _OWN = [
     (pa.bool_(), "tinyint(1)", ""),
@@ -65,7 +68,7 @@ _RESULTS = {
 
 
 def declared_type(declared: str, comment: str) -> tuple[pa.DataType, bool]:
-    """Also whether Tidebook would create this type for such values."""
+    """The Arrow type for a column's declaration and comment, and whether Tidebook would declare it that way."""
     declared = declared if declared == "tinyint(1)" else re.sub(r"int\(\d+\)| zerofill", _without_width, declared)
     for mark in (comment, ""):
         if (declared, mark) in _BY_DECLARATION:
@@ -87,7 +90,7 @@ def _without_width(match: re.Match[str]) -> str:
 
 
 def native_name(declared: str) -> str:
-    """For the types whose Arrow type says too little. MySQL leaves out a precision of 0."""
+    """The `native_type` of a column whose Arrow type says too little. MySQL leaves out a precision of 0."""
     if declared.startswith("bit("):
         return BIT
     found = re.match(r"(datetime|timestamp|time)\b(\(\d\))?", declared)
@@ -124,14 +127,14 @@ def stored(kind: pa.DataType) -> pa.DataType:
 
 
 def declaration(kind: pa.DataType) -> tuple[str, str]:
-    """The type and the comment."""
+    """The SQL type and the column comment that stand for an Arrow type."""
     if pa.types.is_decimal(kind):
         return f"decimal({kind.precision},{kind.scale})", ""
     return _BY_KIND[str(stored(kind))]
 
 
-def imported(column: pa.Field, field: Any, values: Sequence[Any]) -> pa.Array:
-    """Integers and bytes come as such, and all else as text."""
+def import_values(column: pa.Field, field: Any, values: Sequence[Any]) -> pa.Array:
+    """Convert a column of the driver's values. Integers and bytes come as such, and all else as text."""
     kind = column.type
     if field.type_code == FIELD_TYPE.BIT:
         values = [None if value is None else _bits_as_number(value, field) for value in values]
@@ -151,6 +154,7 @@ def _bits_as_number(value: bytes, field: Any) -> int:
 
 
 def literals(name: str, values: pa.Array) -> pa.Array:
+    """Format a column's values as SQL literals."""
     kind = values.type
     if pa.types.is_floating(kind):
         if pc.any(pc.invert(pc.is_finite(values))).as_py():

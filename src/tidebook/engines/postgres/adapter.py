@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
@@ -18,17 +18,17 @@ from tidebook.engines.columns import NO_VALUE_YET, by_name, customised, native_t
 from tidebook.engines.database import Database, lock_name
 from tidebook.engines.postgres import checksum, copy_in, copy_out
 from tidebook.engines.postgres import types as postgres_types
-from tidebook.engines.postgres.bulk import read_bulk
 from tidebook.engines.postgres.row_security import check_rows_visible
 from tidebook.engines.postgres.transactions import Direct
-from tidebook.engines.postgres.views import views_set_aside
+from tidebook.engines.postgres.views import recreating_views
+from tidebook.engines.text import extract_times_as_text
 from tidebook.engines.values import check_fits, is_bounded
 from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.receipts import Tally
 from tidebook.sql.statements import split
 from tidebook.templates.sql_comparisons import Comparison, Edit, apply_edits
 
-_PASSING_STATES = ("08", "40", "53300", "55P03", "57P")
+_TRANSIENT_STATES = ("08", "40", "53300", "55P03", "57P")
 """Lost connections, deadlocks, too many clients, lock time-outs and shutdowns."""
 
 _SETS_STATE = re.compile(
@@ -37,17 +37,19 @@ _SETS_STATE = re.compile(
 )
 """Matches the words of a statement whose effect may last as long as the server's session."""
 
-FEATURES = "select exists (select from pg_class where relrowsecurity), exists (select from pg_publication)"
+FEATURES_SQL = "select exists (select from pg_class where relrowsecurity), exists (select from pg_publication)"
 
 
 class Features(NamedTuple):
-    """What the database uses at all. Most use neither, and are spared the checks."""
+    """Whether the database uses these features at all. Most use neither, and are spared the checks for them."""
 
     row_security: bool
     publications: bool
 
 
 class Postgres(Database):
+    """A session on a PostgreSQL connection. `transactions` hides whether there is a pooler in between."""
+
     driver_errors = (psycopg.Error,)
     longest_name = 63
     system_columns = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
@@ -91,16 +93,26 @@ class Postgres(Database):
             rows = self.fetch(sql)
             columns = [[str(row[place]) for row in rows] for place in range(len(schema))]
             return pa.table(columns, schema.names).to_reader()
-        lines = self._copy_out(copy_out.exporting(sql, schema, is_zoned=bool(self.zone)))
-        return copy_out.imported(copy_out.parse_copy(lines, len(schema)), schema)
+        lines = self._copy_out(copy_out.export_query(sql, schema, is_zoned=bool(self.zone)))
+        return copy_out.import_batches(copy_out.parse_copy(lines, len(schema)), schema)
 
     def extract(self, sql: str, known: pa.Schema | None = None) -> pa.RecordBatchReader:
         schema = self._describe(sql, known)
         with self.calling_driver():
             self._transactions.release()
         zone = self.zone.key if self.zone else "UTC"
-        query = copy_out.exporting(sql, schema, is_zoned=bool(self.zone))
-        return copy_out.imported(read_bulk(self._address, query, zone, self.stop), schema)
+        query = copy_out.export_query(sql, schema, is_zoned=bool(self.zone))
+        return copy_out.import_batches(copy_out.read_with_adbc(self._address, query, zone, self.stop), schema)
+
+    def extract_as_declared(
+        self, query: str, known: pa.Schema | None, texts: Collection[str], doubles: Collection[str]
+    ) -> pa.RecordBatchReader:
+        """A `numeric` can hold NaN, infinity and any number of digits. Text and doubles can too, but no decimal."""
+        columns = self.describe(f"({query}\n) q", known)
+        wanted = dict.fromkeys(texts, "text") | dict.fromkeys(doubles, "float8")
+        numerics = (one.name for one in columns if pa.types.is_decimal(one.type) and one.name.lower() in wanted)
+        casts = {name: f"{self.quote(name)}::{wanted[name.lower()]}" for name in numerics}
+        return extract_times_as_text(self, self.replace_columns(query, columns, casts), columns, texts)
 
     def _prepare(self, sql: str) -> psycopg.pq.abc.PGresult:
         with self._statement():
@@ -124,7 +136,7 @@ class Postgres(Database):
         )
 
     def operand_types(self, sql: str, comparisons: Sequence[Comparison]) -> list[pa.DataType | None]:
-        """Each is compared with a parameter instead, to which the server gives the operand's type."""
+        """Ask the server: each operand is compared with a parameter instead, which then gets the operand's type."""
         edits = (Edit(one.start, one.end, f"{one.operand.text} < ${n} ") for n, one in enumerate(comparisons, 1))
         with self._statement(), self._transactions.trial():
             result = self._connection.pgconn.prepare(b"", apply_edits(sql, edits).encode())
@@ -144,17 +156,17 @@ class Postgres(Database):
         binary = copy_in.fits_binary(rows.schema.types, list(map(columns.ftype, range(columns.nfields))))
         sql = f"copy {target} ({names}) from stdin (format {'binary' if binary else 'text'})"
         cursor = self._connection.cursor()
-        # This writer has its own thread, so the server reads one batch while we spell the next.
+        # This writer has its own thread, so the server reads one batch while we encode the next.
         with self._statement(changes=True), cursor.copy(sql.encode(), writer=QueuedLibpqWriter(cursor)) as copy:
             # It would take an empty batch for the end.
-            for piece in (copy_in.in_binary if binary else copy_in.in_text)(filter(len, rows)):
+            for piece in (copy_in.encode_binary if binary else copy_in.encode_text)(filter(len, rows)):
                 copy.write(piece)
 
     def begin(self, locks: Sequence[TableName]) -> None:
         with self.calling_driver():
             self._transactions.begin("".join(f"select pg_advisory_xact_lock({_lock_number(one)});" for one in locks))
         for table in locks if self._features.publications else ():
-            self._identify_rows(table)
+            self._ensure_replica_identity(table)
 
     def commit(self) -> None:
         with self.calling_driver():
@@ -177,13 +189,16 @@ class Postgres(Database):
         with suppress(psycopg.Error):
             self._connection.cancel_safe(timeout=2)
 
-    def explain(self, error: Exception) -> TidebookError:
+    def translate_error(self, error: Exception) -> TidebookError:
         state = getattr(error, "sqlstate", None)
-        passing = state.startswith(_PASSING_STATES) if state else isinstance(error, psycopg.OperationalError)
-        return (Transient if passing else Failure)(f"{self.label}: {str(error).strip()}")
+        is_transient = state.startswith(_TRANSIENT_STATES) if state else isinstance(error, psycopg.OperationalError)
+        return (Transient if is_transient else Failure)(f"{self.label}: {str(error).strip()}")
 
     def exact(self, column: str, kind: pa.DataType) -> str:
         return f"({column})::text" if kind == pa.json_() else column
+
+    def bytewise(self, column: str) -> str:
+        return f'cast({column} as text) collate "C"'
 
     def locate(self, table: TableName) -> TableName:
         """A new table gets its name in lower case, so that queries need no quotes."""
@@ -233,8 +248,8 @@ class Postgres(Database):
         self.execute(f"alter table {self.table_sql(table)} replica identity full")
         self._mark_untyped(table, columns)
 
-    def _identify_rows(self, table: TableName) -> None:
-        """A published table with no replica identity refuses deletes. This gives one to it, and to ours beside it."""
+    def _ensure_replica_identity(self, table: TableName) -> None:
+        """Give a published table, and Tidebook's tables beside it, a replica identity. Without one, deletes fail."""
         name = self.literal(table.name)
         for (lacking,) in self.fetch(
             "select c.oid::regclass::text from pg_class c join pg_namespace n on n.oid = relnamespace "
@@ -251,6 +266,7 @@ class Postgres(Database):
         self._mark_untyped(table, [column])
 
     def _mark_untyped(self, table: TableName, columns: Iterable[pa.Field]) -> None:
+        """Mark the columns that have no type yet with a comment, since PostgreSQL has no null type."""
         for column in columns:
             if pa.types.is_null(column.type):
                 self._comment(table, column, NO_VALUE_YET)
@@ -259,7 +275,7 @@ class Postgres(Database):
         self.execute(f"comment on column {self.table_sql(table)}.{self.quote(column.name)} is {self.literal(text)}")
 
     def retype(self, table: TableName, old: pa.Field, kind: pa.DataType) -> None:
-        with views_set_aside(self, table):
+        with recreating_views(self, table):
             self._retype(table, old, kind, self.quote(old.name))
 
     def _retype(self, table: TableName, old: pa.Field, kind: pa.DataType, value: str) -> None:
@@ -292,9 +308,9 @@ class Postgres(Database):
         if not existing:
             return super().swap(new, old)
         if self._features.publications:
-            self._identify_rows(old)
+            self._ensure_replica_identity(old)
         pairs = [(existing.pop(column.name.lower(), None), column) for column in wanted]
-        with views_set_aside(self, old):
+        with recreating_views(self, old):
             # First, since a table cannot be altered while deferred checks of its deleted rows are pending.
             for column in (column for before, column in pairs if before is None):
                 self.add_column(old, column)

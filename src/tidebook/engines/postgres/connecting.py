@@ -1,4 +1,4 @@
-"""From a PostgreSQL URL to a connection, and the settings that Tidebook works with."""
+"""Connects to PostgreSQL, and defines the session settings that Tidebook relies on."""
 
 import os
 from typing import Any
@@ -20,18 +20,26 @@ _SETTINGS = {
     "client_encoding": "UTF8",
     "standard_conforming_strings": "on",
 }
-"""So that values are spelt the same, whatever the defaults of the server and the user."""
+"""These make values print the same, whatever the defaults of the server and the user."""
 
-_LASTING = ("authentication", "password", "does not exist", "no such database", "pg_hba.conf", "permission denied")
+_PERMANENT_ERRORS = (
+    "authentication",
+    "password",
+    "does not exist",
+    "no such database",
+    "pg_hba.conf",
+    "permission denied",
+)
 _RANDOM = os.urandom(4).hex()
 
 
 def this_runner() -> str:
+    """The part of `application_name` that identifies this process."""
     return f"tidebook:{_RANDOM}:{os.getpid()}@"
 
 
 def application_name(address: Address) -> str:
-    """The URL's own, if it has one, and then this process. The server keeps 63 bytes."""
+    """The name of a session: the URL's own, if any, and then this process. The server keeps 63 bytes."""
     given = str(psycopg.conninfo.conninfo_to_dict(address.url).get("application_name", ""))
     return f"{given.encode()[:32].decode(errors='ignore')} {this_runner()}{os.uname().nodename}".lstrip()
 
@@ -46,10 +54,15 @@ def connect(address: Address) -> psycopg.Connection[Any]:
 
 
 def cannot_connect(address: Address, error: psycopg.Error) -> Failure:
-    passing = isinstance(error, psycopg.OperationalError) and not any(sign in str(error) for sign in _LASTING)
-    return (Transient if passing else Failure)(f"Cannot connect to {address.label}: {error}")
+    is_transient = isinstance(error, psycopg.OperationalError) and not any(
+        phrase in str(error) for phrase in _PERMANENT_ERRORS
+    )
+    return (Transient if is_transient else Failure)(f"Cannot connect to {address.label}: {error}")
 
 
 def settings_sql(scope: str, **more: str) -> str:
-    """`scope` is `session` or `local`. These are no queries, so a user's `set transaction` may still follow."""
+    """Statements that apply the settings for a `scope` of `session` or `local`.
+
+    They are not queries, so a user's `set transaction` may still follow them.
+    """
     return "; ".join(f"set {scope} {name} = {quote(value)}" for name, value in (_SETTINGS | more).items())

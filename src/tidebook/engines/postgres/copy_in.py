@@ -1,7 +1,7 @@
-"""Rows as the input of COPY, spelled a column at a time.
+"""Encodes batches as the input of COPY, a column at a time.
 
-The server reads the binary format a third more quickly, but takes its bytes on trust. So that is used only where each
-column has exactly the type that is written, and the text format serves the rest.
+The server reads the binary format a third more quickly, but does not check its bytes against the column's type. So it
+is used only where each column has exactly the type that is written, and the text format serves the rest.
 """
 
 import struct
@@ -25,29 +25,30 @@ _ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
 
 
 def fits_binary(kinds: Sequence[pa.DataType], oids: Sequence[int]) -> bool:
+    """Whether values of these types can be sent in binary to columns of these type OIDs."""
     return all(
         types.is_null(kind) or (postgres_types.oid_of(kind) == oid and getattr(kind, "precision", 0) <= _INT64_DIGITS)
         for kind, oid in zip(kinds, oids, strict=True)
     )
 
 
-def in_binary(batches: Iterable[pa.RecordBatch]) -> Iterator[bytes | memoryview]:
+def encode_binary(batches: Iterable[pa.RecordBatch]) -> Iterator[bytes | memoryview]:
     yield _HEADER
     for batch in batches:
         pieces = [_bytes(struct.pack("!h", batch.num_columns))]
         for name, values in zip(batch.schema.names, batch.columns, strict=True):
             field = _binary_field(name, values)
             pieces += [_big_endian(pc.binary_length(field).fill_null(-1)), field]
-        yield _run_together(pc.binary_join_element_wise(*pieces, _bytes(b""), null_handling="replace"))
+        yield _concatenated_bytes(pc.binary_join_element_wise(*pieces, _bytes(b""), null_handling="replace"))
     yield _TRAILER
 
 
-def in_text(batches: Iterable[pa.RecordBatch]) -> Iterator[memoryview]:
+def encode_text(batches: Iterable[pa.RecordBatch]) -> Iterator[memoryview]:
     options = pc.JoinOptions("replace", "\\N")
     for batch in batches:
         *cells, last = map(_text_field, batch.schema.names, batch.columns)
         ending = pc.binary_join_element_wise(last, text(""), text("\n"), options=options)
-        yield _run_together(pc.binary_join_element_wise(*cells, ending, text("\t"), options=options))
+        yield _concatenated_bytes(pc.binary_join_element_wise(*cells, ending, text("\t"), options=options))
 
 
 def _binary_field(name: str, values: pa.Array) -> pa.Array:
@@ -57,7 +58,7 @@ def _binary_field(name: str, values: pa.Array) -> pa.Array:
     if types.is_string(kind):
         _refuse_nul(name, values)
     elif types.is_decimal(kind):
-        return _numeric(values)
+        return _encode_numeric(values)
     elif types.is_boolean(kind):
         return _big_endian(values.cast(pa.int8()))
     elif types.is_date(kind):
@@ -69,8 +70,8 @@ def _binary_field(name: str, values: pa.Array) -> pa.Array:
     return values.cast(pa.binary())
 
 
-def _numeric(values: pa.Array) -> pa.Array:
-    """Digits in base 10,000, after their count, the power of the first, the sign and the number of decimal places."""
+def _encode_numeric(values: pa.Array) -> pa.Array:
+    """Encode decimals as a header (digit count, weight, sign and scale) and then digits in base 10,000."""
     scale = values.type.scale
     unscaled = values.view(pa.decimal128(values.type.precision, 0)).cast(pa.int64())
     rest, padding, digits = pc.abs(unscaled), -scale % 4, list[pa.Array]()
@@ -94,7 +95,7 @@ def _bytes(value: bytes) -> pa.Scalar:
 
 
 def _text_field(name: str, values: pa.Array) -> pa.Array:
-    texts = _spelled(values)
+    texts = _format_values(values)
     _refuse_nul(name, texts)
     found = bytes_of(texts)
     for mark, escape in _ESCAPES.items():
@@ -103,10 +104,10 @@ def _text_field(name: str, values: pa.Array) -> pa.Array:
     return texts
 
 
-def _spelled(values: pa.Array) -> pa.Array:
+def _format_values(values: pa.Array) -> pa.Array:
     if types.is_list(values.type):
         values = pa.concat_arrays([values])  # Now its offsets start at 0.
-        escaped = pc.replace_substring(pc.replace_substring(_spelled(values.values), "\\", "\\\\"), '"', '\\"')
+        escaped = pc.replace_substring(pc.replace_substring(_format_values(values.values), "\\", "\\\\"), '"', '\\"')
         elements = pc.binary_join_element_wise('"', escaped, '"', "").fill_null("NULL")
         joined = pc.binary_join(pa.ListArray.from_arrays(values.offsets, elements, mask=values.is_null()), ",")
         return pc.binary_join_element_wise("{", joined, "}", "")
@@ -120,5 +121,5 @@ def _refuse_nul(name: str, texts: pa.Array) -> None:
         raise Failure(f"Column `{name}` has a NUL character, which PostgreSQL cannot hold. Remove it with `derive`.")
 
 
-def _run_together(rows: pa.Array) -> memoryview:
+def _concatenated_bytes(rows: pa.Array) -> memoryview:
     return memoryview(rows.buffers()[2][slice(*extent(rows))])

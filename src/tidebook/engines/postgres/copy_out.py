@@ -1,38 +1,45 @@
-"""Rows out of PostgreSQL, a column at a time."""
+"""Reads rows out of PostgreSQL and converts them a column at a time: through COPY, or ADBC for large results."""
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
 
+import adbc_driver_manager as adbc
+import adbc_driver_postgresql  # type: ignore[import-untyped]
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from tidebook.context import StopSignal
+from tidebook.engines.address import Address
 from tidebook.engines.columns import ANY_NUMBER, decimal
-from tidebook.engines.text import from_hex, from_text, way_in
-from tidebook.errors import Failure
+from tidebook.engines.postgres.connecting import application_name, settings_sql
+from tidebook.engines.text import from_hex, from_text, invalid_time_advice
+from tidebook.errors import Failure, Transient
 from tidebook.rows.spool import Spool
 
 _CHUNK_BYTES = 4 * 2**20
+_BATCH_BYTES = 8 * 2**20
 _NOT_DECIMALS = ("NaN", "Infinity", "-Infinity")
 _YEARS_1_TO_9999 = {"date32[day]": (-719_162, 2_932_896), "us": (-62_135_596_800 * 10**6, 253_402_300_800 * 10**6)}
 
 
-def exporting(query: str, schema: pa.Schema, *, is_zoned: bool) -> str:
-    """The query with each column in a form that loses nothing on either way out, COPY or ADBC."""
-    exported = _exported_in_a_zone if is_zoned else _exported
+def export_query(query: str, schema: pa.Schema, *, is_zoned: bool) -> str:
+    """Wrap a query so that each column is in a form that loses nothing in either COPY or ADBC."""
+    exported = _export_sql_in_zone if is_zoned else _export_sql
     selected = ", ".join(f"{exported(f'c{place}', kind)} as c{place}" for place, kind in enumerate(schema.types))
     return f"select {selected} from ({query}\n) q({', '.join(f'c{place}' for place in range(len(schema)))})"
 
 
-def _exported_in_a_zone(column: str, kind: pa.DataType) -> str:
-    """Instants are spelled in UTC. In a zone, an old one has an offset with seconds, and 0001-01-01 may be BC."""
+def _export_sql_in_zone(column: str, kind: pa.DataType) -> str:
+    """Export instants in UTC. In a zone, an old one has an offset with seconds, and 0001-01-01 may be BC."""
     if pa.types.is_list(kind) and getattr(kind.value_type, "tz", None):
-        items = f"array(select {_exported_in_a_zone('item', kind.value_type)} from unnest({column}) item)"
-        return _exported(f"(case when array_ndims({column}) = 1 then {items} else {column}::text[] end)", kind)
-    return f"({column} at time zone 'UTC')::text || '+00'" if getattr(kind, "tz", None) else _exported(column, kind)
+        items = f"array(select {_export_sql_in_zone('item', kind.value_type)} from unnest({column}) item)"
+        return _export_sql(f"(case when array_ndims({column}) = 1 then {items} else {column}::text[] end)", kind)
+    return f"({column} at time zone 'UTC')::text || '+00'" if getattr(kind, "tz", None) else _export_sql(column, kind)
 
 
-def _exported(column: str, kind: pa.DataType) -> str:
+def _export_sql(column: str, kind: pa.DataType) -> str:
     if pa.types.is_list(kind):
         return f"to_json({column}::text[])::text"
     if kind == pa.json_():
@@ -44,7 +51,7 @@ def _exported(column: str, kind: pa.DataType) -> str:
 
 
 def parse_copy(lines: Iterable[bytes | bytearray | memoryview], width: int) -> Iterator[pa.RecordBatch]:
-    """The rows of COPY in CSV, as text."""
+    """Parse the CSV output of COPY into batches of text."""
     chunk = bytearray()
     for line in lines:
         chunk += b","  # An empty first column, so that no row is blank or starts like a byte order mark.
@@ -73,19 +80,19 @@ def _parse_csv(chunk: bytearray, width: int) -> list[pa.RecordBatch]:
     return list(table.to_batches())
 
 
-def imported(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> pa.RecordBatchReader:
-    """Give exported rows their types."""
+def import_batches(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> pa.RecordBatchReader:
+    """Convert the rows of an `export_query` to their types."""
     if ANY_NUMBER in schema.types:
-        batches, schema = _sized(batches, schema)
+        batches, schema = _size_numerics(batches, schema)
     typed = (
-        pa.record_batch([_imported(*pair) for pair in zip(schema, batch.columns, strict=True)], schema=schema)
+        pa.record_batch([_import_array(*pair) for pair in zip(schema, batch.columns, strict=True)], schema=schema)
         for batch in batches
     )
     return pa.RecordBatchReader.from_batches(schema, typed)
 
 
-def _sized(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> tuple[Spool, pa.Schema]:
-    """A `numeric` with no precision, such as any sum, gets one that holds all its values."""
+def _size_numerics(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> tuple[Spool, pa.Schema]:
+    """Give each `numeric` with no precision, such as any sum, a precision that holds all its values."""
     spool = Spool()
     sizes = {place: (1, 0) for place, kind in enumerate(schema.types) if kind == ANY_NUMBER}
     for batch in batches:
@@ -98,12 +105,12 @@ def _sized(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> tuple[Spool,
     for place, (whole, scale) in sizes.items():
         column = schema.field(place)
         if whole + scale > 75:
-            raise Failure(f"Column `{column.name}` needs more than 75 digits. {_other_types(column.name)}")
+            raise Failure(f"Column `{column.name}` needs more than 75 digits. {_suggest_other_types(column.name)}")
         schema = schema.set(place, column.with_type(decimal(max(whole + scale, 38), scale)))
     return spool, schema
 
 
-def _imported(column: pa.Field, values: pa.Array) -> pa.Array:
+def _import_array(column: pa.Field, values: pa.Array) -> pa.Array:
     kind = column.type
     if not pa.types.is_string(values.type):
         _check_finite(column.name, values)
@@ -112,10 +119,10 @@ def _imported(column: pa.Field, values: pa.Array) -> pa.Array:
         return pc.starts_with(values, "t")
     if pa.types.is_binary(kind):
         return from_hex(pc.utf8_slice_codeunits(values, 2))
-    if pa.types.is_decimal(kind) and len(odd := values.filter(pc.is_in(values, pa.array(_NOT_DECIMALS)))):
+    if pa.types.is_decimal(kind) and len(invalid := values.filter(pc.is_in(values, pa.array(_NOT_DECIMALS)))):
         raise Failure(
-            f"Column `{column.name}` has `{odd[0]}`, which no decimal can hold. To load it as null, set "
-            f'`nulls: ["{odd[0]}"]` under `from`. {_other_types(column.name)}'
+            f"Column `{column.name}` has `{invalid[0]}`, which no decimal can hold. To load it as null, set "
+            f'`nulls: ["{invalid[0]}"]` under `from`. {_suggest_other_types(column.name)}'
         )
     if not pa.types.is_list(kind):
         return from_text(column.name, values, kind)
@@ -125,21 +132,53 @@ def _imported(column: pa.Field, values: pa.Array) -> pa.Array:
         raise Failure(
             f"Column `{column.name}` has an array of more than one dimension. Select it with to_json() in `sql`."
         ) from None
-    elements = _imported(column.with_type(kind.value_type), lists.values)
+    elements = _import_array(column.with_type(kind.value_type), lists.values)
     return pa.ListArray.from_arrays(lists.offsets, elements, mask=lists.is_null())
 
 
-def _other_types(name: str) -> str:
+def _suggest_other_types(name: str) -> str:
     return f"To keep it, set `columns: {{{name}: double}}`, or `text` for every digit. In a query, cast it to either."
 
 
 def _check_finite(name: str, values: pa.Array) -> None:
-    """ADBC turns `infinity` into a time that is far off."""
+    """Refuse infinite times, which ADBC turns into times in the far past or future."""
     if pa.types.is_date(values.type) or pa.types.is_timestamp(values.type):
         least, most = _YEARS_1_TO_9999[getattr(values.type, "unit", str(values.type))]
         found = pc.min_max(values.view(pa.int32() if pa.types.is_date(values.type) else pa.int64())).as_py()
         if found["min"] is not None and not least <= found["min"] <= found["max"] <= most:
             raise Failure(
                 f"Column `{name}` has infinity, or a time outside the years 1 to 9999. "
-                + way_in(name, "infinity", "-infinity")
+                + invalid_time_advice(name, "infinity", "-infinity")
             )
+
+
+def read_with_adbc(address: Address, query: str, zone: str, stop: StopSignal) -> Iterator[pa.RecordBatch]:
+    """Stream a query on a connection of its own. ADBC is quick, since it makes no Python object for a row.
+
+    The settings are local to the transaction, so that none reaches another client of a pooler.
+    """
+    settings = settings_sql("local", timezone=zone, application_name=application_name(address))
+    try:
+        with (
+            closing(adbc_driver_postgresql.connect(address.url)) as database,
+            closing(adbc.AdbcConnection(database)) as connection,
+            closing(adbc.AdbcStatement(connection)) as statement,
+            stop.calling(lambda: _cancel(connection)),
+        ):
+            statement.set_sql_query(f"begin read only; {settings}")
+            statement.execute_update()
+            statement.set_options(**{"adbc.postgresql.batch_size_hint_bytes": str(_BATCH_BYTES)})
+            statement.set_sql_query(query)
+            with pa.RecordBatchReader.from_stream(statement.execute_query()[0]) as rows:
+                yield from rows
+            statement.set_sql_query("rollback")
+            statement.execute_update()
+    except (adbc.Error, OSError, pa.ArrowException) as error:
+        stop.check()
+        lost = any(phrase in str(error) for phrase in ("connection", "terminating", "conflict with recovery"))
+        raise (Transient if lost else Failure)(f"{address.label}: {error}") from error
+
+
+def _cancel(connection: adbc.AdbcConnection) -> None:
+    with suppress(adbc.Error):
+        connection.cancel()

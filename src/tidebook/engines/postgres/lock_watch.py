@@ -1,6 +1,6 @@
-"""Says whose lock a run waits for, and ends the session of a runner that froze while it held one.
+"""Reports whose lock a run waits for, and terminates the session of a runner that froze while it held one.
 
-No timeout of the server's would do: none ends a session whose client stops in the middle of a COPY.
+No server timeout can do that: none ends a session whose client stops in the middle of a COPY.
 """
 
 import re
@@ -31,7 +31,7 @@ select pid, usename, application_name, {progress}, coalesce(wait_event_type = 'C
 from waits join pg_stat_activity a using (pid)
 where strpos(application_name, %(own)s) = 0
 """
-_END = "select pg_terminate_backend(pid) from pg_stat_activity a where pid = %s and {progress} = %s"
+_TERMINATE = "select pg_terminate_backend(pid) from pg_stat_activity a where pid = %s and {progress} = %s"
 _PROGRESS = "concat(state_change, (select bytes_processed from pg_stat_progress_copy c where c.pid = a.pid))"
 _PROGRESS_BEFORE_14 = "concat(case state when 'active' then clock_timestamp() else state_change end)"
 
@@ -47,7 +47,7 @@ class _Blocker(NamedTuple):
 
 
 class LockWatch:
-    """Looks from a connection of its own, and only while one of the run's sessions has been open for some seconds."""
+    """A thread that polls for blockers on its own connection, once a session has been open for some seconds."""
 
     def __init__(self, address: Address) -> None:
         self._address = address
@@ -58,6 +58,7 @@ class LockWatch:
 
     @contextmanager
     def watching(self, context: ConnectorContext) -> Iterator[None]:
+        """Register an open session for the duration of the block."""
         if self._started.acquire(blocking=False):
             threading.Thread(target=self._watch, args=(context.settings.lease.seconds,), daemon=True).start()
         self._sessions[key := object()] = time.monotonic(), context
@@ -76,9 +77,9 @@ class LockWatch:
                 if time.monotonic() - opened >= interval:
                     # The sessions themselves report a server that cannot be reached.
                     with suppress(Failure, psycopg.Error), connect(self._address) as connection:
-                        self._look(connection, context, lease)
+                        self._check_blockers(connection, context, lease)
 
-    def _look(self, connection: psycopg.Connection[Any], context: ConnectorContext, lease: float) -> None:
+    def _check_blockers(self, connection: psycopg.Connection[Any], context: ConnectorContext, lease: float) -> None:
         progress = _PROGRESS if connection.info.server_version >= 14_00_00 else _PROGRESS_BEFORE_14
         found = connection.execute(_BLOCKERS.format(progress=progress).encode(), {"own": this_runner()})
         blockers, now = [_Blocker(*row) for row in found], time.monotonic()
@@ -93,6 +94,6 @@ class LockWatch:
                 context.log.warning(f"Waiting for a lock in {self._address.label}, which {session} holds.")
             if now - self._silent_since.get((one.pid, one.progress), now) < lease:
                 continue
-            if connection.execute(_END.format(progress=progress).encode(), (one.pid, one.progress)).fetchone():
+            if connection.execute(_TERMINATE.format(progress=progress).encode(), (one.pid, one.progress)).fetchone():
                 context.log.warning(f"Ended {session}: its runner held a lock, and was silent for longer than `lease`.")
         self._announced = {one.pid for one in blockers}

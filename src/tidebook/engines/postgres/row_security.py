@@ -1,4 +1,4 @@
-"""Row security hides rows with no error, so a table that it hides whole would pass for an empty one."""
+"""Detects tables whose rows are all hidden by row-level security. That raises no error, so they would look empty."""
 
 from typing import Any
 
@@ -58,7 +58,10 @@ def check_rows_visible(transactions: Direct, sql: str, verb: str, label: str) ->
 
 
 def _is_filtered(transactions: Direct, sql: str) -> bool:
-    """Only the server knows whose rights apply behind a view. With the setting off, it refuses what it would filter."""
+    """Whether row security applies to the statement.
+
+    Only the server knows whose rights apply behind a view. With the setting off, it refuses what it would filter.
+    """
     with transactions.trial():
         transactions.connection.execute("set local row_security = off")
         result = _plan(transactions.connection, sql)
@@ -66,7 +69,7 @@ def _is_filtered(transactions: Direct, sql: str) -> bool:
 
 
 def _plan(connection: psycopg.Connection[Any], sql: str) -> psycopg.pq.abc.PGresult:
-    """This way of sending takes one statement only, so that nothing is run."""
+    """Plan a statement without running it. The extended protocol takes one statement only, so no second one can run."""
     return connection.pgconn.exec_params(f"explain (costs off) {sql}".encode(), None)
 
 

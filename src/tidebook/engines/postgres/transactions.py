@@ -1,7 +1,8 @@
-"""When transactions begin and end, and how long settings and temporary tables last.
+"""Manages transactions, settings and temporary tables on a PostgreSQL connection, with or without a pooler.
 
-A connection to the server itself keeps both until the session ends. A pooler hands the server's session to another
-client after each transaction, so there nothing is sent outside a transaction, and nothing is left when it ends.
+A connection to the server itself keeps settings and temporary tables until the session ends. A pooler hands the
+server's session to another client after each transaction, so there nothing is sent outside a transaction, and nothing
+is left when it ends.
 """
 
 from collections.abc import Iterator
@@ -32,12 +33,12 @@ class Direct:
         self.connection, self._read_only = connection, read_only
 
     def start(self) -> str:
-        """Returns the default schema."""
+        """Set the session up, and return its default schema."""
         more = {"default_transaction_read_only": "on"} if self._read_only else {}
         return self._default_schema(f"{settings_sql('session', timezone='UTC', **more)};")
 
     def finish(self) -> bool:
-        """Returns whether the connection can serve another session."""
+        """Clean up after the session, and return whether the connection can serve another."""
         if not self._is_idle:
             return False
         self._send("discard all")
@@ -45,7 +46,7 @@ class Direct:
 
     @contextmanager
     def statement(self, *, changes: bool = False) -> Iterator[None]:
-        """Encloses each use of the connection."""
+        """Wrap each use of the connection. `changes` says that the statement may write."""
         yield
 
     @contextmanager
@@ -54,7 +55,7 @@ class Direct:
 
     @contextmanager
     def trial(self) -> Iterator[None]:
-        """Whatever the body does is undone, also if it fails."""
+        """Undo whatever the block does, whether or not it fails."""
         inside = "savepoint trial", "rollback to trial; release trial"
         opening, closing = ("begin", "rollback") if self._is_idle else inside
         self._send(opening)
@@ -64,6 +65,7 @@ class Direct:
             self._send(closing)
 
     def begin(self, first: str = "") -> None:
+        """Start a transaction, and send `first` in the same round trip."""
         self._send(f"{_BEGIN}; {first}")
 
     def commit(self) -> None:
@@ -76,10 +78,10 @@ class Direct:
         self._send(f"set timezone = {quote(zone)}")
 
     def note_user_state(self) -> None:
-        """A user's statement may have set something for the rest of the session."""
+        """Record that a user's statement may have set something for the rest of the session."""
 
     def release(self) -> None:
-        """Give the server's session back to a pooler, unless it has something of ours."""
+        """Give the server's session back to a pooler, unless it holds uncommitted changes."""
 
     @property
     def _is_idle(self) -> bool:
@@ -96,7 +98,11 @@ class Direct:
 
 
 class Pooled(Direct):
-    """Statements before `begin` open the transaction early. A savepoint lets each fail alone, as if it had its own."""
+    """One session through a pooler in transaction mode.
+
+    A statement before `begin` opens the transaction early. A savepoint lets each such statement fail alone, as if it
+    had a transaction of its own.
+    """
 
     keeps_state = False
 

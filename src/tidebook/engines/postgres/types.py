@@ -1,4 +1,4 @@
-"""PostgreSQL's types and Arrow's."""
+"""Maps between PostgreSQL's types and Arrow's."""
 
 import pyarrow as pa
 from psycopg.postgres import types as registry
@@ -28,7 +28,7 @@ _WIDEST = 76
 
 
 def arrow_type(oid: int, modifier: int) -> pa.DataType:
-    """Text for those that Arrow lacks, such as intervals, ranges and enums."""
+    """The Arrow type for a type OID. It is text for those that Arrow lacks, such as intervals, ranges and enums."""
     if (info := registry.get(oid)) is None:
         return pa.string()
     kind = _OWN.get({"jsonb": "json"}.get(info.name, info.name), pa.string())
@@ -48,7 +48,7 @@ def result_column(name: str, oid: int, modifier: int) -> pa.Field:
 
 
 def oid_of(kind: pa.DataType) -> int | None:
-    """None for a list, and for any type that PostgreSQL does not have as it is."""
+    """The OID of the matching PostgreSQL type. None for a list, and for a type with no exact match."""
     name = "numeric" if pa.types.is_decimal(kind) else _SQL.get(str(kind))
     return registry[name].oid if name else None
 

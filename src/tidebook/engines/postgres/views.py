@@ -1,4 +1,4 @@
-"""PostgreSQL will not change a column that a view uses, so the views are dropped and made again."""
+"""Drops and recreates the views on a table, since PostgreSQL will not change a column that a view uses."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,8 +36,11 @@ order by depth
 
 
 @contextmanager
-def views_set_aside(database: Database, table: TableName) -> Iterator[None]:
-    """Owners, grants and options are kept. Materialized views and views with triggers are left for the user."""
+def recreating_views(database: Database, table: TableName) -> Iterator[None]:
+    """Drop the views on a table for the duration of the block, and recreate them with their owners and grants.
+
+    Materialized views and views with triggers are left for the user.
+    """
     views = database.fetch(_VIEWS.format(table=database.literal(database.table_sql(table))))
     for name, _ in reversed(views):
         database.execute(f"drop view {name}")

@@ -4,7 +4,6 @@ import re
 import sqlite3
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from decimal import Decimal
 from secrets import token_hex
 from typing import Any
 
@@ -16,7 +15,7 @@ from tidebook.engines.address import Address
 from tidebook.engines.columns import customised
 from tidebook.engines.database import Database
 from tidebook.engines.session import BATCH_ROWS, Literal
-from tidebook.engines.sqlite import times as sqlite_times
+from tidebook.engines.sqlite import functions as sqlite_functions
 from tidebook.engines.sqlite import types as sqlite_types
 from tidebook.engines.values import conform
 from tidebook.errors import Failure, TidebookError
@@ -24,23 +23,26 @@ from tidebook.templates.sql_comparisons import Comparison
 
 
 class SQLite(Database):
+    """A session on its own connection to a SQLite file."""
+
     driver_errors = (sqlite3.Error,)
-    times_are_text = True
+    times_are_text = has_dynamic_types = True
     unit_type = "TEXT"
 
     def __init__(self, connection: sqlite3.Connection, address: Address, context: ConnectorContext) -> None:
         super().__init__(address, context.stop)
         self._connection, self._log = connection, context.log
 
-    def explain(self, error: Exception) -> TidebookError:
+    def translate_error(self, error: Exception) -> TidebookError:
         if "user-defined function raised" not in str(error):  # SQLite does not pass on what `_tidebook_instant` says.
-            return super().explain(error)
+            return super().translate_error(error)
         return Failure(
             f"{self.label}: a column that is compared with a time holds a value that is not an ISO 8601 time. "
             "To find it, select the rows in which datetime() of that column is null."
         )
 
     def _run(self, sql: str) -> sqlite3.Cursor:
+        """Run a statement, and wait for as long as another connection has the database locked."""
         waits = 0
         with self.calling_driver():
             while True:
@@ -76,10 +78,10 @@ class SQLite(Database):
         ]
         with self.calling_driver():
             chunks = iter(lambda: cursor.fetchmany(BATCH_ROWS), [])
-            return sqlite_types.imported(names, declared, chunks)
+            return sqlite_types.import_rows(names, declared, chunks)
 
     def _declared_types(self, query: str) -> list[str]:
-        """Python's driver does not report them, but a view does."""
+        """The declared types of a query's columns. Python's driver does not report them, but a view does."""
         self.execute(f"create temporary view _tidebook_query as {query}")
         try:
             return [row[2] for row in self.fetch("pragma temp.table_info(_tidebook_query)")]
@@ -91,7 +93,9 @@ class SQLite(Database):
         sql = f"insert into {self.table_sql(table)} ({self.quote_all(names)}) values ({', '.join('?' * len(names))})"
         for batch in rows:
             with self.calling_driver():
-                self._connection.executemany(sql, zip(*map(sqlite_types.exported, names, batch.columns), strict=True))
+                self._connection.executemany(
+                    sql, zip(*map(sqlite_types.export_values, names, batch.columns), strict=True)
+                )
 
     def begin(self, locks: Sequence[TableName]) -> None:
         self.execute("begin immediate")
@@ -115,14 +119,17 @@ class SQLite(Database):
     def ordered(self, column: str, kind: pa.DataType) -> str:
         return f"{column} collate _tidebook_decimal" if pa.types.is_decimal(kind) else column
 
-    def at_least(self, column: str, kind: pa.DataType, number: Decimal) -> str:
-        return super().at_least(self.ordered(column, kind), kind, number)
+    def bytewise(self, column: str) -> str:
+        return f"cast({column} as blob)"
 
-    def text_time(self, column: str, operator: str, moment: datetime) -> str:
-        return sqlite_times.text_time(column, operator, moment)
+    def exact_sum(self, column: str, kind: pa.DataType) -> str | None:
+        return f"_tidebook_sum({column})" if pa.types.is_decimal(kind) else None
+
+    def compare_text_time(self, column: str, operator: str, moment: datetime) -> str:
+        return sqlite_functions.compare_text_time(column, operator, moment)
 
     def operand_types(self, sql: str, comparisons: Sequence[Comparison]) -> list[pa.DataType | None]:
-        return sqlite_times.operand_types(sql, comparisons)
+        return sqlite_functions.operand_types(sql, comparisons)
 
     def locate(self, table: TableName) -> TableName:
         if table.schema.lower() not in ("", "main", "temp"):
@@ -173,7 +180,7 @@ class SQLite(Database):
             self.execute(statement)
 
     def _definitions(self, table: TableName) -> list[str]:
-        """The table's, then those of its indexes and triggers."""
+        """The `create` statements of the table, and then of its indexes and triggers."""
         mine = f"tbl_name = {self.literal(table.name)} collate nocase and sql is not null"
         return [sql for (sql,) in self.fetch(f"select sql from sqlite_master where {mine} order by type <> 'table'")]
 

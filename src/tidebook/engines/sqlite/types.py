@@ -1,4 +1,7 @@
-"""SQLite keeps any value in any column, so a declared type is a hint, taken only if every value bears it out."""
+"""Maps between SQLite's values and Arrow's types.
+
+SQLite allows any value in any column, so a declared type is a hint, which is used only if every value fits it.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -42,7 +45,7 @@ _HINTS = [
 
 
 def declared_type(declared: str) -> tuple[pa.DataType, bool]:
-    """What a column can take with no loss, and whether Tidebook would declare it so."""
+    """The Arrow type that a column can take with no loss, and whether Tidebook would declare it that way."""
     declared = declared.upper()
     if declared in _OWN:
         return _OWN[declared], True
@@ -69,7 +72,8 @@ def type_sql(kind: pa.DataType) -> str:
     return f"DECIMAL_TEXT({kind.precision},{kind.scale})" if pa.types.is_decimal(kind) else _DECLARED[str(kind)]
 
 
-def exported(name: str, values: pa.Array) -> list[Any]:
+def export_values(name: str, values: pa.Array) -> list[Any]:
+    """Convert a column to the Python values that the driver stores."""
     kind = values.type
     if pa.types.is_floating(kind) and pc.any(pc.is_nan(values)).as_py():
         raise Failure(f"Column `{name}` has NaN, which SQLite would turn into null. Replace it with `derive`.")
@@ -77,40 +81,41 @@ def exported(name: str, values: pa.Array) -> list[Any]:
     return list((values if as_it_is else to_text(values)).to_pylist())
 
 
-def imported(names: list[str], declared: list[str], chunks: Iterable[list[Any]]) -> pa.RecordBatchReader:
+def import_rows(names: list[str], declared: list[str], chunks: Iterable[list[Any]]) -> pa.RecordBatchReader:
+    """Convert chunks of rows to batches. All are spooled first, since any value may rule out a column's type."""
     spool = Spool()
-    held: list[set[pa.DataType]] = [set() for _ in names]
-    hopes = [_hopes(name) for name in declared]
+    found_types: list[set[pa.DataType]] = [set() for _ in names]
+    candidates = [_candidate_types(name) for name in declared]
     for rows in chunks:
-        columns = [_as_held(*pair) for pair in zip(names, zip(*rows, strict=True), strict=True)]
+        columns = [_to_array(*pair) for pair in zip(names, zip(*rows, strict=True), strict=True)]
         spool.add(pa.record_batch(columns, names))
         for place, values in enumerate(columns):
             if values.null_count < len(values):
-                held[place].add(values.type)
-                hopes[place] = [kind for kind in hopes[place] if _can_be(values, kind)]
-    types = [_chosen(*facts) for facts in zip(names, declared, hopes, held, strict=True)]
+                found_types[place].add(values.type)
+                candidates[place] = [kind for kind in candidates[place] if _fits(values, kind)]
+    types = [_choose_type(*facts) for facts in zip(names, declared, candidates, found_types, strict=True)]
     schema = pa.schema(zip(names, types, strict=True))
     batches = (pa.record_batch(list(map(_cast, batch.columns, types)), schema=schema) for batch in spool)
     return pa.RecordBatchReader.from_batches(schema, batches)
 
 
-def _hopes(declared: str) -> list[pa.DataType]:
-    """The types to try, best first."""
+def _candidate_types(declared: str) -> list[pa.DataType]:
+    """The types to try for a column, best first."""
     kind, _ = declared_type(declared)
     hinted = [kind, INSTANT, pa.timestamp("us")] if pa.types.is_timestamp(kind) else [kind]
     exact = [kind] if (kind := _decimal(declared)) else []
     return [*exact, *(hinted if declared and not exact else []), pa.int64(), pa.float64(), pa.binary(), pa.string()]
 
 
-def _chosen(name: str, declared: str, hopes: list[pa.DataType], held: set[pa.DataType]) -> pa.DataType:
-    if not held and not declared:
+def _choose_type(name: str, declared: str, candidates: list[pa.DataType], found_types: set[pa.DataType]) -> pa.DataType:
+    if not found_types and not declared:
         return pa.null()
-    if not hopes:
+    if not candidates:
         raise Failure(f"Column `{name}` has both bytes and other values. Cast it to one type in a query under `sql`.")
-    return hopes[0] if declared or len(held) > 1 else next(iter(held))
+    return candidates[0] if declared or len(found_types) > 1 else next(iter(found_types))
 
 
-def _as_held(name: str, values: Sequence[Any]) -> pa.Array:
+def _to_array(name: str, values: Sequence[Any]) -> pa.Array:
     kinds = set(map(type, values)) - {type(None)}
     if len(kinds) < 2:
         return pa.array(values)
@@ -122,7 +127,7 @@ def _as_held(name: str, values: Sequence[Any]) -> pa.Array:
     return pa.array([None if value is None else str(value) for value in values])
 
 
-def _can_be(values: pa.Array, kind: pa.DataType) -> bool:
+def _fits(values: pa.Array, kind: pa.DataType) -> bool:
     if pa.types.is_binary(kind) or pa.types.is_binary(values.type):
         return bool(kind == values.type)
     if pa.types.is_string(values.type) and kind in (pa.int64(), pa.float64(), pa.bool_()):

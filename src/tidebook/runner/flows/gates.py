@@ -78,12 +78,12 @@ def _wait_for_gate(bound: BoundJob, awaited: Awaited, window: Window) -> Gate:
 
 def _evaluate_when(bound: BoundJob, stage: Stage, window: Window) -> bool:
     from tidebook.engines.opening import open_database
-    from tidebook.engines.user_sql import exact_times
+    from tidebook.engines.user_sql import prepare_user_sql
 
     assert stage.when
     scope = bound.unit_scope(Unit(bound.job.name, (), window), {})
     with open_database(bound.runtime.connector_context(scope), stage.connection) as db:
-        reader = db.read(exact_times(db, stage.when.render_marked(scope, db.dialect)))
+        reader = db.read(prepare_user_sql(db, stage.when.render_marked(scope, db.dialect)))
         values = next((batch.column(0).slice(0, 2).to_pylist() for batch in reader if batch.num_rows), [None])
     if len(reader.schema) != 1 or len(values) != 1 or isinstance(values[0], str | bytes):
         raise Failure(f"`when` of stage {stage.name} must give one value that is true or false, such as count(*) > 0.")

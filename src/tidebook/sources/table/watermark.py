@@ -19,8 +19,8 @@ from tidebook.config.tables import TableSource
 from tidebook.context import UnitContext
 from tidebook.engines.address import address_of
 from tidebook.engines.columns import INSTANT, find
-from tidebook.engines.filters import compare_time
 from tidebook.engines.session import Session
+from tidebook.engines.time_filters import compare_time
 from tidebook.errors import Failure
 from tidebook.planning.fingerprint import Basis
 from tidebook.receipts import DestinationState

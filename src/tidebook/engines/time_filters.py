@@ -1,4 +1,4 @@
-"""Conditions on a date or time that mean the same whatever the zones of server, session and machine.
+"""Builds conditions on dates and times that do not depend on the zone of the server, the session or the machine.
 
 A `moment` here has a fixed offset. Values with a zone are compared with its instant, and others with its wall clock.
 """
@@ -15,24 +15,27 @@ from tidebook.times import SECOND, Instant, to_datetime
 
 
 def in_window(database: Session, column: pa.Field, window: Window, zone: tzinfo) -> str:
-    """`zone` is that of the values that carry none."""
+    """A condition that a column's time lies in a window. `zone` applies to values that have none."""
     start, end = moment_of(window.start, zone, ">="), moment_of(window.end, zone, "<")
     return f"{compare_time(database, column, '>=', start)} and {compare_time(database, column, '<', end)}"
 
 
 def compare_time(database: Session, column: pa.Field, operator: str, moment: datetime) -> str:
+    """A condition that compares a column of dates, timestamps or ISO 8601 text with a moment."""
     name, kind = database.quote(column.name), column.type
     if not is_text(kind) and not is_moment(kind):
         raise Failure(f"Column `{column.name}` is {kind}, not a date or time. Cast it to one in a query under `sql`.")
     if database.times_are_text:
-        return f"({roughly(name, operator, moment)} and {database.text_time(name, operator, moment)})"
+        return (
+            f"({coarse_text_filter(name, operator, moment)} and {database.compare_text_time(name, operator, moment)})"
+        )
     if is_text(kind):
-        return database.text_time(name, operator, moment)
+        return database.compare_text_time(name, operator, moment)
     return f"{name} {operator} {time_literal(database, kind, operator, moment)}"
 
 
 def time_literal(database: Session, kind: pa.DataType, operator: str, moment: datetime) -> str:
-    """What a date or timestamp is compared with. A date stands for its midnight."""
+    """The literal to compare a date or timestamp column with. A date stands for its midnight."""
     wall = moment.replace(tzinfo=None)
     if pa.types.is_timestamp(kind):
         return database.literal(moment.astimezone(UTC) if kind.tz else wall)
@@ -41,8 +44,8 @@ def time_literal(database: Session, kind: pa.DataType, operator: str, moment: da
     return database.literal(wall.date() + timedelta(days=1) if operator in (">=", "<") else wall)
 
 
-def roughly(text: str, operator: str, moment: datetime) -> str:
-    """A comparison of ISO 8601 text that can use an index. It leaves room for any offset."""
+def coarse_text_filter(text: str, operator: str, moment: datetime) -> str:
+    """A looser comparison of ISO 8601 text, which can use an index. It leaves room for any offset."""
     earliest, latest = (moment.astimezone(UTC).date() + timedelta(days=days) for days in (-1, 2))
     return f"{text} >= '{earliest}'" if operator.startswith(">") else f"{text} < '{latest}'"
 

@@ -1,7 +1,7 @@
-"""Turns at a file that only one process may have open for writing.
+"""A fair lock between processes for a DuckDB file, which only one of them may have open for writing.
 
-Two locks make the turns fair. Whoever waits for `.lock` holds `.queue` meanwhile. So the holder of `.lock` can see
-that someone waits, and cannot take it again before them. The system frees both when a process dies.
+It uses two lock files. Whoever waits for `.lock` holds `.queue` meanwhile. So the holder of `.lock` can see that
+someone waits, and cannot take it again before them. The system frees both when a process dies.
 """
 
 import fcntl
@@ -18,45 +18,47 @@ from tidebook.errors import Failure
 from tidebook.times import Duration
 
 _POLL = 0.01
-_QUIET = 1.0
+_SILENT_SECONDS = 1.0
 """A wait shorter than this many seconds is not worth a notice."""
 
 
-class Holder(NamedTuple):
-    """A process that has the file."""
+class LockHolder(NamedTuple):
+    """A process that has the file open."""
 
     name: str
     takes_turns: bool = False
     """It is a running Tidebook, so it will hand the file over."""
 
 
-def holder_in(error: Exception) -> Holder | None:
+def find_lock_holder(error: Exception) -> LockHolder | None:
     """The program that DuckDB names when it cannot lock a file. None for any other error."""
     if "Could not set lock" not in str(error):
         return None
     found = re.search(r"held in (.+?) \(PID (\d+)\)", str(error))
-    return Holder(f"{Path(found[1]).name} (process {found[2]})" if found else "another program")
+    return LockHolder(f"{Path(found[1]).name} (process {found[2]})" if found else "another program")
 
 
-class Turn:
+class FileLock:
+    """This process's lock on one DuckDB file."""
+
     def __init__(self, path: Path, timeout: Duration) -> None:
         self._path, self._timeout = path, timeout
         self._lock = self._queue = -1
         self._blocked_since: float | None = None
         """Outlives a failed wait, so that a run of many units waits only once."""
 
-    def take(self, context: ConnectorContext, open_file: Callable[[], Holder | None], *, shared: bool) -> None:
-        """Waits for the turn, and until `open_file` finds no other program in its way."""
+    def acquire(self, context: ConnectorContext, open_file: Callable[[], LockHolder | None], *, shared: bool) -> None:
+        """Wait for the lock, and until `open_file` succeeds, which it reports by naming no other holder."""
 
-        def attempt() -> Holder | None:
+        def attempt() -> LockHolder | None:
             try:
                 self._queue_up(context, shared=shared)
                 if not (holder := open_file()):
                     return None
             except BaseException:
-                self.give_up()
+                self.release()
                 raise
-            self.give_up()  # Or those who wait behind us would name us as the holder.
+            self.release()  # Or those who wait behind us would name us as the holder.
             return holder
 
         self.wait(context, attempt)
@@ -67,13 +69,14 @@ class Turn:
             self._lock = os.open(f"{self._path}.lock", os.O_RDWR | os.O_CREAT, 0o666)
             self._queue = os.open(f"{self._path}.queue", os.O_RDWR | os.O_CREAT, 0o666)
         except OSError:
-            self.give_up()
+            self.release()
             return  # In a folder that we cannot write to, DuckDB's own lock has to do.
-        self.wait(context, lambda: _lock_and_sign(self._queue, fcntl.LOCK_EX))
-        self.wait(context, lambda: _lock_and_sign(self._lock, fcntl.LOCK_SH if shared else fcntl.LOCK_EX))
+        self.wait(context, lambda: _lock_or_find_holder(self._queue, fcntl.LOCK_EX))
+        self.wait(context, lambda: _lock_or_find_holder(self._lock, fcntl.LOCK_SH if shared else fcntl.LOCK_EX))
         fcntl.flock(self._queue, fcntl.LOCK_UN)
 
     def is_awaited(self) -> bool:
+        """Whether another process waits for the lock."""
         if self._queue < 0:
             return False
         if not _try_lock(self._queue, fcntl.LOCK_EX):
@@ -81,21 +84,21 @@ class Turn:
         fcntl.flock(self._queue, fcntl.LOCK_UN)
         return False
 
-    def give_up(self) -> None:
+    def release(self) -> None:
         for descriptor in (self._lock, self._queue):
             if descriptor >= 0:
                 os.close(descriptor)
         self._lock = self._queue = -1
 
-    def wait(self, context: ConnectorContext, attempt: Callable[[], Holder | None]) -> None:
-        """Repeats an attempt for as long as it names a holder. One that takes no turns gets only so long."""
-        began, told = time.monotonic(), set()
+    def wait(self, context: ConnectorContext, attempt: Callable[[], LockHolder | None]) -> None:
+        """Repeat an attempt for as long as it names a holder. The timeout applies only to one that takes no turns."""
+        began, announced = time.monotonic(), set()
         while holder := attempt():
             now, waiting = time.monotonic(), f"{self._path.name}, which {holder.name} has open"
             if not holder.takes_turns:
                 self._blocked_since = self._blocked_since or now
-            if now - began > _QUIET and holder.takes_turns not in told:
-                told.add(holder.takes_turns)
+            if now - began > _SILENT_SECONDS and holder.takes_turns not in announced:
+                announced.add(holder.takes_turns)
                 if holder.takes_turns:
                     context.log.notice(f"Waiting for {waiting}.")
                 else:
@@ -105,7 +108,7 @@ class Turn:
                     f"Gave up after {self._timeout} on {waiting}. Close it there. To wait longer, end the "
                     "connection's URL with a setting such as `?lock_timeout=PT1H`."
                 )
-            context.stop.sleep(_POLL * (5 if told else 1))
+            context.stop.sleep(_POLL * (5 if announced else 1))
 
 
 def _try_lock(descriptor: int, mode: int) -> bool:
@@ -115,15 +118,16 @@ def _try_lock(descriptor: int, mode: int) -> bool:
     return False
 
 
-def _lock_and_sign(descriptor: int, mode: int) -> Holder | None:
+def _lock_or_find_holder(descriptor: int, mode: int) -> LockHolder | None:
+    """Lock a file and write our process id into it, or else name the process whose id is there."""
     if _try_lock(descriptor, mode):
         os.pwrite(descriptor, f"{os.getpid():<10}".encode(), 0)
         return None
-    if not (signed := re.match(rb"\d+", os.pread(descriptor, 10, 0))):
-        return Holder("another Tidebook process", takes_turns=True)
+    if not (pid_text := re.match(rb"\d+", os.pread(descriptor, 10, 0))):
+        return LockHolder("another Tidebook process", takes_turns=True)
     import psutil
 
     with suppress(psutil.Error):
-        if psutil.Process(int(signed[0])).status() == psutil.STATUS_STOPPED:
-            return Holder(f"the suspended Tidebook process {int(signed[0])}")
-    return Holder(f"Tidebook process {int(signed[0])}", takes_turns=True)
+        if psutil.Process(int(pid_text[0])).status() == psutil.STATUS_STOPPED:
+            return LockHolder(f"the suspended Tidebook process {int(pid_text[0])}")
+    return LockHolder(f"Tidebook process {int(pid_text[0])}", takes_turns=True)
