@@ -7,7 +7,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tidebook.context import Item, detached_context
-from tidebook.inputs.keys import lookups
+from tidebook.inputs.rows import read_lookups
 from tidebook.planning.fingerprint import Basis
 from tidebook.planning.units import Unit
 from tidebook.runner.bound_job import BoundJob
@@ -30,7 +30,7 @@ def sampling_task(bound: BoundJob, unit: Unit, item: Item) -> Iterator[Task]:
 def with_variables(task: Task) -> Task:
     """Add the variables that an attempt would have. This runs the job's `lookup` queries."""
     given = {"job_instance_id": "-1", "idempotency_key": task.idempotency_key}
-    return replace(task, scope=task.scope.child({**given, **lookups(task)}))
+    return replace(task, scope=task.scope.child({**given, **read_lookups(task)}))
 
 
 def first_rows(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:

@@ -1,1 +1,1 @@
-"""Rows that steer a job: `each_row` and `lookup`."""
+"""Rows that parameterize a job: `each_row` and `lookup`."""

@@ -75,9 +75,9 @@ class JobStep:
             return self.items[key]
         if not self.bound.job.lists_files or "file" not in dict(key):
             return Item(key, {})
-        from tidebook.sources.files.arrival import variables
+        from tidebook.sources.files.paths import file_variables
 
-        return Item(key, variables(dict(key)["file"]))
+        return Item(key, file_variables(dict(key)["file"]))
 
 
 class Attempt:
@@ -121,9 +121,9 @@ class Attempt:
                     task.cleanup.callback(timer.cancel)
                     timer.start()
                 if task.job.lookup:
-                    from tidebook.inputs.keys import lookups
+                    from tidebook.inputs.rows import read_lookups
 
-                    task = replace(task, scope=task.scope.child(lookups(task)))
+                    task = replace(task, scope=task.scope.child(read_lookups(task)))
                 outcome = execute(task)
                 if outcome.deferred:
                     yield outcome.deferred

@@ -48,9 +48,9 @@ class JobPlanner:
             return JobPlanner(self.bound.options.recovering).items
         items = self.discovered_items
         if self.job.lists_files:
-            from tidebook.sources.files.keys import under_loaded_keys
+            from tidebook.sources.files.paths import keep_loaded_keys
 
-            items = under_loaded_keys(
+            items = keep_loaded_keys(
                 items, self.runtime.ledger.units.list_done_keys(self.runtime.environment, self.job.name)
             )
             items |= find_moved_files(self.bound, items)
@@ -70,7 +70,7 @@ class JobPlanner:
         """Expand one configured key into a key for each row of `each_row` and for each listed file."""
         found = [outer]
         if self.job.each_row:
-            from tidebook.inputs.keys import each_row_items
+            from tidebook.inputs.each_row import each_row_items
 
             found = [
                 _nest_item(outer, row)
@@ -222,13 +222,13 @@ def find_moved_files(bound: BoundJob, listed: Mapping[Key, Item]) -> dict[Key, I
     runtime, job = bound.runtime, bound.job
     if not (job.lists_files and job.to and job.to.is_one_table and job.write_mode == "replace") or bound.full:
         return {}
-    from tidebook.sources.files.arrival import variables
+    from tidebook.sources.files.paths import file_variables
 
     # The watermark of such a unit is the identity of its file.
     identities = runtime.ledger.units.find_repeated_watermarks(runtime.environment, job.name)
     present = {(_without_file(key), identity): listed[key] for key, identity in identities.items() if key in listed}
     return {
-        key: Item(key, {**new.variables, **variables(dict(key)["file"])}, MOVED)
+        key: Item(key, {**new.variables, **file_variables(dict(key)["file"])}, MOVED)
         for key, identity in identities.items()
         if key not in listed and (new := present.get((_without_file(key), identity)))
     }

@@ -1,4 +1,4 @@
-"""Google Cloud Storage and Azure Blob Storage."""
+"""The store for Google Cloud Storage and Azure Blob Storage."""
 
 import re
 from collections.abc import Iterator
@@ -10,9 +10,8 @@ from tidebook.config.files import StoreSettings
 from tidebook.context import ConnectorContext
 from tidebook.errors import Failure, Transient, needs_extra
 from tidebook.formats.input import stream_of
-from tidebook.stores.key_files import key_text
-from tidebook.stores.objects import PART, Bucket
-from tidebook.stores.store import Entry, Missing
+from tidebook.stores.objects import PART_BYTES, Bucket
+from tidebook.stores.store import Entry, Missing, key_text
 
 with needs_extra("cloud", "An object store"):
     from obstore import exceptions
@@ -26,6 +25,8 @@ _GCS = {"endpoint": "base_url"}
 
 
 class GcsOrAzureStore(Bucket):
+    """A prefix in a bucket or container, reached through obstore."""
+
     def __init__(self, context: ConnectorContext, url: str, settings: StoreSettings) -> None:
         is_gcs = url.startswith("gs:")
         super().__init__(context, url, settings, _GCS if is_gcs else _AZURE)
@@ -61,7 +62,7 @@ class GcsOrAzureStore(Bucket):
         self._store.put(path, content, use_multipart=False)
 
     def _put_parts(self, path: str, parts: Iterator[bytes]) -> None:
-        self._store.put(path, parts, chunk_size=PART, max_concurrency=4)
+        self._store.put(path, parts, chunk_size=PART_BYTES, max_concurrency=4)
 
     def delete(self, path: str) -> None:
         with suppress(Missing), self._errors("delete", path):
@@ -80,10 +81,12 @@ class GcsOrAzureStore(Bucket):
                 raise Missing(self.describe(path)) from None
             if re.search(r"\b40[13] (Unauthorized|Forbidden)", text):
                 raise self._denied(place) from None
-            if odd := re.search(r'Path "(.*)" contained empty path segment', text):
-                raise Failure(f"{place}: `{odd[1]}` has two slashes in a row, and cannot be read. Rename it.") from None
-            passing = verb != "open" and isinstance(error, exceptions.GenericError | OSError)
-            raise (Transient if passing else Failure)(f"{place}: {text[:500]}") from None
+            if empty_segment := re.search(r'Path "(.*)" contained empty path segment', text):
+                raise Failure(
+                    f"{place}: `{empty_segment[1]}` has two slashes in a row, and cannot be read. Rename it."
+                ) from None
+            is_transient = verb != "open" and isinstance(error, exceptions.GenericError | OSError)
+            raise (Transient if is_transient else Failure)(f"{place}: {text[:500]}") from None
 
 
 def _entry(meta: "ObjectMeta") -> Entry:

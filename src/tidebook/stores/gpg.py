@@ -1,4 +1,4 @@
-"""Encrypted files, through the gpg program with a key ring of its own for each use."""
+"""Encrypts and decrypts files with the gpg program."""
 
 import subprocess
 import tempfile
@@ -11,21 +11,21 @@ from tidebook.config.files import Gpg
 from tidebook.context import UnitContext
 from tidebook.errors import Failure, needs_extra
 from tidebook.formats.limits import FREE_EXPANSION, GREATEST_RATIO, check_expansion
-from tidebook.stores.key_files import key_bytes
+from tidebook.stores.store import key_bytes
 
 
 def decrypt(context: UnitContext, settings: Gpg, stream: BinaryIO, name: str, size: int) -> Path:
-    """To a file, because gpg puts out text before it knows whether the whole is sound."""
+    """Decrypt a stream into a scratch file. It cannot be streamed, as gpg gives output before it checks integrity."""
     plain = context.scratch() / "plain"
     limit = ["--max-output", str(max(FREE_EXPANSION, size * GREATEST_RATIO) + 2**20)]
-    with _key_ring(context, settings) as (gpg, _):
+    with _temporary_key_ring(context, settings) as (gpg, _):
         result = gpg.decrypt_file(
             stream, passphrase=_passphrase(context, settings), output=str(plain), extra_args=limit
         )
     if not result.ok or result.returncode not in (0, 2) or "DECRYPTION_FAILED" in result.stderr:
         check_expansion(size, plain.stat().st_size if plain.exists() else 0, name)
         raise Failure(
-            f"{name} cannot be decrypted: {_reason(result)}. "
+            f"{name} cannot be decrypted: {_failure_reason(result)}. "
             "Check the `passphrase` or `key` under `decrypt`, and that the file is whole and encrypted."
         )
     plain.touch()
@@ -33,8 +33,9 @@ def decrypt(context: UnitContext, settings: Gpg, stream: BinaryIO, name: str, si
 
 
 def encrypt(context: UnitContext, settings: Gpg, plain: Path, name: str) -> Path:
-    sealed = plain.with_name(f"{plain.name}.gpg")
-    with _key_ring(context, settings) as (gpg, recipients), plain.open("rb") as stream:
+    """Encrypt a file into a new one beside it. `name` is the file's final name, for messages and for ASCII armor."""
+    encrypted = plain.with_name(f"{plain.name}.gpg")
+    with _temporary_key_ring(context, settings) as (gpg, recipients), plain.open("rb") as stream:
         result = gpg.encrypt_file(
             stream,
             recipients or None,
@@ -42,12 +43,12 @@ def encrypt(context: UnitContext, settings: Gpg, plain: Path, name: str) -> Path
             passphrase=_passphrase(context, settings),
             always_trust=True,
             armor=name.lower().endswith(".asc"),
-            output=str(sealed),
+            output=str(encrypted),
             extra_args=["--s2k-count=65011712"],  # The most there is. With no number, gpg would ask its agent.
         )
     if not result.ok or result.returncode:
-        raise Failure(f"{name} cannot be encrypted: {_reason(result)}. Check the `key` under `encrypt`.")
-    return sealed
+        raise Failure(f"{name} cannot be encrypted: {_failure_reason(result)}. Check the `key` under `encrypt`.")
+    return encrypted
 
 
 def _passphrase(context: UnitContext, settings: Gpg) -> str | None:
@@ -57,14 +58,17 @@ def _passphrase(context: UnitContext, settings: Gpg) -> str | None:
     return passphrase
 
 
-def _reason(result: Any) -> str:
+def _failure_reason(result: Any) -> str:
     lines = [line.removeprefix("gpg: ") for line in result.stderr.splitlines() if line.startswith("gpg: ")]
     return str(lines[-1] if lines else result.status or "it is not encrypted").rstrip(".")
 
 
 @contextmanager
-def _key_ring(context: UnitContext, settings: Gpg) -> Iterator[tuple[Any, list[str]]]:
-    """With no shared agent there is no cached passphrase, which would let a wrong one through."""
+def _temporary_key_ring(context: UnitContext, settings: Gpg) -> Iterator[tuple[Any, list[str]]]:
+    """Run gpg with a new key ring and agent, and yield it with the fingerprints of the configured key.
+
+    A shared agent would cache a passphrase, and so let a wrong one through.
+    """
     with needs_extra("gpg", "GPG"):
         import gnupg
 

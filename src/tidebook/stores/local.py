@@ -1,4 +1,4 @@
-"""Folders of this machine."""
+"""The store for folders on this machine."""
 
 import fcntl
 import os
@@ -15,10 +15,12 @@ from typing import BinaryIO
 from tidebook.errors import Failure
 from tidebook.stores.store import Entry, Missing, Store
 
-_ABSENT = (FileNotFoundError, NotADirectoryError)
+_NOT_FOUND = (FileNotFoundError, NotADirectoryError)
 
 
 class LocalStore(Store):
+    """A local folder. Messages show paths relative to `project_root`."""
+
     def __init__(self, root: Path, project_root: Path) -> None:
         self.root, self._project_root = root, project_root
 
@@ -30,7 +32,7 @@ class LocalStore(Store):
         with self._errors("list", folder):
             try:
                 names = os.listdir(self.root / folder)  # noqa: PTH208 (a Path for each name would be most of the cost)
-            except _ABSENT:
+            except _NOT_FOUND:
                 return None
         return [entry for name in filter(wanted, names) if (entry := self.stat(posixpath.join(folder, name)))]
 
@@ -38,22 +40,22 @@ class LocalStore(Store):
         with self._errors("read", path):
             try:
                 found = (self.root / path).stat()
-            except _ABSENT:
+            except _NOT_FOUND:
                 return None
         if stat.S_ISDIR(found.st_mode):
             return Entry(path, True, version=f"{found.st_dev}-{found.st_ino}")
         if not stat.S_ISREG(found.st_mode):
             return None
-        # A sender can put the time of the last write back, but not the time of the last change.
+        # A sender can set the modification time back, but not the time of the last status change.
         version = f"{found.st_size}-{found.st_mtime_ns}-{found.st_ctime_ns}"
         return Entry(path, False, found.st_size, found.st_mtime, version)
 
     def identity(self, path: str) -> str | None:
-        """Links have none, since they stand for one content on purpose, as in a series of snapshots."""
+        """The inode, size and modification time. A link has no identity, since it shares its content on purpose."""
         with self._errors("read", path):
             found = (self.root / path).lstat()
         is_only_name = stat.S_ISREG(found.st_mode) and found.st_nlink == 1
-        # The number of a deleted file is given out again.
+        # The inode of a deleted file is reused, so it is not enough by itself.
         return f"{found.st_ino}-{found.st_size}-{found.st_mtime_ns}" if is_only_name and found.st_ino else None
 
     @contextmanager
@@ -61,7 +63,7 @@ class LocalStore(Store):
         with self._errors("read", path):
             try:
                 stream = (self.root / path).open("rb")
-            except _ABSENT:
+            except _NOT_FOUND:
                 raise Missing(self.describe(path)) from None
         with stream:
             yield stream
@@ -111,7 +113,10 @@ class LocalStore(Store):
 
 
 def _may_be_open(path: Path) -> bool:
-    """Linux grants a read lease only on a file that nobody writes. Asking spares a look through every process."""
+    """Whether a process may have the file open for writing. This is much quicker than a look at every process.
+
+    Linux grants a read lease only on a file that nobody writes.
+    """
     if sys.platform != "linux":
         return False
     try:

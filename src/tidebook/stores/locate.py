@@ -1,4 +1,4 @@
-"""From a connection and a path to a store."""
+"""Finds the store for a connection and a path. A store's library is imported only when it is needed."""
 
 import os
 import posixpath
@@ -18,13 +18,13 @@ _ADDRESS = re.compile(r"(\w+://[^/]*)(.*)", re.DOTALL)
 
 
 def locate(context: ConnectorContext, connection: str | None, path: str) -> tuple[Store, str]:
-    """The store, and the path in it. One file has one spelling, since its path may become a unit's key."""
+    """Return the store and the path within it. The path is normalized, since it may become a unit's key."""
     if connection:
         settings = context.connection(connection)
-        store = _open(context, settings.url.render(context.scope), settings)
+        store = _open_store(context, settings.url.render(context.scope), settings)
         path = path.lstrip("/")
     elif (address := _ADDRESS.fullmatch(path.removeprefix("file://"))) is not None:
-        store, path = _open(context, f"{address[1]}/", StoreSettings()), address[2].lstrip("/")
+        store, path = _open_store(context, f"{address[1]}/", StoreSettings()), address[2].lstrip("/")
     else:
         store = LocalStore(context.settings.root, context.settings.root)
         path = store.describe(os.path.expanduser(path.removeprefix("file://")))  # noqa: PTH111 (it never raises)
@@ -32,7 +32,7 @@ def locate(context: ConnectorContext, connection: str | None, path: str) -> tupl
     return store, "" if path == "." else path
 
 
-def _open(context: ConnectorContext, url: str, settings: StoreSettings) -> Store:
+def _open_store(context: ConnectorContext, url: str, settings: StoreSettings) -> Store:
     scheme, _, rest = url.partition("://") if _ADDRESS.fullmatch(url) else ("file", "", url)
     if scheme == "file":
         return LocalStore(context.settings.root / Path(unquote(rest)).expanduser(), context.settings.root)
@@ -55,5 +55,5 @@ def _open(context: ConnectorContext, url: str, settings: StoreSettings) -> Store
 
         return context.resources.get(name, lambda: SftpStore(context, url, settings))
     raise Failure(
-        f"{scheme}:// is not a store of files. Use a folder, or an address that begins with s3://, gs://, az:// or sftp://."
+        f"{scheme}:// is not a file store. Use a folder, or an address that begins with s3://, gs://, az:// or sftp://."
     )

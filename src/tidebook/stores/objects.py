@@ -1,4 +1,4 @@
-"""What all object stores have in common."""
+"""The base class of object stores."""
 
 import posixpath
 from abc import abstractmethod
@@ -12,10 +12,12 @@ from tidebook.context import ConnectorContext
 from tidebook.errors import Failure
 from tidebook.stores.store import Entry, Store
 
-PART = 16 * 2**20
+PART_BYTES = 16 * 2**20
 
 
 class Bucket(Store):
+    """A prefix in an object store. A subclass supplies the calls to its library."""
+
     requests_at_once = 16
 
     def __init__(
@@ -34,7 +36,7 @@ class Bucket(Store):
             self._options["skip_signature"] = "true"
 
     def delta_options(self) -> dict[str, str]:
-        """How the Delta Lake library reaches the bucket."""
+        """The storage options with which the Delta Lake library reaches the bucket."""
         return {**self._options, "allow_http": "true"}
 
     def describe(self, path: str) -> str:
@@ -50,28 +52,28 @@ class Bucket(Store):
         return [entry for entry in inside if wanted(posixpath.basename(entry.path))]
 
     def commit(self, content: BinaryIO, path: str, temporary: str, confirm: Callable[[], None]) -> None:
-        refusal: list[Exception] = []
+        aborted_by: list[Exception] = []
 
         def parts(part: bytes) -> Iterator[bytes]:
             try:
                 while part:
                     yield part
-                    part = content.read(PART)
+                    part = content.read(PART_BYTES)
                 confirm()
             except Exception as error:
-                refusal.append(error)  # The library aborts the upload, and may raise an error of its own.
+                aborted_by.append(error)  # The library aborts the upload, and may raise an error of its own.
                 raise
 
         with self._errors("write", path):
-            if len(first := content.read(PART)) < PART:
+            if len(first := content.read(PART_BYTES)) < PART_BYTES:
                 confirm()
                 self._put(path, first)
                 return
             try:
                 self._put_parts(path, parts(first))
             finally:
-                if refusal:
-                    raise refusal[0]
+                if aborted_by:
+                    raise aborted_by[0]
 
     @abstractmethod
     def _list(self, folder: str) -> Iterable[Entry]: ...
@@ -84,7 +86,7 @@ class Bucket(Store):
 
     @abstractmethod
     def _errors(self, verb: str, path: str) -> AbstractContextManager[None]:
-        """Turns the library's errors into Missing, Failure or Transient."""
+        """Translate the library's errors into Missing, Failure or Transient."""
 
     def _no_bucket(self, place: str) -> Failure:
         return Failure(f"{place}: there is no such bucket. Check the connection's address.")

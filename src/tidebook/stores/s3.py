@@ -1,6 +1,6 @@
-"""Amazon S3 and the services that speak its protocol.
+"""The store for Amazon S3 and compatible services.
 
-Amazon's own client reads profiles, follows a bucket to its region, and can name every key.
+It uses boto3, which reads profiles, follows a bucket to its region, and accepts any key name.
 """
 
 import os
@@ -16,7 +16,7 @@ from tidebook.config.files import StoreSettings
 from tidebook.context import ConnectorContext
 from tidebook.errors import Failure, Transient, needs_extra
 from tidebook.formats.input import stream_of
-from tidebook.stores.objects import PART, Bucket
+from tidebook.stores.objects import PART_BYTES, Bucket
 from tidebook.stores.store import Entry, Missing
 
 with needs_extra("cloud", "S3"):
@@ -37,13 +37,15 @@ _OPTIONS = {
 }
 _NETWORK_ERRORS = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
 _ENCRYPTION = {"AWS_SERVER_SIDE_ENCRYPTION": "ServerSideEncryption", "AWS_SSE_KMS_KEY_ID": "SSEKMSKeyId"}
-"""The Delta Lake library reads these variables and AWS_REQUEST_PAYER, so they hold for the files beside a table too."""
+"""The Delta Lake library reads these variables and AWS_REQUEST_PAYER, so they apply to our own requests too."""
 _SERVICE_MODELS = botocore.loaders.create_loader()
 """Shared by all connections, since reading them is most of the time that a client takes to make."""
 _RENEWED_BY_DELTA = ("iam-role", "container-role")
 
 
 class S3Store(Bucket):
+    """A prefix in an S3 bucket."""
+
     def __init__(self, context: ConnectorContext, url: str, settings: StoreSettings) -> None:
         super().__init__(context, url, settings, _OPTIONS)
         options, parts = self._options, urlsplit(self.url)
@@ -101,7 +103,7 @@ class S3Store(Bucket):
 
     @cached_property
     def _region(self) -> str:
-        """The bucket's own, which S3 tells even those whom it refuses."""
+        """The bucket's region. S3 reports it even when it refuses the request."""
         with self._errors("open", ""):
             try:
                 reply = self._client.head_bucket(Bucket=self._bucket)
@@ -110,7 +112,7 @@ class S3Store(Bucket):
         return str(reply["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region") or self._client.meta.region_name)
 
     def _list(self, folder: str) -> Iterator[Entry]:
-        """As on a disk, `in//a.csv` is in the folder `in`."""
+        """List a folder. As on a disk, `in//a.csv` is in the folder `in`."""
         prefixes = [self._root + (folder and f"{folder}/")]
         while prefixes:
             prefix = prefixes.pop()
@@ -146,7 +148,7 @@ class S3Store(Bucket):
         self._client.put_object(**self._address(path), **self._encryption, Body=content)
 
     def _put_parts(self, path: str, parts: Iterator[bytes]) -> None:
-        config = TransferConfig(multipart_chunksize=PART, max_concurrency=4, preferred_transfer_client="classic")
+        config = TransferConfig(multipart_chunksize=PART_BYTES, max_concurrency=4, preferred_transfer_client="classic")
         config.max_in_memory_upload_chunks = 4
         extra = self._address(path) | self._encryption
         bucket, key = extra.pop("Bucket"), extra.pop("Key")
@@ -173,8 +175,8 @@ class S3Store(Bucket):
                 raise Missing(self.describe(path)) from None
             if status in (401, 403):
                 raise self._denied(f"{place} ({code})") from None
-            passing = status >= 500 or status in (408, 409, 429) or code == "RequestTimeout"
-            raise (Transient if passing else Failure)(f"{place}: {str(error)[:500]}") from None
+            is_transient = status >= 500 or status in (408, 409, 429) or code == "RequestTimeout"
+            raise (Transient if is_transient else Failure)(f"{place}: {str(error)[:500]}") from None
         except exceptions.NoCredentialsError:
             raise Failure(
                 f"{place}: no credentials were found. Set `access_key` and `secret_key`, or `profile`, or for a public "

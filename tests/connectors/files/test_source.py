@@ -158,9 +158,9 @@ def test_a_window_takes_all_its_files_and_one_with_none_fails_until_they_come(pr
 def test_a_file_waits_for_its_control_file_and_must_have_its_count(project):
     project.configure(JOB.format(source='files: in/*, control: "${file.stem}.ctl"'))
     project.write("in/a.csv", "id\n1\n2\n")
-    assert "in/a.ctl has not come" in project("run").text
+    assert "in/a.ctl has not arrived" in project("run").text
     project.write("in/a.ctl", "date=2026-01-01\nrow_count=3\n")
-    assert "promises 3 rows, and 2 came" in project("run", status=1).text
+    assert "states 3 rows, but 2 were read" in project("run", status=1).text
     project.write("in/a.ctl", "2\r\n")
     project.write("in/b.csv", "id\n3\n")
     project.write("in/b.ctl", "")

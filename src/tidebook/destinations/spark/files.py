@@ -21,8 +21,7 @@ from tidebook.engines.spark.warehouse import url_of
 from tidebook.errors import Failure, Transient
 from tidebook.load.sql_table import ROW
 from tidebook.rows.batches import Origin, text_batch
-from tidebook.sources.files.keys import stored_path
-from tidebook.sources.files.partitions import partition_values
+from tidebook.sources.files.paths import partition_values, stored_path
 from tidebook.sources.files.source import FileReader
 from tidebook.stores.local import LocalStore
 from tidebook.stores.locate import locate

@@ -136,7 +136,7 @@ class DuckDBPool(Pool):
         def attempt() -> LockHolder | None:
             try:
                 if not self._read_only and self._path.exists() and not self._path.stat().st_size:
-                    self._path.unlink()  # As `touch` leaves it. DuckDB would acquire it for damaged.
+                    self._path.unlink()  # As `touch` leaves it. DuckDB would report it as damaged.
                 connections.append(connect_duckdb(str(self._path), read_only=self._read_only, **self._settings))
             except (duckdb.Error, OSError) as error:
                 if holder := find_lock_holder(error):

@@ -1,17 +1,20 @@
-"""Whether a file has arrived whole: it has stopped changing, and its control file is there and agrees."""
+"""Checks that files have arrived complete: they have stopped changing, and agree with their control files."""
 
 import posixpath
 import re
 import time
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
 
 from tidebook.config.files import FileSource
-from tidebook.config.formats import without_wrapper_extensions
 from tidebook.context import ConnectorContext
 from tidebook.errors import Failure
+from tidebook.sources.files.paths import file_variables
 from tidebook.stores.store import Entry, Store
-from tidebook.templates import Value
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _COUNT_NAME = r"(?:(?:total|num)[ _-]?)?(?:rows|records|(?:row|record|rec)?[ _-]?count)"
 _NAMED_COUNT = re.compile(
@@ -20,28 +23,24 @@ _NAMED_COUNT = re.compile(
 _BARE_COUNT = re.compile(r"([0-9]+)(?:\s+(?:rows|records))?")
 
 
-def variables(path: str) -> dict[str, Value]:
-    """The stem is the name without its extensions: `orders.2026` for orders.2026.csv.gz."""
-    name = PurePosixPath(path).name
-    stem = PurePosixPath(without_wrapper_extensions(name)).stem
-    return {"file": {"path": path, "name": name, "stem": stem}}
-
-
 def control_path(context: ConnectorContext, config: FileSource, path: str) -> str | None:
+    """The path of a data file's control file, if the source has `control`."""
     if not config.control:
         return None
-    name = config.control.render(context.scope.child(variables(path)))
+    name = config.control.render(context.scope.child(file_variables(path)))
     return posixpath.normpath(posixpath.join(posixpath.dirname(path), name))
 
 
 def without_controls(context: ConnectorContext, config: FileSource, files: list[Entry]) -> list[Entry]:
-    """A glob such as `*` finds the control files too, and `a.ctl` is its own by `${file.stem}.ctl`."""
+    """Leave out the control files, which a glob such as `*` matches too."""
     controls = {control_path(context, config, file.path) for file in files}
     return [file for file in files if file.path not in controls]
 
 
-def unready(context: ConnectorContext, config: FileSource, store: Store, files: Sequence[Entry]) -> dict[str, str]:
-    """Why each file that cannot be read yet has to wait. Files that were written just now are watched for a moment."""
+def reasons_to_wait(
+    context: ConnectorContext, config: FileSource, store: Store, files: Sequence[Entry]
+) -> dict[str, str]:
+    """Why each file that cannot be read yet has to wait. Recently written files are watched until `settle` passes."""
     settle, now = config.settle.seconds, time.time()
     ages = {file: now - file.modified for file in files if file.modified is not None}
     # A server whose clock is fast gives a negative age.
@@ -53,12 +52,12 @@ def unready(context: ConnectorContext, config: FileSource, store: Store, files: 
     reasons = dict.fromkeys(growing, "it is still being written")
     for file in files:
         if (control := control_path(context, config, file.path)) and not store.stat(control):
-            reasons[file.path] = f"its control file {store.describe(control)} has not come"
+            reasons[file.path] = f"its control file {store.describe(control)} has not arrived"
     return reasons
 
 
 def check_count(store: Store, control: str, rows: int) -> None:
-    """An empty control file only says that the delivery is complete."""
+    """Raise Failure if a control file states another row count. An empty one only marks the delivery as complete."""
     with store.open(control) as stream:
         text = stream.read(2**16).decode("utf-8-sig", errors="replace").strip()
     if not text:
@@ -70,6 +69,33 @@ def check_count(store: Store, control: str, rows: int) -> None:
         )
     if (stated := int(found[1].replace(",", ""))) != rows:
         raise Failure(
-            f"The control file {store.describe(control)} promises {stated:,} rows, and {rows:,} came, "
-            "so nothing was loaded. Get the delivery again."
+            f"The control file {store.describe(control)} states {stated:,} rows, but {rows:,} were read, "
+            "so nothing was loaded. Ask for the files to be sent again."
         )
+
+
+class ColumnCheck:
+    """Detects an error message that a failed download left among a unit's files."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, set[str]] = defaultdict(set)
+        self._rows: Counter[str] = Counter()
+
+    def add(self, batch: "pa.RecordBatch") -> None:
+        from tidebook.rows.batches import annotation_of  # Listing files should not import Arrow.
+
+        annotation = annotation_of(batch)
+        if origin := annotation.origin:
+            self._names[origin.place] |= {*map(str.lower, batch.schema.names)} - annotation.partitions
+            self._rows[origin.place] += batch.num_rows
+
+    def check(self) -> None:
+        """Raise Failure if a file has at most one row, and shares no column with the unit's other files."""
+        named = {place: names for place, names in self._names.items() if names}
+        files_with = Counter(name for names in named.values() for name in names)
+        for place in sorted(named, key=self._rows.__getitem__) if len(named) > 1 else ():
+            if self._rows[place] <= 1 and all(files_with[name] == 1 for name in named[place]):
+                raise Failure(
+                    f"{place} has only `{', '.join(sorted(named[place]))[:200]}`, which the unit's other files do "
+                    "not. It may be an error message in place of the data. Get it again, or leave it out of `files`."
+                )

@@ -1,4 +1,4 @@
-"""The files that a glob finds, in any store."""
+"""Finds the files that a glob matches, in any store."""
 
 import fnmatch
 import posixpath
@@ -17,10 +17,13 @@ _NOT_DATA = re.compile(
 )
 
 
-def match(store: Store, pattern: str) -> list[Entry]:
-    """In order of path. Raises Missing if a plain path, or the folder that the glob starts in, is not there."""
+def match_glob(store: Store, pattern: str) -> list[Entry]:
+    """List the files that a glob matches, sorted by path.
+
+    Raises Missing if a path without wildcards, or the folder that the glob starts in, does not exist.
+    """
     steps = pattern.split("/")
-    plain = next((position for position, step in enumerate(steps) if _is_wild(step)), len(steps))
+    plain = next((position for position, step in enumerate(steps) if _has_wildcard(step)), len(steps))
     folder = _ESCAPED.sub(r"\1", "/".join(steps[:plain])) or ("/" if pattern.startswith("/") else "")
     if plain == len(steps):
         return [_one_file(store, folder)]
@@ -34,37 +37,41 @@ def match(store: Store, pattern: str) -> list[Entry]:
 
 
 def _one_file(store: Store, path: str) -> Entry:
+    """Look up a path without wildcards. Its extension may be in another letter case."""
     if (entry := store.stat(path) if path else None) and not entry.is_folder:
         return entry
     if store.entries(path, lambda _: False) is not None:
         example = posixpath.join(path, "*.csv")
         raise Failure(f"{store.describe(path)} is a folder. Say which of its files to read, as in {example}.")
     folder, name = posixpath.split(path)
-    if len(others := store.entries(folder, _matcher(re.sub(r"([*?\[])", r"[\1]", name))) or []) == 1:
+    if len(others := store.entries(folder, _name_matcher(re.sub(r"([*?\[])", r"[\1]", name))) or []) == 1:
         return others[0]
     raise Missing(store.describe(path))
 
 
-def _walk(store: Store, folder: str, steps: list[str], above: tuple[str, ...]) -> Iterator[Entry]:
-    """`above` holds the folders that `**` has entered, so that a link back to one is not followed."""
+def _walk(store: Store, folder: str, steps: list[str], entered: tuple[str, ...]) -> Iterator[Entry]:
+    """Match the remaining steps of a glob. `entered` has the folders that `**` is in, so that no link loops back."""
     step, *rest = steps
     if step == "**":
-        yield from _walk(store, folder, rest, above)
-    for entry in store.entries(folder, _matcher(step)) or ():
+        yield from _walk(store, folder, rest, entered)
+    for entry in store.entries(folder, _name_matcher(step)) or ():
         if not rest and not entry.is_folder:
             yield entry
         elif rest and entry.is_folder and step != "**":
-            yield from _walk(store, entry.path, rest, above)
-        elif rest and entry.is_folder and not (entry.version and entry.version in above):
-            yield from _walk(store, entry.path, steps, (*above, entry.version))
+            yield from _walk(store, entry.path, rest, entered)
+        elif rest and entry.is_folder and not (entry.version and entry.version in entered):
+            yield from _walk(store, entry.path, steps, (*entered, entry.version))
 
 
-def _is_wild(step: str) -> bool:
+def _has_wildcard(step: str) -> bool:
     return bool(re.search(r"[*?]|\[.+\]", _ESCAPED.sub("", step)))
 
 
-def _matcher(step: str) -> Callable[[str], object]:
-    """Extensions match in any case. Hidden and temporary files match only a pattern that is of that form itself."""
+def _name_matcher(step: str) -> Callable[[str], object]:
+    """A test of names against one step of a glob.
+
+    Extensions match in any case. Hidden and temporary files match only a pattern that is of that form itself.
+    """
     stem, dot, extension = step.partition(".") if re.fullmatch(r"[^.]*(\.\w+)+", step) else (step, "", "")
     either_case = "".join(f"[{c.lower()}{c.upper()}]" if c.isascii() and c.isalpha() else c for c in extension)
     fits = re.compile(fnmatch.translate(stem + dot + either_case)).match

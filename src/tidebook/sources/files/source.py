@@ -1,4 +1,4 @@
-"""Reading files. With no window each file is a unit, and with one a unit is all the files that its glob finds."""
+"""The `files` source. With no window each file is a unit. With one, a unit is all the files that the glob matches."""
 
 import json
 from collections import Counter
@@ -12,9 +12,8 @@ from tidebook.errors import Failure, Transient
 from tidebook.planning.units import ALWAYS
 from tidebook.receipts import DestinationState
 from tidebook.sources.files import arrival
-from tidebook.sources.files.keys import stored_path
-from tidebook.sources.files.matching import match
-from tidebook.sources.files.partitions import partition_values
+from tidebook.sources.files.matching import match_glob
+from tidebook.sources.files.paths import file_variables, partition_values, stored_path
 from tidebook.sources.source import Source
 from tidebook.stores.locate import locate
 from tidebook.stores.store import Entry, Missing, Store
@@ -24,16 +23,17 @@ if TYPE_CHECKING:
 
 
 def list_items(context: ConnectorContext, config: FileSource) -> list[Item]:
+    """List the files of a job with no window, each as the key of a unit."""
     store, pattern = locate(context, config.connection, config.files.render(context.scope))
-    files = arrival.without_controls(context, config, match(store, pattern))
+    files = arrival.without_controls(context, config, match_glob(store, pattern))
     for file in files:
         if (readable := file.path.encode(errors="replace").decode()) != file.path:
             raise Failure(f"The name of {store.describe(readable)} is not UTF-8, so it cannot be recorded. Rename it.")
-    reasons = arrival.unready(context, config, store, files)
+    reasons = arrival.reasons_to_wait(context, config, store, files)
     return [
         Item(
             (("file", stored_path(file.path, config.files, context.scope.secrets)),),
-            arrival.variables(file.path),
+            file_variables(file.path),
             file.version,
             reasons.get(file.path),
         )
@@ -42,31 +42,32 @@ def list_items(context: ConnectorContext, config: FileSource) -> list[Item]:
 
 
 class FileReader(Source[FileSource]):
+    """Reads a unit's files, and fails if any is incomplete or changes meanwhile."""
+
     def __init__(self, context: ConnectorContext, config: FileSource) -> None:
         super().__init__(context, config)
-        self._known: list[str] = []
+        self._known_columns: list[str] = []
 
-    def read(self, context: UnitContext, seen: DestinationState) -> Iterator["pa.RecordBatch"]:
-        from tidebook.sources.files.parts import Parts
-
-        config, parts = self.config, Parts()
+    def read(self, context: UnitContext, state: DestinationState) -> Iterator["pa.RecordBatch"]:
+        config, column_check = self.config, arrival.ColumnCheck()
         store, pattern = locate(context, config.connection, config.files.render(context.scope))
         counts: Counter[str | None] = Counter()
-        self._known = seen.schema.names if seen.schema else []
+        self._known_columns = state.schema.names if state.schema else []
         for file in self.files(context, store, pattern):
             control = arrival.control_path(context, config, file.path)
             counts[control] += 0
             for batch in self._read_unchanged(context, store, file):
                 counts[control] += batch.num_rows
-                parts.see(batch)
-                self._known = self._known or (batch.schema.names if batch.num_rows else [])
+                column_check.add(batch)
+                self._known_columns = self._known_columns or (batch.schema.names if batch.num_rows else [])
                 yield batch
-        parts.check()
+        column_check.check()
         for control, rows in counts.items():
             if control and config.format != "raw":
                 arrival.check_count(store, control, rows)
 
     def files(self, context: UnitContext, store: Store, pattern: str) -> list[Entry]:
+        """The unit's files. Raises Missing if there are none, and Transient if one has not arrived completely."""
         if context.version == MOVED:
             return []
         if context.unit.window == ALWAYS and "file" in dict(context.unit.key):
@@ -77,14 +78,14 @@ class FileReader(Source[FileSource]):
             if (context.version or "").endswith(file.version):
                 return [file]
             files = [file]
-        elif not (files := arrival.without_controls(context, self.config, match(store, pattern))):
+        elif not (files := arrival.without_controls(context, self.config, match_glob(store, pattern))):
             raise Missing(f"A file like {store.describe(pattern)}")
-        for path, reason in arrival.unready(context, self.config, store, files).items():
+        for path, reason in arrival.reasons_to_wait(context, self.config, store, files).items():
             raise Transient(f"{store.describe(path)} cannot be read yet: {reason}. The next run will try again.")
         return files
 
     def _read_unchanged(self, context: UnitContext, store: Store, file: Entry) -> Iterator["pa.RecordBatch"]:
-        """A file that changes under the reader may also look damaged, and then the change is the thing to report."""
+        """Read a file, and raise Transient if it changes meanwhile, even if the change made it look damaged."""
         changed = Transient(f"{store.describe(file.path)} changed while it was read, so none of it was loaded.")
         try:
             yield from self._read_file(context, store, file)
@@ -115,6 +116,6 @@ class FileReader(Source[FileSource]):
             stream = opened.enter_context(store.open(file.path))
             if config.decrypt:
                 stream = opened.enter_context(gpg.decrypt(context, config.decrypt, stream, name, file.size).open("rb"))
-            for batch in read_rows(context, stream, name, config, allow_empty=allow_empty, known=self._known):
+            for batch in read_rows(context, stream, name, config, allow_empty=allow_empty, known=self._known_columns):
                 batch = with_partitions(batch, partitions) if partitions else batch
-                yield with_file(with_variables(batch, arrival.variables(file.path)), stored)
+                yield with_file(with_variables(batch, file_variables(file.path)), stored)

@@ -1,1 +1,1 @@
-"""The user's Python functions. Each attempt gets a process of its own, so that it can be logged and ended."""
+"""Runs the user's Python functions. Each attempt gets its own process, so that it can be logged and stopped."""

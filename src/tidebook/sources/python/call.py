@@ -1,4 +1,4 @@
-"""Calling a user's function in a child process."""
+"""Calls a user's function in a child process."""
 
 import os
 import pickle
@@ -16,8 +16,8 @@ from tidebook.times import to_datetime
 
 
 def call_function(context: UnitContext, name: str, *, for_records: bool) -> Generator[bytes, None, None]:
-    """Yields the bytes that the child sends, if it is called `for_records`."""
-    call_file = context.scratch() / "call"  # parameters may be secrets, which a command line would show to every user
+    """Call the function `module:name`. With `for_records`, yield the bytes of the records that it sends back."""
+    call_file = context.scratch() / "call"  # A command line would show secret parameters to every user.
     call_file.write_bytes(pickle.dumps((name, _arguments(context))))
     ours, theirs = os.pipe()
     context.log.info(f"Function: {name}")
@@ -35,7 +35,8 @@ def call_function(context: UnitContext, name: str, *, for_records: bool) -> Gene
 
 
 def _arguments(context: UnitContext) -> dict[str, Any]:
-    values = {name: _native(context.scope.lookup(name)) for name in context.scope.values}
+    """All the values that the function can ask for, by name."""
+    values = {name: _to_python(context.scope.lookup(name)) for name in context.scope.values}
     window = values.pop("window", None)
     params = {name: value for name, value in values.items() if name not in SYSTEM_PARAMETERS}
     edges = window or {"start": None, "end": None}
@@ -48,10 +49,10 @@ def _arguments(context: UnitContext) -> dict[str, Any]:
     }
 
 
-def _native(value: Value) -> Any:
+def _to_python(value: Value) -> Any:
     if isinstance(value, Time):
         moment = to_datetime(value.instant, value.zone)
         return moment.date() if value.style == "date" else moment
     if isinstance(value, dict):
-        return {name: _native(item) for name, item in value.items()}
-    return [_native(item) for item in value] if isinstance(value, list) else value
+        return {name: _to_python(item) for name, item in value.items()}
+    return [_to_python(item) for item in value] if isinstance(value, list) else value

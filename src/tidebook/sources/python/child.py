@@ -22,10 +22,10 @@ from typing import Any, BinaryIO
 
 LENGTH_BYTES = 8
 _RECORDS_AT_ONCE = 2000
-_PORTABLE = ("builtins", "datetime", "decimal", "uuid", "zoneinfo", "dateutil", "pytz")
+_PORTABLE_MODULES = ("builtins", "datetime", "decimal", "uuid", "zoneinfo", "dateutil", "pytz")
 
 
-def _find(name: str) -> Callable[..., Any]:
+def _import_function(name: str) -> Callable[..., Any]:
     module_name, _, attribute = name.partition(":")
     sys.path.insert(0, str(Path.cwd()))
     try:
@@ -60,15 +60,19 @@ def _call(function: Callable[..., Any], values: dict[str, Any]) -> Any:
 
 
 class _Pickler(pickle.Pickler):
-    """The runner cannot import the user's classes, so their objects travel as plain values."""
+    """Pickles instances of the user's classes as plain values, since the runner cannot import those classes."""
 
     def reducer_override(self, value: Any) -> Any:
-        if callable(value) or isinstance(value, datetime) or type(value).__module__.partition(".")[0] in _PORTABLE:
+        if (
+            callable(value)
+            or isinstance(value, datetime)
+            or type(value).__module__.partition(".")[0] in _PORTABLE_MODULES
+        ):
             return NotImplemented
-        return operator.getitem, ([_plain(value)], 0)
+        return operator.getitem, ([_to_plain_value(value)], 0)
 
 
-def _plain(value: Any) -> Any:
+def _to_plain_value(value: Any) -> Any:
     if isinstance(value, enum.Enum):
         return value.value
     if dataclasses.is_dataclass(value):
@@ -85,8 +89,8 @@ def _is_table(value: Any) -> bool:
     return hasattr(value, "__arrow_c_stream__")
 
 
-def _pieces(result: Any) -> Iterator[Any]:
-    """Lists of records, and Arrow batches."""
+def _chunks(result: Any) -> Iterator[Any]:
+    """Split a function's result into lists of pickled records, and Arrow batches."""
     if result is None:
         sys.exit("The function gave nothing. It must yield or return its records.")
     if inspect.isasyncgen(result):
@@ -101,32 +105,33 @@ def _pieces(result: Any) -> Iterator[Any]:
             yield from (batch for table in group for batch in pa.RecordBatchReader.from_stream(table))
         else:
             # Each is pickled as it comes, since a function may yield one dict again and again with new values.
-            records = map(_pickled, group)
+            records = map(_pickle, group)
             yield from iter(lambda: list(islice(records, _RECORDS_AT_ONCE)), [])  # noqa: B023
 
 
-def _pickled(value: Any) -> bytes:
+def _pickle(value: Any) -> bytes:
     _Pickler(buffer := io.BytesIO()).dump(value)
     return buffer.getvalue()
 
 
-def _send(piece: Any, pipe: BinaryIO) -> None:
-    data = pickle.dumps(piece)
+def _send(chunk: Any, pipe: BinaryIO) -> None:
+    data = pickle.dumps(chunk)
     pipe.write(len(data).to_bytes(LENGTH_BYTES) + data)
 
 
 def main(call_file: str, descriptor: str | None = None) -> None:
+    """Run the call that `call_function` wrote to a file. After the last record, None marks the result as complete."""
     name, values = pickle.loads(Path(call_file).read_bytes())
     Path(call_file).unlink()
     if descriptor is None:
-        result = _call(_find(name), values)
+        result = _call(_import_function(name), values)
         if inspect.isgenerator(result) or inspect.isasyncgen(result):
             sys.exit("The function yields, so none of it has run. For records, use `from: {python: …}` with `to`.")
         return
     os.set_inheritable(int(descriptor), False)
     with os.fdopen(int(descriptor), "wb") as pipe:
-        for piece in _pieces(_call(_find(name), values)):
-            _send(piece, pipe)
+        for chunk in _chunks(_call(_import_function(name), values)):
+            _send(chunk, pipe)
         _send(None, pipe)
 
 

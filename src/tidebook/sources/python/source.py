@@ -1,4 +1,4 @@
-"""A function that yields records or Arrow batches, as a source."""
+"""The `python` source: a function that yields records or Arrow batches."""
 
 import pickle
 from collections.abc import Iterator
@@ -19,24 +19,26 @@ from tidebook.sources.source import Source
 
 
 class PythonReader(Source[PythonSource]):
-    def read(self, context: UnitContext, seen: DestinationState) -> Iterator[pa.RecordBatch]:
-        # If the rows cannot be staged, this generator is left half way, and the child must not be.
+    """Runs the function in a child process, and turns what it sends into batches."""
+
+    def read(self, context: UnitContext, state: DestinationState) -> Iterator[pa.RecordBatch]:
+        # If staging fails, this generator is abandoned, and the child process must still be stopped.
         chunks = context.cleanup.enter_context(closing(call_function(context, self.config.python, for_records=True)))
         number, complete = 1, False
-        for piece in _pieces(chunks):
-            if complete := piece is None:
+        for message in _unpickle_messages(chunks):
+            if complete := message is None:
                 continue
             origin = Origin(self.config.python, number, "record")
-            if isinstance(piece, list):
-                yield python_batch([pickle.loads(record) for record in piece], origin)
+            if isinstance(message, list):
+                yield python_batch([pickle.loads(record) for record in message], origin)
             else:
-                yield typed_batch(piece, origin)
-            number += len(piece)
+                yield typed_batch(message, origin)
+            number += len(message)
         if not complete:
             raise Failure(f"`{self.config.python}` exited before it had given all its records. Use `return` to end it.")
 
 
-def _pieces(chunks: Iterator[bytes]) -> Iterator[Any]:
+def _unpickle_messages(chunks: Iterator[bytes]) -> Iterator[Any]:
     buffer = bytearray()
     for chunk in chunks:
         buffer += chunk

@@ -1,4 +1,4 @@
-"""A table or a query as the source of a load."""
+"""The source for a database table or query."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -35,14 +35,14 @@ _MIDNIGHT = re.compile(r"( 00:00:00)?(\.0+)?(\+00)?$")
 class TableReader(Source[TableSource]):
     """Streams a unit's rows from a database, and tracks the watermark if the source has one."""
 
-    def read(self, context: UnitContext, seen: DestinationState) -> Iterator[pa.RecordBatch]:
-        config, progress = self.config, Progress(context, seen, self.config)
+    def read(self, context: UnitContext, state: DestinationState) -> Iterator[pa.RecordBatch]:
+        config, progress = self.config, Progress(context, state, self.config)
         place = config.table.render(context.scope) if config.table else f"the query of {context.unit.job}"
         # The project's first load may be a query that needs no table, on the database that it writes.
         is_own = config.connection in ("warehouse", context.load.to and context.load.to.connection)
         zone = context.sql_zone if is_model(context) else ZoneInfo("UTC")
         with open_reader(context, config.connection, create=is_own) as session, session.in_zone(zone):
-            rows, count = _extract(session, context, seen, config), 0
+            rows, count = _extract(session, context, state, config), 0
             jsonb = {column.name for column in rows.schema if native_type(column) == JSONB}
             for batch in rows:
                 if config.watermark:
@@ -55,9 +55,9 @@ class TableReader(Source[TableSource]):
 
 
 def _extract(
-    session: Session, context: UnitContext, seen: DestinationState, config: TableSource
+    session: Session, context: UnitContext, state: DestinationState, config: TableSource
 ) -> pa.RecordBatchReader:
-    query, known = unit_query(session, context, seen, config)
+    query, known = unit_query(session, context, state, config)
     texts = {name.lower() for name, kind in context.load.columns.items() if kind.name == "text"}
     texts, doubles = (
         names - {(config.watermark or "").lower()} for names in (texts, columns_rounded_to_double(context.load))
@@ -101,7 +101,7 @@ def _count(session: Session, source: str, condition: str) -> int:
 
 
 def unit_query(
-    session: Session, context: UnitContext, seen: DestinationState, config: TableSource
+    session: Session, context: UnitContext, state: DestinationState, config: TableSource
 ) -> tuple[str, pa.Schema | None]:
     """Build the query for a unit's rows. Also returns the types of its columns, if they are known."""
     query, source, known = _source_sql(session, context, config)
@@ -113,10 +113,10 @@ def unit_query(
         columns = (column for column in known if not (is_exempt and column == dated))
         query = session.replace_columns(query, known, _null_expressions(session, columns, config.nulls))
         source = f"({query}\n) q"
-    conditions = list(_unit_conditions(session, context, seen, config, source, known))
+    conditions = list(_unit_conditions(session, context, state, config, source, known))
     query = f"select * from {source} where {' and '.join(conditions)}" if conditions else query
     declared = {name.lower(): arrow_type(kind) for name, kind in context.load.columns.items()}
-    loaded = {column.name.lower(): column.type for column in seen.schema or ()}
+    loaded = {column.name.lower(): column.type for column in state.schema or ()}
     query, known = session.refine_types(query, known, loaded | declared)
     if known and (notices := session.column_notices(known, declared)):
         once = ("notices", context.unit.job, frozenset(notices.items()))  # Once in a run, not for each unit.
@@ -134,7 +134,7 @@ def column_of(columns: pa.Schema, setting: str, name: str) -> pa.Field:
 def _unit_conditions(
     session: Session,
     context: UnitContext,
-    seen: DestinationState,
+    state: DestinationState,
     config: TableSource,
     source: str,
     known: pa.Schema | None,
@@ -148,9 +148,9 @@ def _unit_conditions(
         yield dated_within(session, source, column, context.unit.window, context.zone)
     if config.watermark:
         column = column_of(columns, "watermark", config.watermark)
-        if tail := tail_of(context, seen):
+        if tail := tail_of(context, state):
             column, _ = _sample_type(session, source, column)
-            if not _has_late_rows(session, source, column, first_count(context, seen)):
+            if not _has_late_rows(session, source, column, first_count(context, state)):
                 yield tail.condition(session, pa.schema([column]))
 
 
