@@ -70,7 +70,7 @@ class _Checker:
         rule = self._dataset.expression(template)
         violation = f"not ({rule}\n)"
         # DuckDB would take a number for a condition. Some other databases cannot select a condition at all.
-        typed = self._session.dialect == "duckdb"
+        typed = self._session.casts_conditions
         try:
             query = self._dataset.select([f"({rule}\n)" if typed else "1"], f"1 = 0 and {violation}")
             kind = self._session.read(query).read_all().schema.types[0]

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from tidebook.config.checks import Examined
-from tidebook.config.tables import TableName
 from tidebook.engines.columns import INSTANT, find
 from tidebook.engines.session import Session
 from tidebook.engines.user_sql import prepare_user_expression, prepare_user_sql
@@ -18,13 +17,6 @@ from tidebook.sql.statements import only_query
 from tidebook.task import Task
 from tidebook.templates import Sql
 
-# A collation may treat `a`, `A` and `a ` as one value. Grouping by these as well keeps them apart.
-_BYTEWISE = {
-    "duckdb": "encode(cast({} as varchar))",
-    "mysql": "sha2({}, 256)",
-    "postgres": 'cast({} as text) collate "C"',
-    "sqlite": "cast({} as blob)",
-}
 _OF_ONE_COLUMN = re.compile(r"(min|max|sum)\(\s*(\w+)\s*\)", re.IGNORECASE)
 
 
@@ -35,9 +27,8 @@ class ExaminedRows:
         self.session, self.zone = session, task.project.zone_of(task.job)
         self._task, known = task, None
         if config.table:
-            table = session.locate(TableName.parse(config.table.render(task.scope)))
-            if (known := session.columns(table)) is None:
-                raise Failure(f"{session.label} has no table `{table}`. If another job loads it, name that in `needs`.")
+            advice = "If another job loads it, name that in `needs`."
+            table, known = session.require_table(config.table.render(task.scope), advice)
             self.name, self._relation = f"{config.connection}: {table}", session.table_sql(table)
         else:
             assert config.sql
@@ -45,16 +36,12 @@ class ExaminedRows:
             self.name, self._relation = f"{config.connection}: query", f"({query}\n) q"
         self._columns = session.describe(self._relation, known)
         self._is_table = known is not None
-        if session.dialect == "sqlite" and any(map(pa.types.is_decimal, self._columns.types)):
-            # Its decimals are text, in which 10 is less than 9.
-            quoted = [(session.quote(column.name), column.type) for column in self._columns]
-            listed = ", ".join(
-                f"{name} collate _tidebook_decimal as {name}" if pa.types.is_decimal(kind) else name
-                for name, kind in quoted
-            )
-            self._relation = (
-                f"(select {listed} from {self._relation}) {session.quote(table.name if config.table else 'q')}"
-            )
+        names = list(map(session.quote, self._columns.names))
+        by_value = list(map(session.ordered, names, self._columns.types))
+        if by_value != names:  # SQLite's decimals are text, in which 10 is less than 9.
+            listed = ", ".join(f"{value} as {name}" for value, name in zip(by_value, names, strict=True))
+            alias = session.quote(table.name if config.table else "q")
+            self._relation = f"(select {listed} from {self._relation}) {alias}"
         dated_by = config.time_column and self.column("time_column", config.time_column)
         self._in_unit = self.within(dated_by, task.unit.window) if dated_by else "1 = 1"
 
@@ -83,8 +70,8 @@ class ExaminedRows:
             return f"({sql}\n)", None
         if match[1].lower() != "sum":
             return sql, column
-        exactly = self.session.dialect == "sqlite" and pa.types.is_decimal(column.type)
-        return (f"_tidebook_sum({match[2]})", column) if exactly else (sql, None)
+        exact = self.session.exact_sum(match[2], column.type)
+        return (exact, column) if exact else (sql, None)
 
     def within(self, column: pa.Field, window: Window) -> str:
         """The condition that a column's value lies in a window."""
@@ -93,10 +80,8 @@ class ExaminedRows:
     def select(self, selected: Sequence[str], where: str = "1 = 1", by: Sequence[pa.Field] = (), rest: str = "") -> str:
         """Build a query over the unit's rows. The `by` columns come first in its result."""
         names = [self.session.quote(column.name) for column in by]
-        bytewise = _BYTEWISE.get(self.session.dialect)
-        exact = [
-            bytewise.format(name) for name, column in zip(names, by, strict=True) if bytewise and is_text(column.type)
-        ]
+        texts = (name for name, column in zip(names, by, strict=True) if is_text(column.type))
+        exact = filter(None, map(self.session.bytewise, texts))
         listed = ", ".join(
             f"{expression}\n as {column_alias(place)}" for place, expression in enumerate([*names, *selected])
         )

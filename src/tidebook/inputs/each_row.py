@@ -69,8 +69,8 @@ class _ColumnRoles:
     def key(self, secret: set[str]) -> list[str]:
         """Choose the key's columns, which never include a secret.
 
-        They are the first there are of: those that `key` names, those that the action uses, those that any template
-        uses, and the only column or the one named `id`.
+        In order of preference: those that `key` names, those that the action uses, those that any template uses, and
+        the only column or the one named `id`.
         """
         for name in secret.intersection(self.named):
             raise Failure(f"`{name}` holds a secret, and keys are stored in the clear. Choose another `key`.")
