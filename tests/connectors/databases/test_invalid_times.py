@@ -45,9 +45,10 @@ def create(db):
 @only("postgresql", "mariadb", "mysql")
 @pytest.mark.parametrize(("source", "to"), [("table: src", "warehouse"), ("sql: select * from src", "db")])
 def test_the_nulls_that_errors_suggest_load_invalid_times(project, db, jobs, source, to):
-    names, _ = create(db)
+    names, invalid = create(db)
     valid = f"from: {{connection: db, sql: select * from src where id = 1}}, to: {{connection: {to}, table: valid}}"
-    nulls = []
+    # A model in PostgreSQL is never read, so no value of it causes an error.
+    nulls = list(invalid) if (db.dialect, to) == ("postgresql", "db") else []
     for _ in range(len(names) + 1):
         copy = f"from: {{connection: db, {source}, nulls: {nulls}}}, to: {{connection: {to}, table: t}}"
         jobs(copy=copy, valid=valid)
@@ -58,6 +59,15 @@ def test_the_nulls_that_errors_suggest_load_invalid_times(project, db, jobs, sou
     select = f"select {', '.join(names)} from {{}} order by id"
     (expected,) = project.rows(select.format("valid"), "--connection", to)
     assert project.rows(select.format("t"), "--connection", to) == [expected, (None,) * len(names)]
+    project("verify")
+
+
+@only("postgresql")
+def test_a_model_in_postgresql_keeps_infinite_times(project, db, jobs):
+    create(db)
+    jobs(copy="from: {connection: db, table: src}, to: {connection: db, table: t}")
+    project("run")
+    assert db("select count(*) from src natural join t") == [(2,)]
     project("verify")
 
 

@@ -49,11 +49,20 @@ def test_a_jobs_sql_counts_days_in_its_zone_and_a_source_in_utc(project, db, job
 @ZONED
 def test_instants_and_their_checksums_do_not_depend_on_the_zone(project, db, jobs, sales):
     query = "select id, max(sold) as sold from sales group by id"
-    jobs("Europe/Amsterdam", kept=model(query, "kept"), shaped=model(query, "shaped", ", rules: {some: id > 0}"))
+    jobs(
+        "Europe/Amsterdam",
+        kept=model(query, "kept"),
+        in_utc=model(query, "in_utc", ", sql_timezone: UTC"),
+        shaped=model(query, "shaped", ", rules: {some: id > 0}"),
+    )
     project("run")
     for table in ("kept", "shaped"):
         assert db(f"select count(*) from sales s join {table} k on k.sold = s.sold") == [(2,)]
-    assert len(set(db("select pulled_checksum from _tidebook_receipts"))) == 1
+    checksums = dict(db("select job, pulled_checksum from _tidebook_receipts"))
+    assert checksums["kept"] == checksums["in_utc"]
+    assert checksums["shaped"] == checksums["sales"]
+    if db.dialect != "postgresql":  # It has its own checksum for rows that never leave it.
+        assert checksums["kept"] == checksums["sales"]
     project("verify")
 
 
