@@ -8,6 +8,7 @@ pytest.register_assert_rewrite(*(f"{__name__}.{name}" for name in _ASSERTING))
 
 from tidebook.testing.destination_suite import DestinationSuite  # noqa: E402
 from tidebook.testing.harness import DestinationHarness, LoadJob  # noqa: E402
+from tidebook.testing.source_suite import SourceHarness, SourceSuite  # noqa: E402
 from tidebook.testing.workspace import Workspace  # noqa: E402
 
-__all__ = ["DestinationHarness", "DestinationSuite", "LoadJob", "Workspace"]
+__all__ = ["DestinationHarness", "DestinationSuite", "LoadJob", "SourceHarness", "SourceSuite", "Workspace"]

@@ -195,3 +195,28 @@ class DestinationSuite(ModeTests, TypeTests):
             load.deliver(1, *({"id": id} for id in rows))
             load.redo(1)
         assert rejected(load) == [101, 102]
+
+    @only_if(lambda harness: harness.renames)
+    def test_a_renamed_job_keeps_its_rows_and_rejects(self, load: LoadJob) -> None:
+        load.configure(**SMALL)
+        load.deliver(1, *FIRST, {"id": 101})
+        load.run()
+        file = load.project.root / "tidebook.yml"
+        file.write_text(file.read_text().replace('"load":', '"renamed":'))
+        load.project("rename", "load", "renamed")
+        load.deliver(1, *SECOND, {"id": 102})
+        load.project("run")
+        load.project("verify")
+        assert (load.rows("id", "v"), rejected(load)) == (BOTH[:2], [101])
+        load.project("backfill", "renamed", "--start", "2026-01-01", "--end", "2026-01-01")
+        assert (load.rows("id", "v"), rejected(load)) == (BOTH[2:], [102])
+
+    @_if_swapped
+    def test_a_full_run_keeps_the_rows_of_another_job(self, load: LoadJob) -> None:
+        load.project.write("other.jsonl", '{"id": 9, "own": "x"}\n')
+        two_days(load, more={"other": {"from": {"files": "other.jsonl"}, "to": load.destination.to}})
+        load.project("run")
+        load.deliver(1, {"id": 1, "v": "new"})
+        load.run("--full")
+        assert load.rows("id", "v", "own") == [(1, "new", None), (3, "c", None), (9, None, "x")]
+        load.project("verify")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -18,28 +19,35 @@ Test = TypeVar("Test", bound=Callable[..., None])
 Row: TypeAlias = Mapping[str, Any]
 
 
-class DestinationHarness(ABC):
-    """Tells the suite how to load one kind of destination, and how to inspect it. Each test gets a new one."""
+class Harness:
+    """Adapts one kind of connector to a suite. Each test gets a new one."""
+
+    marks: ClassVar[Sequence[pytest.MarkDecorator]] = ()
+    """The pytest marks of this connector's tests."""
+    connections: Mapping[str, Any] = {}
+    """The project's `connections`."""
+
+    def __init__(self, request: pytest.FixtureRequest, project: Workspace) -> None:
+        """Override this to set up a server, with `request.getfixturevalue` or `request.addfinalizer`."""
+        self.project = project
+
+
+class DestinationHarness(Harness, ABC):
+    """Tells the suite how to load a destination, and how to inspect it."""
 
     config: ClassVar[type[DestinationConfig]]
     """The destination's section. Its MODES select the tests, and its package's `commit` functions are kill points."""
     rebuild: ClassVar[Literal["swap", "in place", "refused"]] = "swap"
     """What `--full` does: swap all the new rows in at its end, replace each unit as it goes, or refuse to run."""
+    renames: ClassVar[bool] = True
+    """Whether `tidebook rename` can hand the rows to another job."""
     lacks: ClassVar[Sequence[str]] = ()
     """The kinds of value that the destination must refuse as it cannot store them, by their names in COLUMNS."""
-    marks: ClassVar[Sequence[pytest.MarkDecorator]] = ()
-    """The pytest marks of this destination's tests."""
 
     to: Mapping[str, Any]
     """The job's `to`. With a window, it must keep each day's rows apart."""
-    connections: Mapping[str, Any] = {}
-    """The project's `connections`."""
     source: Mapping[str, Any] | None = None
     """A `from` that reads everything back with its types. It is needed only if `read` does not keep them."""
-
-    def __init__(self, request: pytest.FixtureRequest, project: Workspace) -> None:
-        """Override this to set up a server, with `request.getfixturevalue` or `request.addfinalizer`."""
-        self.project = project
 
     @abstractmethod
     def read(self) -> Sequence[Row] | pa.Table:
@@ -102,11 +110,7 @@ class LoadJob:
     def is_killed_at(self, boundary: int, *args: str) -> bool:
         """Run a command that is killed at the destination's Nth commit boundary. False if it succeeds before that."""
         package = self.destination.config.__module__.partition(".")[0]
-        modules = DESTINATIONS if package == "tidebook" else f"{DESTINATIONS} {package}"
-        process = self.project.start(*args, kill_at=boundary, env={**os.environ, "KILL_IN": modules})
-        output = finish(process, status=None)
-        assert process.returncode in (0, -9), output
-        return process.returncode != 0
+        return run_until_killed(self.project, boundary, args, "" if package == "tidebook" else package)
 
     def rows(self, *names: str) -> list[tuple[Any, ...]]:
         """The values of these columns, sorted. A column that a row lacks is None."""
@@ -116,8 +120,16 @@ class LoadJob:
         return sorted(rows, key=lambda row: [(value is not None, value) for value in row])
 
 
-def only_if(applies: Callable[[type[DestinationHarness]], bool]) -> Callable[[Test], Test]:
-    """Limit a test to some destinations."""
+def run_until_killed(project: Workspace, boundary: int, args: Sequence[str], package: str = "") -> bool:
+    """Run a command until its Nth commit boundary in a destination or in `package`. False if it succeeds before it."""
+    process = project.start(*args, kill_at=boundary, env={**os.environ, "KILL_IN": f"{DESTINATIONS} {package}"})
+    output = finish(process, status=None)
+    assert process.returncode in (0, -signal.SIGKILL), output
+    return process.returncode != 0
+
+
+def only_if(applies: Callable[[Any], object]) -> Callable[[Test], Test]:
+    """Limit a test to the harnesses for whose class `applies` is true."""
 
     def limit(test: Test) -> Test:
         vars(test)["applies"] = applies
@@ -130,8 +142,30 @@ def needs_mode(mode: Mode) -> Callable[[Test], Test]:
     return only_if(lambda harness: mode in harness.config.MODES)
 
 
-class ProjectTests:
-    """Gives a class's tests the fixture `project`."""
+class Suite:
+    """Runs each test that takes the fixture `harness` once for every harness that it applies to."""
+
+    harnesses: ClassVar[Sequence[type[Harness]]]
+
+    def __init_subclass__(cls) -> None:
+        """Leave out the tests that apply to no harness, which pytest would report as skipped."""
+        for name in dir(cls) if hasattr(cls, "harnesses") else ():
+            if name.startswith("test_") and not cls._harnesses_for(getattr(cls, name)):
+                setattr(cls, name, None)
+
+    @classmethod
+    def _harnesses_for(cls, test: object) -> list[type[Harness]]:
+        return list(filter(getattr(test, "applies", None), cls.harnesses))
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if "harness" in metafunc.fixturenames:
+            harnesses = self._harnesses_for(metafunc.function)
+            cases = [pytest.param(one, id=one.__name__.lower(), marks=one.marks) for one in harnesses]
+            metafunc.parametrize("harness", cases, indirect=True)
+
+    @pytest.fixture
+    def harness(self, request: pytest.FixtureRequest, project: Workspace) -> Any:
+        return request.param(request, project)
 
     @pytest.fixture
     def project(self, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Workspace]:
@@ -144,27 +178,9 @@ class ProjectTests:
         workspace.end_processes()
 
 
-class LoadTests(ProjectTests):
-    """Runs each test that takes the fixture `load` once for every harness that it applies to."""
-
-    harnesses: ClassVar[Sequence[type[DestinationHarness]]]
-
-    def __init_subclass__(cls) -> None:
-        """Leave out the tests that apply to no harness, which pytest would report as skipped."""
-        for name in dir(cls) if hasattr(cls, "harnesses") else ():
-            if name.startswith("test_") and not cls._harnesses_for(getattr(cls, name)):
-                setattr(cls, name, None)
-
-    @classmethod
-    def _harnesses_for(cls, test: object) -> list[type[DestinationHarness]]:
-        return list(filter(getattr(test, "applies", None), cls.harnesses))
-
-    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        if "load" in metafunc.fixturenames:
-            harnesses = self._harnesses_for(metafunc.function)
-            cases = [pytest.param(one, id=one.__name__.lower(), marks=one.marks) for one in harnesses]
-            metafunc.parametrize("load", cases, indirect=True)
+class LoadTests(Suite):
+    """Gives the tests of destinations the fixture `load`."""
 
     @pytest.fixture
-    def load(self, request: pytest.FixtureRequest, project: Workspace) -> LoadJob:
-        return LoadJob(project, request.param(request, project))
+    def load(self, project: Workspace, harness: DestinationHarness) -> LoadJob:
+        return LoadJob(project, harness)
