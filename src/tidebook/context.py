@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 from zoneinfo import ZoneInfo
@@ -15,9 +16,9 @@ from tidebook.config.job import Load
 from tidebook.config.project import Connection, Project
 from tidebook.errors import Failure, TidebookError, suggest
 from tidebook.planning.fingerprint import Basis
-from tidebook.planning.units import Key, Unit
+from tidebook.planning.units import ALWAYS, Key, Unit
 from tidebook.templates import Scope, Value
-from tidebook.times import Duration, Instant, now
+from tidebook.times import Duration, Instant, now, to_datetime
 
 T = TypeVar("T")
 
@@ -231,6 +232,12 @@ class UnitContext(ConnectorContext):
     """Closed when the attempt ends."""
     scratch_dir: Path | None = None
     """Where `scratch` makes its folders. Default: the system's temporary folder."""
+
+    @property
+    def window(self) -> tuple[datetime, datetime] | None:
+        """The unit's start, which it includes, and its end, which it does not. None if the job has no window."""
+        start, end = window = self.unit.window
+        return None if window == ALWAYS else (to_datetime(start), to_datetime(end))
 
     @property
     def sql_zone(self) -> ZoneInfo:

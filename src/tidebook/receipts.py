@@ -47,6 +47,18 @@ class Receipt:
     basis: str
     version: str | None
 
+    def to_json(self) -> str:
+        """One line of text for a plug-in to store. Later releases must read it, so a new field needs a default."""
+        import msgspec
+
+        return msgspec.json.encode(self).decode()
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Receipt:
+        import msgspec
+
+        return msgspec.json.decode(text, type=cls)
+
 
 class DestinationState(NamedTuple):
     """A destination as an attempt found it before reading the source. The commit checks that it still holds."""
@@ -57,6 +69,14 @@ class DestinationState(NamedTuple):
     """The columns, without Tidebook's own, or None if each unit has its own. A column of nulls has the null type."""
     encrypted_key: str | None = None
     """Any stored value of a `key` column that the job encrypts. New rows must be encrypted like it to match."""
+
+    @classmethod
+    def select(
+        cls, receipts: Iterable[Receipt], unit: Unit, environment: str, schema: pa.Schema | None
+    ) -> DestinationState:
+        """The state for one unit, given all of a table's receipts in any order."""
+        own = (one for one in receipts if one.environment == environment and overlaps(one.unit, unit))
+        return cls(tuple(sorted(own, key=lambda receipt: receipt.unit.window)), schema)
 
     @property
     def watermark(self) -> str | None:

@@ -34,6 +34,8 @@ def load_into(task: Task, destination: Sink[Any]) -> Outcome:
     """Do a load whose rows pass through this process."""
     context = task.context()
     source, state = open_source(context, context.load), destination.read_state(context)
+    if context.load.is_incremental and not context.repair:  # A repair must read the damaged rows again.
+        source.watermark = state.watermark
     notes = ColumnNotes(context, destination, state)
     if task.job.calls_python:
         context.resources.rest()
@@ -44,6 +46,9 @@ def load_into(task: Task, destination: Sink[Any]) -> Outcome:
         destination.keep_rejects(change)
         raise Failure(rows.failure)
     _check_min_rows(context, rows.count)
+    needs_watermark = context.load.is_incremental and not context.load.table_source  # A column may be all null.
+    if needs_watermark and rows.count and not isinstance(source.watermark, str):
+        raise Failure("The source is incremental but set no text as its `watermark`, so its rows would come again.")
     if not state.schema and context.load.keeps_receipts:
         task.wait_for_first()  # Or a race would decide whose values give the new columns their types.
         _check_header_again(change)

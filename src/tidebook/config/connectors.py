@@ -6,13 +6,15 @@ point's name is the key that selects the section, as `url` does in `from: {url: 
 
 from collections.abc import Collection, Iterator, Mapping
 from importlib import import_module
-from typing import Any, ClassVar, Literal, Self, TypeAlias
+from inspect import get_annotations, isabstract
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias, get_args, get_origin
 
 from tidebook.config.model import Complaint, Model, fields
 from tidebook.errors import UsageError
 from tidebook.templates import FilePath, Glob
 
 Mode: TypeAlias = Literal["replace", "merge", "append", "overwrite", "history"]
+_MODES_WITHOUT_SQL: tuple[Mode, ...] = ("replace", "append", "overwrite")
 
 
 def import_object(reference: str) -> Any:
@@ -29,15 +31,36 @@ def entry_points(group: str) -> dict[str, str]:
 
 
 def load_plugin(group: str, name: str, reference: str, kind: type) -> Any:
-    """Import a registered class, and check that it is of the kind that its group takes."""
-    plugin = f"The plug-in `{name}` ({reference}, in {group})"
+    """Import a plug-in's class, and check that it is a complete subclass of `kind`."""
+    plugin = _describe_plugin(group, name, reference)
     try:
         found = import_object(reference)
     except Exception as error:
         raise UsageError(f"{plugin} cannot be imported: {error}. Reinstall or remove its package.") from error
     if not (isinstance(found, type) and issubclass(found, kind)):
         raise UsageError(f"{plugin} is not a subclass of {kind.__name__}. Upgrade or remove its package.")
+    if isabstract(found):
+        missing = ", ".join(sorted(vars(found)["__abstractmethods__"]))
+        raise UsageError(f"{plugin} lacks these methods: {missing}. Upgrade or remove its package.")
     return found
+
+
+def _describe_plugin(group: str, name: str, reference: str) -> str:
+    return f"The plug-in `{name}` ({reference}, in {group})"
+
+
+def is_plugin(kind: type) -> bool:
+    """Whether a class comes from another package than Tidebook."""
+    return not kind.__module__.startswith("tidebook.")
+
+
+def _is_decodable(kind: Any) -> bool:
+    """Whether a key can have this type. The decoder would make a `list` of the letters of a text, for example."""
+    if get_origin(kind) in (Annotated, Literal):
+        return True
+    return (get_origin(kind) or kind) not in (list, set, frozenset, dict, Any) and all(
+        map(_is_decodable, get_args(kind))
+    )
 
 
 class ConnectorConfig(Model):
@@ -72,10 +95,39 @@ class ConnectorConfig(Model):
         built_in = [import_object(reference) for reference in dict.fromkeys(cls.BUILT_IN.values())]
         if keys and any(fields(one).keys() >= set(keys) and set(keys) & set(one.TAGS) for one in built_in):
             return built_in
-        installed = entry_points(cls.ENTRY_POINTS)
+        # A package cannot take over a built-in key, since that would change what existing jobs do.
+        installed = {name: one for name, one in entry_points(cls.ENTRY_POINTS).items() if name not in cls.BUILT_IN}
         tags = {*installed, *cls.BUILT_IN}
         wanted = installed if not keys or tags.isdisjoint(keys) else installed.keys() & keys
-        return built_in + [load_plugin(cls.ENTRY_POINTS, name, installed[name], cls) for name in sorted(wanted)]
+        return built_in + list(dict.fromkeys(cls._load_section(name, installed[name]) for name in sorted(wanted)))
+
+    @classmethod
+    def _load_section(cls, name: str, reference: str) -> type[Self]:
+        section: type[Self] = load_plugin(cls.ENTRY_POINTS, name, reference, cls)
+        if mistake := next(section.declaration_mistakes(name), None):
+            raise UsageError(f"{_describe_plugin(cls.ENTRY_POINTS, name, reference)} is declared wrongly. {mistake}")
+        return section
+
+    @classmethod
+    def declaration_mistakes(cls, name: str) -> Iterator[str]:
+        """What is wrong with a plug-in's section, which is registered under `name`."""
+        for base in filter(is_plugin, cls.__mro__):
+            try:
+                annotations: dict[str, Any] = get_annotations(base, eval_str=True)
+            except NameError as error:
+                yield f"Its annotations are needed at run time, but {error}. Import that outside TYPE_CHECKING."
+                return
+            for key, kind in annotations.items():
+                is_key = get_origin(kind) is Annotated and isinstance(get_args(kind)[-1], str)
+                if not is_key and ClassVar not in (kind, get_origin(kind)):
+                    yield f'The key `{key}` has no description. Write `{key}: Annotated[TYPE, "description"]`.'
+        for key, field in fields(cls).items():
+            if not _is_decodable(field.type):
+                yield f"The key `{key}` cannot be read as {field.type}. Use `tuple[X, ...]` or `Mapping[str, X]`."
+        if name not in tuple(cls.TAGS) or name not in fields(cls):
+            yield f'Its entry point is named `{name}`, so it needs a key `{name}` and `TAGS = ("{name}",)`.'
+        if not isinstance(getattr(cls, "CONNECTOR", None), str):
+            yield 'It must name the class that does the work: `CONNECTOR = "module:Class"`.'
 
 
 class SourceConfig(ConnectorConfig):
@@ -143,6 +195,15 @@ class DestinationConfig(ConnectorConfig):
         """Whether the rows of all units go into one table, and not each unit's into a file of its own."""
         return True
 
+    @classmethod
+    def declaration_mistakes(cls, name: str) -> Iterator[str]:
+        yield from super().declaration_mistakes(name)
+        if not cls.MODES or not set(cls.MODES) <= set(_MODES_WITHOUT_SQL):
+            yield (
+                f"MODES is {cls.MODES}, and must be a tuple of some of these: {', '.join(_MODES_WITHOUT_SQL)}. "
+                "`merge` and `history` run SQL in the table, so they need an engine (tidebook.engines)."
+            )
+
     def complaints(self) -> Iterator[Complaint]:
         yield from super().complaints()
         if self.write_mode not in self.MODES:
@@ -150,5 +211,14 @@ class DestinationConfig(ConnectorConfig):
 
     def load_complaints(self, source: SourceConfig, *, windowed: bool) -> Iterator[str]:
         """What is wrong with this destination for that source."""
-        if source.is_incremental and not source.sql_connection and self.write_mode in ("replace", "overwrite"):
-            yield "The source reads only new rows, which would replace the earlier ones. Add `key`, or use `append`."
+        if not source.is_incremental:
+            return
+        if source.sql_connection:
+            # It reads some rows again, and only SQL can find those in the table.
+            if not self.sql_connection:
+                yield "A `watermark` needs a database table under `to`. Here, use `window` and `time_column`."
+        elif not self.KEEPS_RECEIPTS:
+            yield "The source reads only new rows, and this destination cannot store how far it got. Use a `window`."
+        elif self.write_mode in ("replace", "overwrite"):
+            fix = "Add `key`, or use `append`" if "merge" in self.MODES else "Use `mode: append`"
+            yield f"The source reads only new rows, which would replace the earlier ones. {fix}."

@@ -94,6 +94,9 @@ class Decoder:
         tags = [tag for choice in choices for tag in choice.TAGS]
         known = {name for choice in choices for name in fields(choice)}
         hint = next((hint for name in sorted(given - known) if "mean" in (hint := suggest(name, tags))), "")
+        if not hint and given - known and issubclass(choices[0], _CONNECTORS):
+            unknown = " or ".join(f"`{name}`" for name in sorted(given - known))
+            hint = f" If {unknown} belongs to a plug-in, install its package in the same environment as Tidebook."
         self._report(node, f"`{key}` needs one of these keys: {', '.join(tags)}.{hint}")
         return None
 

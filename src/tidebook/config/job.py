@@ -247,18 +247,19 @@ def _table_complaints(job: Job) -> Iterator[Complaint]:
     """What is wrong between a job's database sections and its other keys."""
     if job.given("connection") and not job.sql and not job.component:
         yield "connection", "Here `connection` belongs to `sql`. A load names its own under `from` and `to`."
-    source, to = job.table_source, job.table_destination
+    source, to = job.table_source, job.to
     if source:
         yield from _window_complaints(job, source)
         if source.watermark:
             yield from _watermark_complaints(job, source.watermark)
     if to and to.write_mode == "overwrite":
-        if job.each_row and to.table.is_constant:
+        if job.each_row and all(template.is_constant for template in templates(to)):
             yield "to", "Each row of `each_row` would overwrite what the others loaded. Use `replace`."
-        for name in sorted(job.for_each.keys() - {path[0] for path in to.table.names}):
+        for name in sorted(job.for_each.keys() - {path[0] for template in templates(to) for path in template.names}):
             yield (
                 "to",
-                f"Each `{name}` would overwrite the others' rows. Use `replace`, or put `${{{name}}}` in `table`.",
+                f"Each `{name}` would overwrite the others' rows. "
+                f"Use `replace`, or put `${{{name}}}` in `{to.TAGS[0]}`.",
             )
 
 

@@ -1,6 +1,7 @@
 """The base of every config section. A section's annotations drive both the decoder and the JSON Schema."""
 
 from collections.abc import Callable, Iterator, Mapping
+from inspect import get_annotations
 from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeAlias, dataclass_transform, get_args, get_origin
 
 from tidebook.config.problems import NOWHERE, Location
@@ -85,7 +86,8 @@ def fields(model: type[Model]) -> dict[str, Field]:
         return _FIELDS[model]
     found = {}
     for base in reversed(model.__mro__):
-        for attribute, annotation in getattr(base, "__annotations__", EMPTY).items():
+        annotations: dict[str, Any] = get_annotations(base, eval_str=True)
+        for attribute, annotation in annotations.items():
             if get_origin(annotation) is Annotated:
                 kind, *marks, description = get_args(annotation)
                 kind = Annotated[kind, *marks] if marks else kind

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from types import NoneType
 from typing import Annotated, Any, Literal, get_args, get_origin
 
+from tidebook.config.connectors import is_plugin
 from tidebook.config.decode import alternatives, is_model
 from tidebook.config.model import Model, Parsed, fields
 from tidebook.config.project import ProjectFile
@@ -31,8 +32,9 @@ def _describe(kind: Any, definitions: dict[str, Any]) -> dict[str, Any]:
     if len(choices := alternatives(kind)) > 1:
         return {"anyOf": [_describe(choice, definitions) for choice in choices]}
     if is_model(kind):
-        definitions[kind.__name__] = _describe_model(kind, definitions)
-        return {"$ref": f"#/$defs/{kind.__name__}"}
+        name = f"{kind.__module__}.{kind.__name__}" if is_plugin(kind) else kind.__name__
+        definitions[name] = _describe_model(kind, definitions)
+        return {"$ref": f"#/$defs/{name}"}
     if origin is Mapping:
         return {"type": "object", "additionalProperties": _describe(arguments[1], definitions)}
     if origin is tuple:

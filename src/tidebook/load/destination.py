@@ -167,7 +167,7 @@ class Transaction(ABC):
         """Add the rows, of which there may be none. Returns their tally as stored, or None to be asked for `count`."""
 
     def relabel(self, units: Collection[str], unit: str) -> None:
-        """Make the rows of some units those of another. Needed for `append`, and by `Destination.rename`."""
+        """Make the rows of some units those of another, for `append`. For `rename`, move their rejects too."""
         raise Failure(f"{self.name} cannot hand one unit's rows to another. Run the job with --full.")
 
     def has_rows(self) -> bool:
@@ -254,11 +254,29 @@ class Destination(Sink[Config]):
     """Whether `status` may read the receipts: it takes no cluster, and no request for each unit."""
 
     @abstractmethod
-    def read_state(self, context: UnitContext) -> DestinationState: ...
+    def read_state(self, context: UnitContext) -> DestinationState:
+        """The unit's receipts and the table's columns. With `context.rebuild`, those of the rebuild."""
+
+    @abstractmethod
+    def column_notes(self, job: str) -> str | None:
+        """What `save_column_notes` stored. It is kept with the table, so that it outlasts the ledger."""
+
+    @abstractmethod
+    def save_column_notes(self, job: str, notes: str) -> None: ...
+
+    def columns_before_rebuild(self, context: UnitContext) -> pa.Schema | None:
+        return self.read_state(replace(context, rebuild=False)).schema
 
     @abstractmethod
     def lock(self, changes: ChangeSet) -> AbstractContextManager[Transaction]:
-        """Exclude every other writer of these units. With `context.rebuild`, write beside the table."""
+        """Exclude every other writer of these units, which are one or more.
+
+        If their `context.rebuild` is set, write beside the table.
+        """
+
+    def lock_table(self) -> AbstractContextManager[Transaction]:
+        """Exclude every other writer of the whole table, for `rename`."""
+        raise Refusal(f"The rows in {self.target} cannot be handed to another job. Run the new job with --full.")
 
     @classmethod
     @contextmanager
@@ -288,7 +306,7 @@ class Destination(Sink[Config]):
         """Hand one job's rows and receipts to another."""
         if not self.receipts():
             return
-        with self.lock([]) as transaction:
+        with self.lock_table() as transaction:
             renamed = renamed_receipts(transaction.receipts(), environment, old, new, self.target)
             for unit, receipt in renamed.items():
                 transaction.relabel([unit], receipt.unit.id)

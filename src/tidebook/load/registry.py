@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from tidebook.config.connectors import import_object
+from tidebook.config.connectors import ConnectorConfig, import_object, is_plugin, load_plugin
 from tidebook.config.job import Load
 from tidebook.context import ConnectorContext
 from tidebook.engines.address import address_of
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def open_source(context: ConnectorContext, load: Load) -> Source[Any]:
     assert load.from_
-    source: Source[Any] = import_object(load.from_.CONNECTOR)(context, load.from_)
+    source: Source[Any] = _import_connector(load.from_, "tidebook.sources.source:Source")(context, load.from_)
     return source
 
 
@@ -28,7 +28,16 @@ def open_sink(context: ConnectorContext, load: Load) -> Sink[Any]:
 
 def open_destination(context: ConnectorContext, load: Load) -> Destination[Any]:
     assert load.to
-    table = load.table_destination
-    connector = address_of(context, table.connection).engine.table_destination if table else load.to.CONNECTOR
-    destination: Destination[Any] = import_object(connector)(context, load.to)
+    if table := load.table_destination:
+        connector = import_object(address_of(context, table.connection).engine.table_destination)
+    else:
+        connector = _import_connector(load.to, "tidebook.load.destination:Destination")
+    destination: Destination[Any] = connector(context, load.to)
     return destination
+
+
+def _import_connector(config: ConnectorConfig, base: str) -> Any:
+    """Import the class that a section names. A plug-in's must be a subclass of `base`."""
+    if is_plugin(type(config)):
+        return load_plugin(config.ENTRY_POINTS, config.TAGS[0], config.CONNECTOR, import_object(base))
+    return import_object(config.CONNECTOR)

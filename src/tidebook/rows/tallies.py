@@ -24,10 +24,12 @@ _PROBE = "hash(-7::HUGEINT, true, 0.5::DECIMAL(38,38), 'more than twelve bytes',
 _cursor = partial(memory_cursor, threads=1, enable_optimizer=False)
 
 
-def tally(reader: pa.RecordBatchReader) -> Tally:
+def tally(*readers: pa.RecordBatchReader) -> Tally:
+    """Count and checksum the rows of the readers together. Each may have other columns."""
     rows = total = 0
-    for count, value in _query(reader, "SELECT count(*), CHECKSUM FROM rows"):
-        rows, total = rows + count, total + (value or 0)
+    for reader in readers:
+        for count, value in _query(reader, "SELECT count(*), CHECKSUM FROM rows"):
+            rows, total = rows + count, total + (value or 0)
     return tally_of(rows, total)
 
 

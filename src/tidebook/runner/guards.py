@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 
+from tidebook.config.model import fields
 from tidebook.errors import Refusal, UsageError
 from tidebook.planning.fingerprint import Basis
 from tidebook.planning.history import History, Span
@@ -169,7 +170,7 @@ def _are_optional_keys(bound: BoundJob, names: set[str], span: Span) -> bool:
 def check_window_is_used(bound: BoundJob, planned: Sequence[Planned], histories: Mapping[Key, History]) -> None:
     """Refuse the first run of a load that ignores its window, which would load the same rows once for each window."""
     job = bound.job
-    if not (to := job.table_destination) or to.mode or to.key or job.calls_python:
+    if not (to := job.to) or "mode" not in fields(type(to)) or to.mode or to.key or job.calls_python:
         return
     if bound.unit_keys.deciding_names & {"window", "business_date"} or (job.from_ and job.from_.filters_by_window):
         return

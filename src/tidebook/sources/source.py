@@ -20,7 +20,10 @@ class Source(ABC, Generic[Config]):
     """Reads one unit. Each attempt gets a new one."""
 
     watermark: str | None = None
-    """A text that `read` may set. It is committed with the rows, and the unit's next read finds it in its `state`."""
+    """How far an incremental source has read. `read` goes on from it, or from the start if it is None, and updates it.
+
+    The new value is committed with the rows.
+    """
 
     def __init__(self, context: ConnectorContext, config: Config) -> None:
         self.config = config

@@ -10,7 +10,7 @@ from tidebook.config.tables import TableName
 from tidebook.engines.opening import open_database
 
 PLUGIN = """
-    from tidebook.engines.engine import Engine
+    from tidebook.connectors import Engine
 
     class PocketEngine(Engine):
         name = "Pocket"

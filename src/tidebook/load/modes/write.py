@@ -163,7 +163,8 @@ class Write:
     def is_continuation(self) -> bool:
         """Whether the read went on from an earlier one, and so gave only part of the unit's rows."""
         load = self.context.load
-        return load.is_incremental and bool(self.tail if load.table_source else self.state.watermark)
+        resumed = self.tail if load.table_source else self.state.watermark and not self.context.repair
+        return load.is_incremental and bool(resumed)
 
     @property
     def keeps_rejects(self) -> bool:
