@@ -62,6 +62,8 @@ nav:
       - guides/scaling.md
       - guides/dask.md
       - guides/spark.md
+  - Extend:
+      - guides/write-a-connector.md
   - Reference:
       - reference/commands-and-keys.md
       - reference/formats.md

@@ -20,6 +20,8 @@ PAGES = [
     *sorted(ROOT.glob("docs/**/*.md")),
     *sorted(ROOT.glob("examples/**/README.md")),
 ]
+NEED_PLUGINS = {ROOT / "docs/guides/write-a-connector.md", ROOT / "examples/plugin/README.md"}
+"""tests/examples/test_plugin.py installs their packages and runs their configs."""
 SESSIONS = ["start/tutorial", "start/loop", "guides/scripts", "guides/parameters", "guides/rows", "guides/types"]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -28,7 +30,7 @@ def blocks(page):
     return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@every_page
+@pytest.mark.parametrize("page", sorted({*PAGES} - NEED_PLUGINS), ids=lambda page: str(page.relative_to(ROOT)))
 def test_every_config_is_valid(project, page):
     (project.root / "components").symlink_to(ROOT / "examples/components/components")
     for language, text in blocks(page):

@@ -1,0 +1,1 @@
+"""An example plug-in for Tidebook: the source `git` and the destination `zip`."""
