@@ -14,6 +14,7 @@ import jsonschema
 import pyarrow.parquet as pq
 import pytest
 import yaml
+from runner.test_dask import Cluster, workers_used
 from test_docs import blocks
 
 from tidebook.connectors import Receipt, Tally, Unit
@@ -145,8 +146,6 @@ def test_it_passes_the_conformance_suites(installed, tmp_path):
 
 @pytest.mark.server
 def test_it_runs_on_dask(project, installed, tmp_path):
-    from runner.test_dask import Cluster, workers_used
-
     commit(project.root / "repository", "2026-01-01")
     with ExitStack() as exits:
         cluster = Cluster(tmp_path, exits)
@@ -162,6 +161,19 @@ def test_it_runs_on_dask(project, installed, tmp_path):
     assert len(workers_used(project)) == 2
     assert subjects(project.root / "log.zip") == ["2026-01-01", "2026-01-02"]
     project("verify")
+
+
+@pytest.mark.server
+def test_a_dask_worker_that_lacks_it_says_so(project, site, tmp_path, monkeypatch):
+    with ExitStack() as exits:
+        cluster = Cluster(tmp_path, exits)
+        cluster.fill()
+        use(site, monkeypatch)
+        project.configure(f"""
+            compute: {{big: {{dask: '{cluster.address}'}}}}
+            jobs: {{log: {{compute: big, retry: 1, from: {{git: .}}, to: {{zip: log.zip}}}}}}
+        """)
+        assert "the module `tidebook_example`. Install each plug-in on every worker." in project("run", status=1).text
 
 
 @pytest.fixture

@@ -129,7 +129,10 @@ class Channel:
     async def _receive_all(self, inbox: Queue) -> None:
         # No timeout, because the scheduler logs every expired one as an error.
         while (data := await inbox.get()) is not None:
-            self._received.put(pickle.loads(data))
+            try:
+                self._received.put(pickle.loads(data))
+            except ModuleNotFoundError as error:
+                self.disconnect(f"its message needs the module `{error.name}`. Install each plug-in on every worker")
         self.disconnect("the other end closed the channel")
 
     async def _send_all(self, inbox: Queue, outbox: Queue) -> None:
