@@ -134,12 +134,12 @@ class Resources:
         """Like `get`, but shared across a cluster's workers too. Its methods must take and return plain values."""
         return self.get(name, kind)
 
-    def rest(self) -> None:
+    def release_idle(self) -> None:
         """Release whatever is idle and would lock out the user's own code, such as a DuckDB file."""
         with self._lock:
-            idle = [resource for resource in self._open.values() if hasattr(resource, "rest")]
+            idle = [resource for resource in self._open.values() if hasattr(resource, "release_idle")]
         for resource in idle:
-            resource.rest()
+            resource.release_idle()
 
     def close(self) -> None:
         self._exits.close()

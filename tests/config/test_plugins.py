@@ -1,5 +1,6 @@
 """A plug-in that is declared wrongly gets a clear error, and breaks no job that does not use it."""
 
+import subprocess
 import sys
 
 import pytest
@@ -116,3 +117,17 @@ def test_an_entry_point_cannot_take_a_built_in_key(project, install):
 def test_an_unknown_connector_may_be_a_plugin_that_is_not_installed(project, job):
     project.configure(f"jobs: {{load: {{{job}}}}}")
     assert "If `kafka` belongs to a plug-in, install its package" in project("validate", status=2).text
+
+
+def test_a_name_that_two_packages_register_is_refused(project, install):
+    install()
+    project.write("site/rival-1.0.dist-info/METADATA", "Name: rival\nVersion: 1.0\n")
+    project.write("site/rival-1.0.dist-info/entry_points.txt", "[tidebook.sources]\ndemo = rival:From\n")
+    project.configure(LOAD)
+    assert "name `demo`: demo_plugin:From, rival:From" in project("validate", status=2).text
+
+
+def test_declaring_a_section_imports_neither_arrow_nor_duckdb():
+    declare = "import sys; from tidebook.connectors import DestinationConfig, Engine, SourceConfig, Text"
+    code = f"{declare}; sys.exit(bool({{'pyarrow', 'duckdb'}} & sys.modules.keys()))"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

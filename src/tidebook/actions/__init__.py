@@ -8,6 +8,6 @@ from tidebook.task import Outcome, Task
 def perform(task: Task) -> Outcome:
     """Run the job's action for one unit."""
     if task.job.shell or task.job.python:
-        task.resources.rest()
+        task.resources.release_idle()
     outcome: Outcome = import_module(f"{__name__}.{task.job.action}").run(task)
     return outcome

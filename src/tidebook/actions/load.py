@@ -38,7 +38,7 @@ def load_into(task: Task, destination: Sink[Any]) -> Outcome:
         source.watermark = state.watermark
     notes = ColumnNotes(context, destination, state)
     if task.job.calls_python:
-        context.resources.rest()
+        context.resources.release_idle()
     with notes.retrying_if_settled(task.wait_for_first):
         rows = stage(context, source.read(context, state), state.schema, notes.history)
     change = Change(destination, context, state, rows, source.watermark)

@@ -23,11 +23,23 @@ def import_object(reference: str) -> Any:
     return getattr(import_module(module), name)
 
 
-def entry_points(group: str) -> dict[str, str]:
+def entry_points(group: str) -> dict[str, set[str]]:
     """What installed packages have registered, by name. This takes some 40 ms, so try the built-in ones first."""
     from importlib import metadata
 
-    return {entry.name: entry.value for entry in metadata.entry_points(group=group)}
+    found: dict[str, set[str]] = {}
+    for entry in metadata.entry_points(group=group):
+        found.setdefault(entry.name, set()).add(entry.value)
+    return found
+
+
+def sole_reference(name: str, references: set[str]) -> str:
+    """What is registered under a name. If two packages claim it, the order of installation must not decide."""
+    if len(references) > 1:
+        raise UsageError(
+            f"Several plug-ins have the name `{name}`: {', '.join(sorted(references))}. Uninstall all but one."
+        )
+    return next(iter(references))
 
 
 def load_plugin(group: str, name: str, reference: str, kind: type) -> Any:
@@ -99,7 +111,8 @@ class ConnectorConfig(Model):
         installed = {name: one for name, one in entry_points(cls.ENTRY_POINTS).items() if name not in cls.BUILT_IN}
         tags = {*installed, *cls.BUILT_IN}
         wanted = installed if not keys or tags.isdisjoint(keys) else installed.keys() & keys
-        return built_in + list(dict.fromkeys(cls._load_section(name, installed[name]) for name in sorted(wanted)))
+        plugins = (cls._load_section(name, sole_reference(name, installed[name])) for name in sorted(wanted))
+        return built_in + list(dict.fromkeys(plugins))
 
     @classmethod
     def _load_section(cls, name: str, reference: str) -> type[Self]:

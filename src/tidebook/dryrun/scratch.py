@@ -126,7 +126,7 @@ class DuckDBScratch(ScratchDatabase):
                 raise
             return None
 
-        context.resources.rest()
+        context.resources.release_idle()
         turn.wait(context, attach)  # Taking a turn would write its lock files.
         database.execute(f"copy from database _real to {database.quote(catalog)} (schema); detach _real")
 

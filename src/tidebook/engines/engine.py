@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar, get_args
 
-from tidebook.config.connectors import Mode, entry_points, import_object, load_plugin
+from tidebook.config.connectors import Mode, entry_points, import_object, load_plugin, sole_reference
 from tidebook.errors import Failure
 
 ENTRY_POINTS = "tidebook.engines"
@@ -96,8 +96,8 @@ def engine_for_scheme(scheme: str) -> Engine:
     engine: Engine | None = None
     if name in _BUILT_IN:
         engine = import_object(_BUILT_IN[name])()
-    elif reference := entry_points(ENTRY_POINTS).get(name):
-        engine = load_plugin(ENTRY_POINTS, name, reference, Engine)()
+    elif references := entry_points(ENTRY_POINTS).get(name):
+        engine = load_plugin(ENTRY_POINTS, name, sole_reference(name, references), Engine)()
     if engine and not (has_driver and engine.is_local_file):
         return engine
     return SQLAlchemyEngine(scheme, is_local_file=engine is not None)

@@ -49,7 +49,9 @@ def plan_change(
     return change
 
 
-def combined(existing: pa.Schema | None, incoming: pa.Schema, stored: StoredType = lambda kind: kind) -> pa.Schema:
+def combine_schemas(
+    existing: pa.Schema | None, incoming: pa.Schema, stored: StoredType = lambda kind: kind
+) -> pa.Schema:
     """The columns that hold the rows of both."""
     return plan_change(existing, incoming, stored).apply(existing or ())
 

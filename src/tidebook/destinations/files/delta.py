@@ -15,7 +15,7 @@ from tidebook.destinations.files.delta_table import DeltaFolder
 from tidebook.destinations.files.folder import Folder, ManifestTransaction, receipts_of
 from tidebook.formats.serialization import portable_batch, portable_schema
 from tidebook.load.destination import Change, ChangeSet, Transaction
-from tidebook.load.schema import SchemaChange, combined
+from tidebook.load.schema import SchemaChange, combine_schemas
 from tidebook.planning.units import Unit
 from tidebook.receipts import DestinationState, Receipt, Tally
 from tidebook.rows.staging import conform_batch
@@ -85,7 +85,9 @@ class DeltaWriter(Folder):
             manifests, new = self.own_manifests(), draft.own_manifests()
             old = [manifest for manifest in manifests if manifest.job not in keep]
             self.guard_rebuild(old, new)
-            schema = combined(self.schema() if len(old) < len(manifests) else None, draft.schema() or pa.schema([]))
+            schema = combine_schemas(
+                self.schema() if len(old) < len(manifests) else None, draft.schema() or pa.schema([])
+            )
             for manifest in (*old, *new):
                 self.manifests.write(replace(manifest, proof=None, pending=True))
             self.forget_checksums(self.schema(), schema)

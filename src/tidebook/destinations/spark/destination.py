@@ -20,7 +20,7 @@ from tidebook.engines.spark.warehouse import Warehouse
 from tidebook.errors import Failure
 from tidebook.load.destination import Change, ChangeSet, Destination, RejectsUpdate, Transaction, empty_rebuild
 from tidebook.load.rejects import Rejects
-from tidebook.load.schema import combined
+from tidebook.load.schema import combine_schemas
 from tidebook.planning.units import Unit
 from tidebook.receipts import DestinationState, Receipt, Tally, overlaps, renamed_receipts
 from tidebook.stores.manifests import digest
@@ -160,7 +160,7 @@ class SparkWriter(Destination[TableDestination]):
                 )
             if kept:
                 theirs = f"select * from ({live.query()}) where {of_units(kept)}"
-                columns = with_unit(combined(live.columns, columns, stored))
+                columns = with_unit(combine_schemas(live.columns, columns, stored))
                 sides = ((parts[0], shadow.columns), (theirs, live.columns))
                 for query, given in sides:
                     check_values(live.client, query, given, columns)

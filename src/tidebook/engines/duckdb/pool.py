@@ -68,9 +68,9 @@ class DuckDBPool(Pool):
                 self._used_at = time.monotonic()
                 self._state.notify_all()
                 if opened.loaded_bytes > _REOPEN_AFTER_BYTES:
-                    self.rest()
+                    self.release_idle()
 
-    def rest(self) -> None:
+    def release_idle(self) -> None:
         """Close the file if no session uses it, so that the user's own code can open it."""
         with self._state:
             if not self._users:

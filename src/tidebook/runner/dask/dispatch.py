@@ -35,7 +35,7 @@ class _WorkerLost(Transient):
 def dispatch(cluster: Cluster, task: Task) -> Outcome:
     """Perform an attempt on a worker, and wait for its outcome."""
     if task.job.starts_processes:
-        task.resources.rest()
+        task.resources.release_idle()
         _end_orphaned_processes(cluster.client, task)
     if outcome := _find_committed(task, cluster.in_doubt.get(task.unit)):
         return outcome

@@ -97,7 +97,7 @@ class RowReceiver:
     def _resting(self, found: T) -> T:
         """Let go of the destination after a look at it, since the user's function may want to open it."""
         if self._context.load.from_ and self._context.load.from_.RUNS_USER_CODE:
-            self._context.resources.rest()
+            self._context.resources.release_idle()
         return found
 
     def add(self, spool: str, piece: bytes) -> None:
