@@ -1,70 +1,20 @@
 """The commit function by itself, for what no job asks of it: several tables at once, deletes, and its results."""
 
-from contextlib import ExitStack
-
-import pyarrow as pa
 import pytest
 
-from tidebook.config.job import Load
-from tidebook.config.tables import TableDestination
-from tidebook.context import detached_context
-from tidebook.engines.opening import open_database
 from tidebook.errors import Conflict, Failure
-from tidebook.invocation.context import Invocation
 from tidebook.load.commit import commit
-from tidebook.load.destination import Change
-from tidebook.load.registry import open_destination
-from tidebook.planning.units import Unit, Window
-from tidebook.rows.staging import stage
-from tidebook.rows.tallies import differs
-from tidebook.templates import Text
 
+from support.changes import open_tables, unit
 from support.databases import KINDS, new_database
-
-DAY = 86_400 * 10**6
-
-
-def unit(day):
-    return Unit("load", (), Window(day * DAY, (day + 1) * DAY))
-
-
-class Tables:
-    """Makes changes for the tables of one database."""
-
-    def __init__(self, context, exits):
-        self._context, self._exits = context, exits
-
-    def change(self, table, day, rows, deletes=None, **to):
-        load = Load(to=TableDestination(table=Text(table), connection="db", **to))
-        context = self._exits.enter_context(detached_context(self._context, load, unit(day)))
-        destination = open_destination(context, load)
-        state = destination.read_state(context)
-
-        def staged(records):
-            return stage(context, [pa.RecordBatch.from_pylist(records)], state.schema)
-
-        return Change(destination, context, state, staged(rows), deletes=deletes and staged(deletes))
-
-    def rows(self, change, names):
-        assert_verified(change.destination)
-        with open_database(self._context, "db") as database:
-            return sorted(database.fetch(f"select {names} from {change.destination.config.table.source}"))
-
-
-def assert_verified(destination):
-    measured = destination.measure()
-    held = {receipt.unit.id: receipt.held for receipt in destination.receipts() if receipt.held.rows}
-    assert measured.keys() == held.keys()
-    assert not any(differs(measured[unit_id], tally) or not tally.checksum for unit_id, tally in held.items())
 
 
 @pytest.fixture(params=KINDS)
 def tables(request, project):
     db = new_database(request, request.param, project.root)
     project.configure(f"connections: {{db: '{db.url}'}}\njobs: {{nothing: {{shell: 'true'}}}}")
-    invocation = Invocation.load(project.root)
-    with invocation.runtime() as runtime, ExitStack() as exits:
-        yield Tables(invocation.connector_context(runtime), exits)
+    with open_tables(project, "db") as tables:
+        yield tables
 
 
 def test_many_units_of_many_tables_commit_together_or_not_at_all(tables):

@@ -1,9 +1,11 @@
 import os
+import sys
+from pathlib import Path
 from textwrap import dedent
 
 import pytest
 
-from support.servers import program
+from support.servers import free_port, program, serving
 
 # Java then starts and warms up in half the time, which is all that matters for a few rows.
 QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
@@ -35,6 +37,34 @@ def running_spark(java):
     application = Application("local[2]", {"spark.driver.extraJavaOptions": java, **FEW_ROWS})
     yield application.session
     application.close()
+
+
+@pytest.fixture(scope="session")
+def connect_server(java, tmp_path_factory):
+    """The URL of a Spark Connect server. A process that a test starts or kills then needs no Java of its own."""
+    import pyspark
+
+    port, folder = free_port(), tmp_path_factory.mktemp("connect")
+    settings = {
+        "connect.grpc.binding.address": "127.0.0.1",
+        "connect.grpc.binding.port": port,
+        "driver.bindAddress": "127.0.0.1",
+        "driver.host": "127.0.0.1",
+        "driver.extraJavaOptions": java,
+        "hadoop.fs.file.impl": "org.apache.hadoop.fs.RawLocalFileSystem",
+        "sql.shuffle.partitions": 2,
+        "sql.adaptive.enabled": "false",
+        "sql.artifact.isolation.enabled": "false",
+        "sql.codegen.factoryMode": "NO_CODEGEN",
+        "sql.codegen.wholeStage": "false",
+        "ui.enabled": "false",
+    }
+    command = [Path(pyspark.__file__).parent / "bin/spark-submit", "--master", "local[2]"]
+    command += [f"--conf=spark.{name}={value}" for name, value in settings.items()]
+    command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
+    environment = {**os.environ, "PYSPARK_PYTHON": sys.executable, "SPARK_HOME": str(Path(pyspark.__file__).parent)}
+    with serving(command, port, folder / "connect.log", cwd=folder, env=environment):
+        yield f"sc://127.0.0.1:{port}"
 
 
 @pytest.fixture

@@ -139,6 +139,29 @@ def test_merge_keeps_the_later_window_whatever_the_order(project, configure, spa
     spark("verify")
 
 
+def test_merge_takes_over_rows_that_have_no_unit_or_no_receipt_and_changes_the_format(project, configure, spark, same):
+    configure(f"""{DAYS.replace("{table: orders}", "{table: orders, key: id}")}
+      make:
+        sql: |
+          create table orders as select * from (values
+            (null, 1, 'by hand'), (null, 2, 'by hand'), ('orders/2026-01-02T00:00:00Z', 3, 'no receipt'),
+            ('orders/2026-01-02T00:00:00Z', 4, 'no receipt'), ('other', 5, 'other'), ('other', 6, 'other')
+          ) t(_unit, id, state)
+    """)
+    project.write("in/2026-01-01.csv", "id,state\n1,first\n3,first\n5,first\n")
+    project.write("in/2026-01-02.csv", "id,state\n4,second\n")
+    project.edit("key: id", "key: id, shared: true")
+    for run in (project, spark):
+        run("run", "make")
+        run("backfill", "orders", "--start", "2026-01-01", "--end", "2026-01-01")
+        run("run", "orders", "-p", "hive.storage_format=orc")
+        run("verify", "orders")
+
+    states = [row[1] for row in same("select id, state, _unit from orders order by id")]
+    assert states == ["first", "by hand", "no receipt", "second", "first", "other"]
+    assert {file.suffix for file in project.root.glob("spark-warehouse/orders/_unit=*/*")} == {".orc"}
+
+
 def test_append_overwrite_rename_and_full(project, configure, spark, rows):
     configure("""
         jobs:

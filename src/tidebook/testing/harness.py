@@ -36,16 +36,22 @@ class DestinationHarness(Harness, ABC):
     """Tells the suite how to load a destination, and how to inspect it."""
 
     config: ClassVar[type[DestinationConfig]]
-    """The destination's section. Its MODES select the tests, and its package's `commit` functions are kill points."""
+    """The destination's section. Its package's `commit` functions are kill points."""
+    modes: ClassVar[Sequence[Mode]] = ()
+    """The modes to test, if they are not the section's MODES, as for an engine that has only some."""
     rebuild: ClassVar[Literal["swap", "in place", "refused"]] = "swap"
     """What `--full` does: swap all the new rows in at its end, replace each unit as it goes, or refuse to run."""
     renames: ClassVar[bool] = True
     """Whether `tidebook rename` can hand the rows to another job."""
     lacks: ClassVar[Sequence[str]] = ()
     """The kinds of value that the destination must refuse as it cannot store them, by their names in COLUMNS."""
+    kill_step: ClassVar[int] = 1
+    """Kill only at every Nth commit boundary, for a destination that is too slow to try them all."""
 
     to: Mapping[str, Any]
     """The job's `to`. With a window, it must keep each day's rows apart."""
+    settings: Mapping[str, Any] = {}
+    """Any other keys that the project file needs."""
     source: Mapping[str, Any] | None = None
     """A `from` that reads everything back with its types. It is needed only if `read` does not keep them."""
 
@@ -90,7 +96,12 @@ class LoadJob:
             **job,
         }
         jobs = {"load": {key: value for key, value in load.items() if value is not None}, **(more or {})}
-        file = {"connections": self.destination.connections, **(project or {}), "jobs": jobs}
+        file = {
+            "connections": self.destination.connections,
+            **self.destination.settings,
+            **(project or {}),
+            "jobs": jobs,
+        }
         self.project.configure(json.dumps(file, indent=1))
 
     def deliver(self, day: int, *rows: Row) -> None:
@@ -110,6 +121,7 @@ class LoadJob:
     def is_killed_at(self, boundary: int, *args: str) -> bool:
         """Run a command that is killed at the destination's Nth commit boundary. False if it succeeds before that."""
         package = self.destination.config.__module__.partition(".")[0]
+        boundary *= self.destination.kill_step
         return run_until_killed(self.project, boundary, args, "" if package == "tidebook" else package)
 
     def rows(self, *names: str) -> list[tuple[Any, ...]]:
@@ -139,7 +151,7 @@ def only_if(applies: Callable[[Any], object]) -> Callable[[Test], Test]:
 
 
 def needs_mode(mode: Mode) -> Callable[[Test], Test]:
-    return only_if(lambda harness: mode in harness.config.MODES)
+    return only_if(lambda harness: mode in (harness.modes or harness.config.MODES))
 
 
 class Suite:

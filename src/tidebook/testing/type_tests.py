@@ -87,6 +87,8 @@ def round_trip(load: LoadJob, columns: Mapping[str, pa.Array]) -> None:
         sent, got = sent.to_pylist(), got.to_pylist()
         if pa.types.is_nested(values.type):  # Where there is no such type, it is kept as JSON.
             got = [json.loads(value) if isinstance(value, str) else value for value in got]
+        if name.startswith("clock"):  # It may be kept as text, with any number of trailing zeros.
+            got = [time.fromisoformat(value) if isinstance(value, str) else value for value in got]
         if name.startswith(("uuid", "not_a_number", "clock")):
             sent, got = list(map(str, sent)), list(map(str, got))
         assert got == sent, name

@@ -78,6 +78,16 @@ class Application:
         finally:
             (session.removeTag if self._is_remote else session.sparkContext.removeJobTag)(tag)
 
+    @contextmanager
+    def as_active_session(self) -> Iterator[None]:
+        """Make it this thread's active session, to which Spark Connect binds a checkpoint. No public call does that."""
+        active = type(self.session)._active_session if self._is_remote else threading.local()
+        before, active.session = getattr(active, "session", None), self.session
+        try:
+            yield
+        finally:
+            active.session = before
+
     def cancel(self, tag: str) -> None:
         (self._session.interruptTag if self._is_remote else self._session.sparkContext.cancelJobsWithTag)(tag)
 

@@ -91,7 +91,7 @@ class SparkClient(ExitStack):
 
     def view_of_result(self, query: str, *, eager: bool = True) -> str:
         """A view of a query that runs only once: now, or without `eager` when the view is first read."""
-        with self.session() as spark:
+        with self.session() as spark, self._application.as_active_session():
             return self.create_view(spark.sql(query).localCheckpoint(eager))
 
     def view_of_files(self, path: str, columns: pa.Schema, format: str = "parquet") -> str:

@@ -39,7 +39,7 @@ def replace(write: Write) -> Written:
 def append(write: Write, add: Callable[[Tally | None], Written] | None = None) -> Written:
     """The rows are added to the unit's earlier ones. `add` does that in its own way, given the tally of those."""
     if write.context.repair and (receipts := write.state.receipts):
-        if not all(map(_holds_one_read, receipts)):
+        if any(differs(receipt.held, receipt.pulled) for receipt in receipts):
             raise Failure(
                 f"The unit's rows in {write.transaction.name} were appended by several runs, and the source no longer "
                 "tells what each of them read. Restore the table, or start it afresh with `tidebook run --full`."
@@ -52,15 +52,6 @@ def append(write: Write, add: Callable[[Tally | None], Written] | None = None) -
         return add(held)
     added = write.insert()
     return Written(held and added and adjusted(held, added=added))
-
-
-def _holds_one_read(receipt: Receipt) -> bool:
-    """Whether a unit has only the rows of its last read.
-
-    Counts tell that, unless reads overlap. Checksums may differ merely because a column has been widened.
-    """
-    held, pulled = receipt.held, receipt.pulled
-    return not differs(held, pulled) if receipt.watermark else held.rows == pulled.rows
 
 
 def overwrite(write: Write) -> Written:
