@@ -22,7 +22,7 @@ from tidebook.rows.staging import StagedRows
 from tidebook.rows.suggestions import AmbiguousValues
 
 
-class _State(NamedTuple):
+class _Snapshot(NamedTuple):
     """The notes and columns as they were read from the destination. Columns are named in lower case."""
 
     stored: Mapping[str, ColumnNote]
@@ -33,17 +33,17 @@ class _State(NamedTuple):
 class ColumnNotes:
     """The notes of one job in one destination, as one unit reads and extends them."""
 
-    def __init__(self, context: UnitContext, destination: Sink[Any], seen: DestinationState) -> None:
+    def __init__(self, context: UnitContext, destination: Sink[Any], state: DestinationState) -> None:
         self._context, self._destination = context, destination
         # Notes are written before their columns, so those that were read for this schema serve the whole run.
-        name = ("column notes", destination.target, context.unit.job, context.rebuild, seen.schema)
-        self._cache: list[_State] = context.resources.get(name, list)
-        self._state = next(iter(self._cache), None) or self._read(seen)
-        self._cache[:] = [self._state]
+        name = ("column notes", destination.target, context.unit.job, context.rebuild, state.schema)
+        self._cache: list[_Snapshot] = context.resources.get(name, list)
+        self._snapshot = next(iter(self._cache), None) or self._read(state)
+        self._cache[:] = [self._snapshot]
 
     @property
     def history(self) -> ColumnHistory:
-        return self._state.history
+        return self._snapshot.history
 
     @contextmanager
     def retrying_if_settled(self, wait_for_first: Callable[[], None]) -> Iterator[None]:
@@ -59,7 +59,7 @@ class ColumnNotes:
     @contextmanager
     def saving(self, rows: StagedRows) -> Iterator[bool]:
         """Save what the rows add to the notes, and say whether they do. If so, the body must commit them at once."""
-        before = self._state
+        before = self._snapshot
         added = {
             name: note
             for name, note in rows.notes.items()
@@ -92,10 +92,10 @@ class ColumnNotes:
             self._destination.save_column_notes(self._context.unit.job, msgspec.json.encode(notes).decode())
         self._cache.clear()
 
-    def _merged(self, name: str, mine: ColumnNote, now: _State) -> ColumnNote:
+    def _merged(self, name: str, mine: ColumnNote, now: _Snapshot) -> ColumnNote:
         """Join this unit's note with the stored one. Raises Conflict if another unit has settled it another way."""
-        before, theirs = (state.history.notes.get(name, NO_NOTE) for state in (self._state, now))
-        is_theirs = name in now.columns and name not in self._state.columns
+        before, theirs = (state.history.notes.get(name, NO_NOTE) for state in (self._snapshot, now))
+        is_theirs = name in now.columns and name not in self._snapshot.columns
         if theirs == before and not is_theirs:
             return mine
         pairs = ((mine.decimal, theirs.decimal), (mine.date_order, theirs.date_order))
@@ -113,24 +113,24 @@ class ColumnNotes:
         self._cache.clear()
         return Conflict(f"Another unit settled how the columns of {self._destination.target} are read.")
 
-    def _read_again(self) -> _State:
+    def _read_again(self) -> _Snapshot:
         return self._read(self._destination.read_state(self._context))
 
-    def _read(self, seen: DestinationState) -> _State:
+    def _read(self, state: DestinationState) -> _Snapshot:
         context, destination = self._context, self._destination
         try:
             stored = msgspec.json.decode(destination.column_notes(context.unit.job) or "{}", type=dict[str, ColumnNote])
         except msgspec.DecodeError as error:
             raise Failure(f"The column notes of {destination.target} are damaged: {error}. Delete them.") from None
-        columns = _by_name(seen.schema)
+        columns = _by_name(state.schema)
         former = _by_name(destination.columns_before_rebuild(context) if context.rebuild else None)
         # A destination with no schema, such as CSV files, has every column that it ever had.
-        keeps_all = seen.schema is None
+        keeps_all = state.schema is None
         notes = {name: note for name, note in stored.items() if keeps_all or name in columns or name in former}
         for name in map(str.lower, context.load.derive) if columns or former else ():  # It may be derived as null.
             if stored.get(name, NO_NOTE).had_values:
                 notes.setdefault(name, ColumnNote(had_values=True))
-        return _State(stored, ColumnHistory(notes, former, seen.encrypted_key), columns)
+        return _Snapshot(stored, ColumnHistory(notes, former, state.encrypted_key), columns)
 
 
 def _by_name(schema: pa.Schema | None) -> dict[str, pa.DataType]:

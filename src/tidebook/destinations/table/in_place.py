@@ -20,7 +20,7 @@ from tidebook.receipts import NO_ROWS, DestinationState
 from tidebook.rows.inference.columns import convert
 from tidebook.rows.types import needs_value_check
 from tidebook.sources.table.source import column_of, is_model, unit_query
-from tidebook.sources.table.watermark import Progress
+from tidebook.sources.table.watermark import WatermarkTracker
 
 
 def can_load_in_place(context: UnitContext) -> bool:
@@ -37,11 +37,11 @@ def run_query(context: UnitContext, state: DestinationState, table: LoadedTable)
     with database.in_zone(context.sql_zone):
         query, known = unit_query(database, context, state, source)
         kept = _keep_result(database, query)
-    result, progress = QueryResult(table, kept, known), Progress(context, state, source)
+    result, tracker = QueryResult(table, kept, known), WatermarkTracker(context, state, source)
     if source.watermark:
         for batch in result.read(column_of(result.schema, "watermark", source.watermark).name):
-            progress.see(batch.column(0))
-    return result, progress.watermark()
+            tracker.observe(batch.column(0))
+    return result, tracker.watermark()
 
 
 def _keep_result(database: Database, query: str) -> TableName:

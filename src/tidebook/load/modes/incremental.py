@@ -33,12 +33,12 @@ _NAMED_LIKE_A_KEY = re.compile(r"(?i:(^|_)(id|uuid|key))$|[a-z](Id|ID)$")
 def replace(write: SqlWrite) -> Written:
     """The rows take the place of the stretch of the unit's rows that the read went over."""
     table = write.table
-    if write.returned is None:
+    if write.replaced is None:
         if write.had_rows and (write.rows.count or write.context.allows_empty):
             _check_all_returned(write, table.of_units(write.superseded))
         return keyless.replace(write)
 
-    held, tail = write.inherit(), write.returned.condition(write.database, table.columns)
+    held, tail = write.inherit(), write.replaced.condition(write.database, table.columns)
     before, stretch = table.tally(write.unit, tail), f"{table.of_units([write.unit])} and {tail}"
     if write.keeps_tally and adjusted(NO_ROWS, added=write.tally) == before:
         return Written(held, changed=False)

@@ -12,7 +12,7 @@ from tidebook.context import UnitContext
 from tidebook.load.destination import Change, Rows, Transaction
 from tidebook.receipts import NO_ROWS, DestinationState, Receipt, Tally
 from tidebook.rows.tallies import adjusted
-from tidebook.sources.table.watermark import Tail, covered_by, returned_of
+from tidebook.sources.table.watermark import Tail, fetched_tail, replaced_tail
 
 
 class PendingReceipts:
@@ -152,12 +152,12 @@ class Write:
     @cached_property
     def tail(self) -> Tail | None:
         """Set if a table or query was read only from its watermark on."""
-        return covered_by(self.context, self.state, self.change.watermark) if self.context.load.table_source else None
+        return fetched_tail(self.context, self.state, self.change.watermark) if self.context.load.table_source else None
 
     @cached_property
-    def returned(self) -> Tail | None:
+    def replaced(self) -> Tail | None:
         """Set if the rows stand in for only this part of the unit's earlier ones."""
-        return returned_of(self.context, self.state, self.change.watermark)
+        return replaced_tail(self.context, self.state, self.change.watermark)
 
     @property
     def is_continuation(self) -> bool:

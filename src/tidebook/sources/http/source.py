@@ -25,7 +25,7 @@ from tidebook.templates import Value
 class HttpReader(Source[HttpSource]):
     """The source connector for `from: {url}`."""
 
-    def read(self, context: UnitContext, seen: DestinationState) -> Iterator[pa.RecordBatch]:
+    def read(self, context: UnitContext, state: DestinationState) -> Iterator[pa.RecordBatch]:
         """The rows of all pages. If an export that an earlier attempt requested is gone, it starts again."""
         has_yielded = False
         with open_requester(context, self.config) as requester:
@@ -34,7 +34,7 @@ class HttpReader(Source[HttpSource]):
                 with steps.forgetting_if_gone():
                     steps.run()
                     steps.forget_if_attempt_fails()
-                    for batch in self._read_pages(requester, seen.schema.names if seen.schema else ()):
+                    for batch in self._read_pages(requester, state.schema.names if state.schema else ()):
                         has_yielded = True
                         yield batch
                 return
@@ -42,7 +42,7 @@ class HttpReader(Source[HttpSource]):
                 if has_yielded or not steps.resumed_export_is_gone:
                     raise
         context.log.info("The server no longer has the export that an earlier attempt requested. Requesting it again.")
-        yield from self.read(context, seen)
+        yield from self.read(context, state)
 
     def _read_pages(self, requester: Requester, known_columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         context, config = requester.context, self.config

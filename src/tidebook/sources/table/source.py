@@ -24,7 +24,7 @@ from tidebook.rows.batches import Origin, typed_batch, with_jsonb
 from tidebook.rows.chunks import columns_rounded_to_double
 from tidebook.rows.types import arrow_type, is_exact, is_number, is_text
 from tidebook.sources.source import Source
-from tidebook.sources.table.watermark import Progress, first_count, tail_of
+from tidebook.sources.table.watermark import WatermarkTracker, early_row_count, planned_tail
 from tidebook.sql.statements import only_query
 
 _NUMBER = re.compile(r"-?(\d+(\.\d+)?|inf(inity)?)|nan", re.IGNORECASE)
@@ -36,7 +36,7 @@ class TableReader(Source[TableSource]):
     """Streams a unit's rows from a database, and tracks the watermark if the source has one."""
 
     def read(self, context: UnitContext, state: DestinationState) -> Iterator[pa.RecordBatch]:
-        config, progress = self.config, Progress(context, state, self.config)
+        config, tracker = self.config, WatermarkTracker(context, state, self.config)
         place = config.table.render(context.scope) if config.table else f"the query of {context.unit.job}"
         # The project's first load may be a query that needs no table, on the database that it writes.
         is_own = config.connection in ("warehouse", context.load.to and context.load.to.connection)
@@ -46,12 +46,12 @@ class TableReader(Source[TableSource]):
             jsonb = {column.name for column in rows.schema if native_type(column) == JSONB}
             for batch in rows:
                 if config.watermark:
-                    progress.see(batch.column(column_of(rows.schema, "watermark", config.watermark).name))
+                    tracker.observe(batch.column(column_of(rows.schema, "watermark", config.watermark).name))
                 yield with_jsonb(typed_batch(batch, Origin(place, count + 1, "row")), jsonb)
                 count += len(batch)
             if not count:  # The columns are known even so.
                 yield with_jsonb(pa.RecordBatch.from_pylist([], rows.schema), jsonb)
-        self.watermark = progress.watermark()
+        self.watermark = tracker.watermark()
 
 
 def _extract(
@@ -148,9 +148,9 @@ def _unit_conditions(
         yield dated_within(session, source, column, context.unit.window, context.zone)
     if config.watermark:
         column = column_of(columns, "watermark", config.watermark)
-        if tail := tail_of(context, state):
+        if tail := planned_tail(context, state):
             column, _ = _sample_type(session, source, column)
-            if not _has_late_rows(session, source, column, first_count(context, state)):
+            if not _has_late_rows(session, source, column, early_row_count(context, state)):
                 yield tail.condition(session, pa.schema([column]))
 
 

@@ -1,4 +1,4 @@
-"""Reading on from a watermark.
+"""Incremental reads of a table or query, from the watermark of the read before.
 
 A row can commit after one with a greater value, can tie with the greatest, or can have none. So each read goes back
 to a cutoff behind the watermark and takes the rows with no value too. That is the tail, which the destination
@@ -35,6 +35,8 @@ _DAY = timedelta(days=1)
 
 
 class Tail(NamedTuple):
+    """The rows whose watermark column is at or after a cutoff, or is null."""
+
     column: str
     cutoff: datetime | Decimal | None
     """None: only the rows with no value."""
@@ -53,68 +55,72 @@ class Tail(NamedTuple):
         return f"({recent} or {name} is null)"
 
 
-def tail_of(context: UnitContext, seen: DestinationState) -> Tail | None:
-    """None if everything is to be read."""
-    state = _state(context, seen)
-    return _tail(state, "from") if state else None
+def planned_tail(context: UnitContext, state: DestinationState) -> Tail | None:
+    """The rows that this read is to fetch, or None if it is to fetch them all."""
+    position = _saved_position(context, state)
+    return _tail(position, "from") if position else None
 
 
-def first_count(context: UnitContext, seen: DestinationState) -> tuple[Decimal, int] | None:
-    """While a number is too young to say how far back a late row can lie: a value, and how many rows were up to it."""
-    state = _state(context, seen)
-    return (Decimal(state["count"][0]), state["count"][1]) if "count" in state else None
+def early_row_count(context: UnitContext, state: DestinationState) -> tuple[Decimal, int] | None:
+    """A value of the watermark column, and how many rows were at or below it when it was read.
+
+    A numeric watermark has this until the job is older than its `grace`. Until then only a count can reveal late rows.
+    """
+    position = _saved_position(context, state)
+    return (Decimal(position["count"][0]), position["count"][1]) if "count" in position else None
 
 
-def covered_by(context: UnitContext, seen: DestinationState, watermark: str | None) -> Tail | None:
-    """The tail of a read that ended at `watermark`. It starts earlier than planned if the source found cause."""
-    tail, least = tail_of(context, seen), json.loads(watermark or "{}").get("least")
+def fetched_tail(context: UnitContext, state: DestinationState, watermark: str | None) -> Tail | None:
+    """The rows that a finished read has fetched. That is more than was planned if the source found late rows."""
+    tail, least = planned_tail(context, state), json.loads(watermark or "{}").get("least")
     if tail and least and isinstance(tail.cutoff, Decimal):
         return tail._replace(cutoff=min(tail.cutoff, Decimal(least)))
     return tail
 
 
-def returned_of(context: UnitContext, seen: DestinationState, watermark: str | None) -> Tail | None:
-    """What a read that ended at `watermark` stands in for, or None for all that the unit holds.
+def replaced_tail(context: UnitContext, state: DestinationState, watermark: str | None) -> Tail | None:
+    """The stored rows that a finished read replaces, or None for all that the unit holds.
 
     Rows that are older than any it found were purged at the source, so the destination has the only copy.
     """
-    earlier, state = _earlier(context, seen), json.loads(watermark or "{}")
-    is_same_series = earlier and _has_same_basis(context, seen) and earlier["column"] == state.get("column")
-    return _tail(state, "least") if is_same_series else None
+    earlier, position = _earlier(context, state), json.loads(watermark or "{}")
+    is_same_series = earlier and _has_same_basis(context, state) and earlier["column"] == position.get("column")
+    return _tail(position, "least") if is_same_series else None
 
 
-def starts_afresh(context: UnitContext, seen: DestinationState) -> bool:
-    return bool(_earlier(context, seen)) and not _state(context, seen) and _has_same_basis(context, seen)
+def starts_afresh(context: UnitContext, state: DestinationState) -> bool:
+    """Whether the saved position no longer applies because `from` was edited, so that all rows are read again."""
+    return bool(_earlier(context, state)) and not _saved_position(context, state) and _has_same_basis(context, state)
 
 
-def _has_same_basis(context: UnitContext, seen: DestinationState) -> bool:
-    return _without_zone(seen.receipts[0].basis) == _without_zone(context.basis)
+def _has_same_basis(context: UnitContext, state: DestinationState) -> bool:
+    return _without_zone(state.receipts[0].basis) == _without_zone(context.basis)
 
 
 def _without_zone(basis: str) -> str:
-    """Another `sql_timezone` is no other source, so reading goes on where it stopped."""
+    """A basis without its `sql_timezone`, since a change of that must not restart the read."""
     return str(Basis.parse(basis)._replace(zone="UTC"))
 
 
-def _tail(state: dict[str, Any], edge: str) -> Tail:
-    parse = Decimal if "marks" in state else datetime.fromisoformat
-    return Tail(state["column"], parse(state[edge]) if state.get(edge) else None)
+def _tail(position: dict[str, Any], edge: str) -> Tail:
+    parse = Decimal if "marks" in position else datetime.fromisoformat
+    return Tail(position["column"], parse(position[edge]) if position.get(edge) else None)
 
 
-class Progress:
-    """Watches the values that are read, and says where the next read goes on."""
+class WatermarkTracker:
+    """Observes the watermark column as it is read, and works out the position from which the next read continues."""
 
-    def __init__(self, context: UnitContext, seen: DestinationState, config: TableSource) -> None:
+    def __init__(self, context: UnitContext, state: DestinationState, config: TableSource) -> None:
         self._context, self._config = context, config
-        self._state, self._earlier = _state(context, seen), _earlier(context, seen)
+        self._position, self._earlier = _saved_position(context, state), _earlier(context, state)
         self._least: Any = None
         self._greatest: Any = None
         self._latest_past: datetime | None = None
-        """One row that is dated in the future must not hide all that come before it."""
+        """The latest time that is not in the future. One row dated in the future must not hide those before it."""
         self._slack = timedelta()
         self._count = 0
 
-    def see(self, values: pa.Array) -> None:
+    def observe(self, values: pa.Array) -> None:
         kind = values.type
         if values.null_count == len(values):
             return
@@ -140,13 +146,13 @@ class Progress:
 
     def watermark(self) -> str | None:
         if self._greatest is None:
-            return json.dumps({**self._state, "least": None}) if self._state else None
+            return json.dumps({**self._position, "least": None}) if self._position else None
         moved = self._by_time() if isinstance(self._greatest, datetime) else self._by_number()
         read = {"least": str(self._least), "column": self._config.watermark}
         return json.dumps({**moved, **read, **self._shaping(), **_identity(self._context)})
 
     def _shaping(self) -> dict[str, dict[str, str]]:
-        """How the rows are changed on their way, so that they can be known again after that is edited."""
+        """Record `derive` and `encrypt`, so that stored rows can still be matched after those are edited."""
         job, scope = self._context.load, self._context.scope
         now = {
             "derived": {name.lower(): _digest(sql.render(scope, "duckdb")) for name, sql in job.derive.items()},
@@ -175,39 +181,42 @@ class Progress:
         return {"value": self._greatest.isoformat(), "from": cutoff.replace(microsecond=0).isoformat()}
 
     def _by_number(self) -> dict[str, Any]:
-        """A row that commits within its grace has a number above the watermark as it stood that long ago."""
+        """The position for a number: go back to the watermark as it was one `grace` ago, which late rows exceed."""
         grace, now = self._config.grace, self._context.as_of
         if isinstance(grace, Decimal):
             return {"value": str(self._greatest), "from": str(self._greatest - grace), "marks": []}
-        marks = self._state.get("marks") or [[0, str(self._greatest - _FIRST_LOOK_BACK)]]
+        marks = self._position.get("marks") or [[0, str(self._greatest - _FIRST_LOOK_BACK)]]
         if now - marks[-1][0] >= grace.average_micros / _MARKS or not grace:
             marks = [*marks, [now, str(self._greatest)]]
         settled = max((place for place, (then, _) in enumerate(marks) if then <= now - grace.average_micros), default=0)
         cutoff = min(Decimal(marks[settled][1]), self._greatest)
         moved = {"value": str(self._greatest), "from": str(cutoff), "marks": marks[settled:]}
         if marks[settled][0] == 0:
-            if not self._state or self._least < Decimal(self._state["from"]).to_integral_value(ROUND_FLOOR):
+            if not self._position or self._least < Decimal(self._position["from"]).to_integral_value(ROUND_FLOOR):
                 return moved | {"count": [str(self._greatest), self._count]}
-            if "count" in self._state:
-                return moved | {"count": self._state["count"]}
+            if "count" in self._position:
+                return moved | {"count": self._position["count"]}
         return moved
 
 
-def _earlier(context: UnitContext, seen: DestinationState) -> dict[str, Any]:
-    if not (context.load.table_source and context.load.is_incremental) or context.repair or not seen.watermark:
+def _earlier(context: UnitContext, state: DestinationState) -> dict[str, Any]:
+    """The position in the unit's receipt, whatever source it was for."""
+    if not (context.load.table_source and context.load.is_incremental) or context.repair or not state.watermark:
         return {}
-    state: dict[str, Any] = json.loads(seen.watermark)
-    return state if [receipt.unit for receipt in seen.receipts] == [context.unit] else {}
+    position: dict[str, Any] = json.loads(state.watermark)
+    return position if [receipt.unit for receipt in state.receipts] == [context.unit] else {}
 
 
-def _state(context: UnitContext, seen: DestinationState) -> dict[str, Any]:
-    """A receipt that names no database is taken to be about this one."""
-    state = _earlier(context, seen)
-    return state if state and all(state.get(name, now) == now for name, now in _identity(context).items()) else {}
+def _saved_position(context: UnitContext, state: DestinationState) -> dict[str, Any]:
+    """The position from the last read, if it is of the same source. One that names no database counts as such."""
+    position = _earlier(context, state)
+    return (
+        position if position and all(position.get(name, now) == now for name, now in _identity(context).items()) else {}
+    )
 
 
 def _identity(context: UnitContext) -> dict[str, str]:
-    """A watermark means nothing for another database, table, query or column."""
+    """Digests of the database, table or query, and column. A position applies only while they stay the same."""
     config = context.load.table_source
     assert config
     read = config.table.render(context.scope).lower() if config.table else config.sql and config.sql.source.split()
