@@ -83,8 +83,12 @@ class Table:
         return f"from {self.sql} t join {database.table_sql(other)} n on {database.same_key('t', 'n', key)}"
 
     def owners(self, keys: TableName, key: Sequence[str]) -> list[str | None]:
-        """The units that hold a row with one of these keys. None stands for rows that no unit loaded."""
+        """The units that may hold a row with one of these keys. None stands for rows that no unit loaded."""
         return [owner for (owner,) in self.database.fetch(f"select distinct t.{UNIT} {self.join(keys, key)}")]
+
+    def tally_matching(self, keys: TableName, key: Sequence[str]) -> dict[str, Tally]:
+        """Count the rows that have one of these keys, by unit."""
+        return self.tallies(self.database.key_in(keys, key))
 
     def delete_matching(self, keys: TableName, key: Sequence[str]) -> None:
         self.database.delete_matching(self.name, keys, key)
@@ -100,6 +104,10 @@ class Table:
         elif clashing:
             self.delete_matching(new, key)
         database.insert_select(self.name, [*names, UNIT], adding)
+
+    def tally_upserted(self, unit: str, new: TableName, key: Sequence[str]) -> Tally:
+        """Count the rows that `upsert` has just written, as the table has stored them."""
+        return self.tally(unit, self.database.key_in(new, key))
 
     def has_rows(self, condition: str = "1 = 1") -> bool:
         return bool(self.database.fetch(f"select 1 from {self.sql} where {condition} limit 1"))

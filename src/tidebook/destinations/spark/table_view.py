@@ -13,7 +13,10 @@ from tidebook.engines.spark.database import SparkDatabase
 from tidebook.engines.spark.table import SparkTable, of_units, with_unit
 from tidebook.engines.spark.types import literal, quote_all, select_as
 from tidebook.load.sql_table import ROW, Table
-from tidebook.receipts import Tally
+from tidebook.receipts import NO_ROWS, Tally
+
+_NEW = "/new"
+"""Labels the incoming rows in a count by unit. No unit has this id."""
 
 
 class TemporaryViews(SparkDatabase):
@@ -64,14 +67,14 @@ class TableView(Table):
         """For the columns of a key, queries for the values whose stored rows are deleted."""
         self._added: list[str] = []
         """Queries for the new rows."""
-        self._whole: list[Draft] | None = []
-        """The drafts that the new rows are, or None if rows of a draft were left out."""
+        self._added_draft: Draft | None = None
+        """Set if the new rows are exactly those of one draft."""
         self._staged: dict[str, Draft] = {}
         """The draft behind each view that `stage` has made."""
         self._stored_query: str | None = None
         self._view: str | None = None
-        self._tallies: dict[str, dict[str | None, Tally]] = {}
-        """By query. A view never changes, so neither does a query's result."""
+        self._matching: dict[str, dict[str | None, Tally]] = {}
+        """The results of `_count_matching`, by the view of the keys."""
 
     def refresh(self) -> None:
         self.exists, self.columns = self._stored.exists, self._stored.columns
@@ -106,26 +109,38 @@ class TableView(Table):
         return [query]
 
     def tallies(self, condition: str = "1 = 1") -> dict[str, Tally]:
-        return {unit: tally for unit, tally in self._tally_where(condition).items() if unit}
+        found = self._client.tallies(f"select * from {self.sql} where {condition}", self.columns)
+        return {unit: tally for unit, tally in found.items() if unit}
+
+    # Each query takes several Spark jobs, so a merge gets all its counts from one.
 
     def owners(self, keys: TableName, key: Sequence[str]) -> list[str | None]:
-        """Taken from the tallies of the matching rows, which `merge` needs next, to save a pass over the table."""
-        if not (self.partitions or self._added):
-            return []
-        owners = list(self._tally_where(self.database.key_in(keys, key)))
-        self.changed |= {None} & {*owners}  # The commit names only units as changed.
-        return owners
+        """All the units, unless the table is empty."""
+        staged = (draft.unit for draft in self._staged.values())
+        return list({*self.partitions, *staged}) if self.partitions or self._added else []
 
-    def _tally_where(self, condition: str) -> dict[str | None, Tally]:
-        if (query := f"select * from {self.sql} where {condition}") not in self._tallies:
-            self._tallies[query] = self._client.tallies(query, self.columns)
-        return self._tallies[query]
+    def tally_matching(self, keys: TableName, key: Sequence[str]) -> dict[str, Tally]:
+        return {unit: tally for unit, tally in self._count_matching(keys, key).items() if unit and unit != _NEW}
 
-    def whole_drafts(self) -> list[Draft]:
-        """The drafts whose rows, as they are, make up all that the changed partitions get. Empty if there is more."""
+    def tally_upserted(self, unit: str, new: TableName, key: Sequence[str]) -> Tally:
+        if (counted := self._matching.get(self.database.table_sql(new))) is not None:
+            return counted.get(_NEW, NO_ROWS)
+        return self.tally(unit)  # The table was empty.
+
+    def _count_matching(self, keys: TableName, key: Sequence[str]) -> dict[str | None, Tally]:
+        """Count the rows that have one of these keys by unit, and the temporary table's own rows as _NEW."""
+        if (view := self.database.table_sql(keys)) not in self._matching:
+            parts = [f"select * from {self.sql} where {self.database.key_in(keys, key)}"]
+            if not ((draft := self._staged.get(view)) and draft.fits(self.columns)):  # Or their tally is known.
+                parts.append(self._select_new(view, literal(_NEW)))
+            self._matching[view] = self._client.tallies(_union(parts), self.columns)
+        return self._matching[view]
+
+    def only_draft(self) -> Draft | None:
+        """The draft whose files, as they are, have all the rows of the changed partitions, if there is one."""
         keeps_stored_rows = self.changed & self.partitions - self._dropped
-        drafts = [] if keeps_stored_rows else self._whole or []
-        return drafts if all(draft.fits(self.columns) for draft in drafts) else []
+        draft = self._added_draft
+        return draft if draft and draft.fits(self.columns) and not keeps_stored_rows else None
 
     def changed_rows(self) -> str:
         """A query for the new content of the changed partitions. Empty if they have none."""
@@ -144,24 +159,31 @@ class TableView(Table):
             self._add(f"select {self._select_list(draft)} from {draft.view}", draft)
 
     def upsert(self, new: TableName, key: Sequence[str], names: Collection[str], *, clashing: bool = True) -> None:
-        if clashing:
-            self.delete_matching(new, key)
-        view, given = self.database.table_sql(new), with_unit(pa.schema(self.fields(names)))
-        self._add(f"select {select_as(given, self.columns)} from {view}", self._staged.get(view))
+        self.delete_matching(new, key)
+        view = self.database.table_sql(new)
+        self._add(self._select_new(view, UNIT), self._staged.get(view))
+
+    def _select_new(self, view: str, unit: str) -> str:
+        """The rows of a temporary table in this table's columns, with an expression for `_unit`."""
+        listed = select_as(self._client.schema_of(f"select * from {view}"), pa.schema([*self.columns][:-1]))
+        return f"select {listed}, {unit} as {UNIT} from {view}"
 
     def _select_list(self, draft: Draft) -> str:
         return select_as(with_unit(draft.schema), self.columns)
 
     def _add(self, query: str, draft: Draft | None) -> None:
+        self._added_draft = None if self._added else draft
         self._added.append(query)
-        self._whole = [*self._whole, draft] if draft and self._whole is not None else None
         self._view = None
 
     def delete_matching(self, keys: TableName, key: Sequence[str]) -> None:
+        if not (self.owners(keys, key) and (owners := self._count_matching(keys, key).keys() - {_NEW})):
+            return
+        self.changed |= owners  # The commit knows of them all but None.
         view = self.database.table_sql(keys)
         self._deleted_keys.setdefault(tuple(key), []).append(f"select {quote_all(key)} from {view}")
         if self._added:
-            self._added, self._whole = [self.database.without(f"({_union(self._added)})", view, key)], None
+            self._added, self._added_draft = [self.database.without(f"({_union(self._added)})", view, key)], None
         self._view = None
 
     def drop_partitions(self, units: Iterable[str | None]) -> None:
@@ -172,7 +194,7 @@ class TableView(Table):
     def clear(self) -> None:
         self.drop_partitions(self.partitions)
         self.changed |= self.partitions
-        self._added, self._whole = [], []
+        self._added, self._added_draft = [], None
 
     def relabel(self, units: Iterable[str], unit: str) -> None:
         self._relabelled |= dict.fromkeys(units, unit)

@@ -6,6 +6,7 @@ of the changed units are written again from that view.
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -13,7 +14,7 @@ from tidebook.config.tables import TableName
 from tidebook.destinations.spark.drafts import Draft, check_values, draft_rows, retyped_columns, rewrite_partitions
 from tidebook.destinations.spark.table_view import TableView
 from tidebook.engines.columns import UNIT, UNIT_COLUMN
-from tidebook.engines.spark.table import SparkTable, of_units, with_unit
+from tidebook.engines.spark.table import SparkTable, check_unit_ids, of_units, with_unit
 from tidebook.engines.spark.types import literal, quote_all
 from tidebook.load.destination import Change, ChangeSet, RejectsUpdate, Rows
 from tidebook.load.schema import SchemaChange
@@ -36,8 +37,8 @@ class SparkTransaction(SqlTransaction):
         self._receipts = {receipt.unit.id: receipt for receipt in stored.manifest.receipts}
         self._draft: str | None = None
         """The new content of the changed partitions, once `flush` has written it."""
-        self._tallies: dict[str | None, Tally] = {}
-        """Of that draft, by unit."""
+        self._filled: Collection[str | None] = ()
+        """The units that have rows in that draft."""
 
     def receipts(self) -> list[Receipt]:
         return list(self._receipts.values())
@@ -101,20 +102,24 @@ class SparkTransaction(SqlTransaction):
         return self.table.stage(draft_rows(change.context, self._stored, keys))
 
     def flush(self, units: Collection[str]) -> None:
-        table, client = self.table, self._stored.client
-        table.changed.update(units)
-        if drafts := table.whole_drafts():
-            self._tallies = {draft.unit: draft.tally for draft in drafts}
-        if len(drafts) == 1:
-            self._draft = drafts[0].path
-        elif query := table.changed_rows():
-            self._draft = self._stored.write_draft(query)
-            self._tallies = self._tallies or client.tallies(
-                f"select * from {client.view_of_files(self._draft, self.columns)}", self.columns
-            )
+        self.table.changed.update(units)
+        if draft := self.table.only_draft():  # It need not be written a second time.
+            self._draft, self._filled = draft.path, [draft.unit]
+        elif query := self.table.changed_rows():
+            check_unit_ids(draft.unit for draft in self._drafts.values() if draft.count)
+            # Its folders then tell which units have rows, with no query.
+            self._stored.client.write_partitions(query, path := self._stored.new_draft_path())
+            self._draft, self._filled = path, self._stored.partitions(path)
 
     def count(self, unit: str) -> Tally:
-        return self._tallies.get(unit, NO_ROWS)
+        return self._draft_tallies.get(unit, NO_ROWS)
+
+    @cached_property
+    def _draft_tallies(self) -> dict[str | None, Tally]:
+        if not (self._draft and self._filled):
+            return {}
+        client = self._stored.client
+        return client.tallies(f"select * from {client.view_of_files(self._draft, self.columns)}", self.columns)
 
     # Rejects and receipts
 
@@ -124,7 +129,7 @@ class SparkTransaction(SqlTransaction):
     def write_receipts(self, new: Sequence[Receipt], replaced: Collection[str]) -> None:
         kept = {unit: receipt for unit, receipt in self._receipts.items() if unit not in replaced}
         receipts = (kept | {receipt.unit.id: receipt for receipt in new}).values()
-        self._stored.publish(self.columns, self._draft, self._tallies, self.table.changed, receipts=tuple(receipts))
+        self._stored.publish(self.columns, self._draft, self._filled, self.table.changed, receipts=tuple(receipts))
         if self._stored.manifest.pending:
             self.warning = f"The files of {self.name} are not in place yet."
 

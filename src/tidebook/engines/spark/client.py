@@ -108,6 +108,12 @@ class SparkClient(ExitStack):
         self.callback(_drop_view, spark, name)
         return name
 
+    def write_partitions(self, query: str, path: str, format: str = "parquet") -> None:
+        """Write a query's rows to a folder for each unit. Folders of other units stay as they are."""
+        with self.session() as spark:
+            writer = spark.sql(query).write.partitionBy(UNIT).option("partitionOverwriteMode", "dynamic")
+            writer.save(self.warehouse.url(path), format, "overwrite")
+
     def write_parquet(self, query: str, path: str) -> None:
         with self.session() as spark:
             spark.sql(query).write.parquet(self.warehouse.url(path))

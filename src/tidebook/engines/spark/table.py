@@ -98,9 +98,9 @@ class SparkTable:
         listed = (f"{'null as ' * pa.types.is_null(column.type)}{quote(column.name)}" for column in self.columns)
         return f"select {', '.join(listed)} from {view}"
 
-    def partitions(self) -> dict[str | None, str]:
-        """The folder of each unit. None stands for rows that no unit loaded."""
-        found = self._warehouse.store.entries(self._folder, lambda name: name.startswith(f"{UNIT}=")) or ()
+    def partitions(self, draft: str | None = None) -> dict[str | None, str]:
+        """The folder of each unit, in the table or in a partitioned draft. None stands for rows that no unit loaded."""
+        found = self._warehouse.store.entries(draft or self._folder, lambda name: name.startswith(f"{UNIT}=")) or ()
         named = ((unquote(posixpath.basename(entry.path).partition("=")[2]), entry.path) for entry in found)
         return {None if unit == _NO_UNIT else unit: path for unit, path in named}
 
@@ -154,9 +154,7 @@ class SparkTable:
 
         `filled` are the units that have rows in the draft, and `changes` are new values for fields of the manifest.
         """
-        for unit in filter(None, filled):
-            if len(f"{UNIT}={_ESCAPED.sub('%00', unit)}".encode()) > _LONGEST_FOLDER_NAME:
-                raise Failure(f"The unit {unit} is too long to name a folder. Shorten the job's name or its key.")
+        check_unit_ids(filled)
         pending = PendingCommit(posixpath.basename(draft) if draft and filled else None, tuple({*replaced} - {*filled}))
         schema = None if columns is None else types.to_json(columns)
         self.commit(replace(self.manifest, format=self.format, schema=schema, pending=pending, **changes))
@@ -188,12 +186,8 @@ class SparkTable:
         if not (pending := self.manifest.pending):
             return
         if pending.rows:
-            draft = f"{self._folder}/{FOLDER}/{pending.rows}"
-            with self.client.session() as spark:
-                writer = spark.table(self.client.view_of_files(draft, with_unit(self.columns))).write.partitionBy(UNIT)
-                writer.option("partitionOverwriteMode", "dynamic").save(
-                    self._warehouse.url(self._folder), self.manifest.format, "overwrite"
-                )
+            view = self.client.view_of_files(f"{self._folder}/{FOLDER}/{pending.rows}", with_unit(self.columns))
+            self.client.write_partitions(f"select * from {view}", self._folder, self.manifest.format)
         # Spark overwrites only the partitions that get rows.
         for unit, folder in self.partitions().items() if pending.emptied else ():
             if unit in pending.emptied:
@@ -213,6 +207,13 @@ def normalize_name(name: TableName) -> TableName:
 
 def is_valid_name(name: TableName) -> bool:
     return all(re.fullmatch(r"[\w -]+", part) for part in name)
+
+
+def check_unit_ids(units: Iterable[str | None]) -> None:
+    """Refuse a unit whose id cannot name a partition's folder."""
+    for unit in filter(None, units):
+        if len(f"{UNIT}={_ESCAPED.sub('%00', unit)}".encode()) > _LONGEST_FOLDER_NAME:
+            raise Failure(f"The unit {unit} is too long to name a folder. Shorten the job's name or its key.")
 
 
 def with_unit(columns: pa.Schema) -> pa.Schema:

@@ -33,10 +33,10 @@ def _merge_rows(write: SqlWrite, held: Tally | None) -> Written:
     owners = table.owners(new, key)
     newest, correcting = write.config.newest, _is_correction(write.context)
     is_whole &= not drop_losers(table, new, write.unit, owners, key, newest, correcting=correcting)
-    displaced = table.tallies(write.database.key_in(new, key)) if any(owners) else {}
+    displaced = table.tally_matching(new, key) if any(owners) else {}
     table.upsert(new, key, names, clashing=bool(owners))
     write.account(displaced, {})
-    added = write.tally if is_whole and write.keeps_tally else table.tally(write.unit, write.database.key_in(new, key))
+    added = write.tally if is_whole and write.keeps_tally else table.tally_upserted(write.unit, new, key)
     changed = displaced != ({write.unit: added} if added.rows else {})
     return Written(held and adjusted(held, displaced.get(write.unit, NO_ROWS), added), changed)
 
@@ -48,7 +48,7 @@ def _delete_keys(write: SqlWrite, keys: Rows, held: Tally | None) -> Written:
     if not (owners := table.owners(gone, key)):
         return Written(held, changed=False)
     drop_losers(table, gone, write.unit, owners, key, None)
-    removed = table.tallies(database.key_in(gone, key))
+    removed = table.tally_matching(gone, key)
     table.delete_matching(gone, key)
     write.account(removed, {})
     return Written(held and adjusted(held, removed.get(write.unit, NO_ROWS)), bool(removed) or None in owners)
