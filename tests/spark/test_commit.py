@@ -63,5 +63,7 @@ def test_merged_units_take_and_delete_each_others_keys_within_a_commit(project, 
     assert found[0] == found[1]
     assert [row[:2] for row in found[0][1]] == [(2, 0), (3, 9), (4, 3), (5, 2), (9, 1)]
 
+    commit([last := merge(both[0], 10, [], deletes=[9])])
+    assert both[0].rows(last, "id") == [(2,), (3,), (4,), (5,)]
     with pytest.raises(Failure, match=r"`2\.25` would change"):
         commit([merge(both[0], 6, [], deletes=[2.25])])
