@@ -63,8 +63,8 @@ class Notes(Protocol):
 class Vault(Notes, Protocol):
     """Notes and locks that outlast a run, and that all runners of a ledger share."""
 
-    def lock(self, name: str) -> AbstractContextManager[None]:
-        """Exclude every other thread and runner. A dead runner's lock is taken over."""
+    def lock(self, *names: str) -> AbstractContextManager[None]:
+        """Exclude every other thread and runner that asks for any of the names. A dead runner's lock is taken over."""
 
 
 class StopSignal:

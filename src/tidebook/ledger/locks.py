@@ -1,8 +1,9 @@
 """Named locks that exclude every thread and runner that shares the ledger."""
 
 import os
+from collections.abc import Collection
 
-from tidebook.ledger.database import Repository, writes
+from tidebook.ledger.database import Repository, one_of, writes
 from tidebook.ledger.liveness import Holder, this_machine
 
 
@@ -10,17 +11,22 @@ class Locks(Repository):
     """The `locks` table. The caller picks a unique `lock_id` for each acquisition."""
 
     @writes
-    def try_acquire(self, name: str, lock_id: int, lease: int) -> bool:
-        """Take the lock for at most `lease` microseconds, if it is free or its holder is dead."""
-        now = self.db.now
-        for row in self.db.rows("SELECT id, machine, pid, expires_at < ? FROM locks WHERE name = ?", now, name):
-            if not (holder := Holder(*row)).is_dead():
-                return False
-            self.release(name, holder.id)
-        sql = "INSERT INTO locks VALUES (?, ?, ?, ?, ?)"
-        self.db.rows(sql, name, lock_id, this_machine(), os.getpid(), now + lease)
+    def try_acquire(self, names: Collection[str], lock_id: int, lease: int) -> bool:
+        """Take all the locks or none, for at most `lease` microseconds. A lock whose holder is dead counts as free."""
+        now, (is_wanted, *values) = self.db.now, one_of("name", names)
+        held = self.db.rows(
+            f"SELECT DISTINCT id, machine, pid, expires_at < ? FROM locks WHERE {is_wanted}", now, *values
+        )
+        if not all(Holder(*row).is_dead() for row in held):
+            return False
+        if held:
+            self.db.rows(f"DELETE FROM locks WHERE {is_wanted}", *values)
+        for name in set(names):
+            self.db.rows(
+                "INSERT INTO locks VALUES (?, ?, ?, ?, ?)", name, lock_id, this_machine(), os.getpid(), now + lease
+            )
         return True
 
     @writes
-    def release(self, name: str, lock_id: int) -> None:
-        self.db.rows("DELETE FROM locks WHERE name = ? AND id = ?", name, lock_id)
+    def release(self, lock_id: int) -> None:
+        self.db.rows("DELETE FROM locks WHERE id = ?", lock_id)

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 import pyarrow as pa
 
@@ -112,6 +112,8 @@ class Transaction(ABC):
     """The table's columns, which are none if it is new. None if each unit has its own."""
     own_columns: Sequence[pa.Field] = ()
     """Those that the destination adds to the source's, such as `_unit`."""
+    can_pair_rows: ClassVar[bool] = False
+    """Whether SQL can find in it, with no key, which incoming rows the table has already."""
     warning: str | None = None
     """Set if the commit holds, but the run should end with WARNING."""
 

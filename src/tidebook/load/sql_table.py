@@ -131,7 +131,6 @@ class SqlTransaction(Transaction):
     """A transaction whose steps are statements on a Table."""
 
     can_pair_rows: ClassVar[bool] = True
-    """Whether the engine can find, with no key, which incoming rows the table has already."""
 
     def __init__(self, table: Table) -> None:
         self.table, self.name = table, str(table.name)

@@ -25,12 +25,12 @@ class LedgerVault:
         self._ledger().db.flush()
 
     @contextmanager
-    def lock(self, name: str) -> Iterator[None]:
-        """Hold a named lock across processes and machines, waiting until it is free."""
+    def lock(self, *names: str) -> Iterator[None]:
+        """Hold named locks across processes and machines, waiting until all are free."""
         locks, own_id = self._ledger().locks, random.SystemRandom().getrandbits(62)
-        while not locks.try_acquire(name, own_id, _LOCK_LEASE):
+        while not locks.try_acquire(names, own_id, _LOCK_LEASE):
             self._stop.sleep(0.05)
         try:
             yield
         finally:
-            locks.release(name, own_id)
+            locks.release(own_id)

@@ -134,11 +134,12 @@ class Manifests:
         else:
             self._put(f"{name}.note", content, lambda: None)
 
-    def each(self, fetch: Callable[[T], R], items: list[T]) -> list[R]:
+    def each(self, fetch: Callable[[T], R], items: list[T], least_threads: int = 1) -> list[R]:
         """Apply a function that makes requests to each item, as many at once as the store allows."""
-        if len(items) < 2 or self._store.requests_at_once == 1:
+        threads = min(len(items), max(least_threads, self._store.requests_at_once))
+        if threads < 2:
             return list(map(fetch, items))
-        with ThreadPoolExecutor(self._store.requests_at_once) as pool:
+        with ThreadPoolExecutor(threads) as pool:
             return list(pool.map(fetch, items))
 
     def _put(self, name: str, content: bytes, confirm: Callable[[], None]) -> None:

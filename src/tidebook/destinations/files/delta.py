@@ -53,7 +53,7 @@ class DeltaWriter(Folder):
     def lock(self, changes: ChangeSet) -> Iterator[Transaction]:
         context = changes[0].context
         writer = self._draft(context.unit.job) if context.rebuild else self
-        with writer.lock_path(FOLDER):
+        with writer.lock_paths(FOLDER):
             yield _DeltaTransaction(writer, changes)
         for change in changes:
             self.announce_rejects(change)
@@ -70,7 +70,7 @@ class DeltaWriter(Folder):
             units = pc.if_else(_of_jobs(units, [old]), pc.utf8_replace_slice(units, 0, len(old), new), units)
             return batch.set_column(batch.schema.get_field_index("_unit"), _UNIT, units)
 
-        with self.lock_path(FOLDER):
+        with self.lock_paths(FOLDER):
             if table := self.table.load():
                 batches = map(renamed, self.table.batches(table))
                 self.table.rewrite(self.table.schema(table), batches, self.context.settings.scratch_dir)
@@ -81,7 +81,7 @@ class DeltaWriter(Folder):
 
     def finish_rebuild(self, job: str, keep: Collection[str]) -> None:
         draft = self._draft(job)
-        with self.lock_path(FOLDER):
+        with self.lock_paths(FOLDER):
             manifests, new = self.own_manifests(), draft.own_manifests()
             old = [manifest for manifest in manifests if manifest.job not in keep]
             self.guard_rebuild(old, new)

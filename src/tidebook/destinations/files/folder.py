@@ -10,6 +10,7 @@ import posixpath
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -28,6 +29,8 @@ from tidebook.stores.local import LocalStore
 from tidebook.stores.manifests import FOLDER, Manifest, Manifests, StoredReceipt, digest, manifest_name
 from tidebook.stores.store import Missing, Store
 
+_WRITING_THREADS = 4
+
 
 class Folder(Destination[FileDestination]):
     """A destination whose receipts are manifests in a folder of a store."""
@@ -43,8 +46,8 @@ class Folder(Destination[FileDestination]):
     def path(self, name: str) -> str:
         return posixpath.join(self.folder, name)
 
-    def lock_path(self, name: str) -> AbstractContextManager[None]:
-        return self.context.vault.lock(f"files/{digest(self.store.describe(self.path(name)))}")
+    def lock_paths(self, *names: str) -> AbstractContextManager[None]:
+        return self.context.vault.lock(*(f"files/{digest(self.store.describe(self.path(name)))}" for name in names))
 
     def own_manifests(self) -> list[Manifest]:
         """The destination's manifests. Those that the folder has for other patterns are other destinations'."""
@@ -150,8 +153,11 @@ class ManifestTransaction(Transaction):
 
     def __init__(self, folder: Folder, changes: ChangeSet) -> None:
         self._folder, self.name = folder, folder.target
-        self._each = folder.manifests.each
-        found = self._each(lambda one: folder.manifests.overlapping(one.context.environment, one.unit), [*changes])
+        # On a local disk too, where each write waits for its sync.
+        self._each = partial(folder.manifests.each, least_threads=_WRITING_THREADS)
+        found = folder.manifests.each(
+            lambda one: folder.manifests.overlapping(one.context.environment, one.unit), [*changes]
+        )
         self.earlier = dict(zip(changes, found, strict=True))
         """For each change, the manifests that it supersedes."""
         self.inserted: list[Change] = []

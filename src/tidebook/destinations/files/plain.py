@@ -58,12 +58,10 @@ class FileWriter(Folder):
         names = {change: self.file_name(change.context) for change in changes}
         if len(set(names.values())) < len(names):
             raise Failure("Two units of the commit would write the same file.")
-        with ExitStack() as locks:
-            for name in sorted(names.values()):
-                locks.enter_context(self.lock_path(name))
+        with self.lock_paths(*names.values()), ExitStack() as locks:
             transaction = _FileTransaction(self, names)
             if transaction.may_evolve():
-                locks.enter_context(self.lock_path(FOLDER))
+                locks.enter_context(self.lock_paths(FOLDER))
                 transaction.columns = self.schema() or pa.schema([])
             yield transaction
         for change in changes:

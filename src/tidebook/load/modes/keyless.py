@@ -74,3 +74,6 @@ def _later_unit(write: Write, current: Iterable[Receipt]) -> str | None:
         return None
     others = (one.unit.id for one in current if one.unit.job == unit.job and one.unit.id not in write.superseded)
     return next((other for other in others if rank(other) > rank(unit.id)), None)
+
+
+MODES: dict[str, Callable[[Write], Written]] = {"replace": replace, "append": append, "overwrite": overwrite}

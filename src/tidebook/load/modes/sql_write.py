@@ -1,6 +1,7 @@
 """What the modes that run SQL are given, and the steps that they share."""
 
 from dataclasses import fields
+from functools import cached_property
 from typing import Self
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ from tidebook.engines.columns import UNIT, find
 from tidebook.engines.database import Database
 from tidebook.load.modes.write import Write
 from tidebook.load.sql_table import ROW, SqlTransaction, Table
+from tidebook.sources.table.watermark import Tail, fetched_tail, replaced_tail
 
 
 class SqlWrite(Write):
@@ -48,6 +50,16 @@ class SqlWrite(Write):
     @property
     def keeps_tally(self) -> bool:
         return self.transaction.keeps_tally(self.change)
+
+    @cached_property
+    def tail(self) -> Tail | None:
+        """Set if a table or query was read only from its watermark on."""
+        return fetched_tail(self.context, self.state, self.change.watermark) if self.context.load.table_source else None
+
+    @cached_property
+    def replaced(self) -> Tail | None:
+        """Set if the rows stand in for only this part of the unit's earlier ones."""
+        return replaced_tail(self.context, self.state, self.change.watermark)
 
     def stage(self, names: list[str]) -> TableName:
         """Put the incoming rows in a temporary table that has these of the table's columns, `_unit` and ROW."""

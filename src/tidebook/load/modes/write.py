@@ -12,7 +12,6 @@ from tidebook.context import UnitContext
 from tidebook.load.destination import Change, Rows, Transaction
 from tidebook.receipts import NO_ROWS, DestinationState, Receipt, Tally
 from tidebook.rows.tallies import adjusted
-from tidebook.sources.table.watermark import Tail, fetched_tail, replaced_tail
 
 
 class PendingReceipts:
@@ -108,6 +107,8 @@ class Write:
     """The units that it has taken rows from, or given rows to."""
     changed_columns: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    is_continuation: bool = False
+    """The read went on from an earlier one, and so gave only part of the unit's rows."""
 
     @property
     def context(self) -> UnitContext:
@@ -149,25 +150,9 @@ class Write:
         """Whether the table may hold rows of the superseded units."""
         return bool(self.state.receipts or self.orphans)
 
-    @cached_property
-    def tail(self) -> Tail | None:
-        """Set if a table or query was read only from its watermark on."""
-        return fetched_tail(self.context, self.state, self.change.watermark) if self.context.load.table_source else None
-
-    @cached_property
-    def replaced(self) -> Tail | None:
-        """Set if the rows stand in for only this part of the unit's earlier ones."""
-        return replaced_tail(self.context, self.state, self.change.watermark)
-
-    @property
-    def is_continuation(self) -> bool:
-        """Whether the read went on from an earlier one, and so gave only part of the unit's rows."""
-        load = self.context.load
-        resumed = self.tail if load.table_source else self.state.watermark and not self.context.repair
-        return load.is_incremental and bool(resumed)
-
     @property
     def keeps_rejects(self) -> bool:
+        """Whether the unit's earlier rejects stay, because this read need not have brought those rows again."""
         return self.is_continuation or (self.config.write_mode == "append" and bool(self.state.receipts))
 
     def insert(self) -> Tally | None:

@@ -94,13 +94,13 @@ class RemoteVault:
         self._runner.call("vault.set", name, value)
 
     @contextmanager
-    def lock(self, name: str) -> Iterator[None]:
-        self._runner.call("lock", name)
+    def lock(self, *names: str) -> Iterator[None]:
+        self._runner.call("lock", names)
         try:
             yield
         finally:
             with suppress(TidebookError):  # The runner releases the lock anyway when the attempt ends.
-                self._runner.call("unlock", name)
+                self._runner.call("unlock", names)
 
 
 class RemoteResources(Resources):

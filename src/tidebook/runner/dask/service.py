@@ -48,7 +48,7 @@ class RunnerService:
         self.committed: Outcome | None = None
         """The outcome of committing the worker's rows. It stands even if the worker is lost afterwards."""
         self._task = task
-        self._locks: dict[str, ExitStack] = {}
+        self._locks: dict[tuple[str, ...], ExitStack] = {}
 
     def assign(self, worker: str, worker_version: str) -> Assignment:
         """Give the attempt to the worker. This is its first request."""
@@ -82,13 +82,13 @@ class RunnerService:
         """Call a method of a resource that all workers share, such as a rate limiter."""
         return getattr(self._task.resources.shared(name, kind), method)(*args)
 
-    def lock(self, name: str) -> None:
+    def lock(self, names: tuple[str, ...]) -> None:
         held = ExitStack()
-        held.enter_context(self.vault.lock(name))
-        self._locks[name] = held
+        held.enter_context(self.vault.lock(*names))
+        self._locks[names] = held
 
-    def unlock(self, name: str) -> None:
-        self._locks.pop(name).close()
+    def unlock(self, names: tuple[str, ...]) -> None:
+        self._locks.pop(names).close()
 
     @cached_property
     def destination(self) -> "RowReceiver":
@@ -102,5 +102,5 @@ class RunnerService:
         return result
 
     def unlock_all(self) -> None:
-        for name in list(self._locks):
-            self.unlock(name)
+        for names in list(self._locks):
+            self.unlock(names)
