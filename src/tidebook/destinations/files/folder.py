@@ -153,7 +153,7 @@ class ManifestTransaction(Transaction):
 
     def __init__(self, folder: Folder, changes: ChangeSet) -> None:
         self._folder, self.name = folder, folder.target
-        # On a local disk too, where each write waits for its sync.
+        # For the steps that write. On a local disk too, each of them mostly waits, for its sync.
         self._each = partial(folder.manifests.each, least_threads=_WRITING_THREADS)
         found = folder.manifests.each(
             lambda one: folder.manifests.overlapping(one.context.environment, one.unit), [*changes]
@@ -185,7 +185,7 @@ class ManifestTransaction(Transaction):
         self.inserted.append(change)
 
     def flush(self, units: Collection[str]) -> None:
-        files = dict(zip(self.inserted, self._each(self.plan_files, self.inserted), strict=True))
+        files = dict(zip(self.inserted, self._folder.manifests.each(self.plan_files, self.inserted), strict=True))
         for change, manifest in zip(
             files, self._each(lambda one: self._mark_pending(one, files[one]), self.inserted), strict=True
         ):
@@ -206,7 +206,7 @@ class ManifestTransaction(Transaction):
         return manifest
 
     def write_rejects(self, updates: Sequence[RejectsUpdate]) -> None:
-        self._each(self._folder.write_rejects, [update.change for update in updates])
+        self._folder.manifests.each(self._folder.write_rejects, [update.change for update in updates])
 
     def write_receipts(self, new: Sequence[Receipt], replaced: Collection[str]) -> None:
         self._each(self._write_receipt, [*new])
