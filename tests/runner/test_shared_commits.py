@@ -254,3 +254,21 @@ def commit_sizes(monkeypatch):
 
     monkeypatch.setattr(commit_queue, "commit", watched)
     return sizes
+
+
+def test_units_that_are_spread_over_many_tables_all_arrive(project):
+    """There are more of them than may wait at once, and more tables than have a queue."""
+    project.configure("""
+        connections: {db: "sqlite:///db.sqlite"}
+        jobs:
+          load:
+            window: {start: 2026-01-01}
+            for_each: {n: {from: 1, to: 18}}
+            from: {files: one.csv}
+            derive: {day: "${window.start.date}"}
+            to: {connection: db, table: "t${n}"}
+    """)
+    project.write("one.csv", "id\n1\n")
+    project("run", "--now", "2026-01-10")
+    counts = " union all ".join(f"select count(distinct day) as days, count(*) as n from t{n}" for n in range(1, 19))
+    assert project.rows(counts, "--connection", "db") == [(9, 9)] * 18

@@ -9,7 +9,7 @@ from tidebook.context import MOVED, UnitContext
 from tidebook.errors import Conflict, Failure
 from tidebook.load.column_notes import ColumnNotes
 from tidebook.load.commit import commit, commit_alone
-from tidebook.load.commit_queue import CommitQueue, is_small
+from tidebook.load.commit_queue import is_small, queue_for
 from tidebook.load.destination import Change, CommitResult, Destination, Sink
 from tidebook.load.modes.keyless import WouldEmpty
 from tidebook.load.registry import open_sink, open_source
@@ -63,9 +63,9 @@ def _commit_or_queue(task: Task, change: Change) -> Outcome:
     """A small unit waits to share a commit, unless other units wait for it or it creates the table."""
     destination, creates_table = change.destination, change.state.schema == pa.schema([])
     can_wait = task.commit_group is not None and not task.is_first and not creates_table
-    if not (can_wait and isinstance(destination, Destination) and is_small([change])):
+    can_share = can_wait and isinstance(destination, Destination) and is_small([change])
+    if not (can_share and (queue := queue_for(change))):
         return _finish(change, lambda: commit_alone(change))
-    queue = task.resources.get(("commit queue", destination.target, task.commit_group), CommitQueue)
     results, commit_now = queue.add([change])
     # Without the rows, which would otherwise stay in memory until the attempt has been recorded.
     explain = change if change.rejected else None

@@ -9,9 +9,10 @@ from concurrent.futures import Future
 from typing import NamedTuple
 
 from tidebook.load.commit import commit
-from tidebook.load.destination import ChangeSet, CommitResult
+from tidebook.load.destination import Change, ChangeSet, CommitResult
 from tidebook.rows.staging import StagedRows
 
+_MOST_TABLES = 16
 _MOST_UNITS = 50
 _MOST_BYTES = 32 * 2**20
 _MOST_ROWS = 2 * 122_880
@@ -65,6 +66,13 @@ class CommitQueue:
                 self._has_space.notify_all()
             _write(sorted(batch, key=lambda queued: (queued.changes[0].unit.window, queued.changes[0].unit.key)))
             batch.clear()  # The units may be slow to end, and their rows should not stay in memory meanwhile.
+
+
+def queue_for(change: Change) -> CommitQueue | None:
+    """The queue of the unit's job and table. None if the job spreads its units over too many tables to fill batches."""
+    context, target = change.context, change.destination.target
+    queues: dict[str, CommitQueue] = context.resources.get(("commit queues", context.commit_group), dict)
+    return queues.setdefault(target, CommitQueue()) if target in queues or len(queues) < _MOST_TABLES else None
 
 
 def _write(units: list[QueuedUnit]) -> None:

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
 from itertools import count
@@ -27,6 +27,7 @@ _LONGEST_RETRY_WAIT = 600
 _LONGEST_STRIDE = 100
 _LONGEST_COMMIT_WAIT = 2.0
 """Seconds for which a unit that has been read waits for others to share its commit."""
+_POLL_SECONDS = 0.02
 _MOST_WAITING = 100
 """Each has its log open."""
 
@@ -162,20 +163,25 @@ class _CommitWaiter:
         self._longest_wait = min(_LONGEST_COMMIT_WAIT, timeout.seconds / 10) if timeout else _LONGEST_COMMIT_WAIT
         self._space = threading.Semaphore(_MOST_WAITING)
         self._thread = ThreadPoolExecutor(1, "commit waiter")
-        self._closing: Future[None] = Future()
+        self._hurry = threading.Event()
+        """Set while no more units can come, so that waiting for them is pointless."""
 
     def add(self, deferred: Deferred, finish: Callable[[], None]) -> None:
         """`finish` must not raise, since nobody waits for it."""
-        self._space.acquire()
+        if not self._space.acquire(blocking=False):
+            self._hurry.set()
+            self._space.acquire()
+            self._hurry.clear()
         self._thread.submit(self._wait, deferred, finish, time.monotonic() + self._longest_wait)
 
     def _wait(self, deferred: Deferred, finish: Callable[[], None], due: float) -> None:
         try:
-            wait([deferred.is_over, self._closing], max(0, due - time.monotonic()), FIRST_COMPLETED)
+            while not deferred.is_over.done() and time.monotonic() < due and not self._hurry.wait(_POLL_SECONDS):
+                pass
             finish()
         finally:
             self._space.release()
 
     def close(self) -> None:
-        self._closing.set_result(None)
+        self._hurry.set()
         self._thread.shutdown()
