@@ -11,10 +11,9 @@ PLUGIN = """
 
     import pyarrow as pa
 
-    from tidebook.config.connectors import DestinationConfig, SourceConfig, import_object
     from tidebook.config.tables import TableDestination
-    from tidebook.rows.batches import Origin, text_batch
-    from tidebook.templates import Text
+    from tidebook.connectors import DestinationConfig, Origin, Source, SourceConfig, Text, text_batch
+    from tidebook.destinations.table.destination import TableWriter
 
     reads = []
 
@@ -29,23 +28,19 @@ PLUGIN = """
         RUNS_USER_CODE = True
         script: Annotated[str, "What to run."]
 
-    class Reader:
-        watermark = None
-
-        def __init__(self, context, config):
-            self.config = config
-
+    class Reader(Source):
         def read(self, context, state):
             reads.append(context.unit.job)
             yield text_batch(["n"], [pa.array(self.config.numbers)], Origin("numbers"))
 
     class Shelf(DestinationConfig):
         TAGS = ("shelf",)
-        CONNECTOR = "shelf_plugin:open_shelf"
+        CONNECTOR = "shelf_plugin:ShelfWriter"
         shelf: Annotated[Text, "The table behind it."]
 
-    def open_shelf(context, config):
-        return import_object(TableDestination.CONNECTOR)(context, TableDestination(table=config.shelf))
+    class ShelfWriter(TableWriter):
+        def __init__(self, context, config):
+            super().__init__(context, TableDestination(table=config.shelf))
 """
 
 

@@ -153,7 +153,10 @@ def test_an_unknown_compute_is_refused_before_anything_runs(project):
 
 @pytest.mark.parametrize(
     ("section", "complaint"),
-    [("{dask: locl}", "neither `local` nor an address"), ("{dask: 'tcp://a:1', workers: 2}", "`workers` belongs to")],
+    [
+        ("{dask: locl}", "neither `local` nor an address"),
+        ("{dask: 'tcp://a:1', workers: 2}", "`workers` works only with `dask: local`"),
+    ],
 )
 def test_mistakes_in_a_dask_section_are_found_by_validate(project, section, complaint):
     project.configure(f"compute: {{big: {section}}}")

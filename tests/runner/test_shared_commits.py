@@ -232,7 +232,8 @@ def test_every_mode_and_destination_shares_commits_and_ends_as_it_would_one_by_o
     rng, sizes = random.Random(f"{kind} {mode} {seed}"), commit_sizes(monkeypatch)
     for command in (["run"], ["backfill", "--start", "2026-01-01", "--end", "2026-01-08"]):
         for day in range(1, 9):
-            rows = [{"id": 9, "amount": 1}] * (day == 1) + random_rows(rng)
+            # An empty unit can fail and so break up its batch. The first round has none.
+            rows = [{"id": 9, "amount": 1}] * (command == ["run"]) + random_rows(rng)
             project.write(f"in/2026-01-{day:02}.jsonl", "".join(json.dumps(row) + "\n" for row in rows) or "[]")
         alone, shared = (project.json(command[0], name, *command[1:], status=None) for name in ("alone", "shared"))
         assert statuses(shared) == statuses(alone)
