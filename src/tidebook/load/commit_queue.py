@@ -22,6 +22,9 @@ _MOST_ROWS = 2 * 122_880
 class QueuedUnit(NamedTuple):
     changes: ChangeSet
     results: Future[list[CommitResult]]
+    rows: int
+    size: int
+    """Bytes in memory."""
 
 
 def is_small(changes: ChangeSet) -> bool:
@@ -42,9 +45,10 @@ class CommitQueue:
         The unit that fills a batch commits it, on its own thread.
         """
         results: Future[list[CommitResult]] = Future()
+        rows, size = sum(one.staged.count for one in changes), sum(one.staged.bytes_in_memory for one in changes)
         with self._has_space:
             self._has_space.wait_for(self._fits_another)
-            (batch := self._filling).append(QueuedUnit(changes, results))
+            (batch := self._filling).append(QueuedUnit(changes, results, rows, size))
             is_full = not self._fits_another()
         if is_full:
             self._write_once(batch)
@@ -53,9 +57,8 @@ class CommitQueue:
     def _fits_another(self) -> bool:
         """Whether there is space for one more unit of the size of the last."""
         units = [*self._filling, *self._filling[-1:]]
-        rows = [change.staged for unit in units for change in unit.changes]
-        count, size = sum(one.count for one in rows), sum(one.bytes_in_memory for one in rows)
-        return len(units) <= _MOST_UNITS and count <= _MOST_ROWS and size <= _MOST_BYTES
+        rows, size = sum(unit.rows for unit in units), sum(unit.size for unit in units)
+        return len(units) <= _MOST_UNITS and rows <= _MOST_ROWS and size <= _MOST_BYTES
 
     def _write_once(self, batch: list[QueuedUnit]) -> None:
         with self._writing:
