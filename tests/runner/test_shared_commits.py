@@ -273,3 +273,14 @@ def test_units_that_are_spread_over_many_tables_all_arrive(project):
     project("run", "--now", "2026-01-10")
     counts = " union all ".join(f"select count(distinct day) as days, count(*) as n from t{n}" for n in range(1, 19))
     assert project.rows(counts, "--connection", "db") == [(9, 9)] * 18
+
+
+@pytest.mark.usefixtures("days")
+def test_a_rebuild_in_which_units_take_each_others_file_names_loses_none(project):
+    project.edit("{table: t}", '{files: "out/${window.end.date}.csv"}')
+    project("run", "load", "--now", "2026-01-09")
+    project.edit("window.end.date", "window.start.date")
+    project("run", "load", "--full", "--now", "2026-01-09")
+    first_ids = {path.stem: path.read_text().splitlines()[1].split(",")[0] for path in project.root.glob("out/*.csv")}
+    assert first_ids == {f"2026-01-{day:02}": str(day) for day in range(1, 9)}
+    assert "8 units, 16 rows, no difference" in project("verify").text

@@ -161,6 +161,7 @@ class ManifestTransaction(Transaction):
         self.earlier = dict(zip(changes, found, strict=True))
         """For each change, the manifests that it supersedes."""
         self.inserted: list[Change] = []
+        self._files: dict[Change, Sequence[str]] = {}
         self._pending: dict[str, tuple[Change, Manifest]] = {}
 
     @abstractmethod
@@ -185,16 +186,14 @@ class ManifestTransaction(Transaction):
         self.inserted.append(change)
 
     def flush(self, units: Collection[str]) -> None:
-        files = dict(zip(self.inserted, self._folder.manifests.each(self.plan_files, self.inserted), strict=True))
-        for change, manifest in zip(
-            files, self._each(lambda one: self._mark_pending(one, files[one]), self.inserted), strict=True
-        ):
+        self._files = dict(zip(self.inserted, self._folder.manifests.each(self.plan_files, self.inserted), strict=True))
+        for change, manifest in zip(self.inserted, self._each(self._mark_pending, self.inserted), strict=True):
             self._pending[change.unit.id] = change, manifest
         if self.inserted:
             self.write_rows()
 
-    def _mark_pending(self, change: Change, files: Sequence[str]) -> Manifest:
-        unit, pattern = change.unit, self._folder.pattern
+    def _mark_pending(self, change: Change) -> Manifest:
+        unit, pattern, files = change.unit, self._folder.pattern, self._files[change]
         blank = Manifest(
             environment=change.context.environment, job=unit.job, key=unit.key, window=unit.window, pattern=pattern
         )
@@ -214,12 +213,13 @@ class ManifestTransaction(Transaction):
     def _write_receipt(self, receipt: Receipt) -> None:
         folder, (change, pending) = self._folder, self._pending[receipt.unit.id]
         manifest = self.complete(change, replace(pending, proof=StoredReceipt.of(receipt), pending=False))
-        # A superseded unit's file may have the name that another unit of this commit has just written.
-        in_use = {name for unit, (_, one) in self._pending.items() if unit != receipt.unit.id for name in one.files}
         files = (manifest.file,) if manifest.file else ()
-        for name in set(pending.files) - set(files):
+        # Another unit of this commit may have just written a file or a manifest under a name that this one supersedes.
+        in_use = {*files, *(name for other, names in self._files.items() if other is not change for name in names)}
+        rewritten = {one.name for _, one in self._pending.values()}
+        for name in set(pending.files) - in_use:
             folder.store.delete(folder.path(name))
-        folder.discard([other for other in self.earlier[change] if other.name != manifest.name], {*files, *in_use})
+        folder.discard([other for other in self.earlier[change] if other.name not in rewritten], in_use)
         folder.manifests.write(replace(manifest, files=files), change.context.confirm)
 
 
