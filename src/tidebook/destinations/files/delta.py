@@ -142,8 +142,7 @@ class _DeltaTransaction(ManifestTransaction):
         self._identity: str | None = None
 
     def overlapping(self, units: Sequence[Unit]) -> tuple[list[Receipt], list[str]]:
-        manifests = {one.name: one for found in self.earlier.values() for one in found}
-        return receipts_of(self._writer.current(list(manifests.values()))), []
+        return receipts_of(self._writer.current(self.superseded())), []
 
     def evolve(self, change: SchemaChange) -> None:
         self._writer.forget_checksums(self.columns, schema := change.apply(self.columns))

@@ -23,7 +23,7 @@ from tidebook.formats.write import write_rows
 from tidebook.load.destination import Change, ChangeSet, Destination, RejectsUpdate, Transaction, empty_rebuild
 from tidebook.load.rejects import Rejects
 from tidebook.planning.units import Unit
-from tidebook.receipts import Receipt
+from tidebook.receipts import Receipt, overlaps
 from tidebook.stores import gpg
 from tidebook.stores.local import LocalStore
 from tidebook.stores.manifests import FOLDER, Manifest, Manifests, StoredReceipt, digest, manifest_name
@@ -179,6 +179,10 @@ class ManifestTransaction(Transaction):
     def receipts(self) -> list[Receipt]:
         return self._folder.receipts()
 
+    def superseded(self) -> list[Manifest]:
+        """The `earlier` manifests of all the changes, each once."""
+        return list({one.name: one for found in self.earlier.values() for one in found}.values())
+
     def delete(self, units: Collection[str]) -> None:
         """Nothing to note: under `replace`, the only mode here, they are the units of the `earlier` manifests."""
 
@@ -236,5 +240,4 @@ def _have_rows(manifests: Iterable[Manifest]) -> bool:
 
 
 def _overlap(manifest: Manifest, other: Manifest) -> bool:
-    same = (manifest.environment, manifest.job, manifest.key) == (other.environment, other.job, other.key)
-    return same and manifest.unit.window.overlaps(other.unit.window)
+    return manifest.environment == other.environment and overlaps(manifest.unit, other.unit)

@@ -139,8 +139,7 @@ class _FileTransaction(ManifestTransaction):
 
     def overlapping(self, units: Sequence[Unit]) -> tuple[list[Receipt], list[str]]:
         """A rebuild sees no receipts, since it starts from nothing, although it replaces each file where it is."""
-        manifests = {one.name: one for found in self.earlier.values() for one in found}.values()
-        return receipts_of(one for one in manifests if self._rebuild is None), []
+        return receipts_of(self.superseded() if self._rebuild is None else ()), []
 
     def may_evolve(self) -> bool:
         """Whether the commit may have to change the columns that the files share."""

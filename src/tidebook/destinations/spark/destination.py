@@ -22,7 +22,7 @@ from tidebook.load.destination import Change, ChangeSet, Destination, RejectsUpd
 from tidebook.load.rejects import Rejects
 from tidebook.load.schema import combine_schemas
 from tidebook.planning.units import Unit
-from tidebook.receipts import DestinationState, Receipt, Tally, overlaps, renamed_receipts
+from tidebook.receipts import DestinationState, Receipt, Tally, renamed_receipts
 from tidebook.stores.manifests import digest
 
 
@@ -53,9 +53,9 @@ class SparkWriter(Destination[TableDestination]):
             found = (
                 table.client.fetch(f"select string({quote_all([key])}) from ({table.query()}) limit 1") if key else []
             )
-            own = (one for one in table.manifest.receipts if one.environment == context.environment)
-            receipts = sorted((one for one in own if overlaps(one.unit, context.unit)), key=lambda one: one.unit.window)
-            return DestinationState(tuple(receipts), content(table.columns), found[0][0] if found else None)
+            receipts, columns = table.manifest.receipts, content(table.columns)
+            state = DestinationState.select(receipts, context.unit, context.environment, columns)
+            return state._replace(encrypted_key=found[0][0] if found else None)
 
     def column_notes(self, job: str) -> str | None:
         with self._open() as table:

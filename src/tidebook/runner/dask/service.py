@@ -97,8 +97,10 @@ class RunnerService:
         return RowReceiver(self._task.context())
 
     def commit(self, *args: Any) -> "CommitResult":
+        from tidebook.actions.load import outcome_of
+
         result = self.destination.commit(*args)
-        self.committed = Outcome(result.rows, result.rejected, result.checksum, result.watermark, result.warning)
+        self.committed = outcome_of(result)
         return result
 
     def unlock_all(self) -> None:
