@@ -216,6 +216,8 @@ class UnitContext(ConnectorContext):
     """The unit's rows are known to be damaged, so nothing that its receipt says of them can be trusted."""
     rebuild: bool = False
     """The run is `--full`: write beside the destination, to be swapped in at the end."""
+    follows_change: bool = False
+    """The unit is redone because its query, or the rows that it reads, are known to have changed."""
     threads: int | None = None
     """The job's `threads`, or what the call or a parameter put in its place. None if nobody chose."""
     sql_is_generated: bool = False
@@ -226,6 +228,8 @@ class UnitContext(ConnectorContext):
     """Raises Stopped if the unit is no longer this attempt's. Call it just before a commit."""
     post_notices: Callable[[Mapping[str, str | None]], None] = lambda notices: None
     """Sets what `status` says about each of these columns, named in lower case. None takes a notice down."""
+    ask: Callable[[str, str | None], None] = lambda setting, question: None
+    """Asks the user for a setting. Until it is given, runs end with WARNING. None withdraws the question."""
     commit_group: int | None = None
     """The same for the units of a job that are done side by side, and so may share commits."""
     cleanup: ExitStack = field(default_factory=ExitStack)
@@ -247,7 +251,7 @@ class UnitContext(ConnectorContext):
     @property
     def allows_empty(self) -> bool:
         """Whether a read with no rows may replace the unit's earlier ones."""
-        return self.version == MOVED or bool(self.load.to and self.load.to.allow_empty)
+        return self.version == MOVED or self.follows_change or bool(self.load.to and self.load.to.allow_empty)
 
     def scratch(self) -> Path:
         """A new private folder. It goes when the attempt ends, or with the next run if the runner is killed."""

@@ -14,6 +14,7 @@ from tidebook.errors import UsageError
 from tidebook.templates import FilePath, Glob
 
 Mode: TypeAlias = Literal["replace", "merge", "append", "overwrite", "history"]
+Deletes: TypeAlias = Literal["keep", "remove", "mark"]
 _MODES_WITHOUT_SQL: tuple[Mode, ...] = ("replace", "append", "overwrite")
 
 
@@ -191,12 +192,18 @@ class DestinationConfig(ConnectorConfig):
     mode: Mode | None = None
     key: tuple[str, ...] = ()
     newest: str | None = None
+    deletes: Deletes | None = None
     allow_empty: bool = False
     shared: bool = False
 
     @property
     def write_mode(self) -> Mode:
         return self.mode or ("merge" if self.key else "replace")
+
+    @property
+    def deletes_policy(self) -> Deletes | None:
+        """What happens to keys that the source no longer has. None if the user has not said."""
+        return self.deletes or ("keep" if self.mode == "merge" else None)
 
     @property
     def layout(self) -> str:

@@ -77,6 +77,14 @@ class Load(Shaping):
         return self.write_mode == "append" or self.is_incremental
 
     @property
+    def mirrors_source(self) -> bool:
+        """Whether the destination is meant to equal what its units would load now, and so keeps nothing older."""
+        if not self.to or self.is_incremental:
+            return False
+        is_pruned = self.write_mode == "merge" and self.to.deletes_policy == "remove"
+        return is_pruned or self.write_mode in ("replace", "overwrite")
+
+    @property
     def key(self) -> tuple[str, ...]:
         """The columns that identify a row in the destination."""
         return self.to.key if self.to else ()
@@ -115,6 +123,12 @@ class Job(Load):
     ] = EMPTY
     params: Annotated[Mapping[str, Parameter], "Parameters and their defaults."] = EMPTY
     needs: Annotated[tuple[str, ...], "Jobs whose overlapping windows must be done first."] = ()
+
+    restate: Annotated[
+        bool | tuple[str, ...] | None,
+        "Whether finished windows are redone for a change in a table that the window does not bound from below, "
+        "such as a dimension: true, false, or a list of tables. Default: Tidebook asks when it matters.",
+    ] = None
 
     retry: Annotated[Retry, "How often a failed unit is tried in one run."] = Retry()
     timeout: Annotated[TimeLimit | None, "The longest that one attempt may take."] = None
@@ -175,6 +189,11 @@ class Job(Load):
     @property
     def starts_processes(self) -> bool:
         return bool(self.shell) or self.calls_python
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether a finished unit can be done again without side effects, so that Tidebook may do so unasked."""
+        return bool(self.check or self.reconcile or self.component) or self.write_mode not in (None, "append")
 
     @property
     def settles(self) -> bool:

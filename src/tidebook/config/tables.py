@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Annotated, NamedTuple, Self, get_args
 
-from tidebook.config.connectors import DestinationConfig, Mode, SourceConfig
+from tidebook.config.connectors import Deletes, DestinationConfig, Mode, SourceConfig
 from tidebook.config.model import Complaint, Parsed
 from tidebook.errors import Failure
 from tidebook.templates import Sql, Text
@@ -112,6 +112,10 @@ class TableDestination(DestinationConfig):
     ] = None
     allow_empty: Annotated[bool, "Let a re-run that finds no rows remove the unit's earlier rows."] = False
     shared: Annotated[bool, "Accept rows in the table that jobs outside this project loaded."] = False
+    deletes: Annotated[
+        Deletes | None,
+        "With a `key`, what happens to keys that the source no longer has: keep, remove, or mark in `_deleted_at`.",
+    ] = None
 
     @property
     def sql_connection(self) -> str:

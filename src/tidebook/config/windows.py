@@ -77,6 +77,9 @@ class Windowing(_TimeRange):
         Every | tuple[Range, ...],
         "The window length: hour, day, week, month, year, an ISO 8601 duration, none, or a list of ranges.",
     ] = STEPS["day"]
+    freeze: Annotated[
+        Period | None, "A window that ended longer ago than this is redone only by `backfill` or `--full`."
+    ] = None
 
     @property
     def ranges(self) -> tuple[Range, ...]:

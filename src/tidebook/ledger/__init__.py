@@ -13,6 +13,7 @@ from tidebook.ledger.database import Database
 from tidebook.ledger.findings import Findings
 from tidebook.ledger.liveness import Liveness
 from tidebook.ledger.locks import Locks
+from tidebook.ledger.marks import Marks
 from tidebook.ledger.migrate import migrate
 from tidebook.ledger.notes import Notes
 from tidebook.ledger.notices import Notices
@@ -36,6 +37,7 @@ class Ledger:
         self.units = Units(db)
         self.claims = Claims(db)
         self.changes = Changes(db)
+        self.marks = Marks(db)
         self.backfills = Backfills(db)
         self.batches = Batches(db)
         self.schedules = Schedules(db)

@@ -1,12 +1,11 @@
-"""Finding stale units: those that began before a unit that they need last changed."""
+"""When the rows of each unit last changed, from which `needs` tells that its dependants are stale."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from tidebook.ledger.database import Repository, reads, writes
-from tidebook.ledger.units import OF_JOB, THE_UNIT, Units
-from tidebook.planning.history import Record
+from tidebook.ledger.units import OF_JOB, THE_UNIT
 from tidebook.planning.units import ALWAYS, Key, Window, parse_key
 from tidebook.times import Instant
 
@@ -16,6 +15,7 @@ class Change(NamedTuple):
 
     window: Window
     at: Instant
+    is_restatement: bool
 
 
 class UnitChecksum(NamedTuple):
@@ -29,7 +29,7 @@ class UnitChecksum(NamedTuple):
 
 
 class Changes(Repository):
-    """Queries of the units' times of change. Staleness itself is not stored."""
+    """Queries of the units' times of change."""
 
     @reads
     def list_since(self, environment: str, job: str, since: Instant) -> dict[Key, list[Change]]:
@@ -39,29 +39,20 @@ class Changes(Repository):
         make the whole history of its dependents stale.
         """
         found: dict[Key, list[Change]] = defaultdict(list)
-        for key, start, end, changed_at in self.db.rows(
-            f"SELECT s.unit_key, u.window_start, u.window_end, u.changed_at FROM {OF_JOB} AND u.done_at >= ? "
+        for key, start, end, changed_at, restated_at in self.db.rows(
+            "SELECT s.unit_key, u.window_start, u.window_end, u.changed_at, u.restated_at "
+            f"FROM {OF_JOB} AND u.done_at >= ? "
             "AND (u.checksum IS NOT NULL OR u.window_start > ? OR s.unit_key LIKE '%business_date=%')",
             *(environment, job, since, ALWAYS.start),
         ):
-            found[parse_key(key)].append(Change(Window(start, end), changed_at))
+            times = ((changed_at, False), (restated_at, True))
+            found[parse_key(key)] += (Change(Window(start, end), *time) for time in times if time[0])
         return found
 
     @reads
-    def list_series_ids(self, environment: str, job: str) -> dict[Key, int]:
-        sql = "SELECT unit_key, id FROM series WHERE environment = ? AND job = ?"
-        return {parse_key(key): series_id for key, series_id in self.db.rows(sql, environment, job)}
-
-    @reads
-    def find_stale_units(self, series_id: int, changes: Iterable[Change]) -> set[Record]:
-        """The done units of a series that overlap a change and began before it."""
-        units = Units(self.db)
-        return {
-            Record(unit.window, "done", unit.as_of)
-            for window, at in changes
-            for unit in units.find_overlapping(series_id, window)
-            if unit.state == "done" and (unit.began_at or 0) < at
-        }
+    def list_keys(self, environment: str, job: str) -> list[Key]:
+        sql = "SELECT unit_key FROM series WHERE environment = ? AND job = ?"
+        return [parse_key(key) for (key,) in self.db.rows(sql, environment, job)]
 
     @reads
     def list_checksums(self, environment: str, job: str) -> list[UnitChecksum]:

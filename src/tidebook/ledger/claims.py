@@ -33,6 +33,8 @@ class ClaimRequest(NamedTuple):
     batch_id: int
     stage_id: int
     context: Mapping[str, str | None]
+    is_restatement: bool = False
+    """The unit has succeeded before, and is redone although nobody asked for that."""
 
     @property
     def lane(self) -> str:
@@ -109,9 +111,11 @@ class Claims(Repository):
         )
         self.db.send(
             "INSERT INTO units (series_id, window_start, window_end, state, run_id, attempt_id, failures, alerted_at, "
-            "alerted_for) VALUES (?, ?, ?, 'running', ?, ?, ?, ?, ?) ON CONFLICT (series_id, window_start, window_end) "
-            "DO UPDATE SET state = 'running', run_id = excluded.run_id, attempt_id = excluded.attempt_id",
+            "alerted_for, is_restating) VALUES (?, ?, ?, 'running', ?, ?, ?, ?, ?, ?) "
+            "ON CONFLICT (series_id, window_start, window_end) DO UPDATE SET state = 'running', "
+            "run_id = excluded.run_id, attempt_id = excluded.attempt_id, is_restating = excluded.is_restating",
             *(series_id, *window, request.run_id, attempt_id, failures, *last_alert(overlapping)),
+            int(request.is_restatement),
         )
         units.clear_skips(series_id, window)
         last_success = next((row.token for row in overlapping if row.window == window), None)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from tidebook.ledger.database import Repository, writes
 
-_COLUMN = "column/"
+_COLUMN, _QUESTION = "column/", "question/"
 
 
 class Notices(Repository):
@@ -16,9 +16,19 @@ class Notices(Repository):
         return dict(self.db.rows(sql, environment, job))
 
     def list_messages(self, environment: str, job: str, declared: Collection[str]) -> list[str]:
-        """The job's messages, without those about columns that have been declared since."""
+        """The job's messages, without its questions and those about columns that have been declared since."""
         resolved = {_COLUMN + name.lower() for name in declared}
-        return [message for subject, message in self.get_all(environment, job).items() if subject not in resolved]
+        found = self.get_all(environment, job).items()
+        return [message for subject, message in found if subject not in resolved and not subject.startswith(_QUESTION)]
+
+    def list_questions(self, environment: str, job: str) -> dict[str, str]:
+        """The questions that the job's units have raised, by the setting that answers each."""
+        found = self.get_all(environment, job).items()
+        return {subject.removeprefix(_QUESTION): text for subject, text in found if subject.startswith(_QUESTION)}
+
+    def ask(self, environment: str, job: str, setting: str, question: str | None) -> None:
+        """Raise a question, or with None withdraw it."""
+        self.set(environment, job, _QUESTION + setting, question)
 
     def set_for_columns(self, environment: str, job: str, messages: Mapping[str, str | None]) -> None:
         """Set or remove the notice of each column, writing only those that changed."""

@@ -52,6 +52,8 @@ class UnitRow(NamedTuple):
     basis: str | None
     checksum: str | None
     row_count: int | None
+    is_restating: int
+    restated_at: Instant | None
 
 
 def context_json(unit: Unit, context: Mapping[str, str | None]) -> str:
@@ -168,8 +170,8 @@ class Units(Repository):
             rows = self.find_overlapping(series_id, unit.window)
             return None if any(n.state == "running" or (n.done_at or 0) > looked_at for n in rows) else series_id
 
-        corrected = set()
-        for unit in lost:
+        corrected, found = set(), list(found)
+        for unit in {*lost} - {unit for unit, *_ in found}:
             if series_id := series_unless_busy(unit):
                 for recorded in self.find_overlapping(series_id, unit.window):
                     if recorded.window == unit.window:
@@ -305,10 +307,11 @@ class Units(Repository):
         rows = self.db.rows(f"{search.format(kind='')} UNION {search.format(kind='AND token IS NULL')}", *values * 2)
         return [UnitRow(Window(start, end), *rest) for start, end, *rest in rows]
 
-    def record_success(self, series_id: int, window: Window, success: Success, **columns: Any) -> None:
-        """Record a success in place of the units that it overlaps. An equal checksum keeps the time of change."""
+    def record_success(
+        self, series_id: int, window: Window, success: Success, changed_at: Instant | None = None, **columns: Any
+    ) -> None:
+        """Record a success in place of the units that it overlaps. `changed_at` is what a receipt says."""
         superseded = self.find_overlapping(series_id, window)
-        same = [n for n in superseded if n.window == window and n.checksum and n.checksum == success.checksum]
         for row in superseded:
             if row.token and not window.contains(row.window):
                 _remove_span(self.db, series_id, row.window)
@@ -317,9 +320,9 @@ class Units(Repository):
         for row in superseded:
             self._delete(series_id, row)
         self.clear_backfills(series_id, window)
-        changed_at = same[0].changed_at if same else self.db.now
         alerted_at, alerted_for = last_alert(superseded)
-        inherited = {"changed_at": changed_at, "alerted_at": alerted_at, "alerted_for": alerted_for}
+        times = self._times_of_change(superseded, window, success, changed_at)
+        inherited = {**times, "alerted_at": alerted_at, "alerted_for": alerted_for}
         columns = {"done_at": self.db.now, **inherited, **success._asdict(), **columns}
         self.db.send(
             f"INSERT INTO units (series_id, window_start, window_end, state, {', '.join(columns)}) "
@@ -327,6 +330,22 @@ class Units(Repository):
             *(series_id, *window, *columns.values()),
         )
         self._add_to_totals(series_id, 1, success.row_count)
+
+    def _times_of_change(
+        self, superseded: list[UnitRow], window: Window, success: Success, changed_at: Instant | None
+    ) -> dict[str, Instant | None]:
+        """An equal checksum keeps both times. A change that nobody asked for moves only `restated_at`."""
+        earlier = [row for row in superseded if row.token]
+        times = {
+            "changed_at": max((row.changed_at or 0 for row in earlier), default=None),
+            "restated_at": max((row.restated_at for row in earlier if row.restated_at), default=None),
+        }
+        if any(row.window == window and row.checksum and row.checksum == success.checksum for row in earlier):
+            return times
+        is_undone = any((row.began_at or 0) > success.began_at for row in earlier)
+        if earlier and (is_undone or any(row.is_restating for row in superseded)):
+            return times | {"restated_at": self.db.now}
+        return times | {"changed_at": changed_at or self.db.now}
 
 
 def _add_span(db: Database, series_id: int, new: Span) -> None:

@@ -2,7 +2,8 @@
 
 import hashlib
 from abc import abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import ClassVar, Self
 
 import pyarrow as pa
@@ -68,6 +69,14 @@ class Table:
     def of_units(self, units: Iterable[str]) -> str:
         """A condition that a row belongs to one of the units."""
         return self.database.among(UNIT, units)
+
+    @contextmanager
+    def changing(self, condition: str) -> Iterator[None]:
+        """Wrap statements that change rows without the methods below, so that the table's readers learn of it.
+
+        Every row that is removed or updated must meet the condition before, and every new or updated one after.
+        """
+        yield
 
     def delete(self, condition: str) -> None:
         self.database.execute(f"delete from {self.sql} where {condition}")

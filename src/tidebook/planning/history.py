@@ -34,7 +34,7 @@ class History(NamedTuple):
     records: Sequence[Record] = ()
     """At least the units that are not done, and those that may still be in grace."""
     stale: Sequence[Record] = ()
-    """Units whose needs have changed since they began."""
+    """The finished units that are to be redone, because something that they were built from has changed."""
     skipped: Sequence[Window] = ()
     """The periods that `tidebook skip` closed, merged and sorted."""
     left_over: Sequence[Span] = ()

@@ -14,6 +14,7 @@ from tidebook.ledger.runs import Status
 from tidebook.planning import units
 from tidebook.planning.plan import Planned
 from tidebook.planning.units import ALWAYS, Window
+from tidebook.reports import kept_units
 from tidebook.reports.batches import BatchStatus
 from tidebook.reports.status import JobStatus
 from tidebook.times import SECOND, Instant, iso
@@ -119,6 +120,17 @@ class Warned:
 
 
 @dataclass(frozen=True)
+class Kept(Stretch):
+    """Finished units that no plain run redoes, with the reason and the command that does."""
+
+    label: str
+    key: dict[str, str]
+    units: int
+    reason: str
+    command: str
+
+
+@dataclass(frozen=True)
 class Job(Stretch):
     """A job's status."""
 
@@ -132,6 +144,9 @@ class Job(Stretch):
     notices: list[str]
     warnings: list[Warned]
     gaps: list[Gap]
+    frozen: list[Kept]
+    outdated: list[Kept]
+    questions: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -219,7 +234,16 @@ def serialize_job(job: JobStatus) -> Job:
         notices=job.notices,
         warnings=[Warned(one.unit.describe(job.zone), one.message, one.command) for one in job.warnings],
         gaps=gaps,
+        frozen=[_serialize_kept(one, job) for one in job.frozen],
+        outdated=[_serialize_kept(one, job) for one in job.outdated],
+        questions=job.questions,
     )
+
+
+def _serialize_kept(kept: kept_units.Kept, job: JobStatus) -> Kept:
+    label = units.Unit(job.name, kept.key, kept.stretch).describe(job.zone)
+    details = {name: getattr(kept, name) for name in ("units", "reason", "command")}
+    return Kept(**_edges(kept.stretch, job.zone), label=label, key=dict(kept.key), **details)
 
 
 def serialize_batch(batch: BatchStatus) -> Batch:

@@ -21,11 +21,15 @@ from tidebook.reports.coverage import (
     merge_keys,
     worst_state,
 )
+from tidebook.reports.kept_units import Kept, describe_older_units, list_kept
 from tidebook.reports.lost_units import find_lost_units, histories_without
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.notices import sql_zone_notices
 from tidebook.runner.planner import JobPlanner
+from tidebook.runner.questions import open_questions
+from tidebook.runner.refresh import refresh_marks
 from tidebook.runner.runtime import Runtime
+from tidebook.runner.staleness import Verdicts, judge_units
 from tidebook.runner.suggested_commands import redo_command, run_command
 from tidebook.times import Instant
 
@@ -75,6 +79,12 @@ class JobStatus:
     """Things to know or decide that do not stop the job."""
     warnings: list[Warned] = field(default_factory=list)
     """Newest first."""
+    frozen: list[Kept] = field(default_factory=list)
+    """Finished units that no plain run redoes, since that could destroy history."""
+    outdated: list[Kept] = field(default_factory=list)
+    """Finished units whose input has changed, and that no plain run repeats, since they have side effects."""
+    questions: dict[str, str] = field(default_factory=dict)
+    """What Tidebook needs to know, by the setting that answers it."""
 
     @property
     def skipped(self) -> list[Window]:
@@ -95,7 +105,9 @@ def job_status(bound: BoundJob, max_gaps: int | None = None, *, read_destination
     runtime, job = bound.runtime, bound.job
     planner = JobPlanner(bound)
     lost, notice_of_loss = find_lost_units(bound) if read_destination else (set(), None)
+    unchecked = _look_for_changes(planner) if read_destination and not notice_of_loss else None
     histories = histories_without(planner.histories_now(), lost)
+    verdicts = judge_units(bound, everything=True)
     problem = runtime.ledger.reports.get_planning_error(runtime.environment, job.name)
     try:
         series = planner.series(histories)
@@ -129,7 +141,7 @@ def job_status(bound: BoundJob, max_gaps: int | None = None, *, read_destination
         extent=extent,
         counts=counts,
         strip=coverage_strip(timeline, extent, coverage),
-        gaps=_with_failure_causes(runtime, list(islice(_find_gaps(bound, coverage), max_gaps)), histories),
+        gaps=_with_causes(runtime, list(islice(_find_gaps(bound, coverage), max_gaps)), histories, verdicts),
         coverage=coverage,
         rows=rows,
         last_success=last_success,
@@ -140,11 +152,24 @@ def job_status(bound: BoundJob, max_gaps: int | None = None, *, read_destination
             for unit, message in islice(reversed(warned), max_gaps)
         ],
         notices=[
-            *filter(None, [notice_of_loss]),
+            *filter(None, [notice_of_loss, unchecked]),
+            *describe_older_units(bound, verdicts),
             *runtime.ledger.notices.list_messages(runtime.environment, job.name, declared=job.columns),
             *sql_zone_notices(bound, histories),
         ],
+        frozen=list_kept(bound, verdicts, histories, "frozen")[:max_gaps],
+        outdated=list_kept(bound, verdicts, histories, "outdated")[:max_gaps],
+        questions=open_questions(bound, verdicts),
     )
+
+
+def _look_for_changes(planner: JobPlanner) -> str | None:
+    """Refresh the job's marks. Returns a notice if that failed."""
+    try:
+        refresh_marks(planner)
+    except (Failure, UsageError) as error:
+        return planner.runtime.secrets.mask(f"Its inputs could not be checked for changes. {error}")
+    return None
 
 
 def _count_never_done(series: list[Series]) -> int:
@@ -199,10 +224,14 @@ def _fill_command(bound: BoundJob, stretch: Window, key: Key) -> str:
     return redo_command(bound, stretch, key)
 
 
-def _with_failure_causes(runtime: Runtime, gaps: list[Gap], histories: dict[Key, History]) -> list[Gap]:
-    """Add the error message to failed gaps. Each takes a query, so only the first ones get it."""
+def _with_causes(runtime: Runtime, gaps: list[Gap], histories: dict[Key, History], verdicts: Verdicts) -> list[Gap]:
+    """Say why gaps have failed or are stale. Each takes a search, so only the first ones get it."""
 
     def with_cause(gap: Gap) -> Gap:
+        if gap.state == "stale":
+            found = verdicts.get(gap.key) or next(iter(verdicts.values()), ())
+            reasons = (one.reason for one in found if one.state == "stale" and one.record.window.overlaps(gap.stretch))
+            return gap._replace(message=next(reasons, None))
         records = histories[gap.key].records
         record = next(one for one in records if one.state == "failed" and one.window.overlaps(gap.stretch))
         for attempt in runtime.ledger.reports.list_attempts(attempt_id=record.attempt_id) if record.attempt_id else ():
@@ -212,7 +241,7 @@ def _with_failure_causes(runtime: Runtime, gaps: list[Gap], histories: dict[Key,
         return gap
 
     return [
-        with_cause(gap) if gap.state == "failed" and n < _MAX_GAPS_WITH_CAUSE else gap for n, gap in enumerate(gaps)
+        with_cause(gap) if gap.state != "missing" and n < _MAX_GAPS_WITH_CAUSE else gap for n, gap in enumerate(gaps)
     ]
 
 

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 import traceback
+from bisect import bisect_left, bisect_right
 from collections.abc import Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,7 @@ from tidebook.ledger.claims import Claim, ClaimRequest, Held
 from tidebook.ledger.notes import unit_owner
 from tidebook.ledger.runs import Status
 from tidebook.ledger.units import Success
+from tidebook.planning.marks import Kind, Verdict
 from tidebook.planning.parameters import SYSTEM
 from tidebook.planning.plan import Planned, Reason
 from tidebook.planning.units import Key, Unit
@@ -27,6 +29,7 @@ from tidebook.runner.explain import explain_params
 from tidebook.runner.logs import LogFile, log_path
 from tidebook.runner.results import UnitResult
 from tidebook.runner.run import POLL_SECONDS, Run
+from tidebook.runner.staleness import Verdicts
 from tidebook.runner.suggested_commands import rebuild_command
 from tidebook.task import Deferred, Outcome, Task
 from tidebook.templates import Scope
@@ -35,6 +38,7 @@ from tidebook.wording import counted
 
 _LONGEST_MESSAGE = 4000
 _RESUMABLE = (Reason.EVERY_RUN, Reason.IN_GRACE, Reason.OPEN)
+_MAY_RESTATE = (Reason.STALE, Reason.FAILED, Reason.RUNNING)
 _IN_COLUMNS = ("job_config_name", "environment", "batch_id", "stage_id")
 
 T = TypeVar("T")
@@ -54,6 +58,7 @@ class JobStep:
     id: int
     threads: int
     items: Mapping[Key, Item]
+    verdicts: Verdicts
     planned_at: Instant
     resumed_from: Instant | None
     first: Unit | None
@@ -68,6 +73,13 @@ class JobStep:
             for name, (won, *_) in self.bound.candidates.items()
             if won.layer != SYSTEM or (won.value.source and name not in _IN_COLUMNS)
         ]
+
+    def stale_parts(self, unit: Unit) -> list[Verdict]:
+        """The verdicts on the stale units that this one replaces: itself, or the days of a month."""
+        verdicts = self.verdicts.get(unit.key, ())
+        first = bisect_right(verdicts, unit.window.start, key=lambda verdict: verdict.record.window.end)
+        last = bisect_left(verdicts, unit.window.end, key=lambda verdict: verdict.record.window.start)
+        return [verdict for verdict in verdicts[first:last] if verdict.state == "stale"]
 
     def item(self, key: Key) -> Item:
         """The file or row of a key. A unit may be asked for although that is no longer found."""
@@ -86,6 +98,7 @@ class Attempt:
     def __init__(self, step: JobStep, planned: Planned) -> None:
         self._step, self._run, self._bound, self._unit = step, step.run, step.bound, planned.unit
         self._item = step.item(planned.unit.key)
+        self._stale = step.stale_parts(planned.unit)
         self._request = self._claim_request(planned.reason)
         self.error: TidebookError | None = None
         """Why it failed, if it has."""
@@ -186,6 +199,9 @@ class Attempt:
             batch_id=bound.number("batch_id"),
             stage_id=bound.number("stage_id"),
             context=bound.context,
+            is_restatement=reason in _MAY_RESTATE
+            and bool(self._stale)
+            and all(verdict.is_restatement for verdict in self._stale),
         )
 
     def _params(self, scope: Scope) -> dict[str, object]:
@@ -216,6 +232,7 @@ class Attempt:
             version=self._item.version,
             repair=self._bound.options.repair,
             rebuild=self._bound.full,
+            follows_change=any(verdict.has(Kind.INPUT, Kind.UNBOUNDED, Kind.EDITED) for verdict in self._stale),
             shares_session=self._bound.options.session,
             compute=self._bound.compute,
             threads=self._bound.chosen_threads,
@@ -226,6 +243,7 @@ class Attempt:
             confirm=lambda: ledger.claims.confirm(claim),
             wait_for_first=partial(self._wait_for_first, stop),
             post_notices=partial(ledger.notices.set_for_columns, runtime.environment, self._unit.job),
+            ask=partial(ledger.notices.ask, runtime.environment, self._unit.job),
         )
 
     def _wait_for_first(self, stop: StopSignal) -> None:

@@ -17,7 +17,6 @@ from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.dask import threads_for
 from tidebook.runner.earlier_settings import choose_sql_zone
 from tidebook.runner.ledger_sync import sync_ledger, sync_ledger_once
-from tidebook.runner.needs import save_freshness_mark
 from tidebook.runner.notices import (
     describe_backfill_left,
     report_edit,
@@ -26,9 +25,12 @@ from tidebook.runner.notices import (
     suggest_skip,
 )
 from tidebook.runner.planner import JobPlanner, find_blocked_units, find_moved_files
+from tidebook.runner.questions import open_questions
 from tidebook.runner.rebuild import rebuild
+from tidebook.runner.refresh import refresh_marks
 from tidebook.runner.results import Result, UnitResult, worst
 from tidebook.runner.run import Run
+from tidebook.runner.staleness import tidy_marks
 from tidebook.runner.steps import build_step, run_step
 from tidebook.times import Instant
 from tidebook.wording import counted
@@ -69,6 +71,7 @@ def _plan_and_execute(
     bound, job = planner.bound, planner.job
     if not bound.full:
         sync_ledger_once(run, planner)
+        refresh_marks(planner)
     planned_at = run.ledger.now()
     histories = planner.histories()
     bound.sql_zone = zone or choose_sql_zone(bound, histories)
@@ -89,12 +92,13 @@ def _plan_and_execute(
         id=step_id,
         threads=threads,
         items=planner.items,
+        verdicts=planner.verdicts,
         planned_at=planned_at,
         resumed_from=_resumed_from(run, bound, step),
         first=planned[0].unit if planned else None,
     )
     results, untried = _execute(job_step, planned) if planned else ([], 0)
-    save_freshness_mark(bound)
+    questions = open_questions(bound, tidy_marks(bound))
     suggest_skip(bound, planned, results)
     if len(planned) == job.max_units and any(one.reason == Reason.NEW for one in planner.plan(planner.histories())):
         waiting = waiting or "More units wait for the next run, because of `max_units`."
@@ -103,6 +107,8 @@ def _plan_and_execute(
         return replace(
             result, status=Status.ABORTED, message=run.stop_reason + describe_backfill_left(bound, planned, results)
         )
+    if questions and result.status == Status.SUCCESS:
+        return replace(result, status=Status.WARNING, message=" ".join(questions.values()))
     return result
 
 

@@ -1,4 +1,4 @@
-"""`needs`: relating a job's units to those of its upstream jobs, and finding the units that are stale.
+"""`needs`: relating a job's units to those of its upstream jobs, and finding those whose needs changed.
 
 Two units are related if their windows overlap and their keys agree on the names that both jobs have.
 """
@@ -9,10 +9,10 @@ from contextlib import suppress
 from typing import Generic, TypeVar
 
 from tidebook.errors import Failure
-from tidebook.ledger.changes import Change
-from tidebook.planning.history import Record
-from tidebook.planning.units import ALWAYS, Key, make_key
+from tidebook.planning.marks import Kind, Mark
+from tidebook.planning.units import ALWAYS, Key, Window, make_key
 from tidebook.runner.bound_job import BoundJob
+from tidebook.times import Instant
 
 T = TypeVar("T")
 
@@ -56,39 +56,33 @@ def keys_agree(upstream: BoundJob, downstream: BoundJob) -> bool:
     return True
 
 
-def find_stale_units(bound: BoundJob) -> dict[Key, list[Record]]:
-    """The job's finished units that began before the last change to a related upstream unit."""
+def find_need_marks(bound: BoundJob) -> list[Mark]:
+    """A mark for each recent change to a related upstream unit."""
     runtime, job = bound.runtime, bound.job
-    changes, stale = runtime.ledger.changes, defaultdict[Key, set[Record]](set)
+    changes, latest = runtime.ledger.changes, dict[tuple[Key, Window, Kind, str], Instant]()
     for need in job.needs:
-        upstream = bound.bind_other(need)
         since = int(runtime.ledger.notes(_freshness_notes_owner(bound)).get(need) or 0)
         if not (recorded := changes.list_since(runtime.environment, need, since)):
             continue
+        upstream = bound.bind_other(need)
         placed = {
-            key: [Change(upstream.unit_keys.time_of(key, w), at) for w, at in found] for key, found in recorded.items()
+            key: [change._replace(window=upstream.unit_keys.time_of(key, change.window)) for change in found]
+            for key, found in recorded.items()
         }
         related = RelatedKeys(upstream, bound, placed)
-        for key, series_id in changes.list_series_ids(runtime.environment, job.name).items():
+        for key in changes.list_keys(runtime.environment, job.name):
             own_time = bound.unit_keys.time_of(key, ALWAYS)
-            found = [change for change in related[key] if change.window.overlaps(own_time)]
-            stale[key] |= changes.find_stale_units(series_id, _latest_per_window(found))
-    return {key: sorted(records) for key, records in stale.items() if records}
+            for window, at, is_restatement in related[key]:
+                if window.overlaps(own_time):
+                    which = (key, window, Kind.RESTATED if is_restatement else Kind.NEED, need)
+                    latest[which] = max(at, latest.get(which, at))
+    return [Mark(key, window, at, kind, need) for (key, window, kind, need), at in latest.items()]
 
 
-def _latest_per_window(changes: list[Change]) -> list[Change]:
-    return [Change(*latest) for latest in dict(sorted(changes)).items()]
-
-
-def save_freshness_mark(bound: BoundJob) -> None:
-    """If no unit is stale, record how far upstream changes are dealt with, so that later plans skip the older ones."""
-    if not bound.job.needs:
-        return
-    ledger = bound.runtime.ledger
-    horizon = ledger.changes.get_horizon(bound.runtime.environment, bound.job.name)
-    if not find_stale_units(bound):
-        for need in bound.job.needs:
-            ledger.notes(_freshness_notes_owner(bound)).set(need, str(horizon))
+def save_freshness_mark(bound: BoundJob, horizon: Instant) -> None:
+    """Record that upstream changes before a time are dealt with, so that later plans skip them."""
+    for need in bound.job.needs:
+        bound.runtime.ledger.notes(_freshness_notes_owner(bound)).set(need, str(horizon))
 
 
 def _freshness_notes_owner(bound: BoundJob) -> str:

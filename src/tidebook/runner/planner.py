@@ -12,7 +12,8 @@ from tidebook.planning.units import ALWAYS, Key, Window, make_key, merge_windows
 from tidebook.runner import guards
 from tidebook.runner.bound_job import SESSION_VERSION_PREFIX, BoundJob, unknown_key_error
 from tidebook.runner.earlier_settings import EarlierParams
-from tidebook.runner.needs import RelatedKeys, find_stale_units
+from tidebook.runner.needs import RelatedKeys
+from tidebook.runner.staleness import Verdicts, judge_units
 from tidebook.templates.values import Value, as_time
 from tidebook.times import DAY, HOUR, Duration, iso
 
@@ -33,6 +34,8 @@ class JobPlanner:
             within=bound.within,
             redo=bound.options.redo,
         )
+        self.verdicts: Verdicts = {}
+        """What `histories` last found for the finished units that have a cause to be redone."""
 
     @cached_property
     def discovered_items(self) -> dict[Key, Item]:
@@ -124,12 +127,33 @@ class JobPlanner:
         histories = runtime.ledger.units.load_histories(
             runtime.environment, self.job.name, lateness, also, by_clock=runtime.is_by_clock
         )
-        stale = find_stale_units(self.bound)
+        self.verdicts = judge_units(self.bound)
         left_over = runtime.ledger.backfills.list_left_over(runtime.environment, self.job.name)
         return {
-            key: history._replace(stale=stale.get(key, ()), left_over=left_over.get(key, ()))
+            key: self._apply_verdicts(key, history._replace(left_over=left_over.get(key, ())))
             for key, history in (dict.fromkeys(left_over, History()) | histories).items()
         }
+
+    def _apply_verdicts(self, key: Key, history: History) -> History:
+        """Add the stale units to a history. A unit that froze after a failed attempt to redo it is not tried again."""
+        verdicts = self.verdicts.get(key, ())
+        frozen = {verdict.record.window for verdict in verdicts if verdict.state == "frozen"}
+        asked = merge_windows(span.window for span in history.left_over)
+        periods = merge_windows(frozen)
+
+        def settled(record: Record) -> Record:
+            is_given_up = record.state == "failed" and record.window in frozen
+            return record._replace(state="done") if is_given_up and not overlaps_any(asked, record.window) else record
+
+        def spares_frozen(window: Window) -> bool:
+            # Days that have aged into a range of months are redone as one month.
+            return not periods or not overlaps_any(periods, self.rules.timeline.widen(window) or window)
+
+        stale = (verdict.record for verdict in verdicts if verdict.state == "stale" and verdict.record.state == "done")
+        return history._replace(
+            stale=[record for record in stale if spares_frozen(record.window)],
+            records=[*map(settled, history.records)] if frozen else history.records,
+        )
 
     def histories_now(self) -> dict[Key, History]:
         """The histories as a read-only command should see them, with the units of dead runs counted as failed."""

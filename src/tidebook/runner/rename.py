@@ -47,4 +47,5 @@ def rename_job(bound: BoundJob, old: str) -> None:
             destination.save_column_notes(new, notes)
         destination.rename(environment, old, new)
     runtime.writable_ledger().notices.rename_job(environment, old, new)
+    runtime.writable_ledger().marks.rename_job(environment, old, new)
     runtime.writable_ledger().units.rename_job(environment, old, new)

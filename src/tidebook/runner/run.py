@@ -27,6 +27,8 @@ class Run:
     ) -> None:
         """Start a run. `request` is stored so that it can be repeated. `reserved` is its id, if it has one already."""
         self.runtime, self.ledger, self.stop = runtime, runtime.writable_ledger(), runtime.stop
+        runtime.is_writing = True
+        runtime.unsaved_marks.clear()
         self.stop_requested = False
         """A graceful stop was requested: running units finish, and no new ones start."""
         self.ended: list[tuple[BoundJob, Result]] = []

@@ -8,6 +8,7 @@ from tidebook.config.project import Project
 from tidebook.context import ConnectorContext, ProjectSettings, Resources, StopSignal
 from tidebook.errors import Failure, TidebookError, UsageError
 from tidebook.ledger import Ledger
+from tidebook.planning.marks import Mark
 from tidebook.runner.logs import LogFile
 from tidebook.runner.results import Observer
 from tidebook.runner.vault import LedgerVault
@@ -32,6 +33,10 @@ class Runtime:
         self.resources = Resources()
         self.vault = LedgerVault(self.writable_ledger, self.stop)
         self.log = LogFile(None, self.secrets, observer)
+        self.is_writing = False
+        """Whether the command is a run. Any other must change no destination, and store no mark."""
+        self.unsaved_marks: dict[str, dict[str, list[Mark]]] = {}
+        """The marks that a command which is no run has found, by job and origin."""
         self._ledgers = Resources()
         self._writable: Ledger | None = None
         self.secrets.add_environment()

@@ -9,7 +9,7 @@ from tidebook.config.flows import Entry
 from tidebook.config.graph import batch_entries, entries, jobs_in, order_among
 from tidebook.config.inferred_needs import readers_and_loaders
 from tidebook.config.project import Project
-from tidebook.errors import UsageError, suggest
+from tidebook.errors import Failure, UsageError, suggest
 from tidebook.planning.parameters import LOAD_TYPE
 from tidebook.planning.plan import Planned
 from tidebook.runner.alerts import queue_alerts, send_alerts
@@ -19,6 +19,7 @@ from tidebook.runner.flows.batch import BatchNode
 from tidebook.runner.flows.nodes import GroupNode, JobNode, build_node, link_needs
 from tidebook.runner.flows.recovery import bind_recovery_job
 from tidebook.runner.planner import JobPlanner
+from tidebook.runner.refresh import refresh_marks
 from tidebook.runner.results import Result, combine
 from tidebook.runner.run import Run
 from tidebook.runner.runtime import Runtime
@@ -88,6 +89,9 @@ class Selection:
 
     def plan(self) -> list[Planned]:
         """The units that a run would do."""
+        for bound in self.distinct_jobs():
+            with suppress(Failure):  # The plan then comes from the ledger alone.
+                refresh_marks(JobPlanner(bound))
         bound_jobs = (one for bound in self._planned_jobs() for one in bind_earlier_params(bound))
         return list(dict.fromkeys(one for bound in bound_jobs for one in JobPlanner(bound).preview_plan()))
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tidebook.ledger.batches import BatchState
     from tidebook.reports.batches import BatchStatus
     from tidebook.reports.coverage import State
+    from tidebook.reports.kept_units import Kept
     from tidebook.reports.status import AlertProblem, JobStatus
 
 _MAX_GAPS = 10
@@ -33,7 +34,7 @@ _SYMBOLS: dict[State, tuple[str, str]] = {
 @click.command()
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @click.option("--all", "everything", is_flag=True, help=f"List every gap, not the first {_MAX_GAPS} of each job.")
-@click.option("--check", is_flag=True, help="Exit with status 1 if there is a gap.")
+@click.option("--check", is_flag=True, help="Exit with status 1 if there is a gap or an open question.")
 @project_options
 def status(names: tuple[str, ...], everything: bool, check: bool) -> None:
     """Show each job's coverage and gaps, with the command that fills each gap."""
@@ -58,7 +59,7 @@ def status(names: tuple[str, ...], everything: bool, check: bool) -> None:
         legend = "  ".join(f"{_cell(state)} {state}" for state in _SYMBOLS if state in shown)
         if legend or not jobs:
             click.echo(legend or "The project has no jobs.")
-    if check and (any(job.gaps or job.problem for job in jobs) or any(map(_unfinished, batches))):
+    if check and (any(job.gaps or job.problem or job.questions for job in jobs) or any(map(_unfinished, batches))):
         raise click.exceptions.Exit(1)
 
 
@@ -90,17 +91,33 @@ def _print_job(job: JobStatus, limit: int | None) -> None:
         click.echo(f"  {click.style('cannot run', fg='red')}: {escape_controls(job.problem)}")
     for notice in job.notices:
         click.echo(f"  {click.style('notice', fg='yellow')}: {escape_controls(notice)}")
+    for question in job.questions.values():
+        click.echo(f"  {click.style('question', fg='yellow')}: {escape_controls(question)}")
     for gap, following in zip_longest(job.gaps[:limit], job.gaps[1:limit]):
         where = (gap.stretch.describe(job.zone), *(f"{name}={value}" for name, value in gap.key))
         size = f"({gap.units:,} units)" if gap.units > 1 else ""
-        cause = f": {gap.message.splitlines()[0]} (run {gap.run_id})" if gap.message else ""
+        cause = f": {gap.message.splitlines()[0]}" if gap.message else ""
+        cause += f" (run {gap.run_id})" if gap.message and gap.run_id else ""
         click.echo(escape_controls(f"  {' '.join(filter(None, (gap.state, *where, size)))}{cause}"))
         if not following or following.command != gap.command:
             click.echo(escape_controls(f"    {gap.command}"))
     if hidden := len(job.gaps) - len(job.gaps[:limit]):
         click.echo(f"  and {counted(hidden, 'more gap')}, which --all lists")
+    _print_kept(job, "outdated", job.outdated, limit)
+    _print_kept(job, "frozen", job.frozen, limit)
     _print_warnings(job, limit)
     click.echo()
+
+
+def _print_kept(job: JobStatus, state: str, kept: list[Kept], limit: int | None) -> None:
+    for one in kept[:limit]:
+        where = (one.stretch.describe(job.zone), *(f"{name}={value}" for name, value in one.key))
+        size = f"({one.units:,} units)" if one.units > 1 else ""
+        click.echo(escape_controls(f"  {' '.join(filter(None, (state, *where, size)))}: {one.reason}"))
+        if state == "outdated":  # To redo a frozen unit is seldom right, so that command is not put at hand.
+            click.echo(escape_controls(f"    {one.command}"))
+    if hidden := len(kept) - len(kept[:limit]):
+        click.echo(f"  and {counted(hidden, f'more {state} range')}, which --all lists")
 
 
 def _print_warnings(job: JobStatus, limit: int | None) -> None:

@@ -1,0 +1,147 @@
+"""Marks record what has happened to finished units since they ran. This module decides what follows from them.
+
+Two rules settle every doubt. If it is unclear what a change affects, redo more. If it is unclear whether redoing a unit
+would destroy history, keep it and say so.
+"""
+
+from collections.abc import Collection, Sequence
+from enum import StrEnum
+from typing import Literal, NamedTuple, TypeAlias
+
+from tidebook.planning.history import Record
+from tidebook.planning.units import Key, Window
+from tidebook.times import Instant
+
+
+class Kind(StrEnum):
+    """What a mark says. The values are stored."""
+
+    NEED = "need"
+    """The job `subject`, which is among the `needs`, was run again for the same window, with another result."""
+    RESTATED = "restated"
+    """Like NEED, but Tidebook redid that job unasked."""
+    INPUT = "input"
+    """The rows that the unit reads from the table `subject` have changed."""
+    UNBOUNDED = "unbounded"
+    """Like INPUT, for a table that the window does not bound from below. `restate` decides what follows."""
+    SOURCE = "source"
+    """The unit's rows are no longer those of its source. `subject` is a clause that says why."""
+    EDITED = "edited"
+    """The model's SQL, or a view under it, was edited."""
+
+    GONE = "gone"
+    """Rows that the unit was built from have left the table `subject`, and no load brought that as a correction."""
+    SNAPSHOT = "snapshot"
+    """The query gives the state at the time of its run. `subject` is a clause that says why."""
+    PAST_FREEZE = "past freeze"
+    """The window ended longer ago than `window.freeze`. It follows from the clock, so it is never stored."""
+
+    OLDER_DEFINITION = "older definition"
+    """The job was edited, and the edit applies only from now on."""
+    UNTRACKED = "untracked"
+    """The unit was built before changes to its inputs were tracked."""
+
+    # These describe the job, and not some of its units.
+    FOLLOWS = "follows"
+    """From the mark's time on, the changes that the job `subject` makes are found in its table, and not by `needs`."""
+    READS_ITSELF = "reads itself"
+    UNSEEN = "unseen"
+    """The job reads `subject`, in which Tidebook cannot see changes."""
+
+
+CAUSES = (Kind.NEED, Kind.RESTATED, Kind.INPUT, Kind.UNBOUNDED, Kind.SOURCE, Kind.EDITED)
+"""The kinds that call for a unit to be redone."""
+PROTECTIONS = (Kind.GONE, Kind.SNAPSHOT, Kind.PAST_FREEZE)
+ABOUT_THE_JOB = (Kind.FOLLOWS, Kind.READS_ITSELF, Kind.UNSEEN)
+
+
+class Mark(NamedTuple):
+    """A fact about the units of a period that began before a time. It lapses for each unit that is done again."""
+
+    key: Key | None
+    """None for all of the job's keys."""
+    period: Window
+    at: Instant
+    kind: Kind
+    subject: str = ""
+
+    def describe(self) -> str:
+        """The fact as a clause, in which `it` is the unit."""
+        return _CLAUSES[self.kind].format(self.subject)
+
+
+_CLAUSES = {
+    Kind.NEED: "`{}`, which it needs, has changed",
+    Kind.RESTATED: "`{}`, which it needs, has changed",
+    Kind.INPUT: "rows that it reads from `{}` have changed",
+    Kind.UNBOUNDED: "rows that it reads from `{}` have changed",
+    Kind.SOURCE: "{}",
+    Kind.EDITED: "its SQL, or a view that it reads, was edited",
+    Kind.GONE: "rows that it was built from are gone from `{}`",
+    Kind.SNAPSHOT: "it is a snapshot, since {}",
+    Kind.PAST_FREEZE: "it is older than `window.freeze`",
+    Kind.OLDER_DEFINITION: "it was built with an older definition of the job",
+    Kind.UNTRACKED: "it was built before changes were tracked",
+    Kind.FOLLOWS: "it follows the changes that `{}` makes",
+    Kind.READS_ITSELF: "it reads its own table",
+    Kind.UNSEEN: "it reads {}",
+}
+
+State: TypeAlias = Literal["stale", "frozen", "outdated", "current"]
+"""`stale`: the next run redoes the unit. `frozen`: redoing it could destroy history. `outdated`: it would be stale,
+but repeating it has side effects."""
+
+
+class Policy(NamedTuple):
+    """The settings of a job that decide what its marks mean."""
+
+    is_repeatable: bool
+    """Whether a unit can be done again without side effects."""
+    restate: bool | Collection[str] | None
+    """Table names are in lower case. None if the user is to be asked."""
+
+    def restates(self, table: str) -> bool:
+        if isinstance(self.restate, Collection):
+            return any(name in self.restate for name in (table, table.rpartition(".")[2]))
+        return bool(self.restate)
+
+
+class Verdict(NamedTuple):
+    """What is to happen to a finished unit that has marks."""
+
+    record: Record
+    state: State
+    reason: str
+    marks: Sequence[Mark]
+    is_restatement: bool = False
+    """It is stale, and not because a job that it needs was run again for its window."""
+    asks_about: Sequence[str] = ()
+    """The tables for which `restate` has to be set."""
+
+    def has(self, *kinds: Kind) -> bool:
+        return any(mark.kind in kinds for mark in self.marks)
+
+
+def judge(record: Record, marks: Sequence[Mark], policy: Policy, *, need_has_changed: bool) -> Verdict:
+    """Decide the state of a unit from the marks that apply to it.
+
+    `need_has_changed` also counts the needs whose changes are followed in their tables, and so leave no NEED mark.
+    """
+    causes = [mark for mark in marks if mark.kind in CAUSES]
+    held = [mark for mark in causes if mark.kind == Kind.UNBOUNDED and not policy.restates(mark.subject)]
+    allowed = causes if need_has_changed else [mark for mark in causes if mark not in held]
+    # A change within the window cannot be applied without the current rows of the other tables. An edit can wait.
+    if held and all(mark.kind == Kind.EDITED for mark in allowed):
+        allowed = []
+    if protection := next((mark for mark in marks if mark.kind in PROTECTIONS), None):
+        return Verdict(record, "frozen", protection.describe(), marks)
+    if allowed:
+        is_due = policy.is_repeatable or any(mark.kind == Kind.NEED for mark in allowed)
+        reason = " and ".join(dict.fromkeys(mark.describe() for mark in allowed))
+        return Verdict(record, "stale" if is_due else "outdated", reason, marks, is_due and not need_has_changed)
+    if held and policy.is_repeatable:
+        tables = sorted({mark.subject for mark in held})
+        setting = "is not set" if policy.restate is None else "does not allow that to change it"
+        reason = f"{held[0].describe()}, and `restate` {setting}"
+        return Verdict(record, "frozen", reason, marks, asks_about=tables if policy.restate is None else ())
+    return Verdict(record, "current", "", marks)

@@ -1,0 +1,25 @@
+"""Questions: settings that a job needs because its config cannot show what the user means.
+
+Until a question is answered, runs go on and destroy nothing, but end with WARNING, and `status` names the setting.
+"""
+
+from tidebook.runner.bound_job import BoundJob
+from tidebook.runner.staleness import Verdicts
+from tidebook.wording import counted
+
+
+def open_questions(bound: BoundJob, verdicts: Verdicts) -> dict[str, str]:
+    """The job's unanswered questions, by the setting that answers each."""
+    runtime, job = bound.runtime, bound.job
+    questions = runtime.ledger.notices.list_questions(runtime.environment, job.name)
+    if not job.to or not job.to.key or job.to.deletes_policy:
+        questions.pop("deletes", None)
+    if waiting := [verdict for found in verdicts.values() for verdict in found if verdict.asks_about]:
+        tables = sorted({table for verdict in waiting for table in verdict.asks_about})
+        questions["restate"] = (
+            f"A change in {', '.join(f'`{table}`' for table in tables)} reaches "
+            f"{counted(len(waiting), 'finished window')}, whose query reads rows of any age there. They were kept. "
+            "To redo such windows, as for a running total, set `restate: true` on the job. "
+            "To keep them as they were built, as for the prices of the day, set `restate: false`."
+        )
+    return questions

@@ -1,0 +1,92 @@
+"""Which of a job's finished units are stale, frozen or outdated, according to the marks on them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+from tidebook.config.job import Job
+from tidebook.planning.marks import ABOUT_THE_JOB, CAUSES, Kind, Mark, Policy, Verdict, judge
+from tidebook.planning.units import ALWAYS, Key, Window
+from tidebook.runner.bound_job import BoundJob
+from tidebook.runner.needs import find_need_marks, save_freshness_mark
+from tidebook.times import shift
+
+Verdicts: TypeAlias = Mapping[Key, Sequence[Verdict]]
+
+_NEEDS = "needs"
+"""The origin of the marks from `needs` that a run has left standing."""
+
+
+def list_marks(bound: BoundJob) -> dict[str, list[Mark]]:
+    """The job's stored marks by origin, or those that this command has found in their place."""
+    runtime, name = bound.runtime, bound.job.name
+    return runtime.ledger.marks.list_by_origin(runtime.environment, name) | runtime.unsaved_marks.get(name, {})
+
+
+def set_marks(bound: BoundJob, origin: str, marks: Iterable[Mark]) -> None:
+    """Replace the job's marks of one origin. A command that only reads keeps them to itself."""
+    runtime = bound.runtime
+    if runtime.is_writing:
+        runtime.ledger.marks.replace(runtime.environment, bound.job.name, origin, marks)
+    else:
+        runtime.unsaved_marks.setdefault(bound.job.name, {})[origin] = list(marks)
+
+
+def judge_units(bound: BoundJob, *, everything: bool = False) -> Verdicts:
+    """The verdicts on the units that have a cause to be redone. With `everything`, on all that have a mark."""
+    runtime, job = bound.runtime, bound.job
+    marks = [*(mark for some in list_marks(bound).values() for mark in some), *find_need_marks(bound)]
+    policy = _policy(bound, marks)
+    follows = {mark.subject: mark.at for mark in marks if mark.kind == Kind.FOLLOWS}
+
+    def is_superseded(mark: Mark) -> bool:
+        is_followed = mark.at >= follows.get(mark.subject, ALWAYS.end)
+        return is_followed and (mark.kind == Kind.RESTATED or (mark.kind == Kind.NEED and policy.is_repeatable))
+
+    marks = [mark for mark in marks if mark.kind not in ABOUT_THE_JOB]
+    if not everything and not any(mark.kind in CAUSES and not is_superseded(mark) for mark in marks):
+        return {}
+    if job.window and job.window.freeze is not None:
+        edge = bound.timeline.floor(shift(runtime.as_of, job.window.freeze, bound.zone, -1) - 1)
+        marks.append(Mark(None, Window(ALWAYS.start, edge), ALWAYS.end, Kind.PAST_FREEZE))
+    verdicts = defaultdict(list)
+    for (key, record), found in runtime.ledger.marks.find_marked_units(runtime.environment, job.name, marks).items():
+        own = [mark for mark in found if not is_superseded(mark)]
+        if everything or any(mark.kind in CAUSES for mark in own):
+            need_has_changed = any(mark.kind == Kind.NEED for mark in found)
+            verdicts[key].append(judge(record, own, policy, need_has_changed=need_has_changed))
+    return {key: sorted(found, key=lambda verdict: verdict.record.window) for key, found in verdicts.items()}
+
+
+def _policy(bound: BoundJob, marks: Sequence[Mark]) -> Policy:
+    job, restate = bound.job, bound.job.restate
+    return Policy(
+        is_repeatable=job.is_repeatable and all(mark.kind != Kind.READS_ITSELF for mark in marks),
+        restate=[name.lower() for name in restate] if isinstance(restate, tuple) else _restate_or_default(job),
+    )
+
+
+def _restate_or_default(job: Job) -> bool | None:
+    """A check has no history to lose. A table that accumulates is not expected to equal its query."""
+    if job.restate is not None:
+        return bool(job.restate)
+    if job.check or job.reconcile:
+        return True
+    return None if job.component or job.mirrors_source else False
+
+
+def tidy_marks(bound: BoundJob) -> Verdicts:
+    """After a job has run, drop the marks that have lapsed. Returns the verdicts that remain."""
+    runtime, job = bound.runtime, bound.job
+    horizon = runtime.ledger.changes.get_horizon(runtime.environment, job.name) if job.needs else None
+    verdicts, stored = judge_units(bound), list_marks(bound)
+    remaining = [verdict for found in verdicts.values() for verdict in found]
+    if horizon and all(verdict.state != "stale" for verdict in remaining):
+        # Later plans skip the changes before the horizon, so those that still matter must be stored.
+        standing = {mark for verdict in remaining for mark in verdict.marks if mark.kind in (Kind.NEED, Kind.RESTATED)}
+        if standing != set(stored.get(_NEEDS, ())):
+            set_marks(bound, _NEEDS, standing)
+        save_freshness_mark(bound, horizon)
+    if any(mark.kind not in ABOUT_THE_JOB for marks in stored.values() for mark in marks):
+        runtime.ledger.marks.drop_lapsed(runtime.environment, job.name)
+    return verdicts
