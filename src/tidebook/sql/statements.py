@@ -1,5 +1,6 @@
-"""Splitting a user's SQL into statements. It is not parsed, because each database has syntax that no parser knows."""
+"""Splitting and normalising a user's SQL. It is not parsed, because each database has syntax that no parser knows."""
 
+import re
 from typing import NamedTuple
 
 from tidebook.errors import Failure
@@ -20,6 +21,7 @@ _QUERY_KEYWORDS = {
 }
 _ROUTINES = {"trigger", "procedure", "function", "event"}
 _CLOSED_BY_NAME = {"if", "loop", "while", "repeat", "for"}
+_SLOT = re.compile(r"""(?<!\$)\$\{(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|\{[^{}]*\}|[^{}'"])*+\}""")
 
 
 class Statement(NamedTuple):
@@ -60,6 +62,24 @@ def only_query(sql: str, dialect: str) -> str:
             "query. To change data, use a job's `sql` action."
         )
     return statements[0].sql
+
+
+def normalised(sql: str, dialect: str) -> str:
+    """A text that is the same for two pieces of SQL that differ only in formatting. It is for comparing, not running.
+
+    Whitespace, comments, the letter case of unquoted words and a trailing semicolon do not count. `sql` may be the
+    source of a template, whose `${…}` slots are kept as they are.
+    """
+    slots = iter(_SLOT.findall(sql))
+    tokens = []
+    for kind, text, _ in lexer_for(dialect).tokens(_SLOT.sub("\0", sql.replace("\0", ""))):
+        filled = re.sub("\0", lambda _: next(slots), text.lower() if kind == "word" else text)
+        is_run = dialect == "mysql" and text.startswith("/*!")
+        if not text.isspace() and (kind != "comment" or is_run):
+            tokens.append(filled)
+    while tokens[-1:] == [";"]:
+        tokens.pop()
+    return " ".join(tokens)
 
 
 def _is_inside_routine(words: list[str]) -> bool:
