@@ -100,6 +100,16 @@ class Session(ABC):
     def columns(self, table: TableName) -> pa.Schema | None:
         """The columns of a table or view, or None if there is none. A column with no value yet has the null type."""
 
+    def view_definitions(self) -> dict[TableName, str]:
+        """The whole `create view` statement of each of the user's views, by lower-case schema and name.
+
+        Materialized views are left out. So are the views of an engine whose catalog Tidebook does not know.
+        """
+        return {TableName(schema.lower(), name.lower()): sql for schema, name, sql in self._list_views()}
+
+    def _list_views(self) -> Iterable[Sequence[str]]:
+        return ()
+
     def require_table(
         self, name: str, advice: str = "If another job loads it, run that job first."
     ) -> tuple[TableName, pa.Schema]:

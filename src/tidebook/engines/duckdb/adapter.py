@@ -199,6 +199,12 @@ class DuckDB(Database):
             return True
         return False
 
+    def _list_views(self) -> Iterable[Sequence[str]]:
+        return self.fetch(
+            "select schema_name, view_name, sql from duckdb_views() "
+            "where database_name = current_database() and not internal"
+        )
+
     def _arrow_type(self, native: str) -> pa.DataType:
         if native not in self._opened.types:
             self._opened.types[native] = duck_types.arrow_type(self.cursor.sqltype(native))

@@ -270,6 +270,24 @@ class MySQL(Database):
         names = [name for (name,) in found]
         return TableName(schema, table.name if table.name in names else min(names, default=table.name.lower()))
 
+    def _list_views(self) -> Iterable[Sequence[str]]:
+        # A definition is empty for a user who lacks the SHOW VIEW privilege.
+        views = self.fetch(
+            "select table_schema, table_name, view_definition from information_schema.views "
+            "where table_schema not in ('sys', 'mysql') and view_definition <> ''"
+        )
+        columns: dict[tuple[str, str], list[str]] = {}
+        if views and "MariaDB" not in self._connection.get_server_info():  # MariaDB puts a column list into the query.
+            for schema, name, column in self.fetch(
+                "select table_schema, table_name, column_name from information_schema.columns "
+                "join information_schema.views using (table_schema, table_name) "
+                "where table_schema not in ('sys', 'mysql') order by ordinal_position"
+            ):
+                columns.setdefault((schema, name), []).append(column)
+        for schema, name, query in views:
+            listed = f" ({self.quote_all(columns[schema, name])})" if (schema, name) in columns else ""
+            yield schema, name, f"create view {self.quote(name)}{listed} as {query}"
+
     def columns(self, table: TableName) -> pa.Schema | None:
         try:
             found = self.fetch(f"show full columns from {self.table_sql(table)}")

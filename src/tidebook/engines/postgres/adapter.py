@@ -214,6 +214,15 @@ class Postgres(Database):
         schema, name = found[0] if found else ((table.schema or self._schema).lower(), None)
         return TableName(schema, name or table.name.lower())
 
+    def _list_views(self) -> Iterable[Sequence[str]]:
+        # The definition of a view that is dropped meanwhile is null.
+        views = self.fetch(
+            "select nspname, relname, format('create view %I.%I as', nspname, relname) || pg_get_viewdef(c.oid) "
+            "from pg_class c join pg_namespace n on n.oid = relnamespace "
+            "where relkind = 'v' and relpersistence <> 't' and nspname not in ('pg_catalog', 'information_schema')"
+        )
+        return [view for view in views if view[2]]
+
     def columns(self, table: TableName) -> pa.Schema | None:
         found = self.fetch(
             "select attname, coalesce(nullif(typbasetype, 0), atttypid), greatest(atttypmod, typtypmod), "

@@ -145,6 +145,9 @@ class SQLite(Database):
             columns.append(pa.field(name, kind) if plain else customised(pa.field(name, kind)))
         return pa.schema(columns) if columns else None
 
+    def _list_views(self) -> Iterable[Sequence[str]]:
+        return self.fetch("select 'main', name, sql from sqlite_master where type = 'view'")
+
     def stored(self, kind: pa.DataType) -> pa.DataType:
         return sqlite_types.stored(kind)
 
