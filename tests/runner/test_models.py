@@ -97,7 +97,7 @@ def test_a_run_of_everything_loads_a_table_before_a_model_with_no_window_reads_i
         project.write(f"in/2026-01-0{day}.csv", "id\n1\n")
         project("run", "--now", f"2026-01-0{day + 1}")
         assert project.rows("select n from total") == [(day,)]
-    assert [job["name"] for job in project.json("run", "total")["jobs"]] == ["total"]
+    assert [job["name"] for job in project.json("run", "total", *NOW)["jobs"]] == ["raw", "total"]
 
 
 @pytest.mark.parametrize(

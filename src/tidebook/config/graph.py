@@ -3,14 +3,18 @@
 These functions also run on a project that has other errors, so any value may be None.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
+from typing import TypeVar
 
 from tidebook.config.flows import Batch, Entry
 from tidebook.config.model import Model
 from tidebook.config.problems import Problem
 from tidebook.config.project import DEFAULT_ENVIRONMENT, Project
 from tidebook.errors import suggest
+
+T = TypeVar("T", str, int)
 
 
 def entries(project: Project) -> Iterator[Entry]:
@@ -44,7 +48,7 @@ def all_needs(project: Project, jobs: Iterable[str]) -> set[str]:
     found: set[str] = set()
     pending = list(jobs)
     while pending:
-        new = set(project.jobs[pending.pop()].needs) & project.jobs.keys() - found
+        new = {need for need in project.jobs[pending.pop()].needs if need in project.jobs} - found
         found |= new
         pending += new
     return found
@@ -52,9 +56,27 @@ def all_needs(project: Project, jobs: Iterable[str]) -> set[str]:
 
 def order_among(project: Project, listed: Iterable[Entry]) -> dict[int, set[int]]:
     """For each entry, the entries that must come before it because of `needs`. Entries are given by position."""
-    jobs = [set(jobs_in(project, entry)) for entry in listed]
-    needs = [all_needs(project, own) - own for own in jobs]
-    return {n: {m for m, other in enumerate(jobs) if needed & other} for n, needed in enumerate(needs)}
+    return order_by_needs(project, [set(jobs_in(project, entry)) for entry in listed])
+
+
+def order_by_needs(project: Project, members: Sequence[set[str]]) -> dict[int, set[int]]:
+    """Like `order_among`, for the jobs of each entry."""
+    places = defaultdict(list)
+    for n, jobs in enumerate(members):
+        for job in jobs:
+            places[job].append(n)
+    return {n: {m for need in all_needs(project, own) - own for m in places[need]} for n, own in enumerate(members)}
+
+
+def in_order(before: Mapping[int, set[int]]) -> list[int]:
+    """Keep the order of positions, but put each after those that must come before it. There must be no cycle."""
+    order, pending = dict[int, None](), sorted(before, reverse=True)
+    while pending:
+        if missing := [m for m in before[pending[-1]] if m not in order]:
+            pending += sorted(missing, reverse=True)
+        else:
+            order[pending.pop()] = None
+    return list(order)
 
 
 def graph_problems(project: Project) -> Iterator[Problem]:
@@ -64,17 +86,17 @@ def graph_problems(project: Project) -> Iterator[Problem]:
         for name in getattr(project, first).keys() & getattr(project, second).keys():
             at = getattr(project, second).places[name]
             yield Problem(at, f"`{name}` is also among the {first}, so `run {name}` could mean either. Rename one.")
-    if cycle := _find_cycle({name: job.needs for name, job in project.jobs.items()}):
+    if cycle := find_cycle({name: job.needs for name, job in project.jobs.items()}):
         yield Problem(project.jobs[cycle[0]].at("needs"), f"These jobs need each other: {' -> '.join(cycle)}.")
         return
-    if cycle := _find_cycle({name: [e.group for e in g.jobs or () if e] for name, g in project.groups.items()}):
+    if cycle := find_cycle({name: [e.group for e in g.jobs or () if e] for name, g in project.groups.items()}):
         yield Problem(project.groups[cycle[0]].at("jobs"), f"These groups contain each other: {' -> '.join(cycle)}.")
         return
     for group in project.groups.values():
         listed = [entry for entry in group.jobs or () if entry]
         if group.parallel == 1:
             yield from _order_problems(project, group, "jobs", listed)
-        elif _find_cycle({str(n): map(str, before) for n, before in order_among(project, listed).items()}):
+        elif find_cycle(order_among(project, listed)):
             yield Problem(group.at("jobs"), "Two of these groups each need a job of the other. Move one of the jobs.")
     for batch in project.batches.values():
         yield from _order_problems(project, batch, "stages", batch_entries(batch))
@@ -126,14 +148,17 @@ def _deadlock_problems(project: Project) -> Iterator[Problem]:
                 if awaited and awaited.batch in project.batches and not (awaited.params and awaited.batch == name)
                 for other in ([awaited.stage] if awaited.stage else project.batches[awaited.batch].stage_names)
             ]
-    if cycle := _find_cycle(waits):
+    if cycle := find_cycle(waits):
         at = project.batches[cycle[0].partition("/")[0]].at("stages")
         yield Problem(at, f"These stages wait for each other: {' -> '.join(cycle)}.")
 
 
-def _find_cycle(graph: Mapping[str, Iterable[str | None]]) -> list[str]:
+def find_cycle(graph: Mapping[T, Iterable[T | None]]) -> list[T]:
+    """A path on which each node comes after the next, and which ends where it starts. Empty if there is none."""
     try:
-        TopologicalSorter({name: [one for one in before if one] for name, before in graph.items()}).prepare()
+        TopologicalSorter(
+            {node: [one for one in before if one is not None] for node, before in graph.items()}
+        ).prepare()
     except CycleError as error:
         return list(reversed(error.args[1]))
     return []

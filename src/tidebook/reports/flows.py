@@ -4,12 +4,13 @@ from collections import Counter
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
-from tidebook.config.graph import jobs_named, order_among
+from tidebook.config.graph import jobs_named
 from tidebook.ledger.runs import Status
 from tidebook.reports import serializers
 from tidebook.reports.batches import BatchStatus
 from tidebook.reports.history import find_run
 from tidebook.reports.runs import Step, list_steps
+from tidebook.runner.flows.nodes import order_in_group
 from tidebook.runner.runtime import Runtime
 
 _DATES_PER_PAGE = 60
@@ -83,7 +84,7 @@ def _summary(runtime: Runtime, name: str) -> FlowSummary:
 def group_graph(runtime: Runtime, name: str) -> GroupGraph:
     project, summary = runtime.project, _summary(runtime, name)
     group = project.groups[name]
-    before = order_among(project, group.jobs)
+    before = order_in_group(runtime, group)
     # Transitive reduction: an edge that a longer path implies is left out.
     after = {n: earlier.difference(*(before[m] for m in earlier)) for n, earlier in before.items()}
     if group.parallel == 1:

@@ -12,6 +12,7 @@ from tidebook.errors import Failure
 from tidebook.planning.marks import Kind, Mark
 from tidebook.planning.units import ALWAYS, Key, Window, make_key
 from tidebook.runner.bound_job import BoundJob
+from tidebook.runner.graph import needed_since
 from tidebook.times import Instant
 
 T = TypeVar("T")
@@ -64,7 +65,7 @@ def find_need_marks(bound: BoundJob) -> list[Mark]:
         since = int(runtime.ledger.notes(_freshness_notes_owner(bound)).get(need) or 0)
         if not (recorded := changes.list_since(runtime.environment, need, since)):
             continue
-        upstream = bound.bind_other(need)
+        upstream, counts_from = bound.bind_other(need), needed_since(runtime, job.name, need)
         placed = {
             key: [change._replace(window=upstream.unit_keys.time_of(key, change.window)) for change in found]
             for key, found in recorded.items()
@@ -73,7 +74,7 @@ def find_need_marks(bound: BoundJob) -> list[Mark]:
         for key in changes.list_keys(runtime.environment, job.name):
             own_time = bound.unit_keys.time_of(key, ALWAYS)
             for window, at, is_restatement in related[key]:
-                if window.overlaps(own_time):
+                if at >= counts_from and window.overlaps(own_time):
                     which = (key, window, Kind.RESTATED if is_restatement else Kind.NEED, need)
                     latest[which] = max(at, latest.get(which, at))
     return [Mark(key, window, at, kind, need) for (key, window, kind, need), at in latest.items()]

@@ -6,8 +6,7 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from tidebook.config.flows import Entry
-from tidebook.config.graph import batch_entries, entries, jobs_in, order_among
-from tidebook.config.inferred_needs import readers_and_loaders
+from tidebook.config.graph import all_needs, batch_entries, entries, in_order, jobs_named, order_by_needs
 from tidebook.config.project import Project
 from tidebook.errors import Failure, UsageError, suggest
 from tidebook.planning.parameters import LOAD_TYPE
@@ -18,6 +17,7 @@ from tidebook.runner.bound_job import BoundJob, RunOptions
 from tidebook.runner.flows.batch import BatchNode
 from tidebook.runner.flows.nodes import GroupNode, JobNode, build_node, link_needs
 from tidebook.runner.flows.recovery import bind_recovery_job
+from tidebook.runner.graph import can_run, refresh_graph, table_graph
 from tidebook.runner.planner import JobPlanner
 from tidebook.runner.refresh import refresh_marks
 from tidebook.runner.results import Result, combine
@@ -29,7 +29,8 @@ from tidebook.templates import Text
 class Selection:
     """The jobs, groups and batches that one command runs, in order.
 
-    No names means everything. Batches run first. A failure in one name does not stop the others.
+    No names means everything. Batches run first, unless they read what another name writes.
+    A failure in one name does not stop the others.
     """
 
     def __init__(self, runtime: Runtime, names: Sequence[str], options: RunOptions) -> None:
@@ -42,29 +43,44 @@ class Selection:
                 raise UsageError(f"There is no job, group or batch `{name}`.{suggest(name, project.names)}")
         for name in project.batches.keys() & self.names if options.full else ():
             raise UsageError(f"--full does not apply to batch `{name}`. Use `backfill`, or rebuild its loads by name.")
+        self._runtime, self._named = runtime, names
+        self._build()
+        known = {stage for node in self.batches for stage in node.batch.stage_names}
+        for stage in options.stages:
+            if stage not in known:
+                raise UsageError(f"There is no stage `{stage}` in what is being run.{suggest(stage, known)}")
+
+    def _build(self) -> None:
+        runtime, options = self._runtime, self.options
+        table_graph(runtime, options.invocation)
         # For jobs that are not named themselves, `--full` applies only to loads. A command would repeat its history.
         shared = (
             replace(options, full=False, invocation={**options.invocation, LOAD_TYPE: Text("F")})
             if options.full
             else options
         )
-        self.batches = [BatchNode(runtime, name, shared) for name in _order_batches(project, self.names)]
-        known = {stage for node in self.batches for stage in node.batch.stage_names}
-        for stage in options.stages:
-            if stage not in known:
-                raise UsageError(f"There is no stage `{stage}` in what is being run.{suggest(stage, known)}")
-        listed = [Entry(job=n) if n in project.jobs else Entry(group=n) for n in self.names if n not in project.batches]
-        self.nodes: list[JobNode | GroupNode] = [
-            build_node(runtime, entry, options if entry.job in names else shared)
-            for entry in _order_entries(project, listed, by_tables=not names)
-        ]
+        given = {name: value for name, value in options.invocation.items() if name != LOAD_TYPE}
+        plain = replace(options, full=False, keys={}, invocation=given)
+        is_plain_run = not (options.redo or options.group or options.only is not None)
+        self._loaders = _loaders_to_pull_in(runtime, self.names, plain) if is_plain_run and self._named else []
+
+        def build(name: str) -> BatchNode | JobNode | GroupNode:
+            if name in runtime.project.batches:
+                return BatchNode(runtime, name, shared)
+            if name in runtime.project.groups:
+                return build_node(runtime, Entry(group=name), shared)
+            own = plain if name in self._loaders else options if name in self._named else shared
+            return build_node(runtime, Entry(job=name), own)
+
+        self._parts = [*map(build, _order_names(runtime, [*self.names, *self._loaders]))]
+        self.batches = [part for part in self._parts if isinstance(part, BatchNode)]
         if options.group:
-            self.nodes = [*_bind_as_in_group(runtime, self.names, options)]
-        self.loose_jobs = link_needs(runtime, self.nodes)
+            self._parts = [*_bind_as_in_group(runtime, self.names, options)]
+        self.loose_jobs = link_needs(runtime, [part for part in self._parts if not isinstance(part, BatchNode)])
         """The jobs outside the batches."""
 
     def jobs(self) -> list[JobNode]:
-        """Every job, including those that are pulled in by `needs`, in an order in which they can run."""
+        """Every job, including those that are pulled in, in an order in which they can run."""
         return [*(job for batch in self.batches for job in batch.all_jobs), *self.loose_jobs]
 
     def bound_jobs(self) -> list[BoundJob]:
@@ -77,14 +93,14 @@ class Selection:
         yield from (batch.bound for batch in self.batches)
 
     def listed(self) -> list[BoundJob]:
-        """Each job that the names stand for, once, without those that are pulled in by `needs`."""
+        """Each job that the names stand for, once, without those that are pulled in."""
         found: dict[str, BoundJob] = {}
-        for job in (job for node in (*self.batches, *self.nodes) for job in node.jobs()):
+        for job in (job for part in self._parts if part.name not in self._loaders for job in part.jobs()):
             found.setdefault(job.name, job.bound)
         return list(found.values())
 
     def distinct_jobs(self) -> list[BoundJob]:
-        """Each job once, including those that are pulled in by `needs`."""
+        """Each job once, including those that are pulled in."""
         return list({bound.job.name: bound for bound in (*self.bound_jobs(), *self.listed())}.values())
 
     def plan(self) -> list[Planned]:
@@ -102,9 +118,11 @@ class Selection:
 
     def run(self, run: Run) -> Result:
         """Run everything, and then send the alerts."""
+        if refresh_graph(run.runtime, {job.name for job in self.jobs()}):
+            self._build()
         if self.options.redo:
             record_backfill(run, self._planned_jobs())
-        nodes = (*self.batches, *self.nodes)
+        nodes = self._parts
         following = [*(node.name for node in nodes[1:]), ""]
         parts = [node.run(run, None, then) for node, then in zip(nodes, following, strict=False)]
         queue_alerts(run.runtime, run.id, run.ended)
@@ -136,40 +154,58 @@ def _top_level_names(project: Project) -> list[str]:
     return [name for name in project.names if name not in held]
 
 
-def _order_entries(project: Project, listed: list[Entry], *, by_tables: bool) -> list[Entry]:
-    """Keep the listed order, but put each entry after those that it needs or, with `by_tables`, reads from."""
-    before, order = order_among(project, listed), dict[int, None]()
-    places = {job: n for n, entry in enumerate(listed) for job in jobs_in(project, entry)} if by_tables else {}
-    for reader, loader in readers_and_loaders(project, [project.jobs[name] for name in places]):
-        if places[reader] not in _with_predecessors(places[loader], before):
-            before[places[reader]].add(places[loader])
+def _loaders_to_pull_in(runtime: Runtime, names: list[str], options: RunOptions) -> list[str]:
+    """The loads that fill the tables from which the named jobs build theirs, where it is safe to run them unasked.
 
-    def visit(n: int, via: frozenset[int]) -> None:
-        for m in sorted(before[n] - via - order.keys()):
-            visit(m, via | {n})
-        order.setdefault(n)
+    A check or a reconciliation pulls in none: it is asked about the tables as they are.
+    """
+    graph, project = table_graph(runtime), runtime.project
+    grouped = {job for entry in entries(project) for job in (entry.job, entry.on_failure)}
 
-    for n in before:
-        visit(n, frozenset())
-    return [listed[n] for n in order]
+    def is_safe(name: str) -> bool:
+        job = project.jobs[name]
+        return bool(job.write_mode and (job.is_repeatable or job.window)) and name not in grouped
 
-
-def _with_predecessors(entry: int, before: dict[int, set[int]]) -> set[int]:
-    """The entry and all that must come before it."""
-    found, new = set[int](), {entry}
-    while new:
-        found |= new
-        new = {m for n in new for m in before[n]} - found
+    pending = [name for name in names if name in project.jobs]
+    seen, found = {*pending, *all_needs(project, pending)}, list[str]()
+    pending = sorted(seen)
+    for reader in pending:
+        job = project.jobs[reader]
+        for name, how, _ in graph.upstream(reader) if job.is_repeatable and (job.to or job.component) else ():
+            if name in seen or how != "load":
+                continue
+            with_needs = {name, *all_needs(project, [name])} - seen
+            if all(map(is_safe, with_needs)) and can_run(runtime, name, options):
+                found.append(name)
+                seen |= with_needs
+                pending += sorted(with_needs)
     return found
+
+
+def _order_names(runtime: Runtime, names: list[str]) -> list[str]:
+    """Put batches first and keep the listed order, but put each name after those that it needs or reads from."""
+    project = runtime.project
+    batches = _order_batches(project, names)
+    names = [*batches, *(name for name in names if name not in project.batches)]
+    if len(names) == 1:
+        return names
+    members = [set(jobs_named(project, name)) for name in names]
+    before = order_by_needs(project, members)
+    for n, name in enumerate(batches):  # A batch pulls in the jobs that it needs.
+        before[n] = {m for m in range(n) if names[m] in _awaited_by(project, name)}
+    listed = set().union(*members)
+    members = [own | (all_needs(project, own) - listed) for own in members]
+    return [names[n] for n in in_order(table_graph(runtime).order(members, before))]
 
 
 def _order_batches(project: Project, names: list[str]) -> list[str]:
     """Put each batch after those that it waits for. If they wait for each other, keep the listed order."""
     names = [name for name in names if name in project.batches]
-    waits = {
-        name: {awaited.batch for stage in project.batches[name].stages for awaited in stage.wait_for} - {name}
-        for name in names
-    }
+    waits = {name: _awaited_by(project, name) for name in names}
     with suppress(CycleError):
         return [name for name in TopologicalSorter(waits).static_order() if name in names]
     return names
+
+
+def _awaited_by(project: Project, batch: str) -> set[str]:
+    return {awaited.batch for stage in project.batches[batch].stages for awaited in stage.wait_for} - {batch}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from tidebook.config.flows import Entry, Group
-from tidebook.config.graph import order_among
+from tidebook.config.graph import jobs_in, order_by_needs
 from tidebook.config.job import Job
 from tidebook.ledger.runs import Status
 from tidebook.planning.parameters import PARTIAL
@@ -16,6 +16,7 @@ from tidebook.planning.units import ALWAYS, Window
 from tidebook.runner.backfill import bind_earlier_params
 from tidebook.runner.bound_job import BoundJob, RunOptions
 from tidebook.runner.flows.recovery import recover_failed_units
+from tidebook.runner.graph import table_graph
 from tidebook.runner.job import Needs, run_job
 from tidebook.runner.needs import keys_agree
 from tidebook.runner.results import Result, combine
@@ -94,7 +95,7 @@ class GroupNode:
     def run_members(self, run: Run, kind: str, step_id: int) -> Result:
         """Run the members in order, up to `parallel` at a time. A failure stops the rest, unless it is `partial`."""
         partial = self.bound.flag(PARTIAL) if PARTIAL in self.bound.values else self.group.partial
-        before = order_among(run.runtime.project, self.group.jobs) if self.group.parallel > 1 else {}
+        before = order_in_group(run.runtime, self.group) if self.group.parallel > 1 else {}
         pending, results = list(range(len(self.members))), dict[int, Result]()
         changed = threading.Condition()
 
@@ -126,6 +127,13 @@ class GroupNode:
         if partial and result.status == Status.FAILED and not result.stops and _anything_succeeded(result):
             return replace(result, status=Status.WARNING)
         return result
+
+
+def order_in_group(runtime: Runtime, group: Group) -> dict[int, set[int]]:
+    """For each entry of a parallel group, by position, those that it needs or whose tables it reads."""
+    graph = table_graph(runtime)
+    members = [set(jobs_in(runtime.project, entry)) for entry in group.jobs]
+    return graph.order(members, order_by_needs(runtime.project, members))
 
 
 def jobs_with_needs(node: GroupNode | JobNode) -> Iterator[JobNode]:

@@ -1,0 +1,119 @@
+"""The names of the tables that a job's config reads and writes. SQL is only scanned, so that start-up stays quick."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import PurePosixPath
+from typing import Literal, NamedTuple, TypeAlias
+
+from tidebook.config.checks import Examined
+from tidebook.config.components import metadata_of, outputs_of
+from tidebook.config.job import Job
+from tidebook.config.project import DEFAULT_ENVIRONMENT, Project
+from tidebook.config.tables import TableName, TableSource
+from tidebook.errors import Failure
+from tidebook.sql.references import Name, scan_tables_read, scan_tables_written
+from tidebook.sql.statements import split
+from tidebook.templates import Sql, Text
+from tidebook.templates.template import HOLE, Template
+
+How: TypeAlias = Literal["load", "component", "sql"]
+
+Render: TypeAlias = Callable[[Template], list[str]]
+"""Gives the texts that a template can stand for, with a HOLE for each value that is not known."""
+
+_CREATES_VIEW = re.compile(r"create( (?!table|materialized)\w+){0,8}? view\b")
+
+
+class Reference(NamedTuple):
+    """A table that a job reads."""
+
+    connection: str
+    name: Name
+    gives_variables: bool = False
+    """It is read by `each_row` or `lookup`."""
+
+
+class Output(NamedTuple):
+    """A table or view that a job writes."""
+
+    connection: str
+    name: Name
+    how: How
+    only_removes: bool = False
+    """The statement deletes, truncates or drops."""
+    view_of: tuple[Name, ...] | None = None
+    """What it reads, if the statement creates it as a view."""
+
+
+def unrendered(template: Template) -> list[str]:
+    """A `Render` that knows no values."""
+    return ["".join(part if isinstance(part, str) else HOLE for part in template.parts)]
+
+
+def examined_rows(job: Job) -> list[TableSource | Examined]:
+    """The sections that select the rows of a load, a check or a reconciliation."""
+    if job.reconcile:
+        return [job.reconcile.source, job.reconcile.target]
+    return [rows for rows in (job.table_source, job.check) if rows]
+
+
+def references_of(job: Job, render: Render) -> Iterator[Reference]:
+    """The tables that a job reads. Those that a `sql` job also writes are left out."""
+    for rows in examined_rows(job):
+        yield from (Reference(rows.connection, name) for name in names_read(rows.table or rows.sql, render))
+    if job.check:
+        rules = job.check.rules.values()
+        yield from (Reference(job.check.connection, name) for rule in rules for name in names_read(rule, render))
+    for one in metadata_of(job).inputs if job.component else ():
+        given = job.with_.get(one.name) if one.type == "Table" else None
+        yield from (Reference(job.connection, name) for name in names_read(given, render))
+    written = {output.name for output in outputs_written(job, render)} if job.sql else ()
+    for script in job.sql:
+        yield from (Reference(job.connection, name) for name in names_read(script, render) if name not in written)
+    for query in filter(None, (job.each_row, *job.lookup.values())):
+        for name in names_read(query.table or query.sql, render):
+            yield Reference(query.connection or "warehouse", name, gives_variables=True)
+
+
+def outputs_written(job: Job, render: Render) -> Iterator[Output]:
+    """The tables and views that a job writes, as far as their names are known."""
+    if to := job.table_destination:
+        yield from (Output(to.connection, name, "load") for name in names_read(to.table, render))
+    for output in outputs_of(job):
+        yield from (Output(job.connection, name, "component") for name in names_read(job.with_.get(output), render))
+    for text in (text for script in job.sql for text in render(script)):
+        for sql, words in split(text.lower(), "duckdb"):
+            view_of = scan_query(sql) if _CREATES_VIEW.match(" ".join(words[:12])) else None
+            only_removes = words[0] in ("delete", "truncate", "drop")
+            yield from (Output(job.connection, name, "sql", only_removes, view_of) for name in scan_tables_written(sql))
+
+
+def names_read(template: object, render: Render = unrendered) -> Iterator[Name]:
+    """The lower-case names in a query, or in a key that holds the name of a table."""
+    for text in render(template) if isinstance(template, Sql | Text) else ():
+        if isinstance(template, Sql):
+            yield from scan_query(text)
+        elif HOLE not in text:
+            with suppress(Failure):
+                yield tuple(filter(None, TableName.parse(text.lower())))
+
+
+@lru_cache(maxsize=4096)
+def scan_query(sql: str) -> tuple[Name, ...]:
+    """The lower-case names of the tables that SQL reads, each once."""
+    return tuple(name for name in dict.fromkeys(scan_tables_read(sql.lower())) if HOLE not in "".join(name))
+
+
+def readings(name: Name, catalogs: set[str]) -> list[str]:
+    """The tables that a name may mean, as `str(TableName)` writes them. A schema may be named like its database."""
+    names = [name, name[1:]] if name[0] in catalogs else [name]
+    return [str(TableName.of(parts)) for parts in names if len(parts) in (1, 2)]
+
+
+def catalogs_of(project: Project, connection: str) -> set[str]:
+    """The names of the connection's database, in any environment."""
+    layers = map(project.connections_in, (DEFAULT_ENVIRONMENT, *project.environments))
+    urls = (layer[connection].url.source.lower() for layer in layers if connection in layer)
+    return {PurePosixPath(url.partition("?")[0]).stem for url in urls}

@@ -1,0 +1,146 @@
+"""Which jobs write the tables that each job reads, and the order of jobs that follows."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cache, partial
+from itertools import pairwise
+from typing import NamedTuple, Protocol, TypeAlias
+
+from tidebook.config.graph import find_cycle
+from tidebook.config.job import Job
+from tidebook.config.job_tables import How, catalogs_of, outputs_written, readings, references_of
+from tidebook.config.project import Project
+from tidebook.config.tables import TableName
+from tidebook.sql.references import Name
+from tidebook.templates.template import Template
+
+Views: TypeAlias = Mapping[str, Sequence[Name]]
+"""The views of a database, each with the names that it reads."""
+
+# How firmly one entry is tied to going after another.
+_STRENGTH = {"sql": 1, "component": 2, "load": 2}
+_DECLARED = 3
+
+
+class Writer(NamedTuple):
+    """A job that writes a table or view."""
+
+    job: str
+    how: How
+    only_removes: bool = False
+    """A `sql` job that deletes, truncates or drops. It may be meant to clean up after readers, so it gives no order."""
+
+
+class Input(NamedTuple):
+    """A table or view that a job reads."""
+
+    connection: str
+    table: str
+    """In lower case, as `str(TableName)` writes it. With no writer it may also be a CTE or a table function."""
+    writers: tuple[Writer, ...]
+    """The reader itself may be among them."""
+    is_view: bool
+    via: tuple[str, ...]
+    """The views through which it is read, outermost first."""
+    gives_variables: bool
+    """It is read by `each_row` or `lookup`."""
+
+
+class Resolver(Protocol):
+    """Supplies what a project's files do not show."""
+
+    def database(self, connection: str) -> str:
+        """A name that is the same for all connections to one database."""
+
+    def render(self, job: Job, template: Template) -> list[str]:
+        """See `job_tables.Render`."""
+
+    def views(self, connection: str) -> Views:
+        """The views in the database's catalog."""
+
+
+class TableGraph:
+    """The tables of a project, with their writers and readers. A job's SQL is scanned when it is first asked about."""
+
+    def __init__(self, project: Project, resolver: Resolver) -> None:
+        self._project, self._resolver = project, resolver
+        self._catalogs: Callable[[str], set[str]] = cache(partial(catalogs_of, project))
+        self._inputs: dict[str, list[Input]] = {}
+        self._writers: dict[str, dict[str, dict[Writer, None]]] = defaultdict(lambda: defaultdict(dict))
+        self._views: dict[tuple[str, str], Sequence[Name]] = {}
+        """Those that `sql` jobs create."""
+        for job in project.jobs.values():
+            for output in outputs_written(job, partial(resolver.render, job)):
+                database = resolver.database(output.connection)
+                for table in readings(output.name, self._catalogs(output.connection)):
+                    self._writers[database][table][Writer(job.name, output.how, output.only_removes)] = None
+                    if output.view_of is not None:
+                        self._views[database, table] = output.view_of
+
+    def inputs(self, name: str) -> list[Input]:
+        """The tables and views that a job reads. Each view is followed by what it reads."""
+        if name not in self._inputs:
+            job, found = self._project.jobs[name], dict[tuple[str, str, bool], Input]()
+            for connection, parts, gives_variables in references_of(job, partial(self._resolver.render, job)):
+                pending = [(parts, tuple[str, ...]())]
+                while pending:
+                    parts, via = pending.pop()
+                    table, writers, view_of = self._look_up(connection, parts, via)
+                    if (key := (connection, table, gives_variables)) not in found:
+                        found[key] = Input(connection, table, writers, view_of is not None, via, gives_variables)
+                        pending += ((inner, (*via, table)) for inner in reversed(view_of or ()))
+            self._inputs[name] = list(found.values())
+        return self._inputs[name]
+
+    def _look_up(
+        self, connection: str, name: Name, via: tuple[str, ...]
+    ) -> tuple[str, tuple[Writer, ...], Sequence[Name] | None]:
+        """The table that a name means, its writers, and what it reads if it is a view."""
+        database = self._resolver.database(connection)
+        tables = readings(name, self._catalogs(connection)) or [".".join(name)]
+        if via and len(name) == 1 and (schema := via[-1].rpartition(".")[0]):
+            # Some databases look for a view's tables in its own schema first.
+            tables = [table for table in (str(TableName(schema, name[0])), *tables) if table != via[-1]]
+        written = self._writers.get(database, {})
+        for table in tables:
+            if table in written:
+                return table, tuple(written[table]), self._views.get((database, table))
+        views = self._resolver.views(connection) if written else {}
+        table = next((table for table in tables if table in views), tables[-1])
+        return table, (), views.get(table)
+
+    def upstream(self, name: str) -> Iterator[Writer]:
+        """The other jobs that put rows into the tables that a job reads, or create its views."""
+        writers = dict.fromkeys(writer for one in self.inputs(name) for writer in one.writers)
+        return (writer for writer in writers if writer.job != name and not writer.only_removes)
+
+    def may_read_outside_views(self, name: str) -> set[str]:
+        """The connections in which a job reads a name that no job writes, although other jobs write there."""
+
+        def others_write(connection: str) -> bool:
+            written = self._writers.get(self._resolver.database(connection), {})
+            return any(writer.job != name for writers in written.values() for writer in writers)
+
+        return set(filter(others_write, {one.connection for one in self.inputs(name) if not one.writers}))
+
+    def order(self, members: Sequence[Collection[str]], before: Mapping[int, set[int]]) -> dict[int, set[int]]:
+        """For each member, by position, those that go first: the ones in `before`, and the writers of what it reads.
+
+        A member is the jobs of an entry. Where members wait for each other, the weakest of their ties give no order.
+        """
+        places = defaultdict(list)
+        for n, jobs in enumerate(members):
+            for job in jobs:
+                places[job].append(n)
+        ties: dict[int, dict[int, int]] = {n: dict.fromkeys(before[n] - {n}, _DECLARED) for n in range(len(members))}
+        for n, jobs in enumerate(members):
+            for writer in (writer for job in jobs for writer in self.upstream(job) if writer.job not in jobs):
+                for m in places.get(writer.job, ()):
+                    ties[n][m] = max(ties[n].get(m, 0), _STRENGTH[writer.how])
+        while cycle := find_cycle(ties):
+            steps = list(pairwise(cycle))
+            weakest = min(ties[n][m] for n, m in steps)
+            for n, m in steps:
+                if ties[n][m] == weakest:
+                    del ties[n][m]
+        return {n: set(earlier) for n, earlier in ties.items()}
