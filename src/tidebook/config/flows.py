@@ -106,6 +106,8 @@ class Batch(Model):
             yield from (("pairs", f"There is no stage `{n}`.{suggest(n, names)}") for n in pair if n not in names)
         if self.window and any(part.every == UNSPLIT for part in self.window.ranges):
             yield "window", "A batch cannot have `every: none`. Give its dates a length, such as `day`."
+        if self.window and self.window.freeze is not None:
+            yield "window", "`freeze` belongs on a job's window. Set it on each job whose old windows are to be kept."
         if self.window and (self.window.longest_grace or self.window.is_open):
             yield (
                 "window",

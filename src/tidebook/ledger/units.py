@@ -35,6 +35,17 @@ class Success(NamedTuple):
     watermark: str | None
 
 
+class Loaded(NamedTuple):
+    """A unit, with what its last success recorded about its source."""
+
+    unit: Unit
+    token: str
+    as_of: Instant
+    began_at: Instant
+    basis: str
+    watermark: str | None
+
+
 class UnitRow(NamedTuple):
     """A row of `units`."""
 
@@ -125,6 +136,24 @@ class Units(Repository):
         repeated = f"SELECT u.watermark FROM {OF_JOB} GROUP BY u.watermark HAVING count(*) > 1"
         sql = f"SELECT s.unit_key, u.watermark FROM {OF_JOB} AND u.watermark IN ({repeated})"
         return {parse_key(key): watermark for key, watermark in self.db.rows(sql, *(environment, job) * 2)}
+
+    @reads
+    def list_loaded(self, environment: str, job: str) -> list[Loaded]:
+        """The job's units that have succeeded."""
+        columns = ", ".join(f"u.{name}" for name in ("window_start", "window_end", *Loaded._fields[1:]))
+        rows = self.db.rows(f"SELECT s.unit_key, {columns} FROM {OF_JOB} AND u.token IS NOT NULL", environment, job)
+        keys = {text: parse_key(text) for text in {row[0] for row in rows}}
+        return [Loaded(Unit(job, keys[key], Window(start, end)), *rest) for key, start, end, *rest in rows]
+
+    @writes
+    def amend_watermarks(self, environment: str, amended: Iterable[tuple[Loaded, str]]) -> None:
+        """Replace the ledger's copy of each unit's watermark, unless the unit has been done again meanwhile."""
+        for (unit, token, *_), watermark in amended:
+            self.db.send(
+                f"UPDATE units SET watermark = ? WHERE series_id = ({_SERIES_OF_JOB} AND unit_key = ?) "
+                "AND window_start = ? AND token = ?",
+                *(watermark, environment, unit.job, key_text(unit.key), unit.window.start, token),
+            )
 
     @reads
     def find_split_unit(self, environment: str, job: str, edges: Iterable[tuple[Key, Instant]]) -> Unit | None:

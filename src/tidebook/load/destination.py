@@ -237,6 +237,10 @@ class Sink(ABC, Generic[Config]):
     def keep_rejects(self, change: Change) -> None:
         """Store only the rejected rows, of a unit that has too many to be committed."""
 
+    def list_source_files(self, unit: Unit) -> set[str] | None:
+        """The values of `_file` in a unit's rows. None if the destination cannot tell."""
+        return None
+
     def read_rejects(self, unit: Unit, limit: int) -> Rejects:
         """Some of a unit's rejected rows, for the web pages. Creates nothing."""
         return Rejects(note="The rejected rows of this kind of destination cannot be shown here.")

@@ -26,6 +26,8 @@ class Kind(StrEnum):
     """Like INPUT, for a table that the window does not bound from below. `restate` decides what follows."""
     SOURCE = "source"
     """The unit's rows are no longer those of its source. `subject` is a clause that says why."""
+    INCOMPLETE = "incomplete"
+    """Like SOURCE, but the source can no longer give all the unit's rows. Only a NEED redoes the unit."""
     EDITED = "edited"
     """The model's SQL, or a view under it, was edited."""
 
@@ -49,7 +51,7 @@ class Kind(StrEnum):
     """The job reads `subject`, in which Tidebook cannot see changes."""
 
 
-CAUSES = (Kind.NEED, Kind.RESTATED, Kind.INPUT, Kind.UNBOUNDED, Kind.SOURCE, Kind.EDITED)
+CAUSES = (Kind.NEED, Kind.RESTATED, Kind.INPUT, Kind.UNBOUNDED, Kind.SOURCE, Kind.INCOMPLETE, Kind.EDITED)
 """The kinds that call for a unit to be redone."""
 PROTECTIONS = (Kind.GONE, Kind.SNAPSHOT, Kind.PAST_FREEZE)
 ABOUT_THE_JOB = (Kind.FOLLOWS, Kind.READS_ITSELF, Kind.UNSEEN)
@@ -76,6 +78,7 @@ _CLAUSES = {
     Kind.INPUT: "rows that it reads from `{}` have changed",
     Kind.UNBOUNDED: "rows that it reads from `{}` have changed",
     Kind.SOURCE: "{}",
+    Kind.INCOMPLETE: "{}",
     Kind.EDITED: "its SQL, or a view that it reads, was edited",
     Kind.GONE: "rows that it was built from are gone from `{}`",
     Kind.SNAPSHOT: "it is a snapshot, since {}",
@@ -133,7 +136,8 @@ def judge(record: Record, marks: Sequence[Mark], policy: Policy, *, need_has_cha
     # A change within the window cannot be applied without the current rows of the other tables. An edit can wait.
     if held and all(mark.kind == Kind.EDITED for mark in allowed):
         allowed = []
-    if protection := next((mark for mark in marks if mark.kind in PROTECTIONS), None):
+    protections = PROTECTIONS if need_has_changed else (*PROTECTIONS, Kind.INCOMPLETE)
+    if protection := next((mark for mark in marks if mark.kind in protections), None):
         return Verdict(record, "frozen", protection.describe(), marks)
     if allowed:
         is_due = policy.is_repeatable or any(mark.kind == Kind.NEED for mark in allowed)

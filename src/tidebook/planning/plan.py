@@ -72,6 +72,9 @@ class Rules:
     """Plan this period and nothing else."""
     redo: bool = False
     """Plan units even if they are done."""
+    new_version_ends_cooldown: bool = False
+    keeps_other_versions: bool = False
+    """A finished unit of another version is not stale for that alone. Its marks decide."""
 
 
 def plan(job: str, series: Iterable[Series], rules: Rules, max_units: int | None = None) -> list[Planned]:
@@ -136,9 +139,8 @@ def _ranges_to_redo(history: History, focus: Window, unsplit_from: Instant) -> I
 
 def _unfinished_ranges(series: Series, rules: Rules, focus: Window, unsplit_from: Instant) -> Iterator[PendingRange]:
     """The periods that an ordinary run does: failed, new, stale, left over from a backfill, or open to late data."""
-    spans, records, stale, skipped, left_over = series.history
+    spans, records, _, skipped, _ = series.history
     unsplit = Window(unsplit_from, ALWAYS.end)
-    in_cooldown = {record.window for record in records if record.state == "done" and _in_cooldown(record.as_of, rules)}
     unfinished = [record for record in records if record.state != "done"]
     for record in unfinished:
         if record.as_of is not None or record.window.start < unsplit_from:
@@ -159,16 +161,30 @@ def _unfinished_ranges(series: Series, rules: Rules, focus: Window, unsplit_from
             yield PendingRange(gap, Reason(tried.state), tried.failures)
         elif not (covered and _in_cooldown(covered[-1].end, rules)):
             yield PendingRange(gap, Reason.NEW)
+    yield from _ranges_to_repeat(series, rules, unsplit_from)
 
-    redone = [record.window for record in stale if not _in_cooldown(record.as_of, rules)]
-    redone += [span.window for span in spans if span.version != series.version and span.window not in in_cooldown]
+
+def _ranges_to_repeat(series: Series, rules: Rules, unsplit_from: Instant) -> Iterator[PendingRange]:
+    """The periods that are stale, left over from a backfill, or open to late data."""
+    spans, records, stale, _, left_over = series.history
+    covered = [span.window for span in spans]
+    of_other_version = [span.window for span in spans if span.version != series.version]
+
+    def is_cooling(record: Record) -> bool:
+        is_exempt = rules.new_version_ends_cooldown and overlaps_any(of_other_version, record.window)
+        return not is_exempt and _in_cooldown(record.as_of, rules)
+
+    in_cooldown = {record.window for record in records if record.state == "done" and is_cooling(record)}
+    redone = [record.window for record in stale if not is_cooling(record)]
+    if not rules.keeps_other_versions:
+        redone += [window for window in of_other_version if window not in in_cooldown]
     yield from (PendingRange(window, Reason.STALE) for window in redone)
     for window in (one.window for one in left_over):
         # With `every: none`, a window that was never done is planned as a gap, whose edges have moved since.
         if window.start < unsplit_from or overlaps_any(covered, window):
             yield PendingRange(window, Reason.LEFT_OVER)
     for record in records:
-        if record.state == "done" and record.window not in in_cooldown and (reason := _reason_to_repeat(record, rules)):
+        if record.state == "done" and record.window not in in_cooldown and (reason := reason_to_repeat(record, rules)):
             yield PendingRange(record.window, reason, last_done=record.as_of or 0)
 
 
@@ -176,7 +192,7 @@ def _in_cooldown(as_of: Instant | None, rules: Rules) -> bool:
     return bool(rules.cooldown) and as_of is not None and rules.now < shift(as_of, rules.cooldown, rules.zone)
 
 
-def _reason_to_repeat(record: Record, rules: Rules) -> Reason | None:
+def reason_to_repeat(record: Record, rules: Rules) -> Reason | None:
     """Why a unit that has succeeded is to be done again, or None if it is final."""
     as_of, end = record.as_of or 0, record.window.end
     if record.window == ALWAYS:

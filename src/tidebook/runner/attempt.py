@@ -232,7 +232,8 @@ class Attempt:
             version=self._item.version,
             repair=self._bound.options.repair,
             rebuild=self._bound.full,
-            follows_change=any(verdict.has(Kind.INPUT, Kind.UNBOUNDED, Kind.EDITED) for verdict in self._stale),
+            follows_change=bool(self._bound.job.table_source)
+            and any(verdict.has(Kind.INPUT, Kind.UNBOUNDED, Kind.EDITED) for verdict in self._stale),
             shares_session=self._bound.options.session,
             compute=self._bound.compute,
             threads=self._bound.chosen_threads,

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from tidebook.config.components import session_outputs
 from tidebook.context import MOVED, ConnectorContext, Item
 from tidebook.errors import Failure, UsageError, suggest
 from tidebook.planning.history import History, Record
@@ -33,6 +34,8 @@ class JobPlanner:
             every_run=not (job.lists_files or bound.options.revisit or _appends_once(bound)),
             within=bound.within,
             redo=bound.options.redo,
+            new_version_ends_cooldown=bool(job.each_row) and job.is_repeatable,
+            keeps_other_versions=bool(job.window and job.each_row) and not session_outputs(self.runtime.project, job),
         )
         self.verdicts: Verdicts = {}
         """What `histories` last found for the finished units that have a cause to be redone."""
@@ -117,16 +120,20 @@ class JobPlanner:
         windows = f" ({count:,} window{'s' * (count != 1)})" if timeline.unsplit_from is None else ""
         return f"{self.job.name}: from {iso(whole.start, zone)} until {iso(whole.end, zone)}{windows}"
 
-    def histories(self) -> dict[Key, History]:
-        """Read the history of every key that the job has ever had. Each call queries the ledger again."""
+    def load_histories(self) -> dict[Key, History]:
+        """The histories as the ledger has them, without what follows from marks and backfills."""
         rules = self.rules
         # A calendar's months and days vary, so this errs on the long side, and the plan decides exactly.
         lateness = rules.grace.average_micros + (3 * DAY if rules.grace.months else 2 * HOUR if rules.grace.days else 0)
         also = rules.within if rules.redo and rules.timeline.unsplit_from is not None else None
         runtime = self.runtime
-        histories = runtime.ledger.units.load_histories(
+        return runtime.ledger.units.load_histories(
             runtime.environment, self.job.name, lateness, also, by_clock=runtime.is_by_clock
         )
+
+    def histories(self) -> dict[Key, History]:
+        """Read the history of every key that the job has ever had. Each call queries the ledger again."""
+        runtime, histories = self.runtime, self.load_histories()
         self.verdicts = judge_units(self.bound)
         left_over = runtime.ledger.backfills.list_left_over(runtime.environment, self.job.name)
         return {

@@ -1,7 +1,7 @@
 """Which of a job's finished units are stale, frozen or outdated, according to the marks on them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from tidebook.config.job import Job
@@ -30,6 +30,13 @@ def set_marks(bound: BoundJob, origin: str, marks: Iterable[Mark]) -> None:
         runtime.ledger.marks.replace(runtime.environment, bound.job.name, origin, marks)
     else:
         runtime.unsaved_marks.setdefault(bound.job.name, {})[origin] = list(marks)
+
+
+def set_marks_of_keys(bound: BoundJob, origin: str, keys: Container[Key | None], marks: Iterable[Mark]) -> None:
+    """Like `set_marks`, but leave those of the job's other keys, which this command has not looked at."""
+    old = list_marks(bound).get(origin, [])
+    if (new := {*marks, *(mark for mark in old if mark.key not in keys)}) != set(old):
+        set_marks(bound, origin, new)
 
 
 def judge_units(bound: BoundJob, *, everything: bool = False) -> Verdicts:

@@ -38,6 +38,11 @@ class GcsOrAzureStore(Bucket):
         with self._errors("open", ""):
             self._store: Any = from_url(self.url, config=self._options, client_options=client, retry_config=retry)  # type: ignore[call-overload]
 
+    def files_under(self, folder: str) -> Iterator[Entry]:
+        with self._errors("list", folder):
+            for page in self._store.list(folder or None, chunk_size=1000):
+                yield from map(_entry, page)
+
     def _list(self, folder: str) -> list[Entry]:
         listed = self._store.list_with_delimiter(folder or None)
         return [*(Entry(prefix, True) for prefix in listed["common_prefixes"]), *map(_entry, listed["objects"])]

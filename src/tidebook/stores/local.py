@@ -39,7 +39,7 @@ class LocalStore(Store):
     def stat(self, path: str) -> Entry | None:
         with self._errors("read", path):
             try:
-                found = (self.root / path).stat()
+                found = os.stat(os.path.join(self.root, path))  # noqa: PTH116, PTH118 (as in `entries`)
             except _NOT_FOUND:
                 return None
         if stat.S_ISDIR(found.st_mode):

@@ -76,6 +76,10 @@ class Bucket(Store):
                     raise aborted_by[0]
 
     @abstractmethod
+    def files_under(self, folder: str) -> Iterator[Entry]:
+        """List a folder to any depth, without a request for each folder in it."""
+
+    @abstractmethod
     def _list(self, folder: str) -> Iterable[Entry]: ...
 
     @abstractmethod

@@ -111,6 +111,13 @@ class S3Store(Bucket):
                 reply = error.response
         return str(reply["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region") or self._client.meta.region_name)
 
+    def files_under(self, folder: str) -> Iterator[Entry]:
+        pages = self._client.get_paginator("list_objects_v2")
+        with self._errors("list", folder):
+            for page in pages.paginate(**self._target, Prefix=self._root + (folder and f"{folder}/")):
+                for found in (found for found in page.get("Contents", ()) if not found["Key"].endswith("/")):
+                    yield _entry(found["Key"].removeprefix(self._root), found["Size"], found)
+
     def _list(self, folder: str) -> Iterator[Entry]:
         """List a folder. As on a disk, `in//a.csv` is in the folder `in`."""
         prefixes = [self._root + (folder and f"{folder}/")]

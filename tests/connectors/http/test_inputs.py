@@ -41,17 +41,21 @@ def test_a_key_that_appears_later_gets_its_whole_history(api, crm, project, shop
     ]
 
 
-def test_a_change_in_another_used_column_redoes_the_units_without_doubling_them(api, crm, project, shops):
+def test_a_change_in_another_used_column_redoes_finished_windows_only_with_restate(api, crm, project, shops):
     shops(job="derive: {shop: '${name}'}")
     project("run")
     crm("update shops set name = 'c' where id = 2")
+    assert "set `restate: true`" in project("run", status=3).text
+    assert len(api.requests) == 4
+    shops(job="derive: {shop: '${name}'}\nrestate: [shops]\ncooldown: P1D")
+    project("run")
     project("run")
     assert project.rows("select shop, count(*) from items group by 1 order by 1") == [("a", 2), ("c", 2)]
     assert len(api.requests) == 6
 
 
 def test_a_named_key_holds_when_a_fetched_column_changes(crm, project, shops):
-    shops("key: id", "query: {name: '${name}'}")
+    shops("key: id", "query: {name: '${name}'}", job="restate: true")
     project("run")
     crm("update shops set name = 'c' where id = 2")
     assert {unit["key"]["id"] for unit in project.json("plan")} == {"2"}
@@ -182,3 +186,47 @@ def test_a_lookup_is_exactly_one_row(crm, load, where, message):
 def test_a_lookup_can_depend_on_the_units_key(api, crm, load):
     job = "for_each: {n: [2]}\nlookup: {shop: {connection: crm, table: shops, where: 'id = ${n}'}}"
     assert load("", job, url="API/shops/${shop.name}", top="connections: {crm: 'sqlite:///crm.db'}") == ["b"]
+
+
+def test_a_changed_row_ends_the_cooldown_of_a_load_but_not_of_one_with_side_effects(project):
+    project.configure("""
+        jobs:
+          load: &load
+            each_row: {files: shops.csv, key: id}
+            cooldown: P1D
+            from: {sql: "select ${id} as id, ${name} as name"}
+            to: {table: t}
+          append: {<<: *load, to: {table: log, mode: append}}
+          command: {each_row: {files: shops.csv, key: id}, cooldown: P1D, shell: "echo ${name} >> ran"}
+    """)
+    project.write("shops.csv", "id,name,unused\n1,a,x\n2,b,x\n")
+    project("run")
+    project.write("shops.csv", "id,name,unused\n1,a,y\n2,c,x\n")
+    assert [(unit["job"], unit["key"]) for unit in project.json("plan")] == [("load", {"id": "2"})]
+    project("run")
+    assert project.rows("select name from t order by id") == [("a",), ("c",)]
+    assert project.json("plan") == []
+
+
+def test_a_changed_row_reaches_the_open_window_and_repeats_no_finished_command(project):
+    project.configure("""
+        jobs:
+          load:
+            window: {start: 2026-01-01, open: true}
+            each_row: {files: shops.csv, key: id}
+            cooldown: P1D
+            restate: false
+            from: {sql: "select '${window.start.date}' as day, ${name} as name"}
+            to: {table: t}
+          command:
+            window: {start: 2026-01-01}
+            each_row: {files: shops.csv, key: id}
+            shell: echo ${name} >> ran
+    """)
+    project.write("shops.csv", "id,name\n1,a\n")
+    project("run", "--now", "2026-01-02T10:00")
+    project.write("shops.csv", "id,name\n1,b\n")
+    project("run", "--now", "2026-01-02T11:00")
+    assert project.rows("select name from t order by day") == [("a",), ("b",)]
+    assert project.lines("ran") == ["a"]
+    assert "its row of `each_row` has changed" in project("status", "command", "--now", "2026-01-02T11:00").text

@@ -57,7 +57,7 @@ class HttpWriter(Delivery[HttpDestination]):
             store_responses(context, self.config, rows, outbox)
             raise
         store_responses(context, self.config, rows, outbox)
-        return CommitResult(rows.count - refused, rows.rejected + refused, rows.tally.checksum)
+        return CommitResult(rows.count - refused, rows.rejected + refused, rows.tally.checksum, change.watermark)
 
     def _deliver(self, context: UnitContext, outbox: Outbox, rows: StagedRows) -> int:
         """Run the `before` steps and send the rows. Returns how many the server refused."""

@@ -74,7 +74,7 @@ class SparkWriter(Destination[TableDestination]):
         state = self.read_state(context)
         with self._open(context) as table:
             try:
-                change = Change(self, context, state, read_in_spark(context, table, state, self))
+                change = Change(self, context, state, *read_in_spark(context, table, state, self))
             except NeedsRunner as why:
                 message = f"{context.unit.job}: the runner reads the rows and hands them to Spark, because {why}."
                 context.resources.get(("spark notice", message), lambda: context.log.notice(message))

@@ -22,7 +22,7 @@ from tidebook.errors import Failure, Transient
 from tidebook.load.sql_table import ROW
 from tidebook.rows.batches import Origin, text_batch
 from tidebook.sources.files.paths import partition_values, stored_path
-from tidebook.sources.files.source import FileReader
+from tidebook.sources.files.source import FileReader, build_manifest
 from tidebook.stores.local import LocalStore
 from tidebook.stores.locate import locate
 from tidebook.stores.store import Entry, Store
@@ -33,8 +33,10 @@ _READABLE_NAME = re.compile(r"(?i)[^._][^:]*\.(csv|tsv|psv|tab|txt|parquet|pq|or
 
 
 @contextmanager
-def read_files(context: UnitContext, client: SparkClient, config: FileSource, known: csv.KnownColumns) -> Iterator[str]:
-    """Yield a query with the files' columns, `_file` and ROW. Afterwards, check that the files have not changed."""
+def read_files(
+    context: UnitContext, client: SparkClient, config: FileSource, known: csv.KnownColumns
+) -> Iterator[tuple[str, str | None]]:
+    """Yield a query with the files' columns, `_file` and ROW, and the watermark. Then check that no file changed."""
     for key in (key for key, _ in config.items() if config.given(key) and key not in _SUPPORTED_KEYS):
         raise NeedsRunner(f"the source has `{key}`")
     store, pattern = locate(context, config.connection, config.files.render(context.scope))
@@ -46,8 +48,9 @@ def read_files(context: UnitContext, client: SparkClient, config: FileSource, kn
         raise NeedsRunner("Spark reads only files that are named as Parquet, ORC, CSV or TSV")
     with client.session():  # Started here, so that a failure to start is not taken for unreadable files.
         pass
+    watermark = build_manifest(context, config, pattern, files, {}).to_json() if context.load.window else None
     try:
-        yield _query(context, client, config, known, store, files, str(formats.pop()))
+        yield _query(context, client, config, known, store, files, str(formats.pop())), watermark
     except Transient:
         raise
     except Failure as error:

@@ -24,15 +24,18 @@ from tidebook.rows.types import arrow_type
 from tidebook.sources.table.source import unit_query
 
 
-def read_in_spark(context: UnitContext, table: SparkTable, state: DestinationState, destination: Sink[Any]) -> Draft:
-    """Have Spark read and shape a unit's rows into a draft. Raises NeedsRunner if it cannot."""
+def read_in_spark(
+    context: UnitContext, table: SparkTable, state: DestinationState, destination: Sink[Any]
+) -> tuple[Draft, str | None]:
+    """Have Spark read and shape a unit's rows. Returns their draft and watermark, or raises NeedsRunner."""
     source = context.load.table_source
     for key in filter(context.load.given, ("flatten", "encrypt")):
         raise NeedsRunner(f"the job has `{key}`")
     if file_source := context.load.file_source:
         history = ColumnNotes(context, destination, state).history
-        with files.read_files(context, table.client, file_source, csv.KnownColumns(state.schema, history)) as query:
-            return _shape_and_draft(context, table, query)
+        known = csv.KnownColumns(state.schema, history)
+        with files.read_files(context, table.client, file_source, known) as (query, watermark):
+            return _shape_and_draft(context, table, query), watermark
     if not source or not spark_compute(context, source.connection):
         raise NeedsRunner("Spark cannot read the source")
     if source.watermark:
@@ -42,9 +45,8 @@ def read_in_spark(context: UnitContext, table: SparkTable, state: DestinationSta
     check_distinct(names := [name for name in table.client.schema_of(query).names if name.lower() != UNIT])
     if not names:
         raise Failure("The query gives no column but `_unit`. Select the ones to load.")
-    return _shape_and_draft(
-        context, table, f"select {quote_all(names)}, array(monotonically_increasing_id()) {ROW} from ({query})"
-    )
+    numbered = f"select {quote_all(names)}, array(monotonically_increasing_id()) {ROW} from ({query})"
+    return _shape_and_draft(context, table, numbered), None
 
 
 def _shape_and_draft(context: UnitContext, table: SparkTable, query: str) -> Draft:

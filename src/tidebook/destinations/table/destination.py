@@ -174,6 +174,15 @@ class TableWriter(Destination[TableDestination]):
         with self._reading() as table:
             return table.tallies() if table else {}
 
+    def list_source_files(self, unit: Unit) -> set[str] | None:
+        with self._reading() as table:
+            if not table:
+                return None
+            column, where = table.database.quote("_file"), table.of_units([unit.id])
+            return {
+                path for (path,) in table.database.fetch(f"select distinct {column} from {table.sql} where {where}")
+            }
+
     def read_rejects(self, unit: Unit, limit: int) -> Rejects:
         if self._address.is_absent:
             return Rejects()

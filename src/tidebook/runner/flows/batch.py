@@ -5,6 +5,7 @@ only that work is done.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from tidebook.config.flows import Entry, Group, Stage
@@ -21,6 +22,7 @@ from tidebook.runner.flows.gates import NEEDS, declared_gates, needs_gates, orde
 from tidebook.runner.flows.nodes import GroupNode, JobNode, build_group_node, jobs_with_needs, link_needs
 from tidebook.runner.ledger_sync import sync_ledger_once
 from tidebook.runner.planner import JobPlanner
+from tidebook.runner.refresh import refresh_source_marks
 from tidebook.runner.results import Result, combine
 from tidebook.runner.run import Run
 from tidebook.runner.runtime import Runtime
@@ -107,7 +109,9 @@ class BatchNode:
         # Rows that a destination has lost are a reason to revisit a date, so sync before choosing the dates.
         for bound in (job.bound for job in self.all_jobs if any(state.status.ok for state in states)):
             if bound.has_history:
-                sync_ledger_once(run, JobPlanner(bind_earlier_params(bound)[0]))
+                sync_ledger_once(run, planner := JobPlanner(bind_earlier_params(bound)[0]))
+                with suppress(Failure):  # The job reports the same error when it runs.
+                    refresh_source_marks(planner)
 
     def _run(self, run: Run, step_id: int) -> Result:
         """Visit the dates that have work, oldest first, until none is left that can make progress."""

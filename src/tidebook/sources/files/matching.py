@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 from tidebook.errors import Failure
 from tidebook.stores.local import LocalStore
+from tidebook.stores.objects import Bucket
 from tidebook.stores.store import Entry, Missing, Store
 
 _ESCAPED = re.compile(r"\[([*?\[])\]")
@@ -22,18 +23,58 @@ def match_glob(store: Store, pattern: str) -> list[Entry]:
 
     Raises Missing if a path without wildcards, or the folder that the glob starts in, does not exist.
     """
-    steps = pattern.split("/")
-    plain = next((position for position, step in enumerate(steps) if _has_wildcard(step)), len(steps))
-    folder = _ESCAPED.sub(r"\1", "/".join(steps[:plain])) or ("/" if pattern.startswith("/") else "")
-    if plain == len(steps):
+    folder, steps = split_glob(pattern)
+    if not steps:
         return [_one_file(store, folder)]
-    if steps[-1] == "**":
-        steps.append("*")
     top = store.stat(folder) if "**" in steps and isinstance(store, LocalStore) else None
-    found = {entry.path: entry for entry in _walk(store, folder, steps[plain:], (top.version,) if top else ())}
+    found = {entry.path: entry for entry in _walk(store, folder, steps, (top.version,) if top else ())}
     if not found and store.entries(folder, lambda _: False) is None:
         raise Missing(f"The folder {store.describe(folder)}")
     return sorted(found.values())
+
+
+def match_tree(store: Store, pattern: str) -> list[Entry]:
+    """Like `match_glob`, for a glob that reaches into many folders. A folder that does not exist has no files."""
+    folder, steps = split_glob(pattern)
+    if isinstance(store, Bucket) and steps[1:]:
+        matches = path_matcher(pattern)
+        return [entry for entry in store.files_under(folder) if matches(entry.path)]
+    try:
+        return match_glob(store, pattern)
+    except Missing:
+        return []
+
+
+def split_glob(pattern: str) -> tuple[str, list[str]]:
+    """The path that a glob starts with, and its steps from the first wildcard on."""
+    steps = pattern.split("/")
+    plain = next((position for position, step in enumerate(steps) if has_wildcard(step)), len(steps))
+    folder = _ESCAPED.sub(r"\1", "/".join(steps[:plain])) or ("/" if pattern.startswith("/") else "")
+    return folder, steps[plain:] + ["*"] * (steps[-1] == "**")
+
+
+def path_matcher(pattern: str) -> Callable[[str], bool]:
+    """A test of whole paths, which agrees with `match_glob`."""
+    folder, steps = split_glob(pattern)
+    if not steps:
+        folder, steps = posixpath.dirname(folder), [posixpath.basename(pattern)]
+    prefix, fits = posixpath.join(folder, ""), {step: _name_matcher(step) for step in steps}
+
+    def matches(steps: list[str], names: list[str]) -> bool:
+        if not (steps and names):
+            return not (steps or names)
+        if steps[0] == "**":
+            return matches(steps[1:], names) or (bool(fits["**"](names[0])) and matches(steps, names[1:]))
+        return bool(fits[steps[0]](names[0])) and matches(steps[1:], names[1:])
+
+    return lambda path: path.startswith(prefix) and matches(steps, [*filter(None, path[len(prefix) :].split("/"))])
+
+
+def literal_parts(pattern: str) -> list[str]:
+    """Texts that are in every path that a glob matches. The first is the path's start."""
+    # Extensions are left out, as they match in any case. So are slashes after the start, which `**` may not need.
+    start, *rest = re.split(r"[*?]+|\[.+\]|(?<=[^/])\.[^/]*", pattern)
+    return [start, *(part for text in rest for part in text.split("/") if part)]
 
 
 def _one_file(store: Store, path: str) -> Entry:
@@ -63,7 +104,7 @@ def _walk(store: Store, folder: str, steps: list[str], entered: tuple[str, ...])
             yield from _walk(store, entry.path, steps, (*entered, entry.version))
 
 
-def _has_wildcard(step: str) -> bool:
+def has_wildcard(step: str) -> bool:
     return bool(re.search(r"[*?]|\[.+\]", _ESCAPED.sub("", step)))
 
 

@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from glob import escape
 from pathlib import PurePosixPath
 from urllib.parse import unquote
 
@@ -26,11 +27,22 @@ def file_variables(path: str) -> dict[str, Value]:
 
 def stored_path(path: str, glob: Glob, secrets: Secrets) -> str:
     """The path as it is stored in a unit's key and in `_file`, with each secret replaced by its fingerprint."""
+    return path_masker(glob, secrets)(path)
+
+
+def path_masker(glob: Glob, secrets: Secrets) -> Callable[[str], str]:
+    """`stored_path` for many paths. It also masks a rendered glob, in which a secret's wildcards are escaped."""
     names = sorted(name[1] for name in glob.names | glob.optional_names if name[0] == "env" and name[1:])
-    for value in (*map(secrets.find_env, names), *map(secrets.decrypt, glob.ciphertexts)):
-        if value and (part := value.strip("/.")):
-            path = path.replace(part, fingerprint(part))
-    return path
+    values = (*map(secrets.find_env, names), *map(secrets.decrypt, glob.ciphertexts))
+    parts = filter(None, (value and value.strip("/.") for value in values))
+    masks = [(form, fingerprint(part)) for part in parts for form in dict.fromkeys((escape(part), part))]
+
+    def mask(path: str) -> str:
+        for secret, replacement in masks:
+            path = path.replace(secret, replacement)
+        return path
+
+    return mask
 
 
 def keep_loaded_keys(files: Mapping[Key, Item], loaded: Collection[Key]) -> dict[Key, Item]:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
@@ -12,8 +12,9 @@ from tidebook.errors import Failure, Transient
 from tidebook.planning.units import ALWAYS
 from tidebook.receipts import DestinationState
 from tidebook.sources.files import arrival
+from tidebook.sources.files.manifest import FileManifest, LoadedFile, open_with_checksum
 from tidebook.sources.files.matching import match_glob
-from tidebook.sources.files.paths import file_variables, partition_values, stored_path
+from tidebook.sources.files.paths import file_variables, partition_values, path_masker, stored_path
 from tidebook.sources.source import Source
 from tidebook.stores.locate import locate
 from tidebook.stores.store import Entry, Missing, Store
@@ -41,19 +42,30 @@ def list_items(context: ConnectorContext, config: FileSource) -> list[Item]:
     ]
 
 
+def build_manifest(
+    context: ConnectorContext, config: FileSource, pattern: str, files: Collection[Entry], checksums: Mapping[str, str]
+) -> FileManifest:
+    """Record the files of a window."""
+    mask = path_masker(config.files, context.scope.secrets)
+    loaded = {mask(file.path): LoadedFile(file.version, file.size, checksums.get(file.path)) for file in files}
+    controls = filter(None, {arrival.control_path(context, config, file.path) for file in files})
+    return FileManifest(mask(pattern), loaded, sorted(map(mask, controls)))
+
+
 class FileReader(Source[FileSource]):
     """Reads a unit's files, and fails if any is incomplete or changes meanwhile."""
 
     def __init__(self, context: ConnectorContext, config: FileSource) -> None:
         super().__init__(context, config)
         self._known_columns: list[str] = []
+        self._checksums: dict[str, str] = {}
 
     def read(self, context: UnitContext, state: DestinationState) -> Iterator["pa.RecordBatch"]:
         config, column_check = self.config, arrival.ColumnCheck()
         store, pattern = locate(context, config.connection, config.files.render(context.scope))
         counts: Counter[str | None] = Counter()
         self._known_columns = state.schema.names if state.schema else []
-        for file in self.files(context, store, pattern):
+        for file in (files := self.files(context, store, pattern)):
             control = arrival.control_path(context, config, file.path)
             counts[control] += 0
             for batch in self._read_unchanged(context, store, file):
@@ -65,6 +77,8 @@ class FileReader(Source[FileSource]):
         for control, rows in counts.items():
             if control and config.format != "raw":
                 arrival.check_count(store, control, rows)
+        if context.load.window:
+            self.watermark = build_manifest(context, config, pattern, files, self._checksums).to_json()
 
     def files(self, context: UnitContext, store: Store, pattern: str) -> list[Entry]:
         """The unit's files. Raises Missing if there are none, and Transient if one has not arrived completely."""
@@ -113,7 +127,8 @@ class FileReader(Source[FileSource]):
         stored = stored_path(file.path, config.files, context.scope.secrets)
         partitions = {} if config.format == "raw" else partition_values(stored)
         with ExitStack() as opened:
-            stream = opened.enter_context(store.open(file.path))
+            opening = open_with_checksum(store, file.path, self._checksums) if context.load.window else None
+            stream = opened.enter_context(opening or store.open(file.path))
             if config.decrypt:
                 stream = opened.enter_context(gpg.decrypt(context, config.decrypt, stream, name, file.size).open("rb"))
             for batch in read_rows(context, stream, name, config, allow_empty=allow_empty, known=self._known_columns):
