@@ -32,6 +32,7 @@ _COMMANDS = {
     "export": "components",
     "loop": "loop",
     "rename": "maintenance",
+    "revert": "maintenance",
     "prune": "maintenance",
     "ledger": "maintenance",
     "secret": "maintenance",

@@ -60,6 +60,11 @@ def is_customised(columns: pa.Schema) -> bool:
     return any(column.metadata for column in columns)
 
 
+def is_users_column(column: pa.Field) -> bool:
+    """Whether its owner gave the column a default or a primary key. A native type alone may come from a query."""
+    return bool(column.metadata) and not native_type(column)
+
+
 def native_type(column: pa.Field) -> str:
     """The engine's own name for the type of a customised column, or an empty string."""
     return str((column.metadata or {}).get(b"native", b"").decode())

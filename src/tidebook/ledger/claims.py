@@ -1,8 +1,8 @@
 """Recording attempts. An attempt claims its unit, so that no other runner does it at the same time."""
 
 import json
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from tidebook.errors import Stopped
 from tidebook.ledger.database import Repository, reads, writes
@@ -59,6 +59,14 @@ class Held(NamedTuple):
     """The answer to a request for a unit that another attempt has claimed."""
 
     run_id: int
+
+
+class HeldBack(NamedTuple):
+    """The success of an attempt whose rows are in a shadow table. It becomes the unit's when they are swapped in."""
+
+    claim: Claim
+    success: Success
+    columns: Mapping[str, Any]
 
 
 class Abandoned(NamedTuple):
@@ -127,9 +135,19 @@ class Claims(Repository):
             raise Stopped(TAKEN_OVER)
 
     def complete(
-        self, claim: Claim, request: ClaimRequest, success: Success, rejected: int, warning: str | None
+        self,
+        claim: Claim,
+        request: ClaimRequest,
+        success: Success,
+        rejected: int,
+        warning: str | None,
+        held_back: list[HeldBack] | None = None,
     ) -> None:
-        """Record the attempt's success. Raises Stopped if the claim has been taken over."""
+        """Record the attempt's success. Raises Stopped if the claim has been taken over.
+
+        With `held_back`, the success is added to that list, and the unit stays as it was before the claim.
+        """
+        columns: dict[str, Any] = {"run_id": request.run_id, "attempt_id": claim.attempt_id, "warning": warning}
 
         def record() -> None:
             status = Status.WARNING if warning else Status.SUCCESS
@@ -139,11 +157,38 @@ class Claims(Repository):
                 *(status, warning, self.db.now, success.row_count, rejected, claim.attempt_id),
             ):
                 raise Stopped(TAKEN_OVER)
-            by = {"run_id": request.run_id, "attempt_id": claim.attempt_id}
-            Units(self.db).record_success(claim.series_id, claim.window, success, **by, warning=warning)
+            if held_back is None:
+                Units(self.db).record_success(claim.series_id, claim.window, success, **columns)
+            else:
+                self._unclaim(claim, request)
             self.db.send("DELETE FROM notes WHERE owner = ?", unit_owner(request.environment, request.unit))
 
         self.db.transact(record, write=True, lane=request.lane)
+        if held_back is not None:
+            held_back.append(HeldBack(claim, success, columns))
+
+    def _unclaim(self, claim: Claim, request: ClaimRequest) -> None:
+        unit = (claim.series_id, *claim.window)
+        self.db.send(
+            f"UPDATE units SET state = CASE failures WHEN 0 THEN 'done' ELSE 'failed' END WHERE {THE_UNIT}", *unit
+        )
+        self.db.send(f"DELETE FROM units WHERE {THE_UNIT} AND failures = 0 AND token IS NULL", *unit)
+        # The units that it is to replace, which may be the days of a month, remember whether anybody asked for that.
+        self.db.send(
+            "UPDATE units SET is_restating = ? WHERE series_id = ? AND window_start >= ? AND window_start < ?",
+            *(int(request.is_restatement), *unit),
+        )
+
+    @writes
+    def record_held_back(self, held_back: Iterable[HeldBack]) -> None:
+        for claim, success, columns in held_back:
+            Units(self.db).record_success(claim.series_id, claim.window, success, **columns)
+
+    @writes
+    def expect_restatement(self, environment: str, job: str) -> None:
+        """Count it as a restatement if any of the job's units turns out to have other rows in its destination."""
+        series = "SELECT id FROM series WHERE environment = ? AND job = ?"
+        self.db.rows(f"UPDATE units SET is_restating = 1 WHERE series_id IN ({series})", environment, job)
 
     @reads
     def list_done_since(self, environment: str, job: str, basis: str, since: Instant) -> set[Unit]:

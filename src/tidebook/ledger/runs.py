@@ -137,6 +137,20 @@ class Runs(Repository):
         return self.db.insert("steps", run_id=run_id, status=Status.RUNNING, started_at=self.db.now, **columns)
 
     @writes
+    def make_exclusive(self, step_id: int) -> bool:
+        """Keep other runs from starting the same step, and say whether those that are at it have ended.
+
+        Until then `exclusive` is 2. Steps in that state do not wait for each other, which would be a deadlock.
+        """
+        others = self.db.rows(
+            "SELECT 1 FROM steps own JOIN steps other USING (name, kind, environment, lane) WHERE own.id = ? "
+            "AND other.id <> own.id AND other.status = 'RUNNING' AND other.exclusive < 2",
+            step_id,
+        )
+        self.db.rows("UPDATE steps SET exclusive = ? WHERE id = ?", 2 if others else 1, step_id)
+        return not others
+
+    @writes
     def end_step(self, step_id: int, status: Status, message: str | None) -> None:
         sql = "UPDATE steps SET status = ?, message = ?, ended_at = ? WHERE id = ? AND status = 'RUNNING'"
         self.db.rows(sql, status, message, self.db.now, step_id)

@@ -50,8 +50,12 @@ class Table:
         return self._beside(f"_tidebook_seen_{self.name.name}")
 
     def shadow(self, job: str) -> Self:
-        """Where a job's `--full` run writes."""
+        """Where a job's rebuild writes."""
         return self._beside(f"_tidebook_full_{_digest(job)}_{self.name.name}")
+
+    def previous(self) -> Self:
+        """The table as it was before its last automatic rebuild."""
+        return self._beside(f"_tidebook_previous_{self.name.name}")
 
     def _beside(self, name: str) -> Self:
         if (longest := self.database.longest_name) and len(name.encode()) > longest:

@@ -30,10 +30,14 @@ class Pruned(NamedTuple):
     """The logs, of any age, that were over the size limit."""
     log_bytes_left: int
     """The size of the remaining logs, in all environments."""
+    previous_tables: list[str]
+    """The tables whose copy from before a rebuild was dropped."""
 
 
 def prune(runtime: Runtime, older_than: str, now: Instant | None, dry_run: bool) -> Pruned:
-    """Remove the runs and logs that are older than a duration, and shorten oversized logs."""
+    """Remove the runs, logs and previous tables that are older than a duration, and shorten oversized logs."""
+    from tidebook.operations.previous_tables import prune_previous_tables
+
     if not isinstance(older_than, str):
         raise UsageError('`older_than` takes an ISO 8601 duration as text, such as "P30D".')
     with _reading_older_than():
@@ -65,7 +69,8 @@ def prune(runtime: Runtime, older_than: str, now: Instant | None, dry_run: bool)
     for run in old:  # A transaction for each, so that a live run's heartbeat never waits long.
         rows.update(ledger.pruning.count_rows(run) if dry_run else ledger.pruning.delete_run(run))
     counts = (rows[table] for table in ("runs", "steps", "attempts", "findings"))
-    return Pruned._make((before, *counts, len(sizes), sum(sizes), len(oversized), sum(logs.values())))
+    tables = list(prune_previous_tables(runtime, before, dry_run))
+    return Pruned._make((before, *counts, len(sizes), sum(sizes), len(oversized), sum(logs.values()), tables))
 
 
 @contextmanager

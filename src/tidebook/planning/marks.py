@@ -38,6 +38,9 @@ class Kind(StrEnum):
     PAST_FREEZE = "past freeze"
     """The window ended longer ago than `window.freeze`. It follows from the clock, so it is never stored."""
 
+    REVERTED = "reverted"
+    """`revert` has put the unit's earlier rows back. It is a cause too, since they are known not to be current."""
+
     OLDER_DEFINITION = "older definition"
     """The job was edited, and the edit applies only from now on."""
     UNTRACKED = "untracked"
@@ -51,9 +54,9 @@ class Kind(StrEnum):
     """The job reads `subject`, in which Tidebook cannot see changes."""
 
 
-CAUSES = (Kind.NEED, Kind.RESTATED, Kind.INPUT, Kind.UNBOUNDED, Kind.SOURCE, Kind.INCOMPLETE, Kind.EDITED)
+CAUSES = (Kind.NEED, Kind.RESTATED, Kind.INPUT, Kind.UNBOUNDED, Kind.SOURCE, Kind.INCOMPLETE, Kind.EDITED, Kind.REVERTED)
 """The kinds that call for a unit to be redone."""
-PROTECTIONS = (Kind.GONE, Kind.SNAPSHOT, Kind.PAST_FREEZE)
+PROTECTIONS = (Kind.GONE, Kind.SNAPSHOT, Kind.PAST_FREEZE, Kind.REVERTED)
 ABOUT_THE_JOB = (Kind.FOLLOWS, Kind.READS_ITSELF, Kind.UNSEEN)
 
 
@@ -83,6 +86,7 @@ _CLAUSES = {
     Kind.GONE: "rows that it was built from are gone from `{}`",
     Kind.SNAPSHOT: "it is a snapshot, since {}",
     Kind.PAST_FREEZE: "it is older than `window.freeze`",
+    Kind.REVERTED: "`tidebook revert` put its earlier rows back",
     Kind.OLDER_DEFINITION: "it was built with an older definition of the job",
     Kind.UNTRACKED: "it was built before changes were tracked",
     Kind.FOLLOWS: "it follows the changes that `{}` makes",

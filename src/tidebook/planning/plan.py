@@ -29,6 +29,11 @@ class Reason(StrEnum):
     ASKED = "asked for"
     LEFT_OVER = "left over"
 
+    @property
+    def is_routine(self) -> bool:
+        """Whether the unit is done, and is repeated only in case its source has more."""
+        return self in (Reason.IN_GRACE, Reason.OPEN, Reason.EVERY_RUN)
+
 
 UNDONE = (Reason.NEW, Reason.FAILED, Reason.RUNNING, Reason.STALE, Reason.LEFT_OVER)
 

@@ -5,7 +5,6 @@ import os
 import threading
 import time
 import traceback
-from bisect import bisect_left, bisect_right
 from collections.abc import Generator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -15,7 +14,7 @@ from typing import TypeAlias, TypeVar
 from tidebook.config.sql_files import with_sql_location
 from tidebook.context import Item, StopSignal
 from tidebook.errors import Conflict, Failure, Stopped, TidebookError, Transient
-from tidebook.ledger.claims import Claim, ClaimRequest, Held
+from tidebook.ledger.claims import Claim, ClaimRequest, Held, HeldBack
 from tidebook.ledger.notes import unit_owner
 from tidebook.ledger.runs import Status
 from tidebook.ledger.units import Success
@@ -29,7 +28,7 @@ from tidebook.runner.explain import explain_params
 from tidebook.runner.logs import LogFile, log_path
 from tidebook.runner.results import UnitResult
 from tidebook.runner.run import POLL_SECONDS, Run
-from tidebook.runner.staleness import Verdicts
+from tidebook.runner.staleness import Verdicts, verdicts_within
 from tidebook.runner.suggested_commands import rebuild_command
 from tidebook.task import Deferred, Outcome, Task
 from tidebook.templates import Scope
@@ -64,6 +63,8 @@ class JobStep:
     first: Unit | None
     """The first unit of the plan."""
     first_was_tried: threading.Event = field(default_factory=threading.Event)
+    held_back: list[HeldBack] | None = None
+    """In an automatic rebuild, the successes that wait for the swap."""
 
     @cached_property
     def recorded_params(self) -> list[str]:
@@ -76,10 +77,7 @@ class JobStep:
 
     def stale_parts(self, unit: Unit) -> list[Verdict]:
         """The verdicts on the stale units that this one replaces: itself, or the days of a month."""
-        verdicts = self.verdicts.get(unit.key, ())
-        first = bisect_right(verdicts, unit.window.start, key=lambda verdict: verdict.record.window.end)
-        last = bisect_left(verdicts, unit.window.end, key=lambda verdict: verdict.record.window.start)
-        return [verdict for verdict in verdicts[first:last] if verdict.state == "stale"]
+        return [verdict for verdict in verdicts_within(self.verdicts, unit) if verdict.state == "stale"]
 
     def item(self, key: Key) -> Item:
         """The file or row of a key. A unit may be asked for although that is no longer found."""
@@ -157,7 +155,7 @@ class Attempt:
         message = outcome.warning and runtime.secrets.mask(outcome.warning)
         done = (request.token, runtime.as_of, claim.began_at, request.basis, self._item.version)
         success = Success(*done, outcome.rows, outcome.checksum, outcome.watermark)
-        self._run.ledger.claims.complete(claim, request, success, outcome.rejected, message)
+        self._run.ledger.claims.complete(claim, request, success, outcome.rejected, message, self._step.held_back)
         status = Status.WARNING if message else Status.SUCCESS
         rows = "" if outcome.rows is None else f", {counted(outcome.rows, 'row')}"
         log.info(f"{status}{rows}{f': {message}' if message else ''}")
@@ -231,7 +229,7 @@ class Attempt:
             basis=self._request.basis,
             version=self._item.version,
             repair=self._bound.options.repair,
-            rebuild=self._bound.full,
+            rebuild=self._bound.full or self._step.held_back is not None,
             follows_change=bool(self._bound.job.table_source)
             and any(verdict.has(Kind.INPUT, Kind.UNBOUNDED, Kind.EDITED) for verdict in self._stale),
             shares_session=self._bound.options.session,

@@ -88,6 +88,11 @@ class RunOptions:
     revisit: bool = False
     """The date has been done before, so a job that otherwise runs every time runs only if it is stale or failed."""
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether the caller has named the units to do, as for a backfill or a repair, so that no others may run."""
+        return self.redo or self.within is not None or self.only is not None
+
 
 class BoundJob:
     """A job whose parameters are resolved for one set of options. Groups and batches bind an empty job."""

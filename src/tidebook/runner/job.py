@@ -16,6 +16,7 @@ from tidebook.runner.attempt import JobStep, cursor_value
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.dask import threads_for
 from tidebook.runner.earlier_settings import choose_sql_zone
+from tidebook.runner.edit_rebuild import applies_edit, begin_rebuild, rebuild_edited
 from tidebook.runner.ledger_sync import sync_ledger, sync_ledger_once
 from tidebook.runner.notices import (
     describe_backfill_left,
@@ -77,6 +78,9 @@ def _plan_and_execute(
     bound.sql_zone = zone or choose_sql_zone(bound, histories)
     guards.check_not_renamed(bound, is_new=not histories and not bound.full)
     planned = planner.plan(histories)
+    if applies_edit(planner.verdicts, planned) and not step.exclusive:
+        begin_rebuild(run, step_id, planner, planned)
+        return _plan_and_execute(run, step._replace(exclusive=True), step_id, planner, needs)
     report_edit(bound, histories)
     report_restored_params(bound, planned)
     if not planned and not histories:
@@ -97,7 +101,8 @@ def _plan_and_execute(
         resumed_from=_resumed_from(run, bound, step),
         first=planned[0].unit if planned else None,
     )
-    results, untried = _execute(job_step, planned) if planned else ([], 0)
+    execute = partial(rebuild_edited, execute=_execute) if applies_edit(planner.verdicts, planned) else _execute
+    results, untried = execute(job_step, planned) if planned else ([], 0)
     questions = open_questions(bound, tidy_marks(bound))
     suggest_skip(bound, planned, results)
     if len(planned) == job.max_units and any(one.reason == Reason.NEW for one in planner.plan(planner.histories())):

@@ -8,13 +8,14 @@ from tidebook.config.components import session_outputs
 from tidebook.context import MOVED, ConnectorContext, Item
 from tidebook.errors import Failure, UsageError, suggest
 from tidebook.planning.history import History, Record
+from tidebook.planning.marks import Kind
 from tidebook.planning.plan import UNDONE, Planned, Reason, Rules, Series, pending_ranges, plan
 from tidebook.planning.units import ALWAYS, Key, Window, make_key, merge_windows, overlaps_any
 from tidebook.runner import guards
 from tidebook.runner.bound_job import SESSION_VERSION_PREFIX, BoundJob, unknown_key_error
 from tidebook.runner.earlier_settings import EarlierParams
 from tidebook.runner.needs import RelatedKeys
-from tidebook.runner.staleness import Verdicts, judge_units
+from tidebook.runner.staleness import Verdicts, judge_units, verdicts_within
 from tidebook.templates.values import Value, as_time
 from tidebook.times import DAY, HOUR, Duration, iso
 
@@ -190,6 +191,10 @@ class JobPlanner:
             self._drop_outdated_history(one) for one in self.series(histories) if not self.items[one.key].waits_for
         ]
         planned = plan(self.job.name, series, self.rules, None if options.redo or bound.full else self.job.max_units)
+        if self.verdicts and not options.redo:
+            planned = [one for one in planned if not self._stays_reverted(one)]
+        if self.verdicts and not options.is_partial:
+            planned = self._add_edited_units(planned, histories)
         if earlier:
             planned = [one for one in planned if earlier.values_for(one.unit) == options.restored]
         guards.check_window_edges(bound, planned, histories)
@@ -197,6 +202,34 @@ class JobPlanner:
         if self.job.settles or options.revisit:
             guards.check_not_rekeyed(bound, planned, histories)
         return planned
+
+    def _stays_reverted(self, planned: Planned) -> bool:
+        """What `revert` put back is kept even from the runs that would repeat it anyway."""
+        verdicts = verdicts_within(self.verdicts, planned.unit)
+        return planned.reason.is_routine and any(verdict.has(Kind.REVERTED) for verdict in verdicts)
+
+    def _add_edited_units(self, planned: list[Planned], histories: dict[Key, History]) -> list[Planned]:
+        """An edited model is rebuilt as a whole, whatever the run's date or `max_units`."""
+
+        def undated(key: Key) -> Key:
+            return tuple(pair for pair in key if pair[0] != "business_date")
+
+        any_date = set(map(undated, self.items)) if self.bound.unit_keys.is_dated and not self.job.each_row else ()
+        chosen = {one.unit: one for one in planned}
+        for key, verdicts in self.verdicts.items():
+            edited = merge_windows(
+                one.record.window for one in verdicts if one.state == "stale" and one.has(Kind.EDITED)
+            )
+            if edited and (key in self.items or undated(key) in any_date):
+                rules = replace(self.rules, within=Window(edited[0].start, edited[-1].end) if self.job.window else None)
+                series = Series(key, histories[key], self.items[key].version if key in self.items else None)
+                for one in plan(self.job.name, [series], rules):
+                    if one.unit not in chosen and overlaps_any(edited, one.unit.window):
+                        chosen[one.unit] = one
+        if self.job.settles:
+            added = [(unit.key, unit.window) for unit in list(chosen)[len(planned) :]]
+            guards.check_parameters(self.bound, added, histories, among=None)
+        return sorted(chosen.values(), key=lambda one: one.unit.window)
 
     def preview_plan(self) -> list[Planned]:
         """The plan, for a command that runs nothing. It is empty if the keys come from a table not yet made."""

@@ -1,12 +1,13 @@
 """Which of a job's finished units are stale, frozen or outdated, according to the marks on them."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from tidebook.config.job import Job
 from tidebook.planning.marks import ABOUT_THE_JOB, CAUSES, Kind, Mark, Policy, Verdict, judge
-from tidebook.planning.units import ALWAYS, Key, Window
+from tidebook.planning.units import ALWAYS, Key, Unit, Window
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.needs import find_need_marks, save_freshness_mark
 from tidebook.times import shift
@@ -63,6 +64,13 @@ def judge_units(bound: BoundJob, *, everything: bool = False) -> Verdicts:
             need_has_changed = any(mark.kind == Kind.NEED for mark in found)
             verdicts[key].append(judge(record, own, policy, need_has_changed=need_has_changed))
     return {key: sorted(found, key=lambda verdict: verdict.record.window) for key, found in verdicts.items()}
+
+
+def verdicts_within(verdicts: Verdicts, unit: Unit) -> Sequence[Verdict]:
+    """The verdicts on the units that this one replaces: itself, or the days of a month."""
+    found = verdicts.get(unit.key, ())
+    first = bisect_right(found, unit.window.start, key=lambda verdict: verdict.record.window.end)
+    return found[first : bisect_left(found, unit.window.end, key=lambda verdict: verdict.record.window.start)]
 
 
 def _policy(bound: BoundJob, marks: Sequence[Mark]) -> Policy:

@@ -1,4 +1,4 @@
-"""Maintenance commands: `rename`, `prune`, `ledger` and `secret`."""
+"""Maintenance commands: `rename`, `revert`, `prune`, `ledger` and `secret`."""
 
 import sys
 from datetime import UTC
@@ -21,11 +21,20 @@ def rename(old: str, new: str) -> None:
 
 
 @click.command()
+@click.argument("job")
+@project_options
+def revert(job: str) -> None:
+    """Go back to a model's rows from before its last rebuild after an edit."""
+    count = open_project().revert(job)
+    print_result({"reverted": count}, f"{job}: put back {counted(count, 'unit')}, frozen until a backfill or --full.")
+
+
+@click.command()
 @click.option("--older-than", metavar="DURATION", default="P90D", show_default=True, help="An ISO 8601 duration.")
 @click.option("--dry-run", is_flag=True, help="Only count what would be removed.")
 @project_options
 def prune(older_than: str, dry_run: bool) -> None:
-    """Remove old runs, attempts, findings and logs. The state of units is kept."""
+    """Remove old runs, attempts, findings, logs and previous tables. The state of units is kept."""
     pruned = open_project().prune(older_than, dry_run=dry_run)
     if wants_json():
         from tidebook.reports.serializers import serialize_time
@@ -36,7 +45,10 @@ def prune(older_than: str, dry_run: bool) -> None:
     what = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
     size = f" ({pruned.log_bytes / 1e6:,.1f} MB)" if pruned.log_bytes >= 1e5 else ""
     said = f"{'Would remove' if dry_run else 'Removed'} {what}{size}" if what else "There is nothing to remove"
-    click.echo(f"{said} from before {format_time(pruned.before, UTC)} UTC.")
+    if what or not pruned.previous_tables:
+        click.echo(f"{said} from before {format_time(pruned.before, UTC)} UTC.")
+    for table in pruned.previous_tables:
+        click.echo(f"{'Would drop' if dry_run else 'Dropped'} the previous version of {table}.")
     if pruned.shortened_logs:
         logs = counted(pruned.shortened_logs, "oversized log file")
         click.echo(f"{'Would cut' if dry_run else 'Cut'} the middle out of {logs}.")

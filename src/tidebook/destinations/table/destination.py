@@ -11,6 +11,7 @@ from tidebook.context import ConnectorContext, UnitContext
 from tidebook.destinations.table import rebuild
 from tidebook.destinations.table.column_notes import ColumnNotesTable
 from tidebook.destinations.table.in_place import QueryResult, can_load_in_place, run_query
+from tidebook.destinations.table.partial_rebuild import PartialRebuild
 from tidebook.destinations.table.receipts import Receipts
 from tidebook.destinations.table.table import LoadedTable
 from tidebook.destinations.table.transaction import DatabaseTransaction
@@ -196,15 +197,16 @@ class TableWriter(Destination[TableDestination]):
     def rename(self, environment: str, old: str, new: str) -> None:
         if self._address.is_absent:
             return
-        with self._locked() as table:
-            database, receipts = table.database, table.receipts.select() if table.has_units else []
-            renamed = renamed_receipts(receipts, environment, old, new, self.target)
-            label = database.concat(database.literal(new), f"substr({UNIT}, {len(old) + 1})")
-            for part in (table, table.rejects(), table.sightings()):
-                if part.has_units:
-                    database.execute(f"update {part.sql} set {UNIT} = {label} where {part.of_units(renamed)}")
-            table.receipts.remove([*renamed, *(receipt.unit.id for receipt in renamed.values())])
-            table.receipts.write(*renamed.values())
+        with self._locked() as live:
+            for table in (live, live.previous()):
+                database, receipts = table.database, table.receipts.select() if table.has_units else []
+                renamed = renamed_receipts(receipts, environment, old, new, self.target)
+                label = database.concat(database.literal(new), f"substr({UNIT}, {len(old) + 1})")
+                for part in (table, table.rejects(), table.sightings()):
+                    if part.has_units:
+                        database.execute(f"update {part.sql} set {UNIT} = {label} where {part.of_units(renamed)}")
+                table.receipts.remove([*renamed, *(receipt.unit.id for receipt in renamed.values())])
+                table.receipts.write(*renamed.values())
 
     def begin_rebuild(self, job: str) -> None:
         if not self._address.is_absent:
@@ -214,8 +216,26 @@ class TableWriter(Destination[TableDestination]):
     def finish_rebuild(self, job: str, keep: Collection[str]) -> None:
         with self._locked() as live:
             if (shadow := live.shadow(job)).exists:
-                rebuild.swap_in(self.config, live, shadow, [other for other in keep if other != job])
+                rebuild.finish_full(self.config, live, shadow, [other for other in keep if other != job])
                 rebuild.discard(live.shadow(job))
+
+    @contextmanager
+    def rebuilding(self, job: str) -> Iterator[PartialRebuild]:
+        """Lock the table for one step of an automatic rebuild."""
+        with self._locked() as live:
+            yield PartialRebuild(self.config, live, self.context.environment, job)
+
+    def previous_receipts(self) -> list[Receipt]:
+        """The receipts of the copy that the last automatic rebuild kept. Their `changed_at` is when it was made."""
+        with self._reading() as table:
+            return previous.receipts.select() if table and (previous := table.previous()).has_units else []
+
+    def drop_previous(self, before: Instant) -> bool:
+        """Drop that copy if it was made before a time, and say whether it was."""
+        with self._locked() as live:
+            if is_old := bool((previous := live.previous()).receipts.select(f"changed_at < {before:d}")):
+                rebuild.discard(previous)
+            return is_old
 
     @contextmanager
     def _locked(self) -> Iterator[LoadedTable]:

@@ -1,71 +1,135 @@
-"""`--full`: units are written to a shadow table, which then takes the table's place at once."""
+"""Rebuilds: units are written to a shadow table, which then takes the table's place at once.
 
-from collections.abc import Collection
+`--full` replaces all of a job's rows. An automatic rebuild, after an edit, replaces only those of the units in the
+shadow table, and keeps a copy of the table as it was.
+"""
+
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from tidebook.config.tables import TableDestination, TableName
 from tidebook.destinations.table.table import LoadedTable
-from tidebook.engines.columns import UNIT, UNIT_COLUMN, by_name, content, is_customised
+from tidebook.engines.columns import UNIT, UNIT_COLUMN, by_name, content, is_customised, is_users_column
 from tidebook.errors import Failure
 from tidebook.load.destination import empty_rebuild
 from tidebook.load.modes.merge import drop_losers
-from tidebook.receipts import NO_ROWS
+from tidebook.receipts import NO_ROWS, Receipt
+from tidebook.rows.tallies import differs
+from tidebook.times import now
 
 
-def discard(shadow: LoadedTable) -> None:
-    """Drop a shadow table, with its rejects, sightings and receipts."""
-    for table in (shadow, shadow.rejects(), shadow.sightings()):
-        if table.exists:
-            table.database.drop(table.name)
-    shadow.receipts.remove()
+class Kept(NamedTuple):
+    """What a swap carries over from the live table."""
+
+    rows: str
+    """An SQL condition."""
+    receipts: Sequence[Receipt]
 
 
-def swap_in(config: TableDestination, live: LoadedTable, shadow: LoadedTable, keep: Collection[str]) -> None:
-    """Replace the rows of all jobs but those in `keep`. Call this in a transaction that locks the live table."""
-    kept = " or ".join([f"{UNIT} is null", *(_of_job(live, job) for job in keep)])
+def discard(table: LoadedTable) -> None:
+    """Drop a shadow or previous table, with its rejects, sightings and receipts."""
+    table.receipts.remove()  # First, because MySQL commits at a drop, and they must not outlive their rows.
+    for part in (table, table.rejects(), table.sightings()):
+        if part.exists:
+            table.database.drop(part.name)
+
+
+def finish_full(config: TableDestination, live: LoadedTable, shadow: LoadedTable, keep: Collection[str]) -> None:
+    """Replace the rows of all jobs but those in `keep`."""
+    kept = " or ".join([f"{UNIT} is null", *(of_job(live, job) for job in keep)])
     if config.write_mode == "overwrite":
         kept = "1 = 0"
     if live.exists:
         live.fit(pa.schema([]))
         if not config.allow_empty and not shadow.has_rows() and live.has_rows(f"not ({kept})"):
             raise empty_rebuild(live.name)
-    rebuilt = shadow.receipts.select()
     others = [receipt for receipt in live.receipts.select() if receipt.unit.job in keep and live.exists]
-    is_mixed = live.exists and live.has_rows(kept)
+    swap_in(config, live, shadow, Kept(kept, others), is_automatic=False)
+    discard(live.previous())
+
+
+def swap_in(
+    config: TableDestination, live: LoadedTable, shadow: LoadedTable, kept: Kept, *, is_automatic: bool
+) -> None:
+    """Give the live table the shadow's rows and the kept ones. Call this in a transaction that locks the live table."""
+    is_mixed = live.exists and live.has_rows(kept.rows)
+    damaged = _find_damaged(live, kept) if is_automatic and is_mixed else set()
     if is_mixed:
-        _take_kept_rows(config, live, shadow, kept)
-    companions = [(live.rejects(), shadow.rejects()), (live.sightings(), shadow.sightings())]
-    for old, new in companions:
+        _take_kept_rows(config, live, shadow, kept.rows)
+    for old, new in _companions(live, shadow):
         if new.exists:
             old.fit(new.columns)
+    if is_automatic:
+        _keep_previous(live)
+    _replace(live, shadow, is_automatic=is_automatic)
+    take_receipts(live, shadow, kept, recount=is_mixed or bool(kept.receipts), damaged=damaged)
 
-    _replace(live, shadow)
-    for old, new in companions:
+
+def take_receipts(
+    live: LoadedTable, shadow: LoadedTable, kept: Kept, *, recount: bool, damaged: Collection[str] = ()
+) -> None:
+    """The last step of a swap: move the shadow's receipts, rejects and sightings to the live table."""
+    for old, new in _companions(live, shadow):
         if old.has_units:
-            old.delete(f"not ({kept})")
+            old.delete(f"not ({kept.rows})")
         if new.exists:
             _copy(new, old)
-    receipts = [*rebuilt, *others]
-    if is_mixed or others or is_customised(live.columns):
+    receipts = [*shadow.receipts.select(), *kept.receipts]
+    if recount or is_customised(live.columns):
         held = live.tallies()
-        receipts = [replace(receipt, held=held.get(receipt.unit.id, NO_ROWS)) for receipt in receipts]
+        receipts = [
+            one if one.unit.id in damaged else replace(one, held=held.get(one.unit.id, NO_ROWS)) for one in receipts
+        ]
     live.receipts.remove()
     live.receipts.write(*receipts)
+    shadow.receipts.remove()
 
 
-def _of_job(table: LoadedTable, job: str) -> str:
+def _companions(one: LoadedTable, other: LoadedTable) -> list[tuple[LoadedTable, LoadedTable]]:
+    return [(one.rejects(), other.rejects()), (one.sightings(), other.sightings())]
+
+
+def _find_damaged(live: LoadedTable, kept: Kept) -> set[str]:
+    """The kept units whose rows differ from their receipts. Counting them again would hide that from `verify`."""
+    found = live.tallies(f"({kept.rows})")
+    return {one.unit.id for one in kept.receipts if differs(one.held, found.get(one.unit.id, NO_ROWS))}
+
+
+def _keep_previous(live: LoadedTable) -> None:
+    """Copy the live table. The `changed_at` of the copy's receipts says when that was."""
+    discard(live.previous())
+    copied_at = now()
+    copy_table(live, live.previous(), "1 = 1", [replace(one, changed_at=copied_at) for one in live.receipts.select()])
+
+
+def copy_table(source: LoadedTable, target: LoadedTable, condition: str, receipts: Sequence[Receipt]) -> None:
+    """Create a table from some of another's rows, with their rejects and these receipts."""
+    pairs = [(old, new) for old, new in ((source, target), *_companions(source, target)) if old.has_units]
+    for old, new in pairs:
+        new.fit(old.columns)
+    for old, new in pairs:
+        _copy(old, new, condition)
+    target.receipts.write(*receipts)
+
+
+def filled_columns(table: LoadedTable, condition: str) -> pa.Schema:
+    """The columns in which any row that meets the condition has a value."""
+    counts = ", ".join(f"count({table.database.quote(name)})" for name in table.columns.names)
+    (filled,) = table.database.fetch(f"select {counts} from {table.sql} where {condition}")
+    return pa.schema(column for column, count in zip(table.columns, filled, strict=True) if count)
+
+
+def of_job(table: LoadedTable, job: str) -> str:
     literal = table.database.literal
     return f"{UNIT} = {literal(job)} or substr({UNIT}, 1, {len(job) + 1}) = {literal(job + '/')}"
 
 
 def _take_kept_rows(config: TableDestination, live: LoadedTable, shadow: LoadedTable, kept: str) -> None:
     """Copy the rows that meet `kept` into the shadow table, merging them by key if it has one."""
-    database = live.database
-    counts = ", ".join(f"count({database.quote(name)})" for name in live.columns.names)
-    (filled,) = database.fetch(f"select {counts} from {live.sql} where {kept}")
-    columns = pa.schema(column for column, count in zip(live.columns, filled, strict=True) if count)
+    database, columns = live.database, filled_columns(live, kept)
     shadow.fit(columns)
     if not config.key or not shadow.has_rows():
         _copy(live, shadow, kept, columns)
@@ -88,19 +152,24 @@ def _take_kept_rows(config: TableDestination, live: LoadedTable, shadow: LoadedT
         shadow.upsert(new, key, names)
 
 
-def _replace(live: LoadedTable, shadow: LoadedTable) -> None:
+def _replace(live: LoadedTable, shadow: LoadedTable, *, is_automatic: bool) -> None:
     """Give the live table the shadow's rows. It is refilled if it can be, which keeps its indexes and grants."""
     database, new = live.database, by_name(shadow.columns)
     lasting = all(
-        column.metadata if name not in new else column.type == new[name].type or pa.types.is_null(new[name].type)
+        (is_users_column(column) if is_automatic else column.metadata)
+        if name not in new
+        else column.type == new[name].type or pa.types.is_null(new[name].type)
         for name, column in by_name(live.columns).items()
     )
-    if live.exists and (lasting or not shadow.has_rows()):
+    if live.exists and (lasting or not (is_automatic or shadow.has_rows())):
         live.fit(shadow.columns)
         live.delete("1 = 1")
         _copy(shadow, live)
         return
-    live.receipts.remove()  # First, because MySQL commits here, and they must not outlive their rows.
+    # MySQL commits here. If it is then killed, the next run repeats a `--full` for lack of receipts. It finishes an
+    # automatic rebuild, which cannot do without those of the kept rows.
+    if not is_automatic:
+        live.receipts.remove()
     database.swap(shadow.name, live.name)
     live.refresh()
     database.index(live.name, [UNIT_COLUMN])

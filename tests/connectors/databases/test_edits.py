@@ -1,0 +1,276 @@
+"""An edited model is rebuilt beside its table and swapped in. What is not rebuilt is carried over."""
+
+import os
+import signal
+
+import pytest
+
+from support.databases import only
+from support.killed import sweep
+from support.project import finish
+
+NOW = ("--now", "2026-01-05")
+DAYS = ["2026-01-01", "2026-01-02", "2026-01-03", "2026-01-04"]
+FREEZE = ", freeze: P2D"
+"""It freezes the first two days."""
+duckdb = only("duckdb")
+
+
+class Model:
+    """The job and table `m`, over one source row a day, with a command that needs it."""
+
+    def __init__(self, project, db):
+        self.project, self.db, self.sql = project, db, None
+        db("create table src (day varchar(10), id int, n int)")
+        db("insert into src values " + ", ".join(f"('{day}', {n}, {n}0)" for n, day in enumerate(DAYS, 1)))
+
+    def define(self, columns, *, where="", window="", to="", keys="", start="2026-01-01", jobs=""):
+        sql = f"select id, {columns} from src where day = ${{window.start.date}}{where}"
+        self.project.configure(f"""
+            connections: {{warehouse: {{url: "{self.db.url}"}}}}
+            jobs:
+              m: {{from: {{sql: "{sql}"}}, to: {{table: m{to}}}, window: {{start: {start}{window}}}{keys}}}
+              send: {{shell: "echo sent >> sent", needs: m, window: {{start: {start}}}}}
+              {jobs}
+        """)
+        if self.sql not in (None, sql):
+            mark_edited(self.project)
+        self.sql = sql
+
+    def __call__(self, *args, **options):
+        return self.project(*args, *NOW, **options)
+
+    def backfill(self, first, last, **options):
+        return self("backfill", "m", "--start", DAYS[first - 1], "--end", DAYS[last - 1], **options)
+
+    def columns(self, table="m"):
+        return set(self.project.json("query", f"select * from {table} limit 1")[0]) - {"id", "_unit"}
+
+    def values(self, column, table="m"):
+        return [value for (value,) in self.db(f"select {column} from {table} order by id")]
+
+    def attempts(self):
+        return len(self.project.json("history", "m", "--attempts"))
+
+
+def mark_edited(project):
+    import sqlite3, time
+
+    with sqlite3.connect(project.root / ".tidebook/ledger.db") as db:
+        db.execute(
+            "insert into marks values ('default', 'm', 'edit', null, ?, ?, ?, 'edited', '')",
+            (-(2**61), 2**61, time.time_ns() // 1000),
+        )
+    db.close()
+
+
+@pytest.fixture
+def model(project, db):
+    return Model(project, db)
+
+
+def built(model, **settings):
+    model.define("n as amount", **settings)
+    model("run")
+
+
+def test_an_edit_swaps_in_the_new_columns_and_revert_goes_back(project, db, model):
+    built(model)
+    db("create view ids as select id from m")
+    model.define("cast(n + 1 as char(2)) as total", where=" and id > 1")
+    model("run")
+    assert (model.columns(), model.values("total")) == ({"total"}, ["21", "31", "41"])
+    assert model.values("id", "ids") == [2, 3, 4]
+    assert model.values("amount", "_tidebook_previous_m") == [10, 20, 30, 40]
+    model("verify")
+
+    db("update src set n = 0")
+    project("revert", "m")
+    model("verify")
+    model("run")
+    model.define("n as amount")
+    model("run")
+    assert (model.columns(), model.values("amount")) == ({"amount"}, [10, 20, 30, 40])
+    assert "revert" in model("status").out
+    assert len(project.lines("sent")) == 4
+    model.backfill(4, 4)
+    assert model.values("amount") == [10, 20, 30, 0]
+
+
+@pytest.mark.parametrize("to", ["", ", key: id, deletes: remove"])
+def test_rows_that_are_not_rebuilt_are_carried_over(project, db, model, to):
+    other = 'other: {from: {sql: "select 8 as id, 1 as extra"}, to: {table: m}}'
+    settings = {"window": FREEZE, "to": to, "jobs": other}
+    built(model, **settings)
+    db("insert into m (id, amount) values (9, 90)")
+    model.define("n + 1 as amount, 1 as flag", start=DAYS[1], **settings)
+    model("run", "m")
+    assert model.values("amount") == [10, 20, 31, 41, None, 90]
+    assert model.values("extra") == [None, None, None, None, 1, None]
+    model("verify")
+
+
+@pytest.mark.parametrize("to", ["", ", key: id, deletes: remove"])
+@only("duckdb", "sqlite", "postgresql", "mariadb")
+def test_it_stops_early_if_frozen_rows_would_lose_a_column_and_backfills_go_on(model, to):
+    built(model, window=FREEZE, to=to)
+    model.define("n as total", window=FREEZE, to=to)
+    before = model.attempts()
+    said = model("run", "m", status=1).text
+    for part in ("`amount`", "2026-01-01 to 2026-01-02", "window.freeze", "--start 2026-01-01 --end 2026-01-02"):
+        assert part in said
+    assert (model.columns(), model.attempts()) == ({"amount"}, before + 1)
+
+    model.backfill(1, 3)
+    assert (model.values("amount"), model.values("total")) == ([None, None, None, 40], [10, 20, 30, None])
+    model.backfill(4, 4)
+    assert (model.columns(), model.values("total")) == ({"total"}, [10, 20, 30, 40])
+    model("verify")
+
+
+@duckdb
+def test_a_type_that_does_not_hold_the_frozen_rows_stops_it_and_a_wider_one_does_not(model):
+    built(model, window=FREEZE)
+    model.define("'x' || n as amount", window=FREEZE)
+    assert "changes `amount` from int" in model("run", "m", status=1).text
+    model.define("n / 4 as amount", window=FREEZE)
+    model("run", "m")
+    assert model.values("amount") == [10, 20, 7.5, 10]
+    model("verify")
+
+
+@duckdb
+def test_a_backfill_does_not_empty_a_frozen_window(model):
+    built(model, window=FREEZE)
+    model.define("n as amount", where=" and id > 1", window=FREEZE)
+    assert "allow_empty" in model.backfill(1, 1, status=1).text
+    assert model.values("amount") == [10, 20, 30, 40]
+
+
+@duckdb
+def test_if_every_window_is_frozen_the_edit_applies_to_new_ones(project, db, model):
+    model.define("n as amount", window=", freeze: PT1H")
+    project("run", "--now", "2026-01-03")
+    model.define("n as total", window=", freeze: PT1H")
+    model("run")
+    assert (model.values("amount"), model.values("total")) == ([10, 20, None, None], [None, None, 30, 40])
+
+
+@duckdb
+def test_a_date_or_max_units_does_not_split_a_rebuild(model):
+    built(model)
+    model.define("n as total", keys=", max_units: 1")
+    model("run", "m", "--date", DAYS[1])
+    assert (model.columns(), model.values("total")) == ({"total"}, [10, 20, 30, 40])
+
+
+@duckdb
+def test_other_keys_are_carried_over(project, model):
+    keys = ", params: {shop: {scope: key, default: a}}"
+    model.define("n as amount, ${shop} as shop", keys=keys)
+    model("run", "m")
+    model("run", "m", "-p", "shop=b")
+    model.define("n + 1 as amount, ${shop} as shop", keys=keys)
+    model("run", "m")
+    assert project.rows("select shop, sum(amount)::int from m group by 1 order by 1") == [("a", 104), ("b", 100)]
+    model.define("n as total, ${shop} as shop", keys=keys)
+    assert "-p shop=b" in model("run", "m", status=1).text
+    model("verify", "m")
+
+
+@duckdb
+def test_an_overwritten_table_keeps_its_latest_window(model):
+    built(model, to=", mode: overwrite")
+    model.define("n as total", to=", mode: overwrite")
+    model.backfill(1, 1)
+    assert model.values("amount") == [40]
+    model("run", "m")
+    assert (model.columns(), model.values("total")) == ({"total"}, [40])
+    model("verify")
+
+
+@duckdb
+def test_a_failure_changes_nothing_here_or_downstream(project, model):
+    built(model)
+    model.define("case when id = 3 then error('no') else n + 1 end as total")
+    model("run", status=1)
+    assert model.values("amount") == [10, 20, 30, 40]
+    model("verify")
+    model.define("n + 0 as amount")
+    model("run")
+    assert "outdated" not in model("status", "--check").out.lower()
+    assert len(project.lines("sent")) == 4
+
+
+@duckdb
+def test_a_rebuild_does_not_hide_damage_to_carried_rows(db, model):
+    built(model, window=FREEZE)
+    db("update m set amount = 0 where id = 1")
+    model.define("n + 1 as amount", window=FREEZE)
+    model("run", "m")
+    assert "2026-01-01" in model("verify", status=1).out
+
+
+@only("duckdb", "postgresql", "mariadb")
+def test_a_kill_leaves_the_table_whole_and_the_next_run_finishes(project, model):
+    """Each round renames a column that the frozen rows do not have."""
+    built(model, window=FREEZE)
+    environment = {**os.environ, "KILL_IN": "tidebook.engines tidebook.load"}
+    for point in sweep():
+        before = model.values("amount")
+        model.define(f"n + {point} as amount, 1 as c{point}", window=FREEZE)
+        after = [10, 20, 30 + point, 40 + point]
+        finish(process := project.start("run", *NOW, kill_at=point, env=environment), None)
+        assert model.values("amount") in (before, after)
+        model("run")
+        assert (model.columns(), model.values("amount")) == ({"amount", f"c{point}"}, after)
+        assert model.values("amount", "_tidebook_previous_m") == before
+        model("verify")
+        if process.returncode != -signal.SIGKILL:
+            break
+    assert len(project.lines("sent")) == 4
+
+
+@only("sqlite", "postgresql")
+def test_two_runners_rebuild_once(project, model):
+    built(model)
+    before = model.attempts()
+    model.define("n as total", keys=", pause: PT0.2S")
+    for runner in [project.start("run", *NOW) for _ in range(2)]:
+        finish(runner)
+    assert (model.values("total"), model.attempts()) == ([10, 20, 30, 40], before + 4)
+    assert model.values("amount", "_tidebook_previous_m") == [10, 20, 30, 40]
+
+
+@duckdb
+def test_a_model_without_a_window_is_rebuilt_and_stays_reverted(project, model):
+    project.configure(
+        f"""
+        connections: {{warehouse: {{url: "{model.db.url}"}}}}
+        jobs: {{m: {{from: {{sql: select id, n as amount from src}}, to: {{table: m}}}}}}
+    """.replace("select id, n as amount from src", '"select id, n as amount from src"')
+    )
+    model("run")
+    project.edit("amount", "total")
+    mark_edited(project)
+    model("run")
+    assert model.columns() == {"total"}
+    project("revert", "m")
+    model("run")
+    assert model.columns() == {"amount"}
+    assert "run m --full" in model("status").out
+    model("run", "m", "--full")
+    assert model.columns() == {"total"}
+    assert "no previous table" in project("revert", "m", status=2).text
+
+
+@duckdb
+def test_prune_drops_the_previous_table_once_it_is_old(project, model):
+    built(model)
+    model.define("n as total")
+    model("run")
+    assert project.json("prune")["previous_tables"] == []
+    assert "Would drop the previous version of table m" in project("prune", "--older-than", "PT0S", "--dry-run").out
+    assert model.columns("_tidebook_previous_m") == {"amount"}
+    assert "Dropped the previous version of table m" in project("prune", "--older-than", "PT0S").out
+    project("query", "select * from _tidebook_previous_m", status=1)
