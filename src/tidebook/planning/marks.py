@@ -86,7 +86,7 @@ _CLAUSES = {
     Kind.GONE: "rows that it was built from are gone from `{}`",
     Kind.SNAPSHOT: "it is a snapshot, since {}",
     Kind.PAST_FREEZE: "it is older than `window.freeze`",
-    Kind.REVERTED: "`tidebook revert` put its earlier rows back",
+    Kind.REVERTED: "`tidebook revert` put its earlier rows back, and only a backfill or --full replaces them",
     Kind.OLDER_DEFINITION: "it was built with an older definition of the job",
     Kind.UNTRACKED: "it was built before changes were tracked",
     Kind.FOLLOWS: "it follows the changes that `{}` makes",

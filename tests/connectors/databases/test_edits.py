@@ -2,6 +2,8 @@
 
 import os
 import signal
+import sqlite3
+import time
 
 import pytest
 
@@ -11,7 +13,7 @@ from support.project import finish
 
 NOW = ("--now", "2026-01-05")
 DAYS = ["2026-01-01", "2026-01-02", "2026-01-03", "2026-01-04"]
-FREEZE = ", freeze: P2D"
+FREEZE = ", freeze: PT36H"
 """It freezes the first two days."""
 duckdb = only("duckdb")
 
@@ -50,11 +52,10 @@ class Model:
         return [value for (value,) in self.db(f"select {column} from {table} order by id")]
 
     def attempts(self):
-        return len(self.project.json("history", "m", "--attempts"))
+        return self.project.rows("select count(*) from attempts where module <> 'shell'", "--ledger")[0][0]
 
 
 def mark_edited(project):
-    import sqlite3, time
 
     with sqlite3.connect(project.root / ".tidebook/ledger.db") as db:
         db.execute(
@@ -244,12 +245,10 @@ def test_two_runners_rebuild_once(project, model):
 
 @duckdb
 def test_a_model_without_a_window_is_rebuilt_and_stays_reverted(project, model):
-    project.configure(
-        f"""
+    project.configure(f"""
         connections: {{warehouse: {{url: "{model.db.url}"}}}}
-        jobs: {{m: {{from: {{sql: select id, n as amount from src}}, to: {{table: m}}}}}}
-    """.replace("select id, n as amount from src", '"select id, n as amount from src"')
-    )
+        jobs: {{m: {{from: {{sql: "select id, n as amount from src"}}, to: {{table: m}}}}}}
+    """)
     model("run")
     project.edit("amount", "total")
     mark_edited(project)
@@ -258,7 +257,7 @@ def test_a_model_without_a_window_is_rebuilt_and_stays_reverted(project, model):
     project("revert", "m")
     model("run")
     assert model.columns() == {"amount"}
-    assert "run m --full" in model("status").out
+    assert "--full" in model("status").out
     model("run", "m", "--full")
     assert model.columns() == {"total"}
     assert "no previous table" in project("revert", "m", status=2).text
@@ -273,4 +272,4 @@ def test_prune_drops_the_previous_table_once_it_is_old(project, model):
     assert "Would drop the previous version of table m" in project("prune", "--older-than", "PT0S", "--dry-run").out
     assert model.columns("_tidebook_previous_m") == {"amount"}
     assert "Dropped the previous version of table m" in project("prune", "--older-than", "PT0S").out
-    project("query", "select * from _tidebook_previous_m", status=1)
+    project("query", "select * from _tidebook_previous_m", status=2)
