@@ -54,7 +54,16 @@ class Kind(StrEnum):
     """The job reads `subject`, in which Tidebook cannot see changes."""
 
 
-CAUSES = (Kind.NEED, Kind.RESTATED, Kind.INPUT, Kind.UNBOUNDED, Kind.SOURCE, Kind.INCOMPLETE, Kind.EDITED, Kind.REVERTED)
+CAUSES = (
+    Kind.NEED,
+    Kind.RESTATED,
+    Kind.INPUT,
+    Kind.UNBOUNDED,
+    Kind.SOURCE,
+    Kind.INCOMPLETE,
+    Kind.EDITED,
+    Kind.REVERTED,
+)
 """The kinds that call for a unit to be redone."""
 PROTECTIONS = (Kind.GONE, Kind.SNAPSHOT, Kind.PAST_FREEZE, Kind.REVERTED)
 ABOUT_THE_JOB = (Kind.FOLLOWS, Kind.READS_ITSELF, Kind.UNSEEN)

@@ -81,7 +81,7 @@ def _plan_and_execute(
     if applies_edit(planner.verdicts, planned) and not step.exclusive:
         begin_rebuild(run, step_id, planner, planned)
         return _plan_and_execute(run, step._replace(exclusive=True), step_id, planner, needs)
-    report_edit(bound, histories)
+    report_edit(bound, histories, is_applied=applies_edit(planner.verdicts, planned))
     report_restored_params(bound, planned)
     if not planned and not histories:
         report_no_units(planner)
