@@ -65,6 +65,8 @@ class RunOptions:
     """Only the keys that have these values."""
     only: tuple[Unit, ...] | None = None
     """Exactly these units."""
+    catches_up: bool = False
+    """The units of `only` went stale during this run."""
     redo: bool = False
     """Run units even if they are done, as a backfill does."""
     keeps_params: bool = False

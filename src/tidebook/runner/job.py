@@ -85,7 +85,7 @@ def _plan_and_execute(
     report_restored_params(bound, planned)
     if not planned and not histories:
         report_no_units(planner)
-    if len(planned) < job.min_units and not (bound.options.revisit or bound.options.only):
+    if len(planned) < job.min_units and not (bound.options.revisit or bound.options.only is not None):
         raise Failure(f"The job has {len(planned)} units to do, and `min_units` is {job.min_units}.")
     planned, waiting = _split_off_blocked(bound, planned, needs)
     threads = 1 if job.loads_in_order else threads_for(bound) if planned else bound.threads
@@ -113,7 +113,7 @@ def _plan_and_execute(
             result, status=Status.ABORTED, message=run.stop_reason + describe_backfill_left(bound, planned, results)
         )
     if questions and result.status == Status.SUCCESS:
-        return replace(result, status=Status.WARNING, message=" ".join(questions.values()))
+        return replace(result, status=Status.WARNING, message=" ".join(questions.values()), asks=True)
     return result
 
 

@@ -186,7 +186,7 @@ class JobPlanner:
             asked = whole if options.only is None else [(unit.key, unit.window) for unit in options.only]
             guards.check_parameters(bound, asked, histories, among=earlier.given if earlier else None)
         if options.only is not None:
-            return [Planned(unit, Reason.ASKED) for unit in options.only]
+            return [Planned(unit, Reason.STALE if options.catches_up else Reason.ASKED) for unit in options.only]
         series = [
             self._drop_outdated_history(one) for one in self.series(histories) if not self.items[one.key].waits_for
         ]

@@ -41,6 +41,8 @@ class Result:
     """Its failure stops its group, even a `partial` one."""
     recovers: bool = False
     """It ran only because another job failed."""
+    asks: bool = False
+    """A job whose units all succeeded, and whose WARNING is for an open question."""
     not_started: Sequence[str] = ()
     """The members of a group or stage that did not start."""
 

@@ -15,6 +15,7 @@ from tidebook.runner.alerts import queue_alerts, send_alerts
 from tidebook.runner.backfill import bind_earlier_params, record_backfill
 from tidebook.runner.bound_job import BoundJob, RunOptions
 from tidebook.runner.flows.batch import BatchNode
+from tidebook.runner.flows.catch_up import catch_up
 from tidebook.runner.flows.nodes import GroupNode, JobNode, build_node, link_needs
 from tidebook.runner.flows.recovery import bind_recovery_job
 from tidebook.runner.graph import can_run, refresh_graph, table_graph
@@ -125,6 +126,8 @@ class Selection:
         nodes = self._parts
         following = [*(node.name for node in nodes[1:]), ""]
         parts = [node.run(run, None, then) for node, then in zip(nodes, following, strict=False)]
+        parts += catch_up(run, [node for node, result in zip(nodes, parts, strict=True) if result.status.ok])
+        parts += (result for batch in self.batches for result in batch.report_questions(run))
         queue_alerts(run.runtime, run.id, run.ended)
         if not run.stop.reason:
             send_alerts(run.runtime)

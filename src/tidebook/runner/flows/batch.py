@@ -9,23 +9,26 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tidebook.config.flows import Entry, Group, Stage
-from tidebook.errors import Failure
+from tidebook.errors import Failure, Stopped
 from tidebook.ledger.batches import BatchState, StageState
 from tidebook.ledger.runs import Status, Step
 from tidebook.planning.parameters import RESUME
 from tidebook.planning.plan import PendingRange, Reason, pending_ranges
-from tidebook.planning.units import ALWAYS, Window, key_text, merge_windows
+from tidebook.planning.units import ALWAYS, Window, key_text, merge_windows, overlaps_any
 from tidebook.runner.backfill import bind_earlier_params
 from tidebook.runner.bound_job import RunOptions
 from tidebook.runner.flows.batch_dates import BatchDates
 from tidebook.runner.flows.gates import NEEDS, declared_gates, needs_gates, order_gates
-from tidebook.runner.flows.nodes import GroupNode, JobNode, build_group_node, jobs_with_needs, link_needs
+from tidebook.runner.flows.nodes import GroupNode, JobNode, build_group_node, has_asked, jobs_with_needs, link_needs
 from tidebook.runner.ledger_sync import sync_ledger_once
 from tidebook.runner.planner import JobPlanner
-from tidebook.runner.refresh import refresh_source_marks
+from tidebook.runner.questions import open_questions
+from tidebook.runner.refresh import refresh_marks
 from tidebook.runner.results import Result, combine
 from tidebook.runner.run import Run
 from tidebook.runner.runtime import Runtime
+from tidebook.runner.stale_units import may_catch_up
+from tidebook.runner.staleness import judge_units
 from tidebook.runner.steps import build_step, log_step_start, run_step
 from tidebook.templates import Text
 from tidebook.times import iso
@@ -44,6 +47,8 @@ class BatchNode:
         self._tried: set[int] = set()
         """The stages, by id, that this run has started."""
         self._waits_for_later_dates = False
+        self._latest: dict[tuple[object, ...], JobNode] = {}
+        """The last node that this run has run for each of `all_jobs`."""
 
     def jobs(self) -> Iterator[JobNode]:
         return (job for node in self._any_date.values() for job in node.jobs())
@@ -78,6 +83,30 @@ class BatchNode:
         link_needs(self.runtime, list(nodes.values()))
         return [job for stage in self._stages for job in jobs_with_needs(nodes[stage.name])]
 
+    def jobs_to_catch_up(self, job: JobNode) -> Iterator[JobNode]:
+        """One of `all_jobs`, bound to each date on which it has stale units and its stage is done."""
+        bound, states = job.bound, self.dates.states(self.bound.within)
+        if not bound.job.window and not bound.unit_keys.is_dated:
+            # While a date is unfinished, the job's input may hold rows that a gate keeps from it.
+            if _place(job) in self._latest and all(s.status.ok or s.status == Status.ABORTED for s in states):
+                yield self._latest[_place(job)]
+            return
+        planner, periods = JobPlanner(bound), list[Window]()
+        with suppress(Failure, Stopped):  # The next run reports it.
+            refresh_marks(planner)
+            stale = ((key, record) for key, history in planner.histories().items() for record in history.stale)
+            periods = merge_windows(bound.unit_keys.time_of(key, record.window) for key, record in stale)
+        for state in states:
+            is_done = state.status != Status.ABORTED and state.is_done(bound.options.system["stage"])
+            if is_done and overlaps_any(periods, state.window):
+                yield from (one for one in dict.fromkeys(self.jobs_at(state)) if _place(one) == _place(job))
+
+    def report_questions(self, run: Run) -> Iterator[Result]:
+        """End with WARNING each job that has an open question, although no date has given it work."""
+        for job in (job for job in self.all_jobs if may_catch_up(job.bound) and not run.stopping):
+            if not has_asked(run, job.name) and open_questions(job.bound, judge_units(job.bound)):
+                yield job.run_units(run, (), None)
+
     def _dates_to_visit(self, states: list[BatchState]) -> list[BatchState]:
         """The dates that have an unfinished stage, or a job with work to do."""
         states = [s for s in states if s.status != Status.ABORTED and s.window.start <= self.runtime.as_of]
@@ -100,7 +129,7 @@ class BatchNode:
         return run_step(run, step, lambda step_id: self._run(run, step_id))
 
     def _prepare(self, run: Run) -> None:
-        """Open the dates that are due, and sync the ledger for the batch's jobs."""
+        """Open the dates that are due, and bring the ledger and the marks of the batch's jobs up to date."""
         self.dates.open_due()
         states = self.dates.states(self.bound.within)
         for state in (state for state in states if self.bound.within and state.status == Status.ABORTED):
@@ -111,11 +140,13 @@ class BatchNode:
             if bound.has_history:
                 sync_ledger_once(run, planner := JobPlanner(bind_earlier_params(bound)[0]))
                 with suppress(Failure):  # The job reports the same error when it runs.
-                    refresh_source_marks(planner)
+                    refresh_marks(planner)
 
     def _run(self, run: Run, step_id: int) -> Result:
         """Visit the dates that have work, oldest first, until none is left that can make progress."""
         self._prepare(run)
+        for job in self.all_jobs:
+            job.began_at = len(run.ended)
         parts: dict[str, Result] = {}
         visited: set[int] = set()
         # Work at one date can make another date stale, so look again until no new date turns up.
@@ -154,6 +185,7 @@ class BatchNode:
                 log_step_start(run, "stage", name, "", ", ".join(self.batch.stage_names[n + 1 : n + 2]))
                 step = build_step("stage", nodes[stage.name].bound, parent_id=step_id)
                 result = self._run_stage(run, step, stage, state, nodes[stage.name], earlier)
+                self._latest |= {_place(job): job for job in jobs_with_needs(nodes[stage.name]) if job.result}
                 yield replace(result, name=name)
                 if result.waiting or not result.status.ok:
                     return
@@ -190,10 +222,19 @@ class BatchNode:
         if not run.ledger.batches.start_stage(row.id, run.id):
             return Result("stage", "", Status.SUCCESS, waiting="The batch was aborted.")
         result = work()
-        unfinished = result.status == Status.ABORTED or (result.waiting and result.status == Status.SUCCESS)
-        status = Status.OPEN if unfinished else result.status
-        run.ledger.batches.end_stage(row.id, run.id, status, result.message or result.waiting)
+        status, message = result.status, result.message or result.waiting
+        # A question is about a job. Stored with a date, it would outlast its answer, and `--resume` would repeat work.
+        if status == Status.WARNING and all(job.asks or job.status == Status.SUCCESS for job in result.jobs()):
+            status, message = Status.SUCCESS, result.waiting
+        unfinished = status == Status.ABORTED or (result.waiting and status == Status.SUCCESS)
+        run.ledger.batches.end_stage(row.id, run.id, Status.OPEN if unfinished else status, message)
         return result if unfinished else replace(result, waiting=None)
+
+
+def _place(job: JobNode) -> tuple[object, ...]:
+    """What identifies a job's entry in a batch, whatever the date."""
+    options = job.bound.options
+    return job.name, options.system["stage"], options.position
 
 
 def _pending_periods(jobs: Iterable[JobNode], finished: list[BatchState]) -> Iterator[Window]:

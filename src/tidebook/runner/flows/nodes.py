@@ -10,18 +10,23 @@ from typing import Protocol
 from tidebook.config.flows import Entry, Group
 from tidebook.config.graph import jobs_in, order_by_needs
 from tidebook.config.job import Job
+from tidebook.errors import Failure, Stopped, UsageError
 from tidebook.ledger.runs import Status
 from tidebook.planning.parameters import PARTIAL
-from tidebook.planning.units import ALWAYS, Window
+from tidebook.planning.units import ALWAYS, Unit, Window
 from tidebook.runner.backfill import bind_earlier_params
 from tidebook.runner.bound_job import BoundJob, RunOptions
 from tidebook.runner.flows.recovery import recover_failed_units
 from tidebook.runner.graph import table_graph
-from tidebook.runner.job import Needs, run_job
+from tidebook.runner.job import run_job
 from tidebook.runner.needs import keys_agree
+from tidebook.runner.planner import JobPlanner
+from tidebook.runner.questions import open_questions
+from tidebook.runner.refresh import refresh_marks
 from tidebook.runner.results import Result, combine
 from tidebook.runner.run import Run
 from tidebook.runner.runtime import Runtime
+from tidebook.runner.stale_units import MAX_ROUNDS, find_stale_units, may_catch_up
 from tidebook.runner.steps import build_step, log_step_start, run_step
 
 
@@ -48,6 +53,10 @@ class JobNode:
     pulled_needs: list[JobNode] = field(default_factory=list)
     """Upstream jobs that run only because this job needs them."""
     result: Result | None = None
+    began_at: int = 0
+    """How many jobs of the run had ended when this one last began."""
+    _results: list[Result] = field(default_factory=list)
+    """One for each time that it has run."""
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @property
@@ -63,15 +72,58 @@ class JobNode:
             if self.result:
                 return replace(self.result, kind="entry", units=(), parts=())
             pulled = [need.run(run, parent_id, self.name) for need in self.pulled_needs]
-            needs = [(need.bound, need.result) for need in (*self.pulled_needs, *self.listed_needs)]
+            self.began_at = len(run.ended)
             log_step_start(run, "job", self.name, self.bound.job.description, following)
-            results = [self._run_and_recover(run, one, parent_id, needs) for one in bind_earlier_params(self.bound)]
+            results = [self._run_and_recover(run, one, parent_id) for one in bind_earlier_params(self.bound)]
+            # At once, since the jobs that need it would wait for its stale windows.
+            if self.affects_own_windows and may_catch_up(self.bound) and not self.bound.options.batch_date:
+                while results[-1].units and results[-1].status.ok and len(results) <= MAX_ROUNDS:
+                    if not (again := self.redo_stale(run, parent_id)):
+                        break
+                    results.append(again)
             self.result = combine("entry", self.name, results) if results[1:] else results[0]
             return combine("entry", self.name, [*pulled, self.result]) if pulled else self.result
 
-    def _run_and_recover(self, run: Run, bound: BoundJob, parent_id: int | None, needs: Needs) -> Result:
+    @property
+    def affects_own_windows(self) -> bool:
+        """Whether one of its windows can make another stale, as when a key moves between them."""
+        job = self.bound.job
+        return bool(job.window and job.key and job.table_source)
+
+    def redo_stale(self, run: Run, parent_id: int | None) -> Result | None:
+        """Run the job for its stale units, or to report a question that is new. None if there is neither."""
+        if run.stopping:
+            return None
+        planner = JobPlanner(self.bound)
+        try:
+            refresh_marks(planner)
+            units = find_stale_units(planner, run, sum(len(result.all_units()) for result in self._results))
+        except Stopped:
+            return None
+        except (Failure, UsageError) as error:
+            run.runtime.log.warning(f"{self.name}: its stale units are left for the next run. {error}")
+            return None
+        if units or (not has_asked(run, self.name) and open_questions(self.bound, planner.verdicts)):
+            return self.run_units(run, units, parent_id)
+        return None
+
+    def run_units(self, run: Run, units: Sequence[Unit], parent_id: int | None) -> Result:
+        """Run the job again, for these stale units and no others."""
+        bound = self.bound.with_options(only=tuple(units), catches_up=True)
+        bound.upstream = self.bound.upstream
+        log_step_start(run, "job", self.name, bound.job.description, "")
+        return self._run_and_recover(run, bound, parent_id)
+
+    def _run_and_recover(self, run: Run, bound: BoundJob, parent_id: int | None) -> Result:
+        needs = [(need.bound, need.result) for need in (*self.pulled_needs, *self.listed_needs)]
         result = run_job(run, bound, parent_id, needs)
+        self._results.append(result)
         return recover_failed_units(run, bound, self.entry, result, parent_id) if self.entry.on_failure else result
+
+
+def has_asked(run: Run, job: str) -> bool:
+    """Whether the run has reported an open question of a job."""
+    return any(result.asks and result.name == job for _, result in run.ended)
 
 
 @dataclass(eq=False)
