@@ -69,6 +69,12 @@ def test_the_order_passes_through_sql_jobs_views_and_components(project):
     assert ran(project, "copy", "raw") == ["raw", "copy"]
 
 
+def test_a_cte_that_is_named_like_a_table_hides_it_only_after_its_own_body(project):
+    query = "with raw as (select * from raw), top as (select id from raw) select count(*) as n from top"
+    configure(project, model("top", "total"), f"total: {{from: {{sql: '{query}'}}, to: {{table: total}}}}", LOAD)
+    assert ran(project) == ["raw", "total", "top"]
+
+
 def test_a_job_that_empties_a_table_stays_after_its_reader(project):
     configure(project, model("total", "raw"), "clean: {sql: delete from raw}", LOAD)
     assert ran(project) == ["raw", "total", "clean"]

@@ -36,7 +36,7 @@ class Input(NamedTuple):
 
     connection: str
     table: str
-    """In lower case, as `str(TableName)` writes it. With no writer it may also be a CTE or a table function."""
+    """In lower case, as `str(TableName)` writes it. With no writer it may also be a table function."""
     writers: tuple[Writer, ...]
     """The reader itself may be among them."""
     is_view: bool

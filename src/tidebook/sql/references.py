@@ -3,7 +3,7 @@
 Choose a function by what you have:
 
 - Text: the `scan_…` functions and `mentions`. They read tokens, so they accept any database's syntax and unfilled
-  templates, and are fast enough for start-up. They may report too much, such as the name of a CTE.
+  templates, and are fast enough for start-up. They may report too much, such as a table function.
 - A sqlglot tree: `tables_read`, `tables_written`, `find_cte` and `query_sources`. These follow SQL's scoping rules.
 - A DuckDB expression: `expression_references`, which asks DuckDB's own parser.
 
@@ -42,18 +42,28 @@ _VOLATILE_FUNCTION = re.compile(
 
 
 def scan_tables_read(sql: str, dialect: str = "duckdb") -> list[Name]:
-    """The names that follow `from` or `join`, or a comma in a `from` clause."""
-    tables, in_from, previous = [], [False], ""
-    for text, name in _terms(sql, dialect):
-        if name and (previous in ("from", "join") or (previous == "," and in_from[-1])):
+    """The names that follow `from` or `join`, or a comma in a `from` clause, except those of earlier plain CTEs."""
+    tables, in_from, previous = [], [False], [_Term("", ())] * 3
+    ctes: list[set[Name]] = [set()]  # For each open parenthesis, those that are defined in it,
+    defines: list[Name] = []  # and the one that it is the body of.
+    for term in _terms(sql, dialect):
+        text, name = term
+        is_read = previous[-1].text in ("from", "join") or (previous[-1].text == "," and in_from[-1])
+        if name and is_read and not any(name in defined for defined in ctes):
             tables.append(name)
         if text == "(":
+            is_cte = previous[0].text in ("with", "recursive", ",") and previous[2].text == "as"
+            defines.append(previous[1].name if is_cte else ())
             in_from.append(False)
-        elif text == ")" and len(in_from) > 1:
-            in_from.pop()
+            ctes.append(set())
+        elif text == ")" and defines:
+            del in_from[-1], ctes[-1]
+            ctes[-1].add(defines.pop())
+        elif text == ";":
+            ctes[-1].clear()
         elif text == "from" or text in _ENDS_FROM_CLAUSE:
             in_from[-1] = text == "from"
-        previous = text
+        previous = [*previous[1:], term]
     return tables
 
 
