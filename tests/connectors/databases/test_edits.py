@@ -273,3 +273,59 @@ def test_prune_drops_the_previous_table_once_it_is_old(project, model):
     assert model.columns("_tidebook_previous_m") == {"amount"}
     assert "Dropped the previous version of table m" in project("prune", "--older-than", "PT0S").out
     project("query", "select * from _tidebook_previous_m", status=2)
+
+
+@only("postgresql", "mysql")
+def test_a_text_column_can_grow_longer(model):
+    model.define("cast(n as char(2)) as label")
+    model("run")
+    model.define("cast(n * 100 as char(4)) as label")
+    model("run")
+    assert model.values("label") == ["1000", "2000", "3000", "4000"]
+
+
+@duckdb
+def test_rejects_are_carried_over_and_revert_keeps_later_windows(project, model):
+    settings = {"window": ", freeze: PT12H", "to": ", key: id, deletes: remove", "keys": ", tolerate: 9"}
+    rejected = " union all select null, 0"
+    model.define("n as amount", where=rejected, **settings)
+    project("run", "m", "--now", "2026-01-03")
+    model.define("n + 1 as amount", **settings)
+    project("run", "m", "--now", "2026-01-03")
+    assert project.rows("select count(*) from m_rejects") == [(1,)]
+    model("run", "m")
+    project.edit("  m:", "  renamed:")
+    project.edit("needs: m", "needs: renamed")
+    project("rename", "m", "renamed")
+    project("revert", "renamed")
+    assert model.values("amount") == [10, 20, 31, 41]
+    assert project.rows("select count(*) from m_rejects") == [(2,)]
+    model("verify")
+
+
+@duckdb
+def test_windows_that_wait_for_a_failed_need_are_carried_over(project, model):
+    gate = 'gate: {shell: "test ! -e closed${window.start.date}", window: {start: 2026-01-01}}'
+    built(model, keys=", needs: gate", jobs=gate)
+    project.write(f"closed{DAYS[1]}", "")
+    model("backfill", "gate", "--start", DAYS[1], "--end", DAYS[1], status=1)
+    model.define("n as total", keys=", needs: gate", jobs=gate)
+    assert "2026-01-02 (skipped, in cooldown or waiting" in model("run", "m", status=1).text
+    model.define("n + 1 as amount", keys=", needs: gate", jobs=gate)
+    model("run", "m", status=1)
+    assert model.values("amount") == [11, 20, 31, 41]
+
+
+@duckdb
+def test_a_model_with_a_unit_for_each_business_date_is_rebuilt_for_all(project, model):
+    sql = "select id, n as amount from src where day = ${business_date.date}"
+    project.configure(f"""
+        connections: {{warehouse: {{url: "{model.db.url}"}}}}
+        jobs: {{m: {{from: {{sql: "{sql}"}}, to: {{table: m}}}}}}
+    """)
+    for day in DAYS[:2]:
+        model("run", "--date", day)
+    project.edit("amount", "total")
+    mark_edited(project)
+    model("run", "--date", DAYS[2])
+    assert (model.columns(), model.values("total")) == ({"total"}, [10, 20, 30])
