@@ -57,6 +57,7 @@ nav:
       - guides/secrets.md
   - Operate and scale:
       - guides/operating.md
+      - guides/backups.md
       - guides/alerts.md
       - guides/serve.md
       - guides/scaling.md

@@ -22,7 +22,15 @@ PAGES = [
 ]
 NEED_PLUGINS = {ROOT / "docs/guides/write-a-connector.md", ROOT / "examples/plugin/README.md"}
 """tests/examples/test_plugin.py installs their packages and runs their configs."""
-SESSIONS = ["start/tutorial", "start/loop", "guides/scripts", "guides/parameters", "guides/rows", "guides/types"]
+SESSIONS = [
+    "start/tutorial",
+    "start/loop",
+    "guides/scripts",
+    "guides/parameters",
+    "guides/rows",
+    "guides/types",
+    "guides/backups",
+]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 

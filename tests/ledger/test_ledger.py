@@ -55,7 +55,9 @@ def test_spans_and_totals_always_equal_the_units_that_succeeded(tmp_path_factory
             hit = [window for window in expected if window.overlaps(unit.window)]
             lost = [Unit("j", (), window) for window in hit[:1] if not basis]
             found = [(unit, Success(str(n), 0, 0, basis, None, 1, None, None), 0)] if basis else []
-            ledger.units.sync_with_receipts("default", {}, lost=lost, found=found, looked_at=2**62, planned_from=5)
+            ledger.units.sync_with_receipts(
+                "default", {}, lost=lost, found=found, undone={}, after_rebuild=False, looked_at=2**62, planned_from=5
+            )
             for window in hit if basis else hit[:1]:
                 del expected[window]
             expected.update({unit.window: basis} if basis else {})

@@ -1,5 +1,6 @@
 """A job's fingerprint is the one that earlier releases stored, so an upgrade is not taken for an edit."""
 
+import json
 import sqlite3
 from contextlib import closing
 
@@ -79,5 +80,20 @@ def test_an_unedited_project_has_the_fingerprints_that_release_0_3_0_stored(proj
             "select owner || '/' || name, value from notes where owner in ('actions/default', 'definitions/default') "
             "union select 'signature/' || name, signature from steps where name in ('all', 'command') "
             "union select 'basis', basis from units"
-        )
-        assert dict(stored) == STORED_BY_0_3_0
+        ).fetchall()
+        last_logic_hash = {name: json.loads(value)[-1][1] for name, value in stored if name.startswith("actions/")}
+    assert dict(stored) | last_logic_hash == STORED_BY_0_3_0
+
+
+def test_the_hash_that_an_earlier_release_stored_shows_only_a_real_edit(project):
+    project.configure("jobs: {j: {window: {start: 2026-01-01}, sql: select 1}}")
+    project("run", "--now", "2026-01-02")
+    with closing(sqlite3.connect(project.root / ".tidebook/ledger.db")) as ledger, ledger:
+        ledger.execute("update notes set value = json_extract(value, '$[0][1]') where owner = 'actions/default'")
+    assert "older definition" not in project("status").out
+    project.edit("select 1", "select 2")
+    assert "older definition" in project("status").out
+    project.edit("select 2", "select 1")
+    assert "edited" not in project("run", "--now", "2026-01-02").err
+    project.edit("select 1", "SELECT 1;")
+    assert "older definition" not in project("status").out

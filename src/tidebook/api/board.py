@@ -62,7 +62,7 @@ class Overview:
     environment: str
     now: str
     jobs: list[JobSummary]
-    """Failed and late jobs first, each with only its first gap."""
+    """Failed and late jobs first, each with only its first gap and its first frozen and outdated range."""
     running: list[serializers.Run]
     schedules: list[ScheduleStatus]
 

@@ -196,7 +196,7 @@ class Project:
         keys: Mapping[str, str] | None = None,
         group: str | None = None,
     ) -> list[Unit]:
-        """Skip the failed, missing and stale units of a range until a backfill, and return them."""
+        """Skip the failed, missing, stale and outdated units of a range until a backfill, and return them."""
         from tidebook.operations.control import skip
 
         with self.invocation.runtime() as runtime:

@@ -1,4 +1,4 @@
-"""Detects that a database was replaced by another, for SQL jobs, which leave no receipts in it."""
+"""Detects that a database was replaced by another or restored, for SQL jobs, which leave no receipts in it."""
 
 import os
 
@@ -8,8 +8,10 @@ from tidebook.config.tables import TableName
 from tidebook.context import ConnectorContext
 from tidebook.engines.address import address_of
 from tidebook.engines.opening import open_database
+from tidebook.times import Instant
 
 _TABLE = TableName("", "_tidebook_database")
+_CHECKPOINTS = TableName("", "_tidebook_checkpoints")
 
 
 def is_same_database(context: ConnectorContext, connection: str, known_id: str | None) -> bool:
@@ -37,3 +39,23 @@ def database_id(context: ConnectorContext, connection: str) -> str:
             if not database.fetch(f"select id from {table}"):
                 database.execute(f"insert into {table} values ('{os.urandom(12).hex()}')")
             return str(database.fetch(f"select min(id) from {table}")[0][0])
+
+
+def read_checkpoint(context: ConnectorContext, connection: str, job: str) -> Instant | None:
+    """The latest time that was written for a job. Creates nothing."""
+    with open_database(context, connection, "read") as database:
+        if not database.exists(name := database.locate(_CHECKPOINTS)):
+            return None
+        sql = f"select max(written_at) from {database.table_sql(name)} where job = {database.literal(job)}"
+        return int(database.fetch(sql)[0][0] or 0) or None
+
+
+def write_checkpoint(context: ConnectorContext, connection: str, job: str, at: Instant) -> None:
+    with open_database(context, connection) as database:
+        name = database.locate(_CHECKPOINTS)
+        with database.transaction(name):
+            if not database.exists(name):
+                database.create(name, pa.schema({"job": pa.string(), "written_at": pa.int64()}))
+            table, literal = database.table_sql(name), database.literal(job)
+            database.execute(f"delete from {table} where job = {literal} and written_at < {at}")
+            database.execute(f"insert into {table} values ({literal}, {at})")

@@ -8,6 +8,9 @@ from tidebook.planning.history import Record
 from tidebook.planning.marks import ABOUT_THE_JOB, Kind, Mark
 from tidebook.planning.units import Key, Window, key_text, parse_key
 
+RESTORE = "restore"
+"""The origin of the marks for work that a restore from a backup has undone."""
+
 _OF_JOB = "environment = ? AND job = ?"
 
 

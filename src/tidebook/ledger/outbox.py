@@ -1,7 +1,7 @@
 """The outbox of alerts: deciding which units are due one, and keeping each alert until it is delivered."""
 
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from tidebook.ledger.database import Repository, reads, writes
@@ -34,6 +34,8 @@ class AlertEvents(NamedTuple):
     warned: Sequence[UnitProblem] = ()
     recovered: Sequence[Unit] = ()
     succeeded: Sequence[Unit] = ()
+    questions: Sequence[str] = ()
+    """The questions that have just opened. Each names the setting that answers it."""
     problem: str | None = None
     """Why the whole job could not run."""
     runs_again: bool = False
@@ -75,6 +77,7 @@ class Outbox(Repository):
         after: int,
         problem: str | None,
         warnings: bool,
+        questions: Mapping[str, str],
         channels: Collection[str],
         compose: Callable[[AlertEvents], Alert | None],
     ) -> None:
@@ -82,6 +85,7 @@ class Outbox(Repository):
 
         This is one transaction, so a crash neither loses nor repeats an alert. A failed unit is due once it has failed
         `after` times. A `problem` is why the whole job could not run. Either is repeated at most daily.
+        Each of the open `questions` is a warning once, until it closes and opens again.
         """
         as_of -= as_of % _MINUTE  # A daily cron job starts a little earlier on some days than on others.
 
@@ -116,12 +120,19 @@ class Outbox(Repository):
             failed=failed,
             warned=warned,
             recovered=[one.unit for one in recovered],
+            questions=self._mark_new_questions(environment, job, questions) if warnings else [],
             problem=None if is_repeat else problem,
             runs_again=bool(last and not problem),
             still_failing=bool(problem or self.db.rows(failing, environment, job)),
         )
         if alert := compose(events):
             self._insert(alert, channels, channels)
+
+    def _mark_new_questions(self, environment: str, job: str, questions: Mapping[str, str]) -> list[str]:
+        notes = Notes(self.db, f"asked/{environment}")
+        if (asked := (notes.get(job) or "").split()) != sorted(questions):
+            notes.set(job, " ".join(sorted(questions)) or None)
+        return [text for setting, text in questions.items() if setting not in asked]
 
     @writes
     def enqueue_late(self, environment: str, job: str, as_of: Instant, channels: Collection[str], alert: Alert) -> None:

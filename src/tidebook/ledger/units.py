@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 from tidebook.errors import UsageError
 from tidebook.ledger.database import Database, Repository, reads, writes
+from tidebook.ledger.marks import RESTORE, Marks
 from tidebook.planning.history import History, Record, Span
+from tidebook.planning.marks import Mark
 from tidebook.planning.units import Key, Unit, Window, gaps, key_text, merge_windows, parse_key
 from tidebook.times import Instant
 
@@ -20,6 +22,7 @@ OF_JOB = "series s JOIN units u ON u.series_id = s.id WHERE s.environment = ? AN
 _SERIES_OF_JOB = "SELECT id FROM series WHERE environment = ? AND job = ?"
 _RECORD = "SELECT s.unit_key, u.window_start, u.window_end, u.state, {as_of}, u.failures, u.attempt_id, u.run_id FROM "
 _DONE_AHEAD = "u.as_of > u.began_at"
+_OVERLAPS = "series_id = ? AND window_end > ? AND window_start < ?"
 
 
 class Success(NamedTuple):
@@ -64,6 +67,15 @@ class UnitRow(NamedTuple):
     checksum: str | None
     row_count: int | None
     is_restating: int
+    restated_at: Instant | None
+
+
+class _Result(NamedTuple):
+    """What a unit's dependants have seen of it."""
+
+    window: Window
+    checksum: str | None
+    changed_at: Instant | None
     restated_at: Instant | None
 
 
@@ -176,6 +188,25 @@ class Units(Repository):
         keys = {text: parse_key(text) for text in {row[1] for row in rows}}
         return self.db.now, {token: Unit(job, keys[key], Window(start, end)) for token, key, start, end in rows}
 
+    @reads
+    def list_starts(self, environment: str, job: str, since: Instant = 0) -> dict[Unit, Instant]:
+        """When the last success of each of the job's units began, if that was after `since`."""
+        sql = f"SELECT s.unit_key, u.window_start, u.window_end, u.began_at FROM {OF_JOB} AND u.began_at > ?"
+        rows = self.db.rows(sql, environment, job, since)
+        return {Unit(job, parse_key(key), Window(start, end)): began_at for key, start, end, began_at in rows}
+
+    @reads
+    def find_later_successes(self, environment: str, began: Mapping[Unit, Instant]) -> dict[Unit, UnitRow]:
+        """For each of these units that has one, an overlapping success that began after the given time."""
+        sql = "SELECT id FROM series WHERE environment = ? AND job = ? AND unit_key = ?"
+        return {
+            unit: row
+            for unit, at in began.items()
+            for (series_id,) in self.db.rows(sql, environment, unit.job, key_text(unit.key))
+            for row in self.find_overlapping(series_id, unit.window)
+            if (row.began_at or 0) > at
+        }
+
     @writes
     def sync_with_receipts(
         self,
@@ -184,14 +215,17 @@ class Units(Repository):
         *,
         lost: Iterable[Unit],
         found: Iterable[tuple[Unit, Success, Instant]],
+        undone: Mapping[Unit, Mark],
+        after_rebuild: bool,
         looked_at: Instant,
         planned_from: Instant,
     ) -> int:
         """Correct the ledger from a destination's receipts, and return the number of units corrected.
 
         Units that the destination has `lost` are forgotten, and those `found` in it are recorded with their time of
-        change. A unit that is running, or was done after `looked_at`, is left to its runner. A lost unit before
-        `planned_from` is recorded as failed, because no plan would include it otherwise.
+        change, and with a mark if later work on them was `undone`. `after_rebuild` says that the ledger describes a
+        rebuild that was never swapped in. A unit that is running, or was done after `looked_at`, is left to its runner.
+        A lost unit before `planned_from` is recorded as failed, because no plan would include it otherwise.
         """
 
         def series_unless_busy(unit: Unit) -> int | None:
@@ -205,15 +239,30 @@ class Units(Repository):
                 for recorded in self.find_overlapping(series_id, unit.window):
                     if recorded.window == unit.window:
                         self._delete(series_id, recorded)
+                        if not after_rebuild:
+                            self._keep_lost_result(series_id, recorded)
                 _remove_span(self.db, series_id, unit.window)
                 if unit.window.start < planned_from and not self.find_overlapping(series_id, unit.window):
                     self._insert_failed(series_id, unit.window, 0)
                 corrected.add(unit)
         for unit, success, changed_at in found:
             if series_id := series_unless_busy(unit):
-                self.record_success(series_id, unit.window, success, changed_at=changed_at)
+                before = self.find_overlapping(series_id, unit.window)
+                # A receipt does not say whether its change was asked for, so no side effect is repeated for it.
+                times = {"changed_at": None, "restated_at": changed_at} if after_rebuild else {}
+                self.record_success(series_id, unit.window, success, changed_at, **times)
+                if unit in undone:
+                    Marks(self.db).add(environment, unit.job, RESTORE, [undone[unit]])
+                    for recorded in before:
+                        self._keep_lost_result(series_id, recorded)
                 corrected.add(unit)
         return len(corrected)
+
+    def _keep_lost_result(self, series_id: int, unit: UnitRow) -> None:
+        """Remember a result, unless an attempt that was asked to change it is unfinished."""
+        if unit.token and (unit.state == "done" or unit.is_restating):
+            sql = "INSERT INTO lost_results VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+            self.db.rows(sql, series_id, *unit.window, unit.checksum, unit.changed_at, unit.restated_at)
 
     @writes
     def import_units(self, environment: str, basis: str, units: Iterable[tuple[Unit, int | None]]) -> None:
@@ -247,7 +296,7 @@ class Units(Repository):
     @writes
     def forget_job(self, environment: str, job: str) -> None:
         """Forget the job's units, so that they are planned again. Its attempts and skips stay."""
-        for table in ("units", "spans", "backfills"):
+        for table in ("units", "spans", "backfills", "lost_results"):
             self.db.rows(f"DELETE FROM {table} WHERE series_id IN ({_SERIES_OF_JOB})", environment, job)
         self.db.rows(
             f"UPDATE series SET succeeded = 0, row_count = NULL WHERE id IN ({_SERIES_OF_JOB})", environment, job
@@ -290,14 +339,10 @@ class Units(Repository):
         return self.db.insert("series", **identity, context=columns)
 
     def clear_skips(self, series_id: int, window: Window) -> None:
-        self.db.send(
-            "DELETE FROM skips WHERE series_id = ? AND window_end > ? AND window_start < ?", series_id, *window
-        )
+        self.db.send(f"DELETE FROM skips WHERE {_OVERLAPS}", series_id, *window)
 
     def clear_backfills(self, series_id: int, window: Window) -> None:
-        self.db.send(
-            "DELETE FROM backfills WHERE series_id = ? AND window_end > ? AND window_start < ?", series_id, *window
-        )
+        self.db.send(f"DELETE FROM backfills WHERE {_OVERLAPS}", series_id, *window)
 
     def _clear_failure(self, series_id: int, unit: Unit) -> None:
         """Reset a unit to its last success, or forget it if it has none. Refuses one that is running."""
@@ -337,10 +382,11 @@ class Units(Repository):
         return [UnitRow(Window(start, end), *rest) for start, end, *rest in rows]
 
     def record_success(
-        self, series_id: int, window: Window, success: Success, changed_at: Instant | None = None, **columns: Any
+        self, series_id: int, window: Window, success: Success, changed_at: Instant | None = None, /, **columns: Any
     ) -> None:
         """Record a success in place of the units that it overlaps. `changed_at` is what a receipt says."""
         superseded = self.find_overlapping(series_id, window)
+        times = self._times_of_change(series_id, superseded, window, success, changed_at)
         for row in superseded:
             if row.token and not window.contains(row.window):
                 _remove_span(self.db, series_id, row.window)
@@ -350,7 +396,6 @@ class Units(Repository):
             self._delete(series_id, row)
         self.clear_backfills(series_id, window)
         alerted_at, alerted_for = last_alert(superseded)
-        times = self._times_of_change(superseded, window, success, changed_at)
         inherited = {**times, "alerted_at": alerted_at, "alerted_for": alerted_for}
         columns = {"done_at": self.db.now, **inherited, **success._asdict(), **columns}
         self.db.send(
@@ -361,20 +406,32 @@ class Units(Repository):
         self._add_to_totals(series_id, 1, success.row_count)
 
     def _times_of_change(
-        self, superseded: list[UnitRow], window: Window, success: Success, changed_at: Instant | None
+        self, series_id: int, superseded: list[UnitRow], window: Window, success: Success, changed_at: Instant | None
     ) -> dict[str, Instant | None]:
         """An equal checksum keeps both times. A change that nobody asked for moves only `restated_at`."""
-        earlier = [row for row in superseded if row.token]
+        earlier = [
+            _Result(row.window, row.checksum, row.changed_at, row.restated_at) for row in superseded if row.token
+        ]
+        is_undone = any((row.began_at or 0) > success.began_at for row in superseded)
+        # A receipt with no unfinished attempt in the ledger comes from after the ledger's own backup.
+        is_unknown = changed_at is not None and all(row.state == "done" for row in superseded)
+        is_unasked = is_undone or is_unknown or any(row.is_restating for row in superseded)
+        if (lost := self._take_lost_results(series_id, window)) and (is_unasked or not earlier):
+            backfill = f"SELECT 1 FROM backfills WHERE {_OVERLAPS}"
+            earlier, is_unasked = lost, not self.db.rows(backfill, series_id, *window)
         times = {
-            "changed_at": max((row.changed_at or 0 for row in earlier), default=None),
-            "restated_at": max((row.restated_at for row in earlier if row.restated_at), default=None),
+            "changed_at": max((one.changed_at or 0 for one in earlier), default=None),
+            "restated_at": max((one.restated_at for one in earlier if one.restated_at), default=None),
         }
-        if any(row.window == window and row.checksum and row.checksum == success.checksum for row in earlier):
+        if any(one.window == window and one.checksum and one.checksum == success.checksum for one in earlier):
             return times
-        is_undone = any((row.began_at or 0) > success.began_at for row in earlier)
-        if earlier and (is_undone or any(row.is_restating for row in superseded)):
-            return times | {"restated_at": self.db.now}
-        return times | {"changed_at": changed_at or self.db.now}
+        at = self.db.now if is_undone or lost else changed_at or self.db.now
+        return times | {"restated_at" if earlier and is_unasked else "changed_at": at}
+
+    def _take_lost_results(self, series_id: int, window: Window) -> list[_Result]:
+        columns = "window_start, window_end, checksum, changed_at, restated_at"
+        rows = self.db.rows(f"DELETE FROM lost_results WHERE {_OVERLAPS} RETURNING {columns}", series_id, *window)
+        return [_Result(Window(start, end), *rest) for start, end, *rest in rows]
 
 
 def _add_span(db: Database, series_id: int, new: Span) -> None:

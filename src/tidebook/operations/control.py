@@ -1,5 +1,6 @@
 """Manual interventions: skipping a job's windows, stopping a run, and opening or aborting a batch's dates."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ from tidebook.errors import Failure, UsageError
 from tidebook.invocation.arguments import When, check_known, parse_range
 from tidebook.invocation.validation import select_checked
 from tidebook.ledger.runs import Status
+from tidebook.planning.history import History, Record
 from tidebook.planning.plan import UNDONE, Reason, plan
 from tidebook.planning.timeline import timeline
 from tidebook.planning.units import Unit, Window
@@ -16,12 +18,13 @@ from tidebook.runner.flows.batch import BatchNode
 from tidebook.runner.flows.batch_dates import MAX_DATES, BatchDates
 from tidebook.runner.ledger_sync import sync_ledger
 from tidebook.runner.planner import JobPlanner
+from tidebook.runner.refresh import refresh_marks
 from tidebook.runner.runtime import Runtime
 from tidebook.runner.takeover import take_over
 
 
 def skip(runtime: Runtime, name: str, start: When, end: When | None, options: RunOptions) -> list[Unit]:
-    """Skip the failed, missing and stale units of a job in a range, and return them."""
+    """Skip the failed, missing, stale and outdated units of a job in a range, and return them."""
     job = runtime.project.job(name)
     if not job.window:
         raise UsageError(f"Job `{name}` has no `window` to skip. For a batch's date, use `tidebook batch abort`.")
@@ -30,13 +33,22 @@ def skip(runtime: Runtime, name: str, start: When, end: When | None, options: Ru
     ledger = runtime.writable_ledger()
     take_over(runtime.project, ledger, runtime.log, None)
     sync_ledger(planner.bound, planner.items)  # otherwise a loaded window could count as missing
-    planned = plan(name, planner.series(planner.histories()), planner.rules)
-    undone = {unit: reason for unit, reason in planned if reason in UNDONE}
+    refresh_marks(planner)
+    series = planner.series(planner.histories())
+    outdated = {
+        key: [one.record for one in found if one.state == "outdated"] for key, found in planner.verdicts.items()
+    }
+    series = [one._replace(history=_with_stale(one.history, outdated.get(one.key, ()))) for one in series]
+    undone = {unit: reason for unit, reason in plan(name, series, planner.rules) if reason in UNDONE}
     # Units left over from a backfill return to being done. Marked as skipped, `--full` would leave them out.
     skipped = [unit for unit, reason in undone.items() if reason != Reason.LEFT_OVER]
     ledger.units.skip(runtime.environment, planner.bound.context, skipped)
     ledger.backfills.cancel(runtime.environment, planner.bound.context, undone)
     return list(undone)
+
+
+def _with_stale(history: History, records: Iterable[Record]) -> History:
+    return history._replace(stale=[*history.stale, *records])
 
 
 def stop_run(runtime: Runtime, run_id: int, force: bool) -> None:

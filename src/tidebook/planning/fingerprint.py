@@ -3,11 +3,11 @@
 Each question about a change looks at the part of the fingerprint that matters to it:
 
 - `basis`: would new units fit with the finished ones? It is stored with every unit and receipt.
-- `logic_hash`: has the job been edited since it last ran?
+- `logic_hash` and `normalised_hash`: has the job been edited since a unit ran?
 - `work_hash`: is a new job an old one under another name?
 - `resume_signature`: does this step repeat one that an earlier run left unfinished?
 
-All four are stored and compared with what earlier releases stored. The hashes are taken of `repr()`, so they depend on
+All are stored and compared with what earlier releases stored. The hashes are taken of `repr()`, so they depend on
 the names of the config classes and the order of their keys.
 """
 
@@ -17,9 +17,11 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple, Self
 
 from tidebook.config.job import ACTIONS, Job
-from tidebook.config.model import fields
+from tidebook.config.model import Model, fields
 from tidebook.config.shaping import Shaping
 from tidebook.planning.units import Window
+from tidebook.sql.statements import normalised
+from tidebook.templates import Sql
 
 
 class Basis(NamedTuple):
@@ -74,15 +76,33 @@ class Fingerprint(NamedTuple):
     @property
     def logic_hash(self) -> str:
         """Changes when an edit could change a unit's result: the action, its arguments or the shaping of rows."""
-        return self._hash_keys(*ACTIONS, "with", *fields(Shaping))
+        return _hash(self._logic)[:16]
+
+    @property
+    def normalised_hash(self) -> str:
+        """Like `logic_hash`, but the comments and formatting of SQL do not count."""
+        return _hash(_without_formatting(self._logic))[:16]
+
+    @property
+    def _logic(self) -> list[tuple[str, object]]:
+        return self._given(*ACTIONS, "with", *fields(Shaping))
 
     @property
     def work_hash(self) -> str:
         """Equal for jobs that perform the same action on the same destination for the same keys."""
-        return self._hash_keys(*ACTIONS, "to", "for_each")
+        return _hash(self._given(*ACTIONS, "to", "for_each"))[:16]
 
-    def _hash_keys(self, *keys: str) -> str:
-        return _hash([(key, value) for key, value in self.job.items() if key in keys])[:16]
+    def _given(self, *keys: str) -> list[tuple[str, object]]:
+        return [(key, value) for key, value in self.job.items() if key in keys]
+
+
+def _without_formatting(value: object) -> object:
+    if isinstance(value, Sql):
+        # One dialect for all, since the URL of the job's connection may not be known where `status` runs.
+        return normalised(value.source, "postgres")
+    if isinstance(value, Model | Mapping):
+        return [(key, _without_formatting(part)) for key, part in value.items()]
+    return [*map(_without_formatting, value)] if isinstance(value, list | tuple) else value
 
 
 def resume_signature(

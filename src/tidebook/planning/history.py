@@ -1,9 +1,10 @@
 """What the ledger knows about one key of a job, in the form that planning needs."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
-from tidebook.planning.units import Window
+from tidebook.planning.units import Key, Unit, Window, gaps, merge_windows, overlaps_any
 from tidebook.times import Instant
 
 
@@ -39,3 +40,18 @@ class History(NamedTuple):
     """The periods that `tidebook skip` closed, merged and sorted."""
     left_over: Sequence[Span] = ()
     """The units that a backfill did not finish, each with the basis that it was to run with."""
+
+
+def histories_without(histories: dict[Key, History], lost: Collection[Unit]) -> dict[Key, History]:
+    """Return the histories as they would be if these units had never succeeded."""
+    windows: dict[Key, list[Window]] = defaultdict(list)
+    for unit in lost:
+        windows[unit.key].append(unit.window)
+
+    def reduced(history: History, gone: list[Window]) -> History:
+        return history._replace(
+            spans=[span._replace(window=rest) for span in history.spans for rest in gaps(span.window, gone)],
+            records=[one for one in history.records if one.state != "done" or not overlaps_any(gone, one.window)],
+        )
+
+    return {key: reduced(old, merge_windows(windows[key])) if key in windows else old for key, old in histories.items()}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tidebook.errors import Failure, UsageError
 from tidebook.ledger import outbox
-from tidebook.planning.history import History
+from tidebook.planning.history import History, histories_without
 from tidebook.planning.plan import Series
 from tidebook.planning.units import ALWAYS, Key, Unit, Window
 from tidebook.reports.coverage import (
@@ -22,8 +22,8 @@ from tidebook.reports.coverage import (
     worst_state,
 )
 from tidebook.reports.kept_units import Kept, describe_older_units, list_kept
-from tidebook.reports.lost_units import find_lost_units, histories_without
 from tidebook.runner.bound_job import BoundJob
+from tidebook.runner.lost_units import find_lost_units
 from tidebook.runner.notices import sql_zone_notices
 from tidebook.runner.planner import JobPlanner
 from tidebook.runner.questions import open_questions

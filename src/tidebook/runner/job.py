@@ -15,9 +15,10 @@ from tidebook.runner import guards
 from tidebook.runner.attempt import JobStep, cursor_value
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.dask import threads_for
+from tidebook.runner.definitions import record_definition
 from tidebook.runner.earlier_settings import choose_sql_zone
 from tidebook.runner.edit_rebuild import applies_edit, begin_rebuild, rebuild_edited
-from tidebook.runner.ledger_sync import sync_ledger, sync_ledger_once
+from tidebook.runner.ledger_sync import checkpoint_before_units, sync_ledger, sync_ledger_once
 from tidebook.runner.notices import (
     describe_backfill_left,
     report_edit,
@@ -81,7 +82,8 @@ def _plan_and_execute(
     if applies_edit(planner.verdicts, planned) and not step.exclusive:
         begin_rebuild(run, step_id, planner, planned)
         return _plan_and_execute(run, step._replace(exclusive=True), step_id, planner, needs)
-    report_edit(bound, histories, is_applied=applies_edit(planner.verdicts, planned))
+    if record_definition(bound) and not applies_edit(planner.verdicts, planned):
+        report_edit(bound, histories)
     report_restored_params(bound, planned)
     if not planned and not histories:
         report_no_units(planner)
@@ -121,6 +123,7 @@ def _execute(step: JobStep, planned: Sequence[Planned]) -> tuple[list[UnitResult
     from tidebook.runner.executor import UnitExecutor  # A run with nothing to do is spared its imports.
 
     bound = step.bound
+    checkpoint_before_units(step.run, bound)
     return UnitExecutor(step, planned, lambda: None if bound.full else sync_ledger(bound, step.items)).run()
 
 

@@ -1,18 +1,29 @@
 """Bringing the ledger in line with the destinations. Where the two disagree, the receipts are right.
 
-This one step recovers from a crash between a commit and its ledger entry, a lost ledger and a lost warehouse.
+This one step recovers from a crash between a commit and its ledger entry, and from a ledger or a warehouse that was
+lost or restored from a backup.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from tidebook.errors import Failure
+from tidebook.errors import Failure, Stopped
+from tidebook.ledger.marks import RESTORE
 from tidebook.ledger.notes import Notes
-from tidebook.ledger.units import Success
+from tidebook.ledger.units import Success, UnitRow
+from tidebook.planning.fingerprint import Basis
 from tidebook.planning.units import Key, Unit
 from tidebook.receipts import Receipt
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.planner import JobPlanner
+from tidebook.runner.restores import (
+    TargetStates,
+    find_undone,
+    find_undone_without_receipts,
+    save_checkpoint,
+    undone_mark,
+)
+from tidebook.runner.results import Result
 from tidebook.runner.run import Run
 from tidebook.runner.runtime import Runtime
 from tidebook.runner.targets import check_other_writers, is_own_receipt, open_targets
@@ -27,24 +38,35 @@ def sync_ledger(bound: BoundJob, keys: Iterable[Key]) -> None:
         return
     # The ledger is read first. A commit comes before its entry, so a unit that is missing below is really gone.
     looked_at, recorded = runtime.ledger.units.list_tokens(runtime.environment, job.name)
-    found: dict[str, Receipt] = {}
+    states, lost, unrecorded, targets = TargetStates(bound), dict(recorded), dict[Receipt, str](), []
     for destination in open_targets(bound, {*keys, *(unit.key for unit in recorded.values())}):
         receipts = destination.receipts()
         check_other_writers(bound, destination, receipts)
-        found.update((receipt.token, receipt) for receipt in receipts if is_own_receipt(bound, receipt))
-    if found.keys() == recorded.keys():
-        return
-    lost = [recorded[token] for token in recorded.keys() - found.keys()]
-    unrecorded = [_as_success(found[token]) for token in found.keys() - recorded.keys()]
-    if count := runtime.ledger.units.sync_with_receipts(
-        runtime.environment,
-        bound.context,
-        lost=lost,
-        found=unrecorded,
-        looked_at=looked_at,
-        planned_from=bound.timeline.due.start,
-    ):
-        runtime.log.notice(f"{job.name}: updated {counted(count, 'unit')} in the ledger to match the destination.")
+        targets.append(destination.target)
+        for receipt in receipts:
+            if is_own_receipt(bound, receipt) and not lost.pop(receipt.token, None):
+                unrecorded[receipt] = destination.target
+    if lost or unrecorded:
+        undone = find_undone(bound, states, unrecorded)
+        if count := runtime.ledger.units.sync_with_receipts(
+            runtime.environment,
+            bound.context,
+            lost=lost.values(),
+            found=[_as_success(receipt, undone.get(receipt.unit)) for receipt in unrecorded],
+            undone={unit: undone_mark(unit, row.began_at) for unit, row in undone.items()},
+            after_rebuild=any(states[target] == "rebuilding" for target in targets),
+            looked_at=looked_at,
+            planned_from=bound.timeline.due.start,
+        ):
+            runtime.log.notice(f"{job.name}: updated {counted(count, 'unit')} in the ledger to match the destination.")
+            _report_restore(bound, len(undone))
+    states.set(targets, "current")
+
+
+def _report_restore(bound: BoundJob, units: int) -> None:
+    if units:
+        advice = "" if bound.job.is_repeatable else " They are not repeated unasked: see `tidebook status`."
+        bound.runtime.log.notice(f"{bound.job.name}: a restore from a backup undid {counted(units, 'unit')}.{advice}")
 
 
 def sync_ledger_once(run: Run, planner: JobPlanner) -> None:
@@ -58,15 +80,48 @@ def sync_ledger_once(run: Run, planner: JobPlanner) -> None:
         return
     if job.keeps_receipts:
         sync_ledger(bound, planner.discovered_items)
-    elif job.window or bound.unit_keys.is_dated:
+    else:
         with suppress(Failure):  # The attempts report the same error.
-            if runs_in_warehouse(bound):
+            if _needs_checkpoints(bound):
                 _forget_if_warehouse_changed(bound)
+                _mark_if_warehouse_restored(bound)
     run.synced_targets.add(which)
 
 
-def _as_success(receipt: Receipt) -> tuple[Unit, Success, Instant]:
-    done = (receipt.token, receipt.as_of, receipt.began_at, receipt.basis, receipt.version)
+def checkpoint_before_units(run: Run, bound: BoundJob) -> None:
+    """Save a checkpoint if the job needs them and this run is about to do its first units."""
+    has_begun = any(done.job.name == bound.job.name and result.units for done, result in run.ended)
+    if not has_begun and _needs_checkpoints(bound):
+        with suppress(Failure):  # The attempts report the same error.
+            save_checkpoint(bound)
+
+
+def checkpoint_after_run(ended: Sequence[tuple[BoundJob, Result]]) -> None:
+    """Save a checkpoint for each job that needs them and has done a unit."""
+    for bound in {bound.job.name: bound for bound, result in ended if result.units}.values():
+        with suppress(Failure, Stopped):  # Without it, a later restore only counts more units as undone.
+            if _needs_checkpoints(bound):
+                save_checkpoint(bound)
+
+
+def _needs_checkpoints(bound: BoundJob) -> bool:
+    return runs_in_warehouse(bound) and bool(bound.job.window or bound.unit_keys.is_dated)
+
+
+def _mark_if_warehouse_restored(bound: BoundJob) -> None:
+    runtime = bound.runtime
+    if marks := find_undone_without_receipts(bound, runtime.connector_context(bound.scope)):
+        runtime.ledger.marks.add(runtime.environment, bound.job.name, RESTORE, marks)
+        save_checkpoint(bound)
+        _report_restore(bound, len(marks))
+
+
+def _as_success(receipt: Receipt, undone: UnitRow | None) -> tuple[Unit, Success, Instant]:
+    """A unit whose last run was undone keeps that run's parameter values, so that it is redone with them."""
+    basis = receipt.basis
+    if undone and undone.basis:
+        basis = str(Basis.parse(basis)._replace(params=Basis.parse(undone.basis).params))
+    done = (receipt.token, receipt.as_of, receipt.began_at, basis, receipt.version)
     return receipt.unit, Success(*done, *receipt.pulled, receipt.watermark), receipt.changed_at
 
 

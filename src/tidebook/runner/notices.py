@@ -18,16 +18,10 @@ from tidebook.times import iso
 from tidebook.wording import counted
 
 
-def report_edit(bound: BoundJob, histories: Mapping[Key, History], *, is_applied: bool) -> None:
-    """Say that an edit does not apply to finished units. It is said once, since that may well be intended."""
+def report_edit(bound: BoundJob, histories: Mapping[Key, History]) -> None:
+    """Say that an edit does not apply to finished units. A run says it once, and `status` keeps listing them."""
     runtime, job = bound.runtime, bound.job
-    if not job.settles:
-        return
-    notes = runtime.ledger.notes(f"actions/{runtime.environment}")
-    if (before := notes.get(job.name)) == (now := bound.fingerprint.logic_hash):
-        return
-    notes.set(job.name, now)
-    if before and not (is_applied or bound.options.redo) and any(history.spans for history in histories.values()):
+    if not bound.options.redo and any(history.spans for history in histories.values()):
         advice = f"To redo them: {rebuild_command(bound)}"
         if runtime.project.is_loop:
             advice = "If this is a different job from the last one, give it another --job_name."

@@ -1,16 +1,16 @@
 """Planning one job: discovering its keys, reading its history from the ledger, and checking that the plan is safe."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from tidebook.config.components import session_outputs
 from tidebook.context import MOVED, ConnectorContext, Item
 from tidebook.errors import Failure, UsageError, suggest
-from tidebook.planning.history import History, Record
+from tidebook.planning.history import History, Record, histories_without
 from tidebook.planning.marks import Kind
 from tidebook.planning.plan import UNDONE, Planned, Reason, Rules, Series, pending_ranges, plan
-from tidebook.planning.units import ALWAYS, Key, Window, make_key, merge_windows, overlaps_any
+from tidebook.planning.units import ALWAYS, Key, Unit, Window, make_key, merge_windows, overlaps_any
 from tidebook.runner import guards
 from tidebook.runner.bound_job import SESSION_VERSION_PREFIX, BoundJob, unknown_key_error
 from tidebook.runner.earlier_settings import EarlierParams
@@ -231,10 +231,10 @@ class JobPlanner:
             guards.check_parameters(self.bound, added, histories, among=None)
         return sorted(chosen.values(), key=lambda one: one.unit.window)
 
-    def preview_plan(self) -> list[Planned]:
+    def preview_plan(self, lost: Collection[Unit] = ()) -> list[Planned]:
         """The plan, for a command that runs nothing. It is empty if the keys come from a table not yet made."""
         try:
-            return self.plan(self.histories_now())
+            return self.plan(histories_without(self.histories_now(), lost))
         except Failure as error:
             if not (self.job.each_row or self.job.needs):
                 raise

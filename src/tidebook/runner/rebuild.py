@@ -7,8 +7,10 @@ from dataclasses import replace
 from tidebook.ledger.runs import Status
 from tidebook.planning.units import Key, Unit, Window, merge_windows, overlaps_any
 from tidebook.runner.bound_job import BoundJob
+from tidebook.runner.definitions import forget_older_definitions
 from tidebook.runner.ledger_sync import sync_ledger
 from tidebook.runner.planner import JobPlanner
+from tidebook.runner.restores import TargetStates
 from tidebook.runner.results import Result, combine
 from tidebook.runner.run import Run
 from tidebook.runner.targets import check_other_writers, find_sharing_jobs, is_own_receipt, open_targets
@@ -36,6 +38,7 @@ def rebuild(run: Run, bound: BoundJob, execute: Callable[[JobPlanner], Result]) 
     # checksum prove that: in other modes a unit holds more rows than its last read returned.
     is_plain = job.write_mode == "replace" and not job.is_incremental
     checksums = run.ledger.changes.list_checksums(runtime.environment, job.name) if is_plain else []
+    TargetStates(bound).set((destination.target for destination in targets), "rebuilding")
     run.ledger.units.forget_job(runtime.environment, job.name)
     parts = [execute(planner) for planner in planners]
     whole = combine("entry", job.name, parts)
@@ -48,6 +51,8 @@ def rebuild(run: Run, bound: BoundJob, execute: Callable[[JobPlanner], Result]) 
         for destination in targets:
             run.ledger.runs.check_running(run.id)
             destination.finish_rebuild(job.name, keep)
+        TargetStates(bound).set((destination.target for destination in targets), "current")
+        forget_older_definitions(bound)
         _report_dropped_units(bound, rows_before, [one.unit for one in whole.all_units()])
     elif not run.stopping:
         sync_ledger(bound, keys)  # The destination is unchanged, so restore the ledger from it.

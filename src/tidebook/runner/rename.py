@@ -2,6 +2,7 @@
 
 from tidebook.errors import UsageError, suggest
 from tidebook.runner.bound_job import BoundJob
+from tidebook.runner.definitions import rename_definitions
 from tidebook.runner.planner import JobPlanner
 from tidebook.runner.runtime import Runtime
 from tidebook.runner.targets import open_targets
@@ -48,4 +49,5 @@ def rename_job(bound: BoundJob, old: str) -> None:
         destination.rename(environment, old, new)
     runtime.writable_ledger().notices.rename_job(environment, old, new)
     runtime.writable_ledger().marks.rename_job(environment, old, new)
+    rename_definitions(runtime, old, new)
     runtime.writable_ledger().units.rename_job(environment, old, new)

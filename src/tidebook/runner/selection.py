@@ -19,6 +19,8 @@ from tidebook.runner.flows.catch_up import catch_up
 from tidebook.runner.flows.nodes import GroupNode, JobNode, build_node, link_needs
 from tidebook.runner.flows.recovery import bind_recovery_job
 from tidebook.runner.graph import can_run, refresh_graph, table_graph
+from tidebook.runner.ledger_sync import checkpoint_after_run
+from tidebook.runner.lost_units import find_lost_units
 from tidebook.runner.planner import JobPlanner
 from tidebook.runner.refresh import refresh_marks
 from tidebook.runner.results import Result, combine
@@ -106,11 +108,13 @@ class Selection:
 
     def plan(self) -> list[Planned]:
         """The units that a run would do."""
+        lost = {bound.job.name: find_lost_units(bound)[0] for bound in self.distinct_jobs()}
         for bound in self.distinct_jobs():
             with suppress(Failure):  # The plan then comes from the ledger alone.
                 refresh_marks(JobPlanner(bound))
         bound_jobs = (one for bound in self._planned_jobs() for one in bind_earlier_params(bound))
-        return list(dict.fromkeys(one for bound in bound_jobs for one in JobPlanner(bound).preview_plan()))
+        plans = (JobPlanner(bound).preview_plan(lost.get(bound.job.name, ())) for bound in bound_jobs)
+        return list(dict.fromkeys(one for planned in plans for one in planned))
 
     def _planned_jobs(self) -> list[BoundJob]:
         """The jobs to plan, with those of a batch once for each date."""
@@ -128,6 +132,7 @@ class Selection:
         parts = [node.run(run, None, then) for node, then in zip(nodes, following, strict=False)]
         parts += catch_up(run, [node for node, result in zip(nodes, parts, strict=True) if result.status.ok])
         parts += (result for batch in self.batches for result in batch.report_questions(run))
+        checkpoint_after_run(run.ended)
         queue_alerts(run.runtime, run.id, run.ended)
         if not run.stop.reason:
             send_alerts(run.runtime)

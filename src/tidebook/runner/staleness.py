@@ -9,6 +9,7 @@ from tidebook.config.job import Job
 from tidebook.planning.marks import ABOUT_THE_JOB, CAUSES, Kind, Mark, Policy, Verdict, judge
 from tidebook.planning.units import ALWAYS, Key, Unit, Window
 from tidebook.runner.bound_job import BoundJob
+from tidebook.runner.definitions import find_definition_marks
 from tidebook.runner.needs import find_need_marks, save_freshness_mark
 from tidebook.times import shift
 
@@ -44,6 +45,7 @@ def judge_units(bound: BoundJob, *, everything: bool = False) -> Verdicts:
     """The verdicts on the units that have a cause to be redone. With `everything`, on all that have a mark."""
     runtime, job = bound.runtime, bound.job
     marks = [*(mark for some in list_marks(bound).values() for mark in some), *find_need_marks(bound)]
+    marks += find_definition_marks(bound) if everything else []
     policy = _policy(bound, marks)
     follows = {mark.subject: mark.at for mark in marks if mark.kind == Kind.FOLLOWS}
 
@@ -102,6 +104,7 @@ def tidy_marks(bound: BoundJob) -> Verdicts:
         if standing != set(stored.get(_NEEDS, ())):
             set_marks(bound, _NEEDS, standing)
         save_freshness_mark(bound, horizon)
-    if any(mark.kind not in ABOUT_THE_JOB for marks in stored.values() for mark in marks):
+    # A rebuild that fails brings back the earlier units, and their marks must still be there.
+    if not bound.full and any(mark.kind not in ABOUT_THE_JOB for marks in stored.values() for mark in marks):
         runtime.ledger.marks.drop_lapsed(runtime.environment, job.name)
     return verdicts

@@ -17,9 +17,11 @@ from tidebook.wording import counted
 @group_option
 @project_options
 def skip(job: str, start: str, end: str | None, **options: Any) -> None:
-    """Skip failed or missing windows, so that only a backfill runs them."""
+    """Skip failed, missing, stale or outdated windows, so that only a backfill runs them."""
     count = len(open_project().skip(job, start, end, **options))
-    outcome = f"skipped {counted(count, 'unit')}" if count else "nothing in that range is failed, missing or stale"
+    outcome = (
+        f"skipped {counted(count, 'unit')}" if count else "nothing in that range is failed, missing, stale or outdated"
+    )
     print_result({"skipped": count}, f"{job}: {outcome}.")
 
 

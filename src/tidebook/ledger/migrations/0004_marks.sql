@@ -17,3 +17,14 @@ CREATE INDEX marks_of_job ON marks (environment, job);
 -- in `changed_at`, so that it repeats no dependant that has side effects.
 ALTER TABLE units ADD COLUMN is_restating INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE units ADD COLUMN restated_at BIGINT;
+
+-- What the dependants of a unit last saw of it, kept from when its destination lost that result until it is redone.
+CREATE TABLE lost_results (
+    series_id BIGINT NOT NULL,
+    window_start BIGINT NOT NULL,
+    window_end BIGINT NOT NULL,
+    checksum TEXT,
+    changed_at BIGINT,
+    restated_at BIGINT,
+    PRIMARY KEY (series_id, window_start, window_end)
+);

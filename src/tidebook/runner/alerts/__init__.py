@@ -14,8 +14,10 @@ from tidebook.ledger.outbox import Alert, AlertEvents
 from tidebook.ledger.runs import Status
 from tidebook.planning.units import Unit
 from tidebook.runner.bound_job import BoundJob
+from tidebook.runner.questions import open_questions
 from tidebook.runner.results import Result
 from tidebook.runner.runtime import Runtime
+from tidebook.runner.staleness import judge_units
 
 
 def check_notify_urls(runtime: Runtime) -> None:
@@ -56,6 +58,7 @@ def queue_alerts(runtime: Runtime, run_id: int, job_results: Iterable[tuple[Boun
             after=bound.job.alert_after,
             problem=next(problems, None),
             warnings="warning" in settings.on,
+            questions=open_questions(bound, judge_units(bound)),
             channels=settings.channels,
             compose=partial(_compose_wanted, bound, run_id, settings.on, results),
         )

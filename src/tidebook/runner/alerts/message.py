@@ -33,13 +33,14 @@ def compose_alert(bound: BoundJob, run_id: int, events: AlertEvents) -> Alert:
         "To try again:": commands or [run_command(bound, anywhere=True)] * bool(events.problem),
         "The end of the last log:": log,
         "Warnings:": _and_more([f"{one['unit']}: {one['message']}" for one in warnings], len(events.warned)),
+        "Questions:": events.questions,
         "Recovered:": _and_more(recovered, len(events.recovered)) or [bound.job.name] * events.runs_again,
         "Succeeded:": _and_more(succeeded, len(events.succeeded)),
     }
     body = "\n\n".join("\n  ".join((title, *lines)) for title, lines in sections.items() if lines)
     worst_first = {
         "failed": events.failed or events.problem,
-        "warning": events.warned,
+        "warning": events.warned or events.questions,
         "recovered": events.recovered or events.runs_again,
         "success": events.succeeded,
     }
@@ -52,6 +53,7 @@ def compose_alert(bound: BoundJob, run_id: int, events: AlertEvents) -> Alert:
         run_id=run_id,
         failed=failed,
         warnings=warnings,
+        questions=list(events.questions),
         recovered=recovered,
         succeeded=succeeded,
         commands=commands,
@@ -106,7 +108,7 @@ def _headline(bound: BoundJob, events: AlertEvents) -> str:
         if units:
             which = units[0].describe(bound.zone) if len(units) == 1 else f"{len(units):,} units"
             parts.append(f"{which} {verb}")
-    return ", ".join(parts)
+    return ", ".join(parts + ["needs a setting"] * bool(events.questions))
 
 
 def _unit_name(bound: BoundJob, unit: Unit) -> str:

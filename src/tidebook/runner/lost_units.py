@@ -1,31 +1,36 @@
-"""Finds the units that are done in the ledger but missing from their destination. It changes nothing."""
+"""What `plan` and `status` show of finished units that a destination has lost, before a run syncs the ledger."""
 
 import threading
-from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
 from tidebook.context import StopSignal
 from tidebook.errors import Failure
-from tidebook.planning.history import History
-from tidebook.planning.units import Key, Unit, Window, gaps, merge_windows, overlaps_any
+from tidebook.planning.units import Unit
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.ledger_sync import runs_in_warehouse, warehouse_ids
+from tidebook.runner.restores import TargetStates, find_undone, find_undone_without_receipts, undone_mark
+from tidebook.runner.staleness import set_marks
 from tidebook.runner.targets import is_own_receipt, open_targets
 from tidebook.wording import counted
 
 _TIME_LIMIT_SECONDS = 5
+_UNSYNCED = "unsynced"
+"""The origin of the marks that the next sync will store."""
 
 
 def find_lost_units(bound: BoundJob) -> tuple[set[Unit], str | None]:
-    """Return a job's lost units, with a notice if there are any or if the destination could not be read."""
+    """Return a job's lost units, with a notice if there are any or if the destination could not be read.
+
+    The units that a restore has put back to an earlier result are marked, in memory.
+    """
     runtime, job = bound.runtime, bound.job
     try:
         if not (job.keeps_receipts or runs_in_warehouse(bound)):
             return set(), None
         # The ledger is read first. It is written after the commit, so a unit with no receipt is really gone.
-        if not (done := {*runtime.ledger.units.list_tokens(runtime.environment, job.name)[1].values()}):
+        if not (done := runtime.ledger.units.list_tokens(runtime.environment, job.name)[1]):
             return set(), None
         lost, where = (_without_receipts if job.keeps_receipts else _in_former_warehouse)(bound, done)
     except Failure as error:
@@ -37,24 +42,29 @@ def find_lost_units(bound: BoundJob) -> tuple[set[Unit], str | None]:
     return lost, runtime.secrets.mask(f"The result of {counted(len(lost), 'finished unit')} is gone from {where}.")
 
 
-def _without_receipts(bound: BoundJob, done: set[Unit]) -> tuple[set[Unit], str]:
+def _without_receipts(bound: BoundJob, done: dict[str, Unit]) -> tuple[set[Unit], str]:
     stop = _stop_signal(bound, bound.job.to.connection if bound.job.to else None)
-    destinations = open_targets(bound, {unit.key for unit in done}, stop)
+    destinations = open_targets(bound, {unit.key for unit in done.values()}, stop)
     if not all(destination.is_quick_to_read for destination in destinations):
         return set(), ""
     with _time_limit(stop):
-        held = {one.unit for target in destinations for one in target.receipts() if is_own_receipt(bound, one)}
-    return done - held, destinations[0].target if len(destinations) == 1 else "its destinations"
+        held = {one: each.target for each in destinations for one in each.receipts() if is_own_receipt(bound, one)}
+    undone = find_undone(bound, TargetStates(bound), {one: held[one] for one in held if one.token not in done})
+    set_marks(bound, _UNSYNCED, (undone_mark(unit, row.began_at) for unit, row in undone.items()))
+    lost = {*done.values()} - {receipt.unit for receipt in held}
+    return lost, destinations[0].target if len(destinations) == 1 else "its destinations"
 
 
-def _in_former_warehouse(bound: BoundJob, done: set[Unit]) -> tuple[set[Unit], str]:
+def _in_former_warehouse(bound: BoundJob, done: dict[str, Unit]) -> tuple[set[Unit], str]:
     from tidebook.engines.identity import is_same_database
 
     runtime, job = bound.runtime, bound.job
     context = replace(runtime.connector_context(bound.scope), stop=_stop_signal(bound, job.connection))
     with _time_limit(context.stop):
-        is_same = is_same_database(context, job.connection, warehouse_ids(runtime).get(job.name))
-    return set() if is_same else done, "the warehouse, which was deleted or replaced"
+        if not is_same_database(context, job.connection, warehouse_ids(runtime).get(job.name)):
+            return {*done.values()}, "the warehouse, which was deleted or replaced"
+        set_marks(bound, _UNSYNCED, find_undone_without_receipts(bound, context))
+    return set(), ""
 
 
 def _stop_signal(bound: BoundJob, connection: str | None) -> StopSignal:
@@ -71,18 +81,3 @@ def _time_limit(stop: StopSignal) -> Iterator[None]:
         yield
     finally:
         timer.cancel()
-
-
-def histories_without(histories: dict[Key, History], lost: Collection[Unit]) -> dict[Key, History]:
-    """Return the histories as they would be if these units had never succeeded."""
-    windows: dict[Key, list[Window]] = defaultdict(list)
-    for unit in lost:
-        windows[unit.key].append(unit.window)
-
-    def reduced(history: History, gone: list[Window]) -> History:
-        return history._replace(
-            spans=[span._replace(window=rest) for span in history.spans for rest in gaps(span.window, gone)],
-            records=[one for one in history.records if one.state != "done" or not overlaps_any(gone, one.window)],
-        )
-
-    return {key: reduced(old, merge_windows(windows[key])) if key in windows else old for key, old in histories.items()}
