@@ -465,3 +465,20 @@ def test_dask_does_not_run_a_lost_workers_command_again_and_the_command_is_ended
     assert is_gone(child)
     assert len(project.lines("pids")) == 1
     assert [one["status"] for one in attempts(project)] == ["FAILED"]
+
+
+@pytest.mark.server
+def test_a_window_that_a_worker_loaded_follows_the_content_of_its_file(project, cluster):
+    project.configure("""
+        jobs:
+          load:
+            window: {start: 2026-01-01, end: 2026-01-02}
+            from: {files: "${window.start.date}.csv"}
+            to: {table: t}
+    """)
+    for day in (1, 2):
+        project.write(f"2026-01-0{day}.csv", f"id\n{day}\n")
+    project("run")
+    for day in (1, 2):
+        project.write(f"2026-01-0{day}.csv", "id\n1\n")
+    assert [unit["label"] for unit in project.json("plan")] == ["2026-01-02"]

@@ -47,6 +47,8 @@ class Loaded(NamedTuple):
     began_at: Instant
     basis: str
     watermark: str | None
+    is_restating: bool
+    """An attempt that nobody asked for has begun to redo it, and has not succeeded."""
 
 
 class UnitRow(NamedTuple):
@@ -152,7 +154,8 @@ class Units(Repository):
     @reads
     def list_loaded(self, environment: str, job: str) -> list[Loaded]:
         """The job's units that have succeeded."""
-        columns = ", ".join(f"u.{name}" for name in ("window_start", "window_end", *Loaded._fields[1:]))
+        columns = "window_start, window_end, token, as_of, began_at, basis, watermark"
+        columns += ", is_restating = 1 AND state <> 'done'"
         rows = self.db.rows(f"SELECT s.unit_key, {columns} FROM {OF_JOB} AND u.token IS NOT NULL", environment, job)
         keys = {text: parse_key(text) for text in {row[0] for row in rows}}
         return [Loaded(Unit(job, keys[key], Window(start, end)), *rest) for key, start, end, *rest in rows]

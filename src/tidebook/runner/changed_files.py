@@ -89,7 +89,7 @@ class _FileCheck:
         manifests = [FileManifest.from_json(loaded.watermark) for loaded in units]
         listing = Listing(self._context(units[0].unit), self._config, store, glob, filter(None, manifests))
         for loaded, manifest in zip(units, manifests, strict=True):
-            if manifest and not listing.has_news(manifest):
+            if manifest and not (listing.has_news(manifest) or loaded.is_restating):
                 continue
             self._runtime.stop.check()
             if reason_to_repeat(Record(loaded.unit.window, "done", loaded.as_of), self._planner.rules):
@@ -115,6 +115,8 @@ class _FileCheck:
         now, changes, gone, emptied = listing.compare(self._context(unit), manifest)
         if now != manifest:
             self._learned.append((loaded, now.to_json()))
+        if gone and loaded.is_restating:
+            changes = changes or ["an attempt to load it again did not finish"]
         if not changes:
             return None
         if gone:

@@ -84,6 +84,16 @@ def test_a_window_that_lost_a_file_or_had_one_emptied_keeps_its_rows(project, lo
     assert ids(project) == [1, 3, 9, 11, 12]
 
 
+def test_a_failed_correction_is_not_tried_again_once_a_file_is_gone(project, loaded):
+    put(project, d1b=11)
+    loaded()
+    project.write("in/2026-01-01b.csv", 'id\n"unclosed')
+    project("run", status=1)
+    (project.root / "in/2026-01-01b.csv").unlink()
+    project("run")
+    assert ids(project) == [1, 2, 3, 11]
+
+
 @pytest.mark.parametrize(
     ("pattern", "name"),
     [
