@@ -239,3 +239,12 @@ def test_the_undone_units_of_a_component_are_done_again(project):
     restored = project.rows(tables)
     project("run", *NOW)
     assert len(project.rows(tables)) == len(restored) + 1 and planned(project) == []
+
+
+def test_a_batch_goes_back_to_the_date_of_an_undone_backfill(project, shop):
+    batch = "groups: {g: [orders, mail]}\nbatches: {b: {window: {start: 2026-01-01}, stages: [{name: S, groups: [g]}]}}"
+    project.configure(shop.job + MAIL + batch)
+    undo_a_backfill(project, shop)
+    assert planned(project) == [("orders", "2026-01-02", "stale")]
+    project("run", *NOW)
+    assert shop.days_asked() == ["2026-01-02"] and len(project.lines("mailed")) == 4
