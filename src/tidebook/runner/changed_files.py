@@ -1,5 +1,6 @@
 """Marking the finished windows whose files have changed since they were loaded."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -18,7 +19,7 @@ from tidebook.runner.staleness import set_marks_of_keys
 from tidebook.runner.targets import open_targets
 from tidebook.sources.files.changes import Listing, covering_pattern
 from tidebook.sources.files.manifest import FileManifest
-from tidebook.sources.files.matching import has_wildcard, split_glob
+from tidebook.sources.files.matching import has_wildcard, match_tree, split_glob
 from tidebook.sources.files.source import build_manifest
 from tidebook.stores.locate import locate
 from tidebook.stores.store import Store
@@ -47,6 +48,10 @@ def mark_changed_files(planner: JobPlanner, config: FileSource) -> None:
         runtime.log.warning(f"{bound.job.name}: the files of finished windows could not be checked. {error}")
     else:
         set_marks_of_keys(bound, _ORIGIN, keys, marks)
+
+
+def _digest(lines: Sequence[str]) -> str:
+    return hashlib.sha256("\n".join(lines).encode(errors="surrogateescape")).hexdigest()
 
 
 class _FileCheck:
@@ -86,12 +91,23 @@ class _FileCheck:
         return None
 
     def _check_units(self, store: Store, glob: str, units: Sequence[Loaded]) -> Iterator[Mark]:
+        entries = match_tree(store, glob)
+        # A run with nothing to do stops here, if the one before it had the same files and units and found no news.
+        notes = self._runtime.ledger.notes(f"listings/{self._runtime.environment}/{self._job.name}")
+        state = [f"{entry.path} {entry.version}" for entry in entries]
+        state += [f"{loaded.watermark} {loaded.is_restating}" for loaded in units]
+        if notes.get(name := _digest([store.describe(glob)])) == (digest := _digest(state)):
+            return
         manifests = [FileManifest.from_json(loaded.watermark) for loaded in units]
-        listing = Listing(self._context(units[0].unit), self._config, store, glob, filter(None, manifests))
-        for loaded, manifest in zip(units, manifests, strict=True):
-            if manifest and not (listing.has_news(manifest) or loaded.is_restating):
-                continue
-            self._runtime.stop.check()
+        listing = Listing(self._context(units[0].unit), self._config, store, entries, filter(None, manifests))
+        suspects = [
+            (loaded, manifest)
+            for loaded, manifest in zip(units, manifests, strict=True)
+            if not manifest or listing.has_news(manifest) or loaded.is_restating
+        ]
+        if not suspects and self._runtime.is_writing:
+            notes.set(name, digest)
+        for loaded, manifest in self._runtime.stop.between(suspects):
             if reason_to_repeat(Record(loaded.unit.window, "done", loaded.as_of), self._planner.rules):
                 continue  # It is open or in grace, and is loaded again anyway.
             if not (manifest and manifest.files):

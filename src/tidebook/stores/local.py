@@ -34,14 +34,16 @@ class LocalStore(Store):
                 names = os.listdir(self.root / folder)  # noqa: PTH208 (a Path for each name would be most of the cost)
             except _NOT_FOUND:
                 return None
-        return [entry for name in filter(wanted, names) if (entry := self.stat(posixpath.join(folder, name)))]
+        prefix = posixpath.join(folder, "")
+        return [entry for name in filter(wanted, names) if (entry := self.stat(prefix + name))]
 
     def stat(self, path: str) -> Entry | None:
-        with self._errors("read", path):
-            try:
-                found = os.stat(os.path.join(self.root, path))  # noqa: PTH116, PTH118 (as in `entries`)
-            except _NOT_FOUND:
-                return None
+        try:
+            found = os.stat(os.path.join(self.root, path))  # noqa: PTH116, PTH118 (as in `entries`)
+        except _NOT_FOUND:
+            return None
+        except OSError as error:
+            raise self._failure("read", path, error) from None
         if stat.S_ISDIR(found.st_mode):
             return Entry(path, True, version=f"{found.st_dev}-{found.st_ino}")
         if not stat.S_ISREG(found.st_mode):
@@ -109,7 +111,10 @@ class LocalStore(Store):
         try:
             yield
         except OSError as error:
-            raise Failure(f"Cannot {verb} {self.describe(path)}: {error.strerror or error}.") from None
+            raise self._failure(verb, path, error) from None
+
+    def _failure(self, verb: str, path: str, error: OSError) -> Failure:
+        return Failure(f"Cannot {verb} {self.describe(path)}: {error.strerror or error}.")
 
 
 def _may_be_open(path: Path) -> bool:

@@ -10,7 +10,7 @@ from tidebook.config.files import FileSource
 from tidebook.context import ConnectorContext
 from tidebook.sources.files import arrival
 from tidebook.sources.files.manifest import FileManifest, read_checksum
-from tidebook.sources.files.matching import has_wildcard, literal_parts, match_tree, path_matcher
+from tidebook.sources.files.matching import has_wildcard, literal_parts, path_matcher
 from tidebook.sources.files.paths import path_masker
 from tidebook.stores.store import Entry, Store
 
@@ -49,11 +49,16 @@ class Listing:
     """The files of all of a job's windows in one store."""
 
     def __init__(
-        self, context: ConnectorContext, config: FileSource, store: Store, glob: str, known: Iterable[FileManifest]
+        self,
+        context: ConnectorContext,
+        config: FileSource,
+        store: Store,
+        entries: Iterable[Entry],
+        known: Iterable[FileManifest],
     ) -> None:
         self._config, self._store = config, store
         self.mask = path_masker(config.files, context.scope.secrets)
-        self._entries = {self.mask(entry.path): entry for entry in match_tree(store, glob)}
+        self._entries = {self.mask(entry.path): entry for entry in entries}
         # Several keys may have one pattern, and some of them may have loaded a file that the others have not.
         self._loaded_by_pattern: defaultdict[str, set[str]] = defaultdict(set)
         others = set(self._entries)
