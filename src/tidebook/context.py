@@ -216,6 +216,8 @@ class UnitContext(ConnectorContext):
     """The unit's rows are known to be damaged, so nothing that its receipt says of them can be trusted."""
     rebuild: bool = False
     """The run is `--full`: write beside the destination, to be swapped in at the end."""
+    is_backfill: bool = False
+    """The user has asked for the unit to be done again."""
     follows_change: bool = False
     """The unit is redone because its query, or the rows that it reads, are known to have changed."""
     threads: int | None = None

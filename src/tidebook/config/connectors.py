@@ -206,6 +206,11 @@ class DestinationConfig(ConnectorConfig):
         return self.deletes or ("keep" if self.mode == "merge" else None)
 
     @property
+    def marks_deletes(self) -> bool:
+        """Whether the table has the column `_deleted_at`."""
+        return self.deletes == "mark" and self.write_mode == "merge"
+
+    @property
     def layout(self) -> str:
         """How rows lie in the destination. Units that were written in another layout cannot be mixed with new ones."""
         return f"{self.write_mode} by {', '.join(self.key).lower()}" if self.key else self.write_mode

@@ -17,6 +17,7 @@ from tidebook.config.scalars import Count, Json, Period, Positive, TimeLimit, Va
 from tidebook.config.shaping import Shaping
 from tidebook.config.tables import TableDestination, TableSource
 from tidebook.config.windows import Windowing
+from tidebook.sql.references import scan_columns
 from tidebook.templates import FilePath, Shell, Sql
 from tidebook.times import SECOND, Duration
 
@@ -88,6 +89,26 @@ class Load(Shaping):
     def key(self) -> tuple[str, ...]:
         """The columns that identify a row in the destination."""
         return self.to.key if self.to else ()
+
+    @property
+    def prunes(self) -> bool:
+        """Whether keys that the source no longer has are removed or marked."""
+        return bool(self.to and self.to.deletes in ("remove", "mark"))
+
+    @property
+    def key_inputs(self) -> set[str]:
+        """The key columns, and those that they are derived from, in lower case."""
+        needed = {name.lower() for name in self.key}
+        for name, expression in reversed([*self.derive.items()]):
+            if name.lower() in needed:
+                needed |= scan_columns(" ".join(part for part in expression.parts if isinstance(part, str)))
+        return needed
+
+    @property
+    def key_derivations(self) -> dict[str, Sql]:
+        """The part of `derive` that the key depends on."""
+        needed = self.key_inputs
+        return {name: expression for name, expression in self.derive.items() if name.lower() in needed}
 
     @property
     def encrypted_keys(self) -> list[str]:

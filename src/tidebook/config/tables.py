@@ -138,3 +138,20 @@ class TableDestination(DestinationConfig):
             yield "newest", "`newest` chooses between rows with the same key. Add `key`, and use `merge` or `history`."
         if len({name.lower() for name in self.key}) < len(self.key):
             yield "key", "`key` names a column twice. Remove one."
+        if self.deletes and not self.key:
+            yield "deletes", "`deletes` needs `key`: the columns that identify a row. Add it, or remove `deletes`."
+
+    def load_complaints(self, source: SourceConfig, *, windowed: bool) -> Iterator[str]:
+        yield from super().load_complaints(source, windowed=windowed)
+        if self.deletes not in ("remove", "mark"):
+            return
+        if source.is_incremental and not isinstance(source, TableSource):
+            yield (
+                f"The source reads only new rows and cannot list its keys, so `deletes: {self.deletes}` would not see "
+                "a deletion. Set `deletes: keep`, or read the source in full."
+            )
+        elif self.write_mode == "history" and source.filters_by_window:
+            yield (
+                f"With `history`, `deletes: {self.deletes}` takes each window for a snapshot, and this source gives "
+                "only a window's own rows. Use `watermark` in place of `time_column`, or set `deletes: keep`."
+            )

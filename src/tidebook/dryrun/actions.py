@@ -17,7 +17,7 @@ from tidebook.dryrun.result import DryRunResult, Unknown
 from tidebook.dryrun.scratch import ScratchDatabase, ScratchDatabases
 from tidebook.dryrun.sources import describe_requests, load_columns, query_columns
 from tidebook.engines.address import address_of
-from tidebook.engines.columns import INSTANT, UNIT_COLUMN, VALID_FROM, VALID_TO, content
+from tidebook.engines.columns import DELETED_AT, INSTANT, UNIT_COLUMN, VALID_FROM, VALID_TO, content
 from tidebook.errors import Failure
 from tidebook.sources.table.source import column_of
 from tidebook.sql.references import scan_tables_written
@@ -152,7 +152,8 @@ class JobDryRun:
             self._result.set_output(str(table), columns)
             if scratch:
                 history = [(VALID_FROM, INSTANT), (VALID_TO, INSTANT)] if to.write_mode == "history" else []
-                scratch.load(table, pa.schema([*content(columns), UNIT_COLUMN, *history]))
+                marks = [(DELETED_AT, INSTANT)] if to.marks_deletes else []
+                scratch.load(table, pa.schema([*content(columns), UNIT_COLUMN, *history, *marks]))
                 scratch.unknown.add(f"{table.name.lower()}_rejects")
             else:
                 self._scratches.opaque_jobs.append(task.job.name)

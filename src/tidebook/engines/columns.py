@@ -8,6 +8,8 @@ UNIT = "_unit"
 VALID_FROM = "_valid_from"
 VALID_TO = "_valid_to"
 BOOKKEEPING = (UNIT, VALID_FROM, VALID_TO)
+DELETED_AT = "_deleted_at"
+"""Set by `deletes: mark`. It counts as content, so that checksums and the table's readers notice a deletion."""
 
 UNIT_COLUMN = pa.field(UNIT, pa.string())
 INSTANT = pa.timestamp("us", "UTC")

@@ -165,6 +165,10 @@ class Session(ABC):
         """An expression that tells apart texts that a collation treats as equal, such as `a`, `A` and `a `."""
         return None
 
+    def hash_texts(self, texts: Sequence[str]) -> str | None:
+        """An expression for the first 48 bits of the SHA-256 of some texts in UTF-8, joined by `|`, as an integer."""
+        return None
+
     def exact_sum(self, column: str, kind: pa.DataType) -> str | None:
         """An aggregate to use in place of `sum`, where that would round."""
         return None

@@ -155,6 +155,8 @@ def _is_news(write: Write, written: Written) -> bool:
 def _new_receipt(write: Write, written: Written) -> Receipt:
     context, earlier = write.context, write.state.receipts
     pulled = write.tally if _is_news(write, written) else earlier[-1].pulled
+    if written.deleted_keys and any(one.pulled == pulled for one in earlier):  # Dependants must see a change.
+        pulled = pulled._replace(checksum=written.held and written.held.checksum)
     same = [receipt for receipt in earlier if receipt.unit == context.unit and receipt.pulled == pulled]
     return Receipt(
         unit=context.unit,

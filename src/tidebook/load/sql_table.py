@@ -46,7 +46,7 @@ class Table:
         return self._beside(f"{self.name.name}_rejects")
 
     def sightings(self) -> Self:
-        """For `history`: the windows in which each key was seen."""
+        """For `history`: the windows in which each key was seen. For `merge`: the rows that other units' outrank."""
         return self._beside(f"_tidebook_seen_{self.name.name}")
 
     def shadow(self, job: str) -> Self:
@@ -69,6 +69,10 @@ class Table:
             if name.lower() not in known:
                 raise Failure(f"{self.name} has no column `{name}`.{suggest(name, content(self.columns).names)}")
         return [known[name.lower()] for name in names]
+
+    def has_key_columns(self, key: Iterable[str]) -> bool:
+        """False as long as only units without rows have been loaded."""
+        return all((column := find(self.columns, name)) is not None and column.type != pa.null() for name in key)
 
     def of_units(self, units: Iterable[str]) -> str:
         """A condition that a row belongs to one of the units."""

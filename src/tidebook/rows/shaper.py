@@ -54,16 +54,20 @@ class Shaper:
         """The types that hold all rows so far. A derived column's type can differ between chunks."""
         self.too_narrow: dict[str, None] = {}
         """The undeclared columns whose type from earlier loads has caused a reject, as an ordered set."""
+        self.rejected_keys: list[pa.RecordBatch] | None = [] if context.load.key else None
 
     def shape(self, chunk: Chunk) -> pa.RecordBatch:
         """Return the chunk's rows that are not rejected, in their final form."""
         rows = _SurvivingRows(chunk)
         self._convert(rows)
+        converted = dict(rows.columns)
         rows.drop_rejected()
         for name, expression in self._context.load.derive.items():
             self._derive(rows, name, expression)
         self._check_rules(rows)
         self._rejects.add(chunk, rows.reasons)
+        if rows.reasons:
+            self._note_rejected_keys(chunk, converted, sorted(rows.reasons))
         count, inferrer = len(rows.indices), self._inferrer
         if count:
             if inferrer.encrypted:
@@ -76,6 +80,25 @@ class Shaper:
         self.count += count
         schema = pa.schema({name: values.type for name, values in rows.columns.items()})
         return batch_of(list(rows.columns.values()), schema, count)
+
+    def _note_rejected_keys(self, chunk: Chunk, converted: dict[str, pa.Array], rejected: list[int]) -> None:
+        """Work out the keys of rejected rows, so that `deletes` does not take them for deleted."""
+        context, inferrer, rows = self._context, self._inferrer, _SurvivingRows(chunk)
+        if self.rejected_keys is None or chunk.unparsed():
+            self.rejected_keys = None
+            return
+        rows.indices = pa.array(rejected, pa.int64())
+        rows.columns = {name: values.take(rows.indices) for name, values in converted.items()}
+        try:
+            for name, expression in context.load.key_derivations.items():
+                self._derive(rows, name, expression)
+        except Failure:  # The expression may rely on what the row was rejected for.
+            self.rejected_keys = None
+            return
+        keys = {name: rows.columns[name] for name in inferrer.key}
+        if secret := [name for name in inferrer.encrypted if name in keys]:
+            keys |= encrypt_columns(context, cipher_for(context, inferrer.encrypted_key), keys, secret, inferrer.key, 0)
+        self.rejected_keys.append(pa.record_batch(keys))
 
     def _convert(self, rows: _SurvivingRows) -> None:
         chunk, columns = rows.chunk, self._inferrer.columns

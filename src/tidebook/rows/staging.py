@@ -41,6 +41,8 @@ class StagedRows:
     schema: pa.Schema
     count: int
     rejected: int = 0
+    rejected_keys: list[pa.RecordBatch] | None = None
+    """The key columns of the rejected rows, which the source still has. None if some are unknown."""
     failure: str | None = None
     """The error to report if more rows were rejected than `tolerate` allows."""
     declared: frozenset[str]
@@ -168,6 +170,7 @@ def stage(
         advice += f" {suggest_text_columns(shaper.too_narrow)}" if shaper.too_narrow else ""
         staged.schema = pa.schema(inferrer.column_types() | shaper.types)
         staged.count, staged.rejected = shaper.count, rejects.count
+        staged.rejected_keys = shaper.rejected_keys
         staged.failure = rejects.failure(context.load.tolerate, shaper.count, advice)
     return staged
 

@@ -29,7 +29,7 @@ from tidebook.runner.logs import LogFile, log_path
 from tidebook.runner.results import UnitResult
 from tidebook.runner.run import POLL_SECONDS, Run
 from tidebook.runner.staleness import Verdicts, verdicts_within
-from tidebook.runner.suggested_commands import rebuild_command
+from tidebook.runner.suggested_commands import backfill_command, rebuild_command
 from tidebook.task import Deferred, Outcome, Task
 from tidebook.templates import Scope
 from tidebook.times import Instant
@@ -175,6 +175,7 @@ class Attempt:
     def _explain(self, error: TidebookError) -> str:
         """The error's message, with the job, folder and environment filled into any command that it suggests."""
         text = str(error).replace("tidebook run JOB --full", rebuild_command(self._bound))
+        text = text.replace("tidebook backfill JOB", backfill_command(self._bound, self._unit.window, self._unit.key))
         if isinstance(error, Failure):
             text = with_sql_location(text, self._bound.job)
         return self._run.runtime.secrets.mask(text)[:_LONGEST_MESSAGE]
@@ -230,6 +231,7 @@ class Attempt:
             version=self._item.version,
             repair=self._bound.options.repair,
             rebuild=self._bound.full or self._step.held_back is not None,
+            is_backfill=self._bound.options.redo,
             follows_change=bool(self._bound.job.table_source)
             and any(verdict.has(Kind.INPUT, Kind.UNBOUNDED, Kind.EDITED) for verdict in self._stale),
             shares_session=self._bound.options.session,

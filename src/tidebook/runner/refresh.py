@@ -1,11 +1,13 @@
 """Looking for changes that bear on a job's finished units, and turning them into marks."""
 
 from tidebook.runner.changed_rows import mark_changed_rows
+from tidebook.runner.kept_keys import mark_if_deletes_changed
 from tidebook.runner.planner import JobPlanner
 
 
 def refresh_marks(planner: JobPlanner) -> None:
     """Bring the job's marks up to date. A run calls this before it plans, and so do `plan`, `status` and `why`."""
+    mark_if_deletes_changed(planner.bound)
     refresh_source_marks(planner)
 
 

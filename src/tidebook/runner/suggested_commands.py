@@ -37,6 +37,10 @@ def redo_command(bound: BoundJob, period: Window, key: Key = (), *, anywhere: bo
     """The command that runs one period of a job again, for one key or for all."""
     if period == ALWAYS:
         return run_command(bound, key, anywhere=anywhere)
+    return backfill_command(bound, period, key, anywhere=anywhere)
+
+
+def backfill_command(bound: BoundJob, period: Window, key: Key, *, anywhere: bool = False) -> str:
     return _job_command(bound, key, "backfill", *_range_arguments(bound, period, key), anywhere=anywhere)
 
 
@@ -45,9 +49,11 @@ def skip_command(bound: BoundJob, period: Window, key: Key) -> str:
 
 
 def _range_arguments(bound: BoundJob, period: Window, key: Key) -> tuple[str, ...]:
-    start, end = period.bounds(bound.zone)
     own = (pair for pair in key if pair[0] not in bound.unit_keys.parameter_names)
     keys = (word for name, value in own for word in ("--key", f"{name}={value}"))
+    if period == ALWAYS:
+        return tuple(keys)
+    start, end = period.bounds(bound.zone)
     return "--start", start, "--end", end, *keys
 
 

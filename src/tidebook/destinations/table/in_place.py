@@ -41,7 +41,7 @@ def run_query(context: UnitContext, state: DestinationState, table: LoadedTable)
     if source.watermark:
         for batch in result.read(column_of(result.schema, "watermark", source.watermark).name):
             tracker.observe(batch.column(0))
-    return result, tracker.watermark()
+    return result, tracker.watermark(result.schema)
 
 
 def _keep_result(database: Database, query: str) -> TableName:

@@ -1,5 +1,6 @@
 """A table that Tidebook loads: its receipts, its kind of checksum, and the statements that change its columns."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import pyarrow as pa
@@ -70,6 +71,21 @@ class LoadedTable(Table):
             self.evolve(change)
         if not had_units:
             self.database.index(self.name, [UNIT_COLUMN])
+
+    def follow_columns(self, table: Table, key: Sequence[str]) -> None:
+        """Make this side table able to hold the rows of another, and to find them by key."""
+        database, wanted = self.database, by_name(table.columns)
+        for old in content(self.columns):
+            # `type_marker_columns` has given the other table's column a type.
+            if old.type == pa.string() and (kind := wanted.get(old.name.lower(), old).type) not in (
+                old.type,
+                pa.null(),
+            ):
+                database.execute(f"update {self.sql} set {database.quote(old.name)} = null")
+                database.retype(self.name, old.with_type(pa.null()), kind)
+                self.refresh()
+        self.fit(content(table.columns))
+        database.index(self.name, self.fields(key))
 
     def marker_columns(self, real_text: set[str]) -> set[str]:
         """The text columns that so far hold only null markers, such as `NA` and `""`. Their type is still open.

@@ -9,11 +9,21 @@ import pyarrow as pa
 from tidebook.config.tables import TableDestination, TableName
 from tidebook.destinations.table.in_place import QueryResult
 from tidebook.destinations.table.table import LoadedTable
-from tidebook.engines.columns import ANY_NUMBER, JSONB, UNIT, UNIT_COLUMN, customised, is_customised
+from tidebook.engines.columns import (
+    ANY_NUMBER,
+    DELETED_AT,
+    INSTANT,
+    JSONB,
+    UNIT,
+    UNIT_COLUMN,
+    customised,
+    is_customised,
+)
 from tidebook.engines.database import Database
 from tidebook.engines.values import check_fits, conformed, is_bounded
 from tidebook.load.destination import Change, ChangeSet, RejectsUpdate, Rows
 from tidebook.load.modes.history import VALIDITY, sighting_columns
+from tidebook.load.modes.outranked import keeps_outranked_rows
 from tidebook.load.schema import SchemaChange
 from tidebook.load.sql_table import ROW, SqlTransaction
 from tidebook.planning.units import ALWAYS, Unit
@@ -28,7 +38,8 @@ class DatabaseTransaction(SqlTransaction):
     def __init__(self, table: LoadedTable, config: TableDestination, changes: ChangeSet) -> None:
         super().__init__(table)
         self._config, self._context, self._database = config, changes[0].context, table.database
-        self.own_columns = (*(VALIDITY if config.write_mode == "history" else ()), UNIT_COLUMN)
+        marks = [pa.field(DELETED_AT, INSTANT)] if config.marks_deletes else []
+        self.own_columns = (*(VALIDITY if config.write_mode == "history" else marks), UNIT_COLUMN)
         self._indexes: list[Sequence[str]] = []
         # Units that touch only their own rows, and never read them, can share one delete and one insert.
         only_writes = config.write_mode in ("replace", "append") and not self._context.load.is_incremental
@@ -105,7 +116,10 @@ class DatabaseTransaction(SqlTransaction):
         key, filled = self._config.key, [change for change in changes if change.rows.count]
         if key and filled:
             self._indexes.append(key)
-        if self._config.write_mode == "history" and any(change.unit.window != ALWAYS for change in filled):
+        has_keys = key and self.table.has_key_columns(key)
+        if has_keys and any(keeps_outranked_rows(change.context) for change in changes):
+            self.table.sightings().follow_columns(self.table, key)
+        if has_keys and self._config.write_mode == "history" and self._context.unit.window != ALWAYS:
             indexed, labels = sighting_columns(self._context, self.table, key)
             (sightings := self.table.sightings()).fit(pa.schema([*indexed, *labels]))
             self._database.index(sightings.name, indexed)

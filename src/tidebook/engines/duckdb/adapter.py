@@ -158,6 +158,9 @@ class DuckDB(Database):
     def adapt_user_sql(self, sql: str) -> str:
         return apply_edits(sql, (_without_rounding(*test) for test in fraction_tests(sql, lexer_for(self.dialect))))
 
+    def hash_texts(self, texts: Sequence[str]) -> str:
+        return f"cast('0x' || left(sha256(concat_ws('|', {', '.join(texts)})), 12) as bigint)"
+
     def bytewise(self, column: str) -> str:
         return f"encode(cast({column} as varchar))"
 

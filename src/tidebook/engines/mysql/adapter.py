@@ -214,6 +214,9 @@ class MySQL(Database):
     def exact(self, column: str, kind: pa.DataType) -> str:
         return self.bytewise(column) if is_text(kind) or kind in (pa.json_(), pa.binary()) else column
 
+    def hash_texts(self, texts: Sequence[str]) -> str:
+        return f"cast(conv(left(sha2(concat_ws('|', {', '.join(texts)}), 256), 12), 16, 10) as signed)"
+
     def bytewise(self, column: str) -> str:
         # Sorting, and so grouping and partitioning, looks only at the start of a long value.
         return f"sha2({column}, 256)"

@@ -197,6 +197,10 @@ class Postgres(Database):
     def exact(self, column: str, kind: pa.DataType) -> str:
         return f"({column})::text" if kind == pa.json_() else column
 
+    def hash_texts(self, texts: Sequence[str]) -> str:
+        digest = f"encode(sha256(convert_to(concat_ws('|', {', '.join(texts)}), 'UTF8')), 'hex')"
+        return f"('x' || left({digest}, 12))::bit(48)::bigint"
+
     def bytewise(self, column: str) -> str:
         return f'cast({column} as text) collate "C"'
 

@@ -119,6 +119,9 @@ class SQLite(Database):
     def ordered(self, column: str, kind: pa.DataType) -> str:
         return f"{column} collate _tidebook_decimal" if pa.types.is_decimal(kind) else column
 
+    def hash_texts(self, texts: Sequence[str]) -> str:
+        return f"_tidebook_hash({', '.join(texts)})"
+
     def bytewise(self, column: str) -> str:
         return f"cast({column} as blob)"
 

@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import MAX_PREC, Context, Decimal
+from hashlib import sha256
 from typing import Any
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from tidebook.times import to_instant
 
 def register_functions(connection: sqlite3.Connection) -> None:
     connection.create_function("_tidebook_instant", 2, _instant, deterministic=True)
+    connection.create_function("_tidebook_hash", -1, _hash, deterministic=True)
     connection.create_collation("_tidebook_decimal", _compare_decimals)
     connection.create_aggregate("_tidebook_sum", 1, _ExactSum)  # type: ignore[arg-type]
 
@@ -37,6 +39,10 @@ def operand_types(sql: str, comparisons: Sequence[Comparison]) -> list[pa.DataTy
 def _instant(text: Any, offset: int) -> int | None:
     """Parse a time into microseconds since the epoch. `offset`, in microseconds, applies to text that has none."""
     return None if text is None else to_instant(datetime.fromisoformat(text), timezone(offset * timedelta.resolution))
+
+
+def _hash(*texts: Any) -> int:
+    return int.from_bytes(sha256("|".join(map(str, texts)).encode()).digest()[:6])
 
 
 class _ExactSum:

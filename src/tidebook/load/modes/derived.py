@@ -48,6 +48,11 @@ def derived_columns(context: UnitContext) -> dict[str, Derived]:
     return found
 
 
+def varies_by_run(context: UnitContext, section: object) -> bool:
+    """Whether a config section can render differently for another window or run."""
+    return bool(names_in(section) & {*_run_variables(context), *context.load.lookup})
+
+
 def _run_variables(context: UnitContext) -> set[str]:
     """The variables that differ from run to run, and the parameters that are defined in terms of one."""
     uses_one = re.compile(rf"\$\{{[^}}]*\b({'|'.join(_RUN_VARIABLES)})\b")

@@ -22,16 +22,25 @@ from tidebook.load.modes.comparing import (
     json_readers,
     with_digests,
 )
+from tidebook.load.modes.deletes import (
+    ask_about_missing_keys,
+    find_missing_keys,
+    guard_deletes,
+    rejected_keys,
+    should_ask,
+)
 from tidebook.load.modes.derived import derived_columns
 from tidebook.load.modes.sql_write import SqlWrite
 from tidebook.load.modes.write import Written
 from tidebook.load.sql_table import Table
 from tidebook.planning.units import ALWAYS
-from tidebook.receipts import NO_ROWS
-from tidebook.rows.tallies import adjusted, differs
+from tidebook.receipts import rank
+from tidebook.rows.tallies import differs
 from tidebook.times import to_datetime
 
 VALIDITY = (pa.field(VALID_FROM, INSTANT), pa.field(VALID_TO, INSTANT))
+_IS_END = "_tidebook_is_end"
+"""1 in a row that stands for the moment at which its key was deleted, and otherwise 0."""
 
 
 def sighting_columns(context: UnitContext, table: Table, key: Sequence[str]) -> tuple[list[pa.Field], list[pa.Field]]:
@@ -42,29 +51,84 @@ def sighting_columns(context: UnitContext, table: Table, key: Sequence[str]) -> 
 
 def history(write: SqlWrite) -> Written:
     """Each row that differs from its key's version at the unit's time starts a new version."""
-    held, table, database = write.inherit(), write.table, write.database
-    if not write.rows.count or _is_unchanged_file(write):
-        return Written(held, changed=False)
-    values, key = content(table.columns), [column.name for column in write.key]
+    write.held = write.inherit()
+    if not write.has_key_columns or _is_unchanged_file(write):
+        return write.written
+    table, database, keys = write.table, write.database, write.keys
     moment = database.literal(_moment(write))
-    new, _ = write.latest_by_key(values.names)
-    if write.context.unit.window != ALWAYS:
-        _note_sightings(write, new, key, moment)
+    new, _ = write.latest_by_key(content(table.columns).names)
+    if should_ask(write):
+        ask_about_missing_keys(write, f"{table.of_units([write.unit])} and {_covers(moment)}", new)
+    has_window = write.context.unit.window != ALWAYS
+    if has_window and (others := [unit for unit in write.superseded if unit != write.unit]):
+        table.sightings().relabel(others, write.unit)
+    gone = _find_gone_keys(write, new, moment)
+    if has_window:
+        _note_sightings(write, new, moment)
+    elif write.context.load.prunes and write.context.unit.key:
+        _adopt_versions(write, new, moment)
 
-    changed = _changed_rows(write, new, key, moment)
-    if not database.fetch(f"select 1 from {database.table_sql(changed)} limit 1"):
-        return Written(held, changed=False)
-    affected = database.key_in(changed, key)
-    if table.has_rows(f"{affected} and {VALID_FROM} = {moment} and {UNIT} <> {database.literal(write.unit)}"):
+    changed = _changed_rows(write, new, keys.names, moment) if write.rows.count else None
+    if changed and not keys.count(changed):
+        changed = None
+    if changed and table.has_rows(
+        f"{keys.contains(changed)} and {VALID_FROM} = {moment} and {UNIT} <> {database.literal(write.unit)}"
+    ):
         raise Failure(
             "Another unit gave the table other values for the same key at the same time, so neither is the later "
             "version. Add the column that tells them apart to `key`, or give the job a `window`."
         )
-    before = table.tallies(affected)
-    _rewrite(write, changed, key, moment)
-    after = table.tallies(affected)
-    write.account(before, after)
-    return Written(held and adjusted(held, before.get(write.unit, NO_ROWS), after.get(write.unit, NO_ROWS)))
+    if changed:
+        with write.recounting(changed):
+            _rewrite(write, changed, moment, has_values=True)
+    if gone:
+        with write.recounting(gone):
+            _rewrite(write, gone, moment, has_values=False)
+        write.deleted_keys += keys.count(gone)
+    write.has_changed |= bool(changed or gone)
+    return write.written
+
+
+def _find_gone_keys(write: SqlWrite, new: TableName, moment: str) -> TableName | None:
+    """The keys that must lose their version at this moment.
+
+    With `deletes`, a unit is a snapshot, so those are all that it lacks. Otherwise they are only those that its files
+    had before they were corrected. Any other source may simply have moved on.
+    """
+    table, keys, load = write.table, write.keys, write.context.load
+    has_window, mine = write.context.unit.window != ALWAYS, table.of_units([write.unit])
+    is_now = f"{VALID_FROM} = {moment}"
+    if load.prunes:
+        held = f"select {keys.listed} from {table.sql} t where {table.of_units(write.series)} and {_covers(moment)}"
+    elif has_window and load.file_source and write.had_rows and write.config.deletes is None:
+        held = f"select {keys.listed} from {table.sightings().sql} where {mine} and {is_now}"
+    else:
+        return None
+    if has_window and load.prunes:  # Its version may be another `for_each` value's, which it has moved from.
+        seen = f"select {keys.listed} from {table.sightings().sql} t where {mine} and {is_now}"
+        held += f" union {seen}" if write.had_rows and write.context.unit.key else ""
+    if not (gone := find_missing_keys(write, held, new)):
+        return None
+    if has_window:
+        (sightings := table.sightings()).delete(f"{mine} and {is_now} and {keys.contains(gone)}")
+        unseen = f"{write.database.table_sql(gone)} t where not {keys.has(sightings.name, f'm.{is_now}')}"
+        gone = keys.select("_tidebook_gone", unseen)
+    guard_deletes(write, gone, _covers(moment))
+    return gone
+
+
+def _adopt_versions(write: SqlWrite, new: TableName, moment: str) -> None:
+    """Take over the versions of keys that have moved here from another `for_each` value, which would close them."""
+    table, keys, is_foreign = write.table, write.keys, f"not {write.table.of_units(write.series)}"
+    moved = keys.select(
+        "_tidebook_moved", f"{table.sql} t where {is_foreign} and {_covers(moment)} and {keys.has(new)}"
+    )
+    if keys.count(moved):
+        is_current = f"{keys.contains(moved)} and {VALID_TO} is null"
+        with write.recounting(moved), table.changing(is_current):
+            write.database.execute(
+                f"update {table.sql} set {UNIT} = {write.database.literal(write.unit)} where {is_current}"
+            )
 
 
 def _is_unchanged_file(write: SqlWrite) -> bool:
@@ -125,7 +189,7 @@ def _alike(write: SqlWrite, left: str, right: str, digested: Sequence[str] = ())
 
 def _in_order(write: SqlWrite) -> str:
     keys = write.database.quote_all(column.name for column in write.key)
-    return f"window w as (partition by {keys} order by {VALID_FROM} is not null, {VALID_FROM})"
+    return f"window w as (partition by {keys} order by {VALID_FROM} is not null, {VALID_FROM}, {_IS_END} desc)"
 
 
 def _with_repeats(write: SqlWrite, points: TableName) -> str:
@@ -137,7 +201,8 @@ def _with_repeats(write: SqlWrite, points: TableName) -> str:
         unsure = database.temporary("_tidebook_unsure", f"select {keys} from {rows} group by {keys} having {differs}")
         only = database.key_in(database.prepare_join(unsure, write.key), key)
         rows = database.table_sql(with_digests(database, "_tidebook_digested", f"select * from {rows}", readers, only))
-    repeats = f"row_number() over w > 1 and {_alike(write, '{}', 'lag({}) over w', [*readers])}"
+    alike = _alike(write, "{}", "lag({}) over w", [*readers])
+    repeats = f"row_number() over w > 1 and {_IS_END} = lag({_IS_END}) over w and {alike}"
     return f"select p.*, ({repeats}) as _tidebook_repeats from {rows} p {_in_order(write)}"
 
 
@@ -153,53 +218,88 @@ def _changed_rows(write: SqlWrite, new: TableName, key: list[str], moment: str) 
     if _readers(write):
         names = database.quote_all(column.name for column in _compared(write))
         versions = f"{table.sql} t where {database.key_in(changed, key)} and {_covers(moment)}"
-        pairs = database.temporary("_tidebook_pairs", f"select {names}, 0 as {VALID_FROM} from {versions}")
-        rows = f"select {names}, 1 from {database.table_sql(changed)} n where exists ({version})"
+        shape = f"{names}, 0 as {VALID_FROM}, 0 as {_IS_END}"
+        pairs = database.temporary("_tidebook_pairs", f"select {shape} from {versions}")
+        rows = f"select {names}, 1, 0 from {database.table_sql(changed)} n where exists ({version})"
         database.execute(f"insert into {database.table_sql(pairs)} {rows}")
         respelled = f"select {database.quote_all(key)} from ({_with_repeats(write, pairs)}) r where _tidebook_repeats"
         database.delete_matching(changed, database.temporary("_tidebook_respelled", respelled), key)
     return changed
 
 
-def _note_sightings(write: SqlWrite, new: TableName, key: list[str], moment: str) -> None:
-    database, sightings = write.database, write.table.sightings()
-    if others := [unit for unit in write.superseded if unit != write.unit]:
-        sightings.relabel(others, write.unit)
-    names = database.quote_all([*key, *_labels(write.context, write.table, key), UNIT])
-    sightings.delete(f"{sightings.of_units([write.unit])} and {VALID_FROM} = {moment} and {database.key_in(new, key)}")
-    database.execute(
-        f"insert into {sightings.sql} ({names}, {VALID_FROM}) select {names}, {moment} from {database.table_sql(new)}"
-    )
+def _note_sightings(write: SqlWrite, new: TableName, moment: str) -> None:
+    database, sightings, keys = write.database, write.table.sightings(), write.keys
+    seen = [(new, _labels(write.context, write.table, keys.names))] if write.rows.count else []
+    if write.change.rejected and write.context.load.prunes and (rejected := rejected_keys(write)):
+        seen.insert(0, (rejected, []))  # Or loading an earlier window would close their versions here.
+    for rows, labels in seen:
+        names = database.quote_all([*keys.names, *labels])
+        sightings.delete(f"{sightings.of_units([write.unit])} and {VALID_FROM} = {moment} and {keys.contains(rows)}")
+        database.execute(
+            f"insert into {sightings.sql} ({names}, {UNIT}, {VALID_FROM}) "
+            f"select {names}, {database.literal(write.unit)}, {moment} from {database.table_sql(rows)}"
+        )
 
 
-def _rewrite(write: SqlWrite, changed: TableName, key: list[str], moment: str) -> None:
-    """List the moments at which the changed keys took a value. Each that differs from the last is a version."""
-    table, database = write.table, write.database
-    values, keys = content(table.columns), database.quote_all(key)
-    names, affected = database.quote_all([*values.names, UNIT]), database.key_in(changed, key)
+def _rewrite(write: SqlWrite, changed: TableName, moment: str, *, has_values: bool) -> None:
+    """List the moments at which these keys took a value or went. Each value that differs from the last is a version.
+
+    `changed` has the keys' rows at this moment, or without `has_values` just keys that have none.
+    """
+    table, database, keys = write.table, write.database, write.keys
+    values, affected = content(table.columns).names, keys.contains(changed)
+    names = database.quote_all([*values, UNIT])
     others = f"({VALID_FROM} is null or {VALID_FROM} <> {moment})"
-    held = f"select {names}, {VALID_FROM} from {table.sql} where {affected} and {others}"
+    held = f"select {names}, {VALID_FROM}, 0 as {_IS_END} from {table.sql} where {affected} and {others}"
     points = database.temporary("_tidebook_points", held)
     add = f"insert into {database.table_sql(points)}"
-    database.execute(f"{add} select {names}, {moment} from {database.table_sql(changed)}")
-    if write.context.unit.window != ALWAYS:
-        sighted = [*_labels(write.context, table, key), UNIT, VALID_FROM]
-        resumed = (f"{'s' if name in sighted else 't'}.{database.quote(name)}" for name in values.names)
-        later = (
-            f"select {keys}, {database.quote_all(sighted)}, "
-            f"row_number() over (partition by {keys} order by {VALID_FROM}, {UNIT}) as _tidebook_place "
-            f"from {table.sightings().sql} where {affected} and {VALID_FROM} > {moment}"
-        )
-        database.execute(
-            f"{add} select {', '.join(resumed)}, s.{UNIT}, s.{VALID_FROM} "
-            f"from {table.sql} t join ({later}) s on {database.same_key('t', 's', key)} where _tidebook_place = 1 "
-            f"and {_covers(moment)} and (t.{VALID_TO} is null or s.{VALID_FROM} < t.{VALID_TO})"
-        )
-    marked = _with_repeats(write, points)
-    database.delete_matching(table.name, changed, key)
-    database.insert_select(
-        table.name,
-        [*values.names, UNIT, VALID_FROM, VALID_TO],
-        f"select {names}, {VALID_FROM}, lead({VALID_FROM}) over w from ({marked}) p "
-        f"where not _tidebook_repeats {_in_order(write)}",
+    database.execute(
+        f"{add} select {names}, {VALID_TO}, 1 from {table.sql} t where {affected} and {VALID_TO} <> {moment} "
+        f"and not {keys.has(table.name, f'm.{VALID_FROM} = t.{VALID_TO}')}"
     )
+    if has_values:
+        database.execute(f"{add} select {names}, {moment}, 0 from {database.table_sql(changed)}")
+        if following := _next_snapshot(write):
+            is_seen = keys.has(table.sightings().name, f"m.{VALID_FROM} = {following}")
+            database.execute(
+                f"{add} select {names}, {following}, 1 from {database.table_sql(changed)} t where not {is_seen}"
+            )
+    elif write.context.load.prunes:
+        database.execute(f"{add} select {names}, {moment}, 1 from {table.sql} t where {affected} and {_covers(moment)}")
+    if write.context.unit.window != ALWAYS:
+        database.execute(f"{add} {_resumed(write, affected, moment)}")
+    versions = (
+        f"select {names}, {VALID_FROM}, lead({VALID_FROM}) over w as {VALID_TO}, {_IS_END} "
+        f"from ({_with_repeats(write, points)}) p where not _tidebook_repeats {_in_order(write)}"
+    )
+    table.delete_matching(changed, keys.names)
+    with table.changing(affected):
+        stored = [*values, UNIT, VALID_FROM, VALID_TO]
+        query = f"select {database.quote_all(stored)} from ({versions}) v where {_IS_END} = 0"
+        database.insert_select(table.name, stored, query)
+
+
+def _resumed(write: SqlWrite, affected: str, moment: str) -> str:
+    """A query for the versions that hold at a moment, each as from the next window in which its key was seen."""
+    table, database, key = write.table, write.database, write.keys
+    sighted = [*_labels(write.context, table, key.names), UNIT, VALID_FROM]
+    resumed = (f"{'s' if name in sighted else 't'}.{database.quote(name)}" for name in content(table.columns).names)
+    later = (
+        f"select {key.listed}, {database.quote_all(sighted)}, "
+        f"row_number() over (partition by {key.listed} order by {VALID_FROM}, {UNIT}) as _tidebook_place "
+        f"from {table.sightings().sql} where {affected} and {VALID_FROM} > {moment}"
+    )
+    return (
+        f"select {', '.join(resumed)}, s.{UNIT}, s.{VALID_FROM}, 0 "
+        f"from {table.sql} t join ({later}) s on {database.same_key('t', 's', key.names)} where _tidebook_place = 1 "
+        f"and {_covers(moment)} and (t.{VALID_TO} is null or s.{VALID_FROM} < t.{VALID_TO})"
+    )
+
+
+def _next_snapshot(write: SqlWrite) -> str | None:
+    """The start of the next window that is loaded already, if a key that it lacks counts as deleted there."""
+    load, window = write.context.load, write.context.unit.window
+    if window == ALWAYS or not load.prunes or load.is_incremental:
+        return None
+    starts = [start for start, _ in map(rank, write.series) if start >= window.end]
+    return write.database.literal(to_datetime(min(starts))) if starts else None

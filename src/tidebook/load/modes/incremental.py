@@ -44,7 +44,7 @@ def replace(write: SqlWrite) -> Written:
         return Written(held, changed=False)
     if write.tail is None:
         _check_all_returned(write, stretch)
-    elif write.config.mode is None:
+    elif write.config.mode is None or write.fills_new_columns:
         return _add_new_rows(write, held) if write.rows.count else Written(held, changed=False)
     if before.rows and not write.rows.count and not write.config.allow_empty:
         raise keyless.WouldEmpty

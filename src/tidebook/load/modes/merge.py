@@ -4,54 +4,142 @@ import pyarrow as pa
 
 from tidebook.config.tables import TableName
 from tidebook.context import UnitContext
-from tidebook.engines.columns import UNIT, find
+from tidebook.engines.columns import DELETED_AT, UNIT, find
 from tidebook.errors import Failure, suggest
 from tidebook.load.destination import Rows
+from tidebook.load.modes.deletes import ask_about_missing_keys, ask_source, find_missing_keys, guard_deletes, should_ask
+from tidebook.load.modes.outranked import OutrankedRows, keeps_outranked_rows, windows_share_source
 from tidebook.load.modes.sql_write import SqlWrite
 from tidebook.load.modes.write import Write, Written
 from tidebook.load.sql_table import Table
-from tidebook.planning.units import ALWAYS
+from tidebook.planning.units import ALWAYS, Window
 from tidebook.receipts import NO_ROWS, Tally, rank
-from tidebook.rows.tallies import adjusted
 from tidebook.rows.types import is_text
+from tidebook.times import to_datetime
 
 
 def merge(write: SqlWrite) -> Written:
     """Each row takes the place of the table's row with its key, unless that one is newer or of a later unit."""
-    written = Written(write.inherit(), changed=False)
-    if write.rows.count:
-        written = _merge_rows(write, written.held)
+    write.held = write.inherit()
+    names = [*write.columns.names, *write.dropped_columns, *([DELETED_AT] if write.config.marks_deletes else [])]
+    if write.context.load.prunes and write.has_key_columns:
+        _merge_and_prune(write, names)
+    else:
+        _merge_and_keep(write, names)
     if (keys := write.change.deletes) and keys.count:
-        deleted = _delete_keys(write, keys, written.held)
-        written = Written(deleted.held, written.changed or deleted.changed)
-    return written
+        _delete_keys(write, keys)
+    return write.written
 
 
-def _merge_rows(write: SqlWrite, held: Tally | None) -> Written:
-    table, names, key = write.table, write.columns.names, [column.name for column in write.key]
+def _merge_and_keep(write: SqlWrite, names: list[str]) -> None:
+    table = write.table
+    added = _merge_rows(write, names, *write.latest_by_key(names)) if write.rows.count else NO_ROWS
+    if should_ask(write) and write.held and write.held.rows > added.rows:
+        new = write.database.prepare_join(write.stage(names), write.key) if write.rows.count else None
+        ask_about_missing_keys(write, table.of_units([write.unit]), new)
+    may_have_rivals = write.context.unit.key or write.context.unit.window != ALWAYS
+    if write.had_rows and may_have_rivals and write.transaction.can_pair_rows and (side := table.sightings()).exists:
+        side.delete(side.of_units(write.superseded))  # They are from an earlier setting of `deletes`, and out of date.
+
+
+def _merge_and_prune(write: SqlWrite, names: list[str]) -> None:
     new, is_whole = write.latest_by_key(names)
+    peers = write.series if windows_share_source(write.context) else [write.unit]
+    outranked = OutrankedRows(write, peers) if keeps_outranked_rows(write.context) else None
+    _prune(write, new, peers, outranked)
+    if not write.rows.count:
+        return
+    if outranked and write.had_rows:
+        outranked.forget(new)
+    _merge_rows(write, names, new, is_whole, outranked)
+    if outranked and write.had_rows and (newest := write.config.newest):
+        with write.recounting(challenged := outranked.add_challenged(newest)):
+            outranked.restore(challenged)
+
+
+def _merge_rows(
+    write: SqlWrite, names: list[str], new: TableName, is_whole: bool, outranked: OutrankedRows | None = None
+) -> Tally:
+    """Merge one row per key, and return the tally of those that won. `is_whole`: they are all the incoming rows."""
+    table, key = write.table, write.keys.names
     owners = table.owners(new, key)
-    newest, correcting = write.config.newest, _is_correction(write.context)
-    is_whole &= not drop_losers(table, new, write.unit, owners, key, newest, correcting=correcting)
+    outranked = outranked if set(owners) - {write.unit} else None
+    if outranked:
+        outranked.add_contenders(new, names)
+    can_win, correcting = _can_win(write, new, owners), _is_correction(write.context)
+    is_whole &= not drop_losers(
+        table, new, write.unit, owners, key, write.config.newest, can_win, correcting=correcting
+    )
+    if outranked:
+        outranked.add_displaced(new)
     displaced = table.tally_matching(new, key) if any(owners) else {}
     table.upsert(new, key, names, clashing=bool(owners))
-    write.account(displaced, {})
     added = write.tally if is_whole and write.keeps_tally else table.tally_upserted(write.unit, new, key)
-    changed = displaced != ({write.unit: added} if added.rows else {})
-    return Written(held and adjusted(held, displaced.get(write.unit, NO_ROWS), added), changed)
+    write.record(displaced, {write.unit: added} if added.rows else {})
+    return added
 
 
-def _delete_keys(write: SqlWrite, keys: Rows, held: Tally | None) -> Written:
+def _can_win(write: SqlWrite, new: TableName, owners: list[str | None]) -> str:
+    """A condition that the table's row `t` may beat an incoming one: it is not marked, and has not moved here."""
+    context, source = write.context, write.context.load.table_source
+    is_live = write.is_live("t.")
+    if not (source and source.time_column and write.transaction.can_pair_rows and windows_share_source(context)):
+        return is_live
+    unit, keys = context.unit, write.keys
+    later = write.receipts.of(owner for owner in owners if owner and rank(owner) > rank(write.unit))
+    later = [one for one in later if (one.unit.job, one.unit.key) == (unit.job, unit.key)]
+    if not any(write.had_rows or one.as_of != context.as_of for one in later):  # In a first load, nothing has moved.
+        return is_live
+    is_later = write.table.of_units(one.unit.id for one in later)
+    contested = keys.select("_tidebook_contested", f"{write.table.sql} t where {is_later} and {keys.contains(new)}")
+    period = Window(unit.window.end, max(one.unit.window.end for one in later))
+    return f"{is_live} and not {keys.has(ask_source(write, period).absent(contested))}"
+
+
+def _prune(write: SqlWrite, new: TableName, peers: list[str], outranked: OutrankedRows | None) -> None:
+    """Remove or mark the keys that the unit held, and that no unit has any more."""
+    table, keys, source = write.table, write.keys, write.context.load.table_source
+    is_split = bool(source and source.time_column and windows_share_source(write.context))
+    # A window that reads the whole source speaks for the earlier ones too.
+    units = [write.unit] if is_split else [unit for unit in peers if rank(unit) <= rank(write.unit)]
+    if not write.had_rows and units == [write.unit]:
+        return
+    is_held = f"{table.of_units(units)} and {write.is_live()}"
+    held = f"select {keys.listed} from {table.sql} where {is_held}"
+    if outranked:
+        held += f" union all select {keys.listed} from {outranked.table.sql} where {table.of_units(units)}"
+    if not (missing := find_missing_keys(write, held, new)):
+        return
+    if is_split:  # A row that is still in the source stays until the window that it has moved to is loaded.
+        missing = ask_source(write, ALWAYS).absent(missing)
+    if outranked:
+        outranked.forget(missing)
+        given_up = keys.select("_tidebook_given_up", f"{table.sql} t where {is_held} and {keys.contains(missing)}")
+        with write.recounting(given_up):
+            outranked.restore(given_up)
+    gone = keys.select("_tidebook_gone", f"{table.sql} t where {is_held} and {keys.contains(missing)}")
+    if not (count := keys.count(gone)):
+        return
+    guard_deletes(write, gone, write.is_live())
+    with write.recounting(gone):
+        if write.config.deletes == "remove":
+            table.delete_matching(gone, keys.names)
+        else:
+            moment = write.database.literal(to_datetime(write.context.as_of))
+            with table.changing(is_gone := keys.contains(gone)):
+                write.database.execute(f"update {table.sql} set {DELETED_AT} = {moment} where {is_gone}")
+    write.deleted_keys += count
+
+
+def _delete_keys(write: SqlWrite, keys: Rows) -> None:
     """Remove the rows with these keys, except those that a later unit has written."""
-    table, database, key = write.table, write.database, [column.name for column in write.key]
+    table, database, key = write.table, write.database, write.keys.names
     gone = database.prepare_join(write.transaction.stage(write.change, keys, key), write.key)
-    if not (owners := table.owners(gone, key)):
-        return Written(held, changed=False)
-    drop_losers(table, gone, write.unit, owners, key, None)
-    removed = table.tally_matching(gone, key)
-    table.delete_matching(gone, key)
-    write.account(removed, {})
-    return Written(held and adjusted(held, removed.get(write.unit, NO_ROWS)), bool(removed) or None in owners)
+    if owners := table.owners(gone, key):
+        drop_losers(table, gone, write.unit, owners, key, None)
+        write.record(table.tally_matching(gone, key), {})
+        table.delete_matching(gone, key)
+        write.has_changed |= None in owners
 
 
 def _is_correction(context: UnitContext) -> bool:
@@ -88,6 +176,7 @@ def drop_losers(
     owners: list[str | None],
     key: list[str],
     newest: str | None,
+    can_win: str = "1 = 1",
     *,
     correcting: bool = False,
 ) -> bool:
@@ -101,7 +190,7 @@ def drop_losers(
         loses = _by_newest(table, column, loses)
     if correcting:
         loses = f"({loses}) and (t.{UNIT} is null or t.{UNIT} <> {database.literal(unit)})"
-    losing = f"select {database.quote_all(key, 'n.')} {table.join(new, key)} where {loses}"
+    losing = f"select {database.quote_all(key, 'n.')} {table.join(new, key)} where ({loses}) and {can_win}"
     losers = database.temporary("_tidebook_losers", losing)
     if not database.fetch(f"select 1 from {database.table_sql(losers)} limit 1"):
         return False

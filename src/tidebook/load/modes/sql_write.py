@@ -1,5 +1,7 @@
 """What the modes that run SQL are given, and the steps that they share."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields
 from functools import cached_property
 from typing import Self
@@ -7,17 +9,25 @@ from typing import Self
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
-from tidebook.engines.columns import UNIT, find
+from tidebook.engines.columns import DELETED_AT, UNIT, content, find
 from tidebook.engines.database import Database
-from tidebook.load.modes.write import Write
+from tidebook.load.modes.key_sets import KeySets
+from tidebook.load.modes.write import Write, Written
 from tidebook.load.sql_table import ROW, SqlTransaction, Table
-from tidebook.sources.table.watermark import Tail, fetched_tail, replaced_tail
+from tidebook.planning.units import Unit
+from tidebook.receipts import NO_ROWS, Tally
+from tidebook.rows.tallies import adjusted
+from tidebook.sources.table.watermark import Tail, fetched_tail, replaced_tail, was_read_for_new_columns
 
 
 class SqlWrite(Write):
     """A Write into a table that SQL can change."""
 
     transaction: SqlTransaction
+    held: Tally | None = None
+    """What the unit holds after the changes that `record` has been told of."""
+    has_changed = False
+    deleted_keys = 0
 
     @classmethod
     def of(cls, write: Write) -> Self:
@@ -42,6 +52,28 @@ class SqlWrite(Write):
     def key(self) -> list[pa.Field]:
         return self.table.fields(self.config.key)
 
+    @cached_property
+    def keys(self) -> KeySets:
+        return KeySets(self.table, self.config.key)
+
+    @property
+    def has_key_columns(self) -> bool:
+        return self.table.has_key_columns(self.config.key)
+
+    def is_live(self, alias: str = "") -> str:
+        """A condition that a row of the table is not marked as deleted."""
+        return f"{alias}{DELETED_AT} is null" if self.config.marks_deletes else "1 = 1"
+
+    @cached_property
+    def series(self) -> list[str]:
+        """This unit, and the job's others for the same `for_each` values: its other windows, files and dates."""
+
+        def series_of(unit: Unit) -> list[object]:
+            return [unit.job, *(part for part in unit.key if part[0] not in ("file", "business_date"))]
+
+        others = {one.unit.id for one in self.receipts.all() if series_of(one.unit) == series_of(self.context.unit)}
+        return sorted(others - {*self.superseded} | {self.unit})
+
     @property
     def watermark_column(self) -> pa.Field | None:
         source = self.context.load.table_source
@@ -61,6 +93,19 @@ class SqlWrite(Write):
         """Set if the rows stand in for only this part of the unit's earlier ones."""
         return replaced_tail(self.context, self.state, self.change.watermark)
 
+    @property
+    def fills_new_columns(self) -> bool:
+        """Whether the whole source was read only because it gained a column. Such a read must take nothing away."""
+        return was_read_for_new_columns(self.context, self.change.watermark)
+
+    @property
+    def dropped_columns(self) -> list[str]:
+        """In a merge that fills new columns, those that the source no longer has. Their values stay."""
+        if not (self.fills_new_columns and self.config.write_mode == "merge" and self.transaction.can_pair_rows):
+            return []
+        given = {*self.columns.names, DELETED_AT}
+        return [one.name for one in content(self.table.columns) if one.name not in given and not one.metadata]
+
     def stage(self, names: list[str]) -> TableName:
         """Put the incoming rows in a temporary table that has these of the table's columns, `_unit` and ROW."""
         return self.transaction.stage(self.change, self.rows, names)
@@ -68,20 +113,46 @@ class SqlWrite(Write):
     def latest_by_key(self, names: list[str]) -> tuple[TableName, bool]:
         """A temporary table with these columns and one incoming row per key, and whether that is all the rows."""
         database = self.database
-        key = ", ".join(database.exact(database.quote(column.name), column.type) for column in self.key)
-        selected = database.quote_all([*names, UNIT])
+        if not self.rows.count:
+            return self.keys.select("_tidebook_new", f"{self.table.sql} t where 1 = 0"), True
         new = self.stage(names)
+        if dropped := self.dropped_columns:
+            database.update_matching(new, self.table.name, self.keys.names, dropped)
         if (is_whole := self.transaction.has_unique_keys(self.change)) is None:
-            repeated = f"select 1 from {database.table_sql(new)} group by {key} having count(*) > 1 limit 1"
+            repeated = f"select 1 from {database.table_sql(new)} group by {self._exact_key} having count(*) > 1 limit 1"
             is_whole = not database.fetch(repeated)
         if not is_whole:
-            order = f"{ROW} desc"
-            for newest in self.table.fields([self.config.newest] if self.config.newest else []):
-                column = database.quote(newest.name)
-                order = f"{column} is null, {database.ordered(column, newest.type)} desc, {order}"
-            place = f"row_number() over (partition by {key} order by {order}) as _tidebook_place"
-            ranked = f"select {selected}, {place} from {database.table_sql(new)}"
-            new = database.temporary(
-                "_tidebook_latest", f"select {selected} from ({ranked}) n where _tidebook_place = 1"
-            )
-        return database.prepare_join(new, self.key), is_whole
+            new = self.best_by_key("_tidebook_latest", database.table_sql(new), names, ROW)
+        return database.prepare_join(new, self.key), is_whole and not dropped
+
+    def best_by_key(self, name: str, rows: str, names: list[str], position: str) -> TableName:
+        """A temporary table with one of the rows for each key: the newest, and of those the last by `position`."""
+        database, order = self.database, f"{position} desc"
+        for newest in self.table.fields([self.config.newest] if self.config.newest else []):
+            column = database.quote(newest.name)
+            order = f"{column} is null, {database.ordered(column, newest.type)} desc, {order}"
+        selected = database.quote_all([*names, UNIT])
+        place = f"row_number() over (partition by {self._exact_key} order by {order}) as _tidebook_place"
+        ranked = f"select {selected}, {place} from {rows}"
+        return database.temporary(name, f"select {selected} from ({ranked}) n where _tidebook_place = 1")
+
+    @property
+    def _exact_key(self) -> str:
+        return ", ".join(self.database.exact(self.database.quote(column.name), column.type) for column in self.key)
+
+    def record(self, before: Mapping[str, Tally], after: Mapping[str, Tally]) -> None:
+        """Keep all receipts right, given the tallies by unit of some rows before and after a change."""
+        self.account(before, after)
+        self.held = self.held and adjusted(self.held, before.get(self.unit, NO_ROWS), after.get(self.unit, NO_ROWS))
+        self.has_changed |= before != after
+
+    @contextmanager
+    def recounting(self, keys: TableName) -> Iterator[None]:
+        """Record whatever the body does to the rows with these keys."""
+        before = self.table.tally_matching(keys, self.keys.names)
+        yield
+        self.record(before, self.table.tally_matching(keys, self.keys.names))
+
+    @property
+    def written(self) -> Written:
+        return Written(self.held, self.has_changed, self.deleted_keys)

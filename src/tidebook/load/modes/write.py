@@ -42,6 +42,10 @@ class PendingReceipts:
         self.remember(stored)
         return [*stored, *filter(None, map(self._after.get, units))]
 
+    def all(self) -> list[Receipt]:
+        stored = [receipt for receipt in self._transaction.receipts() if receipt.unit.id not in self._after]
+        return [*stored, *filter(None, self._after.values())]
+
     def current(self) -> list[Receipt]:
         """The receipts of the units whose rows have not been overwritten."""
         stored = [receipt for receipt in self._transaction.current_receipts() if receipt.unit.id not in self._after]
@@ -92,6 +96,7 @@ class Written(NamedTuple):
     held: Tally | None
     """What the unit now holds. None: it has to be counted in the table."""
     changed: bool = True
+    deleted_keys: int = 0
 
 
 @dataclass

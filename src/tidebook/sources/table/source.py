@@ -24,7 +24,7 @@ from tidebook.rows.batches import Origin, typed_batch, with_jsonb
 from tidebook.rows.chunks import columns_rounded_to_double
 from tidebook.rows.types import arrow_type, is_exact, is_number, is_text
 from tidebook.sources.source import Source
-from tidebook.sources.table.watermark import WatermarkTracker, early_row_count, planned_tail
+from tidebook.sources.table.watermark import WatermarkTracker, early_row_count, has_new_columns, planned_tail
 from tidebook.sql.statements import only_query
 
 _NUMBER = re.compile(r"-?(\d+(\.\d+)?|inf(inity)?)|nan", re.IGNORECASE)
@@ -51,7 +51,7 @@ class TableReader(Source[TableSource]):
                 count += len(batch)
             if not count:  # The columns are known even so.
                 yield with_jsonb(pa.RecordBatch.from_pylist([], rows.schema), jsonb)
-        self.watermark = tracker.watermark()
+        self.watermark = tracker.watermark(rows.schema)
 
 
 def _extract(
@@ -148,7 +148,7 @@ def _unit_conditions(
         yield dated_within(session, source, column, context.unit.window, context.zone)
     if config.watermark:
         column = column_of(columns, "watermark", config.watermark)
-        if tail := planned_tail(context, state):
+        if (tail := planned_tail(context, state)) and not has_new_columns(context, state, columns):
             column, _ = _sample_type(session, source, column)
             if not _has_late_rows(session, source, column, early_row_count(context, state)):
                 yield tail.condition(session, pa.schema([column]))

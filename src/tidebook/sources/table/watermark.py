@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tidebook.config.shaping import OWN_COLUMNS
 from tidebook.config.tables import TableSource
 from tidebook.context import UnitContext
 from tidebook.engines.address import address_of
@@ -55,6 +56,21 @@ class Tail(NamedTuple):
         return f"({recent} or {name} is null)"
 
 
+def has_new_columns(context: UnitContext, state: DestinationState, columns: pa.Schema) -> bool:
+    """Whether the source has gained a column since the last read. Old rows may have a value in it, so all are read."""
+    position = _saved_position(context, state)
+    known = position.get("columns") or (state.schema and _names(state.schema))  # Release 0.4 did not record them.
+    return bool(position and known) and not {*_names(columns)} <= {*(known or ())}
+
+
+def was_read_for_new_columns(context: UnitContext, watermark: str | None) -> bool:
+    return bool(context.load.table_source and json.loads(watermark or "{}").get("new_columns"))
+
+
+def _names(columns: pa.Schema) -> list[str]:
+    return sorted({name.lower() for name in columns.names} - OWN_COLUMNS)
+
+
 def planned_tail(context: UnitContext, state: DestinationState) -> Tail | None:
     """The rows that this read is to fetch, or None if it is to fetch them all."""
     position = _saved_position(context, state)
@@ -72,7 +88,10 @@ def early_row_count(context: UnitContext, state: DestinationState) -> tuple[Deci
 
 def fetched_tail(context: UnitContext, state: DestinationState, watermark: str | None) -> Tail | None:
     """The rows that a finished read has fetched. That is more than was planned if the source found late rows."""
-    tail, least = planned_tail(context, state), json.loads(watermark or "{}").get("least")
+    position = json.loads(watermark or "{}")
+    tail, least = planned_tail(context, state), position.get("least")
+    if tail and position.get("new_columns"):
+        return _tail(position, "least")
     if tail and least and isinstance(tail.cutoff, Decimal):
         return tail._replace(cutoff=min(tail.cutoff, Decimal(least)))
     return tail
@@ -111,7 +130,7 @@ class WatermarkTracker:
     """Observes the watermark column as it is read, and works out the position from which the next read continues."""
 
     def __init__(self, context: UnitContext, state: DestinationState, config: TableSource) -> None:
-        self._context, self._config = context, config
+        self._context, self._state, self._config = context, state, config
         self._position, self._earlier = _saved_position(context, state), _earlier(context, state)
         self._least: Any = None
         self._greatest: Any = None
@@ -144,12 +163,14 @@ class WatermarkTracker:
         if values := [value for value in (self._least, self._greatest, *ends) if value is not None]:
             self._least, self._greatest = min(values), max(values)
 
-    def watermark(self) -> str | None:
+    def watermark(self, columns: pa.Schema) -> str | None:
+        """The position, given the columns that were read."""
+        found = {"columns": _names(columns), "new_columns": has_new_columns(self._context, self._state, columns)}
         if self._greatest is None:
-            return json.dumps({**self._position, "least": None}) if self._position else None
+            return json.dumps({**self._position, **found, "least": None}) if self._position else None
         moved = self._by_time() if isinstance(self._greatest, datetime) else self._by_number()
         read = {"least": str(self._least), "column": self._config.watermark}
-        return json.dumps({**moved, **read, **self._shaping(), **_identity(self._context)})
+        return json.dumps({**moved, **read, **found, **self._shaping(), **_identity(self._context)})
 
     def _shaping(self) -> dict[str, dict[str, str]]:
         """Record `derive` and `encrypt`, so that stored rows can still be matched after those are edited."""

@@ -1,0 +1,62 @@
+"""Comparing a keyed table's keys with those of its source, for `verify --deep`."""
+
+from typing import NamedTuple
+
+from tidebook.config.tables import TableName
+from tidebook.context import UnitContext
+from tidebook.destinations.table.destination import TableWriter
+from tidebook.destinations.table.table import LoadedTable
+from tidebook.engines.columns import DELETED_AT, VALID_TO, find
+from tidebook.engines.opening import open_database
+from tidebook.load.modes.key_sets import KeySets
+from tidebook.load.modes.source_keys import SourceComparison
+
+_SAMPLES = 5
+
+
+class Keys(NamedTuple):
+    """How many keys there are, and the first few as the table stores them."""
+
+    total: int = 0
+    samples: tuple[tuple[object, ...], ...] = ()
+
+
+class KeyDifference(NamedTuple):
+    missing: Keys = Keys()
+    """The source has them, and the table does not. That includes rejected rows, and those that are new."""
+    extra: Keys = Keys()
+    """The unit has them, and the source does not. Marked keys and closed versions do not count."""
+
+
+def compare_keys_with_source(context: UnitContext) -> KeyDifference:
+    """Compare the keys of a keyed load from a database, for one unit. Changes nothing.
+
+    The unit's window may span many loaded ones, unless the source's templates use it.
+    """
+    config = context.load.table_destination
+    assert config
+    state = TableWriter(context, config).read_state(context)
+    if not state.receipts:
+        return KeyDifference()
+    with open_database(context, config.connection) as database:
+        table = LoadedTable(database, TableName.parse(config.table.render(context.scope)))
+        if not table.has_key_columns(config.key):
+            return KeyDifference()
+        keys, ended = KeySets(table, config.key), VALID_TO if config.write_mode == "history" else DELETED_AT
+        has_ends = (config.marks_deletes or ended == VALID_TO) and find(table.columns, ended) is not None
+        is_live = f"{ended} is null" if has_ends else "1 = 1"
+        mine = table.of_units(receipt.unit.id for receipt in state.receipts)
+        held = f"select {keys.listed} from {table.sql} where {mine} and {is_live}"
+        if not (compared := SourceComparison(context, state, keys, context.unit.window).compare(held)):
+            return KeyDifference()
+        return KeyDifference(
+            missing=_keys_of(keys, compared.theirs, f"not {keys.has(table.name, is_live)}"),
+            extra=_keys_of(keys, compared.ours, f"not {keys.has(compared.theirs)}"),
+        )
+
+
+def _keys_of(keys: KeySets, rows: TableName, condition: str) -> Keys:
+    database = keys.database
+    query = f"select distinct {keys.listed} from {database.table_sql(rows)} t where {condition}"
+    ((total,),) = database.fetch(f"select count(*) from ({query}) k")
+    return Keys(total, tuple(database.fetch(f"{query} order by {keys.listed} limit {_SAMPLES}")))
