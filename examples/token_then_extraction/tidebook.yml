@@ -19,4 +19,4 @@ jobs:
       connection: shop
       url: /payouts
       auth: {bearer: "${token.access_token}"}
-    to: {table: payouts, key: id}
+    to: {table: payouts, key: id, deletes: keep}

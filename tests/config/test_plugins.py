@@ -96,6 +96,12 @@ def test_an_incremental_source_that_finds_nothing_keeps_its_watermark(project, i
     assert project.rows("select id from t order by id") == [(0,), (1,)]
 
 
+def test_an_incremental_source_cannot_have_its_deletions_followed(project, install):
+    install("    LIMIT", "    is_incremental = True\n    LIMIT")
+    project.configure(LOAD.replace("mode: append", "key: id, deletes: remove"))
+    assert "cannot list its keys" in project("validate", status=2).text
+
+
 def test_annotations_may_be_postponed(project, install):
     install("from typing", "from __future__ import annotations\nfrom typing")
     project.configure(LOAD)

@@ -9,6 +9,7 @@ from support.servers import free_port
     ("job", "options", "said"),
     [
         ("{from: {table: a}, to: {table: b, key: id, mode: history}}", (), "`mode: history`"),
+        ("{from: {table: a}, to: {table: b, key: id, deletes: mark}}", (), "`deletes: mark`"),
         ("{from: {table: a, watermark: at}, to: {table: b}}", (), "`watermark` needs a `key`"),
         ("{from: {table: a}, to: {table: b}}", ("-p", "hive.storage_format=delta"), "cannot be `delta`"),
         ("{sql: select 1}", ("--session",), "--session"),

@@ -29,6 +29,7 @@ def test_a_transformation_is_a_load_with_receipts(project, db, jobs):
 
 def test_a_transformation_never_rounds_to_fit_its_table(project, db, jobs):
     jobs(model='from: {connection: db, sql: "select 1 as id, 5 as n"}, to: {connection: db, table: t, key: id}')
+    project.edit("key: id", "key: id, deletes: keep")
     project("run", "model")
     project.edit("1 as id, 5 as n", "2 as id, 1.75 as n")
     project("run", "model")

@@ -172,6 +172,7 @@ def test_a_coarser_window_supersedes_the_finer_ones(project, db, jobs, to):
 @only_duckdb
 def test_a_number_that_a_double_cannot_hold_stops_the_widening(project, db, jobs):
     jobs(load='from: {connection: db, sql: "select 1 id, 9007199254740993 n"}, to: {connection: db, table: t, key: id}')
+    project.edit("key: id", "key: id, deletes: keep")
     project("run", "load")
     project.edit("1 id, 9007199254740993", "2 id, 0.5::double")
     assert "9007199254740993" in project("run", "load", status=1).text

@@ -59,11 +59,13 @@ def swap_in(
     damaged = _find_damaged(live, kept) if is_automatic and is_mixed else set()
     if is_mixed:
         _take_kept_rows(config, live, shadow, kept.rows)
+    if is_automatic:
+        _keep_previous(live)
+    if config.write_mode == "merge" and (side := live.sightings()).exists and not side.has_rows(kept.rows):
+        live.database.drop(side.name)  # It has all the table's columns, whose types may have changed.
     for old, new in _companions(live, shadow):
         if new.exists:
             old.fit(new.columns)
-    if is_automatic:
-        _keep_previous(live)
     _replace(live, shadow, is_automatic=is_automatic)
     take_receipts(live, shadow, kept, recount=is_mixed or bool(kept.receipts), damaged=damaged)
 
