@@ -1,6 +1,7 @@
 """`to.deletes`: what happens to the keys that a source no longer has."""
 
 import itertools
+import os
 import random
 import re
 
@@ -13,6 +14,7 @@ from tidebook.planning.units import ALWAYS, Unit
 
 from support.databases import new_database, only
 from support.effort import seeds
+from support.project import finish
 
 DAYS = "window: {start: 2026-01-01, end: 2026-01-03}"
 DAILY_FILES = f"{DAYS}, from: {{files: 'in/${{window.start.date}}.csv'}}"
@@ -157,6 +159,27 @@ def test_a_row_that_an_earlier_file_had_comes_back_although_that_file_is_gone(pr
     project("verify")
 
 
+@each_engine
+def test_outranked_rows_follow_changes_of_the_columns(project, db, jobs):
+    jobs(copy=f"{DAILY_FILES}, to: {{connection: db, table: t, key: id, deletes: remove}}")
+    for day in (1, 2):
+        deliver(project, day, "1,NA,a,", "2,NA,a,", header="id,n,v,empty")
+        redo(project, day)
+    deliver(project, 3, "1,5,a,0.5,x", header="id,n,v,empty,new")
+    redo(project, 3)
+    deliver(project, 3)
+    redo(project, 3)
+    assert db("select id, n, new from t order by id") == [(1, None, None), (2, None, None)]
+    for day in (1, 2, 3):
+        deliver(project, day, f"1,{day}", "2,0")
+    project.edit("retry: 1", "retry: 1, columns: {v: integer}")
+    project("run", "copy", "--full")
+    deliver(project, 3, "2,0")
+    redo(project, 3)
+    assert db("select id, v from t order by id") == [(1, 2), (2, 0)]
+    project("verify")
+
+
 def test_a_mark_keeps_its_time_and_is_cleared_when_the_key_returns(project, jobs):
     jobs(copy="from: {files: 'in/*.csv'}, to: {table: t, key: id, deletes: mark}")
     deliver(project, "b", 1, 2, 3)
@@ -296,6 +319,16 @@ def test_missing_keys_are_kept_and_asked_about_until_deletes_is_set(project, job
     assert "WARNING" not in project("run", "copy").text
     assert 3 not in ids(project, "_valid_to is null" if "history" in to else "true")
     project("status", "--check")
+
+
+def test_a_kill_after_the_commit_does_not_lose_the_question(project, jobs):
+    jobs(copy="from: {files: 'in/*.csv'}, to: {table: t, key: id}")
+    deliver(project, "a", 1, 2)
+    project("run", "copy")
+    deliver(project, "a", 1, 3)
+    finish(project.start("run", "copy", kill_at=2, env={**os.environ, "KILL_IN": "tidebook.load.commit"}), status=-9)
+    assert ids(project) == [1, 2, 3]
+    assert "deletes: keep" in project("run", "copy", status=3).text
 
 
 def test_an_explicit_merge_keeps_missing_keys_without_asking(project, jobs):

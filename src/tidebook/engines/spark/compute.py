@@ -48,5 +48,7 @@ def check_supported(context: ConnectorContext, job: Job, *, shares_session: bool
     if table := spark_destination(context, job):
         storage_format(context)
         SparkEngine.check_mode(table.write_mode)
+        if job.prunes:
+            raise Failure(f"Spark has no `deletes: {table.deletes}`. Set `deletes: keep`, or leave out `key`.")
         if job.is_incremental and not table.key:
             raise Failure("On Spark, a `watermark` needs a `key` under `to`. Add one, or use `time_column`.")

@@ -16,11 +16,6 @@ def check_keyed_columns(write: Write) -> None:
     for column in VALIDITY if write.config.write_mode == "history" else ():
         if find(write.schema, column.name):
             raise Failure(f"The rows have a column `{column.name}`, which `history` sets itself. Leave it out.")
-    if write.context.load.prunes and not write.transaction.can_pair_rows:
-        raise Failure(
-            f"`deletes: {write.config.deletes}` needs a database table, and Spark writes {write.transaction.name}. "
-            "Set `deletes: keep`, or leave out `key`, so that each unit replaces its rows."
-        )
     if write.config.marks_deletes and find(write.schema, DELETED_AT):
         raise Failure(f"The rows have a column `{DELETED_AT}`, which `deletes: mark` sets itself. Leave it out.")
     if write.rows.count:

@@ -148,7 +148,9 @@ def _unit_conditions(
         yield dated_within(session, source, column, context.unit.window, context.zone)
     if config.watermark:
         column = column_of(columns, "watermark", config.watermark)
-        if (tail := planned_tail(context, state)) and not has_new_columns(context, state, columns):
+        if has_new_columns(context, state, columns):
+            yield "1 = 1"  # As a subquery, the result has the column names that were just compared.
+        elif tail := planned_tail(context, state):
             column, _ = _sample_type(session, source, column)
             if not _has_late_rows(session, source, column, early_row_count(context, state)):
                 yield tail.condition(session, pa.schema([column]))
