@@ -265,3 +265,30 @@ def test_the_state_folder_of_a_loop_is_served(project):
     assert (job["health"], job["strip"]) == ("late", ["done"] * 3 + ["missing"] * 3)
     assert web.wait(web.start("daily"))["counts"] == {"SUCCESS": 3}
     assert "Nothing is broken" in web.text("/")
+
+
+def test_the_pages_show_questions_and_what_is_stale_outdated_or_frozen(web):
+    web.project.configure("""
+        jobs:
+          orders:
+            window: {start: 2026-01-08}
+            from: {files: "in/${window.start.date}.csv"}
+            to: {table: orders}
+          mail: {window: {start: 2026-01-08}, needs: orders, shell: 'true'}
+          audit: {window: {start: 2026-01-08}, needs: orders, check: "select 1 where false"}
+          closed: {window: {start: 2026-01-08, freeze: PT12H}, needs: orders, check: "select 1 where false"}
+          people: {from: {files: people.csv}, to: {table: people, key: id}}
+    """)
+    for name in ("in/2026-01-08.csv", "in/2026-01-09.csv", "people.csv"):
+        web.project.write(name, "id\n1\n2\n3\n")
+    web.project("run", *NOW)
+    for name in ("in/2026-01-08.csv", "people.csv"):
+        web.project.write(name, "id\n1\n2\n")
+    web.project("run", "orders", "people", *NOW, status=3)
+    changed, overview = "`orders`, which it needs, has changed", web.text("/")
+    assert "A question needs an answer" in overview
+    assert f"Stale 2026-01-08: {changed}" in overview and f"Outdated 2026-01-08: {changed}" in overview
+    assert f"stale 2026-01-08 {changed}" in web.text("/jobs/audit")
+    assert f"outdated 2026-01-08 {changed} tidebook backfill mail" in web.text("/jobs/mail")
+    assert "frozen 2026-01-08 it is older than `window.freeze`" in web.text("/jobs/closed")
+    assert web.get("/api/jobs/people")["questions"]["deletes"] in web.text("/jobs/people")
