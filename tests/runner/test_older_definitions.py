@@ -56,6 +56,11 @@ def test_a_watermark_load_keeps_older_rows_until_a_rebuild(project):
     """)
     project.write("app.db", "")
     project("run", *NOW)
+    project.edit("'a'", "mistake")
+    project("run", *NOW, status=1)
+    project.edit("mistake", "'a'")
+    project("run", *NOW)
+    assert older(project) is None
     project.edit("'a'", "'b'")
     project("run", *NOW)
     assert older(project) == "1 unit"

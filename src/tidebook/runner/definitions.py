@@ -34,6 +34,7 @@ def record_definition(bound: BoundJob) -> bool:
     known, fingerprint = _load(bound), bound.fingerprint
     if known and known[-1].logic_hash == fingerprint.logic_hash and known[-1].normalised_hash:
         return False
+    known = known if bound.full else _without_unused(bound, known)  # A rebuild has just forgotten the units.
     is_edit = bool(known) and not known[-1].is_current(bound)
     since = bound.runtime.ledger.now() if is_edit else known.pop().since if known else 0
     _save(bound, [*known, _Definition(since, fingerprint.logic_hash, fingerprint.normalised_hash)])
@@ -49,7 +50,7 @@ def forget_older_definitions(bound: BoundJob) -> None:
 def find_definition_marks(bound: BoundJob) -> list[Mark]:
     """Marks for the finished units that were built with another definition than the job has now."""
     runtime, job = bound.runtime, bound.job
-    known = _load(bound) if job.settles else []
+    known = _without_unused(bound, _load(bound)) if job.settles else []
     is_current = [definition.is_current(bound) for definition in known]
     if all(is_current):
         return []
@@ -67,6 +68,12 @@ def find_definition_marks(bound: BoundJob) -> list[Mark]:
 def rename_definitions(runtime: Runtime, old: str, new: str) -> None:
     _notes(runtime).set(new, _notes(runtime).get(old))
     _notes(runtime).set(old, None)
+
+
+def _without_unused(bound: BoundJob, known: list[_Definition]) -> list[_Definition]:
+    """Leave out the last definition if no unit has succeeded with it, as after an edit that broke the job."""
+    units, environment = bound.runtime.ledger.units, bound.runtime.environment
+    return known[:-1] if known[1:] and not units.list_starts(environment, bound.job.name, known[-1].since) else known
 
 
 def _load(bound: BoundJob) -> list[_Definition]:
