@@ -275,8 +275,8 @@ def test_the_pages_show_questions_and_what_is_stale_outdated_or_frozen(web):
             from: {files: "in/${window.start.date}.csv"}
             to: {table: orders}
           mail: {window: {start: 2026-01-08}, needs: orders, shell: 'true'}
-          audit: {window: {start: 2026-01-08}, needs: orders, check: "select 1 where false"}
-          closed: {window: {start: 2026-01-08, freeze: PT12H}, needs: orders, check: "select 1 where false"}
+          audit: {window: {start: 2026-01-08}, needs: orders, check: &fine {sql: select 1 as n, key: n}}
+          closed: {window: {start: 2026-01-08, freeze: PT12H}, needs: orders, check: *fine}
           people: {from: {files: people.csv}, to: {table: people, key: id}}
     """)
     for name in ("in/2026-01-08.csv", "in/2026-01-09.csv", "people.csv"):
