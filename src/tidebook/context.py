@@ -25,6 +25,9 @@ T = TypeVar("T")
 MOVED = "moved"
 """The version of a file whose rows have been loaded under another name."""
 
+INPUTS_VERSION_PREFIX = "inputs "
+"""Starts the version of a model with no window, which changes with its SQL and with the rows that it reads."""
+
 
 class Item(NamedTuple):
     """A key that is found by looking, such as a file or a row of `each_row`."""

@@ -109,6 +109,13 @@ class Database(Session):
         """A condition that a row's key is in another table."""
         return f"({self.quote_all(key)}) in (select {self.quote_all(key)} from {self.table_sql(table)})"
 
+    def row_hash(self, alias: str, columns: Sequence[pa.Field]) -> str:
+        """An expression for a whole number that changes with any of these values, and of which a sum cannot overflow.
+
+        A column of nulls must not change it.
+        """
+        raise NotImplementedError(f"{type(self).__name__} cannot hash rows.")
+
     # Tables
 
     def exists(self, table: TableName) -> bool:

@@ -53,6 +53,8 @@ class Engine:
     """Whether the URL names a file, which a Dask worker on another machine cannot reach."""
     runs_models_in_place = False
     """Whether a temporary table keeps the types of a query's columns, so that a model's rows can stay in the engine."""
+    tracks_changes = False
+    """Whether its sessions have `row_hash` and `view_definitions`, so that models can follow their inputs."""
     keeps_sessions = False
     """Whether one session can serve all SQL jobs of a `--session` run, on any thread."""
 

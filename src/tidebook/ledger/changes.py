@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tidebook.ledger.database import Repository, reads, writes
 from tidebook.ledger.units import OF_JOB, THE_UNIT
-from tidebook.planning.units import ALWAYS, Key, Window, parse_key
+from tidebook.planning.units import ALWAYS, Key, Unit, Window, parse_key
 from tidebook.times import Instant
 
 
@@ -53,6 +53,13 @@ class Changes(Repository):
     def list_keys(self, environment: str, job: str) -> list[Key]:
         sql = "SELECT unit_key FROM series WHERE environment = ? AND job = ?"
         return [parse_key(key) for (key,) in self.db.rows(sql, environment, job)]
+
+    @reads
+    def list_finished(self, environment: str, job: str) -> list[tuple[Unit, str, int | None]]:
+        """The units that have succeeded, each with its basis and its number of rows."""
+        columns = "s.unit_key, u.window_start, u.window_end, u.basis, u.row_count"
+        found = self.db.rows(f"SELECT {columns} FROM {OF_JOB} AND u.token IS NOT NULL", environment, job)
+        return [(Unit(job, parse_key(key), Window(start, end)), basis, rows) for key, start, end, basis, rows in found]
 
     @reads
     def list_checksums(self, environment: str, job: str) -> list[UnitChecksum]:

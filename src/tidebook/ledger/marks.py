@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from tidebook.ledger.database import Repository, reads, writes
 from tidebook.planning.history import Record
 from tidebook.planning.marks import ABOUT_THE_JOB, Kind, Mark
-from tidebook.planning.units import Key, Window, key_text, parse_key
+from tidebook.planning.units import ALWAYS, Key, Window, key_text, parse_key
 
 RESTORE = "restore"
 """The origin of the marks for work that a restore from a backup has undone."""
@@ -28,6 +28,11 @@ class Marks(Repository):
             found[origin].append(mark)
         return dict(found)
 
+    def list_origins(self, environment: str, kind: Kind) -> list[tuple[str, str]]:
+        """Each job that has a mark of this kind, with the mark's origin."""
+        sql = "SELECT DISTINCT job, origin FROM marks WHERE environment = ? AND kind = ?"
+        return self.db.rows(sql, environment, kind)
+
     @writes
     def add(self, environment: str, job: str, origin: str, marks: Iterable[Mark]) -> None:
         for key, period, *rest in marks:
@@ -45,7 +50,7 @@ class Marks(Repository):
         """Delete the marks whose units have all been done again."""
         self.db.rows(
             f"DELETE FROM marks WHERE {_OF_JOB} AND kind NOT IN ({', '.join('?' * len(ABOUT_THE_JOB))}) "
-            "AND NOT EXISTS (SELECT 1 FROM series s JOIN units u ON u.series_id = s.id "
+            f"AND marked_at < {ALWAYS.end} AND NOT EXISTS (SELECT 1 FROM series s JOIN units u ON u.series_id = s.id "
             "WHERE s.environment = marks.environment AND s.job = marks.job "
             "AND s.unit_key = coalesce(marks.unit_key, s.unit_key) "
             "AND u.window_start < marks.window_end AND u.window_end > marks.window_start "

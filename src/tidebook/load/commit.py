@@ -138,6 +138,10 @@ class _TableCommit:
                 changed_columns=tuple(write.changed_columns),
                 warning=self._transaction.warning,
             )
+        # No checksum covers the columns in which `history` and `deletes: mark` note a change.
+        pairs = zip(self._writes, self._written, strict=True)
+        has_changes = any(written.changed and write.config.key for write, written in pairs)
+        self._transaction.note_changes(has_changes=has_changes or bool(self._receipts.changed(self._receipts.units)))
 
     def report(self) -> dict[Change, CommitResult]:
         """Log the notices, now that the commit has held, and return the results."""

@@ -200,6 +200,9 @@ class Transaction(ABC):
     def write_receipts(self, new: Sequence[Receipt], replaced: Collection[str]) -> None:
         """Store receipts, in place of those of the `replaced` units."""
 
+    def note_changes(self, *, has_changes: bool) -> None:  # noqa: B027 (optional)
+        """Tell the table's readers whether the commit has changed any row."""
+
 
 class Sink(ABC, Generic[Config]):
     """What a load needs of its `to`. An API is only this, since it keeps no receipts."""

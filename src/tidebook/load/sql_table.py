@@ -25,7 +25,7 @@ class Table:
     def __init__(self, database: Database, name: TableName) -> None:
         self.database = database
         self.name = database.locate(name)
-        self.exists = False
+        self.exists = self._is_changing = False
         self.columns = pa.schema([])
         self.refresh()
 
@@ -58,9 +58,7 @@ class Table:
         return self._beside(f"_tidebook_previous_{self.name.name}")
 
     def _beside(self, name: str) -> Self:
-        if (longest := self.database.longest_name) and len(name.encode()) > longest:
-            name = f"{name.encode()[: longest - 9].decode(errors='ignore')}_{_digest(name.lower())}"
-        return type(self)(self.database, TableName(self.name.schema, name))
+        return type(self)(self.database, shortened(self.database, TableName(self.name.schema, name)))
 
     def fields(self, names: Iterable[str]) -> list[pa.Field]:
         """The columns with these names, in the table's own case."""
@@ -84,9 +82,19 @@ class Table:
 
         Every row that is removed or updated must meet the condition before, and every new or updated one after.
         """
-        yield
+        self.log_rows(-1, f"{self.sql} where {condition}")
+        was_changing, self._is_changing = self._is_changing, True
+        try:
+            yield
+        finally:
+            self._is_changing = was_changing
+        self.log_rows(1, f"{self.sql} where {condition}")
+
+    def log_rows(self, weight: int, rows: str, names: Collection[str] | None = None) -> None:
+        """Record rows that are about to go, with weight -1, or that have come, with 1, if the table has readers."""
 
     def delete(self, condition: str) -> None:
+        self.log_rows(-1, f"{self.sql} where {condition}")
         self.database.execute(f"delete from {self.sql} where {condition}")
 
     def relabel(self, units: Iterable[str], unit: str) -> None:
@@ -108,6 +116,7 @@ class Table:
         return self.tallies(self.database.key_in(keys, key))
 
     def delete_matching(self, keys: TableName, key: Sequence[str]) -> None:
+        self.log_rows(-1, f"{self.sql} where {self.database.key_in(keys, key)}")
         self.database.delete_matching(self.name, keys, key)
 
     def upsert(self, new: TableName, key: Sequence[str], names: Collection[str], *, clashing: bool = True) -> None:
@@ -116,11 +125,13 @@ class Table:
         adding = f"select {selected} from {database.table_sql(new)} n"
         if clashing and is_customised(content(self.columns)):
             # Deleting a row here could cascade, or lose the values of columns that are not the source's.
+            self.log_rows(-1, f"{self.sql} where {database.key_in(new, key)}")
             database.update_matching(self.name, new, key, [name for name in (*names, UNIT) if name not in key])
             adding += f" where not exists (select 1 from {self.sql} t where {database.same_key('t', 'n', key)})"
         elif clashing:
             self.delete_matching(new, key)
         database.insert_select(self.name, [*names, UNIT], adding)
+        self.log_rows(1, database.table_sql(new), [*names, UNIT])
 
     def tally_upserted(self, unit: str, new: TableName, key: Sequence[str]) -> Tally:
         """Count the rows that `upsert` has just written, as the table has stored them."""
@@ -185,6 +196,14 @@ class SqlTransaction(Transaction):
 
     def count(self, unit: str) -> Tally:
         return self.table.tally(unit)
+
+
+def shortened(database: Database, table: TableName) -> TableName:
+    """A name for one of Tidebook's tables that is no longer than the database allows."""
+    name, longest = table.name, database.longest_name
+    if longest and len(name.encode()) > longest:
+        name = f"{name.encode()[: longest - 9].decode(errors='ignore')}_{_digest(name.lower())}"
+    return table._replace(name=name)
 
 
 def _digest(text: str) -> str:

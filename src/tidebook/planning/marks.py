@@ -49,6 +49,8 @@ class Kind(StrEnum):
     # These describe the job, and not some of its units.
     FOLLOWS = "follows"
     """From the mark's time on, the changes that the job `subject` makes are found in its table, and not by `needs`."""
+    TRACKED = "tracked"
+    """The marks of this origin are a copy of those in the warehouse, whose version is `subject`."""
     READS_ITSELF = "reads itself"
     UNSEEN = "unseen"
     """The job reads `subject`, in which Tidebook cannot see changes."""
@@ -66,7 +68,7 @@ CAUSES = (
 )
 """The kinds that call for a unit to be redone."""
 PROTECTIONS = (Kind.GONE, Kind.SNAPSHOT, Kind.PAST_FREEZE, Kind.REVERTED)
-ABOUT_THE_JOB = (Kind.FOLLOWS, Kind.READS_ITSELF, Kind.UNSEEN)
+ABOUT_THE_JOB = (Kind.FOLLOWS, Kind.TRACKED, Kind.READS_ITSELF, Kind.UNSEEN)
 
 
 class Mark(NamedTuple):
@@ -99,6 +101,7 @@ _CLAUSES = {
     Kind.OLDER_DEFINITION: "it was built with an older definition of the job",
     Kind.UNTRACKED: "it was built before changes were tracked",
     Kind.FOLLOWS: "it follows the changes that `{}` makes",
+    Kind.TRACKED: "changes in its inputs are tracked",
     Kind.READS_ITSELF: "it reads its own table",
     Kind.UNSEEN: "it reads {}",
 }

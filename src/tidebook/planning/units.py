@@ -76,6 +76,11 @@ def make_key(values: Mapping[str, str]) -> Key:
     return tuple(sorted(values.items()))
 
 
+def without_date(key: Key) -> Key:
+    """What the keys of a job's business dates have in common."""
+    return tuple(pair for pair in key if pair[0] != "business_date")
+
+
 def key_text(key: Key) -> str:
     """A key as it is stored, such as `region=eu,shard=3`. `parse_key` reads it back."""
     return ",".join(f"{quote(name, safe='')}={quote(value, safe='/: ')}" for name, value in key)

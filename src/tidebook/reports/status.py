@@ -166,7 +166,7 @@ def job_status(bound: BoundJob, max_gaps: int | None = None, *, read_destination
 def _look_for_changes(planner: JobPlanner) -> str | None:
     """Refresh the job's marks. Returns a notice if that failed."""
     try:
-        refresh_marks(planner)
+        refresh_marks(planner, look_for_losses=True)
     except (Failure, UsageError) as error:
         return planner.runtime.secrets.mask(f"Its inputs could not be checked for changes. {error}")
     return None

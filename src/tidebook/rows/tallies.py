@@ -4,7 +4,7 @@ A checksum is the sum of its rows' hashes, so that two can be added and subtract
 and values of its cells that are not null, so it outlasts new columns, another column order and wider types.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache, partial
 from hashlib import blake2b
 from typing import Any
@@ -13,6 +13,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from tidebook.config.shaping import OWN_COLUMNS
+from tidebook.errors import Failure
 from tidebook.receipts import NO_ROWS, Tally
 from tidebook.rows.embedded_duckdb import ArrowStream, memory_cursor, quote
 from tidebook.rows.types import is_bytes
@@ -44,10 +45,13 @@ def tally_by_unit(reader: pa.RecordBatchReader) -> dict[str, Tally]:
 
 def tally_sql(schema: pa.Schema) -> str:
     """A DuckDB aggregate over columns of these names and types. `tally_of` takes its value."""
-    cells = [
-        _cell(field) for field in schema if field.name.lower() not in OWN_COLUMNS and not types.is_null(field.type)
-    ]
-    return f"sum(hash({_combined(cells)}))" if cells else "sum(hash(0::UBIGINT))"
+    return f"sum({row_hash_sql(field for field in schema if field.name.lower() not in OWN_COLUMNS)})"
+
+
+def row_hash_sql(fields: Iterable[pa.Field], prefix: str = "") -> str:
+    """A DuckDB expression for the hash of one row. `prefix` qualifies its columns."""
+    cells = [_cell(field, prefix) for field in fields if not types.is_null(field.type)]
+    return f"hash({_combined(cells)})" if cells else "hash(0::UBIGINT)"
 
 
 def tally_of(rows: int, value: int | None) -> Tally:
@@ -99,8 +103,8 @@ def _tag() -> str:
         return f"{cursor.execute(f'SELECT {_PROBE}').fetchall()[0][0]:016x}"[:6]
 
 
-def _cell(field: pa.Field) -> str:
-    column = quote(field.name)
+def _cell(field: pa.Field, prefix: str) -> str:
+    column = prefix + quote(field.name)
     salt = int.from_bytes(blake2b(field.name.lower().encode(), digest_size=7).digest())
     # DuckDB joins the last argument on with a plain xor, which would not tie the value to its name.
     return f"CASE WHEN {column} IS NULL THEN 0 ELSE hash({_parts(column, field.type)}, {salt}, 0) END"
@@ -134,7 +138,7 @@ def _combined(cells: list[str]) -> str:
 def _query(reader: pa.RecordBatchReader, template: str) -> Iterator[tuple[Any, ...]]:
     """Run the query on a part of the rows at a time, because DuckDB reads ahead without limit."""
     for table in _tables(reader):
-        padded = table if table.num_columns else pa.table({"_unit": pa.nulls(table.num_rows)})
+        padded = _with_narrow_decimals(table) if table.num_columns else pa.table({"_unit": pa.nulls(table.num_rows)})
         idle = _idle_queries(template, padded.schema)
         try:
             query = idle.pop()
@@ -143,6 +147,17 @@ def _query(reader: pa.RecordBatchReader, template: str) -> Iterator[tuple[Any, .
         found = query.run(padded)
         idle.append(query)
         yield from found
+
+
+def _with_narrow_decimals(table: pa.Table) -> pa.Table:
+    """DuckDB takes no decimal of over 38 digits, which is the type of MySQL's `sum` of big integers."""
+    for place, field in enumerate(table.schema):
+        if types.is_decimal256(field.type):
+            try:
+                table = table.set_column(place, field.name, table[place].cast(pa.decimal128(38, field.type.scale)))
+            except pa.ArrowInvalid:
+                raise Failure(f"Column `{field.name}` has a number of over 38 digits. Cast it to text.") from None
+    return table
 
 
 class _Prepared:

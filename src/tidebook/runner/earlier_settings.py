@@ -20,6 +20,11 @@ _NOT_RESTORABLE = re.compile(r"\$\{|^secret-[0-9a-f]{8}$")
 """Matches what a basis stores in place of a value: the source of a template, or the hash of a secret."""
 
 
+def is_restorable(value: str) -> bool:
+    """Whether what a basis stores for a parameter is its value."""
+    return not _NOT_RESTORABLE.search(value)
+
+
 class EarlierParams:
     """The parameter values that a backfill restores, so that each unit runs with those that it last ran with.
 
@@ -91,7 +96,7 @@ class EarlierParams:
 
     def _is_restorable(self, name: str, value: str | None) -> bool:
         # Another value of a context column would make other units.
-        return name not in self._bound.runtime.project.context and not _NOT_RESTORABLE.search(value or "")
+        return name not in self._bound.runtime.project.context and is_restorable(value or "")
 
     def _differences(self, basis: str) -> Restored:
         """The earlier values of the parameters that now have another value or none, and are not given."""

@@ -29,10 +29,10 @@ from tidebook.runner.notices import (
 from tidebook.runner.planner import JobPlanner, find_blocked_units, find_moved_files
 from tidebook.runner.questions import open_questions
 from tidebook.runner.rebuild import rebuild
-from tidebook.runner.refresh import refresh_marks
+from tidebook.runner.refresh import record_inputs, refresh_marks
 from tidebook.runner.results import Result, UnitResult, worst
 from tidebook.runner.run import Run
-from tidebook.runner.staleness import tidy_marks
+from tidebook.runner.staleness import tidy_marks, verdicts_within
 from tidebook.runner.steps import build_step, run_step
 from tidebook.times import Instant
 from tidebook.wording import counted
@@ -90,6 +90,8 @@ def _plan_and_execute(
     if len(planned) < job.min_units and not (bound.options.revisit or bound.options.only is not None):
         raise Failure(f"The job has {len(planned)} units to do, and `min_units` is {job.min_units}.")
     planned, waiting = _split_off_blocked(bound, planned, needs)
+    if planned and record_inputs(planner, [unit for unit, _ in planned]):
+        planned = _drop_frozen(planner, planned)
     threads = 1 if job.loads_in_order else threads_for(bound) if planned else bound.threads
     _log_plan(planner, planned, threads)
     job_step = JobStep(
@@ -97,7 +99,10 @@ def _plan_and_execute(
         bound=bound,
         id=step_id,
         threads=threads,
-        items=planner.items,
+        items={
+            key: item._replace(version=planner.input_versions.get(key, item.version))
+            for key, item in planner.items.items()
+        },
         verdicts=planner.verdicts,
         planned_at=planned_at,
         resumed_from=_resumed_from(run, bound, step),
@@ -117,6 +122,17 @@ def _plan_and_execute(
     if questions and result.status == Status.SUCCESS:
         return replace(result, status=Status.WARNING, message=" ".join(questions.values()), asks=True)
     return result
+
+
+def _drop_frozen(planner: JobPlanner, planned: list[Planned]) -> list[Planned]:
+    """Leave out the units that a last look at their inputs has frozen, unless the user asked for them."""
+    planner.histories()
+    return [
+        one
+        for one in planned
+        if one.reason not in (Reason.STALE, Reason.FAILED)
+        or all(verdict.state != "frozen" for verdict in verdicts_within(planner.verdicts, one.unit))
+    ]
 
 
 def _execute(step: JobStep, planned: Sequence[Planned]) -> tuple[list[UnitResult], int]:

@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import cached_property
 
 from tidebook.config.components import session_outputs
-from tidebook.context import MOVED, ConnectorContext, Item
+from tidebook.context import INPUTS_VERSION_PREFIX, MOVED, ConnectorContext, Item
 from tidebook.errors import Failure, UsageError, suggest
 from tidebook.planning.history import History, Record, histories_without
 from tidebook.planning.marks import Kind
 from tidebook.planning.plan import UNDONE, Planned, Reason, Rules, Series, pending_ranges, plan
-from tidebook.planning.units import ALWAYS, Key, Unit, Window, make_key, merge_windows, overlaps_any
+from tidebook.planning.units import ALWAYS, Key, Unit, Window, make_key, merge_windows, overlaps_any, without_date
 from tidebook.runner import guards
 from tidebook.runner.bound_job import SESSION_VERSION_PREFIX, BoundJob, unknown_key_error
 from tidebook.runner.earlier_settings import EarlierParams
@@ -174,7 +174,21 @@ class JobPlanner:
 
     def series(self, histories: dict[Key, History]) -> list[Series]:
         """Each key to plan, with its history."""
-        return [Series(key, histories.get(key, History()), item.version) for key, item in self.items.items()]
+        return [self._series_of(item, histories.get(key, History())) for key, item in self.items.items()]
+
+    @property
+    def input_versions(self) -> dict[Key, str]:
+        """For a model with no window, the versions that this command has found for its units' inputs."""
+        return self.runtime.resources.get(("input versions", self.job.name), dict)
+
+    def _series_of(self, item: Item, history: History) -> Series:
+        """A model with no window is done while its inputs keep their version, and stale once they have another."""
+        built = history.spans[-1].version if history.spans else None
+        if item.version or not (built or "").startswith(INPUTS_VERSION_PREFIX):
+            return Series(item.key, history, item.version)
+        if (version := self.input_versions.get(item.key)) == built:
+            history = history._replace(records=[record for record in history.records if record.state != "done"])
+        return Series(item.key, history, version or built)
 
     def plan(self, histories: dict[Key, History]) -> list[Planned]:
         """The units to do. Raises Refusal if they could duplicate or lose rows, or mix different parameter values."""
@@ -194,7 +208,7 @@ class JobPlanner:
         if self.verdicts and not options.redo:
             planned = [one for one in planned if not self._stays_reverted(one)]
         if self.verdicts and not options.is_partial:
-            planned = self._add_edited_units(planned, histories)
+            planned = self._add_units_out_of_range(planned, histories)
         if earlier:
             planned = [one for one in planned if earlier.values_for(one.unit) == options.restored]
         guards.check_window_edges(bound, planned, histories)
@@ -208,23 +222,25 @@ class JobPlanner:
         verdicts = verdicts_within(self.verdicts, planned.unit)
         return planned.reason.is_routine and any(verdict.has(Kind.REVERTED) for verdict in verdicts)
 
-    def _add_edited_units(self, planned: list[Planned], histories: dict[Key, History]) -> list[Planned]:
-        """An edited model is rebuilt as a whole, whatever the run's date or `max_units`."""
+    def _add_units_out_of_range(self, planned: list[Planned], histories: dict[Key, History]) -> list[Planned]:
+        """Add the stale units that a run's date or `max_units` would leave out, but must not.
 
-        def undated(key: Key) -> Key:
-            return tuple(pair for pair in key if pair[0] != "business_date")
-
-        any_date = set(map(undated, self.items)) if self.bound.unit_keys.is_dated and not self.job.each_row else ()
+        An edited model is rebuilt as a whole. And a job with business dates redoes its earlier ones, unless a batch or
+        the user has chosen the date.
+        """
+        bound = self.bound
+        any_date = set(map(without_date, self.items)) if bound.unit_keys.is_dated and not self.job.each_row else ()
+        is_plain = any_date and self.job.is_repeatable and "business_date" not in bound.values
         chosen = {one.unit: one for one in planned}
         for key, verdicts in self.verdicts.items():
-            edited = merge_windows(
-                one.record.window for one in verdicts if one.state == "stale" and one.has(Kind.EDITED)
+            stale = merge_windows(
+                one.record.window for one in verdicts if one.state == "stale" and (is_plain or one.has(Kind.EDITED))
             )
-            if edited and (key in self.items or undated(key) in any_date):
-                rules = replace(self.rules, within=Window(edited[0].start, edited[-1].end) if self.job.window else None)
+            if stale and (key in self.items or without_date(key) in any_date):
+                rules = replace(self.rules, within=Window(stale[0].start, stale[-1].end) if self.job.window else None)
                 series = Series(key, histories[key], self.items[key].version if key in self.items else None)
                 for one in plan(self.job.name, [series], rules):
-                    if one.unit not in chosen and overlaps_any(edited, one.unit.window):
+                    if one.unit not in chosen and overlaps_any(stale, one.unit.window):
                         chosen[one.unit] = one
         if self.job.settles:
             added = [(unit.key, unit.window) for unit in list(chosen)[len(planned) :]]

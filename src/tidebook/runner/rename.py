@@ -6,6 +6,7 @@ from tidebook.runner.definitions import rename_definitions
 from tidebook.runner.planner import JobPlanner
 from tidebook.runner.runtime import Runtime
 from tidebook.runner.targets import open_targets
+from tidebook.runner.tracking.queries import queries_of
 
 
 def rename_batch(runtime: Runtime, old: str, new: str) -> None:
@@ -47,6 +48,10 @@ def rename_job(bound: BoundJob, old: str) -> None:
         if notes := destination.column_notes(old):
             destination.save_column_notes(new, notes)
         destination.rename(environment, old, new)
+    if queries_of(bound):
+        from tidebook.runner.tracking.jobs import rename_tracked
+
+        rename_tracked(bound, old)
     runtime.writable_ledger().notices.rename_job(environment, old, new)
     runtime.writable_ledger().marks.rename_job(environment, old, new)
     rename_definitions(runtime, old, new)

@@ -1,5 +1,8 @@
 """The state that one command shares: its project, environment, clock, secrets, ledger and connections."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Self
 
 from tidebook.config.credentials import credential_templates
@@ -14,6 +17,8 @@ from tidebook.runner.results import Observer
 from tidebook.runner.vault import LedgerVault
 from tidebook.templates import Scope, Secrets
 from tidebook.times import Instant, now
+
+_BUSY_SECONDS = 5
 
 
 class Runtime:
@@ -87,6 +92,18 @@ class Runtime:
             resources=self.resources,
             vault=self.vault,
         )
+
+    @contextmanager
+    def time_limit(self, connection: str | None) -> Iterator[StopSignal]:
+        """Yield a signal that ends a report's wait for a locked database. Each is waited for only once."""
+        stop = self.resources.get(("time limit", connection), StopSignal)
+        stop.check()
+        timer = threading.Timer(_BUSY_SECONDS, stop.set, [Failure(f"It was busy for {_BUSY_SECONDS} seconds.")])
+        timer.start()
+        try:
+            yield stop
+        finally:
+            timer.cancel()
 
     def __enter__(self) -> Self:
         return self

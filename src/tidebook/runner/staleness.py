@@ -54,7 +54,11 @@ def judge_units(bound: BoundJob, *, everything: bool = False) -> Verdicts:
         return is_followed and (mark.kind == Kind.RESTATED or (mark.kind == Kind.NEED and policy.is_repeatable))
 
     marks = [mark for mark in marks if mark.kind not in ABOUT_THE_JOB]
-    if not everything and not any(mark.kind in CAUSES and not is_superseded(mark) for mark in marks):
+    # What `restate` has ruled out can cover every window, and then need not be looked at on every run.
+    active = (
+        mark for mark in marks if mark.kind != Kind.UNBOUNDED or policy.restate is None or policy.restates(mark.subject)
+    )
+    if not everything and not any(mark.kind in CAUSES for mark in active):
         return {}
     if job.window and job.window.freeze is not None:
         edge = bound.timeline.floor(shift(runtime.as_of, job.window.freeze, bound.zone, -1) - 1)
@@ -105,6 +109,7 @@ def tidy_marks(bound: BoundJob) -> Verdicts:
             set_marks(bound, _NEEDS, standing)
         save_freshness_mark(bound, horizon)
     # A rebuild that fails brings back the earlier units, and their marks must still be there.
-    if not bound.full and any(mark.kind not in ABOUT_THE_JOB for marks in stored.values() for mark in marks):
+    marks = (mark for some in stored.values() for mark in some)
+    if not bound.full and any(mark.kind not in ABOUT_THE_JOB and mark.at < ALWAYS.end for mark in marks):
         runtime.ledger.marks.drop_lapsed(runtime.environment, job.name)
     return verdicts

@@ -17,6 +17,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, lru_cache
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from tidebook.sql.lexer import Lexer, lexer_for
@@ -29,14 +30,17 @@ Name: TypeAlias = tuple[str, ...]
 """The unquoted parts of a dotted name, such as `("sales", "orders")`."""
 
 _ENDS_FROM_CLAUSE = {"select", "where", "group", "having", "window", "qualify", "order", "limit"}
+_STARTS_QUERY = {"select", "with", "values", "from"}
 _BEFORE_WRITTEN_TABLE = re.compile(r" ((table|view)( if( not)? exists)?|into|(?<! do )update|delete from|rename to)$")
 _CREATES_TEMPORARY = re.compile(r'\bcreate\s+temp(?:orary)?\s+table\s+(?:if\s+not\s+exists\s+)?("[^"]+"|\w+)', re.I)
 _CLOCK_KEYWORDS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
 # The `stability` in DuckDB's catalog cannot replace this list: it puts `now` with all that depends on the time zone.
-_VOLATILE_FUNCTION = re.compile(
-    r"now|today|ago|(get_)?current_(local)?(date|time|timestamp)|transaction_timestamp|"
-    r"random|uuid(v\d)?|gen_random_uuid"
+_CLOCK_FUNCTION = re.compile(
+    r"now|today|ago|(get_)?current_(local)?(date|time|timestamp)|(transaction|clock|statement)_timestamp|"
+    r"timeofday|sysdate|cur(date|time)|utc_(date|time|timestamp)"
 )
+_CLOCK_WITHOUT_ARGUMENTS = {"date", "time", "datetime", "julianday", "unixepoch", "unix_timestamp"}
+_RANDOM_FUNCTION = re.compile(r"rand(om(blob)?)?|uuid(v\d|_short)?|gen_random_uuid|nextval|current_setting|getvariable")
 
 # In text
 
@@ -48,20 +52,20 @@ def scan_tables_read(sql: str, dialect: str = "duckdb") -> list[Name]:
     defines: list[Name] = []  # and the one that it is the body of.
     for term in _terms(sql, dialect):
         text, name = term
-        is_read = previous[-1].text in ("from", "join") or (previous[-1].text == "," and in_from[-1])
-        if name and is_read and not any(name in defined for defined in ctes):
+        is_read = previous[-1].text in ("from", "join") or (previous[-1].text in (",", "(") and in_from[-1])
+        if name and is_read and text not in _STARTS_QUERY and not any(name in defined for defined in ctes):
             tables.append(name)
         if text == "(":
             is_cte = previous[0].text in ("with", "recursive", ",") and previous[2].text == "as"
             defines.append(previous[1].name if is_cte else ())
-            in_from.append(False)
+            in_from.append(is_read)  # Databases print the joins of a view in brackets.
             ctes.append(set())
         elif text == ")" and defines:
             del in_from[-1], ctes[-1]
             ctes[-1].add(defines.pop())
         elif text == ";":
             ctes[-1].clear()
-        elif text == "from" or text in _ENDS_FROM_CLAUSE:
+        elif text in _ENDS_FROM_CLAUSE or text in _STARTS_QUERY:
             in_from[-1] = text == "from"
         previous = [*previous[1:], term]
     return tables
@@ -98,6 +102,33 @@ def scan_columns(expression: str) -> frozenset[str]:
 def mentions(sql: str, name: str) -> bool:
     """Whether a name occurs anywhere as a whole word. Strings count, since `columns('a')` names a column in one."""
     return bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", sql, re.IGNORECASE))
+
+
+def find_clock(sql: str, dialect: str) -> str | None:
+    """The first word with which SQL reads the clock, if it does."""
+    texts = ["", *(term.text for term in _terms(sql, dialect)), "", ""]
+    for place, text in enumerate(texts[1:-2], 1):
+        word, is_call = text.rpartition(".")[2], texts[place + 1] == "("
+        is_clock = (
+            _CLOCK_FUNCTION.fullmatch(word)
+            or (word in _CLOCK_WITHOUT_ARGUMENTS and texts[place + 2] == ")")
+            or (word == "age" and texts[place + 3 : place + 4] != [","])
+        )
+        is_named_day = dialect == "postgres" and text in ("'today'", "'yesterday'", "'tomorrow'")
+        if text in _CLOCK_KEYWORDS or (is_call and is_clock) or is_named_day or text == "'now'":
+            return word.strip("'")
+    return None
+
+
+def find_volatile(sql: str, dialect: str) -> str | None:
+    """The first word with which SQL reads the clock or makes a random value, if it does."""
+    texts = [term.text for term in _terms(sql, dialect)]
+    for before, text in pairwise(texts):
+        if (text == "(" and _RANDOM_FUNCTION.fullmatch(before)) or before == "tablesample":
+            return before
+        if (before, text) == ("using", "sample"):
+            return text
+    return find_clock(sql, dialect)
 
 
 class _Term(NamedTuple):
@@ -223,7 +254,9 @@ def expression_references(cursor: DuckDBPyConnection, expression: str) -> Expres
             # `name.upper()` is parsed as a function in the schema `name`.
             names.update({node["schema"].lower()} - {"", "main"})
             is_age_today = function == "age" and len(node.get("arguments") or node.get("children") or ()) == 1
-            is_volatile |= is_age_today or bool(_VOLATILE_FUNCTION.fullmatch(function))
+            is_volatile |= is_age_today or bool(
+                _CLOCK_FUNCTION.fullmatch(function) or _RANDOM_FUNCTION.fullmatch(function)
+            )
     return ExpressionReferences(frozenset(names - _CLOCK_KEYWORDS), is_volatile or bool(names & _CLOCK_KEYWORDS))
 
 

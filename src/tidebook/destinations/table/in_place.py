@@ -78,6 +78,14 @@ class QueryResult:
         nulls = " or ".join(f"{self.database.quote(column.name)} is null" for column in columns)
         return bool(nulls and self.database.fetch(f"select 1 from {self.sql} where {nulls} limit 1"))
 
+    def as_stored(self, columns: pa.Schema, unit: str) -> str:
+        """A subquery for the rows under the names of a table's `columns`, and with `_unit`."""
+        quote = self.database.quote
+        values = (
+            f"{quote(given)} as {quote(name)}" for given, name in zip(self.schema.names, columns.names, strict=True)
+        )
+        return f"(select {', '.join(values)}, {self.database.literal(unit)} as {UNIT} from {self.sql}) r"
+
     def insert(self, table: TableName, columns: pa.Schema, unit: str, *, numbered: bool = False) -> None:
         """Copy the rows into a table. `columns` has its column for each of the result's."""
         database = self.database

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from tidebook.config.tables import TableDestination, TableName
+from tidebook.destinations.table.change_log import Readers
 from tidebook.destinations.table.table import LoadedTable
 from tidebook.engines.columns import UNIT, UNIT_COLUMN, by_name, content, is_customised, is_users_column
 from tidebook.errors import Failure
@@ -66,6 +67,7 @@ def swap_in(
     for old, new in _companions(live, shadow):
         if new.exists:
             old.fit(new.columns)
+    Readers(live.database, live.name).note_commit(is_rebuild=not is_automatic)  # Now, since MySQL commits at a swap.
     _replace(live, shadow, is_automatic=is_automatic)
     take_receipts(live, shadow, kept, recount=is_mixed or bool(kept.receipts), damaged=damaged)
 
@@ -88,6 +90,7 @@ def take_receipts(
     live.receipts.remove()
     live.receipts.write(*receipts)
     shadow.receipts.remove()
+    Readers(live.database, live.name).note_commit()
 
 
 def _companions(one: LoadedTable, other: LoadedTable) -> list[tuple[LoadedTable, LoadedTable]]:

@@ -81,6 +81,21 @@ class Receipts:
         mine = f"{self._mine} and job = {self._database.literal(job)}"
         return int(self._database.fetch(f"select max(window_end) from {self._sql} where {mine}")[0][0])
 
+    def count_held_rows(self) -> int:
+        """How many rows the table's units should have in it."""
+        return int(self._database.fetch(self._held_rows("1 = 1"))[0][0])
+
+    def count_missing_rows(self, unit: str | None = None) -> int:
+        """How many fewer rows the table has than it should, of one unit or of all."""
+        database = self._database
+        held, rows = (database.among(column, [unit]) if unit else "1 = 1" for column in ("unit", UNIT))
+        # In one statement, so that no commit falls between the two.
+        found = f"select count({UNIT}) from {database.table_sql(self._table)} where {rows}"
+        return int(database.fetch(f"select ({self._held_rows(held)}) - ({found})")[0][0])
+
+    def _held_rows(self, condition: str) -> str:
+        return f"select coalesce(sum(held_rows), 0) from {self._sql} where {self._mine} and {condition}"
+
     def count_as_of(self, time: Instant) -> int:
         return int(
             self._database.fetch(f"select count(*) from {self._sql} where {self._mine} and as_of = {time}")[0][0]

@@ -1,11 +1,12 @@
 """A table that Tidebook loads: its receipts, its kind of checksum, and the statements that change its columns."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import pyarrow as pa
 
 from tidebook.config.tables import TableName
+from tidebook.destinations.table.change_log import ChangeRecorder
 from tidebook.destinations.table.receipts import Receipts
 from tidebook.engines.columns import ANY_NUMBER, BY_QUERY, UNIT_COLUMN, by_name, content
 from tidebook.engines.database import Database
@@ -23,6 +24,16 @@ class LoadedTable(Table):
         super().__init__(database, name)
         self.receipts = Receipts(database, self.name)
         self.is_loaded_in_place = False
+        self.recorder: ChangeRecorder | None = None
+        """Set during a commit, if the table has readers."""
+
+    @property
+    def is_logging(self) -> bool:
+        return bool(self.recorder and self.recorder.is_listing and not self._is_changing)
+
+    def log_rows(self, weight: int, rows: str, names: Collection[str] | None = None) -> None:
+        if self.recorder and self.is_logging:
+            self.recorder.record(weight, rows, names)
 
     # Checksums
 
@@ -117,6 +128,8 @@ class LoadedTable(Table):
                     widen(old.name, old.type, kind)  # Fails unless text holds the new values.
                     continue
                 self.receipts.forget_checksums()
+                if self.recorder:
+                    self.recorder.note_unlisted_change()
                 database.execute(f"update {self.sql} set {database.quote(old.name)} = null")
                 database.retype(self.name, old.with_type(pa.null()), kind)
                 self.refresh()

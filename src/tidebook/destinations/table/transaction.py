@@ -7,6 +7,7 @@ from itertools import groupby
 import pyarrow as pa
 
 from tidebook.config.tables import TableDestination, TableName
+from tidebook.destinations.table.change_log import Readers
 from tidebook.destinations.table.in_place import QueryResult
 from tidebook.destinations.table.table import LoadedTable
 from tidebook.engines.columns import (
@@ -31,6 +32,11 @@ from tidebook.receipts import Receipt, Tally, overlaps, parse_unit_id
 from tidebook.rows.staging import StagedRows
 from tidebook.rows.types import same_checksum
 
+_ALWAYS_LISTED = 50_000
+_LISTED_SHARE = 20
+"""A larger commit lists its rows only if they are under a twentieth of the table. Past that, it is cheaper for the
+readers to compare all their windows."""
+
 
 class DatabaseTransaction(SqlTransaction):
     table: LoadedTable
@@ -46,6 +52,8 @@ class DatabaseTransaction(SqlTransaction):
         self._batches_statements = only_writes and len(changes) > 1
         self._to_delete: list[str] = []
         self._to_insert: list[Change] = []
+        if not self._context.rebuild:
+            table.recorder = Readers(table.database, table.name).begin_commit(table)
 
     # Receipts
 
@@ -126,6 +134,19 @@ class DatabaseTransaction(SqlTransaction):
         self._fit_rejects(changes)
         if self._database.commits_at_ddl:
             self._build_indexes()
+        if recorder := self.table.recorder:
+            recorder.check_columns()
+            recorder.is_listing &= self._is_small_share(changes)
+
+    def _is_small_share(self, changes: ChangeSet) -> bool:
+        rows = sum(change.rows.count for change in changes)
+        if self._config.write_mode == "overwrite":
+            rows += self.table.receipts.count_held_rows()
+        return rows <= _ALWAYS_LISTED or rows * _LISTED_SHARE <= self.table.receipts.count_held_rows()
+
+    def note_changes(self, *, has_changes: bool) -> None:
+        if self.table.recorder:
+            self.table.recorder.finish(has_changes=has_changes)
 
     def _build_indexes(self) -> None:
         while self._indexes:
@@ -151,7 +172,18 @@ class DatabaseTransaction(SqlTransaction):
             self._to_insert.append(change)
         elif change.rows.count:
             self._load(self.table.name, change.rows, change.unit.id)
+        if change.rows.count and self.table.is_logging:
+            self._log_inserted(change)
         return change.rows.tally if self.keeps_tally(change) else None
+
+    def _log_inserted(self, change: Change) -> None:
+        rows, table = change.rows, self.table
+        assert table.recorder
+        columns = pa.schema(table.fields(rows.schema.names))
+        if isinstance(rows, QueryResult):
+            table.log_rows(1, rows.as_stored(columns, change.unit.id), [*columns.names, UNIT])
+        else:
+            table.recorder.record_added(_labelled(self._database, change.staged.reader(), columns, change.unit.id))
 
     def stage(self, change: Change, rows: Rows, names: Sequence[str]) -> TableName:
         listed = self._database.quote_all([*names, UNIT])

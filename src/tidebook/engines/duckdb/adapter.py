@@ -21,7 +21,7 @@ from tidebook.engines.session import BATCH_ROWS
 from tidebook.errors import Failure, TidebookError, Transient
 from tidebook.receipts import Tally
 from tidebook.rows.embedded_duckdb import ArrowStream
-from tidebook.rows.tallies import tally_of, tally_sql
+from tidebook.rows.tallies import row_hash_sql, tally_of, tally_sql
 from tidebook.sql.lexer import lexer_for
 from tidebook.templates.sql_comparisons import Edit, apply_edits, fraction_tests
 
@@ -229,6 +229,9 @@ class DuckDB(Database):
 
     def index(self, table: TableName, columns: Iterable[pa.Field]) -> None:
         """DuckDB skips row groups by their least and greatest values. An index would forbid widening a column."""
+
+    def row_hash(self, alias: str, columns: Sequence[pa.Field]) -> str:
+        return row_hash_sql(columns, f"{alias}.")
 
     def tallies(self, query: str, columns: pa.Schema) -> dict[str, Tally]:
         found = self.fetch(f"select {UNIT}, count(*), {tally_sql(content(columns))} from ({query}) group by 1")

@@ -9,4 +9,4 @@ class MySQLEngine(Engine):
     pool = "tidebook.engines.mysql.pool:MySQLPool"
     default_port = 3306
     default_schema = None
-    runs_models_in_place = True
+    runs_models_in_place = tracks_changes = True

@@ -221,6 +221,13 @@ class MySQL(Database):
         # Sorting, and so grouping and partitioning, looks only at the start of a long value.
         return f"sha2({column}, 256)"
 
+    def row_hash(self, alias: str, columns: Sequence[pa.Field]) -> str:
+        # `concat` gives null for a null, which `concat_ws` skips.
+        cells = (
+            f"concat({self.literal(column.name.lower())}, md5({alias}.{self.quote(column.name)}))" for column in columns
+        )
+        return f"cast(conv(left(md5(concat_ws(',', {', '.join(cells) or 'null'})), 15), 16, 10) as unsigned)"
+
     def as_text(self, column: str, kind: pa.DataType) -> str:
         value = f"{column} + 0" if pa.types.is_integer(kind) else column  # Bits would be cast as bytes.
         return f"cast({value} as char) collate {self._collation}"

@@ -364,6 +364,9 @@ class Postgres(Database):
         self.execute(f"analyze {self.table_sql(table)}")
         return table
 
+    def row_hash(self, alias: str, columns: Sequence[pa.Field]) -> str:
+        return checksum.row_hash((f"{alias}.{self.quote(column.name)}", column) for column in columns)
+
     def native_tallies(self, query: str, columns: pa.Schema) -> dict[str, Tally]:
         # The result's own types are used, so that a value put by hand into a column of nulls counts too.
         sql = checksum.tallies_sql(query, self._describe(query, None))

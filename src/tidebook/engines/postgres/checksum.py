@@ -7,6 +7,7 @@ The hash functions are those of hash partitioning, which PostgreSQL cannot chang
 `md5` or `sha256`, computing the checksum takes longer than reading the rows back.
 """
 
+from collections.abc import Iterable
 from hashlib import blake2b
 
 import pyarrow as pa
@@ -25,17 +26,18 @@ def tallies_sql(query: str, columns: pa.Schema) -> str:
     """A query for each unit's id, row count and sum of row hashes. `columns` are those of `query`, in order."""
     aliases = [f"c{place}" for place in range(len(columns))]
     unit = aliases[[name.lower() for name in columns.names].index(UNIT)]
-    cells = [
-        f"coalesce({_cell_hash(alias, column)}, 0)"
-        for alias, column in zip(aliases, columns, strict=True)
-        if column.name.lower() not in OWN_COLUMNS
-    ]
-    # Hashed again, or rows could exchange values with little change in the sum.
-    row_hash = _text_hash(_xor(cells or ["0"]), 0)
+    cells = (pair for pair in zip(aliases, columns, strict=True) if pair[1].name.lower() not in OWN_COLUMNS)
     return (
-        f'select {unit}::text collate "C", count(*), sum({row_hash}) '
+        f'select {unit}::text collate "C", count(*), sum({row_hash(cells)}) '
         f"from ({query}\n) q({', '.join(aliases)}) where {unit} is not null group by 1"
     )
+
+
+def row_hash(cells: Iterable[tuple[str, pa.Field]]) -> str:
+    """The hash of a row, given the expression for each value with its column."""
+    hashes = [f"coalesce({_cell_hash(value, column)}, 0)" for value, column in cells]
+    # Hashed again, or rows could exchange values with little change in the sum.
+    return _text_hash(_xor(hashes or ["0"]), 0)
 
 
 def _cell_hash(value: str, column: pa.Field) -> str:

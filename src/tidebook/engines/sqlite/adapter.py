@@ -125,6 +125,16 @@ class SQLite(Database):
     def bytewise(self, column: str) -> str:
         return f"cast({column} as blob)"
 
+    def row_hash(self, alias: str, columns: Sequence[pa.Field]) -> str:
+        # Joined here, since a function takes at most 127 arguments. `quote` keeps apart values of different types.
+        cells = [
+            f"iif({value} is null, '', {self.literal(column.name.lower() + '=')} || quote({value}))"
+            for column in columns
+            if (value := f"{alias}.{self.quote(column.name)}")
+        ]
+        groups = (" || ".join(cells[first : first + 100]) for first in range(0, len(cells), 100))
+        return f"_tidebook_row_hash(cast(({') || ('.join(groups) or 'null'}) as blob))"
+
     def exact_sum(self, column: str, kind: pa.DataType) -> str | None:
         return f"_tidebook_sum({column})" if pa.types.is_decimal(kind) else None
 

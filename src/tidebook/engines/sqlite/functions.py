@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import MAX_PREC, Context, Decimal
-from hashlib import sha256
+from hashlib import blake2b, sha256
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ from tidebook.times import to_instant
 def register_functions(connection: sqlite3.Connection) -> None:
     connection.create_function("_tidebook_instant", 2, _instant, deterministic=True)
     connection.create_function("_tidebook_hash", -1, _hash, deterministic=True)
+    connection.create_function("_tidebook_row_hash", 1, _row_hash, deterministic=True)
     connection.create_collation("_tidebook_decimal", _compare_decimals)
     connection.create_aggregate("_tidebook_sum", 1, _ExactSum)  # type: ignore[arg-type]
 
@@ -43,6 +44,11 @@ def _instant(text: Any, offset: int) -> int | None:
 
 def _hash(*texts: Any) -> int:
     return int.from_bytes(sha256("|".join(map(str, texts)).encode()).digest()[:6])
+
+
+def _row_hash(data: bytes | None) -> int:
+    """A hash that is short enough for SQLite to sum over billions of rows."""
+    return int.from_bytes(blake2b(data or b"", digest_size=4).digest(), signed=True)
 
 
 class _ExactSum:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+from tidebook.context import INPUTS_VERSION_PREFIX
 from tidebook.errors import Failure
 from tidebook.load.modes.write import Write, Written
 from tidebook.planning.units import ALWAYS
@@ -70,7 +71,8 @@ def overwrite(write: Write) -> Written:
 def _later_unit(write: Write, current: Iterable[Receipt]) -> str | None:
     """A run's units end in any order, so a later one may be in the table already."""
     unit = write.context.unit
-    if unit.window == ALWAYS and write.context.version is None:  # Units with no window have an order only as files.
+    version = write.context.version or INPUTS_VERSION_PREFIX
+    if unit.window == ALWAYS and version.startswith(INPUTS_VERSION_PREFIX):  # Such units have an order only as files.
         return None
     others = (one.unit.id for one in current if one.unit.job == unit.job and one.unit.id not in write.superseded)
     return next((other for other in others if rank(other) > rank(unit.id)), None)

@@ -70,8 +70,10 @@ class Overlap:
         """Bring the paired rows up to date, and insert the incoming rows that have no partner."""
         write = self._write
         before = write.table.tally(write.unit, self._reach)
-        self._rewrite_changed()
-        self._insert(write.columns, self._database.quote_all(write.columns.names), f"({self.unpaired(held=False)}) n")
+        with write.table.changing(self._mine):
+            self._rewrite_changed()
+            names = self._database.quote_all(write.columns.names)
+            self._insert(write.columns, names, f"({self.unpaired(held=False)}) n")
         after = write.table.tally(write.unit, self._reach)
         return Written(held and adjusted(held, before, after), changed=after != before)
 

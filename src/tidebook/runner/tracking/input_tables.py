@@ -1,0 +1,97 @@
+"""What is known about a table that a query reads: who writes it, and whether it may have lost rows."""
+
+import re
+from functools import cached_property
+
+import pyarrow as pa
+
+from tidebook.config.job import Job
+from tidebook.config.table_graph import Input
+from tidebook.config.tables import TableName
+from tidebook.destinations.table.change_log import Readers
+from tidebook.destinations.table.table import LoadedTable
+from tidebook.engines.database import Database
+from tidebook.runner.graph import table_graph
+from tidebook.runner.runtime import Runtime
+from tidebook.sql.references import find_clock
+from tidebook.times import Instant
+
+
+class InputTable:
+    """One table, as the job `reader` sees it. What it learns from the database, it keeps."""
+
+    def __init__(self, runtime: Runtime, database: Database, reader: str, name: str, table: TableName) -> None:
+        self.name, self.table, self._runtime, self._database = name, table, runtime, database
+        writers = {writer for one in _inputs(runtime, reader) if one.table == name for writer in one.writers}
+        jobs = runtime.project.jobs
+        self.loaders = [jobs[writer.job] for writer in sorted(writers) if writer.how == "load"]
+        self.other_writers = sorted({writer.job for writer in writers if writer.how != "load"})
+        """The jobs that change it without a change log."""
+        self.is_own = any(job.name == reader for job in self.loaders)
+        self.readers = Readers(database, table)
+
+    @cached_property
+    def stored(self) -> LoadedTable:
+        return LoadedTable(self._database, self.table)
+
+    @property
+    def exists(self) -> bool:
+        return self.stored.exists
+
+    def fields(self, names: tuple[str, ...]) -> list[pa.Field]:
+        """Those of these columns that it still has."""
+        return [column for column in self.stored.columns if column.name in names]
+
+    @property
+    def written_at(self) -> Instant:
+        """When one of the other writers last succeeded."""
+        reports, environment = self._runtime.ledger.reports, self._runtime.environment
+        return max((reports.get_totals(environment, job)[1] or 0 for job in self.other_writers), default=0)
+
+    @cached_property
+    def missing(self) -> int:
+        """How many rows it lacks of those that were loaded. For a table that nothing loads, minus its size."""
+        table = self.stored
+        if not (table.has_units and table.receipts.exist()):
+            return -int(self._database.fetch(f"select count(*) from {table.sql}")[0][0])
+        return table.receipts.count_missing_rows()
+
+    @property
+    def is_overwritten(self) -> bool:
+        return any(job.write_mode == "overwrite" for job in self.loaders)
+
+    @property
+    def is_reloaded_whole(self) -> bool:
+        """Whether each load replaces it with all that a source has now."""
+        return any(map(_reloads_whole, self.loaders))
+
+    def may_drop_old_rows(self, via: tuple[str, ...] = ()) -> bool:
+        """Whether rows may leave it for their age, and not only as corrections."""
+        if not self.loaders or self.is_overwritten or self.missing > 0:
+            return True
+        whole = filter(_reloads_whole, self.loaders)
+        return any(job.name not in via and self._may_pass_on_losses(job, (*via, job.name)) for job in whole)
+
+    def _may_pass_on_losses(self, job: Job, via: tuple[str, ...]) -> bool:
+        """A model with no window keeps its old rows for as long as its own inputs do."""
+        source, database = job.table_source, self._database
+        if not _is_model(job) or (source and source.sql and find_clock(source.sql.source, database.dialect)):
+            return True
+        names = (one.table for one in _inputs(self._runtime, job.name) if not one.is_view)
+        tables = (InputTable(self._runtime, database, job.name, name, TableName.parse(name)) for name in names)
+        found = [table for table in tables if table.exists]  # The others are CTEs.
+        return not found or any(table.may_drop_old_rows(via) for table in found)
+
+
+def _inputs(runtime: Runtime, job: str) -> list[Input]:
+    return [one for one in table_graph(runtime).inputs(job) if not one.gives_variables]
+
+
+def _is_model(job: Job) -> bool:
+    return bool(job.table_source and job.to and job.table_source.connection == job.to.connection)
+
+
+def _reloads_whole(job: Job) -> bool:
+    """A keyed copy does not count. With `deletes: remove`, the user has said that a missing key was deleted."""
+    has_many_units = job.window or (job.lists_files and re.search(r"[*?\[]", job.lists_files.files.source))
+    return job.mirrors_source and not has_many_units and (_is_model(job) or not job.key)

@@ -1,0 +1,236 @@
+"""A plain run redoes the windows that a change reaches, and no others."""
+
+import pytest
+
+from support.databases import KINDS, only
+from support.orders import DAILY, DAYS, IN_WINDOW
+
+ALL = list(range(1, DAYS + 1))
+TOTAL = "select ${window.start.date} as day, sum(amount) as total from orders where "
+RUNNING = TOTAL + "placed < ${window.end}"
+WEEKLY = TOTAL + "placed >= ${window.start.minus('P6D')} and placed < ${window.end}"
+JOINED = "orders o join customers c on c.id = o.customer"
+BY_COUNTRY = f"select country, sum(amount) as total from {JOINED} where {IN_WINDOW} group by 1"
+
+
+@pytest.mark.parametrize("db", KINDS, indirect=True)
+def test_a_change_redoes_exactly_the_windows_that_it_reaches(orders):
+    orders.top = "timezone: Asia/Tokyo"
+    orders.model("daily", DAILY)
+    orders.model("weekly", WEEKLY)
+    orders.model("running", RUNNING, "restate: true")
+    orders.model("countries", BY_COUNTRY, "restate: [customers]")
+    orders.model("whole", "select sum(amount) as total from orders", window="")
+    orders.run()
+    assert orders.run() == {}
+
+    orders.send((2, 9, 10))
+    orders.run("orders")
+    moved = {"daily": [2, 9], "weekly": ALL[1:], "running": ALL[1:], "countries": [2, 9]}
+    assert orders.plan() == moved
+    assert (
+        orders.status("daily", "--check", status=1)["gaps"][0]["message"]
+        == "rows that it reads from `orders` have changed"
+    )
+    assert orders.run() == moved
+    assert orders.totals("daily") == {day: 20 if day == 9 else 10 for day in ALL if day != 2}
+
+    orders.send((1, 1, 100), (5, 5, 10, "a column that no model reads"))
+    assert orders.run() == {"daily": [1], "weekly": ALL[:7], "running": ALL, "countries": [1], "whole": [None]}
+    assert orders.totals("running")[3] == 110
+
+    orders.send_customers((1, "FI", "Bo"), (0, "NO", "Another name"), (2, "IS", "Has no orders"))
+    assert orders.run() == {"countries": [4, 6, 8, 9, 10]}
+    assert sorted(orders.db("select country, sum(total) from countries group by 1")) == [("FI", 50), ("NO", 140)]
+    orders("status", "--check")
+    assert orders.db("select count(*) from _tidebook_changes_orders") == [(0,)]
+
+
+def test_a_window_that_comes_out_the_same_stops_there(orders):
+    orders.model("daily", DAILY.replace("sum(amount)", "count(amount)"))
+    orders.model("later", "select day, total from daily where day = ${window.start.date}")
+    orders.run()
+    orders.send((3, 3, 99), (11, 4, 1))
+    assert orders.run() == {"daily": [3, 4], "later": [4]}
+
+
+@pytest.mark.parametrize("db", KINDS, indirect=True)
+def test_changes_and_edits_are_followed_through_views(orders):
+    orders.run()
+    orders.db(
+        f"create view paid as select o.placed, o.amount from ({JOINED}) where amount > 0",
+        "create view outer_view (at_time, worth) as select placed, amount from paid",
+    )
+    orders.model("daily", DAILY.replace("orders", "outer_view").replace("placed", "at_time").replace("amount", "worth"))
+    orders.run()
+    orders.send((3, 3, -1))
+    assert orders.run() == {"daily": [3]}
+    assert 3 not in orders.totals("daily")
+
+    orders.db("drop view outer_view", "create view outer_view (at_time, worth) as select placed, amount * 2 from paid")
+    assert orders.run() == {"daily": ALL}
+    assert orders.totals("daily")[4] == 20
+
+
+def test_comments_and_formatting_are_no_edit(orders):
+    orders.model("daily", DAILY)
+    orders.model("whole", "select sum(amount) as total from orders", window="")
+    orders.run()
+    orders.model("daily", f"-- Daily totals\n{DAILY.replace('select', 'SELECT  ')} /* ${{window.end}} */;\n")
+    orders.model("whole", "SELECT sum( amount ) AS total\nFROM orders -- all", window="")
+    assert orders.run() == {}
+
+
+def test_a_mistaken_edit_fails_and_changes_nothing(orders):
+    orders.model("daily", DAILY)
+    orders.run()
+    orders.model("daily", DAILY.replace("amount", "amuont"))
+    orders.run(status=1)
+    orders.send((3, 3, 30))
+    orders.model("daily", DAILY)
+    assert orders.run() == {"daily": [3]}
+    assert orders.totals("daily") == {day: 30 if day == 3 else 10 for day in ALL}
+
+
+def test_an_input_that_the_window_does_not_bound_raises_a_question(orders):
+    orders.model("countries", BY_COUNTRY)
+    orders.run()
+    orders.send_customers((3, "IS", "New"))
+    orders.send((3, 3, 30))
+    assert orders.run() == {"countries": [3]}
+
+    before = orders.db("select * from countries order by _unit")
+    orders.send_customers((1, "FI", "Bo"))
+    assert orders.run(status=3) == orders.run(status=3) == {}
+    assert "`restate: true`" in orders.status("countries", "--check", status=1)["questions"]["restate"]
+
+    orders.model("countries", BY_COUNTRY, "restate: false")
+    assert orders.run() == {}
+    orders.status("countries", "--check")
+    assert [days for days, _ in orders.frozen("countries")] == ["02", "04", "06", "08", "10"]
+    assert orders.db("select * from countries order by _unit") == before
+
+    orders.model("countries", BY_COUNTRY, "restate: true")
+    assert orders.run() == {"countries": [2, 4, 6, 8, 10]}
+
+
+def test_a_running_total_by_a_window_function_redoes_only_later_windows(orders):
+    sums = "select placed::date as day, sum(sum(amount)) over (order by placed::date) as total from orders group by 1"
+    orders.model("running", f"select * from ({sums}) where day = ${{window.start.date}}", "restate: true")
+    orders.run()
+    orders.send((8, 8, 0))
+    assert orders.run() == {"running": [8, 9, 10]}
+
+
+def test_checks_reconciliations_and_exports_follow_too(orders):
+    window, rows = "window: {start: 2026-03-01}", "table: orders, time_column: placed"
+    orders.jobs["positive"] = f"{{{window}, check: {{{rows}, rules: {{positive: amount > 0}}}}}}"
+    orders.jobs["same"] = f"{{{window}, reconcile: {{source: {{{rows}}}, target: {{{rows}}}}}}}"
+    orders.jobs["export"] = f"{{{window}, from: {{{rows}}}, to: {{files: 'out/${{window.start.date}}.csv'}}}}"
+    orders.jobs["log"] = f"{{{window}, from: {{{rows}}}, to: {{table: log, mode: append}}}}"
+    orders.run()
+    orders.send((2, 9, 10))
+    assert orders.run() == {"positive": [2, 9], "same": [2, 9], "export": [2, 9]}
+    assert [one["label"] for one in orders.status("log")["outdated"]] == ["2026-03-02", "2026-03-09"]
+    orders.send((3, 3, -1))
+    assert orders.run(status=1) == {"positive": [3], "export": [3]}
+
+
+def test_each_key_is_redone_only_for_its_own_rows(orders):
+    orders.model(
+        "daily", DAILY.replace(" having", " and customer = ${customer} having"), "for_each: {customer: [0, 1]}"
+    )
+    orders.run()
+    orders.send((4, 4, 40))
+    assert [unit["label"] for unit in orders("run")["jobs"][-1]["units"]] == ["2026-03-04 customer=1"]
+
+
+@only("duckdb", "sqlite")
+def test_what_a_sql_job_writes_is_followed(orders):
+    orders.model("daily", DAILY)
+    orders.run()
+    orders.jobs["fix"] = "{sql: update orders set amount = 70 where id = 7}"
+    assert orders.run() == {"fix": [None], "daily": [7]}
+    assert orders.run() == {"fix": [None]}
+
+
+def test_a_commit_that_is_too_large_to_list_is_found_by_comparing(orders):
+    orders.model("daily", DAILY)
+    orders.run()
+    orders.send((2, 5, 10), *((id, 9, 1) for id in range(100, 60_000)))
+    orders.run("orders")
+    assert orders.db("select count(*) from _tidebook_changes_orders") == [(0,)]
+    assert orders.run() == {"daily": [2, 5, 9]}
+
+
+def test_a_rebuilt_input_redoes_only_what_differs(orders):
+    orders.model("daily", DAILY)
+    orders.run()
+    orders.send((4, 5, 10))
+    orders.run("orders", "--full")
+    assert orders.run() == {"daily": [4, 5]}
+
+
+def test_changes_outlast_the_ledger(orders, project):
+    orders.model("daily", DAILY)
+    orders.run()
+    orders.send((4, 4, 40))
+    orders.run("orders")
+    project.lose_ledger()
+    assert orders.run() == {"daily": [4]}
+
+
+def test_changes_outlast_a_rename_and_end_with_their_last_reader(orders, project):
+    orders.model("daily", DAILY)
+    orders.run()
+    orders.send((4, 4, 40))
+    orders.run("orders")
+    orders.jobs["renamed"] = orders.jobs.pop("daily")
+    orders("validate")
+    project("rename", "daily", "renamed")
+    assert orders.run() == {"renamed": [4]}
+
+    del orders.jobs["renamed"]
+    orders.send((4, 4, 41))
+    orders.run()
+    assert orders.db("select table_name from duckdb_tables() where table_name like '%changes%'") == []
+
+
+def test_the_dates_of_a_model_with_no_window_follow_too(orders):
+    sql = (TOTAL + "placed::date = ${window.start.date}").replace("window.start", "business_date")
+    orders.model("dated", sql, window="")
+    for day in (3, 4):
+        orders.run("--date", f"2026-03-0{day}")
+    orders.send((3, 3, 30))
+    orders.now = "2026-03-05"
+    orders.run()
+    assert orders.totals("dated") == {3: 30, 4: 10, 5: 10}
+
+
+@pytest.mark.parametrize(
+    ("sql", "other_job"),
+    [
+        ("select count(*) as n, now() as at from orders", ""),
+        ("select count(*) as n from orders, outside", ""),
+        ("select count(*) as n from orders, read_csv('orders/001.csv')", ""),
+        ("select count(*) as n, my_macro() as m from orders", ""),
+        ("select count(*) as n from orders", "{sql: delete from orders where id < 0}"),
+    ],
+)
+def test_a_model_with_no_window_runs_unless_its_inputs_are_proved_unchanged(orders, sql, other_job):
+    orders.run()
+    orders.db("create table outside as select 1 as n", "create macro my_macro() as 1")
+    orders.model("whole", sql, window="")
+    orders.jobs |= {"other": other_job} if other_job else {}
+    assert "whole" in orders.run()
+    assert "whole" in orders.run()
+
+
+def test_a_model_with_no_window_notices_changes_by_hand_and_other_parameters(orders):
+    orders.model("whole", "select sum(amount) * ${factor} as total from orders", "params: {factor: 1}", window="")
+    orders.run()
+    for change in ("update orders set amount = 1 where id = 1", "delete from whole"):
+        orders.db(change)
+        assert (orders.run(), orders.run()) == ({"whole": [None]}, {})
+    orders.run("-p", "factor=2")
+    assert orders.db("select total from whole") == [(182,)]
