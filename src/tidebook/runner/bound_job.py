@@ -93,7 +93,7 @@ class RunOptions:
     @property
     def is_partial(self) -> bool:
         """Whether the caller has named the units to do, as for a backfill or a repair, so that no others may run."""
-        return self.redo or self.within is not None or self.only is not None
+        return self.redo or self.within is not None or (self.only is not None and not self.catches_up)
 
 
 class BoundJob:

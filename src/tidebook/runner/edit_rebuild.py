@@ -135,7 +135,7 @@ def _describe_misfits(step: JobStep, misfits: Sequence[Misfit], rebuilt: Sequenc
     from tidebook.rows.types import type_name
 
     bound = step.bound
-    changes = ", ".join(
+    changes = dict.fromkeys(
         f"changes `{column.name}` from {type_name(column.type)} to {type_name(kind)}"
         if kind
         else f"drops the column `{column.name}`"
@@ -151,7 +151,7 @@ def _describe_misfits(step: JobStep, misfits: Sequence[Misfit], rebuilt: Sequenc
         if period != ALWAYS:
             ways.append(f"or redo those windows from today's inputs: {redo_command(bound, period, key)}")
     return (
-        f"The edit {changes}, and rows that are not rebuilt would lose their values: "
+        f"The edit {', '.join(changes)}, and rows that are not rebuilt would lose their values: "
         f"{'; '.join(_describe_carried(step, units))}. Nothing was changed. "
         f"To go on, {'; '.join(ways)}; or rebuild everything: {rebuild_command(bound)}"
     )

@@ -86,7 +86,7 @@ def test_an_edit_swaps_in_the_new_columns_and_revert_goes_back(project, db, mode
     model("verify")
 
     db("update src set n = 0")
-    project("revert", "m")
+    assert "backup" not in project("revert", "m").text
     model("verify")
     model("run")
     model.define("n as amount")
@@ -329,3 +329,18 @@ def test_a_model_with_a_unit_for_each_business_date_is_rebuilt_for_all(project, 
     mark_edited(project)
     model("run", "--date", DAYS[2])
     assert (model.columns(), model.values("total")) == ({"total"}, [10, 20, 30])
+
+
+def test_a_key_goes_to_the_best_row_among_the_rebuilt_and_the_carried_ones(db, model):
+    settings = {"window": FREEZE, "to": ", key: id, deletes: remove"}
+    db("update src set id = 1 where id = 3")
+    built(model, **settings)
+    assert model.values("amount") == [30, 20, 40]
+    db("update src set id = 2 where id = 4")
+    model.define("n + 1 as amount", where=" and n <> 30", **settings)
+    model("run", "m")
+    assert model.values("amount") == [10, 41]
+    model.define("n + 1 as amount", where=" and n < 30", **settings)
+    model("run", "m")
+    assert model.values("amount") == [10, 20]
+    model("verify")

@@ -39,13 +39,17 @@ class PartialRebuild:
         """Clear up after an interrupted rebuild. MySQL may have swapped its rows in, and not yet its receipts."""
         if not self._shadow.exists and self._live.has_units and (rebuilt := self._shadow.receipts.select()):
             rebuild.take_receipts(self._live, self._shadow, self._kept([one.unit for one in rebuilt]), recount=True)
+            self._forget_winners()
         rebuild.discard(self._shadow)
 
     def find_misfits(self, rebuilt: Collection[Unit]) -> list[Misfit]:
         """What stands in the way of replacing these units, given the columns that the shadow table has so far."""
         if not self._live.has_units or not content(self._shadow.columns):
             return []
-        return list(self._misfits(self._kept(rebuilt).rows))
+        kept = self._kept(rebuilt).rows
+        return [
+            misfit for table in filter(None, (self._live, self._outranked())) for misfit in self._misfits(table, kept)
+        ]
 
     def finish(self, tokens: Collection[str]) -> None:
         """Swap the shadow table in. `tokens` are those of the attempts that the rebuild has made."""
@@ -70,8 +74,37 @@ class PartialRebuild:
             shadow.fit(live.columns)
         if self._config.write_mode == "overwrite" and kept.rows != "1 = 0":
             shadow.delete("1 = 1")
+        if outranked := self._outranked():
+            self._contest_keys(outranked, kept.rows)
         rebuild.swap_in(self._config, live, shadow, kept, is_automatic=True)
+        self._forget_winners()
         rebuild.discard(live.shadow(self._job))
+
+    def _outranked(self) -> LoadedTable | None:
+        """The side table of the rows that lost their key to another unit's row, if the table has one."""
+        return side if self._config.write_mode == "merge" and (side := self._live.sightings()).has_units else None
+
+    def _contest_keys(self, outranked: LoadedTable, kept: str) -> None:
+        """Let kept rows take the keys that the rebuilt units gave up, and put aside every row that may now lose."""
+        live, shadow, database = self._live, self._shadow, self._live.database
+        key = [column.name for column in live.fields(self._config.key)]
+
+        def key_in(condition: str, *tables: LoadedTable) -> str:
+            listed = database.quote_all(key)
+            query = " union all ".join(f"select {listed} from {table.sql} where {condition}" for table in tables)
+            return database.key_in(database.temporary("_tidebook_rivals", query), key)
+
+        shadow.fit(columns := rebuild.filled_columns(live, kept))
+        shadow.fit(rebuild.filled_columns(outranked, kept))
+        (aside := shadow.sightings()).follow_columns(shadow, key)
+        rebuild.copy_rows(live, aside, f"({kept}) and {UNIT} is not null and {key_in('1 = 1', shadow)}", columns)
+        rebuild.copy_rows(shadow, aside, key_in(kept, live, outranked))
+        rebuild.merge_rows(self._config, outranked, shadow, f"({kept}) and ({key_in(kept, live)}) is not true")
+
+    def _forget_winners(self) -> None:
+        if outranked := self._outranked():
+            key = [column.name for column in self._live.fields(self._config.key)]
+            self._live.database.delete_matching(outranked.name, self._live.name, [*key, UNIT])
 
     def _is_own(self, unit: Unit, environment: str) -> bool:
         return (environment, unit.job) == (self._environment, self._job)
@@ -97,42 +130,43 @@ class PartialRebuild:
             windowed = (one.unit for one in receipts if one.unit.job == self._job and one.unit.window != ALWAYS)
             last = max(map(rank, ids))
             return rebuild.Kept("1 = 1" if any(rank(unit.id) > last for unit in windowed) else "1 = 0", receipts)
-        owners = filter(None, self._owners("1 = 1") if live.has_units else ())
+        owners = filter(None, _owners(live, "1 = 1") if live.has_units else ())
+        ids |= {receipt.unit.id for receipt in stored} - carried
         ids |= {one for one in owners if one not in carried and is_replaced(parse_unit_id(one), self._environment)}
         return rebuild.Kept(f"{UNIT} is null or not {live.of_units(sorted(ids))}", receipts)
 
-    def _misfits(self, kept: str) -> Iterator[Misfit]:
+    def _misfits(self, table: LoadedTable, kept: str) -> Iterator[Misfit]:
         """Another job's columns stay in the table, as do those in which no row of this job has a value."""
-        live, quote = self._live, self._live.database.quote
-        own = f"({rebuild.of_job(live, self._job)})"
-        from_query = rebuild.filled_columns(live, own).names
-        for column in content(rebuild.filled_columns(live, kept)):
-            having = f"({kept}) and {quote(column.name)} is not null"
+        own = f"({rebuild.of_job(table, self._job)})"
+        from_query = rebuild.filled_columns(table, own).names
+        for column in content(rebuild.filled_columns(table, kept)):
+            having = f"({kept}) and {table.database.quote(column.name)} is not null"
             if new := find(self._shadow.columns, column.name):
-                if not self._fits(column, new, having):
-                    yield Misfit(column, new.type, self._units(having))
-            elif column.name in from_query and not is_users_column(column):
-                units = self._units(f"{having} and ({UNIT} is null or {own})")
+                if not _fits(table, column, new, having):
+                    yield Misfit(column, new.type, self._units(table, having))
+            elif column.name in from_query and not is_users_column(find(self._live.columns, column.name) or column):
+                units = self._units(table, f"{having} and ({UNIT} is null or {own})")
                 if units:
                     yield Misfit(column, None, units)
 
-    def _fits(self, old: pa.Field, new: pa.Field, condition: str) -> bool:
-        """Whether some type holds both the new values and, unchanged, the old ones."""
-        live, database = self._live, self._live.database
-        try:
-            (kind,) = combine_schemas(pa.schema([new]), pa.schema([old]), database.stored).types
-            if kind != ANY_NUMBER and needs_value_check(old.type, kind):
-                query = f"select {database.quote(old.name)} from {live.sql} where {condition}"
-                for batch in database.read(query, live.columns):
-                    convert(old.name, batch.column(0), kind)
-        except Failure:
-            return False
-        return True
-
-    def _owners(self, condition: str) -> list[str | None]:
-        found = self._live.database.fetch(f"select distinct {UNIT} from {self._live.sql} where {condition}")
-        return [owner for (owner,) in found]
-
-    def _units(self, condition: str) -> list[Unit | None]:
+    def _units(self, table: LoadedTable, condition: str) -> list[Unit | None]:
         known = {receipt.unit.id: receipt.unit for receipt in self._live.receipts.select()}
-        return [known.get(owner) or parse_unit_id(owner) if owner else None for owner in self._owners(condition)]
+        return [known.get(owner) or parse_unit_id(owner) if owner else None for owner in _owners(table, condition)]
+
+
+def _owners(table: LoadedTable, condition: str) -> list[str | None]:
+    return [owner for (owner,) in table.database.fetch(f"select distinct {UNIT} from {table.sql} where {condition}")]
+
+
+def _fits(table: LoadedTable, old: pa.Field, new: pa.Field, condition: str) -> bool:
+    """Whether some type holds both the new values and, unchanged, the old ones that meet the condition."""
+    database = table.database
+    try:
+        (kind,) = combine_schemas(pa.schema([new]), pa.schema([old]), database.stored).types
+        if kind != ANY_NUMBER and needs_value_check(old.type, kind):
+            query = f"select {database.quote(old.name)} from {table.sql} where {condition}"
+            for batch in database.read(query, table.columns):
+                convert(old.name, batch.column(0), kind)
+    except Failure:
+        return False
+    return True

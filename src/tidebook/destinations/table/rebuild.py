@@ -80,7 +80,7 @@ def take_receipts(
         if old.has_units:
             old.delete(f"not ({kept.rows})")
         if new.exists:
-            _copy(new, old)
+            copy_rows(new, old)
     receipts = [*shadow.receipts.select(), *kept.receipts]
     if recount or is_customised(live.columns):
         held = live.tallies()
@@ -116,7 +116,7 @@ def copy_table(source: LoadedTable, target: LoadedTable, condition: str, receipt
     for old, new in pairs:
         new.fit(old.columns)
     for old, new in pairs:
-        _copy(old, new, condition)
+        copy_rows(old, new, condition)
     target.receipts.write(*receipts)
 
 
@@ -137,7 +137,7 @@ def _take_kept_rows(config: TableDestination, live: LoadedTable, shadow: LoadedT
     database, columns = live.database, filled_columns(live, kept)
     shadow.fit(columns)
     if not config.key or not shadow.has_rows():
-        _copy(live, shadow, kept, columns)
+        copy_rows(live, shadow, kept, columns)
         return
     key = [column.name for column in shadow.fields(config.key)]
     keys = database.temporary("_tidebook_keys", f"select distinct {database.quote_all(key)} from {shadow.sql}")
@@ -146,13 +146,21 @@ def _take_kept_rows(config: TableDestination, live: LoadedTable, shadow: LoadedT
     owners = database.fetch(f"select distinct {UNIT} from {live.sql} where ({kept}) and {clashing}")
     if config.write_mode == "history" and any(owner for (owner,) in owners):
         raise Failure(f"Other jobs have versions of the same keys in {live.name}. Drop it, and run them all again.")
-    _copy(live, shadow, f"({kept}) and ({clashing}) is not true", columns)
-    names = content(shadow.columns).names
-    for (owner,) in owners if config.write_mode == "merge" else ():
+    copy_rows(live, shadow, f"({kept}) and ({clashing}) is not true", columns)
+    if config.write_mode == "merge":
+        merge_rows(config, live, shadow, f"({kept}) and {clashing}")
+
+
+def merge_rows(config: TableDestination, source: LoadedTable, shadow: LoadedTable, condition: str) -> None:
+    """Merge rows into the shadow table by key, each as if its own unit had loaded it."""
+    database, columns = source.database, filled_columns(source, condition)
+    shadow.fit(columns)
+    key, names = [column.name for column in shadow.fields(config.key)], content(shadow.columns).names
+    for (owner,) in database.fetch(f"select distinct {UNIT} from {source.sql} where {condition}"):
         shape = f"select {database.quote_all([*names, UNIT])} from {shadow.sql} where 1 = 0"
         new = database.temporary("_tidebook_new", shape)
-        theirs = live.of_units([owner]) if owner else f"{UNIT} is null"
-        _copy(live, shadow, f"{theirs} and {clashing}", columns, into=new)
+        theirs = source.of_units([owner]) if owner else f"{UNIT} is null"
+        copy_rows(source, shadow, f"{theirs} and {condition}", columns, into=new)
         drop_losers(shadow, new, owner or "", shadow.owners(new, key), key, config.newest)
         shadow.upsert(new, key, names)
 
@@ -169,7 +177,7 @@ def _replace(live: LoadedTable, shadow: LoadedTable, *, is_automatic: bool) -> N
     if live.exists and (lasting or not (is_automatic or shadow.has_rows())):
         live.fit(shadow.columns)
         live.delete("1 = 1")
-        _copy(shadow, live)
+        copy_rows(shadow, live)
         return
     # MySQL commits here. If it is then killed, the next run repeats a `--full` for lack of receipts. It finishes an
     # automatic rebuild, which cannot do without those of the kept rows.
@@ -180,7 +188,7 @@ def _replace(live: LoadedTable, shadow: LoadedTable, *, is_automatic: bool) -> N
     database.index(live.name, [UNIT_COLUMN])
 
 
-def _copy(
+def copy_rows(
     source: LoadedTable,
     target: LoadedTable,
     condition: str = "1 = 1",
