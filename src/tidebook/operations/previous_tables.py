@@ -10,7 +10,6 @@ from tidebook.runner.bound_job import BoundJob, RunOptions
 from tidebook.runner.edit_rebuild import open_tables
 from tidebook.runner.ledger_sync import sync_ledger
 from tidebook.runner.restores import TargetStates
-from tidebook.runner.restores import TargetStates
 from tidebook.runner.runtime import Runtime
 from tidebook.runner.targets import is_own_receipt
 from tidebook.times import Instant
@@ -32,7 +31,6 @@ def revert(bound: BoundJob) -> int:
         )
     ledger = runtime.writable_ledger()
     ledger.claims.expect_restatement(environment, name)
-    TargetStates(bound).set((table.target for table in found), "rebuilding")  # Or it would be taken for a restore.
     TargetStates(bound).set((table.target for table in found), "left")  # Its older receipts are no restore.
     for table, receipts in found.items():
         # Marked first, so that no kill leaves the old rows unprotected. Units that were built since began later.

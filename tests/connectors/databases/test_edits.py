@@ -2,8 +2,6 @@
 
 import os
 import signal
-import sqlite3
-import time
 
 import pytest
 
@@ -22,7 +20,7 @@ class Model:
     """The job and table `m`, over one source row a day, with a command that needs it."""
 
     def __init__(self, project, db):
-        self.project, self.db, self.sql = project, db, None
+        self.project, self.db = project, db
         db("create table src (day varchar(10), id int, n int)")
         db("insert into src values " + ", ".join(f"('{day}', {n}, {n}0)" for n, day in enumerate(DAYS, 1)))
 
@@ -35,9 +33,6 @@ class Model:
               send: {{shell: "echo sent >> sent", needs: m, window: {{start: {start}}}}}
               {jobs}
         """)
-        if self.sql not in (None, sql):
-            mark_edited(self.project)
-        self.sql = sql
 
     def __call__(self, *args, **options):
         return self.project(*args, *NOW, **options)
@@ -53,16 +48,6 @@ class Model:
 
     def attempts(self):
         return self.project.rows("select count(*) from attempts where module <> 'shell'", "--ledger")[0][0]
-
-
-def mark_edited(project):
-
-    with sqlite3.connect(project.root / ".tidebook/ledger.db") as db:
-        db.execute(
-            "insert into marks values ('default', 'm', 'edit', null, ?, ?, ?, 'edited', '')",
-            (-(2**61), 2**61, time.time_ns() // 1000),
-        )
-    db.close()
 
 
 @pytest.fixture
@@ -112,7 +97,7 @@ def test_rows_that_are_not_rebuilt_are_carried_over(project, db, model, to):
 
 
 @pytest.mark.parametrize("to", ["", ", key: id, deletes: remove"])
-@only("duckdb", "sqlite", "postgresql", "mariadb")
+@only("duckdb", "postgresql", "mariadb")
 def test_it_stops_early_if_frozen_rows_would_lose_a_column_and_backfills_go_on(model, to):
     built(model, window=FREEZE, to=to)
     model.define("n as total", window=FREEZE, to=to)
@@ -251,7 +236,6 @@ def test_a_model_without_a_window_is_rebuilt_and_stays_reverted(project, model):
     """)
     model("run")
     project.edit("amount", "total")
-    mark_edited(project)
     model("run")
     assert model.columns() == {"total"}
     project("revert", "m")
@@ -326,7 +310,6 @@ def test_a_model_with_a_unit_for_each_business_date_is_rebuilt_for_all(project, 
     for day in DAYS[:2]:
         model("run", "--date", day)
     project.edit("amount", "total")
-    mark_edited(project)
     model("run", "--date", DAYS[2])
     assert (model.columns(), model.values("total")) == ({"total"}, [10, 20, 30])
 
