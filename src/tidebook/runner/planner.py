@@ -300,7 +300,8 @@ def find_moved_files(bound: BoundJob, listed: Mapping[Key, Item]) -> dict[Key, I
     Running such a unit empties it, which removes the duplicate rows.
     """
     runtime, job = bound.runtime, bound.job
-    if not (job.lists_files and job.to and job.to.is_one_table and job.write_mode == "replace") or bound.full:
+    drops_rows = job.write_mode == "replace" or (job.write_mode == "merge" and job.prunes)
+    if not (job.lists_files and job.to and job.to.is_one_table and drops_rows) or bound.full:
         return {}
     from tidebook.sources.files.paths import file_variables
 

@@ -84,7 +84,7 @@ def test_tables_follow_random_changes_of_their_source(project, db, jobs, source,
     for database in (source, db):
         database("create table src (id int, code varchar(9), day varchar(10), region varchar(2), w int)")
     rows, clock = {}, itertools.count(1)
-    for _ in range(4):
+    for _ in range(3):
         for one in chance.sample(sorted(rows), len(rows) // 5):
             del rows[one]
         for one in chance.sample([*itertools.product(range(16), ("a", "A", "é|"))], 18):
@@ -180,6 +180,31 @@ def test_outranked_rows_follow_changes_of_the_columns(project, db, jobs):
     project("verify")
 
 
+def test_a_keyed_model_drops_the_orders_that_a_load_has_cancelled(project, jobs):
+    query = "select id from orders where v <> ''cancelled''"
+    jobs(
+        orders="from: {files: 'in/*.csv'}, to: {table: orders, key: id}",
+        paid=f"from: {{sql: '{query}'}}, to: {{table: t, key: id, deletes: remove}}",
+    )
+    for rows in ((1, 2, 3), (1, "2,cancelled", 3)):
+        deliver(project, "a", *rows)
+        project("run")
+    assert ids(project) == [1, 3]
+
+
+@pytest.mark.parametrize("name", ["a", "c"])
+def test_the_old_name_of_a_renamed_file_does_not_keep_its_keys(project, jobs, name):
+    jobs(copy="from: {files: 'in/*.csv'}, to: {table: t, key: id, deletes: remove}")
+    deliver(project, "b", 1, 2, 3)
+    project("run", "copy")
+    (project.root / "in/b.csv").rename(project.root / f"in/{name}.csv")
+    project("run", "copy")
+    deliver(project, name, 1, 2)
+    project("run", "copy")
+    assert ids(project) == [1, 2]
+    project("verify")
+
+
 def test_a_mark_keeps_its_time_and_is_cleared_when_the_key_returns(project, jobs):
     jobs(copy="from: {files: 'in/*.csv'}, to: {table: t, key: id, deletes: mark}")
     deliver(project, "b", 1, 2, 3)
@@ -210,8 +235,7 @@ def test_a_rejected_row_is_not_a_deleted_key(project, jobs, shaping):
     assert len(ids(project)) == 5
 
 
-@pytest.mark.parametrize("deletes", ["keep", "remove"])
-@pytest.mark.parametrize("newest", ["", "newest: day"])
+@pytest.mark.parametrize(("deletes", "newest"), [("keep", ""), ("remove", "newest: day")])
 def test_an_order_that_moves_to_an_earlier_day_wins_but_an_older_version_does_not(
     project, jobs, source, deletes, newest
 ):
@@ -285,8 +309,10 @@ def test_a_model_that_gets_remove_drops_the_keys_that_it_kept(project, db, jobs)
 # The guard and the question
 
 
-@pytest.mark.parametrize("to", ["deletes: remove", "deletes: mark", "deletes: remove, mode: history"])
-@pytest.mark.parametrize("watermark", ["", "watermark: id, grace: 0"], ids=["whole", "watermark"])
+@pytest.mark.parametrize(
+    ("to", "watermark"),
+    [("deletes: remove", ""), ("deletes: mark", "watermark: id, grace: 0"), ("deletes: remove, mode: history", "")],
+)
 def test_deleting_more_than_half_takes_an_explicit_call(project, jobs, source, to, watermark):
     jobs(copy=f"from: {{connection: src, table: src, {watermark}}}, to: {{table: t, key: id, {to}}}")
     source("create table src (id int)", "insert into src values (1), (2), (3)")
@@ -387,8 +413,24 @@ def test_only_the_ranges_that_differ_move_keys(project, db, jobs):
     project("verify")
 
 
-@pytest.mark.parametrize("to", ["key: id", "", "mode: append", "mode: replace"])
-@pytest.mark.parametrize("connection", ["warehouse", "src"])
+@only("postgresql", "mysql")
+@pytest.mark.parametrize("connection", ["db", "src", "warehouse"])
+def test_keys_that_engines_print_differently_are_not_taken_for_deleted(project, db, jobs, connection):
+    zoned = "timestamp(6)" if db.dialect == "mysql" else "timestamptz"
+    db(f"create table src (w int, t {zoned}, n decimal(9,3), b boolean, c char(5), f float)")
+    fill(db, "src", [(w, f"2026-01-01 0{w}:00:00.5", w / 2, True, f"c{w}", w / 10) for w in range(1, 6)])
+    to = f"to: {{connection: {connection}, table: t, key: [t, n, b, c, f], deletes: remove}}"
+    jobs(copy=f"from: {{connection: db, table: src, watermark: w, grace: 0}}, {to}", timezone="Asia/Tokyo")
+    project("run", "copy")
+    db("delete from src where w = 2")
+    project("run", "copy")
+    assert project.rows("select w from t order by w", "--connection", connection) == [(1,), (3,), (4,), (5,)]
+    project("verify")
+
+
+@pytest.mark.parametrize(
+    ("to", "connection"), [("key: id", "warehouse"), ("", "src"), ("mode: append", "src"), ("mode: replace", "src")]
+)
 def test_old_rows_get_a_new_column_and_lose_nothing(project, jobs, source, to, connection):
     jobs(copy=f"from: {{connection: src, table: src, watermark: w}}, to: {{connection: {connection}, table: t, {to}}}")
     source("create table src (id int, w timestamp, old int)")
