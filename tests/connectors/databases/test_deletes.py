@@ -180,16 +180,20 @@ def test_outranked_rows_follow_changes_of_the_columns(project, db, jobs):
     project("verify")
 
 
-def test_a_keyed_model_drops_the_orders_that_a_load_has_cancelled(project, jobs):
-    query = "select id from orders where v <> ''cancelled''"
+@pytest.mark.parametrize(("deletes", "live"), [("remove", "true"), ("mark", "_deleted_at is null")])
+def test_a_keyed_model_follows_the_deletions_and_cancellations_of_a_load(project, jobs, deletes, live):
+    query = f"select buyer as id, day from orders where day = ${{window.start.date}} and v <> ''cancelled'' and {live}"
     jobs(
-        orders="from: {files: 'in/*.csv'}, to: {table: orders, key: id}",
-        paid=f"from: {{sql: '{query}'}}, to: {{table: t, key: id, deletes: remove}}",
+        orders=f"from: {{files: 'in/*.csv'}}, to: {{table: orders, key: id, deletes: {deletes}}}",
+        last=f"{DAYS}, from: {{sql: '{query}'}}, to: {{table: t, key: id, deletes: remove}}",
     )
-    for rows in ((1, 2, 3), (1, "2,cancelled", 3)):
-        deliver(project, "a", *rows)
+    lasting = ["1,1,2026-01-01,paid", "2,2,2026-01-02,paid"]
+    first = ["3,1,2026-01-03,paid", "4,3,2026-01-03,paid", "5,4,2026-01-03,paid", "6,5,2026-01-03,paid"]
+    for rows in (first, ["4,3,2026-01-03,cancelled", "5,4,2026-01-03,cancelled", "6,5,2026-01-03,cancelled"]):
+        deliver(project, "a", *lasting, *rows, header="id,buyer,day,v")
         project("run")
-    assert ids(project) == [1, 3]
+    assert project.rows("select id, day(day) from t order by id") == [(1, 1), (2, 2)]
+    project("verify")
 
 
 @pytest.mark.parametrize("name", ["a", "c"])
