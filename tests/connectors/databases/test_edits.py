@@ -327,3 +327,33 @@ def test_a_key_goes_to_the_best_row_among_the_rebuilt_and_the_carried_ones(db, m
     model("run", "m")
     assert model.values("amount") == [10, 20]
     model("verify")
+
+
+@duckdb
+def test_an_edited_view_rebuilds_a_model_in_a_batch_and_its_reader_follows(project, db, model):
+    db("create view v as select day, id, n as amount from src")
+    project.configure(f"""
+        connections: {{warehouse: {{url: "{db.url}"}}}}
+        jobs:
+          m:
+            from: {{sql: "select * from v where day = ${{window.start.date}}"}}
+            to: {{table: m}}
+            window: {{start: 2026-01-01}}
+          sums: {{from: {{sql: "select 1 as id, sum(amount) as amount from m"}}, to: {{table: sums}}}}
+        groups: {{models: {{jobs: [m, sums]}}}}
+        batches:
+          nightly: {{window: {{start: 2026-01-01}}, stages: [{{name: build, groups: [models]}}]}}
+    """)
+    model("run")
+    db("create or replace view v as select day, id, n + 1 as amount from src")
+    assert "4 units had to be rebuilt" in model("run").text
+    assert (model.values("amount", "_tidebook_previous_m"), model.values("amount", "sums")) == ([10, 20, 30, 40], [104])
+
+
+@duckdb
+def test_an_edit_is_applied_although_the_ledger_was_lost(project, model):
+    built(model)
+    model.define("n as total")
+    project.lose_ledger()
+    model("run", "m")
+    assert (model.columns(), model.values("total")) == ({"total"}, [10, 20, 30, 40])
