@@ -248,3 +248,38 @@ def test_a_batch_goes_back_to_the_date_of_an_undone_backfill(project, shop):
     assert planned(project) == [("orders", "2026-01-02", "stale")]
     project("run", *NOW)
     assert shop.days_asked() == ["2026-01-02"] and len(project.lines("mailed")) == 4
+
+
+def test_an_undone_rebuild_of_an_edited_model_is_done_again(project, shop):
+    project.configure(shop.job + DAILY)
+    project("run", *NOW)
+    restore = back_up(project)
+    project.edit("sum(amount) as total", "count(*) as orders")
+    project("run", *NOW)
+    restore()
+    project("run", *NOW)
+    assert project.rows("select * exclude (_unit) from daily") == [(4,)] * 3
+
+
+def test_a_model_that_was_stale_in_the_backup_is_redone(project, shop):
+    project.configure(shop.job + DAILY)
+    project("run", *NOW)
+    correct(shop, 1000)
+    project("backfill", "orders", *DAY_2, *NOW)
+    restore = back_up(project)
+    project("run", *NOW)
+    restore()
+    assert planned(project) == [("daily", "2026-01-02", "stale")]
+    project("run", *NOW)
+    assert project.rows("select sum(total) from daily") == project.rows("select sum(amount) from orders")
+
+
+def test_a_model_follows_a_change_that_its_restored_ledger_never_saw(project, shop):
+    project.configure(shop.job + DAILY)
+    project("run", *NOW)
+    restore = back_up(project, ".tidebook/ledger.db")
+    correct(shop, 1000)
+    project("backfill", "orders", *DAY_2, *NOW)
+    restore()
+    project("run", *NOW)
+    assert project.rows("select sum(total) from daily") == project.rows("select sum(amount) from orders")
