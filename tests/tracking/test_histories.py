@@ -1,0 +1,143 @@
+"""Whatever has happened to a project, after a plain run each window equals its query, or is frozen for a reason.
+
+To try other histories on all cores: `TIDEBOOK_TEST_SEEDS=0-999 pytest -n auto tests/tracking/test_histories.py`.
+"""
+
+from collections import Counter, defaultdict
+from contextlib import closing
+from datetime import UTC, datetime
+from random import Random
+
+import pytest
+
+from support.databases import new_database
+from support.effort import seeds
+from support.random_project import RandomProject
+
+ENGINES = ("duckdb", "sqlite", "postgresql")
+STEPS = {
+    "change_source": 12,
+    "add_column": 1,
+    "pass_time": 3,
+    "edit_model": 2,
+    "edit_views": 2,
+    "kill_run": 2,
+    "run_part": 2,
+    "backfill": 1,
+    "back_up": 2,
+    "restore": 2,
+    "lose_ledger": 1,
+    "expire_rows": 1,
+}
+"""The methods of RandomProject, and how often each is chosen."""
+REDOES_FROZEN = ("backfill", "restore")
+
+
+def history(seed):
+    engine = ENGINES[seed % len(ENGINES)]
+    return pytest.param(seed, engine, marks=[pytest.mark.server] * (engine == "postgresql"))
+
+
+@pytest.mark.parametrize(("seed", "engine"), [history(seed) for seed in seeds(18)])
+def test_after_any_history_a_run_gives_what_a_build_from_scratch_would(request, project, seed, engine):
+    random = Random(seed)
+    world = RandomProject(project, new_database(request, engine, project.root), random)
+    judge = Judge(world)
+    try:
+        judge.run()
+        for _ in range(3):
+            for step in random.choices([*STEPS], [*STEPS.values()], k=random.randint(1, 4)):
+                judge.take(step)
+            judge.run()
+        again = {job["name"]: job["units"] for job in world.command("run")["jobs"]}
+        assert not any(again.get(name) for name in world.models)
+    except Exception as error:
+        error.add_note("\n".join([f"Seed {seed}, on {engine}:", *world.log]))
+        raise
+
+
+class Judge:
+    """Compares the tables with what the database's own driver computes."""
+
+    def __init__(self, world):
+        self.world = world
+        self.expired = set()
+        """The tables from which another program has deleted rows."""
+        self.frozen = {}
+        """The rows of the windows that were frozen at the last look, by model and window."""
+        self.was_restored = False
+
+    def take(self, step):
+        result = getattr(self.world, step)()
+        self.was_restored |= step == "restore"
+        if step in REDOES_FROZEN:
+            self.frozen = {}
+        if step == "expire_rows":
+            self.expired.add(result)
+            self.check_frozen()
+
+    def run(self):
+        self.world.command("run")
+        self.check_frozen()
+        for table in self.world.loads.keys() - self.expired:
+            self.check_load(table)
+        for name in self.world.models:
+            self.check_model(name)
+
+    def check_frozen(self):
+        world, frozen = self.world, {}
+        for job in world.command("status")["jobs"]:
+            for kept in job["frozen"]:
+                assert self.expired, f"{job['name']} is frozen without a cause: {kept}"
+                start, end = map(datetime.fromisoformat, (kept["start"], kept["end"]))
+                windows = (n for n in range(world.closed) if start <= world.calendar.start(n).astimezone(UTC) < end)
+                frozen |= {(job["name"], n): self.stored(job["name"])[self.unit(job["name"], n)] for n in windows}
+        for (name, window), rows in frozen.items():
+            if not world.models[name].is_keyed:  # Another window may take over a key.
+                assert self.frozen.get((name, window), rows) == rows, f"frozen window {window} of {name} has changed"
+        self.frozen = frozen
+
+    def check_load(self, table):
+        world, kind = self.world, self.world.loads[table]
+        if kind == "backfill" and self.was_restored:  # A restore may also take away the record of a backfill.
+            return
+        expected = world.source(f"select * from {table}")
+        if kind in ("grace", "backfill", "files"):
+            expected = [row for window in range(world.closed) for row in world.source_rows(table, window)]
+        assert Counter(world.db(f"select id, k, v from {table}")) == Counter(row[:3] for row in expected), table
+
+    def check_model(self, name):
+        world, model, stored = self.world, self.world.models[name], self.stored(name)
+        if model.is_keyed and any(name == job for job, _ in self.frozen):
+            return
+        for window in range(world.closed) if model.is_windowed else [None]:
+            rows = stored.pop(self.unit(name, window), Counter())
+            if (name, window) not in self.frozen:
+                expected = Counter(map(_values, self.select(world.calendar.fill(model.sql, window))))
+                assert rows == expected, f"window {window} of {name} differs from its query"
+        assert not stored
+
+    def unit(self, name, window):
+        return name if window is None else f"{name}/{self.world.calendar.start(window).astimezone(UTC):%FT%TZ}"
+
+    def stored(self, table):
+        found = defaultdict(Counter)
+        for row in self.select(f"select * from {table}"):
+            found[row["_unit"]][_values(row)] += 1
+        return found
+
+    def select(self, sql):
+        db = self.world.db
+        with closing(db.connect()) as connection:
+            if db.kind != "sqlite":
+                connection.execute(f"set timezone = '{self.world.calendar.zone.key}'")
+            cursor = connection.execute(sql)
+            if db.kind == "duckdb":
+                return cursor.to_arrow_table().to_pylist()
+            return [dict(zip((one[0] for one in cursor.description), row, strict=True)) for row in cursor]
+
+
+def _values(row):
+    """A null counts as a column that the row lacks, which it may have gained since the row's window was built."""
+    values = ((name, value) for name, value in sorted(row.items()) if value is not None and name != "_unit")
+    return tuple((name, str(value) if isinstance(value, datetime) else value) for name, value in values)
