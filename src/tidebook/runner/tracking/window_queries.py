@@ -45,7 +45,8 @@ class WindowQueries:
 
     def measure(self, table: str, columns: Sequence[pa.Field], which: Sequence[int]) -> dict[int, Fingerprint]:
         """Count the rows of each window, and hash those that also pass the query's other filters."""
-        checksum = self._database.row_hash(ROW_ALIAS, columns)
+        # A row with no values, which is all that `count(*)` reads, may hash to 0, and must still count.
+        checksum = f"({self._database.row_hash(ROW_ALIAS, columns)}) + 1"
         if self._read.filter:
             checksum = f"case when {self._render(self._read.filter)} then {checksum} else 0 end"
         totals, found = f"count(*), sum({checksum})", defaultdict[int, Fingerprint](Fingerprint)
