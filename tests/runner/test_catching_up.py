@@ -59,6 +59,25 @@ def test_a_batch_returns_to_a_date_that_another_run_corrected(project):
     assert totals(project) == RIGHT
 
 
+def test_a_correction_reaches_the_jobs_of_a_batch_that_have_no_window(project):
+    more = """
+  total: {from: {sql: select sum(amount)::int as amount from daily}, to: {table: total}}
+  small: {check: {table: total, rules: {small: amount < 100}}}
+"""
+    project.configure(f"jobs:{ORDERS}{more}{STAGES.replace('daily, mail', 'daily, total, small, mail')}")
+    run(project, 3)
+    assert run(project, 3) == []
+    project.write("in/2026-01-02.csv", "id,day,amount\n2,2026-01-02,25\n")
+    assert run(project, 3) == ["orders 02", "daily 02", "total ", "small "]
+    assert project.rows("select amount from total") == [(35,)]
+    project.write("in/2026-01-02.csv", "id,day,amount\n2,2026-01-02,200\n")
+    run(project, 3, "daily", "orders")
+    assert [unit["job"] for unit in project.json("plan", "--now", "2026-01-03")] == ["total"]
+    assert run(project, 3, status=1) == ["total ", "small "]
+    assert run(project, 3, status=1) == ["small "]
+    assert len(project.lines("mails")) == 2
+
+
 def test_a_group_that_lists_the_reader_first_is_not_one_run_behind(project):
     project.configure(f"jobs:{ORDERS}groups: {{all: {{jobs: [daily, orders]}}}}")
     run(project, 3, "orders", "daily")

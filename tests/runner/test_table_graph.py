@@ -174,8 +174,8 @@ def test_readers_that_a_group_lists_first_run_again_only_if_their_input_changed(
     [
         "reader: {from: {table: raw}, to: {table: copy, mode: append}}",
         "reader: {sql: create or replace table copy as from raw}",
-        model("reader", "raw", "cooldown: PT1S"),
-        model("reader", "raw", "max_units: 1"),
+        "reader: {check: {table: raw, key: id}, cooldown: PT1S}",
+        "reader: {check: {table: raw, key: id}, max_units: 1}",
     ],
 )
 def test_a_reader_does_not_run_twice_if_it_has_side_effects_or_a_limit(project, reader):

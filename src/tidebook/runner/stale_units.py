@@ -1,5 +1,7 @@
 """Finding the units that have gone stale since their job ran earlier in the same run."""
 
+from dataclasses import replace
+
 from tidebook.planning.marks import Kind, Mark
 from tidebook.planning.plan import Reason
 from tidebook.planning.units import ALWAYS, Unit
@@ -18,11 +20,15 @@ def may_catch_up(bound: BoundJob) -> bool:
     return bound.job.is_repeatable and not (options.redo or options.only is not None or bound.full)
 
 
-def find_stale_units(planner: JobPlanner, run: Run, done: int) -> list[Unit]:
-    """The units to run again. `done` is how many the job has run so far."""
+def find_stale_units(planner: JobPlanner, run: Run, done: int, *, with_undone: bool) -> list[Unit]:
+    """The units to run again. `done` is how many the job has run so far. `with_undone` adds new and failed ones."""
     bound, job = planner.bound, planner.job
+    # On a finished date of a batch, a job that runs every time would otherwise have nothing planned.
+    planner.rules = replace(planner.rules, every_run=not (job.lists_files or bound.unit_keys.is_dated))
     planned = planner.plan(planner.histories())
-    units = [unit for unit, reason in planned if reason == Reason.STALE]
+    has_run = with_undone and any(result.units and result.name == job.name for _, result in run.ended)
+    reasons = (Reason.STALE, Reason.NEW, Reason.FAILED) if with_undone and not has_run else (Reason.STALE,)
+    units = [unit for unit, reason in planned if reason in reasons]
     if any(unit.window == ALWAYS for unit, _ in planned):
         if not _can_repeat_whole(bound, run):
             return []

@@ -7,6 +7,7 @@ only that work is done.
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 from tidebook.config.flows import Entry, Group, Stage
 from tidebook.errors import Failure, Stopped
@@ -47,8 +48,6 @@ class BatchNode:
         self._tried: set[int] = set()
         """The stages, by id, that this run has started."""
         self._waits_for_later_dates = False
-        self._latest: dict[tuple[object, ...], JobNode] = {}
-        """The last node that this run has run for each of `all_jobs`."""
 
     def jobs(self) -> Iterator[JobNode]:
         return (job for node in self._any_date.values() for job in node.jobs())
@@ -75,7 +74,7 @@ class BatchNode:
         states = self.dates.states(self.bound.within)
         states += map(BatchState.unopened, self.dates.due(states))
         visited = sorted(self._dates_to_visit(states), key=lambda state: state.window)
-        return [job for state in visited for job in self.jobs_at(state)]
+        return [job for state in visited for job in self.jobs_at(state)] if visited else self._undated_jobs
 
     def jobs_at(self, state: BatchState) -> list[JobNode]:
         """The jobs of the chosen stages as they would run for one date, with the jobs that they need."""
@@ -86,10 +85,8 @@ class BatchNode:
     def jobs_to_catch_up(self, job: JobNode) -> Iterator[JobNode]:
         """One of `all_jobs`, bound to each date on which it has stale units and its stage is done."""
         bound, states = job.bound, self.dates.states(self.bound.within)
-        if not bound.job.window and not bound.unit_keys.is_dated:
-            # While a date is unfinished, the job's input may hold rows that a gate keeps from it.
-            if _place(job) in self._latest and all(s.status.ok or s.status == Status.ABORTED for s in states):
-                yield self._latest[_place(job)]
+        if not job.has_dates:
+            yield from (one for one in self._undated_jobs if _place(one) == _place(job))
             return
         planner, periods = JobPlanner(bound), list[Window]()
         with suppress(Failure, Stopped):  # The next run reports it.
@@ -100,6 +97,25 @@ class BatchNode:
             is_done = state.status != Status.ABORTED and state.is_done(bound.options.system["stage"])
             if is_done and overlaps_any(periods, state.window):
                 yield from (one for one in dict.fromkeys(self.jobs_at(state)) if _place(one) == _place(job))
+
+    @cached_property
+    def _undated_jobs(self) -> list[JobNode]:
+        """The repeatable jobs that no date leads to once all are finished, bound to the last of them.
+
+        None while a date is unfinished, since their inputs may hold rows that a gate keeps from them.
+        """
+        if all(job.has_dates or not may_catch_up(job.bound) for job in self.all_jobs):
+            return []
+        states = [state for state in self.dates.states() if state.status != Status.ABORTED]
+        states = [state for state in states if state.window.start <= self.runtime.as_of]
+        if not states or not all(state.status.ok for state in states):
+            return []
+        last = max(states, key=lambda state: state.window)
+        jobs = [job for job in dict.fromkeys(self.jobs_at(last)) if not job.has_dates and may_catch_up(job.bound)]
+        for job in jobs:
+            # A failure that `partial` allowed waits for the next date.
+            job.does_undone = last.status == Status.SUCCESS
+        return jobs
 
     def report_questions(self, run: Run) -> Iterator[Result]:
         """End with WARNING each job that has an open question, although no date has given it work."""
@@ -185,7 +201,6 @@ class BatchNode:
                 log_step_start(run, "stage", name, "", ", ".join(self.batch.stage_names[n + 1 : n + 2]))
                 step = build_step("stage", nodes[stage.name].bound, parent_id=step_id)
                 result = self._run_stage(run, step, stage, state, nodes[stage.name], earlier)
-                self._latest |= {_place(job): job for job in jobs_with_needs(nodes[stage.name]) if job.result}
                 yield replace(result, name=name)
                 if result.waiting or not result.status.ok:
                     return
@@ -257,8 +272,7 @@ def _pending_periods(jobs: Iterable[JobNode], finished: list[BatchState]) -> Ite
 
 def _has_work(stage: GroupNode) -> bool:
     """Whether a finished stage must run again. A job with neither windows nor dates counts only if it is stale."""
-    for bound in (job.bound for job in jobs_with_needs(stage)):
-        has_date = bound.job.window or bound.unit_keys.is_dated
+    for bound, has_date in ((job.bound, job.has_dates) for job in jobs_with_needs(stage)):
         if (has_date or bound.job.needs) and any(
             has_date or w.reason == Reason.STALE for w in _pending_ranges(JobPlanner(bound))
         ):

@@ -14,17 +14,20 @@ from tidebook.runner.stale_units import MAX_ROUNDS, may_catch_up
 def catch_up(run: Run, parts: Sequence[BatchNode | GroupNode | JobNode]) -> Iterator[Result]:
     """Redo the stale units of the parts' jobs, writers first, until none is left.
 
-    A job is looked at only if another that it reads or needs has run a unit since it began.
+    A job is looked at only if another that it reads or needs has run a unit since it began. A reader in a batch
+    that has neither windows nor dates is always looked at, since no finished date is visited for its sake.
     """
     graph = table_graph(run.runtime)
     last_ran: dict[str, int] = {}
     """The place in `run.ended` at which each job last ran units."""
-    counted = 0
+    counted, looked_at = 0, set[JobNode]()
 
     def is_behind(node: JobNode, batch: BatchNode | None) -> bool:
         nonlocal counted
         last_ran.update((one.name, n) for n, (_, one) in enumerate(run.ended[counted:], counted) if one.units)
         counted = len(run.ended)
+        if batch and not node.has_dates and node not in looked_at and graph.inputs(node.name):
+            return True
         if not last_ran:
             return False
         sources = {*node.bound.job.needs, *(writer.job for writer in graph.upstream(node.name))}
@@ -40,6 +43,7 @@ def catch_up(run: Run, parts: Sequence[BatchNode | GroupNode | JobNode]) -> Iter
     for _ in range(MAX_ROUNDS):
         for node, batch in (job for job in jobs if not run.stopping and is_behind(*job)):
             node.began_at = len(run.ended)
+            looked_at.add(node)
             for one in batch.jobs_to_catch_up(node) if batch else [node]:
                 if result := one.redo_stale(run, None):
                     yield result

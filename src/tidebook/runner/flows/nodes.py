@@ -55,6 +55,8 @@ class JobNode:
     result: Result | None = None
     began_at: int = 0
     """How many jobs of the run had ended when this one last began."""
+    does_undone: bool = False
+    """Whether `redo_stale` also does its new and failed units, since nothing else in the run would."""
     _results: list[Result] = field(default_factory=list)
     """One for each time that it has run."""
     _lock: threading.Lock = field(default_factory=threading.Lock)
@@ -85,6 +87,11 @@ class JobNode:
             return combine("entry", self.name, [*pulled, self.result]) if pulled else self.result
 
     @property
+    def has_dates(self) -> bool:
+        """Whether its units are windows or business dates."""
+        return bool(self.bound.job.window or self.bound.unit_keys.is_dated)
+
+    @property
     def affects_own_windows(self) -> bool:
         """Whether one of its windows can make another stale, as when a key moves between them."""
         job = self.bound.job
@@ -97,7 +104,8 @@ class JobNode:
         planner = JobPlanner(self.bound)
         try:
             refresh_marks(planner)
-            units = find_stale_units(planner, run, sum(len(result.all_units()) for result in self._results))
+            done = sum(len(result.units) for result in self._results)
+            units = find_stale_units(planner, run, done, with_undone=self.does_undone)
         except Stopped:
             return None
         except (Failure, UsageError) as error:
