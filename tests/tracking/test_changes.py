@@ -122,6 +122,57 @@ def test_a_running_total_by_a_window_function_redoes_only_later_windows(orders):
     assert orders.run() == {"running": [8, 9, 10]}
 
 
+LATEST = "select * from orders qualify row_number() over (partition by note order by id desc) = 1"
+FIRST = "select min(placed) as placed, max(placed) as last, count(*) as amount from orders group by note"
+
+
+@pytest.mark.parametrize("rows", [LATEST, FIRST, "select distinct on (note) * from orders order by note, id desc"])
+def test_a_row_reaches_the_windows_of_the_rows_that_share_its_group(orders, rows):
+    orders.send(*((day, day, 10, f"group {day}") for day in ALL))
+    orders.model("daily", DAILY.replace("from orders", f"from ({rows})"), "restate: true")
+    orders.run()
+    orders.send((20, 2, 7, "group 8"))
+    assert orders.run() == {"daily": [2, 8]}
+    assert 8 not in orders.totals("daily")
+
+
+def test_a_full_join_on_the_day_is_bounded_by_the_window(orders):
+    sides = [f"(select placed, amount as a{n} from orders where customer = {n}) s{n}" for n in (0, 1)]
+    joined = f"(select placed, coalesce(a0, a1) as amount from {sides[0]} full join {sides[1]} using (placed))"
+    orders.model("daily", DAILY.replace("from orders", f"from {joined}"))
+    orders.run()
+    orders.send((3, 4, 10))
+    assert orders.run() == {"daily": [3, 4]}
+
+
+def test_restate_takes_the_name_of_a_view_and_refuses_a_typo(orders):
+    orders.run()
+    orders.db("create view people as select * from customers")
+    orders.model("countries", BY_COUNTRY.replace("customers", "people"), "restate: [peple]")
+    assert "Did you mean `people`?" in orders("run", status=1)["jobs"][-1]["message"]
+    orders.model("countries", BY_COUNTRY.replace("customers", "people"), "restate: [people]")
+    orders.run()
+    orders.send_customers((1, "FI", "Bo"))
+    assert orders.run() == {"countries": [2, 4, 6, 8, 10]}
+
+
+def test_needs_do_not_answer_the_question(orders):
+    orders.model("countries", BY_COUNTRY, "needs: [orders, customers]")
+    orders.run()
+    orders.send_customers((1, "FI", "Bo"))
+    assert orders.run(status=3) == {}
+    orders.send((2, 2, 20), (3, 3, 30))
+    assert orders.run(status=3) == {"countries": [3]}
+
+
+def test_a_window_in_grace_still_repeats_the_commands_that_need_it(orders):
+    orders.model("daily", DAILY, window="{start: 2026-03-01, grace: P1D}")
+    orders.jobs["tell"] = "{window: {start: 2026-03-01}, needs: daily, shell: 'true'}"
+    orders.run()
+    orders.send((3, 3, 30), (10, 10, 100))
+    assert orders.run() == {"daily": [3, 10], "tell": [10]}
+
+
 def test_checks_reconciliations_and_exports_follow_too(orders):
     window, rows = "window: {start: 2026-03-01}", "table: orders, time_column: placed"
     orders.jobs["positive"] = f"{{{window}, check: {{{rows}, rules: {{positive: amount > 0}}}}}}"

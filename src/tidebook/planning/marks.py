@@ -118,11 +118,18 @@ class Policy(NamedTuple):
     """Whether a unit can be done again without side effects."""
     restate: bool | Collection[str] | None
     """Table names are in lower case. None if the user is to be asked."""
+    restates_for_needs: bool = False
+    """Whether a change of a need in a unit's own window redoes the unit, whatever `restate` says."""
 
     def restates(self, table: str) -> bool:
         if isinstance(self.restate, Collection):
-            return any(name in self.restate for name in (table, table.rpartition(".")[2]))
+            return is_among(table, self.restate)
         return bool(self.restate)
+
+
+def is_among(table: str, names: Collection[str]) -> bool:
+    """Whether a table is listed, with or without its schema."""
+    return table in names or table.rpartition(".")[2] in names
 
 
 class Verdict(NamedTuple):
@@ -148,9 +155,13 @@ def judge(record: Record, marks: Sequence[Mark], policy: Policy, *, need_has_cha
     """
     causes = [mark for mark in marks if mark.kind in CAUSES]
     held = [mark for mark in causes if mark.kind == Kind.UNBOUNDED and not policy.restates(mark.subject)]
-    allowed = causes if need_has_changed else [mark for mark in causes if mark not in held]
-    # A change within the window cannot be applied without the current rows of the other tables. An edit can wait.
-    if held and all(mark.kind == Kind.EDITED for mark in allowed):
+    allowed = [mark for mark in causes if mark not in held or (need_has_changed and policy.restates_for_needs)]
+    # A change within the window cannot be applied without the current rows of the other tables. An edit can wait, and
+    # so can a change that comes while the user is being asked.
+    is_asked = (
+        held and policy.restate is None and all(mark.at > held[0].at and mark.kind == Kind.INPUT for mark in allowed)
+    )
+    if is_asked or (held and all(mark.kind == Kind.EDITED for mark in allowed)):
         allowed = []
     protections = PROTECTIONS if need_has_changed else (*PROTECTIONS, Kind.INCOMPLETE)
     if protection := next((mark for mark in marks if mark.kind in protections), None):

@@ -6,10 +6,11 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from tidebook.config.job import Job
-from tidebook.planning.marks import ABOUT_THE_JOB, CAUSES, Kind, Mark, Policy, Verdict, judge
+from tidebook.planning.marks import ABOUT_THE_JOB, CAUSES, Kind, Mark, Policy, Verdict, is_among, judge
 from tidebook.planning.units import ALWAYS, Key, Unit, Window
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.definitions import find_definition_marks
+from tidebook.runner.graph import table_graph
 from tidebook.runner.needs import find_need_marks, save_freshness_mark
 from tidebook.times import shift
 
@@ -67,8 +68,12 @@ def judge_units(bound: BoundJob, *, everything: bool = False) -> Verdicts:
     for (key, record), found in runtime.ledger.marks.find_marked_units(runtime.environment, job.name, marks).items():
         own = [mark for mark in found if not is_superseded(mark)]
         if everything or any(mark.kind in CAUSES for mark in own):
-            need_has_changed = any(mark.kind == Kind.NEED for mark in found)
-            verdicts[key].append(judge(record, own, policy, need_has_changed=need_has_changed))
+            verdict = judge(record, own, policy, need_has_changed=any(mark.kind == Kind.NEED for mark in found))
+            # A window that is open or in grace is repeated because the user has asked for that.
+            is_final = not job.window or (record.as_of or 0) >= shift(
+                record.window.end, job.window.longest_grace, bound.zone
+            )
+            verdicts[key].append(verdict if is_final else verdict._replace(is_restatement=False))
     return {key: sorted(found, key=lambda verdict: verdict.record.window) for key, found in verdicts.items()}
 
 
@@ -83,8 +88,15 @@ def _policy(bound: BoundJob, marks: Sequence[Mark]) -> Policy:
     job, restate = bound.job, bound.job.restate
     return Policy(
         is_repeatable=job.is_repeatable and all(mark.kind != Kind.READS_ITSELF for mark in marks),
-        restate=[name.lower() for name in restate] if isinstance(restate, tuple) else _restate_or_default(job),
+        restate=_with_tables_of_views(bound, restate) if isinstance(restate, tuple) else _restate_or_default(job),
+        restates_for_needs=restate is None and not job.mirrors_source,
     )
+
+
+def _with_tables_of_views(bound: BoundJob, names: Iterable[str]) -> set[str]:
+    listed = {name.lower() for name in names}
+    inputs = table_graph(bound.runtime).inputs(bound.job.name)
+    return listed | {one.table for one in inputs if any(is_among(view, listed) for view in one.via)}
 
 
 def _restate_or_default(job: Job) -> bool | None:

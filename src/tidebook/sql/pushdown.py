@@ -5,16 +5,27 @@ answer is a list of conditions on the row and on rows of other tables. Leaving a
 rule here only says when one may be kept.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 from sqlglot import exp
 
+from tidebook.sql.reads import slot_numbers
+
+Node = TypeVar("Node", bound=exp.Expr)
+
+_KEY, _UNKNOWN = "_key", "_unknown"
+"""Aliases that no source has."""
 _COMPARISONS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Like, exp.ILike)
 _KEEP_NULL = (exp.Paren, exp.Cast, exp.Date, exp.TsOrDsToDate, exp.DateTrunc, exp.TimestampTrunc, exp.AtTimeZone)
 _NOT_PER_ROW = (exp.AggFunc, exp.Window, exp.Query, exp.Explode, exp.Unnest, exp.GenerateSeries, exp.Columns, exp.Star)
 _LOOK_AHEAD = (exp.Lead, exp.Ntile, exp.PercentRank, exp.CumeDist)
 _MIRRORED: dict[type[exp.Expr], type[exp.Binary]] = {exp.GT: exp.LT, exp.GTE: exp.LTE, exp.EQ: exp.LTE}
+
+
+Role: TypeAlias = Literal["itself", "partner", "null"]
+"""How a row bears on a result that takes a value from one row of its group, such as the latest: it is that row; another
+row with its keys is; or one of its keys is null, which no join would match."""
 
 
 class Output(NamedTuple):
@@ -23,43 +34,91 @@ class Output(NamedTuple):
     value: exp.Expr
     is_floor: bool = False
     """A changed row bears also on the result rows with a greater value here, as in a running total."""
+    keys: Sequence[exp.Expr] = ()
+    """If there are any, the value may also be that of another row with the same keys."""
+    is_aggregate: bool = False
+    """It is the least or greatest value. Two such columns need not come from one row."""
+
+
+def push_down(table: exp.Table) -> list["Pushdown"]:
+    """The ways in which a row of a table can bear on the result. Aliases must be unique in the tree."""
+    itself = Pushdown(table, "itself")
+    return [itself, Pushdown(table, "partner"), Pushdown(table, "null")] if itself.needs_roles else [itself]
 
 
 class Pushdown:
-    """The conditions under which a row of one table bears on the result. Aliases must be unique in the tree."""
+    """The conditions under which a row of one table bears on the result, in one role."""
 
-    def __init__(self, table: exp.Table) -> None:
-        self.tables = {table.alias: table}
+    def __init__(self, table: exp.Table, role: Role) -> None:
+        self.role, self.tables = role, {table.alias: table}
         """The tables that the conditions may name, by alias."""
         self.repeated: set[str] = set()
         """The aliases of tables that the query groups before it joins them."""
+        self.needs_roles = self._has_met_groups = False
         self._outputs: dict[tuple[str, str], Output] = {}
         self._found: list[exp.Expr] = []
+        self._aggregate: Output | None = None
         self._climb(table)
-        self.conditions = [resolved for found in self._found if (resolved := self._resolve(found.copy()))]
+        # Only one aggregate can be used, and a comparison with a template's value is worth most.
+        found = sorted(self._found, key=lambda condition: not has_slot(condition))
+        self.conditions = [resolved for condition in found if (resolved := self._resolve(condition.copy()))]
 
     def _climb(self, table: exp.Table) -> None:
         """Collect conditions from the table's own query, and then from each query around that."""
         source: exp.Expr | None = table
         select = _select_reading(table)
-        while select and (rows := _JoinedRows(select, source)).is_understood:
+        while select:
+            seen = self._through_full_join(select, source)
+            if not (rows := _JoinedRows(seen, source)).is_understood:
+                return
             self._add(rows, except_for=source)
-            outputs, query = _outputs_for_changes(select, rows.hidden), _outermost(select)
-            outputs = outputs if _keeps_rows_apart(select, query) else [None] * len(outputs)
+            query = _outermost(select)
+            outputs = _outputs_for_changes(seen, rows.hidden) if _keeps_rows_apart(select, query) else []
             if query.find_ancestor(exp.Select, exp.CTE) is not (outer := query.parent_select):
                 return
             source = query if outer and _select_reading(query) else None
-            if source:
-                names = query.named_selects if isinstance(query, exp.Query) else []
-                self._outputs |= {(query.alias, name): one for name, one in zip(names, outputs, strict=False) if one}
-            elif (
-                (tested := _tested_for_membership(query))
-                and len(outputs) == 1
-                and outputs[0]
-                and not outputs[0].is_floor
-            ):
-                self._found.append(exp.EQ(this=tested.copy(), expression=exp.paren(outputs[0].value)))
+            if isinstance(source, exp.Query):
+                named = zip(source.named_selects, self._in_role(seen, outputs), strict=False)
+                self._outputs |= {(source.alias, name): output for name, output in named if output}
+            elif (tested := _tested_for_membership(query)) and len(outputs) == 1:
+                own = (one.value for one in outputs if one and not (one.is_floor or one.keys))
+                self._found += (exp.EQ(this=tested.copy(), expression=exp.paren(value)) for value in own)
             select = outer
+
+    def _in_role(self, select: exp.Select, outputs: list[Output | None]) -> list[Output | None]:
+        """Settle the columns that may come from another row of a group. That is done for the innermost groups only."""
+        keys = next((one.keys for one in outputs if one and one.keys), ())
+        is_first, self._has_met_groups = not self._has_met_groups, self._has_met_groups or bool(keys)
+        if not keys or (is_first and self.role == "itself"):
+            return outputs
+        if is_first and self.role == "partner":
+            aliases = {source.alias for source in select.find_all(exp.Table, exp.Subquery, exp.Lateral, exp.Unnest)}
+            self._add(_JoinedRows(_twin(select, aliases), None))
+            self._found += (exp.EQ(this=_bracketed(key), expression=_twin(_bracketed(key), aliases)) for key in keys)
+            return [one._replace(value=_twin(one.value, aliases)) if one and one.keys else one for one in outputs]
+        if is_first:
+            self._found.append(exp.or_(*(_bracketed(key).is_(exp.null()) for key in keys)))
+        return [None if one and one.keys else one for one in outputs]
+
+    def _through_full_join(self, select: exp.Select, focus: exp.Expr | None) -> exp.Select:
+        """For a full join of two sources, a query that has only what a row settles: `coalesce` of the join's keys."""
+        joins = select.args.get("joins") or []
+        if focus is None or [(join.side, join.method) for join in joins] != [("FULL", "")]:
+            return select
+        keys = [{one.this, one.expression} for one in conjuncts(joins[0].args.get("on")) if isinstance(one, exp.EQ)]
+        joined = {select.args["from_"].this.alias, joins[0].this.alias}
+
+        def settled(node: exp.Expr) -> exp.Expr:
+            sides = {node.this, *node.expressions} if isinstance(node, exp.Coalesce) else None
+            if sides in keys and (own := [side for side in sides if aliases_in(side) == {focus.alias}]):
+                self._outputs[_KEY, name := f"{focus.alias}_{len(self._outputs)}"] = Output(own[0])
+                return exp.column(name, _KEY)
+            return exp.column(node.name, _UNKNOWN) if isinstance(node, exp.Column) and node.table in joined else node
+
+        seen = select.copy()
+        for part in ("from_", "joins"):
+            seen.set(part, None)
+        return cast(exp.Select, seen.transform(settled))
 
     def _add(self, rows: "_JoinedRows", except_for: exp.Expr | None = None, *, is_grouped: bool = False) -> None:
         """Take on the conditions of a query, and the sources that each of its rows is sure to come from."""
@@ -84,6 +143,11 @@ class Pushdown:
         while pending := [one for one in condition.find_all(exp.Column) if one.table not in self.tables]:
             if (output := self._outputs.get((pending[0].table, pending[0].name))) is None:
                 return None
+            if output.is_aggregate:
+                self._aggregate = self._aggregate or output
+                if output is not self._aggregate:
+                    return None
+            self.needs_roles |= bool(output.keys)
             if output.is_floor:
                 if not (upper_bound := _as_upper_bound(condition.unnest(), pending[0], output.value)):
                     return None
@@ -152,6 +216,10 @@ def conjuncts(clause: exp.Expr | None) -> Iterator[exp.Expr]:
         yield exp.LTE(this=clause.this.copy(), expression=clause.args["high"].copy())
     elif clause is not None:
         yield clause
+
+
+def has_slot(node: exp.Expr) -> bool:
+    return any(slot_numbers(f"'{literal.name}'") != [] for literal in node.find_all(exp.Literal))
 
 
 def aliases_in(node: exp.Expr) -> set[str]:
@@ -268,13 +336,39 @@ def _outputs_for_changes(select: exp.Select, hidden: str) -> list[Output | None]
         results.get(key.name, key) if _is_bare(key) else key for key in getattr(distinct_on, "expressions", ())
     ]
 
-    def output(value: exp.Expr | None) -> Output | None:
-        if value is None or hidden in aliases_in(value) or (distinct_on and not _follows_from(value, kept_apart)):
-            return None
-        spanning = [window for window in windows if not _follows_from(value, window.args.get("partition_by") or [])]
-        return Output(value, bool(spanning)) if all(_looks_back_by(window, value) for window in spanning) else None
+    partitions = [window.args.get("partition_by") or [] for window in windows] + [kept_apart] * bool(distinct_on)
+    groups = _group_keys(select)
+    keys = [
+        key
+        for key in next(iter(partitions), groups)
+        if all(key in partition for partition in partitions) and (not groups or _follows_from(key, groups))
+        if key.find(exp.Column) and hidden not in aliases_in(key) and not key.find(*_NOT_PER_ROW)
+    ]
 
-    return [*map(output, _per_row_values(select))]
+    def output(selected: exp.Expr, value: exp.Expr | None) -> Output | None:
+        if isinstance(selected, exp.Min | exp.Max) and groups and keys and not selected.expressions:
+            is_usable = hidden not in aliases_in(selected) and not selected.this.find(*_NOT_PER_ROW, exp.Distinct)
+            return Output(selected.this, keys=keys, is_aggregate=True) if is_usable else None
+        if value is None or hidden in aliases_in(value):
+            return None
+        if all(_follows_from(value, partition) for partition in partitions):
+            return Output(value)
+        spanning = (window for window in windows if not _follows_from(value, window.args.get("partition_by") or []))
+        if not distinct_on and not keys and all(_looks_back_by(window, value) for window in spanning):
+            return Output(value, is_floor=True)
+        return Output(value, keys=keys) if keys else None
+
+    return [*map(output, (one.unalias() for one in select.selects), _per_row_values(select))]
+
+
+def _twin(node: Node, aliases: set[str]) -> Node:
+    """A copy that reads the same sources a second time."""
+    twin = node.copy()
+    for part in twin.find_all(exp.Column, exp.TableAlias):
+        name = "table" if isinstance(part, exp.Column) else "this"
+        if part.text(name) in aliases - {""}:
+            part.set(name, exp.to_identifier(f"{part.text(name)}_twin"))
+    return twin
 
 
 def _is_bare(node: exp.Expr) -> bool:

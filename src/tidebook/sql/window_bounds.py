@@ -7,7 +7,7 @@ from sqlglot import exp
 from sqlglot.errors import ErrorLevel, SqlglotError
 
 from tidebook.sql.inlining import Catalog, InlinedQuery
-from tidebook.sql.pushdown import Pushdown, aliases_in, conjuncts
+from tidebook.sql.pushdown import Pushdown, aliases_in, conjuncts, has_slot, push_down
 from tidebook.sql.reads import ROW_ALIAS, Read, Reads, Relation, SlotKind, slot_numbers
 from tidebook.sql.references import find_clock, find_volatile, scan_tables_read
 
@@ -56,7 +56,10 @@ class _WindowAnalysis:
     def reads(self, sql: str) -> Reads:
         query, by_conditions = self._query, dict[Read, set[str]]()
         for table, relation in query.tables():
-            by_conditions.setdefault(self._read(table, relation), set()).update(query.columns_read(table))
+            found = [self._read(table, relation, pushdown) for pushdown in push_down(table)]
+            # Unless the partner is what ties a row to the window, its read has all the rows of the other roles.
+            for read in found if all(partner.joined for partner in found[1:2]) else found[1:2]:
+                by_conditions.setdefault(read, set()).update(query.columns_read(table))
         reads = tuple(read._replace(columns=tuple(sorted(columns))) for read, columns in by_conditions.items())
         text = "\n".join([sql, *(relation.view or "" for relation in query.relations.values())])
         # SQLite stores no functions. Elsewhere an unknown one may read any table.
@@ -83,8 +86,8 @@ class _WindowAnalysis:
 
     # One place
 
-    def _read(self, table: exp.Table, relation: Relation) -> Read:
-        pushdown, own = Pushdown(table), table.alias
+    def _read(self, table: exp.Table, relation: Relation, pushdown: Pushdown) -> Read:
+        own = table.alias
         known = {alias for alias, other in pushdown.tables.items() if other.name in self._query.relations}
         conditions = [one for one in pushdown.conditions if aliases_in(one) <= known and self._is_usable(one)]
         conditions += list(self._through_equalities(conditions, own))
@@ -94,6 +97,9 @@ class _WindowAnalysis:
         windowed = [one for one in conditions if self._has_window(one)]
         static = [one for one in conditions if not self._has_window(one)]
         joining = [one for one in static if own in aliases_in(one) and len(aliases_in(one)) > 1]
+        if pushdown.role == "null" and not windowed:  # Few rows have no key, and then the log need not be searched.
+            joining = [one for one in static if all(isinstance(test, exp.Is) for test in one.find_all(exp.Predicate))]
+            is_anchored = bool(joining)
         writer = _Writer(self._query, {alias: pushdown.tables[alias] for alias in path}, own)
         compared = (
             side for one in windowed for test in one.find_all(exp.Predicate) for side in test.iter_expressions()
@@ -241,7 +247,7 @@ class _Writer:
 
     def _expose(self, node: exp.Expr) -> exp.Expr:
         is_value = isinstance(node, exp.Condition) and not isinstance(node, exp.If)
-        if not is_value or not (aliases := aliases_in(node)) or self._own in aliases or "⟦" in node.sql():
+        if not is_value or not (aliases := aliases_in(node)) or self._own in aliases or has_slot(node):
             return node
         if node not in self._exposed:
             self._exposed.append(node.copy())

@@ -4,12 +4,14 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from itertools import count
 from zoneinfo import ZoneInfo
 
 from tidebook.config.tables import TableName
 from tidebook.engines.database import Database
 from tidebook.engines.user_sql import prepare_user_sql
-from tidebook.planning.marks import ABOUT_THE_JOB, Kind, Mark
+from tidebook.errors import Failure, suggest
+from tidebook.planning.marks import ABOUT_THE_JOB, Kind, Mark, is_among
 from tidebook.planning.units import ALWAYS, Key, Window, gaps, merge_windows
 from tidebook.runner.staleness import list_marks, set_marks
 from tidebook.runner.tracking.input_tables import InputTable
@@ -37,7 +39,7 @@ class Reader:
         self.state = state
         """As it is stored."""
         self._tables: dict[str, InputTable] = {}
-        self._is_locked, self._name = False, digest(self.runtime.environment, self.job.name, self.origin)
+        self._is_locked = False
 
     def load(self) -> None:
         """Read the state, and forget what is known of the tables."""
@@ -94,9 +96,11 @@ class Reader:
             self.database.result_names(prepare_user_sql(self.database, sql))
         reads = query.analyse(self.database, scope, key)
         found = (query.source_digest, query.definition(reads.relations), self.zone.key, reads)
-        new = QueryState(self._name, query.part, self.naming, _random_name(), at, *found)
+        new = QueryState("", query.part, self.naming, _random_name(), at, *found)
         if not old:
-            return new
+            # Not random, so that a try which is not stored leaves no second registration. A renamed job keeps its own.
+            names = (digest(self.runtime.environment, self.job.name, self.origin, n) for n in count())
+            return new._replace(reader=next(name for name in names if not self.store.is_taken(name)))
         return old._replace(source_digest=new.source_digest, definition=new.definition, zone=new.zone, reads=reads)
 
     def is_edit(self, new: QueryState) -> bool:
@@ -141,6 +145,7 @@ class Reader:
 
     def publish(self, state: QueryState, marks: Iterable[Mark]) -> bool:
         """Copy marks to the ledger, with those that describe the job. Returns whether that changed them."""
+        self._check_restate(state)
         about = [(Kind.TRACKED, state.version), *((Kind.UNSEEN, text) for text in self._unseen(state))]
         if self.reads_itself(state):
             about.append((Kind.READS_ITSELF, ""))
@@ -152,6 +157,13 @@ class Reader:
         if is_new := marks != set(list_marks(self.bound).get(self.origin, ())):
             set_marks(self.bound, self.origin, marks)
         return is_new
+
+    def _check_restate(self, state: QueryState) -> None:
+        """A mistyped name would keep windows from being redone, and nobody would be asked."""
+        listed, read = self.job.restate, [one.name for one in state.reads.relations]
+        for name in listed if isinstance(listed, tuple) and self.query.is_model and not self.naming else ():
+            if not any(is_among(table, [name.lower()]) for table in read):
+                raise Failure(f"`restate` names `{name}`, which the query does not read.{suggest(name, read)}")
 
     def follows_changes(self, state: QueryState) -> bool:
         """Whether the job's units become stale through this reader, and not through `needs`."""

@@ -92,6 +92,11 @@ class Store:
             return []
         return [QueryState.parse(text) for (text,) in self._select(self.lock, "state", self._mine)]
 
+    def is_taken(self, reader: str) -> bool:
+        """Whether any job's query has this name."""
+        taken = f"reader = {self._database.literal(reader)}"
+        return self._database.exists(self.lock) and bool(self._select(self.lock, "1", taken))
+
     def marks(self, state: QueryState) -> list[Mark]:
         return [
             Mark(None if key is None else _as_tuples(key), Window(*period), at, Kind(kind), subject)
@@ -144,7 +149,9 @@ class Store:
     def rename(self, new: str) -> None:
         """Hand the state to another job, in place of any that it has."""
         database, theirs = self._database, Store(self._database, self.lock.schema, self._environment, new)
-        self._delete(self.lock, theirs._mine)
+        for state in theirs.states():
+            for table in (self._inputs, self.lock):
+                self._delete(table, self._of(state))
         database.execute(f"update {database.table_sql(self.lock)} set job = {database.literal(new)} where {self._mine}")
 
     def _of(self, state: QueryState) -> str:

@@ -62,6 +62,8 @@ class WindowQueries:
 
     def locate(self, rows: str, weight: str) -> dict[int, int]:
         """The windows that any of some rows are in, each with the sum of their weights."""
+        if not self._read.in_window:
+            return dict.fromkeys(range(len(self._windows)) if self._group(rows, ["1 = 1"], "", "count(*)") else (), 0)
         found = Counter[int]()
         pending = [range(len(self._windows))]
         for whole in pending:

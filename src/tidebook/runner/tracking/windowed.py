@@ -44,7 +44,7 @@ class WindowedReader(Reader):
     """A query that is run window by window."""
 
     def follows_changes(self, state: QueryState) -> bool:
-        return bool(self.compared_reads(state))
+        return any(read.in_window for read in self.compared_reads(state))
 
     def is_current(self, *, look_for_losses: bool) -> bool:
         """Whether nothing has happened since the state was stored. It takes a few small queries."""
