@@ -200,21 +200,23 @@ def test_both_are_restored_from_different_moments(project, shop):
 
 
 @pytest.mark.parametrize("url", ["duckdb:///warehouse.duckdb", "sqlite:///warehouse.db"])
-def test_the_undone_units_of_a_sql_job_are_outdated(project, url):
+def test_a_sql_job_does_its_lost_units_again_and_not_its_undone_backfills(project, url):
     project.configure(f"connections: {{warehouse: '{url}'}}" + """
 jobs:
   j:
     window: {start: 2026-01-01}
     sql: create table if not exists days (day text); insert into days values (${window.start.date})
 """)  # fmt: skip
-    project("run", "--now", "2026-01-02")
-    restore = back_up(project, "warehouse.")
     project("run", "--now", "2026-01-03")
+    restore = back_up(project, "warehouse.")
+    project("run", *NOW)
+    project("backfill", "j", *DAY_2, *NOW)
     assert kept(project, "j") == []
     restore()
     assert kept(project, "j") == ["2026-01-02"]
+    assert "1 finished unit is gone" in project("status", "--check", *NOW, status=1).out
     assert "undid 1 unit" in project("run", *NOW).err
-    assert project.rows("select day from days order by 1") == [("2026-01-01",), ("2026-01-03",)]
+    assert project.rows("select day from days order by 1") == [("2026-01-01",), ("2026-01-02",), ("2026-01-03",)]
     assert kept(project, "j") == ["2026-01-02"]
     project("backfill", "j", *DAY_2, *NOW)
     assert kept(project, "j") == []

@@ -199,6 +199,17 @@ class Units(Repository):
         return {Unit(job, parse_key(key), Window(start, end)): began_at for key, start, end, began_at in rows}
 
     @reads
+    def list_first_done(self, environment: str, job: str, since: Instant) -> set[Unit]:
+        """The job's finished units that only runs which began after `since` have done."""
+        first = (
+            "SELECT min(r.started_at) FROM attempts a JOIN runs r ON r.id = a.run_id "
+            "WHERE a.series_id = s.id AND a.window_start = u.window_start AND a.status IN ('SUCCESS', 'WARNING')"
+        )
+        sql = f"SELECT s.unit_key, u.window_start, u.window_end FROM {OF_JOB} AND u.began_at > ? AND ({first}) > ?"
+        rows = self.db.rows(sql, environment, job, since, since)
+        return {Unit(job, parse_key(key), Window(start, end)) for key, start, end in rows}
+
+    @reads
     def find_later_successes(self, environment: str, began: Mapping[Unit, Instant]) -> dict[Unit, UnitRow]:
         """For each of these units that has one, an overlapping success that began after the given time."""
         sql = "SELECT id FROM series WHERE environment = ? AND job = ? AND unit_key = ?"
@@ -217,9 +228,9 @@ class Units(Repository):
         context: Mapping[str, str | None],
         *,
         lost: Iterable[Unit],
-        found: Iterable[tuple[Unit, Success, Instant]],
-        undone: Mapping[Unit, Mark],
-        after_rebuild: bool,
+        found: Iterable[tuple[Unit, Success, Instant]] = (),
+        undone: Mapping[Unit, Mark] = {},
+        after_rebuild: bool = False,
         looked_at: Instant,
         planned_from: Instant,
     ) -> int:

@@ -12,6 +12,7 @@ from tidebook.ledger.marks import RESTORE
 from tidebook.ledger.notes import Notes
 from tidebook.ledger.units import Success, UnitRow
 from tidebook.planning.fingerprint import Basis
+from tidebook.planning.marks import Kind
 from tidebook.planning.units import Key, Unit
 from tidebook.receipts import Receipt
 from tidebook.runner.bound_job import BoundJob
@@ -26,6 +27,7 @@ from tidebook.runner.restores import (
 from tidebook.runner.results import Result
 from tidebook.runner.run import Run
 from tidebook.runner.runtime import Runtime
+from tidebook.runner.staleness import list_marks, set_marks
 from tidebook.runner.targets import check_other_writers, is_own_receipt, open_targets
 from tidebook.times import Instant
 from tidebook.wording import counted
@@ -60,7 +62,15 @@ def sync_ledger(bound: BoundJob, keys: Iterable[Key]) -> None:
         ):
             runtime.log.notice(f"{job.name}: updated {counted(count, 'unit')} in the ledger to match the destination.")
             _report_restore(bound, len(undone))
+        if undone:
+            _forget_copied_marks(bound)
     states.set(targets, "current")
+
+
+def _forget_copied_marks(bound: BoundJob) -> None:
+    """Have the warehouse's marks copied again. Those that the undone work had made lapse apply once more."""
+    for origin, marks in list_marks(bound).items():
+        set_marks(bound, origin, (mark for mark in marks if mark.kind != Kind.TRACKED))
 
 
 def _report_restore(bound: BoundJob, units: int) -> None:
@@ -110,9 +120,16 @@ def _needs_checkpoints(bound: BoundJob) -> bool:
 
 def _mark_if_warehouse_restored(bound: BoundJob) -> None:
     runtime = bound.runtime
-    if marks := find_undone_without_receipts(bound, runtime.connector_context(bound.scope)):
+    looked_at = runtime.ledger.now()
+    lost, marks = find_undone_without_receipts(bound, runtime.connector_context(bound.scope))
+    if lost or marks:
         runtime.ledger.marks.add(runtime.environment, bound.job.name, RESTORE, marks)
+        runtime.ledger.units.sync_with_receipts(
+            runtime.environment, bound.context, lost=lost, looked_at=looked_at, planned_from=bound.timeline.due.start
+        )
         save_checkpoint(bound)
+        if lost:
+            runtime.log.notice(f"{bound.job.name}: the restored warehouse lacks {counted(len(lost), 'unit')}.")
         _report_restore(bound, len(marks))
 
 

@@ -1,11 +1,7 @@
 """What `plan` and `status` show of finished units that a destination has lost, before a run syncs the ledger."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
-from tidebook.context import StopSignal
 from tidebook.errors import Failure
 from tidebook.planning.units import Unit
 from tidebook.runner.bound_job import BoundJob
@@ -15,7 +11,6 @@ from tidebook.runner.staleness import set_marks
 from tidebook.runner.targets import is_own_receipt, open_targets
 from tidebook.wording import counted
 
-_TIME_LIMIT_SECONDS = 5
 _UNSYNCED = "unsynced"
 """The origin of the marks that the next sync will store."""
 
@@ -43,11 +38,10 @@ def find_lost_units(bound: BoundJob) -> tuple[set[Unit], str | None]:
 
 
 def _without_receipts(bound: BoundJob, done: dict[str, Unit]) -> tuple[set[Unit], str]:
-    stop = _stop_signal(bound, bound.job.to.connection if bound.job.to else None)
-    destinations = open_targets(bound, {unit.key for unit in done.values()}, stop)
-    if not all(destination.is_quick_to_read for destination in destinations):
-        return set(), ""
-    with _time_limit(stop):
+    with bound.runtime.time_limit(bound.job.to.connection if bound.job.to else None) as stop:
+        destinations = open_targets(bound, {unit.key for unit in done.values()}, stop)
+        if not all(destination.is_quick_to_read for destination in destinations):
+            return set(), ""
         held = {one: each.target for each in destinations for one in each.receipts() if is_own_receipt(bound, one)}
     undone = find_undone(bound, TargetStates(bound), {one: held[one] for one in held if one.token not in done})
     set_marks(bound, _UNSYNCED, (undone_mark(unit, row.began_at) for unit, row in undone.items()))
@@ -59,25 +53,10 @@ def _in_former_warehouse(bound: BoundJob, done: dict[str, Unit]) -> tuple[set[Un
     from tidebook.engines.identity import is_same_database
 
     runtime, job = bound.runtime, bound.job
-    context = replace(runtime.connector_context(bound.scope), stop=_stop_signal(bound, job.connection))
-    with _time_limit(context.stop):
+    with runtime.time_limit(job.connection) as stop:
+        context = replace(runtime.connector_context(bound.scope), stop=stop)
         if not is_same_database(context, job.connection, warehouse_ids(runtime).get(job.name)):
             return {*done.values()}, "the warehouse, which was deleted or replaced"
-        set_marks(bound, _UNSYNCED, find_undone_without_receipts(bound, context))
-    return set(), ""
-
-
-def _stop_signal(bound: BoundJob, connection: str | None) -> StopSignal:
-    """Share one signal among the jobs of a connection, so that a locked database is waited for only once."""
-    return bound.runtime.resources.get(("status time limit", connection), StopSignal)
-
-
-@contextmanager
-def _time_limit(stop: StopSignal) -> Iterator[None]:
-    stop.check()
-    timer = threading.Timer(_TIME_LIMIT_SECONDS, stop.set, [Failure(f"It was busy for {_TIME_LIMIT_SECONDS} seconds.")])
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
+        lost, marks = find_undone_without_receipts(bound, context)
+    set_marks(bound, _UNSYNCED, marks)
+    return lost, "the warehouse, which was restored from a backup"

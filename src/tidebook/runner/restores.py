@@ -70,19 +70,23 @@ def save_checkpoint(bound: BoundJob) -> None:
     notes.set(job.name, json.dumps([first, now]))
 
 
-def find_undone_without_receipts(bound: BoundJob, context: ConnectorContext) -> list[Mark]:
-    """Marks for the units that ran after the last checkpoint that the warehouse has, if it lacks a later one."""
+def find_undone_without_receipts(bound: BoundJob, context: ConnectorContext) -> tuple[set[Unit], list[Mark]]:
+    """The units that ran after the warehouse's last checkpoint, if it lacks a later one.
+
+    Those of which the warehouse certainly has nothing are lost. The others get a mark.
+    """
     from tidebook.engines.identity import read_checkpoint
 
     runtime, job = bound.runtime, bound.job
     if not (note := _checkpoints(bound).get(job.name)):
-        return []
+        return set(), []
     first, last = json.loads(note)
     found = read_checkpoint(context, job.connection, f"{runtime.environment}/{job.name}")
     if found and found >= last:
-        return []
+        return set(), []
     starts = runtime.ledger.units.list_starts(runtime.environment, job.name, since=found or first)
-    return [undone_mark(unit, began_at) for unit, began_at in starts.items()]
+    lost = starts.keys() & runtime.ledger.units.list_first_done(runtime.environment, job.name, since=found or 0)
+    return lost, [undone_mark(unit, began_at) for unit, began_at in starts.items() if unit not in lost]
 
 
 def _checkpoints(bound: BoundJob) -> Notes:
