@@ -236,7 +236,7 @@ def test_the_undone_units_of_a_component_are_done_again(project):
     restore = back_up(project)
     project("run", *NOW)
     restore()
-    assert planned(project) == [("j", "2026-01-03", "stale")]
+    assert planned(project) == [("j", "2026-01-03", "new")]
     tables = "select table_name from duckdb_tables() order by 1"
     restored = project.rows(tables)
     project("run", *NOW)
