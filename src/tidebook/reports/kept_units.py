@@ -51,6 +51,8 @@ def describe_older_units(bound: BoundJob, verdicts: Verdicts) -> Iterator[str]:
         yield f"Built with an older definition: {_describe(bound, older)}. To redo all: {rebuild_command(bound)}"
     if untracked := windows[Kind.UNTRACKED]:
         advice = " `tidebook verify --deep` compares them with their query." * bound.job.mirrors_source
+        if bound.job.file_source:
+            advice = " Backfill those whose files were corrected before the upgrade."
         yield f"Built before changes were tracked: {_describe(bound, untracked)}.{advice}"
 
 

@@ -13,9 +13,9 @@ from tidebook.ledger.units import Loaded
 from tidebook.planning.history import Record
 from tidebook.planning.marks import Kind, Mark
 from tidebook.planning.plan import reason_to_repeat
-from tidebook.planning.units import Key, Unit, Window
+from tidebook.planning.units import Key, Unit, Window, merge_windows
 from tidebook.runner.planner import JobPlanner
-from tidebook.runner.staleness import set_marks_of_keys
+from tidebook.runner.staleness import list_marks, set_marks, set_marks_of_keys
 from tidebook.runner.targets import open_targets
 from tidebook.sources.files.changes import Listing, covering_pattern
 from tidebook.sources.files.manifest import FileManifest
@@ -25,7 +25,7 @@ from tidebook.stores.locate import locate
 from tidebook.stores.store import Store
 from tidebook.times import HOUR, Duration, shift, to_instant
 
-_ORIGIN = "files"
+_ORIGIN, _UNTRACKED_ORIGIN = "files", "unrecorded files"
 _UNLIKE_TIMES = (datetime(1971, 11, 22, 16, 44, 55, tzinfo=UTC), datetime(2088, 2, 3, 4, 5, 6, tzinfo=UTC))
 """They differ in every field, so the paths of their windows differ wherever those of any two windows can."""
 _CYCLES = (Duration(days=1), Duration(days=7), Duration(months=1), Duration(months=28 * 12))
@@ -107,6 +107,7 @@ class _FileCheck:
         ]
         if not suspects and self._runtime.is_writing:
             notes.set(name, digest)
+        self._mark_untracked([loaded for loaded, manifest in suspects if not manifest])
         for loaded, manifest in self._runtime.stop.between(suspects):
             if reason_to_repeat(Record(loaded.unit.window, "done", loaded.as_of), self._planner.rules):
                 continue  # It is open or in grace, and is loaded again anyway.
@@ -114,6 +115,16 @@ class _FileCheck:
                 self._assume_files(listing, loaded)
             elif mark := self._check_unit(listing, loaded, manifest):
                 yield mark
+
+    def _mark_untracked(self, units: Sequence[Loaded]) -> None:
+        """These have no record of their files, so a change that was made before now cannot be seen."""
+        if not units:
+            return
+        at, windows = max(loaded.began_at for loaded in units) + 1, defaultdict(list)
+        for loaded in units:
+            windows[loaded.unit.key].append(loaded.unit.window)
+        marks = {Mark(key, one, at, Kind.UNTRACKED) for key, found in windows.items() for one in merge_windows(found)}
+        set_marks(self._bound, _UNTRACKED_ORIGIN, marks.union(list_marks(self._bound).get(_UNTRACKED_ORIGIN, ())))
 
     def _assume_files(self, listing: Listing, loaded: Loaded) -> None:
         """Take the present files of a window that has no record as those that it was loaded from."""
