@@ -1,29 +1,22 @@
 """What a released version stored opens whole in this one.
 
-Each folder here is a project as that format version left it, with its SQLite files as SQL text. None is ever edited.
+Each format_N here is a project as that format version left it, with its SQLite files as SQL text. Once the version is
+released, its folder is never edited.
 """
 
-import shutil
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from support.project import Workspace
+from support.dumps import KEY, restore_project
 
 NOW = ("--now", "2026-01-04")
 
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("format_*")), ids=lambda folder: folder.name)
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("format_[123]")), ids=lambda folder: folder.name)
 def released(request, tmp_path, monkeypatch):
-    root = shutil.copytree(request.param, tmp_path / "released")
-    for dump, database in (("ledger.sql", ".tidebook/ledger.db"), ("warehouse.sql", "warehouse.db")):
-        (root / database).parent.mkdir(exist_ok=True)
-        with closing(sqlite3.connect(root / database)) as db:
-            db.executescript((root / dump).read_text())
-    monkeypatch.setenv("TIDEBOOK_KEY", "a-key-for-this-test-alone-0123456789")
-    return Workspace(root)
+    monkeypatch.setenv("TIDEBOOK_KEY", KEY)
+    return restore_project(request.param, tmp_path / "released")
 
 
 def ran(project):

@@ -1,0 +1,135 @@
+"""Make a folder of this directory by running a release, whose source tree is TREE.
+
+    PYTHONPATH=tests python tests/released/make.py version_0_2_0 TREE
+    PYTHONPATH=tests python tests/released/make.py format_4 .
+
+Apart from the examples, which come from TREE, each project starts from the tidebook.yml that is already in its folder.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tidebook.rows.embedded_duckdb import connect_duckdb
+
+from support.api import Api
+from support.databases import Database
+from support.dumps import KEY, change_source, dump_project
+from support.project import Workspace
+from support.servers import free_port, serving
+
+HERE = Path(__file__).parent
+EXAMPLES = "ask_wait_download components egress_with_validation list_then_detail token_then_extraction warehouse"
+# Marks apply to the units that began before them, so the recorded times must be in the past wherever the tests run.
+CLOCK_OFFSET = int(datetime(2026, 3, 6, tzinfo=UTC).timestamp()) * 10**9 - time.time_ns()
+MAIN = f"""
+import runpy, time
+time.time_ns = lambda real=time.time_ns: real() + {CLOCK_OFFSET}
+runpy.run_module("tidebook", run_name="__main__")
+"""
+SHOP = """
+create table orders (id integer, day date, customer integer, amount integer, version integer);
+create table customers (id integer, country text);
+insert into customers values (0, 'NO'), (1, 'SE');
+"""
+
+
+class Release(Workspace):
+    """A project whose commands are run by the source in `tree`."""
+
+    def __init__(self, root, tree):
+        super().__init__(root)
+        self.tree = tree
+
+    def __call__(self, *args, day=6, status=0):
+        command = [sys.executable, "-c", MAIN, *args, "--now", f"2026-03-{day:02}"]
+        env = {**os.environ, "PYTHONPATH": str(self.tree / "src"), "TIDEBOOK_KEY": KEY, "TZ": "UTC"}
+        assert subprocess.run(command, cwd=self.root, env=env).returncode == status
+
+    def open_shop(self):
+        change_source(self, SHOP)
+
+    def add_order(self, day):
+        change_source(self, f"insert into orders values ({day}, '2026-03-0{day}', {day % 2}, 10, {day})")
+
+
+def one_of_each(project, warehouse):
+    """Five days with a run after each. On the last, a second order of day 2 moves to day 3, which nothing follows."""
+    project.open_shop()
+    change_source(project, "insert into orders values (20, '2026-03-02', 0, 5, 0)")
+    project("run", "orders", "customers", day=1)
+    warehouse("create view paid_orders as select * from orders where amount > 0")
+    warehouse("create table audit (day date, total integer)")
+    for day in range(1, 6):
+        date = f"2026-03-0{day}"
+        project.add_order(day)
+        project.write(f"stock/{date}.csv", f"day,items\n{date},{day}\n")
+        project.write(f"visits/{date}.csv", f"seen,pages\n{date} 06:00:00,1\n{date} 18:00:00,2\n")
+        if day == 5:
+            change_source(project, "update orders set day = '2026-03-03', version = 6 where id = 20")
+        project("run", "orders", day=day + 1)
+        project("run", day=day + 1)
+
+
+def make_version_0_2_0(tree, scratch):
+    folder, port = HERE / "version_0_2_0", free_port()
+    project = Release(scratch / "one_of_each", tree)
+    shutil.copy(folder / "one_of_each/tidebook.yml", project.root)
+    with Api() as crm:
+        crm.on("POST /totals", {})
+        os.environ |= {"CRM_URL": crm.url, "SHOP_PASSWORD": "open-sesame"}
+        one_of_each(project, Database("duckdb", "", lambda: connect_duckdb(project.root / "warehouse.duckdb")))
+    save(project, folder / "one_of_each")
+
+    with serving([sys.executable, tree / "examples/shop_api.py", port], port, scratch / "shop.log"):
+        for name in EXAMPLES.split():
+            project = Release(shutil.copytree(tree / "examples" / name, scratch / name), tree)
+            config = (project.root / "tidebook.yml").read_text()
+            project.configure(config.replace("8002", str(port)))
+            if name == "warehouse":
+                subprocess.run([sys.executable, "make_sources.py"], cwd=project.root, check=True)
+            project("run")
+            project.configure(config)
+            shutil.rmtree(project.root / "components/size_band/test", ignore_errors=True)
+            save(project, folder / name)
+
+
+def make_format_4(tree, scratch):
+    project = Release(scratch / "format_4", tree)
+    config = (HERE / "format_4/tidebook.yml").read_text()
+    project.configure(config.replace("sum(pages)", "max(pages)"))
+    project.open_shop()
+    for day in range(1, 4):
+        date = f"2026-03-0{day}"
+        project.add_order(day)
+        project.write(f"prices/{date}.csv", f"product,price\ntea,{day}\nproduct {day},9\n")
+        project.write(f"visits/{date}.csv", f"day,pages\n{date},1\n{date},2\n")
+    project("run", day=4)
+    # An edit leaves a previous table, and finds the window whose visits are gone.
+    project.configure(config)
+    # A corrected order outdates a command, and a changed customer asks for `restate`.
+    change_source(project, "update orders set amount = 11, version = 4 where id = 1")
+    change_source(project, "update customers set country = 'DK' where id = 0")
+    project("run", day=4, status=3)
+    # This change stays in the log of `orders`.
+    change_source(project, "update orders set amount = 13, version = 5 where id = 3")
+    project("run", "orders", day=4)
+    save(project, HERE / "format_4")
+
+
+def save(project, folder):
+    dump_project(project.root, folder)
+    ledger = folder / "ledger.sql"
+    ledger.write_text(re.sub(rf"'{re.escape(os.uname().nodename)}/\d+'", "'host/1'", ledger.read_text()))
+
+
+if __name__ == "__main__":
+    make = {"version_0_2_0": make_version_0_2_0, "format_4": make_format_4}[sys.argv[1]]
+    with TemporaryDirectory() as temporary:
+        make(Path(sys.argv[2]).resolve(), Path(temporary))

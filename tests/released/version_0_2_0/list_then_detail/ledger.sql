@@ -1,0 +1,290 @@
+BEGIN TRANSACTION;
+CREATE TABLE attempts (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    run_id BIGINT NOT NULL,
+    step_id BIGINT NOT NULL,
+    series_id BIGINT NOT NULL,
+    window_start BIGINT NOT NULL,
+    window_end BIGINT NOT NULL,
+    number INTEGER NOT NULL,
+    token TEXT NOT NULL,
+    module TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    business_date TEXT NOT NULL,
+    batch_id BIGINT NOT NULL,
+    stage_id BIGINT NOT NULL,
+    params TEXT NOT NULL,
+    context TEXT NOT NULL,
+    status TEXT NOT NULL,
+    started_at BIGINT NOT NULL,
+    ended_at BIGINT,
+    message TEXT,
+    row_count BIGINT,
+    rejected BIGINT
+);
+INSERT INTO "attempts" VALUES(1,1,1,1,1767225600000000,1767312000000000,1,'71f183330335a43a417d83ba','load','new','2026-01-01 00:00:00',-1,-1,'{}','{}','SUCCESS',1772755239605431,1772755240647438,NULL,4,0);
+INSERT INTO "attempts" VALUES(2,1,1,1,1767312000000000,1767398400000000,1,'9dd283d9206d234f597b5672','load','new','2026-01-02 00:00:00',-1,-1,'{}','{}','SUCCESS',1772755239607249,1772755240767379,NULL,4,0);
+INSERT INTO "attempts" VALUES(3,1,1,1,1767398400000000,1767484800000000,1,'ff8260ff65893c8d4ff7d53a','load','new','2026-01-03 00:00:00',-1,-1,'{}','{}','SUCCESS',1772755239615843,1772755240724975,NULL,4,0);
+INSERT INTO "attempts" VALUES(4,1,2,2,-2305843009213693952,2305843009213693952,1,'1ac2218a9afb1900d10e1906','load','new','2026-03-06 00:00:00',-1,-1,'{"id": {"value": "1", "from": "key"}}','{}','SUCCESS',1772755240811167,1772755240934387,NULL,1,0);
+INSERT INTO "attempts" VALUES(5,1,2,3,-2305843009213693952,2305843009213693952,1,'facce0256257cd6f5283cf45','load','new','2026-03-06 00:00:00',-1,-1,'{"id": {"value": "10", "from": "key"}}','{}','SUCCESS',1772755240813276,1772755241243327,NULL,1,0);
+INSERT INTO "attempts" VALUES(6,1,2,4,-2305843009213693952,2305843009213693952,1,'c9b8e7f11dbc6825ac4d0743','load','new','2026-03-06 00:00:00',-1,-1,'{"id": {"value": "11", "from": "key"}}','{}','SUCCESS',1772755240816794,1772755241003340,NULL,1,0);
+INSERT INTO "attempts" VALUES(7,1,2,5,-2305843009213693952,2305843009213693952,1,'e34c840d8a102a2aec3f66ea','load','new','2026-03-06 00:00:00',-1,-1,'{"id": {"value": "2", "from": "key"}}','{}','SUCCESS',1772755240821430,1772755241083124,NULL,1,0);
+INSERT INTO "attempts" VALUES(8,1,2,6,-2305843009213693952,2305843009213693952,1,'b31bb02fb19d1b972f66e4e9','load','new','2026-03-06 00:00:00',-1,-1,'{"id": {"value": "3", "from": "key"}}','{}','SUCCESS',1772755240940541,1772755241146583,NULL,1,0);
+INSERT INTO "attempts" VALUES(9,1,2,7,-2305843009213693952,2305843009213693952,1,'b5e81c7fafbfe1a2f3bc788e','load','new','2026-03-06 00:00:00',-1,-1,'{"id": {"value": "4", "from": "key"}}','{}','SUCCESS',1772755241004222,1772755241423018,NULL,1,0);
+INSERT INTO "attempts" VALUES(10,1,2,8,-2305843009213693952,2305843009213693952,1,'3060b0321e3d0802ea5d23a2','load','new','2026-03-06 00:00:00',-1,-1,'{"id": {"value": "5", "from": "key"}}','{}','SUCCESS',1772755241083978,1772755241319552,NULL,1,0);
+INSERT INTO "attempts" VALUES(11,1,2,9,-2305843009213693952,2305843009213693952,1,'40c66e4306ac29684e9a6302','load','new','2026-03-06 00:00:00',-1,-1,'{"id": {"value": "7", "from": "key"}}','{}','SUCCESS',1772755241147573,1772755241507644,NULL,1,0);
+INSERT INTO "attempts" VALUES(12,1,2,10,-2305843009213693952,2305843009213693952,1,'12c677a855da766612eb64cd','load','new','2026-03-06 00:00:00',-1,-1,'{"id": {"value": "8", "from": "key"}}','{}','SUCCESS',1772755241244312,1772755241567309,NULL,1,0);
+INSERT INTO "attempts" VALUES(13,1,2,11,-2305843009213693952,2305843009213693952,1,'75bcf240ebb652dc4b52c866','load','new','2026-03-06 00:00:00',-1,-1,'{"id": {"value": "9", "from": "key"}}','{}','SUCCESS',1772755241320745,1772755241471189,NULL,1,0);
+CREATE TABLE batches (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    environment TEXT NOT NULL,
+    name TEXT NOT NULL,
+    context_key TEXT NOT NULL,
+    context TEXT NOT NULL,
+    window_start BIGINT NOT NULL,
+    window_end BIGINT NOT NULL,
+    business_date TEXT NOT NULL,
+    status TEXT NOT NULL,
+    opened_at BIGINT NOT NULL,
+    UNIQUE (environment, name, context_key, window_start)
+);
+CREATE TABLE finding_details (
+    finding_id BIGINT NOT NULL,
+    number INTEGER NOT NULL,
+    row_key TEXT NOT NULL,
+    row_count BIGINT,
+    problem TEXT,
+    source_value TEXT,
+    target_value TEXT,
+    difference TEXT,
+    PRIMARY KEY (finding_id, number)
+);
+CREATE TABLE findings (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    attempt_id BIGINT NOT NULL,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    definition TEXT NOT NULL,
+    status TEXT NOT NULL,
+    examined BIGINT NOT NULL,
+    failed BIGINT,
+    source_name TEXT NOT NULL,
+    target_name TEXT,
+    tolerance TEXT,
+    source_value TEXT,
+    target_value TEXT
+);
+CREATE TABLE gates (
+    stage_id BIGINT NOT NULL,
+    kind TEXT NOT NULL,
+    detail TEXT NOT NULL,
+    met INTEGER NOT NULL,
+    checked_at BIGINT NOT NULL
+);
+CREATE TABLE ledger_version (version INTEGER NOT NULL);
+INSERT INTO "ledger_version" VALUES(2);
+CREATE TABLE locks (
+    name TEXT PRIMARY KEY,
+    id BIGINT NOT NULL,
+    machine TEXT NOT NULL,
+    pid BIGINT NOT NULL,
+    expires_at BIGINT NOT NULL
+);
+CREATE TABLE notes (
+    owner TEXT NOT NULL,
+    name TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (owner, name)
+);
+INSERT INTO "notes" VALUES('views','job_info','a39e613fab7e9df6');
+INSERT INTO "notes" VALUES('views','job_info_param','5aa37e41391773af');
+INSERT INTO "notes" VALUES('views','batch_control','2855d030c94e5665');
+INSERT INTO "notes" VALUES('views','batch_constraint','40de3b6ee3eb9cfd');
+INSERT INTO "notes" VALUES('views','watermark','30b8d99a8b8c77bf');
+INSERT INTO "notes" VALUES('views','check_constraint_summary','9516c8c78e869617');
+INSERT INTO "notes" VALUES('views','check_constraint_detail','bd0109f3bbfd7c90');
+INSERT INTO "notes" VALUES('views','recon_summary','1af3473d4133d10c');
+INSERT INTO "notes" VALUES('views','recon_detail','5651ba39f3b838ec');
+INSERT INTO "notes" VALUES('actions/default','orders','a5e4a6e609fd2ef1');
+CREATE TABLE outbox (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    job TEXT NOT NULL,
+    channel TEXT NOT NULL,
+    alert TEXT NOT NULL
+);
+CREATE TABLE runs (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    command TEXT NOT NULL,
+    names TEXT NOT NULL,
+    environment TEXT NOT NULL,
+    status TEXT NOT NULL,
+    as_of BIGINT NOT NULL,
+    started_at BIGINT NOT NULL,
+    ended_at BIGINT,
+    expires_at BIGINT NOT NULL,
+    machine TEXT NOT NULL,
+    pid BIGINT NOT NULL,
+    stop TEXT,
+    message TEXT,
+    -- The call as JSON, to repeat it by.
+    request TEXT,
+    -- 1 until the process that is to do the run has taken it up.
+    reserved INTEGER NOT NULL DEFAULT 0
+);
+INSERT INTO "runs" VALUES(1,'run','orders order_details','default','SUCCESS',1772755200000000,1772755239122115,1772755241568819,1772755299122115,'host/1',21350,NULL,NULL,'{"params": {}, "within": null, "threads": null, "keys": {}, "redo": false, "full": false, "stages": [], "session": false, "group": null}',0);
+CREATE TABLE schedules (
+    environment TEXT NOT NULL,
+    name TEXT NOT NULL,
+    rule TEXT NOT NULL,
+    through BIGINT NOT NULL,
+    run_id BIGINT,
+    PRIMARY KEY (environment, name)
+);
+CREATE TABLE series (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    environment TEXT NOT NULL,
+    job TEXT NOT NULL,
+    unit_key TEXT NOT NULL,
+    context TEXT NOT NULL,
+    succeeded BIGINT NOT NULL DEFAULT 0,
+    row_count BIGINT,
+    UNIQUE (environment, job, unit_key)
+);
+INSERT INTO "series" VALUES(1,'default','orders','','{}',3,12);
+INSERT INTO "series" VALUES(2,'default','order_details','id=1','{}',1,1);
+INSERT INTO "series" VALUES(3,'default','order_details','id=10','{}',1,1);
+INSERT INTO "series" VALUES(4,'default','order_details','id=11','{}',1,1);
+INSERT INTO "series" VALUES(5,'default','order_details','id=2','{}',1,1);
+INSERT INTO "series" VALUES(6,'default','order_details','id=3','{}',1,1);
+INSERT INTO "series" VALUES(7,'default','order_details','id=4','{}',1,1);
+INSERT INTO "series" VALUES(8,'default','order_details','id=5','{}',1,1);
+INSERT INTO "series" VALUES(9,'default','order_details','id=7','{}',1,1);
+INSERT INTO "series" VALUES(10,'default','order_details','id=8','{}',1,1);
+INSERT INTO "series" VALUES(11,'default','order_details','id=9','{}',1,1);
+CREATE TABLE skips (
+    series_id BIGINT NOT NULL,
+    window_start BIGINT NOT NULL,
+    window_end BIGINT NOT NULL,
+    skipped_at BIGINT NOT NULL,
+    PRIMARY KEY (series_id, window_start, window_end)
+);
+CREATE TABLE spans (
+    series_id BIGINT NOT NULL,
+    span_start BIGINT NOT NULL,
+    span_end BIGINT NOT NULL,
+    basis TEXT NOT NULL,
+    version TEXT,
+    PRIMARY KEY (series_id, span_start)
+);
+INSERT INTO "spans" VALUES(1,1767225600000000,1767484800000000,'{"layout":"with a window as merge by id","params":{}}',NULL);
+INSERT INTO "spans" VALUES(2,-2305843009213693952,2305843009213693952,'{"layout":"with no window as merge by id","params":{}}',NULL);
+INSERT INTO "spans" VALUES(4,-2305843009213693952,2305843009213693952,'{"layout":"with no window as merge by id","params":{}}',NULL);
+INSERT INTO "spans" VALUES(5,-2305843009213693952,2305843009213693952,'{"layout":"with no window as merge by id","params":{}}',NULL);
+INSERT INTO "spans" VALUES(6,-2305843009213693952,2305843009213693952,'{"layout":"with no window as merge by id","params":{}}',NULL);
+INSERT INTO "spans" VALUES(3,-2305843009213693952,2305843009213693952,'{"layout":"with no window as merge by id","params":{}}',NULL);
+INSERT INTO "spans" VALUES(8,-2305843009213693952,2305843009213693952,'{"layout":"with no window as merge by id","params":{}}',NULL);
+INSERT INTO "spans" VALUES(7,-2305843009213693952,2305843009213693952,'{"layout":"with no window as merge by id","params":{}}',NULL);
+INSERT INTO "spans" VALUES(11,-2305843009213693952,2305843009213693952,'{"layout":"with no window as merge by id","params":{}}',NULL);
+INSERT INTO "spans" VALUES(9,-2305843009213693952,2305843009213693952,'{"layout":"with no window as merge by id","params":{}}',NULL);
+INSERT INTO "spans" VALUES(10,-2305843009213693952,2305843009213693952,'{"layout":"with no window as merge by id","params":{}}',NULL);
+CREATE TABLE stages (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    batch_id BIGINT NOT NULL,
+    name TEXT NOT NULL,
+    status TEXT NOT NULL,
+    run_id BIGINT,
+    as_of BIGINT,
+    started_at BIGINT,
+    ended_at BIGINT,
+    message TEXT,
+    UNIQUE (batch_id, name)
+);
+CREATE TABLE steps (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    run_id BIGINT NOT NULL,
+    parent_id BIGINT,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    environment TEXT NOT NULL,
+    signature TEXT NOT NULL,
+    exclusive INTEGER NOT NULL,
+    lane TEXT NOT NULL,
+    business_date TEXT,
+    context TEXT NOT NULL,
+    status TEXT NOT NULL,
+    started_at BIGINT NOT NULL,
+    ended_at BIGINT,
+    message TEXT
+);
+INSERT INTO "steps" VALUES(1,1,NULL,'job','orders','default','03b4db8b52163976809c5ec18cc6956f',0,'','2026-03-06 00:00:00','{}','SUCCESS',1772755239126293,1772755240770781,NULL);
+INSERT INTO "steps" VALUES(2,1,NULL,'job','order_details','default','83c4dc1706703e6f119c06246dacd07c',0,'','2026-03-06 00:00:00','{}','SUCCESS',1772755240771377,1772755241568335,NULL);
+CREATE TABLE units (
+    series_id BIGINT NOT NULL,
+    window_start BIGINT NOT NULL,
+    window_end BIGINT NOT NULL,
+    state TEXT NOT NULL CHECK (state IN ('done', 'failed', 'running')),
+    run_id BIGINT,
+    attempt_id BIGINT,
+    failures INTEGER NOT NULL DEFAULT 0,
+    alerted_at BIGINT,
+    as_of BIGINT,
+    began_at BIGINT,
+    done_at BIGINT,
+    changed_at BIGINT,
+    token TEXT,
+    basis TEXT,
+    version TEXT,
+    row_count BIGINT,
+    checksum TEXT,
+    watermark TEXT,
+    PRIMARY KEY (series_id, window_start, window_end),
+    CHECK (window_start < window_end)
+);
+INSERT INTO "units" VALUES(1,1767225600000000,1767312000000000,'done',1,1,0,NULL,1772755200000000,1772755239605431,1772755240647438,1772755240647438,'71f183330335a43a417d83ba','{"layout":"with a window as merge by id","params":{}}',NULL,4,'a42781:56f792208dcdac6e',NULL);
+INSERT INTO "units" VALUES(1,1767398400000000,1767484800000000,'done',1,3,0,NULL,1772755200000000,1772755239615843,1772755240724975,1772755240724975,'ff8260ff65893c8d4ff7d53a','{"layout":"with a window as merge by id","params":{}}',NULL,4,'a42781:9c1576c20dd21b4e',NULL);
+INSERT INTO "units" VALUES(1,1767312000000000,1767398400000000,'done',1,2,0,NULL,1772755200000000,1772755239607249,1772755240767379,1772755240767379,'9dd283d9206d234f597b5672','{"layout":"with a window as merge by id","params":{}}',NULL,4,'a42781:0c4bed1e73aee438',NULL);
+INSERT INTO "units" VALUES(2,-2305843009213693952,2305843009213693952,'done',1,4,0,NULL,1772755200000000,1772755240811167,1772755240934387,1772755240934387,'1ac2218a9afb1900d10e1906','{"layout":"with no window as merge by id","params":{}}',NULL,1,'a42781:96267ff592e3f471',NULL);
+INSERT INTO "units" VALUES(4,-2305843009213693952,2305843009213693952,'done',1,6,0,NULL,1772755200000000,1772755240816794,1772755241003340,1772755241003340,'c9b8e7f11dbc6825ac4d0743','{"layout":"with no window as merge by id","params":{}}',NULL,1,'a42781:b6dc3e5d2c25149b',NULL);
+INSERT INTO "units" VALUES(5,-2305843009213693952,2305843009213693952,'done',1,7,0,NULL,1772755200000000,1772755240821430,1772755241083124,1772755241083124,'e34c840d8a102a2aec3f66ea','{"layout":"with no window as merge by id","params":{}}',NULL,1,'a42781:ba6f8e12dc118429',NULL);
+INSERT INTO "units" VALUES(6,-2305843009213693952,2305843009213693952,'done',1,8,0,NULL,1772755200000000,1772755240940541,1772755241146583,1772755241146583,'b31bb02fb19d1b972f66e4e9','{"layout":"with no window as merge by id","params":{}}',NULL,1,'a42781:84fdccf78409f054',NULL);
+INSERT INTO "units" VALUES(3,-2305843009213693952,2305843009213693952,'done',1,5,0,NULL,1772755200000000,1772755240813276,1772755241243327,1772755241243327,'facce0256257cd6f5283cf45','{"layout":"with no window as merge by id","params":{}}',NULL,1,'a42781:6957fc33196480a7',NULL);
+INSERT INTO "units" VALUES(8,-2305843009213693952,2305843009213693952,'done',1,10,0,NULL,1772755200000000,1772755241083978,1772755241319552,1772755241319552,'3060b0321e3d0802ea5d23a2','{"layout":"with no window as merge by id","params":{}}',NULL,1,'a42781:2d6377107f379df7',NULL);
+INSERT INTO "units" VALUES(7,-2305843009213693952,2305843009213693952,'done',1,9,0,NULL,1772755200000000,1772755241004222,1772755241423018,1772755241423018,'b5e81c7fafbfe1a2f3bc788e','{"layout":"with no window as merge by id","params":{}}',NULL,1,'a42781:2f7e891c3a0fb2b6',NULL);
+INSERT INTO "units" VALUES(11,-2305843009213693952,2305843009213693952,'done',1,13,0,NULL,1772755200000000,1772755241320745,1772755241471189,1772755241471189,'75bcf240ebb652dc4b52c866','{"layout":"with no window as merge by id","params":{}}',NULL,1,'a42781:30006c28b0a14c83',NULL);
+INSERT INTO "units" VALUES(9,-2305843009213693952,2305843009213693952,'done',1,11,0,NULL,1772755200000000,1772755241147573,1772755241507644,1772755241507644,'40c66e4306ac29684e9a6302','{"layout":"with no window as merge by id","params":{}}',NULL,1,'a42781:f2a78a245e907dda',NULL);
+INSERT INTO "units" VALUES(10,-2305843009213693952,2305843009213693952,'done',1,12,0,NULL,1772755200000000,1772755241244312,1772755241567309,1772755241567309,'12c677a855da766612eb64cd','{"layout":"with no window as merge by id","params":{}}',NULL,1,'a42781:f85c3e4b74fe2ccf',NULL);
+CREATE INDEX runs_running ON runs (id) WHERE status = 'RUNNING';
+CREATE INDEX steps_of_run ON steps (run_id);
+CREATE INDEX steps_by_name ON steps (name, id);
+CREATE INDEX steps_by_signature ON steps (signature, id);
+CREATE INDEX steps_running ON steps (name) WHERE status = 'RUNNING';
+CREATE INDEX units_unfinished ON units (series_id) WHERE state <> 'done';
+CREATE INDEX units_never_done ON units (series_id, window_start) WHERE token IS NULL;
+CREATE INDEX units_alerted ON units (series_id) WHERE alerted_at IS NOT NULL;
+CREATE INDEX units_by_lateness ON units (series_id, (as_of - window_end));
+CREATE INDEX units_by_success ON units (series_id, done_at);
+CREATE INDEX attempts_of_run ON attempts (run_id);
+CREATE INDEX attempts_of_unit ON attempts (series_id, window_start);
+CREATE INDEX attempts_to_search ON attempts (series_id, status, business_date, batch_id, context);
+CREATE INDEX attempts_of_batch ON attempts (batch_id) WHERE batch_id <> -1;
+CREATE INDEX attempts_by_context ON attempts (context);
+CREATE INDEX attempts_running ON attempts (run_id) WHERE status = 'RUNNING';
+CREATE INDEX findings_of_attempt ON findings (attempt_id);
+CREATE INDEX stages_running ON stages (run_id) WHERE status = 'RUNNING';
+CREATE INDEX gates_of_stage ON gates (stage_id);
+CREATE INDEX units_done_ahead ON units (series_id) WHERE as_of > began_at;
+CREATE VIEW job_info AS SELECT a.id AS job_instance_id, s.job AS name, s.environment, a.business_date, s.unit_key, a.batch_id, datetime(a.started_at / 1000000, 'unixepoch') || CASE WHEN a.started_at % 1000000 > 0 THEN printf('.%06d', a.started_at % 1000000) ELSE '' END AS start_time, datetime(a.ended_at / 1000000, 'unixepoch') || CASE WHEN a.ended_at % 1000000 > 0 THEN printf('.%06d', a.ended_at % 1000000) ELSE '' END AS end_time, a.module, a.status, a.message, a.row_count, a.rejected AS rejected_count, a.stage_id AS parent_job_instance_id, json_extract(a.params, '$.stage.value') AS stage, json_extract(a.params, '$.job_group.value') AS job_group, datetime(nullif(a.window_start, -2305843009213693952) / 1000000, 'unixepoch') || CASE WHEN nullif(a.window_start, -2305843009213693952) % 1000000 > 0 THEN printf('.%06d', nullif(a.window_start, -2305843009213693952) % 1000000) ELSE '' END AS window_start, datetime(nullif(a.window_end, 2305843009213693952) / 1000000, 'unixepoch') || CASE WHEN nullif(a.window_end, 2305843009213693952) % 1000000 > 0 THEN printf('.%06d', nullif(a.window_end, 2305843009213693952) % 1000000) ELSE '' END AS window_end, a.run_id, a.reason AS run_reason, a.number AS try_number FROM attempts a JOIN series s ON s.id = a.series_id;
+CREATE VIEW job_info_param AS SELECT a.id AS job_instance_id, p.key AS param_name, json_extract(p.value, '$.value') AS param_value, json_extract(p.value, '$.from') AS layer FROM attempts a, json_each(a.params) p WHERE p.key NOT IN ('job_config_name', 'environment', 'job_instance_id', 'business_date', 'batch_id', 'stage_id') UNION ALL SELECT a.id, 'job_config_name', CAST(s.job AS TEXT), coalesce(json_extract(a.params, '$.job_config_name.from'), 'system') FROM attempts a JOIN series s ON s.id = a.series_id UNION ALL SELECT a.id, 'environment', CAST(s.environment AS TEXT), coalesce(json_extract(a.params, '$.environment.from'), 'system') FROM attempts a JOIN series s ON s.id = a.series_id UNION ALL SELECT a.id, 'job_instance_id', CAST(a.id AS TEXT), coalesce(json_extract(a.params, '$.job_instance_id.from'), 'system') FROM attempts a JOIN series s ON s.id = a.series_id UNION ALL SELECT a.id, 'business_date', CAST(a.business_date AS TEXT), coalesce(json_extract(a.params, '$.business_date.from'), 'system') FROM attempts a JOIN series s ON s.id = a.series_id UNION ALL SELECT a.id, 'batch_id', CAST(a.batch_id AS TEXT), coalesce(json_extract(a.params, '$.batch_id.from'), 'system') FROM attempts a JOIN series s ON s.id = a.series_id UNION ALL SELECT a.id, 'stage_id', CAST(a.stage_id AS TEXT), coalesce(json_extract(a.params, '$.stage_id.from'), 'system') FROM attempts a JOIN series s ON s.id = a.series_id;
+CREATE VIEW batch_control AS SELECT b.id AS batch_id, b.name AS batch_name, b.environment, b.business_date, t.id AS stage_id, t.name AS stage, t.status, datetime(t.started_at / 1000000, 'unixepoch') || CASE WHEN t.started_at % 1000000 > 0 THEN printf('.%06d', t.started_at % 1000000) ELSE '' END AS start_time, datetime(t.ended_at / 1000000, 'unixepoch') || CASE WHEN t.ended_at % 1000000 > 0 THEN printf('.%06d', t.ended_at % 1000000) ELSE '' END AS end_time, t.message, t.run_id, b.status AS batch_status, datetime(b.opened_at / 1000000, 'unixepoch') || CASE WHEN b.opened_at % 1000000 > 0 THEN printf('.%06d', b.opened_at % 1000000) ELSE '' END AS open_time, datetime(nullif(b.window_start, -2305843009213693952) / 1000000, 'unixepoch') || CASE WHEN nullif(b.window_start, -2305843009213693952) % 1000000 > 0 THEN printf('.%06d', nullif(b.window_start, -2305843009213693952) % 1000000) ELSE '' END AS window_start, datetime(nullif(b.window_end, 2305843009213693952) / 1000000, 'unixepoch') || CASE WHEN nullif(b.window_end, 2305843009213693952) % 1000000 > 0 THEN printf('.%06d', nullif(b.window_end, 2305843009213693952) % 1000000) ELSE '' END AS window_end FROM batches b JOIN stages t ON t.batch_id = b.id;
+CREATE VIEW batch_constraint AS SELECT b.id AS batch_id, b.name AS batch_name, b.environment, b.business_date, t.id AS stage_id, t.name AS stage, g.kind AS constraint_type, g.detail AS definition, g.met AS is_met, datetime(g.checked_at / 1000000, 'unixepoch') || CASE WHEN g.checked_at % 1000000 > 0 THEN printf('.%06d', g.checked_at % 1000000) ELSE '' END AS checked_time FROM batches b JOIN stages t ON t.batch_id = b.id JOIN gates g ON g.stage_id = t.id;
+CREATE VIEW watermark AS SELECT s.job AS name, s.environment, s.unit_key, datetime(nullif(u.window_end, 2305843009213693952) / 1000000, 'unixepoch') || CASE WHEN nullif(u.window_end, 2305843009213693952) % 1000000 > 0 THEN printf('.%06d', nullif(u.window_end, 2305843009213693952) % 1000000) ELSE '' END AS covered_until, json_extract(u.watermark, '$.column') AS watermark_column, json_extract(u.watermark, '$.value') AS watermark_value, datetime(u.done_at / 1000000, 'unixepoch') || CASE WHEN u.done_at % 1000000 > 0 THEN printf('.%06d', u.done_at % 1000000) ELSE '' END AS success_time FROM series s JOIN units u ON u.series_id = s.id AND u.token IS NOT NULL AND u.window_start = (SELECT max(window_start) FROM units WHERE series_id = s.id AND token IS NOT NULL) WHERE u.window_end < 2305843009213693952 OR json_extract(u.watermark, '$.column') IS NOT NULL;
+CREATE VIEW check_constraint_summary AS SELECT a.id AS job_instance_id, s.job AS name, s.environment, a.business_date, s.unit_key, a.batch_id, datetime(a.started_at / 1000000, 'unixepoch') || CASE WHEN a.started_at % 1000000 > 0 THEN printf('.%06d', a.started_at % 1000000) ELSE '' END AS start_time, f.source_name AS table_name, f.name AS constraint_name, f.kind AS constraint_type, f.definition, f.status, f.examined AS row_count, f.failed AS failed_rows, f.source_value AS newest_value FROM attempts a JOIN series s ON s.id = a.series_id JOIN findings f ON f.attempt_id = a.id WHERE f.kind <> 'metric';
+CREATE VIEW check_constraint_detail AS SELECT a.id AS job_instance_id, s.job AS name, s.environment, a.business_date, s.unit_key, a.batch_id, datetime(a.started_at / 1000000, 'unixepoch') || CASE WHEN a.started_at % 1000000 > 0 THEN printf('.%06d', a.started_at % 1000000) ELSE '' END AS start_time, f.source_name AS table_name, f.name AS constraint_name, f.kind AS constraint_type, d.row_key, d.row_count FROM attempts a JOIN series s ON s.id = a.series_id JOIN findings f ON f.attempt_id = a.id JOIN finding_details d ON d.finding_id = f.id WHERE f.kind <> 'metric';
+CREATE VIEW recon_summary AS SELECT a.id AS job_instance_id, s.job AS name, s.environment, a.business_date, s.unit_key, a.batch_id, datetime(a.started_at / 1000000, 'unixepoch') || CASE WHEN a.started_at % 1000000 > 0 THEN printf('.%06d', a.started_at % 1000000) ELSE '' END AS start_time, f.source_name, f.target_name, f.name AS metric_name, f.definition, f.tolerance, f.status, f.examined AS groups_compared, f.failed AS groups_differing, f.source_value, f.target_value FROM attempts a JOIN series s ON s.id = a.series_id JOIN findings f ON f.attempt_id = a.id WHERE f.kind = 'metric';
+CREATE VIEW recon_detail AS SELECT a.id AS job_instance_id, s.job AS name, s.environment, a.business_date, s.unit_key, a.batch_id, datetime(a.started_at / 1000000, 'unixepoch') || CASE WHEN a.started_at % 1000000 > 0 THEN printf('.%06d', a.started_at % 1000000) ELSE '' END AS start_time, f.name AS metric_name, d.row_key AS group_key, d.problem, d.source_value, d.target_value, d.difference FROM attempts a JOIN series s ON s.id = a.series_id JOIN findings f ON f.attempt_id = a.id JOIN finding_details d ON d.finding_id = f.id WHERE f.kind = 'metric';
+DELETE FROM "sqlite_sequence";
+INSERT INTO "sqlite_sequence" VALUES('runs',1);
+INSERT INTO "sqlite_sequence" VALUES('steps',2);
+INSERT INTO "sqlite_sequence" VALUES('series',11);
+INSERT INTO "sqlite_sequence" VALUES('attempts',13);
+COMMIT;

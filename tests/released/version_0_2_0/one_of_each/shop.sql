@@ -1,0 +1,12 @@
+BEGIN TRANSACTION;
+CREATE TABLE customers (id integer, country text);
+INSERT INTO "customers" VALUES(0,'NO');
+INSERT INTO "customers" VALUES(1,'SE');
+CREATE TABLE orders (id integer, day date, customer integer, amount integer, version integer);
+INSERT INTO "orders" VALUES(20,'2026-03-03',0,5,6);
+INSERT INTO "orders" VALUES(1,'2026-03-01',1,10,1);
+INSERT INTO "orders" VALUES(2,'2026-03-02',0,10,2);
+INSERT INTO "orders" VALUES(3,'2026-03-03',1,10,3);
+INSERT INTO "orders" VALUES(4,'2026-03-04',0,10,4);
+INSERT INTO "orders" VALUES(5,'2026-03-05',1,10,5);
+COMMIT;
