@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -16,7 +17,11 @@ def test_the_starter_project_runs(project):
 @pytest.mark.server
 def test_the_demo_leaves_an_ordinary_project_that_goes_on_working(project, tmp_path):
     text = project("demo").text
-    assert "Run 1: FAILED" in text and "backfill" in text
+    assert "Run 1: FAILED" in text and "backfill" not in text
+    before, after = (re.findall(r"^\S+ +(\d+) +([\d.]+)$", part, re.M) for part in text.split("\n4. "))
+    assert [int(new[0]) - int(old[0]) for old, new in zip(before, after, strict=True)] == [0, -1, 1]
+    assert float(before[0][1]) > 99_999 > float(after[0][1])
+    assert "daily_sales: 4 units done" in text
     demo = Workspace(project.root / "tidebook-demo")
     ((orders,),) = demo.rows("select count(*) from orders")
     assert orders > 3000

@@ -61,38 +61,37 @@ def demo(directory: str | None) -> None:
 
 
 def _run_steps(shop: Shop, start: date, now: datetime) -> None:
-    first, last = start + timedelta(days=7), start + timedelta(days=9)
-    shop.now, shop.broken_day = now - timedelta(days=1), start + timedelta(days=18)
-    shop.mispriced_days = {first, first + timedelta(days=1), last}
-    yesterday = f"--now={shop.now:%Y-%m-%dT%H:%M:%SZ}"
+    from tidebook.cli.starters.demo.shop_api import orders_of
+
+    days = [start + timedelta(days=n) for n in (7, 11, 12)]
+    mispriced, misdated = next(orders_of(days[0])), next(orders_of(days[1]))
+    shop.changes, shop.broken_day = {mispriced["id"]: {"amount": 99_999.0}}, start + timedelta(days=18)
+    then = now - timedelta(days=1)
+    yesterday = f"--now={then:%Y-%m-%d}"
     _print_heading("1. The first load, as if it were yesterday. Some requests fail once, and one day fails every time.")
-    _run_command("run", "orders", yesterday, expect=1)
+    _run_command("run", "orders", "--quiet", yesterday, expect=1)
     _run_command("status", "orders", yesterday)
 
-    shop.now = shop.broken_day = None
-    _print_heading(
-        "2. Today's run retries the failed day, adds a new one, and reloads the days in grace for their late orders."
-    )
-    _run_command("plan", "orders")
-    _run_command("run", "orders")
+    shop.broken_day = None
+    _print_heading("2. The next run loads only the failed day.")
+    _run_command("run", "orders", yesterday)
 
-    best_days = "select day, orders, revenue from daily_sales order by revenue desc limit 4"
-    _print_heading(
-        "3. A check and a SQL model run on those days. The check finds three whose amounts are 100 times too high."
-    )
-    _run_command("run", "--quiet", expect=3)
-    _run_command("query", best_days)
+    listed = ", ".join(f"'{day}'" for day in days)
+    sales = f"select day, orders, revenue from daily_sales where day in ({listed}) order by day"
+    _print_heading("3. A check and a SQL model run on each day. The check finds an order with an impossible amount.")
+    _run_command("run", "--quiet", yesterday, expect=3)
+    _run_command("query", sales)
 
-    shop.mispriced_days = set()
+    shop.changes = {
+        mispriced["id"]: {"updated_at": then},
+        misdated["id"]: {"updated_at": then, "placed_at": misdated["placed_at"] + timedelta(days=1)},
+    }
     _print_heading(
-        "4. The shop corrects them. After a backfill of that week, only the days that really changed are stale."
+        f"4. The shop corrects that order, and moves another from {days[1]} to {days[2]}.\n"
+        "   Today's plain run adds a day, and redoes just the three days that those changes reach."
     )
-    _run_command(
-        "backfill", "orders", "--start", str(first - timedelta(days=2)), "--end", str(last + timedelta(days=2))
-    )
-    _run_command("plan", "daily_sales")
-    _run_command("run", "--quiet")
-    _run_command("query", best_days)
+    _run_command("run")
+    _run_command("query", sales)
 
     _print_heading("5. The warehouse matches the ledger: every day is there, once.")
     _run_command("verify")
@@ -105,6 +104,7 @@ def _print_heading(text: str) -> None:
 
 def _run_command(*words: str, expect: int = 0) -> None:
     command_line = click.get_current_context().find_root().command
-    click.secho(f"\n$ tidebook {shlex.join(words)}", fg="cyan")
+    shown = " ".join(f'"{word}"' if " " in word else word for word in words)
+    click.secho(f"\n$ tidebook {shown}", fg="cyan")
     if (status := command_line.main(list(words), "tidebook", standalone_mode=False) or 0) != expect:
         raise Failure(f"That command ended with status {status}, and the demo expected {expect}.")

@@ -1,6 +1,6 @@
 """The API of an imaginary shop, on localhost only. Start it with: python shop_api.py PORT
 
-Like a real API it needs a token, serves pages, fails now and then, and reports some orders late.
+Like a real API it needs a token, serves pages, fails now and then, and lists orders by their last change.
 """
 
 import itertools
@@ -22,22 +22,27 @@ class Shop(ThreadingHTTPServer):
     def __init__(self, port: int) -> None:
         super().__init__(("127.0.0.1", port), Handler)
         self.requests = itertools.count(1)
-        self.now: datetime | None = None
         self.broken_day: date | None = None
-        self.mispriced_days: set[date] = set()
+        self.changes: dict[int, dict[str, Any]] = {}
+        """New values for some orders, by id."""
 
     def orders(self, since: datetime, until: datetime) -> Iterator[dict[str, Any]]:
-        for number in range(since.toordinal(), until.toordinal() + 1):
-            day, rng = date.fromordinal(number), random.Random(number)
-            for n in range(rng.randint(90, 160)):
-                placed = datetime.combine(day, time(), UTC) + timedelta(seconds=rng.randrange(86400))
-                known = placed + timedelta(hours=rng.choice([0] * 9 + [40]))
-                product, quantity = rng.choice(list(PRICES)), rng.randint(1, 3)
-                cents = PRICES[product] * quantity * (100 if day in self.mispriced_days else 1)
-                customer = {"id": f"{rng.randrange(900):05}", "country": rng.choice(["DE", "NO", "PT", "SG"])}
-                if since <= placed < until and known <= (self.now or datetime.now(UTC)):
-                    order = {"id": number * 1000 + n, "placed_at": placed.isoformat(), "product": product}
-                    yield {**order, "quantity": quantity, "amount": cents / 100, "customer": customer}
+        """The orders that were placed or last changed in this period, by id."""
+        days = {*range(since.toordinal(), until.toordinal() + 1), *(number // 1000 for number in self.changes)}
+        for order in (order for day in sorted(days) for order in orders_of(date.fromordinal(day))):
+            order |= self.changes.get(order["id"], {})
+            if since <= order["updated_at"] < until:
+                yield order
+
+
+def orders_of(day: date) -> Iterator[dict[str, Any]]:
+    rng = random.Random(day.toordinal())
+    for n in range(rng.randint(90, 160)):
+        placed = datetime.combine(day, time(), UTC) + timedelta(seconds=rng.randrange(86400))
+        product, quantity = rng.choice(list(PRICES)), rng.randint(1, 3)
+        customer = {"id": f"{rng.randrange(900):05}", "country": rng.choice(["DE", "NO", "PT", "SG"])}
+        order = {"id": day.toordinal() * 1000 + n, "placed_at": placed, "updated_at": placed, "product": product}
+        yield {**order, "quantity": quantity, "amount": PRICES[product] * quantity / 100, "customer": customer}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -57,7 +62,7 @@ class Handler(BaseHTTPRequestHandler):
         return self.reply(200, {"data": rest[:PAGE_SIZE], "meta": {"next": after}})
 
     def reply(self, status: int, body: dict[str, Any]) -> None:
-        content = json.dumps(body).encode()
+        content = json.dumps(body, default=datetime.isoformat).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(content)))

@@ -1,8 +1,8 @@
 # yaml-language-server: $schema=tidebook.schema.json
 jobs:
   orders:
-    description: The shop's orders, day by day. Some arrive up to two days late.
-    window: {start: @start@, every: day, grace: P2D}
+    description: The orders that were placed or changed on each day, merged by id.
+    window: {start: @start@, every: day}
     from:
       url: http://127.0.0.1:@port@/orders   # served by shop_api.py
       auth: {bearer: "${env.DEMO_SHOP_TOKEN}"}
@@ -15,13 +15,11 @@ jobs:
   orders_ok:
     description: No order is there twice, and none has an impossible amount.
     window: {start: @start@, every: day}
-    needs: orders
     check: {table: orders, time_column: placed_at, key: id, rules: {plausible: amount < 1000}, warn: true}
 
   daily_sales:
     description: Revenue by day. A day is built again when its orders change.
     window: {start: @start@, every: day}
-    needs: orders
     from:
       sql: |
         select ${window.start.date}::date as day, count(*) as orders, sum(amount) as revenue
