@@ -18,7 +18,6 @@ jobs:
     to: {table: contacts}
 
   compare:
-    needs: [read_back]
     from:
       sql: |
         select request->>'id' as id, request->>'email' as sent, contacts.email as stored

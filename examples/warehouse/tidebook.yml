@@ -20,7 +20,6 @@ jobs:
   stg_match:
     description: The copy has the source's count and total.
     window: *daily
-    needs: stg_orders
     reconcile:
       source: {connection: source, table: orders, time_column: ordered_on}
       target: {sql: "select * from stg_orders where system = ${system}", time_column: ordered_on}
@@ -29,7 +28,6 @@ jobs:
   stg_ok:
     description: No order is there twice or has an impossible amount.
     window: *daily
-    needs: stg_orders
     check:
       sql: select * from stg_orders where system = ${system}
       time_column: ordered_on
@@ -39,7 +37,7 @@ jobs:
   fnd_sales:
     description: Sales by day and product, for one system.
     window: *daily
-    needs: [stg_orders, stg_ok]
+    needs: stg_ok
     from:
       sql: |
         select ordered_on as day, system, product, count(*) as orders, cast(sum(cents) as bigint) as cents
@@ -51,7 +49,6 @@ jobs:
   fnd_revenue:
     description: Revenue by day, over both systems.
     window: *daily
-    needs: fnd_sales
     from:
       sql: |
         select day, cast(sum(cents) as bigint) as cents

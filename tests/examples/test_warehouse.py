@@ -65,8 +65,8 @@ def test_a_broken_day_is_resumed_and_a_correction_redoes_only_what_depends_on_it
     refetch = ("backfill", "stg_orders", "-p", "system=shop", "--start", "2026-01-01", "--end", "2026-01-05")
     assert ran(warehouse, *refetch) == {"stg_orders shop": "12345"}
     assert ran(warehouse, "run") == {
-        **dict.fromkeys(["stg_match shop", "stg_ok shop", "fnd_sales shop"], "24"),
-        "fnd_revenue": "2",
+        **dict.fromkeys(["stg_ok shop", "fnd_sales shop"], "24"),
+        **dict.fromkeys(["stg_match shop", "fnd_revenue"], "2"),  # Neither reads the ids.
     }
     assert warehouse.rows("select cents from fnd_revenue order by day") == [(5060,), (5168,), (5076,), (5084,), (5092,)]
     assert warehouse.rows("select distinct batch_status from batch_control", "--ledger") == [("SUCCESS",)]
