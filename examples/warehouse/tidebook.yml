@@ -9,6 +9,7 @@ compute:
 environments:
   spark: {params: {compute: spark_local}}
 
+# On Spark, where changes in tables are not tracked, `needs` is what carries a correction from job to job.
 jobs:
   stg_orders:
     description: One day of one source system's orders, as they are there.
@@ -20,6 +21,7 @@ jobs:
   stg_match:
     description: The copy has the source's count and total.
     window: *daily
+    needs: stg_orders
     reconcile:
       source: {connection: source, table: orders, time_column: ordered_on}
       target: {sql: "select * from stg_orders where system = ${system}", time_column: ordered_on}
@@ -28,6 +30,7 @@ jobs:
   stg_ok:
     description: No order is there twice or has an impossible amount.
     window: *daily
+    needs: stg_orders
     check:
       sql: select * from stg_orders where system = ${system}
       time_column: ordered_on
@@ -37,7 +40,7 @@ jobs:
   fnd_sales:
     description: Sales by day and product, for one system.
     window: *daily
-    needs: stg_ok
+    needs: [stg_orders, stg_ok]
     from:
       sql: |
         select ordered_on as day, system, product, count(*) as orders, cast(sum(cents) as bigint) as cents
@@ -49,6 +52,7 @@ jobs:
   fnd_revenue:
     description: Revenue by day, over both systems.
     window: *daily
+    needs: fnd_sales
     from:
       sql: |
         select day, cast(sum(cents) as bigint) as cents
