@@ -42,14 +42,13 @@ class RandomProject:
             self.source(f"create table {table} (id integer, k integer, v integer, {time}version integer)")
             self.source(*(self._insert(table, id) for id in range(12 if table in FACTS else 6)))
             self._write_files(table)
-        self.command("run")
         if random.random() < 0.4:
+            self.command("run")  # A view needs its tables.
             self.views = VIEWS
             self.edit_views()
         for name in ("first", "second", "third")[: random.choice([2, 2, 3])]:
             self.models[name] = Model("", random.random() < 0.8, random.random() < 0.15)
             self.edit_model(name)
-        self.back_up()
 
     def command(self, *args):
         self._configure(*args)

@@ -199,7 +199,11 @@ class Queries:
         negation, own = self._pick("", "not "), self._sometimes(b, time)
         linked = f"from {source} {b}{_where(self._link(a, f'{a}.t', b, time), own)}"
         column = self._pick("k", "k", "v", "t" if time else "k")
+        quantified = "in" if self._is_sqlite else self._pick("= any", "> all", "<> all", "< any")
         test = self._pick(
+            f"{a}.{column} {quantified} (select {b}.{column} from {source} {b}{_where(own)})",
+            f"({a}.k, {a}.v % 2) {negation}in (select {b}.k, {b}.v % 2 from {source} {b}{_where(own)})",
+            f"{a}.{column} = (select max({b}.{column}) from {source} {b}{_where(own)})",
             f"{negation}exists (select 1 {linked})",
             f"{negation}exists (select * {linked})",
             f"{a}.{column} {negation}in (select {b}.{column} from {source} {b}{_where(own)})",
@@ -213,6 +217,7 @@ class Queries:
 
     def _select(self, depth, filters):
         parts = [self._plain, self._semi_join, self._scalar, self._set_operation, self._limited]
+        parts += [self._rare, self._rare_join]
         parts += [self._join] * 4 + [self._grouped, self._window_function] * 2
         return self._pick(*parts)(depth, filters)
 
@@ -314,6 +319,65 @@ class Queries:
         value = self._pick(f"{b}.v", f"{a}.v + coalesce({b}.v, 10)", f"{a}.v")
         rows = f"from {first} {a} {' '.join(joins)}{_where(*where)}"
         return f"select {self._pick(*times)}.k, {value} as v, {time} as t {rows}"
+
+    def _rare(self, depth, filters):
+        """Less common syntax, on one source."""
+        source, a, filters = self._main(depth, filters)
+        window, dialect = self._window(filters and "t"), self._calendar.dialect
+        rows, where = f"from {source} {a}", _where(window, self._sometimes(a))
+        counted = _where(window or "v > 3")
+        choices = [
+            f"select k, sum(v) filter ({counted}) as v, max(t) as t {rows} group by k",
+            f"select k, sum(case when {window or 'v > 3'} then v else 0 end) as v, min(t) as t {rows} group by k",
+            f"select k, sum(v) over w as v, t {rows}{where} window w as ({self._pick('partition by k', 'order by t')})",
+            f"select k, sum(v) over (w order by t) as v, t {rows}{where} window w as (partition by k)",
+            f"select k, max(v) over (order by t groups between current row and 1 following) as v, t {rows}{where}",
+            f"select k, count(*) as v, t {rows}{where} group by k, t order by sum(v), k, t limit 3",
+            f"select k, v, t from (select k, v, t, rank() over (partition by k order by t desc) as n {rows}) {a}"
+            + _where("n = 1", window),
+            f"select * from (with recursive up as (select k, v, t {rows}{where} union"
+            f" select k + 1, v, t from up where k < 3) select * from up) {a}",
+        ]
+        if dialect != "sqlite":
+            choices += [
+                f"select distinct on ({self._pick('k', '1')}) k, v, t {rows}{where} order by k, t desc, v",
+                f"select distinct on (t) k, v, t {rows}{where} order by t, k, v",
+                f"select k, sum(v) as v, t {rows}{where} group by {self._pick('rollup', 'cube')} (k, t)",
+                f"select x as k, y as v, z as t from (select v, k, t {rows}{where}) {a} (x, y, z)",
+            ]
+        if dialect == "duckdb":
+            choices += [
+                f"select k, v, t {rows}{where} qualify rank() over (partition by k order by t desc) = 1",
+                f"select k, sum(v) over (order by t) as v, t {rows} qualify {window or 'true'}",
+                f"select k, sum(v) as v, t {rows}{where} group by all",
+                f"select * exclude (n) replace (v + n as v) from (select k, v, t, k as n {rows}{where})",
+                f"select k, v, t {rows}{where} union all by name select v, k from {DIMENSION}",
+            ]
+        return f"select * from ({self._pick(*choices)}) {a}"
+
+    def _rare_join(self, depth, filters):
+        (a, rows, conditions), (source, b, time) = self._from(depth, filters), self._other(depth)
+        link, own, c = self._link(a, f"{a}.t", b, time), self._sometimes(b, time), self._alias()
+        kinds, inner = ["join", "left join", "right join", "full join"], f"from {source} {b}{_where(link, own)}"
+        subquery, kind = f"from {source} {b}{_where(own)}) {c}", self._pick(*kinds)
+        values_by_join = {
+            f" natural {kind} (select k, v as n {subquery}": f"{c}.n",
+            f" {kind} ({source} {b} {self._pick(*kinds)} {DIMENSION} {c} on {c}.k = {b}.v) on {link}": f"{c}.v",
+            f" {kind} (select k, 1 as n {subquery} on {c}.k = {a}.k": f"{c}.n",
+        }
+        if not self._is_sqlite:
+            values_by_join |= {
+                f", lateral (select count(*) as n {inner}) {c}": f"{c}.n",
+                f" left join lateral (select {b}.v as n {inner} order by {b}.v limit 1) {c} on true": f"{c}.n",
+                f" join lateral (select {b}.v as n {inner}) {c} on true": f"{c}.n",
+            }
+        if self._calendar.dialect == "duckdb":
+            values_by_join[f" {self._pick('semi', 'anti')} join {source} {b} on {link}"] = f"{a}.v"
+        if self._calendar.dialect == "duckdb" and time:
+            latest = f"(select k, t, max(v) as n from {source} {b} group by k, t) {c}"
+            values_by_join[f" asof {self._pick(*kinds[:2])} {latest} on {c}.k = {a}.k and {a}.t >= {c}.t"] = f"{c}.n"
+        join, value = self._pick(*values_by_join.items())
+        return f"select {a}.k, {value} as v, {a}.t {rows}{join}{_where(*conditions)}"
 
 
 def _where(*conditions):

@@ -4,7 +4,7 @@ To try other histories on all cores: `TIDEBOOK_TEST_SEEDS=0-999 pytest -n auto t
 """
 
 from collections import Counter, defaultdict
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from random import Random
 
@@ -45,10 +45,12 @@ def test_after_any_history_a_run_gives_what_a_build_from_scratch_would(request, 
     judge = Judge(world)
     try:
         judge.run()
-        for _ in range(3):
-            for step in random.choices([*STEPS], [*STEPS.values()], k=random.randint(1, 4)):
+        world.back_up()
+        for _ in range(2):
+            for step in random.choices([*STEPS], [*STEPS.values()], k=random.randint(2, 7)):
                 judge.take(step)
             judge.run()
+        judge.check_frozen()
         again = {job["name"]: job["units"] for job in world.command("run")["jobs"]}
         assert not any(again.get(name) for name in world.models)
     except Exception as error:
@@ -78,11 +80,13 @@ class Judge:
 
     def run(self):
         self.world.command("run")
-        self.check_frozen()
-        for table in self.world.loads.keys() - self.expired:
-            self.check_load(table)
-        for name in self.world.models:
-            self.check_model(name)
+        if self.expired:
+            self.check_frozen()
+        with self.connected():
+            for table in self.world.loads.keys() - self.expired:
+                self.check_load(table)
+            for name in self.world.models:
+                self.check_model(name)
 
     def check_frozen(self):
         world, frozen = self.world, {}
@@ -91,7 +95,9 @@ class Judge:
                 assert self.expired, f"{job['name']} is frozen without a cause: {kept}"
                 start, end = map(datetime.fromisoformat, (kept["start"], kept["end"]))
                 windows = (n for n in range(world.closed) if start <= world.calendar.start(n).astimezone(UTC) < end)
-                frozen |= {(job["name"], n): self.stored(job["name"])[self.unit(job["name"], n)] for n in windows}
+                with self.connected():
+                    stored = self.stored(job["name"])
+                frozen |= {(job["name"], n): stored[self.unit(job["name"], n)] for n in windows}
         for (name, window), rows in frozen.items():
             if not world.models[name].is_keyed:  # Another window may take over a key.
                 assert self.frozen.get((name, window), rows) == rows, f"frozen window {window} of {name} has changed"
@@ -104,7 +110,8 @@ class Judge:
         expected = world.source(f"select * from {table}")
         if kind in ("grace", "backfill", "files"):
             expected = [row for window in range(world.closed) for row in world.source_rows(table, window)]
-        assert Counter(world.db(f"select id, k, v from {table}")) == Counter(row[:3] for row in expected), table
+        loaded = Counter(tuple(row.values()) for row in self.select(f"select id, k, v from {table}"))
+        assert loaded == Counter(row[:3] for row in expected), f"{table} differs from its source"
 
     def check_model(self, name):
         world, model, stored = self.world, self.world.models[name], self.stored(name)
@@ -126,15 +133,18 @@ class Judge:
             found[row["_unit"]][_values(row)] += 1
         return found
 
+    @contextmanager
+    def connected(self):
+        with closing(self.world.db.connect()) as self.connection:
+            if self.world.db.kind != "sqlite":
+                self.connection.execute(f"set timezone = '{self.world.calendar.zone.key}'")
+            yield
+
     def select(self, sql):
-        db = self.world.db
-        with closing(db.connect()) as connection:
-            if db.kind != "sqlite":
-                connection.execute(f"set timezone = '{self.world.calendar.zone.key}'")
-            cursor = connection.execute(sql)
-            if db.kind == "duckdb":
-                return cursor.to_arrow_table().to_pylist()
-            return [dict(zip((one[0] for one in cursor.description), row, strict=True)) for row in cursor]
+        if self.world.db.kind == "duckdb":
+            return self.connection.sql(sql).to_arrow_table().to_pylist()
+        cursor = self.connection.execute(sql)
+        return [dict(zip((one[0] for one in cursor.description), row, strict=True)) for row in cursor]
 
 
 def _values(row):
