@@ -173,6 +173,26 @@ def test_a_window_in_grace_still_repeats_the_commands_that_need_it(orders):
     assert orders.run() == {"daily": [3, 10], "tell": [10]}
 
 
+def test_a_row_that_is_joined_to_itself_is_found_when_it_leaves(orders):
+    sums = "(select customer, placed, sum(amount) over (order by placed) as amount from orders)"
+    both = " and ".join(IN_WINDOW.replace("placed", f"{alias}.placed") for alias in "ab")
+    orders.model("pairs", f"select a.amount from {sums} a join {sums} b using (customer) where {both}", "restate: true")
+    orders.run()
+    orders.send((10, 12, 10))
+    orders.run()
+    assert orders.db("select * from pairs where _unit like '%03-10%'") == []
+
+
+@pytest.mark.parametrize(("day", "rows"), [("(select day from bounds)", "orders"), ("day", "orders, bounds")])
+def test_a_filter_inside_an_aggregate_makes_no_snapshot(orders, day, rows):
+    total = f"sum(case when placed::date = {day} then amount end)"
+    sql = f"with bounds as (select ${{window.start.date}}::date as day) select {total} as total from {rows}"
+    orders.model("daily", sql, "restate: true")
+    orders.run()
+    orders.send((3, 3, 30))
+    assert 3 in orders.run()["daily"]
+
+
 def test_checks_reconciliations_and_exports_follow_too(orders):
     window, rows = "window: {start: 2026-03-01}", "table: orders, time_column: placed"
     orders.jobs["positive"] = f"{{{window}, check: {{{rows}, rules: {{positive: amount > 0}}}}}}"

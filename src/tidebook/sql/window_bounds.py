@@ -52,11 +52,15 @@ class _WindowAnalysis:
     def __init__(self, query: InlinedQuery, slots: Sequence[SlotKind]) -> None:
         self._query, self._slots, self._dialect = query, slots, query.dialect
         self._filters_by_clock = False
+        self._partners: dict[str, list[str]] = {}
+        """By alias, the tables through which a table's rows are tied to the window."""
 
     def reads(self, sql: str) -> Reads:
         query, by_conditions = self._query, dict[Read, set[str]]()
-        for table, relation in query.tables():
-            found = [self._read(table, relation, pushdown) for pushdown in push_down(table)]
+        places = [(one, [self._read(one, relation, way) for way in push_down(one)]) for one, relation in query.tables()]
+        for table, found in places:
+            if self._is_located_through_itself(table.alias):
+                found[0] = found[0]._replace(locating_columns=())
             # Unless the partner is what ties a row to the window, its read has all the rows of the other roles.
             for read in found if all(partner.joined for partner in found[1:2]) else found[1:2]:
                 by_conditions.setdefault(read, set()).update(query.columns_read(table))
@@ -71,6 +75,13 @@ class _WindowAnalysis:
             varies=find_volatile(text, self._dialect) or next(iter(unknown), None),
             snapshot=self._why_snapshot(reads),
         )
+
+    def _is_located_through_itself(self, alias: str) -> bool:
+        """If two rows lead to the window only through each other, neither is found when both have changed."""
+        reached = list(self._partners[alias])
+        for partner in reached:
+            reached += (other for other in self._partners.get(partner, ()) if other not in reached)
+        return alias in reached
 
     def _why_snapshot(self, reads: Sequence[Read]) -> str | None:
         tree = self._query.tree
@@ -92,6 +103,8 @@ class _WindowAnalysis:
         conditions = [one for one in pushdown.conditions if aliases_in(one) <= known and self._is_usable(one)]
         conditions += list(self._through_equalities(conditions, own))
         path = self._path_to_window(conditions, own)
+        if pushdown.role == "itself":
+            self._partners[own] = path[1:]
         is_anchored = any(aliases_in(one) == {path[-1]} and self._has_window(one) for one in conditions)
         conditions = [one for one in conditions if aliases_in(one) and aliases_in(one) <= {*path}]
         windowed = [one for one in conditions if self._has_window(one)]
@@ -286,9 +299,16 @@ def _shallow(condition: exp.Expr) -> exp.Expr:
     return condition.transform(lambda node: exp.null() if isinstance(node, exp.From | exp.Join) else node)
 
 
-def _may_filter(slot: exp.Expr) -> bool:
+def _may_filter(value: exp.Expr) -> bool:
     """Whether a value may select rows, as opposed to only labelling them."""
-    if isinstance(slot.find_ancestor(exp.Predicate, exp.Join, exp.From, *_FILTERS, exp.Select), exp.Select):
-        select = slot.parent_select
-        return select is not None and not select.args.get("from_") and select.find_ancestor(*_FILTERS) is not None
-    return True
+    select = value.find_ancestor(exp.Predicate, exp.Join, exp.From, *_FILTERS, exp.Select)
+    if not isinstance(select, exp.Select):
+        return select is not None
+    if not (query := select.find_ancestor(exp.Subquery)):
+        return False
+    if not isinstance(query.parent, exp.From | exp.Join):
+        return _may_filter(query)
+    # A subquery that reads no table names constants, as `(select ${window.start} as first) params` does.
+    names = {one.alias for one in select.selects if any(node is value for node in one.walk())}
+    uses = (one for one in value.root().find_all(exp.Column) if one.table == query.alias and one.name in names)
+    return not select.args.get("from_") and any(map(_may_filter, uses))
