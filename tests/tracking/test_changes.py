@@ -305,3 +305,12 @@ def test_a_model_with_no_window_notices_changes_by_hand_and_other_parameters(ord
         assert (orders.run(), orders.run()) == ({"whole": [None]}, {})
     orders.run("-p", "factor=2")
     assert orders.db("select total from whole") == [(182,)]
+
+
+def test_a_table_is_followed_when_a_variable_names_its_database(orders, monkeypatch):
+    monkeypatch.setenv("WAREHOUSE", orders.db.url)
+    orders.db.url = "${env.WAREHOUSE}"
+    orders.jobs["ok"] = "{window: {start: 2026-03-01}, check: {table: orders, time_column: placed, key: id}}"
+    orders.run()
+    orders.send((2, 9, 10))
+    assert orders.run() == {"ok": [2, 9]}

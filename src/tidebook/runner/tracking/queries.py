@@ -222,7 +222,9 @@ class _Catalog:
 
     def _look_up(self, name: Name) -> Relation | None:
         database = self._database
-        for parts in [name, name[1:]] if name[0].lower() in self._catalogs else [name]:
+        # The project's text does not show the catalog if a variable gives the URL.
+        is_own = len(name) == 3 and database.table_sql(TableName(*name[1:])) == ".".join(map(database.quote, name))
+        for parts in [name, name[1:]] if is_own or name[0].lower() in self._catalogs else [name]:
             with suppress(Failure):  # SQLite refuses a schema, and a view may be broken.
                 table = database.locate(TableName.of(parts))
                 if 0 < len(parts) < 3 and (columns := database.columns(table)) is not None:
