@@ -7,12 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tidebook.config.graph import jobs_named
 from tidebook.config.project import Project as Config
+from tidebook.errors import UsageError
 from tidebook.invocation.arguments import When
 from tidebook.invocation.context import Invocation
 from tidebook.invocation.foreground import RunResult, run_in_foreground
 from tidebook.invocation.validation import check_config_names, select_backfill, select_checked
-from tidebook.planning.plan import Planned
+from tidebook.planning.plan import PlanEntry
 from tidebook.planning.units import Unit
 from tidebook.runner.alerts import check_notify_urls
 from tidebook.runner.bound_job import BoundJob
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from tidebook.reports.query import Rows
     from tidebook.reports.status import AlertProblem, JobStatus
     from tidebook.reports.verify import Verification
+    from tidebook.reports.why import Why
 
 
 class Project:
@@ -109,7 +112,7 @@ class Project:
                 Selection(runtime, [job], self.invocation.options(date=date, group=group)).listed()[0]
             )
 
-    def plan(self, *names: str, date: When | None = None) -> list[Planned]:
+    def plan(self, *names: str, date: When | None = None) -> list[PlanEntry]:
         """List the units that `run` would run, each with the reason."""
         with self.invocation.runtime() as runtime:
             return select_checked(runtime, names, self.invocation.options(date=date)).plan()
@@ -232,6 +235,17 @@ class Project:
         with self.invocation.runtime() as runtime:
             bound_jobs = Selection(runtime, names, self.invocation.options()).listed()
             return [job_status(bound, read_destination=True) for bound in bound_jobs]
+
+    def why(self, job: str, *, date: When | None = None, group: str | None = None) -> Why:
+        """Explain the state of a job's units, or of those of one date, and follow it upstream to the cause."""
+        from tidebook.reports.why import why
+
+        if job in self.config.names and job not in self.config.jobs:
+            jobs = ", ".join(dict.fromkeys(jobs_named(self.config, job)))
+            raise UsageError(f"`{job}` is a group or batch, and `why` explains one job. Name one of: {jobs}.")
+        self.config.job(job)  # refuses an unknown name
+        with self.invocation.runtime() as runtime:
+            return why(Selection(runtime, [job], self.invocation.options(date=date, group=group)).listed()[0])
 
     def alert_problems(self) -> list[AlertProblem]:
         """List the alerts that are waiting to be sent, or were shortened or set aside in the last week."""

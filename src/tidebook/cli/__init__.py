@@ -22,6 +22,7 @@ _COMMANDS = {
     "backfill": "run",
     "skip": "control",
     "status": "status",
+    "why": "why",
     "history": "history",
     "logs": "history",
     "verify": "verify",

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from tidebook.errors import UsageError, needs_extra
 from tidebook.ledger.backfills import Backfills
 from tidebook.ledger.batches import Batches
+from tidebook.ledger.builds import Builds
 from tidebook.ledger.changes import Changes
 from tidebook.ledger.claims import Claims
 from tidebook.ledger.database import Database
@@ -36,6 +37,7 @@ class Ledger:
         self.runs = Runs(db)
         self.units = Units(db)
         self.claims = Claims(db)
+        self.builds = Builds(db)
         self.changes = Changes(db)
         self.marks = Marks(db)
         self.backfills = Backfills(db)

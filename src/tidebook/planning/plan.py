@@ -45,6 +45,15 @@ class Planned(NamedTuple):
     reason: Reason
 
 
+class PlanEntry(NamedTuple):
+    """A planned unit as `plan` shows it."""
+
+    unit: Unit
+    reason: Reason
+    cause: str | None = None
+    """A clause that says more than `reason`, such as what has made the unit stale."""
+
+
 class PendingRange(NamedTuple):
     """A period whose windows are to be done, and why."""
 

@@ -12,7 +12,7 @@ from tidebook.config.project import Project
 from tidebook.ledger.reports import AttemptReport, RunReport
 from tidebook.ledger.runs import Status
 from tidebook.planning import units
-from tidebook.planning.plan import Planned
+from tidebook.planning.plan import PlanEntry
 from tidebook.planning.units import ALWAYS, Window
 from tidebook.reports import kept_units
 from tidebook.reports.batches import BatchStatus
@@ -70,12 +70,14 @@ class PlannedUnit(Unit):
     """A unit that is due, with the reason."""
 
     reason: str
+    cause: str | None
 
 
 @dataclass(frozen=True)
-class Attempt(PlannedUnit):
+class Attempt(Unit):
     """One try at one unit."""
 
+    reason: str
     id: int
     run_id: int
     environment: str
@@ -202,8 +204,8 @@ def serialize_unit(unit: units.Unit, project: Project) -> Unit:
     return Unit(**_edges(unit.window, zone), job=unit.job, unit=unit.id, label=unit.describe(zone), key=dict(unit.key))
 
 
-def serialize_planned(planned: Planned, project: Project) -> PlannedUnit:
-    return PlannedUnit(**vars(serialize_unit(planned.unit, project)), reason=planned.reason)
+def serialize_planned(planned: PlanEntry, project: Project) -> PlannedUnit:
+    return PlannedUnit(**vars(serialize_unit(planned.unit, project)), reason=planned.reason, cause=planned.cause)
 
 
 def serialize_attempt(attempt: AttemptReport, project: Project) -> Attempt:

@@ -29,6 +29,7 @@ from tidebook.runner.planner import JobPlanner
 from tidebook.runner.questions import open_questions
 from tidebook.runner.refresh import refresh_marks
 from tidebook.runner.runtime import Runtime
+from tidebook.runner.stale_causes import describe_stale
 from tidebook.runner.staleness import Verdicts, judge_units
 from tidebook.runner.suggested_commands import redo_command, run_command
 from tidebook.times import Instant
@@ -141,7 +142,7 @@ def job_status(bound: BoundJob, max_gaps: int | None = None, *, read_destination
         extent=extent,
         counts=counts,
         strip=coverage_strip(timeline, extent, coverage),
-        gaps=_with_causes(runtime, list(islice(_find_gaps(bound, coverage), max_gaps)), histories, verdicts),
+        gaps=_with_causes(bound, list(islice(_find_gaps(bound, coverage), max_gaps)), histories, verdicts),
         coverage=coverage,
         rows=rows,
         last_success=last_success,
@@ -224,14 +225,15 @@ def _fill_command(bound: BoundJob, stretch: Window, key: Key) -> str:
     return redo_command(bound, stretch, key)
 
 
-def _with_causes(runtime: Runtime, gaps: list[Gap], histories: dict[Key, History], verdicts: Verdicts) -> list[Gap]:
+def _with_causes(bound: BoundJob, gaps: list[Gap], histories: dict[Key, History], verdicts: Verdicts) -> list[Gap]:
     """Say why gaps have failed or are stale. Each takes a search, so only the first ones get it."""
+    runtime = bound.runtime
 
     def with_cause(gap: Gap) -> Gap:
         if gap.state == "stale":
-            found = verdicts.get(gap.key) or next(iter(verdicts.values()), ())
-            reasons = (one.reason for one in found if one.state == "stale" and one.record.window.overlaps(gap.stretch))
-            return gap._replace(message=next(reasons, None))
+            key = gap.key if gap.key in histories else next(iter(verdicts or histories))
+            unit = Unit(bound.job.name, key, gap.stretch)
+            return gap._replace(message=describe_stale(bound, verdicts, histories.get(key, History()), unit))
         records = histories[gap.key].records
         record = next(one for one in records if one.state == "failed" and one.window.overlaps(gap.stretch))
         for attempt in runtime.ledger.reports.list_attempts(attempt_id=record.attempt_id) if record.attempt_id else ():

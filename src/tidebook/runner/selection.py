@@ -10,7 +10,7 @@ from tidebook.config.graph import all_needs, batch_entries, entries, in_order, j
 from tidebook.config.project import Project
 from tidebook.errors import Failure, UsageError, suggest
 from tidebook.planning.parameters import LOAD_TYPE
-from tidebook.planning.plan import Planned
+from tidebook.planning.plan import PlanEntry
 from tidebook.runner.alerts import queue_alerts, send_alerts
 from tidebook.runner.backfill import bind_earlier_params, record_backfill
 from tidebook.runner.bound_job import BoundJob, RunOptions
@@ -21,6 +21,7 @@ from tidebook.runner.flows.recovery import bind_recovery_job
 from tidebook.runner.graph import can_run, refresh_graph, table_graph
 from tidebook.runner.ledger_sync import checkpoint_after_run
 from tidebook.runner.lost_units import find_lost_units
+from tidebook.runner.plan_preview import preview_plans
 from tidebook.runner.planner import JobPlanner
 from tidebook.runner.refresh import refresh_marks
 from tidebook.runner.results import Result, combine
@@ -106,15 +107,13 @@ class Selection:
         """Each job once, including those that are pulled in."""
         return list({bound.job.name: bound for bound in (*self.bound_jobs(), *self.listed())}.values())
 
-    def plan(self) -> list[Planned]:
+    def plan(self) -> list[PlanEntry]:
         """The units that a run would do."""
         lost = {bound.job.name: find_lost_units(bound)[0] for bound in self.distinct_jobs()}
         for bound in self.distinct_jobs():
             with suppress(Failure):  # The plan then comes from the ledger alone.
                 refresh_marks(JobPlanner(bound))
-        bound_jobs = (one for bound in self._planned_jobs() for one in bind_earlier_params(bound))
-        plans = (JobPlanner(bound).preview_plan(lost.get(bound.job.name, ())) for bound in bound_jobs)
-        return list(dict.fromkeys(one for planned in plans for one in planned))
+        return preview_plans((one for bound in self._planned_jobs() for one in bind_earlier_params(bound)), lost)
 
     def _planned_jobs(self) -> list[BoundJob]:
         """The jobs to plan, with those of a batch once for each date."""

@@ -47,7 +47,7 @@ def judge_units(bound: BoundJob, *, everything: bool = False) -> Verdicts:
     runtime, job = bound.runtime, bound.job
     marks = [*(mark for some in list_marks(bound).values() for mark in some), *find_need_marks(bound)]
     marks += find_definition_marks(bound) if everything else []
-    policy = _policy(bound, marks)
+    policy = policy_of(bound, marks)
     follows = {mark.subject: mark.at for mark in marks if mark.kind == Kind.FOLLOWS}
 
     def is_superseded(mark: Mark) -> bool:
@@ -84,7 +84,7 @@ def verdicts_within(verdicts: Verdicts, unit: Unit) -> Sequence[Verdict]:
     return found[first : bisect_left(found, unit.window.end, key=lambda verdict: verdict.record.window.start)]
 
 
-def _policy(bound: BoundJob, marks: Sequence[Mark]) -> Policy:
+def policy_of(bound: BoundJob, marks: Sequence[Mark]) -> Policy:
     job, restate = bound.job, bound.job.restate
     return Policy(
         is_repeatable=job.is_repeatable and all(mark.kind != Kind.READS_ITSELF for mark in marks),

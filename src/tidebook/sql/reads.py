@@ -15,6 +15,9 @@ SlotKind: TypeAlias = Literal["time", "window", "fixed", "unknown"]
 """How a template's value varies. `time`: it rises with the window. `window`: it follows from the window in some other
 way. `fixed`: it is the same for all windows. `unknown`: it is known only while the unit runs."""
 
+UNPARSED = "SQL that Tidebook cannot parse"
+"""Stands in `Reads.varies` for a query that could not be analysed."""
+
 _SLOT = re.compile(r"'⟦(\d+)⟧'")
 
 

@@ -8,7 +8,7 @@ from sqlglot.errors import ErrorLevel, SqlglotError
 
 from tidebook.sql.inlining import Catalog, InlinedQuery
 from tidebook.sql.pushdown import Pushdown, aliases_in, conjuncts, has_slot, push_down
-from tidebook.sql.reads import ROW_ALIAS, Read, Reads, Relation, SlotKind, slot_numbers
+from tidebook.sql.reads import ROW_ALIAS, UNPARSED, Read, Reads, Relation, SlotKind, slot_numbers
 from tidebook.sql.references import find_clock, find_volatile, scan_tables_read
 
 _JOINED_ALIAS = "j"
@@ -43,7 +43,7 @@ def _whole_tables(sql: str, dialect: str, slots: Sequence[SlotKind], catalog: Ca
     return Reads(
         reads=tuple(Read(relation.name, relation.columns) for relation in relations if not relation.view),
         relations=tuple(relations),
-        varies="SQL that Tidebook cannot parse",
+        varies=UNPARSED,
         snapshot=None if uses_window else "its query does not filter by the window",
     )
 

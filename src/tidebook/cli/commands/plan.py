@@ -15,7 +15,7 @@ from tidebook.wording import counted
 
 if TYPE_CHECKING:
     from tidebook.config.project import Project
-    from tidebook.planning.plan import Planned
+    from tidebook.planning.plan import PlanEntry
 
 _MAX_UNITS = 40
 
@@ -42,11 +42,11 @@ def plan(names: tuple[str, ...], date: str | None, everything: bool) -> None:
         click.echo("Nothing to do.")
 
 
-def _rows(project: Project, planned: list[Planned], shorten: bool) -> Iterator[tuple[str, str, str]]:
-    for (job, reason), alike in groupby(planned, key=lambda one: (one.unit.job, one.reason)):
+def _rows(project: Project, planned: list[PlanEntry], shorten: bool) -> Iterator[tuple[str, str, str]]:
+    for (job, reason, cause), alike in groupby(planned, key=lambda one: (one.unit.job, one.reason, one.cause)):
         units, zone = [one.unit for one in alike], project.zone_of(project.jobs[job])
         if shorten and len(units) > 3:
             texts = [units[0].describe(zone), f"… {len(units) - 2:,} more", units[-1].describe(zone)]
         else:
             texts = [unit.describe(zone) for unit in units]
-        yield from ((job, text, reason) for text in texts)
+        yield from ((job, text, f"{reason}: {cause}" if cause else reason) for text in texts)

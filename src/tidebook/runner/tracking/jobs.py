@@ -49,7 +49,7 @@ def _track_unwindowed(planner: JobPlanner, query: Query, zone: ZoneInfo) -> None
         versions.pop(key, None)
         groups[_naming(query, key, _params(query, basis))].append(key)
     if groups and (planner.runtime.is_writing or not query.address.is_absent):
-        with _open(query, "write") as database:
+        with open_query_database(query, "write") as database:
             for naming, keys in groups.items():
                 (reader := UnwindowedReader(query, database, zone, naming)).load()
                 versions.update(reader.update(keys))
@@ -58,14 +58,14 @@ def _track_unwindowed(planner: JobPlanner, query: Query, zone: ZoneInfo) -> None
 def _track_windowed(query: Query, zone: ZoneInfo, planned: Sequence[Unit], look_for_losses: bool) -> Iterator[bool]:
     """Yields, for each choice of the query's tables, whether its marks have changed."""
     if not planned:
-        with _open(query, "read") as database:
+        with open_query_database(query, "read") as database:
             states = Store(database, query.schema, query.bound.runtime.environment, query.bound.job.name).states()
             own = (state for state in states if state.part == query.part)
             readers = {WindowedReader(query, database, zone, state.naming, state): state for state in own}
             if readers and all(reader.is_current(look_for_losses=look_for_losses) for reader in readers):
                 yield from (reader.publish(state, reader.marks()) for reader, state in readers.items())
                 return
-    with _open(query, "write") as database:
+    with open_query_database(query, "write") as database:
         for naming, units in _units_by_naming(query, planned).items():
             if units.planned or not planned:
                 yield WindowedReader(query, database, zone, naming).update(units, look_for_losses=look_for_losses)
@@ -117,7 +117,7 @@ def _naming(query: Query, key: Key, params: Key) -> Key:
 
 
 @contextmanager
-def _open(query: Query, access: Access) -> Iterator[Database]:
+def open_query_database(query: Query, access: Access) -> Iterator[Database]:
     """Open the query's database. A command that is no run only reads it, and does not wait long."""
     runtime = query.bound.runtime
     context = runtime.connector_context(query.bound.scope)
