@@ -278,11 +278,14 @@ class Project:
         with self.invocation.runtime() as runtime:
             return read_log_lines(runtime, run_id, attempt_id, name)
 
-    def verify(self, *names: str, repair: bool = False) -> list[Verification]:
-        """Compare the destinations with the ledger. `repair` reloads the units that differ."""
+    def verify(self, *names: str, repair: bool = False, deep: bool = False) -> list[Verification]:
+        """Compare the destinations with the ledger. `repair` reloads the units that differ.
+
+        `deep` also compares each model with its query, and the keys of a keyed table with its source.
+        """
         from tidebook.reports.verify import verify
 
-        return verify(self.invocation, names, repair)
+        return verify(self.invocation, names, repair, deep)
 
     @contextmanager
     def query(self, sql: str, *, connection: str = "warehouse", ledger: bool = False) -> Iterator[Rows]:

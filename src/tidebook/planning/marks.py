@@ -31,6 +31,9 @@ class Kind(StrEnum):
     EDITED = "edited"
     """The model's SQL, or a view under it, was edited."""
 
+    DIFFERS = "differs"
+    """`verify --deep` has found that a model's unit does not equal its query."""
+
     GONE = "gone"
     """Rows that the unit was built from have left the table `subject`, and no load brought that as a correction."""
     SNAPSHOT = "snapshot"
@@ -45,6 +48,9 @@ class Kind(StrEnum):
     """The job was edited, and the edit applies only from now on."""
     UNTRACKED = "untracked"
     """The unit was built before changes to its inputs were tracked."""
+
+    VERIFIED = "verified"
+    """Such a unit has since been found equal to its query."""
 
     # These describe the job, and not some of its units.
     FOLLOWS = "follows"
@@ -64,6 +70,7 @@ CAUSES = (
     Kind.SOURCE,
     Kind.INCOMPLETE,
     Kind.EDITED,
+    Kind.DIFFERS,
     Kind.REVERTED,
 )
 """The kinds that call for a unit to be redone."""
@@ -94,6 +101,8 @@ _CLAUSES = {
     Kind.SOURCE: "{}",
     Kind.INCOMPLETE: "{}",
     Kind.EDITED: "its SQL, or a view that it reads, was edited",
+    Kind.DIFFERS: "`verify --deep` found that it differs from its query",
+    Kind.VERIFIED: "`verify --deep` found it equal to its query",
     Kind.GONE: "rows that it was built from are gone from `{}`",
     Kind.SNAPSHOT: "it is a snapshot, since {}",
     Kind.PAST_FREEZE: "it is older than `window.freeze`",

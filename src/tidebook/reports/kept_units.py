@@ -45,12 +45,14 @@ def describe_older_units(bound: BoundJob, verdicts: Verdicts) -> Iterator[str]:
     for verdict in (verdict for found in verdicts.values() for verdict in found if verdict.state != "stale"):
         if verdict.has(Kind.OLDER_DEFINITION, Kind.EDITED):
             windows[Kind.OLDER_DEFINITION].append(verdict.record.window)
-        if verdict.has(Kind.UNTRACKED):
+        if verdict.has(Kind.UNTRACKED) and not verdict.has(Kind.VERIFIED):
             windows[Kind.UNTRACKED].append(verdict.record.window)
     if older := windows[Kind.OLDER_DEFINITION]:
         yield f"Built with an older definition: {_describe(bound, older)}. To redo all: {rebuild_command(bound)}"
     if untracked := windows[Kind.UNTRACKED]:
-        advice = " `tidebook verify --deep` compares them with their query." * bound.job.mirrors_source
+        advice = (
+            " `tidebook verify --deep --repair` checks them, and redoes those that differ." * bound.job.mirrors_source
+        )
         if bound.job.file_source:
             advice = " Backfill those whose files were corrected before the upgrade."
         yield f"Built before changes were tracked: {_describe(bound, untracked)}.{advice}"

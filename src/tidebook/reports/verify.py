@@ -1,9 +1,11 @@
 """The `verify` command: compares destinations with the ledger, and reloads the units that differ."""
 
-from collections.abc import Iterator, Sequence
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import tzinfo
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tidebook.errors import Failure, UsageError
 from tidebook.invocation.context import Invocation
@@ -12,9 +14,14 @@ from tidebook.invocation.validation import select_checked
 from tidebook.planning.units import Unit
 from tidebook.receipts import Receipt, Tally
 from tidebook.runner.bound_job import BoundJob, RunOptions
+from tidebook.runner.graph import table_graph
 from tidebook.runner.planner import JobPlanner
+from tidebook.runner.runtime import Runtime
 from tidebook.runner.selection import Selection
 from tidebook.runner.targets import is_own_receipt, open_targets
+
+if TYPE_CHECKING:
+    from tidebook.reports.deep_verify import DeepComparison
 
 
 class Difference(NamedTuple):
@@ -37,48 +44,78 @@ class Verification(NamedTuple):
     repaired: int = 0
     error: str | None = None
     """Why the job could not be checked."""
+    compared: int | None = None
+    """With `deep`, how many units were compared with their query or source."""
+    not_compared: Mapping[str, int] = {}
+    """How many were not, by reason."""
+    ignored_columns: Sequence[str] = ()
+    """The columns whose values were left out, since they differ from run to run."""
 
 
-def verify(invocation: Invocation, names: Sequence[str], repair: bool) -> list[Verification]:
-    """Verify the loads among these names, and with `repair` reload the units that differ."""
+def verify(invocation: Invocation, names: Sequence[str], repair: bool, deep: bool) -> list[Verification]:
+    """Verify the loads among these names, and with `repair` reload the units that differ.
+
+    Each job is repaired before the next is checked, so that a model is compared with inputs that are right.
+    """
     with invocation.runtime() as runtime:
-        loads = [
-            bound for bound in Selection(runtime, names, invocation.options()).listed() if bound.job.keeps_receipts
-        ]
-        found = [_try_to_compare(bound) for bound in loads]
+        loads = [one for one in Selection(runtime, names, invocation.options()).listed() if one.job.keeps_receipts]
+        if not repair:
+            return [_try_to_compare(bound, deep)[0] for bound in loads]
     calls = [
         invocation.options(entry=load.options.entry, origin=load.options.origin, zone=load.options.zone)
         for load in loads
     ]
-    return [
-        _repair(invocation, one, options) if repair and one.differences else one
-        for one, options in zip(found, calls, strict=True)
-    ]
+    return [_repair(invocation, load.job.name, options, deep) for load, options in zip(loads, calls, strict=True)]
 
 
-def _repair(invocation: Invocation, found: Verification, options: RunOptions) -> Verification:
-    job = invocation.config.job(found.job)
-    # Appended and historical rows cannot be rebuilt from the source.
-    reloadable = job.to is not None and job.write_mode not in ("append", "history")
-    units = tuple(difference.unit for difference in found.differences if difference.unit and reloadable)
+def _repair(invocation: Invocation, name: str, options: RunOptions, deep: bool) -> Verification:
+    job = invocation.config.job(name)
     with invocation.runtime() as runtime:
-        result = run_in_foreground(
-            runtime, "repair", select_checked(runtime, [job.name], replace(options, only=units, repair=True))
-        )
-        for ended in (one for one in result.jobs if not one.units and (one.message or one.waiting)):
-            runtime.log.notice(f"{ended.name}: {ended.message or ended.waiting}")
-        after = _try_to_compare(BoundJob(runtime, job, options))
-        done = set(runtime.ledger.units.list_tokens(runtime.environment, job.name)[1].values())
+        found, comparison = _try_to_compare(_bind(runtime, name, options), deep)
+        if comparison:
+            comparison.record()
+    if not found.differences:
+        return found
+    # Appended and historical rows cannot be rebuilt from the source.
+    units = [one.unit for one in found.differences if one.unit and job.write_mode not in ("append", "history")]
+    repairs = comparison.plan_repairs(units, options) if comparison else [replace(options, only=tuple(units))]
+    for one in repairs:
+        with invocation.runtime() as runtime:
+            result = run_in_foreground(runtime, "repair", select_checked(runtime, [name], replace(one, repair=True)))
+            for ended in (one for one in result.jobs if not one.units and (one.message or one.waiting)):
+                runtime.log.notice(f"{ended.name}: {ended.message or ended.waiting}")
+    with invocation.runtime() as runtime:
+        after, _ = _try_to_compare(_bind(runtime, name, options), deep)
+        done = set(runtime.ledger.units.list_tokens(runtime.environment, name)[1].values())
     # A lost unit that could not be loaded is now in neither the ledger nor the destination, and still wrong.
     left = after.differences + [lost for lost in found.differences if lost.unit and lost.unit not in done]
     return after._replace(differences=left, repaired=max(0, len(found.differences) - len(left)))
 
 
-def _try_to_compare(bound: BoundJob) -> Verification:
+def _bind(runtime: Runtime, name: str, options: RunOptions) -> BoundJob:
+    table_graph(runtime, options.invocation)  # It adds the needs that follow from the job's SQL.
+    return BoundJob(runtime, runtime.project.jobs[name], options)
+
+
+def _try_to_compare(bound: BoundJob, deep: bool) -> tuple[Verification, DeepComparison | None]:
+    mask = bound.runtime.secrets.mask
     try:
-        return _compare(bound)
+        found = _compare(bound)
+        if not deep:
+            return found, None
+        from tidebook.reports.deep_verify import DeepComparison
+
+        comparison = DeepComparison(bound)
     except (Failure, UsageError) as error:
-        return Verification(bound.job.name, bound.zone, 0, 0, [], error=bound.runtime.secrets.mask(str(error)))
+        return Verification(bound.job.name, bound.zone, 0, 0, [], error=mask(str(error))), None
+    differences = {unit.id: Difference(unit.id, unit, mask(problem)) for unit, problem in comparison.problems.items()}
+    differences |= {one.unit_id: one for one in found.differences}
+    return found._replace(
+        differences=[differences[unit_id] for unit_id in sorted(differences)],
+        compared=comparison.compared,
+        not_compared={mask(reason): count for reason, count in comparison.not_compared.items()},
+        ignored_columns=sorted(comparison.ignored_columns),
+    ), comparison
 
 
 def _compare(bound: BoundJob) -> Verification:

@@ -138,7 +138,7 @@ def _combined(cells: list[str]) -> str:
 def _query(reader: pa.RecordBatchReader, template: str) -> Iterator[tuple[Any, ...]]:
     """Run the query on a part of the rows at a time, because DuckDB reads ahead without limit."""
     for table in _tables(reader):
-        padded = _with_narrow_decimals(table) if table.num_columns else pa.table({"_unit": pa.nulls(table.num_rows)})
+        padded = with_narrow_decimals(table) if table.num_columns else pa.table({"_unit": pa.nulls(table.num_rows)})
         idle = _idle_queries(template, padded.schema)
         try:
             query = idle.pop()
@@ -149,7 +149,7 @@ def _query(reader: pa.RecordBatchReader, template: str) -> Iterator[tuple[Any, .
         yield from found
 
 
-def _with_narrow_decimals(table: pa.Table) -> pa.Table:
+def with_narrow_decimals(table: pa.Table) -> pa.Table:
     """DuckDB takes no decimal of over 38 digits, which is the type of MySQL's `sum` of big integers."""
     for place, field in enumerate(table.schema):
         if types.is_decimal256(field.type):

@@ -233,7 +233,7 @@ class Attempt:
             rebuild=self._bound.full or self._step.held_back is not None,
             is_backfill=self._bound.options.redo,
             follows_change=bool(self._bound.job.table_source)
-            and any(verdict.has(Kind.INPUT, Kind.UNBOUNDED, Kind.EDITED) for verdict in self._stale),
+            and any(verdict.has(Kind.INPUT, Kind.UNBOUNDED, Kind.EDITED, Kind.DIFFERS) for verdict in self._stale),
             shares_session=self._bound.options.session,
             compute=self._bound.compute,
             threads=self._bound.chosen_threads,

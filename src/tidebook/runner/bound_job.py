@@ -77,6 +77,8 @@ class RunOptions:
     """Rebuild the job from scratch."""
     repair: bool = False
     """`verify` has found the units damaged."""
+    audits_inputs: bool = False
+    """Compare all the rows that the job's windows read with their baselines, to find changes that no log shows."""
     recovering: BoundJob | None = None
     """The job whose failed units this one is to recover."""
 

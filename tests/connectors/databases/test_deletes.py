@@ -7,11 +7,6 @@ import re
 
 import pytest
 
-from tidebook.context import detached_context
-from tidebook.destinations.table.key_check import compare_keys_with_source
-from tidebook.invocation.context import Invocation
-from tidebook.planning.units import ALWAYS, Unit
-
 from support.databases import new_database, only
 from support.effort import seeds
 from support.project import finish
@@ -454,12 +449,15 @@ def test_old_rows_get_a_new_column_and_lose_nothing(project, jobs, source, to, c
 
 @each_engine
 def test_keys_can_be_compared_with_the_source_without_a_load(project, db, jobs, source):
-    jobs(copy="from: {connection: src, table: src, watermark: id}, to: {connection: db, table: t, key: id}")
-    source("create table src (id int)", "insert into src values (1), (2), (3)")
+    to = "{connection: db, table: t, key: id, deletes: remove}"
+    jobs(copy=f"from: {{connection: src, table: src, watermark: w}}, to: {to}")
+    source("create table src (id int, w timestamp)")
+    fill(source, "src", [(id, f"2026-01-0{id} 00:00:00") for id in (1, 2, 3)])
     project("run", "copy")
-    source("update src set id = 7 where id = 2")
-    invocation = Invocation.load(project.root)
-    with invocation.runtime() as runtime:
-        load, unit = invocation.config.job("copy").load(), Unit("copy", (), ALWAYS)
-        with detached_context(invocation.connector_context(runtime), load, unit) as context:
-            assert compare_keys_with_source(context) == ((1, ((7,),)), (1, ((2,),)))
+    source("update src set id = 0 where id = 2", "insert into src values (7, '2026-01-07 00:00:00')")
+    (job,) = project.json("verify", "--deep", status=1)
+    assert [one["problem"] for one in job["differences"]] == [
+        "it lacks 1 key (0) that the source has, and it has 1 key (2) that the source no longer has"
+    ]
+    project("verify", "--deep", "--repair")
+    assert db("select id from t order by id") == [(0,), (1,), (3,), (7,)]

@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @click.option("--repair", is_flag=True, help="Reload the units that differ.")
+@click.option("--deep", is_flag=True, help="Also recompute models, and compare keys with their source.")
 @project_options
-def verify(names: tuple[str, ...], repair: bool) -> None:
+def verify(names: tuple[str, ...], repair: bool, deep: bool) -> None:
     """Check the destinations against the ledger.
 
     The exit status is 1 if there is a difference, or a job cannot be checked.
@@ -26,7 +27,7 @@ def verify(names: tuple[str, ...], repair: bool) -> None:
     from tidebook.cli.progress import ProgressLines
 
     project = open_project(ProgressLines())
-    jobs = project.verify(*names, repair=repair)
+    jobs = project.verify(*names, repair=repair, deep=deep)
     if wants_json():
         print_json([_verification_json(job) for job in jobs])
     elif not jobs:
@@ -34,16 +35,20 @@ def verify(names: tuple[str, ...], repair: bool) -> None:
     else:
         for job in jobs:
             _print_job(job)
-            if job.differences and repair:
+            if job.differences and repair and deep:
+                click.echo(f"  To see why they were left: {project.invocation.command('why', job.job)}")
+            elif job.differences and repair:
                 click.echo(f"  To rebuild everything: {project.invocation.command('run', job.job, '--full')}")
             elif job.differences:
-                click.echo(f"  To load them again: {project.invocation.command('verify', job.job, '--repair')}")
+                again = project.invocation.command("verify", job.job, *["--deep"] * deep, "--repair")
+                click.echo(f"  To load them again: {again}")
     if any(job.differences or job.error for job in jobs):
         raise click.exceptions.Exit(1)
 
 
 def _verification_json(job: Verification) -> dict[str, Any]:
-    fields = {name: getattr(job, name) for name in ("job", "units", "rows", "repaired", "error")}
+    deep = () if job.compared is None else ("compared", "not_compared", "ignored_columns")
+    fields = {name: getattr(job, name) for name in ("job", "units", "rows", "repaired", "error", *deep)}
     return {**fields, "differences": [{"unit": found.unit_id, "problem": found.problem} for found in job.differences]}
 
 
@@ -52,7 +57,12 @@ def _print_job(job: Verification) -> None:
         click.echo(escape_controls(f"{job.job}: not checked: {job.error}"))
         return
     repaired = f", {job.repaired:,} repaired" if job.repaired else ""
+    repaired = f", {job.compared:,} compared with the source{repaired}" if job.compared else repaired
     verdict = counted(len(job.differences), "difference") if job.differences else "no difference"
     click.echo(f"{job.job}: {counted(job.units, 'unit')}, {counted(job.rows, 'row')}{repaired}, {verdict}")
     for found in job.differences:
         click.echo(escape_controls(f"  {found.unit_id}: {found.problem}"))
+    for reason, count in job.not_compared.items():
+        click.echo(escape_controls(f"  {counted(count, 'unit')} not compared: {reason}"))
+    if job.ignored_columns:
+        click.echo(escape_controls(f"  not compared, as they differ from run to run: {', '.join(job.ignored_columns)}"))

@@ -10,6 +10,10 @@ from tidebook.engines.columns import DELETED_AT, VALID_TO, find
 from tidebook.engines.opening import open_database
 from tidebook.load.modes.key_sets import KeySets
 from tidebook.load.modes.source_keys import SourceComparison
+from tidebook.load.registry import open_source
+from tidebook.receipts import DestinationState
+from tidebook.rows.column_history import ColumnHistory
+from tidebook.rows.staging import StagedRows, stage
 
 _SAMPLES = 5
 
@@ -23,7 +27,7 @@ class Keys(NamedTuple):
 
 class KeyDifference(NamedTuple):
     missing: Keys = Keys()
-    """The source has them, and the table does not. That includes rejected rows, and those that are new."""
+    """The source has them, and the table does not. Rejected rows and those past the watermark do not count."""
     extra: Keys = Keys()
     """The unit has them, and the source does not. Marked keys and closed versions do not count."""
 
@@ -49,10 +53,23 @@ def compare_keys_with_source(context: UnitContext) -> KeyDifference:
         held = f"select {keys.listed} from {table.sql} where {mine} and {is_live}"
         if not (compared := SourceComparison(context, state, keys, context.unit.window).compare(held)):
             return KeyDifference()
-        return KeyDifference(
-            missing=_keys_of(keys, compared.theirs, f"not {keys.has(table.name, is_live)}"),
-            extra=_keys_of(keys, compared.ours, f"not {keys.has(compared.theirs)}"),
-        )
+        is_missing = f"not {keys.has(table.name, is_live)}"
+        missing = _keys_of(keys, compared.theirs, is_missing)
+        extra = _keys_of(keys, compared.ours, f"not {keys.has(compared.theirs)}")
+        if missing.total and context.load.is_incremental:
+            unread = keys.store("_tidebook_unread", read_source(context, state).reader())
+            is_missing += f" and not {keys.has(unread)}"
+            missing = _keys_of(keys, compared.theirs, is_missing)
+        if missing.total and (rejects := table.rejects()).has_units and rejects.has_rows(mine):
+            accepted = keys.store("_tidebook_accepted", read_source(context, state._replace(receipts=())).reader())
+            missing = _keys_of(keys, compared.theirs, f"{is_missing} and {keys.has(accepted)}")
+        return KeyDifference(missing, extra)
+
+
+def read_source(context: UnitContext, state: DestinationState) -> StagedRows:
+    """The rows that a load would accept, if the table had these receipts."""
+    batches = open_source(context, context.load).read(context, state)
+    return stage(context, batches, state.schema, ColumnHistory(encrypted_key=state.encrypted_key))
 
 
 def _keys_of(keys: KeySets, rows: TableName, condition: str) -> Keys:

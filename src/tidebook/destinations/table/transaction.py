@@ -171,7 +171,7 @@ class DatabaseTransaction(SqlTransaction):
         if change.rows.count and self._batches_statements:
             self._to_insert.append(change)
         elif change.rows.count:
-            self._load(self.table.name, change.rows, change.unit.id)
+            _load(self.table, self.table.name, change.rows, change.unit.id)
         if change.rows.count and self.table.is_logging:
             self._log_inserted(change)
         return change.rows.tally if self.keeps_tally(change) else None
@@ -186,19 +186,7 @@ class DatabaseTransaction(SqlTransaction):
             table.recorder.record_added(_labelled(self._database, change.staged.reader(), columns, change.unit.id))
 
     def stage(self, change: Change, rows: Rows, names: Sequence[str]) -> TableName:
-        listed = self._database.quote_all([*names, UNIT])
-        shape = f"select {listed}, {2**62} as {ROW} from {self.table.sql} where 1 = 0"
-        staged = self._database.temporary("_tidebook_new", shape)
-        self._load(staged, rows, change.unit.id, numbered=True)
-        return staged
-
-    def _load(self, into: TableName, rows: Rows, unit: str, *, numbered: bool = False) -> None:
-        database, columns = self._database, pa.schema(self.table.fields(rows.schema.names))
-        if isinstance(rows, QueryResult):
-            rows.insert(into, columns, unit, numbered=numbered)
-        else:
-            assert isinstance(rows, StagedRows)
-            database.load(into, _labelled(database, rows.stream(), columns, unit, numbered=numbered))
+        return stage_rows(self.table, rows, names, change.unit.id)
 
     def flush(self, units: Collection[str]) -> None:
         database = self._database
@@ -247,6 +235,23 @@ class DatabaseTransaction(SqlTransaction):
         database.load(new, labelled)
         database.delete_matching(rejects.name, new, ["raw", UNIT])
         database.execute(f"insert into {rejects.sql} ({names}) select {names} from {database.table_sql(new)}")
+
+
+def stage_rows(table: LoadedTable, rows: Rows, names: Sequence[str], unit: str) -> TableName:
+    """Put rows in a temporary table that has these of a table's columns, `_unit` and ROW."""
+    shape = f"select {table.database.quote_all([*names, UNIT])}, {2**62} as {ROW} from {table.sql} where 1 = 0"
+    staged = table.database.temporary("_tidebook_new", shape)
+    _load(table, staged, rows, unit, numbered=True)
+    return staged
+
+
+def _load(table: LoadedTable, into: TableName, rows: Rows, unit: str, *, numbered: bool = False) -> None:
+    database, columns = table.database, pa.schema(table.fields(rows.schema.names))
+    if isinstance(rows, QueryResult):
+        rows.insert(into, columns, unit, numbered=numbered)
+    else:
+        assert isinstance(rows, StagedRows)
+        database.load(into, _labelled(database, rows.stream(), columns, unit, numbered=numbered))
 
 
 def _labelled(

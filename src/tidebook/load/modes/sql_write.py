@@ -8,6 +8,7 @@ from typing import Self
 
 import pyarrow as pa
 
+from tidebook.config.connectors import DestinationConfig
 from tidebook.config.tables import TableName
 from tidebook.engines.columns import DELETED_AT, UNIT, content, find
 from tidebook.engines.database import Database
@@ -127,18 +128,11 @@ class SqlWrite(Write):
 
     def best_by_key(self, name: str, rows: str, names: list[str], position: str) -> TableName:
         """A temporary table with one of the rows for each key: the newest, and of those the last by `position`."""
-        database, order = self.database, f"{position} desc"
-        for newest in self.table.fields([self.config.newest] if self.config.newest else []):
-            column = database.quote(newest.name)
-            order = f"{column} is null, {database.ordered(column, newest.type)} desc, {order}"
-        selected = database.quote_all([*names, UNIT])
-        place = f"row_number() over (partition by {self._exact_key} order by {order}) as _tidebook_place"
-        ranked = f"select {selected}, {place} from {rows}"
-        return database.temporary(name, f"select {selected} from ({ranked}) n where _tidebook_place = 1")
+        return best_by_key(self.table, self.config, name, rows, names, position)
 
     @property
     def _exact_key(self) -> str:
-        return ", ".join(self.database.exact(self.database.quote(column.name), column.type) for column in self.key)
+        return _exact_key(self.table, self.config)
 
     def record(self, before: Mapping[str, Tally], after: Mapping[str, Tally]) -> None:
         """Keep all receipts right, given the tallies by unit of some rows before and after a change."""
@@ -156,3 +150,22 @@ class SqlWrite(Write):
     @property
     def written(self) -> Written:
         return Written(self.held, self.has_changed, self.deleted_keys)
+
+
+def best_by_key(
+    table: Table, config: DestinationConfig, name: str, rows: str, names: list[str], position: str
+) -> TableName:
+    """See `SqlWrite.best_by_key`."""
+    database, order = table.database, f"{position} desc"
+    for newest in table.fields([config.newest] if config.newest else []):
+        column = database.quote(newest.name)
+        order = f"{column} is null, {database.ordered(column, newest.type)} desc, {order}"
+    selected = database.quote_all([*names, UNIT])
+    place = f"row_number() over (partition by {_exact_key(table, config)} order by {order}) as _tidebook_place"
+    ranked = f"select {selected}, {place} from {rows}"
+    return database.temporary(name, f"select {selected} from ({ranked}) n where _tidebook_place = 1")
+
+
+def _exact_key(table: Table, config: DestinationConfig) -> str:
+    database = table.database
+    return ", ".join(database.exact(database.quote(one.name), one.type) for one in table.fields(config.key))

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from tidebook.engines.database import Database
 
 _OF_THE_WINDOW = {"window", "business_date"}
-_OF_THE_RUN = {*SYSTEM_PARAMETERS} - {"environment", "job_config_name", *_OF_THE_WINDOW}
+OF_THE_RUN = {*SYSTEM_PARAMETERS} - {"environment", "job_config_name", *_OF_THE_WINDOW}
 _CONDITIONS = ("filter", "joined", "join_condition", "in_window", "from_window", "until_window", "time")
 
 
@@ -117,7 +117,7 @@ class Query:
     @property
     def uses_run_variables(self) -> bool:
         """Whether the job's rows may depend on which run loads them."""
-        return not self.bound.mentioned.isdisjoint({*_OF_THE_RUN, *_OF_THE_WINDOW})
+        return not self.bound.mentioned.isdisjoint({*OF_THE_RUN, *_OF_THE_WINDOW})
 
     def can_render(self, key: Key) -> bool:
         """Whether the query can be written out before a unit runs."""
@@ -150,7 +150,7 @@ class Query:
         """Whether variables have their values before a unit runs. Those of `each_row` do only in its key."""
         known = {*self.bound.scope.values, *self.bound.job.params, *dict(key), *_OF_THE_WINDOW, "env"}
         job = self.bound.job
-        return names.isdisjoint({*_OF_THE_RUN, *job.lookup}) and (names <= known or not job.each_row)
+        return names.isdisjoint({*OF_THE_RUN, *job.lookup}) and (names <= known or not job.each_row)
 
     def _kind_of(self, value: Sql, scope: Scope, key: Key) -> SlotKind:
         names = names_used([value], self.bound.values)

@@ -147,6 +147,8 @@ class WindowedReader(Reader):
 
     def _tables_to_audit(self, state: QueryState, look_for_losses: bool) -> list[str]:
         """The tables that may have changed in a way that no log shows."""
+        if self.bound.options.audits_inputs:
+            return [table.name for table in self._compared_tables(state) if table.exists]
         was_written = self._written_at(state) != state.written_at
 
         def has_lost_rows(table: InputTable) -> bool:
