@@ -58,6 +58,7 @@ nav:
       - guides/secrets.md
   - Operate and scale:
       - guides/operating.md
+      - guides/explain.md
       - guides/backups.md
       - guides/alerts.md
       - guides/serve.md

@@ -30,6 +30,7 @@ SESSIONS = [
     "guides/rows",
     "guides/types",
     "guides/backups",
+    "guides/explain",
     "guides/changes",
 ]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -60,7 +60,7 @@ def test_history_is_neither_a_difference_nor_repaired(orders):
     jobs = deep(orders, "daily", "priced", "snapshot", "sample", "--repair", status=1)
     assert {name: (job["compared"], job["repaired"]) for name, job in jobs.items()} == {
         "daily": (8, 0),
-        "priced": (0, 0),
+        "priced": (4, 0),
         "snapshot": (0, 0),
         "sample": (0, 0),
     }

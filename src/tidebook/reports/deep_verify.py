@@ -22,6 +22,7 @@ from tidebook.planning.marks import Kind, Mark, Verdict, judge
 from tidebook.planning.units import ALWAYS, Key, Unit, overlaps_any, without_date
 from tidebook.runner.bound_job import BoundJob, RunOptions
 from tidebook.runner.earlier_settings import is_restorable
+from tidebook.runner.lost_units import find_lost_units
 from tidebook.runner.planner import JobPlanner
 from tidebook.runner.refresh import refresh_marks
 from tidebook.runner.staleness import judge_units, list_marks, policy_of, verdicts_within
@@ -57,7 +58,10 @@ class DeepComparison:
         self._planner, self._builds = JobPlanner(self.bound), self._list_builds()
         self._analyses: dict[tuple[Key, str], tuple[Reads, set[str] | None]] = {}
         self._restored: dict[Unit, _Params] = {}
-        refresh_marks(self._planner, look_for_losses=True)
+        self._outranked: list[Unit] = []
+        self._lost = find_lost_units(self.bound)[0]
+        if self._builds.keys() - self._lost:
+            refresh_marks(self._planner, look_for_losses=True)
         self._verdicts, self._histories = judge_units(self.bound, everything=True), self._planner.histories_now()
         self._compare_all()
 
@@ -79,6 +83,8 @@ class DeepComparison:
 
     def _compare(self, build: Build) -> None:
         unit, job = build.unit, self._job
+        if unit in self._lost:
+            raise _NotCompared("its rows are gone from the destination")
         verdict = next(iter(verdicts_within(self._verdicts, unit)), None)
         if verdict and verdict.state == "frozen":
             self.kept.add(unit)
@@ -152,8 +158,8 @@ class DeepComparison:
             raise _NotCompared(f"it was built with another value of `{name}`")
         outer = self._runtime.connector_context(bound.unit_scope(build.unit, item.variables if item else {}))
         with detached_context(outer, self._job.load(), build.unit, basis=build.basis, zone=bound.zone) as context:
-            of_an_attempt = {"job_instance_id": -1, "idempotency_key": context.idempotency_key}
-            yield replace(context, scope=context.scope.child({**of_an_attempt, **read_lookups(context)}))
+            scope = context.scope.child({"job_instance_id": -1, "idempotency_key": context.idempotency_key})
+            yield replace(context, scope=scope.child(read_lookups(context)))
 
     # Repairing
 
@@ -161,20 +167,25 @@ class DeepComparison:
         """Mark the units that differ as stale, so that their repair is a restatement and outlasts a kill."""
         # Only a model may become empty, or lose most of its keys.
         cause = (Kind.DIFFERS, "") if self._compares_rows else (Kind.SOURCE, "`verify --deep` found other keys")
-        facts = {unit: cause for unit in self.problems.keys() - self.kept if self._job.write_mode != "history"}
+        facts = {unit: cause for unit in self._to_redo(self.problems) if self._job.write_mode != "history"}
         if facts := facts | dict.fromkeys(self.confirmed, (Kind.VERIFIED, "")):
             ledger = self._runtime.writable_ledger()
             marks = [Mark(unit.key, unit.window, ledger.now(), *fact) for unit, fact in facts.items()]
             ledger.marks.add(self._runtime.environment, self._job.name, _ORIGIN, marks)
 
     def plan_repairs(self, units: Iterable[Unit], options: RunOptions) -> list[RunOptions]:
-        """The runs that redo units, one for each set of parameter values. The kept units are left out."""
+        """The runs that redo units, one for each set of parameter values."""
         groups: dict[_Params, list[Unit]] = defaultdict(list)
-        for unit in (unit for unit in units if unit not in self.kept):
+        for unit in self._to_redo(units):
             groups[self._restored.get(unit, ())].append(unit)
         return [
             replace(options, only=(*one,), restored=dict(values), catches_up=True) for values, one in groups.items()
         ]
+
+    def _to_redo(self, differing: Iterable[Unit]) -> list[Unit]:
+        """A row that has beaten another unit's may be one of the wrong ones, so that unit is redone too."""
+        units = {*differing} - self.kept
+        return sorted((units | {*self._outranked}) - self.kept, key=lambda unit: unit.window) if units else []
 
     # Models
 
@@ -188,7 +199,8 @@ class DeepComparison:
         if ignored is None or not ignored.isdisjoint(map(str.lower, self._job.key)):
             raise _NotCompared("the clock or chance decides which rows it has")
         self.ignored_columns |= ignored
-        problem = compare_with_query(context, ignored)
+        problem, is_outranked = compare_with_query(context, ignored)
+        self._outranked += [context.unit] * is_outranked
         if not (problem and verdict and verdict.has(Kind.UNTRACKED)):
             return problem
         # Nothing tells which input has changed. If it may be a dimension, `restate` decides.

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -14,7 +15,7 @@ from tidebook.destinations.table.table import LoadedTable
 from tidebook.destinations.table.transaction import stage_rows
 from tidebook.engines.columns import content, find
 from tidebook.engines.opening import open_database
-from tidebook.load.modes.key_sets import KeySets
+from tidebook.load.modes.merge import drop_losers
 from tidebook.load.modes.sql_write import best_by_key
 from tidebook.load.sql_table import ROW
 from tidebook.rows.row_comparison import have_same_rows
@@ -22,8 +23,15 @@ from tidebook.rows.staging import StagedRows
 from tidebook.wording import counted
 
 
-def compare_with_query(context: UnitContext, ignored: Collection[str]) -> str | None:
-    """Say how a unit's rows differ from those of its query, if they do. It writes only temporary tables.
+class Compared(NamedTuple):
+    problem: str | None
+    """How the unit's rows differ from those of its query, if they do."""
+    is_outranked: bool = False
+    """The query gives a key for which another unit's row has won."""
+
+
+def compare_with_query(context: UnitContext, ignored: Collection[str]) -> Compared:
+    """Compare a unit's rows with those of its query. It writes only temporary tables.
 
     `ignored` are the lower-case names of columns whose values are not compared.
     """
@@ -38,29 +46,30 @@ def compare_with_query(context: UnitContext, ignored: Collection[str]) -> str | 
 
 def _compare(
     table: LoadedTable, config: TableDestination, unit: str, rows: StagedRows | QueryResult, ignored: Collection[str]
-) -> str | None:
-    database, names, mine = table.database, content(rows.schema).names, table.of_units([unit])
+) -> Compared:
+    database, names, stored = table.database, content(rows.schema).names, f"{table.sql} where {table.of_units([unit])}"
+    held = _count(table, stored) if table.has_units else 0
     if not rows.count:
-        held = _count(table, f"{table.sql} where {mine}")
-        return f"{counted(held, 'row')} where its query gives none" if held else None
+        return Compared(f"{counted(held, 'row')} where its query gives none" if held else None)
     for name in (name for name in names if find(table.columns, name) is None):
-        return f"its query gives a column `{name}`, which the table lacks"
+        return Compared(f"its query gives a column `{name}`, which the table lacks")
     names = [column.name for column in table.fields(names)]
-    new = stage_rows(table, rows, names, unit)
-    expected = f"{database.table_sql(new)} t"
-    if config.key:
-        keys = KeySets(table, config.key)
-        has_key = " and ".join(f"{database.quote(name)} is not null" for name in keys.names)
-        best = best_by_key(table, config, "_tidebook_latest", f"{expected} where {has_key}", names, ROW)
-        # Where another unit has the same key, that one's row may have won.
-        expected = f"{database.table_sql(best)} t where not {keys.has(table.name, f'not m.{mine}')}"
-    stored = f"{table.sql} where {mine}"
-    if (held := _count(table, stored)) != (given := _count(table, expected)):
-        return f"{counted(held, 'row')} where its query gives {given:,}"
+    new, is_outranked = stage_rows(table, rows, names, unit), False
+    if key := [column.name for column in table.fields(config.key)]:
+        has_key = " and ".join(f"{database.quote(name)} is not null" for name in key)
+        new = best_by_key(table, config, "_tidebook_latest", f"{database.table_sql(new)} where {has_key}", names, ROW)
+        new = database.prepare_join(new, table.fields(key))
+        is_outranked = drop_losers(table, new, unit, table.owners(new, key), key, config.newest, correcting=True)
+    if held != (given := _count(table, expected := database.table_sql(new))):
+        return Compared(f"{counted(held, 'row')} where its query gives {given:,}", is_outranked)
     columns = pa.schema(table.fields(name for name in names if name.lower() not in ignored))
-    listed = database.quote_all(columns.names)
-    one, other = (partial(database.read, f"select {listed} from {side}", table.columns) for side in (stored, expected))
-    return None if not listed or have_same_rows(one, other, columns) else "its values differ from those of its query"
+    if not (listed := database.quote_all(columns.names)):
+        return Compared(None, is_outranked)
+    # Both sides are read from a temporary table, since SQLite gives such a table other types.
+    copy = database.table_sql(database.temporary("_tidebook_stored", f"select {listed} from {stored}"))
+    one, other = (partial(database.read, f"select {listed} from {side}", table.columns) for side in (copy, expected))
+    is_same = have_same_rows(one, other, columns)
+    return Compared(None if is_same else "its values differ from those of its query", is_outranked)
 
 
 def _count(table: LoadedTable, rows: str) -> int:
