@@ -65,7 +65,11 @@ def test_history_is_neither_a_difference_nor_repaired(orders):
         "sample": (0, 0),
     }
     assert jobs["daily"]["not_compared"] == {"frozen: rows that it was built from are gone from `orders`": 2}
-    assert orders.totals("daily") == dict.fromkeys(range(2, 11), 10)
+    orders.db("update daily set total = 11 where day = '2026-03-02'")
+    orders.send((30, 2, 1))
+    orders.run("orders")
+    orders("verify", "daily", "--repair", status=1)
+    assert orders.totals("daily") == dict.fromkeys(range(2, 11), 10) | {2: 11}
     assert orders.db("select count(*) from priced where country = 'FI'") == [(0,)]
 
 

@@ -69,6 +69,10 @@ def test_a_unit_that_waits_is_followed_to_the_failure(orders):
     assert "Parameters: region=eu, token=***" in done
     assert "hunter2" not in shown + done
 
+    orders.jobs["other"] = f"{{{window}, params: {{shop: {{default: a, scope: key}}}}, shell: 'echo ${{shop}}'}}"
+    orders.run("other")
+    assert states(orders, "other", "-p", "shop=b") == [("08 to 10 shop=b", "due")]
+
     orders("skip", "fetch", "--start", "2026-03-09")
     assert states(orders, "fetch", "--date", "2026-03-09") == [("09", "skipped")]
     assert states(orders, "send", "--date", "2026-03-09") == [("09", "due")]
@@ -91,7 +95,7 @@ def test_kept_units_name_what_would_change_them_and_unseen_writers_are_named(ord
     assert "`cleanup` writes `customers`. It is a `sql` job" in frozen
     assert "To repeat it: tidebook backfill log --start 2026-03-03" in text(orders, "why", "log")
     assert "`rates`, which no job of the project writes. Tidebook cannot see" in text(orders, "why", "rated")
-    assert "every run repeats it, since it uses now" in text(orders, "why", "stamped", "--date", "2026-03-02").lower()
+    assert "every run repeats it, since it uses `now`" in text(orders, "why", "stamped", "--date", "2026-03-02").lower()
 
 
 def test_a_window_of_files_names_them_and_wrong_calls_are_refused(project):

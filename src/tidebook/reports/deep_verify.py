@@ -198,8 +198,8 @@ class DeepComparison:
         reads, ignored = self._analyse(context)
         if ignored is None or not ignored.isdisjoint(map(str.lower, self._job.key)):
             raise _NotCompared("the clock or chance decides which rows it has")
-        self.ignored_columns |= ignored
-        problem, is_outranked = compare_with_query(context, ignored)
+        problem, is_outranked, left_out = compare_with_query(context, ignored)
+        self.ignored_columns.update(left_out)
         self._outranked += [context.unit] * is_outranked
         if not (problem and verdict and verdict.has(Kind.UNTRACKED)):
             return problem

@@ -45,6 +45,10 @@ class JobStates:
         self._planner = JobPlanner(bound)
         self._histories = self._planner.histories_now()
         self.verdicts = judge_units(bound, everything=True)
+        self._coverage = dict(self.status.coverage)
+        if bound.options.invocation and not self.status.problem:  # `status` leaves out the values that have never run.
+            for key in self._planner.items.keys() - self._coverage.keys():
+                self._coverage[key] = defaultdict(list, {"missing": [bound.timeline.due]})
 
     @cached_property
     def tracked(self) -> TrackedInputs | None:
@@ -55,7 +59,7 @@ class JobStates:
     def stretches(self, period: Window) -> list[Stretch]:
         """The states of the units that overlap a period, oldest first."""
         whole = self.status.extent if period == ALWAYS or not self.job.window else self.bound.timeline.widen(period)
-        keys = (key for key in self.status.coverage if self.bound.unit_keys.time_of(key, ALWAYS).overlaps(period))
+        keys = (key for key in self._coverage if self.bound.unit_keys.time_of(key, ALWAYS).overlaps(period))
         found = [one for key in keys for one in self._stretches_of(key, whole)] if whole else []
         return sorted(found, key=lambda one: (one.window, one.key))
 
@@ -68,7 +72,7 @@ class JobStates:
         return _joined(iter(sorted(found)))
 
     def _describe(self, key: Key, whole: Window) -> Iterator[Stretch]:
-        bound, coverage, history = self.bound, self.status.coverage[key], self._histories.get(key, History())
+        bound, coverage, history = self.bound, self._coverage[key], self._histories.get(key, History())
         verdicts = verdicts_within(self.verdicts, Unit(self.job.name, key, whole))
         for record in (one for one in history.records if one.state != "done" and one.window.overlaps(whole)):
             if record.state == "running":
@@ -96,6 +100,7 @@ class JobStates:
                 yield Stretch(key, one.record.window, one.state, one.reason)
         yield from (Stretch(key, span.window, "done", self._why_done(key, history)) for span in history.spans)
         if self.job.window:
+            yield Stretch(key, bound.timeline.due, "due", "it has not run yet")
             yield Stretch(key, whole, "not due", "it has not ended yet, or lies before `window.start`")
 
     def _error_of(self, attempt_id: int | None) -> str:
@@ -108,6 +113,8 @@ class JobStates:
         job = self.job
         if job.window or job.lists_files:
             return ""
+        if self.bound.unit_keys.is_dated:
+            return "it has no window, so each run for its date repeats it"
         version = self._planner.input_versions.get(key)
         if version and version.startswith(INPUTS_VERSION_PREFIX) and version == history.spans[-1].version:
             return "its SQL, its parameters and the rows that it reads are unchanged, so runs skip it"
@@ -143,8 +150,10 @@ class JobStates:
 
     def notes(self) -> list[str]:
         """What holds for the job as a whole."""
-        problem = [f"It cannot run. {self.status.problem}"] if self.status.problem else []
-        found = (*problem, *self.status.notices, *self.status.questions.values(), *self.blind_spots())
+        status = self.status
+        notices = [f"It cannot run. {status.problem}"] if status.problem else []
+        notices += (notice for notice in status.notices if not (status.problem and status.problem in notice))
+        found = (*notices, *status.questions.values(), *self.blind_spots())
         return [self._runtime.secrets.mask(text) for text in dict.fromkeys(found)]
 
     def blind_spots(self) -> Iterator[str]:

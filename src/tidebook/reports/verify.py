@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import tzinfo
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,10 +16,15 @@ from tidebook.planning.units import Unit
 from tidebook.receipts import Receipt, Tally
 from tidebook.runner.bound_job import BoundJob, RunOptions
 from tidebook.runner.graph import table_graph
+from tidebook.runner.lost_units import find_lost_units
 from tidebook.runner.planner import JobPlanner
+from tidebook.runner.refresh import refresh_marks
 from tidebook.runner.runtime import Runtime
 from tidebook.runner.selection import Selection
+from tidebook.runner.staleness import judge_units, verdicts_within
+from tidebook.runner.suggested_commands import backfill_command
 from tidebook.runner.targets import is_own_receipt, open_targets
+from tidebook.wording import counted
 
 if TYPE_CHECKING:
     from tidebook.reports.deep_verify import DeepComparison
@@ -74,10 +80,11 @@ def _repair(invocation: Invocation, name: str, options: RunOptions, deep: bool) 
         found, comparison = _try_to_compare(_bind(runtime, name, options), deep)
         if comparison:
             comparison.record()
-    if not found.differences:
-        return found
-    # Appended and historical rows cannot be rebuilt from the source.
-    units = [one.unit for one in found.differences if one.unit and job.write_mode not in ("append", "history")]
+        if not found.differences:
+            return found
+        # Appended and historical rows cannot be rebuilt from the source.
+        units = [one.unit for one in found.differences if one.unit and job.write_mode not in ("append", "history")]
+        units = _without_frozen(_bind(runtime, name, options), units)
     repairs = comparison.plan_repairs(units, options) if comparison else [replace(options, only=tuple(units))]
     for one in repairs:
         with invocation.runtime() as runtime:
@@ -90,6 +97,21 @@ def _repair(invocation: Invocation, name: str, options: RunOptions, deep: bool) 
     # A lost unit that could not be loaded is now in neither the ledger nor the destination, and still wrong.
     left = after.differences + [lost for lost in found.differences if lost.unit and lost.unit not in done]
     return after._replace(differences=left, repaired=max(0, len(found.differences) - len(left)))
+
+
+def _without_frozen(bound: BoundJob, units: list[Unit]) -> list[Unit]:
+    """To redo a frozen unit could destroy what is left of it. A unit that is lost has nothing left."""
+    with suppress(Failure):  # The repair reports it.
+        refresh_marks(JobPlanner(bound), look_for_losses=True)
+    verdicts, lost = judge_units(bound, everything=True), find_lost_units(bound)[0]
+    frozen = {unit: one for unit in {*units} - lost for one in verdicts_within(verdicts, unit) if one.state == "frozen"}
+    if frozen:
+        unit = min(frozen)
+        bound.runtime.log.notice(
+            f"{bound.job.name}: the repair leaves {counted(len(frozen), 'frozen unit')}, such as {unit.id}: "
+            f"{frozen[unit].reason}. To redo that one anyway: {backfill_command(bound, unit.window, unit.key)}"
+        )
+    return [unit for unit in units if unit not in frozen]
 
 
 def _bind(runtime: Runtime, name: str, options: RunOptions) -> BoundJob:

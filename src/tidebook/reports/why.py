@@ -95,15 +95,15 @@ class _Explainer:
     def explain(self) -> Why:
         bound, name = self._bound, self._bound.job.name
         job, has_date = self._states[name], "business_date" in bound.options.invocation
-        is_one_date = has_date and bound.unit_keys.is_dated
-        stretches = job.stretches(bound.within or ALWAYS)
-        groups = _group(one for one in stretches if not is_one_date or bound.unit_keys.is_own(one.key))
+        stretches, unit_keys = job.stretches(bound.within or ALWAYS), bound.unit_keys
+        asked = {pair for pair in unit_keys.fixed.items() if pair[0] in bound.options.invocation}
+        groups = _group(one for one in stretches if asked <= {*one.key})
         # An overview does not follow what is done. The latest ranges matter most.
         is_overview = not has_date and sum(self._count(job, group) for group in groups) > 1
         followed = {*[group for group in groups if not is_overview or group[0].state != "done"][-_FOLLOWED:]}
         ranges = [self._follow(job, group, ()) if group in followed else self._describe(job, group) for group in groups]
         notes = {name: job.notes()} | {other: self._states[other].notes() for other in self._shown}
-        if has_date and not (bound.job.window or is_one_date):
+        if has_date and not (bound.job.window or unit_keys.is_dated):
             notes[name].append("It has no window, so the date makes no difference.")
         return Why(name, ranges, {name: found for name, found in notes.items() if found})
 

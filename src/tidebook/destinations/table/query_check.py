@@ -28,6 +28,8 @@ class Compared(NamedTuple):
     """How the unit's rows differ from those of its query, if they do."""
     is_outranked: bool = False
     """The query gives a key for which another unit's row has won."""
+    left_out: Collection[str] = ()
+    """The columns whose values were not compared."""
 
 
 def compare_with_query(context: UnitContext, ignored: Collection[str]) -> Compared:
@@ -62,14 +64,15 @@ def _compare(
         is_outranked = drop_losers(table, new, unit, table.owners(new, key), key, config.newest, correcting=True)
     if held != (given := _count(table, expected := database.table_sql(new))):
         return Compared(f"{counted(held, 'row')} where its query gives {given:,}", is_outranked)
-    columns = pa.schema(table.fields(name for name in names if name.lower() not in ignored))
+    left_out = [name for name in names if name.lower() in ignored]
+    columns = pa.schema(table.fields(name for name in names if name not in left_out))
     if not (listed := database.quote_all(columns.names)):
-        return Compared(None, is_outranked)
+        return Compared(None, is_outranked, left_out)
     # Both sides are read from a temporary table, since SQLite gives such a table other types.
     copy = database.table_sql(database.temporary("_tidebook_stored", f"select {listed} from {stored}"))
     one, other = (partial(database.read, f"select {listed} from {side}", table.columns) for side in (copy, expected))
     is_same = have_same_rows(one, other, columns)
-    return Compared(None if is_same else "its values differ from those of its query", is_outranked)
+    return Compared(None if is_same else "its values differ from those of its query", is_outranked, left_out)
 
 
 def _count(table: LoadedTable, rows: str) -> int:

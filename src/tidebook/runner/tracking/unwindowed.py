@@ -14,6 +14,7 @@ from tidebook.runner.tracking.queries import digest
 from tidebook.runner.tracking.reader import Reader
 from tidebook.runner.tracking.state import QueryState
 from tidebook.runner.tracking.window_queries import WindowQueries
+from tidebook.sql.reads import UNPARSED
 from tidebook.sql.references import find_volatile
 from tidebook.templates import Scope, Sql
 
@@ -56,7 +57,7 @@ class UnwindowedReader(Reader):
         job, reads = self.job, state.reads
         shaping = (sql.source for sql in templates([job.derive, job.rules]))
         if varies := reads.varies or next(filter(None, (find_volatile(sql, "duckdb") for sql in shaping)), None):
-            return f"it uses {varies}"
+            return f"it uses {varies}" if varies == UNPARSED else f"it uses `{varies}`"
         if job.each_row or job.lookup or self.query.uses_run_variables:
             return "it uses variables that differ from run to run"
         if not job.mirrors_source and (job.write_mode != "merge" or job.is_incremental):
