@@ -160,6 +160,20 @@ class Comparison:
                         gone |= queries.reaching_oldest(table.stored.sql, list(inputs))
                 self._mark(Kind.GONE, read, (series[n] for n in gone))
 
+    def find_lost_joined_history(self, had_rows: Collection[Unit]) -> None:
+        """Like `find_lost_history`, for the tables that only a join ties to the window.
+
+        Retention shows as oldest windows that match no row. The window after those may have lost some of its rows.
+        """
+        for place, read in enumerate(self._reads):
+            if not (read.joined and had_rows and (table := self._tables[read.table]).may_drop_old_rows()):
+                continue
+            for series, _ in self._queries(read):
+                inputs = {unit: self.baselines[unit].inputs for unit in series if unit in had_rows}
+                units = [unit for unit, found in inputs.items() if any(one.rows for one in found)]
+                empty = next((n for n, unit in enumerate(units) if inputs[unit][place].rows), len(units))
+                self._mark(Kind.GONE, read, units[: empty + 1] if empty or table.missing > 0 else ())
+
     def _has_other_oldest(self, read: Read, queries: WindowQueries) -> bool:
         table = self._tables[read.table].stored.sql
         return not read.time or queries.find_oldest(table) != self._state.oldest.get(_oldest_key(read))

@@ -123,6 +123,7 @@ class WindowedReader(Reader):
         """The marks for finished units whose new baselines cannot be compared with any earlier ones."""
         if not (old := self.state):
             new.find_lost_history(units.with_rows)
+            new.find_lost_joined_history(units.with_rows)
             yield from (Mark(unit.key, unit.window, at, Kind.UNTRACKED) for unit in units.finished)
             return
         # Only the earlier query can tell which windows have lost rows since they were built.
