@@ -70,7 +70,7 @@ def one_of_each(project, warehouse):
         date = f"2026-03-0{day}"
         project.add_order(day)
         project.write(f"stock/{date}.csv", f"day,items\n{date},{day}\n")
-        project.write(f"visits/{date}.csv", f"seen,pages\n{date} 06:00:00,1\n{date} 18:00:00,2\n")
+        project.write(f"visits/{date}.csv", f"seen,order_id,pages\n{date} 06:00:00,{day},1\n{date} 18:00:00,{day},2\n")
         if day == 5:
             change_source(project, "update orders set day = '2026-03-03', version = 6 where id = 20")
         project("run", "orders", day=day + 1)

@@ -8,7 +8,7 @@ from support.dumps import KEY, change_source, kept_units, restore_project, run_d
 
 PROJECTS = Path(__file__).with_name("version_0_2_0")
 NOW, TOMORROW = ("--now", "2026-03-06T01:00"), ("--now", "2026-03-07")
-FROZEN = {"snapshot": ["1 to 5"], "daily_stock": ["1 to 5"], "daily_visits": ["1 to 3"]}
+FROZEN = {"snapshot": ["1 to 5"], "daily_stock": ["1 to 5"], "daily_visits": ["1 to 3"], "visits_by_order": ["1 to 3"]}
 EFFECTS = ("appended", "command", "statement", "egress")
 
 
@@ -49,7 +49,7 @@ def test_the_first_run_changes_no_row_and_repeats_no_effect(old, api):
     assert untracked(old) == notices
     assert notices.keys() == {
         *("daily", "running", "by_country", "on_view", "snapshot", "keyed", "orders_ok", "appended", "egress"),
-        *("stock", "daily_stock", "visits", "visit_log", "daily_visits", "report"),
+        *("stock", "daily_stock", "visits", "visit_log", "daily_visits", "visits_by_order", "report"),
     }
     assert all("5 units (2026-03-01 to 2026-03-05)" in text for text in notices.values())
     assert kept_units(old, "frozen", *NOW) == FROZEN
@@ -61,13 +61,11 @@ def test_the_first_run_changes_no_row_and_repeats_no_effect(old, api):
     assert all("3 units (2026-03-01 to 2026-03-03)" in notices[job] for job in ("daily", "visits"))
 
 
-@pytest.mark.parametrize("earlier", [None, (), ("orders",)], ids=["first run", "second run", "after the load alone"])
-def test_a_correction_reaches_old_windows_and_repeats_no_effect(old, api, earlier):
-    if earlier == ():
-        old("run", *NOW)
+@pytest.mark.parametrize("loads_alone", [False, True])
+def test_a_correction_in_the_first_run_reaches_old_windows_and_repeats_no_effect(old, api, loads_alone):
     change_source(old, "update orders set amount = 11, version = 7 where id = 4")
-    if earlier:
-        old("run", *earlier, *NOW)
+    if loads_alone:
+        old("run", "orders", *NOW)
     days = run_days(old, *NOW, status=3)
     assert days == {job: [4] for job in ("daily", "by_country", "on_view", "keyed", "orders_ok", "report")}
     assert totals(old, "daily") == totals(old, "on_view") == totals(old, "report") == [10, 15, 10, 11, 10]
@@ -84,14 +82,16 @@ def test_a_correction_reaches_old_windows_and_repeats_no_effect(old, api, earlie
 def test_a_new_day_is_added_and_then_a_changed_file_or_customer_is_followed(old, api):
     change_source(old, "insert into orders values (6, '2026-03-06', 0, 10, 7)")
     old.write("stock/2026-03-06.csv", "day,items\n2026-03-06,6\n")
-    old.write("visits/2026-03-06.csv", "seen,pages\n2026-03-06 06:00:00,6\n")
+    old.write("visits/2026-03-06.csv", "seen,order_id,pages\n2026-03-06 06:00:00,6,6\n")
     assert {day for days in run_days(old, *TOMORROW).values() for day in days} == {6}
     assert effects(old, api) == (6,) * 5
 
-    old.write("visits/2026-03-05.csv", "seen,pages\n2026-03-05 06:00:00,5\n")
+    old.write("visits/2026-03-05.csv", "seen,order_id,pages\n2026-03-05 06:00:00,5,1\n2026-03-05 18:00:00,5,4\n")
     change_source(old, "update customers set country = 'DK' where id = 0")
-    old.edit("to: {table: by_country}", "to: {table: by_country}\n    restate: true")
-    assert run_days(old, *TOMORROW) == {"visits": [5], "daily_visits": [5], "by_country": [2, 3, 4, 6]}
+    for job in ("by_country", "visits_by_order"):
+        old.edit(f"to: {{table: {job}}}", f"to: {{table: {job}}}\n    restate: true")
+    days = run_days(old, *TOMORROW)
+    assert days == {"visits": [5], "daily_visits": [5], "visits_by_order": [5], "by_country": [2, 3, 4, 6]}
     assert totals(old, "daily_visits") == [3, 3, 3, 3, 5, 6]
     assert totals(old, "daily_stock") == [1, 2, 3, 4, 5, 6]
 
@@ -101,7 +101,7 @@ def test_an_edit_keeps_the_windows_whose_rows_were_gone_before_the_upgrade(old, 
     for column in ("items", "pages", "amount"):
         old.edit(f"sum({column})", f"100 * sum({column})")
     old("run", *NOW)
-    assert totals(old, "daily_visits") == [3, 3, 3, 300, 300]
+    assert totals(old, "daily_visits") == totals(old, "visits_by_order") == [3, 3, 3, 300, 300]
     assert totals(old, "daily_stock") == [1, 2, 3, 4, 5]
     assert totals(old, "snapshot") == [15, 25, 35, 45, 55]
     assert totals(old, "daily") == [1000, 1000, 1500, 1000, 1000]

@@ -86,9 +86,16 @@ jobs:
         select ${window.start.date} as day, sum(pages) as total from visits
         where seen >= ${window.start} and seen < ${window.end}
     to: {table: daily_visits}
+  visits_by_order:
+    window: *days
+    from:
+      sql: |
+        select day, sum(pages) as total from orders join visits on visits.order_id = orders.id
+        where day = ${window.start.date} group by day
+    to: {table: visits_by_order}
   retention:
     window: *days
-    needs: daily_visits
+    needs: [daily_visits, visits_by_order]
     sql: delete from visits where seen < ${window.end}::timestamp - interval '60 hours'
 
   report:

@@ -22,8 +22,8 @@ CREATE TABLE attempts (
     row_count BIGINT,
     rejected BIGINT
 );
-INSERT INTO "attempts" VALUES(1,1,1,1,-2305843009213693952,2305843009213693952,1,'1e67b9736d70d542982e9511','load','new','2026-03-06 00:00:00',-1,-1,'{}','{}','SUCCESS',1772755243145984,1772755243958182,NULL,1,0);
-INSERT INTO "attempts" VALUES(2,1,2,2,-2305843009213693952,2305843009213693952,1,'e0332d78438e925244167745','load','new','2026-03-06 00:00:00',-1,-1,'{}','{}','SUCCESS',1772755243974076,1772755244058182,NULL,1,0);
+INSERT INTO "attempts" VALUES(1,1,1,1,-2305843009213693952,2305843009213693952,1,'0162e13782fbf2e2eca687d9','load','new','2026-03-06 00:00:00',-1,-1,'{}','{}','SUCCESS',1772755230592209,1772755231074727,NULL,1,0);
+INSERT INTO "attempts" VALUES(2,1,2,2,-2305843009213693952,2305843009213693952,1,'2939b008d4a0375eb924bbc8','load','new','2026-03-06 00:00:00',-1,-1,'{}','{}','SUCCESS',1772755231090353,1772755231156000,NULL,1,0);
 CREATE TABLE batches (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     environment TEXT NOT NULL,
@@ -94,7 +94,7 @@ INSERT INTO "notes" VALUES('views','check_constraint_summary','9516c8c78e869617'
 INSERT INTO "notes" VALUES('views','check_constraint_detail','bd0109f3bbfd7c90');
 INSERT INTO "notes" VALUES('views','recon_summary','1af3473d4133d10c');
 INSERT INTO "notes" VALUES('views','recon_detail','5651ba39f3b838ec');
-INSERT INTO "notes" VALUES('fresh/default/payouts','token','1772755244059222');
+INSERT INTO "notes" VALUES('fresh/default/payouts','token','1772755231156845');
 CREATE TABLE outbox (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     job TEXT NOT NULL,
@@ -120,7 +120,7 @@ CREATE TABLE runs (
     -- 1 until the process that is to do the run has taken it up.
     reserved INTEGER NOT NULL DEFAULT 0
 );
-INSERT INTO "runs" VALUES(1,'run','token payouts','default','SUCCESS',1772755200000000,1772755242588879,1772755244061847,1772755302588879,'host/1',21947,NULL,NULL,'{"params": {}, "within": null, "threads": null, "keys": {}, "redo": false, "full": false, "stages": [], "session": false, "group": null}',0);
+INSERT INTO "runs" VALUES(1,'run','token payouts','default','SUCCESS',1772755200000000,1772755230270335,1772755231157782,1772755290270335,'host/1',7766,NULL,NULL,'{"params": {}, "within": null, "threads": null, "keys": {}, "redo": false, "full": false, "stages": [], "session": false, "group": null}',0);
 CREATE TABLE schedules (
     environment TEXT NOT NULL,
     name TEXT NOT NULL,
@@ -187,8 +187,8 @@ CREATE TABLE steps (
     ended_at BIGINT,
     message TEXT
 );
-INSERT INTO "steps" VALUES(1,1,NULL,'job','token','default','520708b35ed0a751240ef085df97563c',0,'','2026-03-06 00:00:00','{}','SUCCESS',1772755242595746,1772755243963970,NULL);
-INSERT INTO "steps" VALUES(2,1,NULL,'job','payouts','default','174b0a811416f76071681cb720a50b94',0,'','2026-03-06 00:00:00','{}','SUCCESS',1772755243964373,1772755244059916,NULL);
+INSERT INTO "steps" VALUES(1,1,NULL,'job','token','default','520708b35ed0a751240ef085df97563c',0,'','2026-03-06 00:00:00','{}','SUCCESS',1772755230271552,1772755231080826,NULL);
+INSERT INTO "steps" VALUES(2,1,NULL,'job','payouts','default','174b0a811416f76071681cb720a50b94',0,'','2026-03-06 00:00:00','{}','SUCCESS',1772755231081445,1772755231157473,NULL);
 CREATE TABLE units (
     series_id BIGINT NOT NULL,
     window_start BIGINT NOT NULL,
@@ -211,8 +211,8 @@ CREATE TABLE units (
     PRIMARY KEY (series_id, window_start, window_end),
     CHECK (window_start < window_end)
 );
-INSERT INTO "units" VALUES(1,-2305843009213693952,2305843009213693952,'done',1,1,0,NULL,1772755200000000,1772755243145984,1772755243958182,1772755243958182,'1e67b9736d70d542982e9511','{"layout":"with no window as replace","params":{}}',NULL,1,'a42781:23ad3b174103be89',NULL);
-INSERT INTO "units" VALUES(2,-2305843009213693952,2305843009213693952,'done',1,2,0,NULL,1772755200000000,1772755243974076,1772755244058182,1772755244058182,'e0332d78438e925244167745','{"layout":"with no window as merge by id","params":{}}',NULL,1,'a42781:7c6e69ce44202d2f',NULL);
+INSERT INTO "units" VALUES(1,-2305843009213693952,2305843009213693952,'done',1,1,0,NULL,1772755200000000,1772755230592209,1772755231074727,1772755231074727,'0162e13782fbf2e2eca687d9','{"layout":"with no window as replace","params":{}}',NULL,1,'a42781:553950c55d0f1f15',NULL);
+INSERT INTO "units" VALUES(2,-2305843009213693952,2305843009213693952,'done',1,2,0,NULL,1772755200000000,1772755231090353,1772755231156000,1772755231156000,'2939b008d4a0375eb924bbc8','{"layout":"with no window as merge by id","params":{}}',NULL,1,'a42781:7c6e69ce44202d2f',NULL);
 CREATE INDEX runs_running ON runs (id) WHERE status = 'RUNNING';
 CREATE INDEX steps_of_run ON steps (run_id);
 CREATE INDEX steps_by_name ON steps (name, id);

@@ -1,0 +1,17 @@
+CREATE TABLE _tidebook_receipts(format BIGINT, table_name VARCHAR, unit VARCHAR, job VARCHAR, unit_key VARCHAR, window_start BIGINT, window_end BIGINT, environment VARCHAR, token VARCHAR, pulled_rows BIGINT, pulled_checksum VARCHAR, held_rows BIGINT, held_checksum VARCHAR, watermark VARCHAR, as_of BIGINT, began_at BIGINT, changed_at BIGINT, basis VARCHAR, "version" VARCHAR);
+INSERT INTO "_tidebook_receipts" VALUES('1','orders','orders/2026-01-01T00:00:00Z','orders','','1767225600000000','1767312000000000','default','3b7446b8de733e7f0f29baef','4','a42781:d03925ecb3e06d41','4','a42781:d03925ecb3e06d41',NULL,'1772755200000000','1772755223547863','1772755224346752','{"layout":"with a window as replace","params":{}}',NULL);
+INSERT INTO "_tidebook_receipts" VALUES('1','orders','orders/2026-01-03T00:00:00Z','orders','','1767398400000000','1767484800000000','default','bb0584905ac359ebb8bac989','4','a42781:45dd64830e511517','4','a42781:45dd64830e511517',NULL,'1772755200000000','1772755223552065','1772755224384471','{"layout":"with a window as replace","params":{}}',NULL);
+INSERT INTO "_tidebook_receipts" VALUES('1','orders','orders/2026-01-02T00:00:00Z','orders','','1767312000000000','1767398400000000','default','04a4161d3daa08484bd535d4','4','a42781:993da9c0a1e4b239','4','a42781:993da9c0a1e4b239',NULL,'1772755200000000','1772755223549471','1772755224408544','{"layout":"with a window as replace","params":{}}',NULL);
+CREATE TABLE orders(id BIGINT, "day" DATE, amount BIGINT, _unit VARCHAR);
+INSERT INTO "orders" VALUES('3','2026-01-01','30','orders/2026-01-01T00:00:00Z');
+INSERT INTO "orders" VALUES('6','2026-01-01','60','orders/2026-01-01T00:00:00Z');
+INSERT INTO "orders" VALUES('9','2026-01-01','90','orders/2026-01-01T00:00:00Z');
+INSERT INTO "orders" VALUES('12','2026-01-01','120','orders/2026-01-01T00:00:00Z');
+INSERT INTO "orders" VALUES('2','2026-01-03','20','orders/2026-01-03T00:00:00Z');
+INSERT INTO "orders" VALUES('5','2026-01-03','50','orders/2026-01-03T00:00:00Z');
+INSERT INTO "orders" VALUES('8','2026-01-03','80','orders/2026-01-03T00:00:00Z');
+INSERT INTO "orders" VALUES('11','2026-01-03','110','orders/2026-01-03T00:00:00Z');
+INSERT INTO "orders" VALUES('1','2026-01-02','10','orders/2026-01-02T00:00:00Z');
+INSERT INTO "orders" VALUES('4','2026-01-02','40','orders/2026-01-02T00:00:00Z');
+INSERT INTO "orders" VALUES('7','2026-01-02','70','orders/2026-01-02T00:00:00Z');
+INSERT INTO "orders" VALUES('10','2026-01-02','100','orders/2026-01-02T00:00:00Z');
