@@ -128,7 +128,7 @@ def test_a_new_context_column_shows_at_once_and_reaches_other_clients_with_the_n
 
 
 def test_each_attempt_keeps_its_own_context_where_the_unit_is_shared(project):
-    project.configure("context: {system: crm}\njobs: {j: {from: {sql: select 1 as n}, to: {table: t}}}")
+    project.configure("context: {system: crm}\njobs: {j: {from: {sql: select random() as n}, to: {table: t}}}")
     project("run")
     project("run", "-p", "system=erp")
     assert project.rows("select system from job_info order by job_instance_id", "--ledger") == [("crm",), ("erp",)]

@@ -23,11 +23,9 @@ def test_a_model_in_a_file_follows_the_load_that_it_reads(project):
     assert project.rows("select n from model") == [(1,), (1,)]
 
     project.write("m.sql", "select 1,\n  nope\nfrom raw where day = ${window.start.date}")
-    assert "model: it was edited" in project("run", *NOW).err
-    assert "edited" not in project("run", *NOW).err
-    failed = project("run", "model", "--full", *NOW, status=1).err
-    assert "(SQL in m.sql:2)" in failed
-    assert "stays as it was" in failed
+    assert "(SQL in m.sql:2)" in project("run", *NOW, status=1).err
+    assert "(SQL in m.sql:2)" in project("run", "model", "--full", *NOW, status=1).err
+    assert project.rows("select n from model") == [(1,), (1,)]
 
 
 @pytest.mark.parametrize(

@@ -90,8 +90,7 @@ class DestinationSuite(ModeTests, TypeTests):
         two_days(load)
         load.run()
         load.project.lose_ledger()
-        load.deliver(1, {"id": 9, "v": "would show a second read"})
-        load.run()
+        assert "load: nothing to do" in load.run().text
         assert load.rows("id", "v") == BOTH
         load.verify()
 
@@ -204,10 +203,10 @@ class DestinationSuite(ModeTests, TypeTests):
         file = load.project.root / "tidebook.yml"
         file.write_text(file.read_text().replace('"load":', '"renamed":'))
         load.project("rename", "load", "renamed")
-        load.deliver(1, *SECOND, {"id": 102})
-        load.project("run")
+        assert "renamed: nothing to do" in load.project("run").text
         load.project("verify")
         assert (load.rows("id", "v"), rejected(load)) == (BOTH[:2], [101])
+        load.deliver(1, *SECOND, {"id": 102})
         load.project("backfill", "renamed", "--start", "2026-01-01", "--end", "2026-01-01")
         assert (load.rows("id", "v"), rejected(load)) == (BOTH[2:], [102])
 

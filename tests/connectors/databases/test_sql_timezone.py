@@ -102,16 +102,16 @@ def test_a_job_that_was_built_in_utc_keeps_it_until_sql_timezone_is_set(project,
 
 
 @only("duckdb")
-def test_setting_sql_timezone_redoes_nothing_and_keeps_a_watermark(project, db, jobs, sales):
+def test_another_sql_timezone_rebuilds_a_model_and_keeps_a_watermark(project, db, jobs, sales):
     daily = model("select ${window.start.date} as day", "daily", ", window: {start: 2026-03-01, end: 2026-03-02}")
     latest = "from: {connection: db, table: sales, watermark: sold}, to: {table: latest}"
     jobs(daily=daily, latest=latest)
     project("run")
     db("delete from sales where id = 1")
     jobs(daily=f"{daily}, sql_timezone: Asia/Tokyo", latest=f"{latest}, sql_timezone: Asia/Tokyo")
-    tokens = db("select token from _tidebook_receipts where job = 'daily'")
-    assert "edited" not in project("run").text
-    assert db("select token from _tidebook_receipts where job = 'daily'") == tokens
+    said = project("run").text
+    assert "daily: it was edited, so 2 units had to be rebuilt" in said
+    assert "latest: it was edited" not in said
     assert project.rows("select id from latest order by 1") == [(1,), (2,)]
 
 

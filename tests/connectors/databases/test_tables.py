@@ -201,10 +201,9 @@ def test_receipts_as_the_first_release_wrote_them_are_read_and_newer_ones_refuse
 def test_spellings_of_one_table_share_its_receipts(project, db, jobs):
     schema = {"postgresql": "public", "mysql": db.url.rpartition("/")[2]}.get(db.dialect, "main")
     deliver(project, 1, {"id": 1})
-    for table in ("Things", f"{schema}.THINGS"):
+    for table, said in (("Things", "1 unit to do"), (f"{schema}.THINGS", "nothing to do")):
         jobs(load=daily(table=table, days=1))
-        project("run", "load")
-        deliver(project, 1, {"id": 2})
+        assert said in project("run", "load").text
     assert db("select id from things") == [(1,)]
 
 

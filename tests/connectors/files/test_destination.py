@@ -97,6 +97,7 @@ def test_a_receipt_of_the_first_release_still_opens(daily):
     [manifest] = (daily.root / "out/_tidebook").glob("*/*.json")
     assert manifest.relative_to(daily.root).as_posix() == FIRST_NAME
     manifest.write_text(FIRST_RELEASE)
+    daily.lose_ledger()
     shutil.rmtree(daily.root / "in")
     daily("run")
     daily("verify")

@@ -41,8 +41,8 @@ class Load:
         return self.project("run", "load", status=1).text
 
     def notices(self):
-        """What `status` says about the job."""
-        return self.project.json("status")["jobs"][0]["notices"]
+        """What `status` says about the job, except that it was edited."""
+        return [one for one in self.project.json("status")["jobs"][0]["notices"] if "older definition" not in one]
 
     def _open(self):
         return duckdb.connect(self.project.root / "warehouse.duckdb", read_only=True).execute("set TimeZone = 'UTC'")
