@@ -72,6 +72,36 @@ def test_changes_and_edits_are_followed_through_views(orders):
     assert orders.totals("daily")[4] == 20
 
 
+@pytest.mark.parametrize("total", ["sum(amount) as renamed", "'text' as total"])
+def test_a_column_that_an_edit_drops_or_retypes_does_so_in_the_models_that_pass_it_on(orders, total):
+    orders.model("daily", DAILY)
+    orders.model("later", "select * from daily where day = ${window.start.date}")
+    orders.model("whole", "select * from daily", window="")
+    orders.run()
+    orders.model("daily", DAILY.replace("sum(amount) as total", total))
+    orders.run()
+    daily, later, whole = (orders.db(f"select * exclude _unit from {name} order by 1") for name in [*orders.jobs][2:])
+    assert daily == later == whole
+
+
+def test_an_edit_drops_a_column_of_a_model_that_removes_keys(orders):
+    sql, keyed = f"select id, amount, note from orders where {IN_WINDOW}", "key: id, deletes: remove"
+    orders.model("copy", sql, to=keyed)
+    orders.run()
+    orders.model("copy", sql.replace(", note", ""), to=keyed)
+    orders.run()
+    assert orders.db("select * exclude _unit from copy where id = 3") == [(3, 10)]
+
+
+@pytest.mark.parametrize("to", ["", "key: id, deletes: remove"])
+def test_a_model_with_no_window_becomes_empty_when_its_rows_no_longer_match(orders, to):
+    orders.model("open", "select id from orders where id < 3 and amount > 0", to=to, window="")
+    orders.run()
+    orders.send((1, 1, 0), (2, 2, 0))
+    orders.run()
+    assert orders.db("select * from open") == []
+
+
 def test_comments_and_formatting_are_no_edit(orders):
     orders.model("daily", DAILY)
     orders.model("whole", "select sum(amount) as total from orders", window="")
@@ -174,9 +204,10 @@ def test_a_window_in_grace_still_repeats_the_commands_that_need_it(orders):
 
 
 def test_a_row_that_is_joined_to_itself_is_found_when_it_leaves(orders):
-    sums = "(select customer, placed, sum(amount) over (order by placed) as amount from orders)"
+    sums = "(select placed, sum(amount) over (order by placed) as amount from orders)"
     both = " and ".join(IN_WINDOW.replace("placed", f"{alias}.placed") for alias in "ab")
-    orders.model("pairs", f"select a.amount from {sums} a join {sums} b using (customer) where {both}", "restate: true")
+    sql = f"select a.amount + b.amount as total from {sums} a join {sums} b using (placed) where {both}"
+    orders.model("pairs", sql, "restate: true")
     orders.run()
     orders.send((10, 12, 10))
     orders.run()

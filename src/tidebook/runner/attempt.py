@@ -12,7 +12,7 @@ from functools import cached_property, partial
 from typing import TypeAlias, TypeVar
 
 from tidebook.config.sql_files import with_sql_location
-from tidebook.context import Item, StopSignal
+from tidebook.context import INPUTS_VERSION_PREFIX, Item, StopSignal
 from tidebook.errors import Conflict, Failure, Stopped, TidebookError, Transient
 from tidebook.ledger.claims import Claim, ClaimRequest, Held, HeldBack
 from tidebook.ledger.notes import unit_owner
@@ -233,7 +233,10 @@ class Attempt:
             rebuild=self._bound.full or self._step.held_back is not None,
             is_backfill=self._bound.options.redo,
             follows_change=bool(self._bound.job.table_source)
-            and any(verdict.has(Kind.INPUT, Kind.UNBOUNDED, Kind.EDITED, Kind.DIFFERS) for verdict in self._stale),
+            and (
+                (self._item.version or "").startswith(INPUTS_VERSION_PREFIX)
+                or any(verdict.has(Kind.INPUT, Kind.UNBOUNDED, Kind.EDITED, Kind.DIFFERS) for verdict in self._stale)
+            ),
             shares_session=self._bound.options.session,
             compute=self._bound.compute,
             threads=self._bound.chosen_threads,

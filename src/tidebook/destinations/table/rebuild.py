@@ -197,7 +197,9 @@ def copy_rows(
 ) -> None:
     """`into` is a temporary table that is shaped like the target, and takes the rows in its place."""
     database = source.database
-    names = [column.name for column in columns or source.columns if not pa.types.is_null(column.type)]
+    columns = source.columns if columns is None else columns
+    if not (names := [column.name for column in columns if not pa.types.is_null(column.type)]):
+        return
     theirs = [column.name for column in target.fields(names)]
     query = f"select {database.quote_all(names)} from {source.sql} where {condition}"
     database.insert_select(into or target.name, theirs, query)

@@ -7,12 +7,15 @@ from contextlib import contextmanager, nullcontext
 from itertools import count
 from zoneinfo import ZoneInfo
 
+import pyarrow as pa
+
 from tidebook.config.tables import TableName
 from tidebook.engines.database import Database
 from tidebook.engines.user_sql import prepare_user_sql
 from tidebook.errors import Failure, suggest
 from tidebook.planning.marks import ABOUT_THE_JOB, Kind, Mark, is_among
 from tidebook.planning.units import ALWAYS, Key, Window, gaps, merge_windows
+from tidebook.rows.types import is_number
 from tidebook.runner.staleness import list_marks, set_marks
 from tidebook.runner.tracking.input_tables import InputTable
 from tidebook.runner.tracking.queries import Query, digest
@@ -82,7 +85,17 @@ class Reader:
     def has_same_columns(self, state: QueryState) -> bool:
         tables = self.tables(state.reads)
         relations = (one for one in state.reads.relations if one.name in tables)
-        return all(tuple(tables[one.name].stored.columns.names) == one.columns for one in relations)
+        has_names = all(tuple(tables[one.name].stored.columns.names) == one.columns for one in relations)
+        return has_names and self._types(state.reads) == state.types
+
+    def _types(self, reads: Reads) -> dict[str, str]:
+        tables = self.tables(reads)
+        return {
+            f"{read.table} {column.name}": "number" if is_number(column.type) else str(column.type)
+            for read in reads.reads
+            for column in tables[read.table].fields(read.columns)
+            if not pa.types.is_null(column.type)
+        }
 
     def analyse(self, scope: Scope, key: Key, at: Instant) -> QueryState:
         """The state for the query as it is now. Raises Failure if the database does not accept it."""
@@ -96,16 +109,23 @@ class Reader:
             self.database.result_names(prepare_user_sql(self.database, sql))
         reads = query.analyse(self.database, scope, key)
         found = (query.source_digest, query.definition(reads.relations), self.zone.key, reads)
-        new = QueryState("", query.part, self.naming, _random_name(), at, *found)
+        new = QueryState("", query.part, self.naming, _random_name(), at, *found, types=self._types(reads))
         if not old:
             # Not random, so that a try which is not stored leaves no second registration. A renamed job keeps its own.
             names = (digest(self.runtime.environment, self.job.name, self.origin, n) for n in count())
             return new._replace(reader=next(name for name in names if not self.store.is_taken(name)))
-        return old._replace(source_digest=new.source_digest, definition=new.definition, zone=new.zone, reads=reads)
+        return old._replace(
+            source_digest=new.source_digest, definition=new.definition, zone=new.zone, reads=reads, types=new.types
+        )
 
     def is_edit(self, new: QueryState) -> bool:
-        """Whether the query may give another result than the stored one did."""
-        return bool(self.state and (self.state.definition, self.state.zone) != (new.definition, new.zone))
+        """Whether the query may give another result than the stored one did.
+
+        So it may if a column that it read is gone or has another type, and then its own columns must follow.
+        """
+        if not (old := self.state):
+            return False
+        return (old.definition, old.zone) != (new.definition, new.zone) or not old.types.items() <= new.types.items()
 
     def is_rebuilt(self, state: QueryState) -> bool:
         """Whether an edit applies to the finished units. A table that accumulates is not rebuilt."""

@@ -50,6 +50,8 @@ class QueryState(NamedTuple):
     """By table, how many rows it lacked, when all windows were last compared, of those that were loaded into it."""
     oldest: Mapping[str, str] = {}
     """The least value of each expression that is compared with the window, by table and expression."""
+    types: Mapping[str, str] = {}
+    """The type of each column that it reads, by table and column. All numbers count as one type."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
