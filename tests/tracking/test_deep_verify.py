@@ -1,5 +1,8 @@
 """`verify --deep` finds the units that differ from their query, and `--repair` redoes those that it may."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from support.databases import KINDS
@@ -113,3 +116,17 @@ def test_keys_that_are_kept_or_rejected_are_no_difference(orders):
     assert deep(orders, "kept")["kept"]["compared"] == 1
     orders.db("update orders set id = 0 where id = 2")
     assert "it lacks 1 key (0) that the source has" in str(deep(orders, "kept", status=1))
+
+
+def test_a_repair_keeps_the_windows_that_a_source_has_dropped_for_their_age(orders):
+    with closing(sqlite3.connect(orders.project.root / "shop.db", isolation_level=None)) as shop:
+        shop.execute("create table sales (id integer, day date)")
+        shop.executemany("insert into sales values (?, ?)", [(n, f"2026-03-{7 + n // 2:02}") for n in range(8)])
+        orders.project.configure(
+            "connections: {shop: 'sqlite:///shop.db'}\njobs: {sales: {window: {start: 2026-03-07, end: 2026-03-10}, "
+            "from: {connection: shop, table: sales, time_column: day}, to: {table: sales, key: id, deletes: remove}}}"
+        )
+        orders.project("run")
+        shop.execute("delete from sales where id in (0, 1, 2, 7)")
+    assert "tidebook backfill sales" in orders.project("verify", "--deep", "--repair", status=1).text
+    assert orders.project.rows("select id from sales order by id") == [(n,) for n in range(7)]

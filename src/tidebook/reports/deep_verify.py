@@ -26,10 +26,12 @@ from tidebook.runner.lost_units import find_lost_units
 from tidebook.runner.planner import JobPlanner
 from tidebook.runner.refresh import refresh_marks
 from tidebook.runner.staleness import judge_units, list_marks, policy_of, verdicts_within
+from tidebook.runner.suggested_commands import backfill_command
 from tidebook.runner.tracking.queries import OF_THE_RUN, queries_of
 from tidebook.sql.reads import Reads
 from tidebook.sql.references import find_volatile, scan_columns
 from tidebook.sql.volatile_columns import find_volatile_columns
+from tidebook.times import Instant
 from tidebook.wording import counted
 
 _Params: TypeAlias = tuple[tuple[str, str | None], ...]
@@ -59,6 +61,7 @@ class DeepComparison:
         self._analyses: dict[tuple[Key, str], tuple[Reads, set[str] | None]] = {}
         self._restored: dict[Unit, _Params] = {}
         self._outranked: list[Unit] = []
+        self._emptied_until: dict[Key, Instant] = {}
         self._lost = find_lost_units(self.bound)[0]
         if self._builds.keys() - self._lost:
             refresh_marks(self._planner, look_for_losses=True)
@@ -70,7 +73,7 @@ class DeepComparison:
         return {build.unit: build for build in found}
 
     def _compare_all(self) -> None:
-        for unit, build in self._builds.items():
+        for unit, build in sorted(self._builds.items()):
             try:
                 self._compare(build)
             except _NotCompared as why:
@@ -253,7 +256,18 @@ class DeepComparison:
         found = [f"it lacks {self._describe(missing)} that the source has"] if missing.total else []
         if extra.total and self._job.prunes:
             found.append(f"it has {self._describe(extra)} that the source no longer has")
+            if self._may_have_expired(context.unit, extra):
+                self.kept.add(context.unit)
+                redo = backfill_command(self.bound, context.unit.window, context.unit.key)
+                found.append(f"the source may only keep recent rows, so no repair deletes them. To do that: {redo}")
         return ", and ".join(found) or None
+
+    def _may_have_expired(self, unit: Unit, extra: Keys) -> bool:
+        """Whether the source has lost all the keys of a window, or of the one before it, as it would by retention."""
+        follows_emptied = self._emptied_until.get(unit.key) == unit.window.start
+        if is_emptied := unit.window != ALWAYS and extra.total >= (self._builds[unit].rows or 0):
+            self._emptied_until[unit.key] = unit.window.end
+        return is_emptied or follows_emptied
 
     def _describe(self, keys: Keys) -> str:
         samples = ", ".join("/".join(map(str, key)) for key in keys.samples) + ", …" * (keys.total > len(keys.samples))
