@@ -28,6 +28,8 @@ class Kind(StrEnum):
     """The unit's rows are no longer those of its source. `subject` is a clause that says why."""
     INCOMPLETE = "incomplete"
     """Like SOURCE, but the source can no longer give all the unit's rows. Only a NEED redoes the unit."""
+    KEPT_KEYS = "kept keys"
+    """The unit's file has lost keys, which were kept. It is a cause once `deletes` says that they go."""
     EDITED = "edited"
     """The model's SQL, or a view under it, was edited."""
 
@@ -69,6 +71,7 @@ CAUSES = (
     Kind.UNBOUNDED,
     Kind.SOURCE,
     Kind.INCOMPLETE,
+    Kind.KEPT_KEYS,
     Kind.EDITED,
     Kind.DIFFERS,
     Kind.REVERTED,
@@ -100,6 +103,7 @@ _CLAUSES = {
     Kind.UNBOUNDED: "rows that it reads from `{}` have changed",
     Kind.SOURCE: "{}",
     Kind.INCOMPLETE: "{}",
+    Kind.KEPT_KEYS: "it holds keys that its file no longer has",
     Kind.EDITED: "its SQL, or a view that it reads, was edited",
     Kind.DIFFERS: "`verify --deep` found that it differs from its query",
     Kind.VERIFIED: "`verify --deep` found it equal to its query",

@@ -3,9 +3,21 @@
 Until a question is answered, runs go on and destroy nothing, but end with WARNING, and `status` names the setting.
 """
 
+from tidebook.planning.marks import Kind, Mark
+from tidebook.planning.units import Unit
 from tidebook.runner.bound_job import BoundJob
 from tidebook.runner.staleness import Verdicts
 from tidebook.wording import counted
+
+
+def ask(bound: BoundJob, unit: Unit, setting: str, question: str | None) -> None:
+    """Raise a question for a running unit, or with None withdraw it."""
+    ledger, environment = bound.runtime.ledger, bound.runtime.environment
+    ledger.notices.ask(environment, unit.job, setting, question)
+    if question and bound.job.lists_files:
+        # A file is read again only if it changes, so the answer would otherwise not reach it.
+        mark = Mark(unit.key, unit.window, ledger.now(), Kind.KEPT_KEYS)
+        ledger.marks.add(environment, unit.job, "question", [mark])
 
 
 def open_questions(bound: BoundJob, verdicts: Verdicts) -> dict[str, str]:

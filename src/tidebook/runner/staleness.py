@@ -54,7 +54,8 @@ def judge_units(bound: BoundJob, *, everything: bool = False) -> Verdicts:
         is_followed = mark.at >= follows.get(mark.subject, ALWAYS.end)
         return is_followed and (mark.kind == Kind.RESTATED or (mark.kind == Kind.NEED and policy.is_repeatable))
 
-    marks = [mark for mark in marks if mark.kind not in ABOUT_THE_JOB]
+    deletes = job.to and job.to.deletes_policy in ("remove", "mark")
+    marks = [mark for mark in marks if mark.kind not in ABOUT_THE_JOB and (deletes or mark.kind != Kind.KEPT_KEYS)]
     # What `restate` has ruled out can cover every window, and then need not be looked at on every run.
     active = (
         mark for mark in marks if mark.kind != Kind.UNBOUNDED or policy.restate is None or policy.restates(mark.subject)

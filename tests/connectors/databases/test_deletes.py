@@ -346,6 +346,21 @@ def test_missing_keys_are_kept_and_asked_about_until_deletes_is_set(project, job
     project("status", "--check")
 
 
+@pytest.mark.parametrize(("answer", "left"), [("remove", [1, 2, 4]), ("keep", [1, 2, 3, 4])])
+def test_the_answer_reaches_a_file_that_does_not_change_again(project, jobs, answer, left):
+    jobs(copy="from: {files: 'in/*.csv'}, to: {table: t, key: id}")
+    deliver(project, "a", 1, 2, 3)
+    deliver(project, "b", 4)
+    project("run", "copy")
+    deliver(project, "a", 1, 2)
+    project("run", "copy", status=3)
+    assert "to do" not in project("run", "copy", status=3).text
+    project.edit("key: id", f"key: id, deletes: {answer}")
+    assert ("1 unit to do" if answer == "remove" else "nothing to do") in project("run", "copy").text
+    assert ids(project) == left
+    assert "nothing to do" in project("run", "copy").text
+
+
 def test_a_kill_after_the_commit_does_not_lose_the_question(project, jobs):
     jobs(copy="from: {files: 'in/*.csv'}, to: {table: t, key: id}")
     deliver(project, "a", 1, 2)
