@@ -19,7 +19,7 @@ STEPS = {
     "change_source": 12,
     "add_column": 1,
     "pass_time": 3,
-    "edit_model": 2,
+    "edit_model": 3,
     "edit_views": 2,
     "kill_run": 2,
     "run_part": 2,
@@ -27,7 +27,7 @@ STEPS = {
     "back_up": 2,
     "restore": 2,
     "lose_ledger": 1,
-    "expire_rows": 1,
+    "expire_rows": 2,
 }
 """The methods of RandomProject, and how often each is chosen."""
 REDOES_FROZEN = ("backfill", "restore")
