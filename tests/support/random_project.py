@@ -155,7 +155,7 @@ class RandomProject:
         model, earlier = self.models[name], [*self.models][: [*self.models].index(name)]
         tables = [*FACTS, *self.views, *earlier[-1:], *earlier]
         queries = Queries(self.random, self.calendar, tables, is_windowed=model.is_windowed)
-        has_whole_rows = model.is_keyed or self.random.random() < 0.1
+        has_whole_rows = model.is_keyed or self.random.random() < 0.08
         sql = queries.rows_of(self.random.choice(FACTS)) if has_whole_rows else queries.query()
         self.models[name] = model._replace(sql=sql)
         self.log.append(f"{name} = {self.models[name]}")

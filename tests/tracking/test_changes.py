@@ -102,6 +102,16 @@ def test_a_model_with_no_window_becomes_empty_when_its_rows_no_longer_match(orde
     assert orders.db("select * from open") == []
 
 
+def test_a_table_that_an_edit_stops_reading_freezes_nothing_and_is_no_longer_logged(orders):
+    orders.model("copy", "select placed, amount from orders", window="")
+    orders.model("daily", DAILY)
+    orders.run()
+    orders.send((4, 5, 10))
+    orders.model("daily", DAILY.replace("orders", "copy"))
+    assert orders.run()["daily"] == ALL
+    assert orders.db("select table_name from _tidebook_readers") == [("copy",)]
+
+
 def test_comments_and_formatting_are_no_edit(orders):
     orders.model("daily", DAILY)
     orders.model("whole", "select sum(amount) as total from orders", window="")

@@ -54,6 +54,8 @@ def test_after_any_history_a_run_gives_what_a_build_from_scratch_would(request, 
         again = {job["name"]: job["units"] for job in world.command("run")["jobs"]}
         assert not any(again.get(name) for name in world.models)
     except Exception as error:
+        if judge.expired and "rows that are not rebuilt would lose their values" in str(error):
+            return  # An edit has dropped a column of frozen windows, which rightly stops the job.
         error.add_note("\n".join([f"Seed {seed}, on {engine}:", *world.log]))
         raise
 

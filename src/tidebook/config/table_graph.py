@@ -92,6 +92,10 @@ class TableGraph:
             self._inputs[name] = list(found.values())
         return self._inputs[name]
 
+    def writers(self, connection: str, table: str) -> list[Writer]:
+        """The jobs that write a table, which is named as in `Input`."""
+        return list(self._writers.get(self._resolver.database(connection), {}).get(table, ()))
+
     def _look_up(
         self, connection: str, name: Name, via: tuple[str, ...]
     ) -> tuple[str, tuple[Writer, ...], Sequence[Name] | None]:

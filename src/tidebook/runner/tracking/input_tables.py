@@ -20,10 +20,12 @@ from tidebook.times import Instant
 class InputTable:
     """One table, as the job `reader` sees it. What it learns from the database, it keeps."""
 
-    def __init__(self, runtime: Runtime, database: Database, reader: str, name: str, table: TableName) -> None:
-        self.name, self.table, self._runtime, self._database = name, table, runtime, database
-        writers = {writer for one in _inputs(runtime, reader) if one.table == name for writer in one.writers}
-        jobs = runtime.project.jobs
+    def __init__(
+        self, runtime: Runtime, connection: str, database: Database, reader: str, name: str, table: TableName
+    ) -> None:
+        self.name, self.table = name, table
+        self._runtime, self._connection, self._database = runtime, connection, database
+        writers, jobs = table_graph(runtime).writers(connection, name), runtime.project.jobs
         self.loaders = [jobs[writer.job] for writer in sorted(writers) if writer.how == "load"]
         self.other_writers = sorted({writer.job for writer in writers if writer.how != "load"})
         """The jobs that change it without a change log."""
@@ -78,7 +80,10 @@ class InputTable:
         if not _is_model(job) or (source and source.sql and find_clock(source.sql.source, database.dialect)):
             return True
         names = (one.table for one in _inputs(self._runtime, job.name) if not one.is_view)
-        tables = (InputTable(self._runtime, database, job.name, name, TableName.parse(name)) for name in names)
+        tables = (
+            InputTable(self._runtime, self._connection, database, job.name, name, TableName.parse(name))
+            for name in names
+        )
         found = [table for table in tables if table.exists]  # The others are CTEs.
         return not found or any(table.may_drop_old_rows(via) for table in found)
 

@@ -59,7 +59,9 @@ class Reader:
     def tables(self, reads: Reads) -> dict[str, InputTable]:
         """The tables that a query reads, by name."""
         for name, parts, *_ in (one for one in reads.relations if not one.view and one.name not in self._tables):
-            self._tables[name] = InputTable(self.runtime, self.database, self.job.name, name, TableName(*parts))
+            self._tables[name] = InputTable(
+                self.runtime, self.query.connection, self.database, self.job.name, name, TableName(*parts)
+            )
         return {read.table: self._tables[read.table] for read in reads.reads}
 
     @contextmanager
