@@ -44,6 +44,21 @@ def test_retention_by_a_sql_job_freezes_every_window_that_read_the_rows(orders):
     assert orders.frozen("weekly") == [("01 to 05", GONE)]
 
 
+def test_a_correction_in_a_joined_table_is_told_from_retention_at_the_same_time(orders):
+    orders.jobs["lines"] = "{from: {files: lines.csv}, to: {table: lines, key: id, deletes: remove}}"
+    lines = [f"{n},{n // 2},1" for n in range(2, 2 * DAYS + 2)]
+    orders.project.write("lines.csv", "\n".join(["id,order_id,n", *lines]))
+    joined = DAILY.replace("amount) as total from orders", "n) as total from orders o join lines on o.id = order_id")
+    orders.model("daily", joined, "restate: true")
+    orders.run()
+    orders.project.write("lines.csv", "\n".join(["id,order_id,n", *lines[:-1]]))
+    orders.run("lines")
+    orders.db("delete from lines where order_id < 3")
+    assert orders.frozen("daily") == [("01 to 02", GONE.replace("orders", "lines"))]
+    assert orders.run() == {"daily": [DAYS]}
+    assert orders.totals("daily") == dict.fromkeys(ALL, 2) | {DAYS: 1}
+
+
 def test_a_stale_window_is_frozen_if_its_rows_go_before_it_is_redone(orders):
     orders.model("daily", DAILY, "max_units: 10")
     orders.run()

@@ -127,11 +127,11 @@ class Comparison:
         fewer = [n for n, (before, now, _) in differences.items() if now.rows < before.rows]
         if table.is_overwritten and (_is_counted(read) or (position and position.seen < position.latest)):
             return fewer
+        short = {n for n, (before, now, logged) in differences.items() if now.rows < before.rows + logged}
         if not _is_counted(read):  # The rows of a join also become fewer when those of the other table move.
-            return fewer if fewer and table.missing > was_missing else ()
+            return short.intersection(fewer) if fewer and table.missing > was_missing else ()
         if not position:
             return fewer
-        short = {n for n, (before, now, logged) in differences.items() if now.rows < before.rows + logged}
         is_lost = short and table.missing > 0 and (position.is_listed or table.missing != was_missing)
         gone = short if is_lost else set()
         # A source that shows only recent days loses rows at its old end.
