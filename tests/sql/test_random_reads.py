@@ -34,6 +34,7 @@ class Case:
             self.insert(table, [self.new_row(table, id) for id in range(7 if table in FACTS else 4)])
         view = f"create view seen as {Queries(self.random, calendar, FACTS, is_windowed=False).query()}"
         connection.execute(view)
+        ((view,),) = connection.execute("select sql from sqlite_master where name = 'seen'").fetchall()
         self.sql = Queries(self.random, calendar, [*FACTS, *FACTS, "seen"], is_windowed=True).query()
         self.description = f"seed {seed}\n{view}\n{self.sql}"
 

@@ -112,6 +112,13 @@ def test_a_table_that_an_edit_stops_reading_freezes_nothing_and_is_no_longer_log
     assert orders.db("select table_name from _tidebook_readers") == [("copy",)]
 
 
+def test_a_model_with_no_window_is_skipped_although_a_view_counts_rows(orders):
+    orders.run()
+    orders.db("create view counted as select customer, count(*) as n from orders group by 1")
+    orders.model("whole", "select * from counted", window="")
+    assert (orders.run(), orders.run()) == ({"whole": [None]}, {})
+
+
 def test_comments_and_formatting_are_no_edit(orders):
     orders.model("daily", DAILY)
     orders.model("whole", "select sum(amount) as total from orders", window="")

@@ -113,6 +113,9 @@ class Judge:
         if kind in ("grace", "backfill", "files"):
             expected = [row for window in range(world.closed) for row in world.source_rows(table, window)]
         loaded = Counter(tuple(row.values()) for row in self.select(f"select id, k, v from {table}"))
+        if kind == "backfill":  # A key that has moved to the open window stays until that is loaded.
+            moved = {row[0] for row in world.source_rows(table, world.closed)}
+            loaded = Counter(row for row in loaded.elements() if row[0] not in moved)
         assert loaded == Counter(row[:3] for row in expected), f"{table} differs from its source"
 
     def check_model(self, name):

@@ -69,6 +69,8 @@ class InlinedQuery:
         if not isinstance(tree, exp.Query) or len(views) > len({*views}):
             raise ParseError("It is no query.")
         tree = _unwrapped(tree)
+        for call in [call for call in tree.find_all(exp.Anonymous) if call.name == "count_star"]:
+            call.replace(exp.Count(this=exp.Star()))  # That is how DuckDB prints `count(*)` in a view.
         for select in list(tree.find_all(exp.Select)):
             _drop_join_brackets(select)
         named = [(table, tuple(part.name for part in table.parts)) for table in tables_read(tree)]

@@ -476,3 +476,21 @@ def test_keys_can_be_compared_with_the_source_without_a_load(project, db, jobs, 
     ]
     project("verify", "--deep", "--repair")
     assert db("select id from t order by id") == [(0,), (1,), (3,), (7,)]
+
+
+def test_a_row_that_loses_its_time_is_removed(request, project):
+    source = new_database(request, "sqlite", project.root)
+    source("create table t (id integer, day date)")
+    source("insert into t values (1, '2026-01-01'), (2, '2026-01-01'), (3, '2026-01-01')")
+    project.configure(f"""
+        connections: {{source: "{source.url}"}}
+        jobs:
+          t:
+            window: {{start: 2026-01-01, end: 2026-01-01}}
+            from: {{connection: source, table: t, time_column: day}}
+            to: {{table: t, key: id, deletes: remove}}
+    """)
+    project("run")
+    source("update t set day = null where id = 2")
+    project("backfill", "t", "--start", "2026-01-01")
+    assert project.rows("select id from t order by id") == [(1,), (3,)]

@@ -11,7 +11,7 @@ from tidebook.config.shaping import Allowance
 from tidebook.context import UnitContext
 from tidebook.engines.columns import find
 from tidebook.engines.session import Session
-from tidebook.planning.units import Window
+from tidebook.planning.units import ALWAYS, Window
 from tidebook.receipts import DestinationState
 from tidebook.rows.batches import Origin, typed_batch
 from tidebook.rows.column_history import ColumnHistory
@@ -61,6 +61,9 @@ class SourceKeys:
         whole = replace(context, unit=context.unit._replace(window=period))
         self.query, self._known = unit_query(session, whole, state._replace(receipts=()), context.load.table_source)
         self._columns = session.describe(f"({self.query}\n) q", self._known)
+        if context.unit.window != ALWAYS and (time := find(self._columns, context.load.table_source.time_column or "")):
+            # No window will ever load a row that has no time.
+            self.query = f"select * from ({self.query}\n) q where {session.quote(time.name)} is not null"
 
     def plain_columns(self, key: Sequence[pa.Field]) -> list[tuple[pa.Field, pa.Field]]:
         """The key columns that are loaded as the source has them: the source's column, and the table's."""
