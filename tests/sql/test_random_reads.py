@@ -15,7 +15,7 @@ from tidebook.sql.window_bounds import find_reads
 from support.effort import seeds
 from support.random_queries import DIMENSION, FACTS, Calendar, Queries, random_row
 
-WINDOWS, CHANGES = range(3), 6
+WINDOWS, CHANGES = range(3), 10
 COLUMNS = dict.fromkeys(FACTS, ("id", "k", "v", "t")) | {DIMENSION: ("id", "k", "v")}
 
 
@@ -111,13 +111,13 @@ def check(case):
                 assert case.rows(case.sql, window) == results[window], "\n".join([case.description, *map(str, reads)])
 
 
-@pytest.mark.parametrize("seed", seeds(20))
+@pytest.mark.parametrize("seed", seeds(16))
 def test_every_changed_window_is_found_on_duckdb(seed):
     with closing(connect_duckdb(threads=1)) as connection:
         check(Case(connection, "duckdb", seed))
 
 
-@pytest.mark.parametrize("seed", seeds(200))
+@pytest.mark.parametrize("seed", seeds(300))
 def test_every_changed_window_is_found_on_sqlite(seed):
     with closing(sqlite3.connect(":memory:")) as connection:
         check(Case(connection, "sqlite", seed))

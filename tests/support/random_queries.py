@@ -93,7 +93,11 @@ class Queries:
         self._numbers, self._ctes = count(), {}
 
     def query(self, deepest=2):
-        return self._with_ctes(self._select(min(deepest, self._pick(0, 1, 1, 1, 2)), self._is_windowed))
+        depth = min(deepest, self._pick(0, 1, 1, 1, 2))
+        if self._is_windowed and self._chance(0.4):  # Most rules of the analysis matter only under a filter.
+            a, select = self._alias(), self._select(max(depth - 1, 0), False)
+            return self._with_ctes(f"select * from ({select}) {a} where {self._window(f'{a}.t')}")
+        return self._with_ctes(self._select(depth, self._is_windowed))
 
     def rows_of(self, table):
         """Whole rows of a table, each in at most one window."""
