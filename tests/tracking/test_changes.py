@@ -114,7 +114,7 @@ def test_a_table_that_an_edit_stops_reading_freezes_nothing_and_is_no_longer_log
 
 def test_a_model_with_no_window_is_skipped_although_a_view_counts_rows(orders):
     orders.run()
-    orders.db("create view counted as select customer, count(*) as n from orders group by 1")
+    orders.db("create view counted as select count(*) as n from orders where (id, amount) <> (1, 10)")
     orders.model("whole", "select * from counted", window="")
     assert (orders.run(), orders.run()) == ({"whole": [None]}, {})
 

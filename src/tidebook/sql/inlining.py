@@ -69,8 +69,7 @@ class InlinedQuery:
         if not isinstance(tree, exp.Query) or len(views) > len({*views}):
             raise ParseError("It is no query.")
         tree = _unwrapped(tree)
-        for call in [call for call in tree.find_all(exp.Anonymous) if call.name == "count_star"]:
-            call.replace(exp.Count(this=exp.Star()))  # That is how DuckDB prints `count(*)` in a view.
+        _restore_syntax(tree)
         for select in list(tree.find_all(exp.Select)):
             _drop_join_brackets(select)
         named = [(table, tuple(part.name for part in table.parts)) for table in tables_read(tree)]
@@ -151,6 +150,15 @@ def _inline_ctes(tree: exp.Expr) -> None:
             clause.pop()
         if sum(1 for _ in tree.find_all(exp.Table)) > _MOST_TABLES:
             raise OptimizeError("It reads tables in too many places.")
+
+
+def _restore_syntax(tree: exp.Expr) -> None:
+    """In its views, DuckDB prints `count(*)` and `(a, b)` as calls, which would count as unknown functions."""
+    for call in list(tree.find_all(exp.Anonymous)):
+        if call.name == "count_star":
+            call.replace(exp.Count(this=exp.Star()))
+        elif call.name == "row" and len(call.expressions) > 1:
+            call.replace(exp.Tuple(expressions=call.expressions))
 
 
 def _drop_join_brackets(select: exp.Select) -> None:
