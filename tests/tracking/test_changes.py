@@ -355,6 +355,14 @@ def test_a_model_with_no_window_notices_changes_by_hand_and_other_parameters(ord
     assert orders.db("select total from whole") == [(182,)]
 
 
+def test_a_model_with_no_window_is_not_emptied_because_its_input_was_emptied_by_hand(orders):
+    orders.model("whole", "select id from orders", window="")
+    orders.run()
+    orders.db("delete from orders")
+    orders.run(status=1)
+    assert orders.db("select count(*) from whole") == [(DAYS,)]
+
+
 def test_a_table_is_followed_when_a_variable_names_its_database(orders, monkeypatch):
     monkeypatch.setenv("WAREHOUSE", orders.db.url)
     orders.db.url = "${env.WAREHOUSE}"

@@ -67,6 +67,8 @@ class UnwindowedReader(Reader):
         for table in self.tables(reads).values():
             if table.other_writers:
                 return f"`{table.other_writers[0]}` writes `{table.name}`"
+            if table.loaders and table.exists and table.missing > 0:  # So that this alone cannot empty the model.
+                return f"something else has deleted rows from `{table.name}`"
         return next((f"it reads {text}" for text in self._unseen(state)), None)
 
     def _measure(self, state: QueryState, scopes: Mapping[Key, Scope]) -> dict[Key, list[object]]:
