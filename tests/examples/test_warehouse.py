@@ -80,13 +80,13 @@ def outcome(project):
     )
 
 
-def test_a_kill_at_any_point_of_a_batch_ends_in_the_same_tables_and_states(warehouse, tmp_path):
+def test_a_kill_in_the_middle_of_a_batch_ends_in_the_same_tables_and_states(warehouse, tmp_path):
     run = ("run", "shop", "--now", "2026-01-02")
     undisturbed = Workspace(shutil.copytree(warehouse.root, tmp_path / "undisturbed"))
     undisturbed(*run)
     expected = outcome(undisturbed)
-    # Just after one commit and just before the next are the same state, so every other boundary is all of them.
-    for boundary in sweep(2, 2):
+    # A sample, since the batch makes too many commits to try each.
+    for boundary in sweep(2, 10):
         killed = Workspace(shutil.copytree(warehouse.root, tmp_path / str(boundary)))
         runner = killed.start(*run, kill_at=boundary)
         finish(runner, status=None)

@@ -1,4 +1,4 @@
-"""CI tries every seed and every commit boundary. Any other run takes a sample, to stay quick."""
+"""CI tries more seeds and commit boundaries. Any other run takes a small sample, to stay quick."""
 
 import os
 

@@ -202,7 +202,7 @@ def test_a_kill_leaves_the_table_whole_and_the_next_run_finishes(project, model)
     """Each round renames a column that the frozen rows do not have."""
     built(model, window=FREEZE)
     environment = {**os.environ, "KILL_IN": "tidebook.engines tidebook.load"}
-    for point in sweep():
+    for point in sweep(2, 2):  # Just after one commit and just before the next are the same state.
         before = model.values("amount")
         model.define(f"n + {point} as amount, 1 as c{point}", window=FREEZE)
         after = [10, 20, 30 + point, 40 + point]
