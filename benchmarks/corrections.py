@@ -77,8 +77,8 @@ def _after_change(bench: Bench, rows: int, project: str, which: str | None) -> d
     def prepare(folder: Path) -> None:
         shutil.copytree(kept, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("in", "logs"))
         (folder / "in").mkdir()
-        for path in (kept / "in").iterdir():
-            (folder / "in" / path.name).hardlink_to(path)
+        for path in (kept / "in").iterdir():  # A copy or a hard link would count as a new version of the file.
+            (folder / "in" / path.name).symlink_to(path)
         if which:
             _write_orders(folder / "in/orders-2.parquet", rows, which, extra=1000)
 
