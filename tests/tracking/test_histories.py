@@ -52,7 +52,9 @@ def test_after_any_history_a_run_gives_what_a_build_from_scratch_would(request, 
             judge.run()
         judge.check_frozen()
         again = {job["name"]: job["units"] for job in world.command("run")["jobs"]}
-        assert not any(again.get(name) for name in world.models)
+        # A model with no window always runs once another program has deleted rows from its input.
+        settled = (name for name, model in world.models.items() if model.is_windowed or not judge.expired)
+        assert not any(map(again.get, settled))
     except Exception as error:
         if judge.expired and "rows that are not rebuilt would lose their values" in str(error):
             return  # An edit has dropped a column of frozen windows, which rightly stops the job.
