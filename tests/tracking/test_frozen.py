@@ -59,6 +59,17 @@ def test_a_correction_in_a_joined_table_is_told_from_retention_at_the_same_time(
     assert orders.totals("daily") == dict.fromkeys(ALL, 2) | {DAYS: 1}
 
 
+def test_a_row_deleted_from_outside_is_followed_once_a_load_confirms_it(orders):
+    orders.jobs["orders"] = "{from: {files: 'orders/*.csv'}, to: {table: orders}}"
+    orders.model("daily", DAILY)
+    orders.run()
+    orders.db("delete from orders where id = 5")
+    (file,) = (orders.project.root / "orders").iterdir()
+    file.write_text("\n".join(line for line in file.read_text().splitlines() if not line.startswith("5,")))
+    assert orders.run() == {"daily": [5]}
+    assert 5 not in orders.totals("daily")
+
+
 def test_a_stale_window_is_frozen_if_its_rows_go_before_it_is_redone(orders):
     orders.model("daily", DAILY, "max_units: 10")
     orders.run()

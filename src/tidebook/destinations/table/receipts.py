@@ -85,10 +85,10 @@ class Receipts:
         """How many rows the table's units should have in it."""
         return int(self._database.fetch(self._held_rows("1 = 1"))[0][0])
 
-    def count_missing_rows(self, unit: str | None = None) -> int:
-        """How many fewer rows the table has than it should, of one unit or of all."""
+    def count_missing_rows(self, *units: str) -> int:
+        """How many fewer rows the table has than it should, of some units or of all."""
         database = self._database
-        held, rows = (database.among(column, [unit]) if unit else "1 = 1" for column in ("unit", UNIT))
+        held, rows = (database.among(column, units) if units else "1 = 1" for column in ("unit", UNIT))
         # In one statement, so that no commit falls between the two.
         found = f"select count({UNIT}) from {database.table_sql(self._table)} where {rows}"
         return int(database.fetch(f"select ({self._held_rows(held)}) - ({found})")[0][0])

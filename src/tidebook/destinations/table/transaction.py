@@ -52,6 +52,7 @@ class DatabaseTransaction(SqlTransaction):
         self._batches_statements = only_writes and len(changes) > 1
         self._to_delete: list[str] = []
         self._to_insert: list[Change] = []
+        self._earlier: list[Receipt] = []
         if not self._context.rebuild:
             table.recorder = Readers(table.database, table.name).begin_commit(table)
 
@@ -83,6 +84,7 @@ class DatabaseTransaction(SqlTransaction):
         joins_others = len(units) > 1 or (table.exists and not (receipts or orphans))
         if not table.has_units if self._database.commits_at_ddl else joins_others:
             self._indexes.append([UNIT])
+        self._earlier += receipts
         return receipts, orphans
 
     def _unlisted_orphans(self, units: Sequence[Unit]) -> list[str]:
@@ -137,6 +139,10 @@ class DatabaseTransaction(SqlTransaction):
         if recorder := self.table.recorder:
             recorder.check_columns()
             recorder.is_listing &= self._is_small_share(changes)
+            # Rows that something else has deleted cannot be logged, and the new receipts will hide their loss.
+            reloaded = [] if self._context.load.is_incremental else [one.unit.id for one in self._earlier]
+            if reloaded and self.table.receipts.count_missing_rows(*reloaded):
+                recorder.note_unlisted_change()
 
     def _is_small_share(self, changes: ChangeSet) -> bool:
         rows = sum(change.rows.count for change in changes)
