@@ -58,7 +58,7 @@ def test_after_any_history_a_run_gives_what_a_build_from_scratch_would(request, 
     except Exception as error:
         if judge.expired and "rows that are not rebuilt would lose their values" in str(error):
             return  # An edit has dropped a column of frozen windows, which rightly stops the job.
-        if judge.expired and "had rows and now has none" in str(error):
+        if judge.expired and "set `allow_empty: true`" in str(error):
             return  # Retention has left nothing to build from, and the rows that are there are rightly kept.
         if judge.has_snapshot():
             return
